@@ -12,9 +12,9 @@ from kubernetes.client import ApiClient
 
 from bench.cluster import Fleet, Pod
 from bench.results import Recorder
+from extender.config.policy import Policy
 from extender.kube.collection import EventReader
 from extender.model.events import Kind, ListBegan, ListEnded, listed, watched
-from extender.model.policy import Policy
 from extender.state.cluster import Cluster
 
 _PAGE_PODS = 100

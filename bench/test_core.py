@@ -8,7 +8,7 @@ import pytest
 
 from bench.ingest import loaded
 from extender.model.pod import read_pod
-from extender.placement.fit import fit, passing
+from extender.scheduling.fit import fit, passing
 from extender_core.offer import Offer
 from extender_core.score import add_free_share
 from tests import reference

@@ -4,11 +4,11 @@ import asyncio
 
 import orjson
 
+from extender.config.policy import Policy
 from extender.model.events import Kind, ListBegan, ListEnded, listed, watched
-from extender.model.policy import Policy
+from extender.sidecar.extender import Extender
+from extender.sidecar.metrics import Metrics
 from extender.state.cluster import Cluster
-from extender.webhook.extender import Extender
-from extender.webhook.metrics import Metrics
 from tests.harness.objects import pod, stored
 
 

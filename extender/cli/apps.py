@@ -26,10 +26,10 @@ def apps(
     output: Output = Format.TABLE,
 ) -> None:
     """Show the queue tree, and what applications hold or wait for."""
+    from extender.analysis.reports import app_item, queue_items
     from extender.cli.output import print_data
     from extender.cli.source import Source
     from extender.cli.views import apps as view
-    from extender.placement.reports import app_item, queue_items
 
     cluster = Source(kubeconfig, context, snapshot, policy).load()
     keys = sorted(key for key in cluster.apps.items if namespace in (None, key[0]))

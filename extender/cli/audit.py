@@ -25,10 +25,10 @@ def audit(
     output: Output = Format.TABLE,
 ) -> None:
     """Find starved DaemonSets and other faults, and exit 1 on any."""
+    from extender.analysis import audit as placement
     from extender.cli.output import print_data
     from extender.cli.source import Source
     from extender.cli.views.findings import finding_data, print_findings
-    from extender.placement import audit as placement
 
     cluster = Source(kubeconfig, context, snapshot, policy).load()
     findings = placement.audit(cluster, scheduler_name)

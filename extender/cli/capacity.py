@@ -24,10 +24,10 @@ def capacity(
     output: Output = Format.TABLE,
 ) -> None:
     """Count how many more replicas fit, and say what runs out first."""
+    from extender.analysis import capacity as placement
     from extender.cli.source import Source
     from extender.cli.subject import load_subjects, print_answers
     from extender.cli.views.capacity import capacity_data, print_capacity
-    from extender.placement import capacity as placement
 
     source = Source(kubeconfig, context, snapshot, policy)
     cluster, namespaces, workloads = load_subjects(source, pod, filename, namespace)

@@ -41,8 +41,8 @@ def control(
     """Run the controllers: canaries, and with --members, replicas across clusters."""
     import asyncio
 
-    from extender.cli.logs import configure_logs
-    from extender.webhook.server import until_signalled
+    from extender.runtime.logs import configure_logs
+    from extender.runtime.server import until_signalled
 
     if not 0 < member_timeout < float("inf"):
         raise InputError(f"--member-timeout: expected a positive number of seconds, got {member_timeout:g}")
@@ -59,16 +59,16 @@ async def _run(
 ) -> None:
     from prometheus_client import CollectorRegistry, ProcessCollector
 
-    from extender.canary.controller import CanaryController
+    from extender.config.policy import Policy
+    from extender.controllers.canary.controller import CanaryController
+    from extender.controllers.replicas.controller import ReplicaController
     from extender.kube.connection import connect
     from extender.kube.lease import Lease
     from extender.kube.reconcile import Controller, run_controllers
     from extender.kube.tasks import run_together
-    from extender.model.policy import Policy
-    from extender.replicas.controller import ReplicaController
+    from extender.runtime.probes import probes_app
+    from extender.runtime.server import listen, serve_http
     from extender.state.cluster import Cluster
-    from extender.webhook.probes import probes_app
-    from extender.webhook.server import listen, serve_http
 
     registry = CollectorRegistry()
     ProcessCollector(registry=registry)

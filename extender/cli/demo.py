@@ -33,11 +33,11 @@ async def _run() -> None:
 
     import aiohttp
 
-    from extender.kube.snapshot import load_snapshot
-    from extender.model.policy import Policy
+    from extender.config.policy import Policy
+    from extender.config.snapshot import load_snapshot
+    from extender.runtime.server import listen
+    from extender.sidecar.sidecar import run_sidecar
     from extender.state.cluster import Cluster
-    from extender.webhook.server import listen
-    from extender.webhook.sidecar import run_sidecar
 
     cluster = Cluster(Policy())
     load_snapshot(Path(__file__).with_name("demo.yaml"), cluster.apply)

@@ -24,10 +24,10 @@ def explain(
     output: Output = Format.TABLE,
 ) -> None:
     """Say why a pod is Pending, or whether a manifest would schedule."""
+    from extender.analysis import explain as placement
     from extender.cli.source import Source
     from extender.cli.subject import load_subjects, print_answers
     from extender.cli.views.explanation import explanation_data, print_explanation
-    from extender.placement import explain as placement
 
     source = Source(kubeconfig, context, snapshot, policy)
     cluster, namespaces, workloads = load_subjects(source, pod, filename, namespace)

@@ -30,11 +30,11 @@ def nodes(
     output: Output = Format.TABLE,
 ) -> None:
     """Show each node's requested, DaemonSet and reserved room."""
+    from extender.analysis.reports import node_item
     from extender.cli.output import print_data
     from extender.cli.source import Source
     from extender.cli.views import nodes as view
     from extender.model.selectors import parse_selector
-    from extender.placement.reports import node_item
 
     if node is not None and selector is not None:
         raise InputError("give either a node's name or --selector")

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from extender.cli.options import Format
+from extender.runtime.logs import plain
 
 BOLD, DIM, RED, GREEN, YELLOW, BLUE, MAGENTA = "bold", "dim", "red", "green", "yellow", "blue", "magenta"
 _GAP = "  "
@@ -26,13 +27,6 @@ class Styled(str):
         from rich.style import Style
 
         return "".join(Style.parse(colour).render(text) if colour else text for text, colour in self.parts)
-
-
-def plain(text: str) -> str:
-    """Escape line breaks, terminal controls and the invisible characters that reorder text."""
-    if text.isprintable():
-        return text
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
 def styled(*parts: tuple[str, str | None]) -> Styled:

@@ -30,10 +30,10 @@ def plan(
     output: Output = Format.TABLE,
 ) -> None:
     """Show how a preference's replicas would be shared over clusters."""
-    from extender.kube.files import name_of, read_file
-    from extender.model.documents import read_documents
-    from extender.model.preference import find_scheduling_preference
-    from extender.placement import planner
+    from extender.config.documents import read_documents
+    from extender.config.files import name_of, read_file
+    from extender.config.preference import find_scheduling_preference
+    from extender.scheduling import planner
 
     source = name_of(filename)
     preference = find_scheduling_preference(read_documents(read_file(filename), source), source)

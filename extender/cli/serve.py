@@ -46,12 +46,12 @@ def serve(
 
     import uvloop
 
-    from extender.cli.logs import configure_logs
     from extender.cli.source import check_one_source, cluster_from_snapshot, load_policy
     from extender.kube.connection import connect
+    from extender.runtime import server
+    from extender.runtime.logs import configure_logs
+    from extender.sidecar.sidecar import run_sidecar
     from extender.state.cluster import Cluster
-    from extender.webhook import server
-    from extender.webhook.sidecar import run_sidecar
 
     check_one_source(kubeconfig, context, snapshot)
     configure_logs(log_format, log_level)

@@ -4,13 +4,13 @@ import gc
 from dataclasses import dataclass
 from pathlib import Path
 
-from extender.cli.logs import configure_logs
 from extender.cli.progress import showing_progress
-from extender.kube.files import STANDARD_INPUT, name_of, read_file
-from extender.kube.snapshot import load_snapshot
+from extender.config.files import STANDARD_INPUT, name_of, read_file
+from extender.config.policy import Policy, read_policy
+from extender.config.snapshot import load_snapshot
 from extender.model.errors import InputError
 from extender.model.namespace import NamespaceLabels
-from extender.model.policy import Policy, read_policy
+from extender.runtime.logs import configure_logs
 from extender.state.cluster import Cluster
 
 
@@ -50,7 +50,7 @@ class Source:
     def default_namespace(self) -> str:
         if self.snapshot is not None:
             return "default"
-        from extender.kube.kubeconfig import read_profile
+        from extender.kube.auth.kubeconfig import read_profile
 
         return read_profile(self.kubeconfig, self.context).namespace
 

@@ -6,13 +6,13 @@ from typing import Any
 from extender.cli.options import Format
 from extender.cli.output import BOLD, print_data, say
 from extender.cli.source import Source
-from extender.kube.files import name_of, read_file
+from extender.config.files import name_of, read_file
+from extender.config.manifests import Workload, read_workloads
 from extender.model.errors import InputError
-from extender.model.manifests import Workload, read_workloads
 from extender.model.namespace import NamespaceLabels
 from extender.model.pod import Pod
 from extender.model.units import show_amounts
-from extender.placement.shortfall import show_port
+from extender.scheduling.shortfall import show_port
 from extender.state.cluster import Cluster
 
 

@@ -12,9 +12,9 @@ from urllib.parse import urlencode
 
 import aiohttp
 
-from extender.kube.credentials import load_credentials
+from extender.kube.auth.credentials import load_credentials
+from extender.kube.auth.kubeconfig import Profile, contexts, read_profile
 from extender.kube.errors import ApiError, no_answer, refusal
-from extender.kube.kubeconfig import Profile, contexts, read_profile
 from extender.kube.transport import Transport
 from extender.model.errors import BerthError
 

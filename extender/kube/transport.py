@@ -12,9 +12,9 @@ from kubernetes.aio.client.rest import RESTClientObject
 from multidict import CIMultiDict
 from yarl import URL
 
-from extender.kube.credentials import Credentials
-from extender.kube.kubeconfig import Profile
-from extender.kube.proxies import is_loopback, proxy_for
+from extender.kube.auth.credentials import Credentials
+from extender.kube.auth.kubeconfig import Profile
+from extender.kube.auth.proxies import is_loopback, proxy_for
 from extender.model.errors import InputError
 
 READ_BUFFER_BYTES = 1 << 18

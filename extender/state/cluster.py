@@ -7,12 +7,12 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from extender.config.policy import Policy
 from extender.model.daemonset import DaemonSet
 from extender.model.deviceclass import DeviceClass
 from extender.model.events import AnyRecord, Change, Deleted, Event, Kind, ListBegan, ListEnded, Seen
 from extender.model.node import Node
 from extender.model.pod import Pod
-from extender.model.policy import Policy
 from extender.state.apps import Apps, account_of, app_key, seniority
 from extender.state.claims import Claims
 from extender.state.columns import NodeColumns

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from typing import NamedTuple
 
-from extender.model.policy import Queue
+from extender.config.policy import Queue
 from extender.model.resources import Amounts
 
 DEFAULT_QUEUE = "root.default"

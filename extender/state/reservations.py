@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from extender.config.policy import Policy
 from extender.model.daemonset import DaemonSet
 from extender.model.node import Node
 from extender.model.pod import Pod
-from extender.model.policy import Policy
 from extender.model.resources import is_ignored
 from extender.state.daemons import Daemons, node_of
 from extender_core.footprint import Footprint

@@ -6,11 +6,19 @@ from collections import Counter
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 
-from extender.canary.cleaning import Delete, chores
-from extender.canary.decide import decide
-from extender.canary.records import Reason, Spec, State
-from extender.canary.scene import Budget, Holdings, OwnedClaim, OwnedPod, OwnedStatefulSet, Scene, Site
-from extender.canary.which_member import min_available
+from extender.controllers.canary.cleaning import Delete, chores
+from extender.controllers.canary.decide import decide
+from extender.controllers.canary.records import Reason, Spec, State
+from extender.controllers.canary.scene import (
+    Budget,
+    Holdings,
+    OwnedClaim,
+    OwnedPod,
+    OwnedStatefulSet,
+    Scene,
+    Site,
+)
+from extender.controllers.canary.which_member import min_available
 
 PERIOD = 60
 TICK = timedelta(seconds=5)

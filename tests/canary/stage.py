@@ -8,7 +8,7 @@ from pathlib import Path
 import orjson
 from prometheus_client.parser import text_string_to_metric_families
 
-from extender.canary.manifests import VISIT
+from extender.controllers.canary.manifests import VISIT
 from tests.harness import Process, Proxy, free_port, wait_until
 from tests.harness.berth import BERTH
 from tests.harness.objects import namespace, node

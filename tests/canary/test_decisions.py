@@ -4,11 +4,11 @@ from datetime import timedelta
 import pytest
 from msgspec import structs
 
-from extender.canary.cleaning import chores
-from extender.canary.decide import decide, next_look
-from extender.canary.records import Phase, Reason, State
-from extender.canary.scene import Budget, OwnedClaim, OwnedPod, OwnedStatefulSet
-from extender.canary.which_member import movers
+from extender.controllers.canary.cleaning import chores
+from extender.controllers.canary.decide import decide, next_look
+from extender.controllers.canary.records import Phase, Reason, State
+from extender.controllers.canary.scene import Budget, OwnedClaim, OwnedPod, OwnedStatefulSet
+from extender.controllers.canary.which_member import movers
 from tests.canary.simulation import Node, Simulation, zones
 
 

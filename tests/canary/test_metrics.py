@@ -1,6 +1,6 @@
 from prometheus_client import CollectorRegistry
 
-from extender.canary.metrics import Metrics
+from extender.controllers.canary.metrics import Metrics
 from tests.canary.simulation import Node, Simulation
 
 

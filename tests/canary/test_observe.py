@@ -5,11 +5,11 @@ from datetime import UTC, datetime
 
 import pytest
 
-from extender.canary import manifests
-from extender.canary.manifests import Owner
-from extender.canary.observe import Objects, read_budget, read_holdings
-from extender.canary.records import Member, Phase, Spec
-from extender.canary.scene import Budget, Holdings
+from extender.controllers.canary import manifests
+from extender.controllers.canary.manifests import Owner
+from extender.controllers.canary.observe import Objects, read_budget, read_holdings
+from extender.controllers.canary.records import Member, Phase, Spec
+from extender.controllers.canary.scene import Budget, Holdings
 from tests.harness.objects import stored
 
 OWNER = Owner("default", "smoke", "set-uid")

@@ -7,9 +7,9 @@ from itertools import pairwise
 import msgspec
 import pytest
 
-from extender.canary.decide import decide
-from extender.canary.records import Failure, Member, Phase, Reason, State
-from extender.canary.which_node import next_stop
+from extender.controllers.canary.decide import decide
+from extender.controllers.canary.records import Failure, Member, Phase, Reason, State
+from extender.controllers.canary.which_node import next_stop
 from tests.canary.simulation import PERIOD, Node, Simulation, zones
 
 SHAPES = {

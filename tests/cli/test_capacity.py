@@ -2,10 +2,10 @@ import json
 
 import pytest
 
+from extender.analysis.capacity import capacity
 from extender.cli.source import cluster_from_snapshot
+from extender.config.policy import Policy
 from extender.model.pod import read_template
-from extender.model.policy import Policy
-from extender.placement.capacity import capacity
 from tests.cli.commands import daemon_pod, pod_term, required, spread
 from tests.harness.objects import daemon_set, deployment, node, pod, stored
 

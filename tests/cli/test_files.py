@@ -7,7 +7,7 @@ import sys
 import pytest
 import yaml
 
-from extender.kube import snapshot
+from extender.config import snapshot
 from tests.harness.objects import daemon_set, deployment, node, pod
 
 NODES = [node("n1"), node("n2", cpu="2")]

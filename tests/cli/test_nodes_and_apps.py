@@ -1,6 +1,6 @@
 import pytest
 
-from extender.model.documents import read_documents
+from extender.config.documents import read_documents
 from tests.cli.commands import EXAMPLES
 from tests.harness.objects import node, pod
 

@@ -9,9 +9,9 @@ import sys
 import pytest
 
 from extender.cli import progress
-from extender.cli.logs import configure_logs
 from extender.cli.views.bars import Use, bar
 from extender.model.units import show_amount
+from extender.runtime.logs import configure_logs
 from tests.cli.commands import daemon_pod
 from tests.harness import wait_until
 from tests.harness.objects import daemon_set, node, pod, stored

@@ -5,7 +5,7 @@ import orjson
 import pytest
 import yaml
 
-from extender.model.policy import Policy, read_policy
+from extender.config.policy import Policy, read_policy
 from tests.deploy.chart import CHART, NAME, NAMESPACE, RELEASE, ChartRecipe, helm, render
 from tests.deploy.pods import RunningPod
 from tests.deploy.tools import DEPLOY, REPOSITORY, ToolError, minor_version, named

@@ -5,15 +5,15 @@ import itertools
 import json
 from contextlib import closing, suppress
 
+from extender.analysis.reports import app_items, node_items, queue_items
+from extender.config.policy import Policy
 from extender.model.errors import InputError
 from extender.model.events import Kind, ListBegan, ListEnded, listed, watched
-from extender.model.policy import Policy
-from extender.placement.reports import app_items, node_items, queue_items
+from extender.sidecar.app import build_app
+from extender.sidecar.extender import Extender
+from extender.sidecar.health import Health
+from extender.sidecar.metrics import Metrics
 from extender.state.cluster import Cluster
-from extender.webhook.app import build_app
-from extender.webhook.extender import Extender
-from extender.webhook.health import Health
-from extender.webhook.metrics import Metrics
 from extender_core.ledger import Plane
 from tests.fuzz.mutation import changed, damaged
 from tests.harness.objects import container, daemon_set, deployment, host_port, node, pod, sidecar, taint

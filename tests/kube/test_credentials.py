@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 from extender.kube import api as kube
-from extender.kube import kubeconfig
+from extender.kube.auth import kubeconfig
 from extender.kube.connection import ApiError, connect
 from extender.kube.watch import Watch
 from tests.harness import eventually, free_port

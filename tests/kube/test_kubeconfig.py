@@ -5,10 +5,10 @@ import pytest
 import yaml
 from yarl import URL
 
-from extender.kube import kubeconfig
+from extender.kube.auth import kubeconfig
+from extender.kube.auth.kubeconfig import read_profile
+from extender.kube.auth.proxies import proxy_for
 from extender.kube.connection import connect, contexts
-from extender.kube.kubeconfig import read_profile
-from extender.kube.proxies import proxy_for
 from extender.model.errors import BerthError
 
 SECRET = "hunter2-hunter2-hunter2"
@@ -120,7 +120,7 @@ async def test_a_bad_kubeconfig_is_one_line_without_the_token(tmp_path, says):
 
 
 async def test_a_plugin_that_hangs_is_stopped(tmp_path, monkeypatch):
-    monkeypatch.setattr("extender.kube.plugin.DEADLINE_SECONDS", 0.1)
+    monkeypatch.setattr("extender.kube.auth.plugin.DEADLINE_SECONDS", 0.1)
     with pytest.raises(BerthError, match=r"^credential plugin sleep did not finish in 0.1 s$"):
         await connect(write(tmp_path / "config", plugin("sleep", "600")), None)
 

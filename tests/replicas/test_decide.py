@@ -1,9 +1,9 @@
 import random
 from dataclasses import replace
 
-from extender.model.preference import Preference, SchedulingPreference
-from extender.replicas.decide import desired_replicas, next_replicas
-from extender.replicas.records import Standing, State
+from extender.config.preference import Preference, SchedulingPreference
+from extender.controllers.replicas.decide import desired_replicas, next_replicas
+from extender.controllers.replicas.records import Standing, State
 
 
 def preference(total=12, rebalance=False, **clusters):

@@ -1,7 +1,7 @@
 import asyncio
 import math
 
-from extender.replicas.member import Member
+from extender.controllers.replicas.member import Member
 from tests.harness import eventually
 
 
@@ -27,7 +27,7 @@ async def test_member_whose_watches_come_back_late_recovers(proxy):
 
 
 async def test_a_refused_member_joins_once_it_is_allowed(proxy, monkeypatch):
-    monkeypatch.setattr("extender.replicas.member.RECONNECT_SECONDS", 0.3)
+    monkeypatch.setattr("extender.controllers.replicas.member.RECONNECT_SECONDS", 0.3)
     proxy.fail(403, math.inf, when=lambda seen: seen.resource == "deployments")
     member = Member(proxy.kubeconfig, "test", 0.04, lambda key: None, lambda: None)
     running = asyncio.create_task(member.run())

@@ -3,13 +3,20 @@ from datetime import UTC, datetime, timedelta
 import orjson
 import pytest
 
+from extender.config.policy import Policy
+from extender.config.preference import read_scheduling_preference
+from extender.controllers.replicas.records import Limit
+from extender.controllers.replicas.room import (
+    LIMIT_HOLDS,
+    Room,
+    learn_limit,
+    measure_room,
+    usable_room,
+    without_outdated,
+)
+from extender.controllers.replicas.workload import Workload, manifest, pod_template, read_workload
 from extender.model.events import Kind, listed
 from extender.model.pod import read_template
-from extender.model.policy import Policy
-from extender.model.preference import read_scheduling_preference
-from extender.replicas.records import Limit
-from extender.replicas.room import LIMIT_HOLDS, Room, learn_limit, measure_room, usable_room, without_outdated
-from extender.replicas.workload import Workload, manifest, pod_template, read_workload
 from extender.state.cluster import Cluster
 from tests.harness.objects import node, pod, stored
 from tests.replicas.fleet import preference, unschedulable_since

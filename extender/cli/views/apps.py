@@ -1,10 +1,10 @@
 """The tables of `berth apps`."""
 
+from extender.analysis.reports import Item
 from extender.cli.output import BOLD, complain, print_table, say
 from extender.cli.views.bars import Use, bar
 from extender.model.errors import InputError
 from extender.model.units import in_usual_order, show_amount, show_amounts
-from extender.placement.reports import Item
 from extender.state.apps import AppKey
 
 _BAR = 12

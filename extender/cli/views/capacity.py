@@ -2,12 +2,12 @@
 
 from typing import Any
 
+from extender.analysis.capacity import Capacity
 from extender.cli.output import GREEN, RED, print_table, say
 from extender.cli.subject import identity, print_heading
 from extender.cli.views.explanation import print_notes
-from extender.model.manifests import Workload
+from extender.config.manifests import Workload
 from extender.model.units import counted
-from extender.placement.capacity import Capacity
 
 SHOWN_ROWS = 20
 

@@ -2,14 +2,14 @@
 
 from typing import Any
 
+from extender.analysis.explain import Explanation
 from extender.cli.output import GREEN, RED, YELLOW, say, width
 from extender.cli.subject import identity, print_heading
-from extender.model.manifests import Workload
+from extender.config.manifests import Workload
 from extender.model.units import counted
-from extender.placement.explain import Explanation
-from extender.placement.obstacle import Obstacle
-from extender.placement.shortfall import show_shortage
-from extender.placement.survey import ELIGIBILITY_RULES
+from extender.scheduling.obstacle import Obstacle
+from extender.scheduling.shortfall import show_shortage
+from extender.scheduling.survey import ELIGIBILITY_RULES
 
 SHOWN_NODES = 5
 

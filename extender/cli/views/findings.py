@@ -2,9 +2,9 @@
 
 from typing import Any
 
+from extender.analysis.audit import Finding
 from extender.cli.output import GREEN, RED, YELLOW, say
 from extender.model.units import counted
-from extender.placement.audit import Finding
 from extender.state.cluster import Cluster
 
 SHOWN_FINDINGS = 20

@@ -3,15 +3,15 @@
 import difflib
 import re
 
+from extender.analysis.reports import Item, node_item
 from extender.cli.output import BOLD, DIM, complain, print_table, say, width
 from extender.cli.views.bars import LEGEND, Use, bar
 from extender.model.errors import InputError
 from extender.model.node import Node
 from extender.model.resources import is_extended
 from extender.model.units import counted, in_usual_order, show_amount, show_amounts
-from extender.placement.reports import Item, node_item
-from extender.placement.shortfall import show_port
-from extender.placement.stock.eligibility import show_taint
+from extender.scheduling.shortfall import show_port
+from extender.scheduling.upstream.eligibility import show_taint
 from extender.state.cluster import Cluster
 from extender_core.ports import HostPort
 

@@ -1,0 +1,1 @@
+"""Answers for people: explanations, capacity, audits and reports. Nothing here does I/O."""

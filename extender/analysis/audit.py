@@ -1,0 +1,178 @@
+"""What is wrong with a cluster now, or will be when a DaemonSet's pod arrives."""
+
+from collections.abc import Iterator
+from itertools import combinations
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from extender.model.daemonset import DaemonSet
+from extender.model.node import Node
+from extender.model.pod import Pod
+from extender.model.resources import is_ignored
+from extender.model.units import counted, show_amount
+from extender.scheduling import fit
+from extender.scheduling.obstacle import Obstacle
+from extender.scheduling.shortfall import Shortfalls, show_port, show_shortage
+from extender.scheduling.survey import Survey
+from extender.state.cluster import Cluster
+from extender.state.daemons import Daemons
+from extender_core.footprint import limit_column
+from extender_core.ledger import Plane
+
+
+class Finding(NamedTuple):
+    kind: str
+    message: str
+    causes: tuple[str, ...] = ()
+    nodes: tuple[str, ...] = ()
+    daemon_sets: tuple[str, ...] = ()
+    pods: tuple[str, ...] = ()
+
+
+def audit(cluster: Cluster, scheduler: str | None = None) -> list[Finding]:
+    shortfalls = Shortfalls(cluster)
+    findings = [*_starved(cluster, shortfalls), *_without_room(cluster, shortfalls)]
+    findings += _without_room_for_all(cluster, {node for each in findings for node in each.nodes})
+    findings += _port_conflicts(cluster)
+    findings += _overcommitted(cluster)
+    if scheduler is not None:
+        findings += _bypassing(cluster, scheduler)
+    return findings
+
+
+def _causes(obstacles: list[Obstacle]) -> tuple[str, ...]:
+    return tuple(
+        each.detail if each.short else ": ".join(filter(None, (each.reason, each.detail)))
+        for each in obstacles
+    )
+
+
+def _starved(cluster: Cluster, shortfalls: Shortfalls) -> Iterator[Finding]:
+    alike: dict[object, list[tuple[str, Pod]]] = {}
+    for key, daemons in sorted(cluster.reservations.daemons.items()):
+        for node, pods in sorted(daemons.on_node.items()):
+            for pod in pods:
+                if pod.node is None and not pod.terminating and node in cluster.nodes:
+                    alike.setdefault((key, pod.footprint, pod.priority), []).append((node, pod))
+    for waiting in alike.values():
+        example = waiting[0][1]
+        # One survey serves all of them, once the affinity that pins the example to its node is gone.
+        unpinned = replace(example, constraints=replace(example.constraints, node_terms=None))
+        with cluster.without(pod.uid for _, pod in waiting):
+            survey = Survey(cluster, unpinned)
+            measures = survey.measures()
+        for node, pod in waiting:
+            obstacles = survey.obstacles(cluster.nodes[node])
+            if obstacles := [*obstacles, *shortfalls.obstacles(pod, node, measures[node])]:
+                message = f"{pod.key} can't start on {node}"
+                yield Finding(
+                    "starved", message, _causes(obstacles), (node,), (pod.daemon_set or "",), (pod.key,)
+                )
+
+
+def _belongs_on(cluster: Cluster, daemon_set: DaemonSet, node: Node) -> bool:
+    """Whether it should run there now, or once the node's start-up taints are lifted."""
+    if daemon_set.key in cluster.reservations.by_node.get(node.name, ()):
+        return True
+    return not daemon_set.terminating and daemon_set.selects(node) and not daemon_set.forbidding(node)
+
+
+def _next_pod(cluster: Cluster, daemon_set: DaemonSet) -> Pod:
+    sample = cluster.reservations.daemons.get(daemon_set.key, Daemons()).sample(daemon_set)
+    return replace(daemon_set.template, footprint=sample[1]) if sample else daemon_set.template
+
+
+def _without_room(cluster: Cluster, shortfalls: Shortfalls) -> Iterator[Finding]:
+    for key, daemon_set in sorted(cluster.daemon_sets.items()):
+        served = cluster.reservations.daemons.get(key, Daemons()).on_node
+        missing = [
+            name
+            for name, node in cluster.nodes.items()
+            if name not in served and _belongs_on(cluster, daemon_set, node)
+        ]
+        if not missing:
+            continue
+        pod = _next_pod(cluster, daemon_set)
+        measures = fit.measure(cluster, pod)
+        for node in sorted(missing):
+            if obstacles := list(shortfalls.obstacles(pod, node, measures[node])):
+                yield Finding("no_room", f"{node} has no room for {key}", _causes(obstacles), (node,), (key,))
+
+
+def _is_counted(cluster: Cluster, node: Node, resource: str) -> bool:
+    if resource in cluster.device_resources and not node.allocatable.get(resource):
+        return False
+    return not resource.startswith(limit_column("")) and not is_ignored(
+        resource, cluster.policy.ignored_resources
+    )
+
+
+def _without_room_for_all(cluster: Cluster, reported: set[str]) -> Iterator[Finding]:
+    """Pods to come that fit one by one and not together, and rollouts whose new pod will not fit."""
+    for name in sorted(cluster.reservations.by_node.keys() - reported):
+        available = cluster.ledger.available(name)
+        causes = tuple(
+            f"{show_shortage(resource, amount - free)} short: "
+            f"{show_amount(resource, max(free, 0))} free, {show_amount(resource, amount)} needed"
+            for resource, amount in sorted(cluster.ledger.read(Plane.RESERVED, name).items())
+            if _is_counted(cluster, cluster.nodes[name], resource)
+            and amount > (free := available.get(resource, 0))
+        )
+        if causes:
+            keys = tuple(sorted(cluster.reservations.by_node[name]))
+            message = f"{name} has no room for the next pod of {' and of '.join(keys)}"
+            yield Finding("no_room", message, causes, (name,), keys)
+
+
+def _port_conflicts(cluster: Cluster) -> Iterator[Finding]:
+    wants = [
+        (each, _next_pod(cluster, each).footprint.ports) for _, each in sorted(cluster.daemon_sets.items())
+    ]
+    for (one, its_ports), (other, other_ports) in combinations([each for each in wants if each[1]], 2):
+        ports = [show_port(port) for port in its_ports if any(port.clashes(each) for each in other_ports)]
+        if not ports:
+            continue
+        shared = tuple(
+            name
+            for name, node in sorted(cluster.nodes.items())
+            if _belongs_on(cluster, one, node) and _belongs_on(cluster, other, node)
+        )
+        if shared:
+            where = counted(len(shared), "node")
+            message = f"{one.key} and {other.key} both want host port {', '.join(ports)} on {where}"
+            yield Finding("port_conflict", message, (), shared, (one.key, other.key))
+
+
+def _overcommitted(cluster: Cluster) -> Iterator[Finding]:
+    for name, node in sorted(cluster.nodes.items()):
+        requested = cluster.ledger.read(Plane.REQUESTED, name)
+        causes = [
+            f"{resource}: {show_amount(resource, amount)} requested, {show_amount(resource, has)} allocatable"
+            for resource, amount in sorted(requested.items())
+            if amount > (has := node.allocatable.get(resource, 0)) and _is_counted(cluster, node, resource)
+        ]
+        for resource, ratio in cluster.policy.limit_ratios.items():
+            limits, most = (
+                requested.get(limit_column(resource), 0),
+                int(ratio * node.allocatable.get(resource, 0)),
+            )
+            if most and limits > most:
+                causes.append(
+                    f"{resource}: limits of {show_amount(resource, limits)}, "
+                    f"and the limit ratio allows {show_amount(resource, most)}"
+                )
+        if causes:
+            yield Finding("overcommitted", f"{name} is overcommitted", tuple(causes), (name,))
+
+
+def _bypassing(cluster: Cluster, scheduler: str) -> Iterator[Finding]:
+    apps: dict[tuple[str, str, str], list[Pod]] = {}
+    for pod in cluster.pods.values():
+        # No policy applies to a DaemonSet's pod, and no scheduler sees a static one.
+        if pod.scheduler != scheduler and not pod.daemon_set and not (pod.owner and pod.owner.kind == "Node"):
+            apps.setdefault((pod.namespace, pod.app_id, pod.scheduler), []).append(pod)
+    for (namespace, app, other), pods in sorted(apps.items()):
+        message = f"{app} in {namespace} has {counted(len(pods), 'pod')} for {other}"
+        nodes = tuple(sorted({pod.node for pod in pods if pod.node}))
+        yield Finding("bypass", message, (), nodes, (), tuple(sorted(pod.key for pod in pods)))

@@ -1,0 +1,1 @@
+"""What users write or save: the policy, manifests, preferences and snapshots."""

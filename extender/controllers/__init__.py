@@ -1,0 +1,1 @@
+"""The controllers of `berth control`, and the manager that runs them."""

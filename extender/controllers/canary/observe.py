@@ -1,0 +1,178 @@
+"""Kubernetes' objects, reduced to what the decisions need."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from extender.controllers.canary.manifests import (
+    MEMBER_LABEL,
+    SET_UID_LABEL,
+    VISIT,
+    VOLUME,
+    ZONE,
+    Json,
+    Owner,
+)
+from extender.controllers.canary.records import Reason
+from extender.controllers.canary.scene import Budget, Holdings, OwnedClaim, OwnedPod, OwnedStatefulSet
+
+_PULL_FAILURES = ("ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName")
+# kube-scheduler's words up to 1.32, and since.
+_VOLUME_ELSEWHERE = ("volume node affinity conflict", "PersistentVolume's node affinity")
+
+
+@dataclass(frozen=True, slots=True)
+class Objects:
+    """By name: the set's own objects, and any others that have a name that it needs."""
+
+    stateful_sets: Mapping[str, Json]
+    pods: Mapping[str, Json]
+    claims: Mapping[str, Json]
+    budget: Json | None
+
+
+def _at(value: Any, *path: str | int) -> Any:
+    """Whatever is there, or None: people edit objects."""
+    try:
+        for step in path:
+            value = value[step]
+    except (LookupError, TypeError):
+        return None
+    return value
+
+
+def _number(text: str | None) -> int:
+    return int(text) if text and text.isdecimal() and len(text) < 18 else 0
+
+
+def _time(text: str | None) -> datetime | None:
+    return datetime.fromisoformat(text) if text else None
+
+
+def _identity(item: Json) -> Json:
+    metadata = item["metadata"]
+    return {
+        "name": metadata["name"],
+        "uid": metadata["uid"],
+        "deleted_at": _time(metadata.get("deletionTimestamp")),
+    }
+
+
+def _belongs_to(owner: Owner, item: Json) -> bool:
+    return any(reference["uid"] == owner.uid for reference in item["metadata"].get("ownerReferences", ()))
+
+
+def _is_observed(item: Json) -> bool:
+    return bool(_at(item, "status", "observedGeneration") == item["metadata"]["generation"])
+
+
+def _stateful_set(item: Json) -> OwnedStatefulSet:
+    template = item["spec"]["template"]
+    annotations = _at(template, "metadata", "annotations") or {}
+    required = _at(
+        template, "spec", "affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution"
+    )
+    return OwnedStatefulSet(
+        **_identity(item),
+        visit=_number(annotations.get(VISIT)),
+        volume=_number(annotations.get(VOLUME)),
+        node=_at(required, "nodeSelectorTerms", 0, "matchFields", 0, "values", 0) or "",
+        zone=annotations.get(ZONE, ""),
+        image=_at(template, "spec", "containers", 0, "image") or "",
+        storage_class_name=_at(item, "spec", "volumeClaimTemplates", 0, "spec", "storageClassName") or "",
+        observed=_is_observed(item),
+    )
+
+
+def _told(detail: Json, otherwise: str) -> str:
+    return ": ".join(filter(None, (detail.get("reason"), detail.get("message")))) or otherwise
+
+
+def _why_not_ready(pod: Json, conditions: Mapping[str, Json]) -> tuple[Reason, str]:
+    status = pod.get("status", {})
+    if not pod["spec"].get("nodeName"):
+        return Reason.UNSCHEDULABLE, _at(conditions, "PodScheduled", "message") or "no scheduler took the pod"
+    if status.get("phase") == "Failed":
+        return Reason.POD_LOST, _told(status, "the pod failed")
+    state = _at(status, "containerStatuses", 0, "state") or {}
+    waiting = state.get("waiting", {})
+    if waiting.get("reason") in _PULL_FAILURES:
+        return Reason.IMAGE_PULL, _told(waiting, "")
+    if "terminated" in state or waiting.get("reason") == "CrashLoopBackOff":
+        return Reason.CRASHED, _told(state.get("terminated", waiting), "the container ended")
+    if "running" in state or status.get("phase") == "Running":
+        return Reason.NOT_READY, _told(conditions.get("Ready", {}), "the pod runs but is not Ready")
+    return Reason.NOT_STARTED, _told(waiting, "the kubelet did not start the pod")
+
+
+def _pod(item: Json) -> OwnedPod:
+    conditions = {condition["type"]: condition for condition in _at(item, "status", "conditions") or ()}
+    created = datetime.fromisoformat(item["metadata"]["creationTimestamp"])
+    ready_at = _time(_at(conditions, "Ready", "lastTransitionTime")) or created
+    reason, message = _why_not_ready(item, conditions)
+    return OwnedPod(
+        **_identity(item),
+        visit=_number(_at(item, "metadata", "annotations", VISIT)),
+        volume=_number(_at(item, "metadata", "annotations", VOLUME)),
+        node=item["spec"].get("nodeName", ""),
+        ready=_at(conditions, "Ready", "status") == "True",
+        # The kubelet's clock may be behind the API server's.
+        seconds_to_ready=max((ready_at - created).total_seconds(), 0.0),
+        reason=reason,
+        message=message,
+        volume_out_of_reach=reason is Reason.UNSCHEDULABLE
+        and any(text in message for text in _VOLUME_ELSEWHERE),
+    )
+
+
+def _claim(item: Json) -> OwnedClaim:
+    return OwnedClaim(
+        **_identity(item),
+        volume=_number(_at(item, "metadata", "annotations", VOLUME)),
+        bound=_at(item, "status", "phase") == "Bound",
+    )
+
+
+def _holdings(owner: Owner, index: int, objects: Objects) -> Holdings:
+    workload = objects.stateful_sets.get(owner.stateful_set_name(index))
+    pod = objects.pods.get(owner.pod_name(index))
+    claim = objects.claims.get(owner.claim_name(index))
+    strange_workload = strange_claim = ""
+    # A pod's owner is a StatefulSet that may be gone by now, so its label has to vouch for it.
+    if pod and _at(pod, "metadata", "labels", SET_UID_LABEL) != owner.uid:
+        pod, strange_workload = None, f"Pod {owner.pod_name(index)}"
+    if workload and not _belongs_to(owner, workload):
+        workload, pod, strange_workload = None, None, f"StatefulSet {owner.stateful_set_name(index)}"
+    if claim and not _belongs_to(owner, claim):
+        claim, strange_claim = None, f"PersistentVolumeClaim {owner.claim_name(index)}"
+    return Holdings(
+        _stateful_set(workload) if workload else None,
+        _pod(pod) if pod else None,
+        _claim(claim) if claim else None,
+        strange_workload,
+        strange_claim,
+    )
+
+
+def _member_numbers(items: Iterable[Json]) -> set[int]:
+    return {_number(_at(item, "metadata", "labels", MEMBER_LABEL)) for item in items}
+
+
+def read_holdings(owner: Owner, members: int, objects: Objects) -> dict[int, Holdings]:
+    """For every member, and for those that a smaller spec has left behind."""
+    found = _member_numbers(
+        [*objects.stateful_sets.values(), *objects.pods.values(), *objects.claims.values()]
+    )
+    return {index: _holdings(owner, index, objects) for index in sorted({*range(members), *found})}
+
+
+def read_budget(owner: Owner, item: Json | None) -> tuple[Budget | None, str]:
+    """The set's budget, or else the stranger that has its name."""
+    if item is None:
+        return None, ""
+    if not _belongs_to(owner, item):
+        return None, f"PodDisruptionBudget {owner.stem}"
+    wanted = item["spec"].get("minAvailable")
+    allowed = _is_observed(item) and (_at(item, "status", "disruptionsAllowed") or 0) > 0
+    return Budget(wanted if isinstance(wanted, int) else -1, allowed), ""

@@ -1,0 +1,32 @@
+"""The nodes as a canary would find them, from the ledger."""
+
+from extender.controllers.canary.manifests import Owner, pod_spec
+from extender.controllers.canary.records import Spec
+from extender.controllers.canary.scene import Site
+from extender.model.node import Node
+from extender.model.pod import read_template
+from extender.scheduling.fit import fit_cluster, passing
+from extender.state.cluster import Cluster
+
+# A set that tolerates everything must still let go of a node that an autoscaler is removing.
+_LEAVING = frozenset({"ToBeDeletedByClusterAutoscaler", "karpenter.sh/disrupted", "karpenter.sh/disruption"})
+
+
+def _schedulable(node: Node) -> bool:
+    return node.ready and not node.unschedulable and not any(taint.key in _LEAVING for taint in node.taints)
+
+
+def survey(cluster: Cluster, owner: Owner, spec: Spec) -> dict[str, Site]:
+    pod = read_template({"spec": pod_spec(spec, spec.image)}, owner.namespace, owner.name)
+    with_room = set(passing(fit_cluster(cluster, pod)))
+    return {
+        name: Site(
+            name=name,
+            zone=node.zone or "",
+            schedulable=_schedulable(node),
+            selected=pod.constraints.selects(name, node.labels),
+            tolerated=not pod.constraints.forbidding(node.taints),
+            has_room=name in with_room,
+        )
+        for name, node in cluster.nodes.items()
+    }

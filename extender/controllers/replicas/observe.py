@@ -1,0 +1,59 @@
+"""Reads where a preference stands in one member from that member's caches."""
+
+from dataclasses import replace
+from datetime import datetime
+
+from extender.config.preference import SchedulingPreference
+from extender.controllers.replicas.decide import entry_for
+from extender.controllers.replicas.member import WORKLOADS, Link, Member
+from extender.controllers.replicas.records import Standing, State
+from extender.controllers.replicas.room import Room, learn_limit, usable_room, without_outdated
+from extender.controllers.replicas.workload import template_digest
+
+
+def observe(
+    member: Member,
+    preference: SchedulingPreference,
+    room: Room | None,
+    recorded: Standing | None,
+    now: datetime,
+) -> Standing | None:
+    """None if the member has no part in the preference. `room` is None if it could not be measured."""
+    if room and member.link and not member.outage:
+        return _from_caches(member.link, member.name, preference, room, recorded or Standing(), now)
+    if recorded is None and entry_for(preference, member.name) is None:
+        return None
+    recorded = recorded or Standing()
+    if member.outage:
+        return replace(recorded, state=State.UNREACHABLE, message=member.outage, ready=0)
+    # Until it has synced or timed out, it is taken to be as the last leader left it.
+    if recorded.state.takes_replicas or recorded.state is State.UNKNOWN_MEMBER:
+        return replace(recorded, state=State.SYNCING, message="")
+    return recorded
+
+
+def _from_caches(
+    link: Link, name: str, preference: SchedulingPreference, room: Room, recorded: Standing, now: datetime
+) -> Standing | None:
+    kind, key = preference.target_kind, preference.key
+    workload = link.workload(kind, key)
+    wanted = entry_for(preference, name) is not None
+    if not wanted and not (workload and workload.ours):
+        return None
+    if workload and not workload.ours:
+        return Standing(State.NAME_CLASH, f"{kind} {key} exists, and Berth did not create it")
+    if not link.has_namespace(preference.namespace):
+        return Standing(State.NAMESPACE_MISSING, f"there is no namespace {preference.namespace}")
+    for other_kind in WORKLOADS.keys() - {kind}:
+        if (other := link.workload(other_kind, key)) and other.ours:
+            message = f"an earlier preference left {other_kind} {key}; delete it to make way for a {kind}"
+            return Standing(State.KIND_MISMATCH, message, other.replicas, other.ready)
+
+    standing = Standing()
+    if workload:
+        current = workload.digest == template_digest(preference)
+        standing = Standing(replicas=workload.replicas, ready=workload.ready, current=current)
+        room = without_outdated(room, workload)
+    # A new template gets a new chance.
+    limit = learn_limit(recorded.limit, room, now) if wanted and standing.current else None
+    return replace(standing, capacity=usable_room(room, limit, workload) if wanted else None, limit=limit)

@@ -1,0 +1,135 @@
+"""A preference's status: written for users, and read back by the next leader. Pure functions."""
+
+from collections.abc import Mapping
+from datetime import datetime
+from typing import Any
+
+from extender.config.preference import SchedulingPreference
+from extender.controllers.replicas.decide import Counts, entry_for
+from extender.controllers.replicas.records import Limit, Standing, State
+
+Json = dict[str, Any]
+LONGEST_MESSAGE = 2048
+
+
+def recorded_standings(resource: Json) -> dict[str, Standing]:
+    return {
+        entry["name"]: Standing(
+            state=State(entry["state"]),
+            message=entry.get("message", ""),
+            replicas=entry["replicas"],
+            ready=entry["readyReplicas"],
+            limit=_read_limit(entry.get("limit")),
+            generation=entry.get("generation", 0),
+        )
+        for entry in resource.get("status", {}).get("clusters", ())
+    }
+
+
+def build_status(
+    resource: Json,
+    preference: SchedulingPreference,
+    members: Mapping[str, Standing],
+    desired: Counts,
+    now: datetime,
+) -> Json:
+    running = [m for m in members.values() if m.state.takes_replicas or m.state is State.KIND_MISMATCH]
+    ready = sum(member.ready for member in running)
+    all_ready = ready >= preference.total
+    faults = [(name, member) for name, member in sorted(members.items()) if member.state.is_fault]
+    conditions = {
+        "Placed": _placed(preference, members, desired),
+        "Ready": (
+            all_ready,
+            "Ready" if all_ready else "NotReady",
+            f"{ready} of {preference.total} are ready",
+        ),
+        "Degraded": (
+            bool(faults),
+            faults[0][1].state.value if faults else "NoFaults",
+            "; ".join(f"{name}: {member.message}" for name, member in faults),
+        ),
+    }
+    return {
+        "observedGeneration": resource["metadata"]["generation"],
+        "replicas": sum(member.replicas for member in running),
+        "readyReplicas": ready,
+        "placement": " ".join(f"{name}={count}" for name, count in sorted(desired.items()) if count),
+        "clusters": [_entry(name, member, desired.get(name, 0)) for name, member in sorted(members.items())],
+        "conditions": [_condition(resource, kind, *verdict, now) for kind, verdict in conditions.items()],
+    }
+
+
+def invalid_status(resource: Json, cause: str, now: datetime) -> Json:
+    """Keeps the record of the members, which the next valid spec starts from."""
+    conditions = [
+        _condition(resource, kind, holds, "InvalidSpec", cause, now)
+        for kind, holds in (("Placed", False), ("Ready", False), ("Degraded", True))
+    ]
+    changes = {"observedGeneration": resource["metadata"]["generation"], "conditions": conditions}
+    return {**resource.get("status", {}), **changes}
+
+
+def _placed(
+    preference: SchedulingPreference, members: Mapping[str, Standing], desired: Counts
+) -> tuple[bool, str, str]:
+    behind = [
+        name
+        for name, count in sorted(desired.items())
+        if members[name].replicas != count or not members[name].current or not entry_for(preference, name)
+    ]
+    planned = sum(desired.values())
+    if planned < preference.total:
+        return (
+            False,
+            "Unplaceable",
+            f"the usable members' weights and maximums allow {planned} of {preference.total}",
+        )
+    if behind:
+        return False, "Moving", f"not yet as planned: {', '.join(behind)}"
+    short = [
+        name
+        for name, count in sorted(desired.items())
+        if (room := members[name].capacity) is not None and count > room
+    ]
+    if short:
+        return True, "OverCapacity", f"some replicas wait for room in: {', '.join(short)}"
+    return True, "Placed", "every member is as planned"
+
+
+def _entry(name: str, member: Standing, desired: int) -> Json:
+    entry: Json = {
+        "name": name,
+        "state": member.state.value,
+        "desiredReplicas": desired,
+        "replicas": member.replicas,
+        "readyReplicas": member.ready,
+    }
+    if member.message:
+        entry["message"] = member.message
+    if member.generation:
+        entry["generation"] = member.generation
+    if member.limit:
+        entry["limit"] = {"replicas": member.limit.replicas, "until": _time(member.limit.until)}
+    return entry
+
+
+def _read_limit(limit: Json | None) -> Limit | None:
+    return Limit(limit["replicas"], datetime.fromisoformat(limit["until"])) if limit else None
+
+
+def _condition(resource: Json, kind: str, holds: bool, reason: str, message: str, now: datetime) -> Json:
+    earlier = resource.get("status", {}).get("conditions", ())
+    since = (c["lastTransitionTime"] for c in earlier if (c["type"], c["status"]) == (kind, str(holds)))
+    return {
+        "type": kind,
+        "status": str(holds),
+        "reason": reason,
+        "message": message[:LONGEST_MESSAGE],
+        "observedGeneration": resource["metadata"]["generation"],
+        "lastTransitionTime": next(since, _time(now)),
+    }
+
+
+def _time(moment: datetime) -> str:
+    return moment.strftime("%Y-%m-%dT%H:%M:%SZ")

@@ -1,0 +1,1 @@
+"""Kubeconfigs, credentials, credential plugins and proxies."""

@@ -1,0 +1,1 @@
+"""What every long-running process needs: the HTTP server, probes, policy reload and logs."""

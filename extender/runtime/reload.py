@@ -1,0 +1,74 @@
+"""Follows the policy file."""
+
+import asyncio
+import logging
+from pathlib import Path
+
+from prometheus_client import CollectorRegistry, Counter, Gauge
+
+from extender.config.files import read_file
+from extender.config.policy import read_policy
+from extender.kube.pacing import Pacer
+from extender.model.errors import InputError
+from extender.state.cluster import Cluster
+
+_POLL_SECONDS = 0.5
+
+log = logging.getLogger(__name__)
+
+
+class PolicyMetrics:
+    def __init__(self, registry: CollectorRegistry) -> None:
+        self.reloads = Counter(
+            "berth_policy_reloads", "Changes of the policy file.", ["result"], registry=registry
+        )
+        self.valid = Gauge(
+            "berth_policy_valid",
+            "0 while the policy file is bad and an older one is in force.",
+            registry=registry,
+        )
+        self.valid.set(1)
+        for result in ("applied", "rejected"):
+            self.reloads.labels(result)
+
+
+async def follow_policy(path: Path, cluster: Cluster, metrics: PolicyMetrics) -> None:
+    """Reads the path afresh each time, which also sees a ConfigMap's symlink swap."""
+    handled: bytes | str | None = None
+    previous: bytes | str | None = None
+    while True:
+        content = await asyncio.to_thread(_content_or_fault, path)
+        # Twice the same, because a file that is being rewritten is empty for a moment, and that is valid.
+        if content == previous and content != handled:
+            await _apply(content, path, cluster, metrics)
+            handled = content
+        previous = content
+        await asyncio.sleep(_POLL_SECONDS)
+
+
+def _content_or_fault(path: Path) -> bytes | str:
+    try:
+        return read_file(path)
+    except InputError as error:
+        return str(error)
+
+
+async def _apply(content: bytes | str, path: Path, cluster: Cluster, metrics: PolicyMetrics) -> None:
+    try:
+        if isinstance(content, str):
+            raise InputError(content)
+        policy = await asyncio.to_thread(read_policy, content, str(path))
+    except InputError as error:
+        log.error("%s; the previous policy stays in force", error)
+        metrics.reloads.labels("rejected").inc()
+        metrics.valid.set(0)
+        return
+    metrics.valid.set(1)
+    # The order of the queues matters: a namespace defaults to the first that lists it.
+    if policy != cluster.policy or list(policy.queues) != list(cluster.policy.queues):
+        cluster.set_policy(policy)
+        pacer = Pacer()
+        while cluster.step():
+            await pacer.breathe()
+        log.info("%s: reloaded; mode is %s", path, policy.mode)
+        metrics.reloads.labels("applied").inc()

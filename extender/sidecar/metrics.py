@@ -1,0 +1,128 @@
+"""The sidecar's metrics. Labels take only fixed values and the policy's own queue names."""
+
+from collections.abc import Iterator, Sized
+from itertools import product
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Metric, ProcessCollector
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
+from prometheus_client.metrics import disable_created_metrics
+from prometheus_client.registry import Collector
+
+from extender.kube.feed import Feed
+from extender.runtime.reload import PolicyMetrics
+from extender.scheduling.fit import RULES
+from extender.sidecar.health import Health
+from extender.sidecar.wire import UNSEEN
+from extender.state.cluster import Cluster
+
+VERBS = ("filter", "prioritize", "preempt")
+STALE = "stale"
+_SECONDS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5)
+
+
+class Metrics:
+    def __init__(self, cluster: Cluster, health: Health, feed: Feed | None) -> None:
+        disable_created_metrics()  # type: ignore[no-untyped-call]
+        self.registry = CollectorRegistry()
+        self.last_call_at = cluster.clock()
+        self.durations = Histogram(
+            "berth_request_duration_seconds",
+            "Time to answer a verb.",
+            ["verb"],
+            buckets=_SECONDS,
+            registry=self.registry,
+        )
+        self.waits = Histogram(
+            "berth_wait_duration_seconds",
+            "Time that filter waited for the watch.",
+            buckets=_SECONDS[5:],
+            registry=self.registry,
+        )
+        rules, modes = (*RULES, UNSEEN.rule, STALE), ("enforce", "shadow")
+        self.bad_requests = self._counter("bad_requests", "Calls answered with a 4xx.", verb=VERBS)
+        self.stale_answers = self._counter("stale_answers", "Calls answered while stale.", verb=VERBS)
+        self.refusals = self._counter(
+            "refusals", "Filter calls in which a rule refused a node.", rule=rules, mode=modes
+        )
+        self.holds = self._counter("holds", "The refusals in which no node passed.", rule=rules, mode=modes)
+        self.vetoes = self._counter("preemption_vetoes", "Preempt calls that kept no node.")
+        self.wakeups = self._counter("wakeups", "Waiting pods touched.", result=("sent", "failed"))
+        self.policy = PolicyMetrics(self.registry)
+        for name, help_text, read in (
+            ("stale", "1 while Berth's view is not to be trusted.", lambda: health.staleness() is not None),
+            ("shadow", "1 in shadow mode.", lambda: cluster.policy.mode == "shadow"),
+            (
+                "last_call_age_seconds",
+                "Time since the last call, or start-up.",
+                lambda: cluster.clock() - self.last_call_at,
+            ),
+            ("nodes", "Nodes in the ledger.", lambda: len(cluster.nodes)),
+            ("pods", "Pods that have not finished.", lambda: len(cluster.pods)),
+            ("claims", "Pods that passed filter and are not yet seen bound.", lambda: len(cluster.claims)),
+            (
+                "reservations",
+                "DaemonSet pods that room is kept for.",
+                lambda: sum(map(len, cluster.reservations.by_node.values())),
+            ),
+        ):
+            self._gauge(name, help_text).set_function(read)
+        self.registry.register(_ClusterCollector(cluster, feed))
+        ProcessCollector(registry=self.registry)
+
+    def count_waiters(self, waiters: Sized) -> None:
+        self._gauge("waiting_pods", "Pods that Berth refused and that are not yet placed.").set_function(
+            waiters.__len__
+        )
+
+    def _gauge(self, name: str, help_text: str) -> Gauge:
+        return Gauge(f"berth_{name}", help_text, registry=self.registry)
+
+    def _counter(self, name: str, help_text: str, **labels: tuple[str, ...]) -> Counter:
+        counter = Counter(f"berth_{name}", help_text, list(labels), registry=self.registry)
+        # Every series starts at zero, or `rate` would miss its first step.
+        for values in product(*labels.values()) if labels else ():
+            counter.labels(*values)
+        return counter
+
+
+class _ClusterCollector(Collector):
+    def __init__(self, cluster: Cluster, feed: Feed | None) -> None:
+        self._cluster = cluster
+        self._feed = feed
+
+    def collect(self) -> Iterator[Metric]:
+        yield from self._watches()
+        yield from self._queues()
+
+    def _watches(self) -> Iterator[Metric]:
+        age = GaugeMetricFamily(
+            "berth_watch_age_seconds", "Time since the watch heard anything.", labels=["resource"]
+        )
+        counters = [
+            CounterMetricFamily(f"berth_{name}", help_text, labels=["resource"])
+            for name, help_text in (
+                ("relists", "Lists after the first."),
+                ("relist_drift", "Objects that a relist found new, changed or gone."),
+                ("watch_errors", "Lists and watches that failed."),
+                ("unreadable_objects", "Objects from the watch that could not be read in full."),
+            )
+        ]
+        for kind, watch in self._feed.watches.items() if self._feed else ():
+            labels = [watch.resource.plural]
+            age.add_metric(labels, watch.silent_for())
+            counts = max(0, watch.lists - 1), self._cluster.stores[kind].drift, watch.errors, watch.unreadable
+            for counter, count in zip(counters, counts, strict=True):
+                counter.add_metric(labels, count)
+        yield from (age, *counters)
+
+    def _queues(self) -> Iterator[Metric]:
+        units, labels = "cpu in cores, and the rest in bytes or units.", ["queue", "resource"]
+        used = GaugeMetricFamily("berth_queue_usage", f"Requests charged to a queue: {units}", labels=labels)
+        most = GaugeMetricFamily("berth_queue_max", f"A queue's max: {units}", labels=labels)
+        for name, queue in self._cluster.policy.queues.items():
+            for resource in dict.fromkeys(("cpu", "memory", "pods", *queue.max)):
+                scale = 1000 if resource == "cpu" else 1
+                used.add_metric([name, resource], self._cluster.usage.by_queue[name].get(resource, 0) / scale)
+                if resource in queue.max:
+                    most.add_metric([name, resource], queue.max[resource] / scale)
+        yield from (used, most)

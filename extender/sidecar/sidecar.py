@@ -1,0 +1,59 @@
+"""The sidecar's parts, put together and run."""
+
+import asyncio
+import gc
+import socket
+from pathlib import Path
+
+from extender.kube.connection import Connection
+from extender.kube.feed import Feed
+from extender.kube.tasks import run_together
+from extender.runtime.probes import probes_app
+from extender.runtime.reload import follow_policy
+from extender.runtime.server import serve_http
+from extender.sidecar.app import build_app
+from extender.sidecar.extender import Extender
+from extender.sidecar.health import Health
+from extender.sidecar.metrics import Metrics
+from extender.sidecar.wakeups import Wakeups
+from extender.state.cluster import Cluster
+
+
+async def run_sidecar(
+    cluster: Cluster,
+    connection: Connection | None,
+    listener: socket.socket,
+    *,
+    metrics_listener: socket.socket | None = None,
+    policy_file: Path | None = None,
+    scheduler_name: str | None = None,
+) -> None:
+    """Runs until cancelled. Without a connection, the cluster is a snapshot that is loaded already."""
+    feed = Feed(connection, cluster) if connection else None
+    health = Health(cluster, feed)
+    metrics = Metrics(cluster, health, feed)
+    extender = Extender(cluster, health, metrics, live=feed is not None)
+    metrics.count_waiters(extender.waiters)
+    jobs = [
+        serve_http(build_app(cluster, extender, health, metrics), listener),
+        _spare_the_collector(cluster),
+    ]
+    if metrics_listener is not None:
+        jobs.append(serve_http(probes_app(metrics.registry, health.staleness), metrics_listener))
+    if policy_file is not None:
+        jobs.append(follow_policy(policy_file, cluster, metrics.policy))
+    if connection and feed:
+        jobs += [
+            feed.run(),
+            health.run(),
+            Wakeups(cluster, extender, health, metrics, connection, scheduler_name).run(),
+        ]
+    await run_together(*jobs)
+
+
+async def _spare_the_collector(cluster: Cluster) -> None:
+    """Keep the code and the first load out of every later garbage collection, which all pods wait for."""
+    gc.freeze()
+    while not cluster.synced:
+        await asyncio.sleep(0.1)
+    gc.freeze()
