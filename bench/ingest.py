@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from statistics import median
 from time import process_time
 
-import msgspec
 import orjson
 from kubernetes.client import ApiClient
 
@@ -14,16 +13,13 @@ from bench.cluster import Fleet, Pod
 from bench.results import Recorder
 from extender.config.policy import Policy
 from extender.kube.collection import EventReader
+from extender.model.decoding import elements, members
 from extender.model.events import Kind, ListBegan, ListEnded, listed, watched
 from extender.state.cluster import Cluster
 
 _PAGE_PODS = 100
 _SAMPLE_EVERY = 30  # pages
 _EVENTS_A_BLOCK = 900  # one turn of `churn`
-
-
-class _Page(msgspec.Struct):
-    items: list[msgspec.Raw]
 
 
 def with_nodes(fleet: Fleet) -> Cluster:
@@ -57,7 +53,7 @@ def load_cost(fleet: Fleet, record: Recorder) -> None:
     pods = sorted(fleet.pods, key=lambda pod: pod.key)
     starts = range(0, len(pods), _PAGE_PODS)
     sampled = starts[::_SAMPLE_EVERY]
-    cluster, client, split = with_nodes(fleet), ApiClient(), msgspec.json.Decoder(_Page).decode
+    cluster, client = with_nodes(fleet), ApiClient()
     ours, theirs, their_pods = 0.0, 0.0, 0
     client.deserialize(pods[0].json().decode(), "V1Pod", "application/json")  # builds its classes
     cluster.apply(ListBegan(Kind.POD))
@@ -65,7 +61,7 @@ def load_cost(fleet: Fleet, record: Recorder) -> None:
         items = b",".join(pod.json() for pod in pods[start : start + _PAGE_PODS])
         page = b'{"kind":"PodList","apiVersion":"v1","metadata":{},"items":[%b]}' % items
         began = process_time()
-        for raw in split(page).items:
+        for raw in elements(members(page)["items"]):
             cluster.apply(listed(Kind.POD, raw))
         ours += process_time() - began
         if start in sampled:

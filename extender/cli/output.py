@@ -3,7 +3,9 @@
 Rich gives colours and character widths. Its Table takes seconds for 5,000 rows, so the layout is done here.
 """
 
+import json
 import os
+import re
 import shutil
 import sys
 from collections.abc import Iterable, Sequence
@@ -75,22 +77,11 @@ def print_data(data: Any, output: Format) -> None:
         no_aliases = type("Dumper", (dumper,), {"ignore_aliases": lambda self, data: True})
         sys.stdout.write(yaml.dump(data, Dumper=no_aliases, sort_keys=False))
         return
-    import json
-
-    import orjson
-
-    try:
-        encoded = orjson.dumps(data, option=orjson.OPT_INDENT_2)
-    except orjson.JSONEncodeError:  # An amount beyond 64 bits.
-        encoded = b""
-    is_safe = encoded and encoded.isascii() and b"\x7f" not in encoded
-    print(encoded.decode() if is_safe else json.dumps(data, indent=2))
+    print(json.dumps(data, indent=2))
 
 
 def _quote_ambiguous_text(dumper: Any) -> None:
     """PyYAML leaves `y` and `1e3` bare, and Kubernetes' tools would read a boolean and a number."""
-    import re
-
     dumper.add_implicit_resolver("tag:yaml.org,2002:bool", re.compile(r"[yYnN]$"), list("yYnN"))
     number = re.compile(r"[-+]?(0[oO][0-7]+|[0-9_.]+([eE][-+]?[0-9]+)?)$")
     dumper.add_implicit_resolver("tag:yaml.org,2002:float", number, list("-+.0123456789"))
@@ -100,7 +91,6 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], *, right: 
     """Print columns as kubectl does. `right` holds the indexes of the columns to align right.
 
     A table that is too wide has its widest text columns folded onto further lines, so nothing is cut off.
-    Rich's tables take seconds for a large cluster's rows.
     """
     right = set(right)
     cells: list[list[str]] = [[styled((title, BOLD)) for title in header]]

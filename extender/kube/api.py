@@ -8,16 +8,16 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote
 
-import msgspec
-
 from extender.kube.collection import Collection
 from extender.kube.connection import Connection, Request
 from extender.kube.errors import ApiError
+from extender.model.decoding import Json, decoder, encode
 from extender.model.errors import InputError
 
 Object = dict[str, Any]
 
 LONGEST_EVENT_MESSAGE = 1024
+_decode_object = decoder(Object)
 
 log = logging.getLogger(__name__)
 
@@ -121,14 +121,8 @@ async def merge_patch(
     subresource: str | None = None,
 ) -> Object:
     place = (namespace, name, subresource)
-    request = Request(
-        f"patch {resource.describe(*place)}",
-        "PATCH",
-        resource.path(*place),
-        body=dict(patch),
-        content_type="application/merge-patch+json",
-    )
-    return await _send(connection, request)
+    action, merge = f"patch {resource.describe(*place)}", "application/merge-patch+json"
+    return await _send(connection, Request(action, "PATCH", resource.path(*place), {}, dict(patch), merge))
 
 
 async def apply(
@@ -139,14 +133,12 @@ async def apply(
     body: Mapping[str, Any],
     *,
     manager: str,
-    subresource: str | None = None,
 ) -> Object:
     """Server-side apply. As a controller should, it takes over fields that other managers own."""
-    place = (namespace, name, subresource)
     request = Request(
-        f"patch {resource.describe(*place)}",
+        f"patch {resource.describe(namespace, name)}",
         "PATCH",
-        resource.path(*place),
+        resource.path(namespace, name),
         {"fieldManager": manager, "force": "true"},
         _as_yaml(_typed(resource, body) | {"metadata": {**body.get("metadata", {}), "name": name}}),
         # Given the bare media type, the client would encode the body again.
@@ -221,8 +213,8 @@ def _typed(resource: Resource, body: Mapping[str, Any]) -> Object:
 
 
 def _as_yaml(body: Object) -> bytes:
-    """JSON that YAML reads too: it takes neither bare control characters nor escaped surrogate pairs."""
-    text = msgspec.json.encode(body).decode()
+    """Writes JSON that is also YAML, which allows no bare control characters or escaped surrogates."""
+    text = encode(body).decode()
     return re.sub("[\x7f-\uffff]", lambda found: f"\\u{ord(found[0]):04x}", text).encode()
 
 
@@ -230,8 +222,8 @@ async def _send(connection: Connection, request: Request) -> Object:
     return _decode(connection, request.action, await connection.fetch(request))
 
 
-def _decode(connection: Connection, action: str, reply: bytes | msgspec.Raw) -> Object:
+def _decode(connection: Connection, action: str, reply: Json) -> Object:
     try:
-        return msgspec.json.decode(reply, type=Object)
-    except (ValueError, RecursionError):
+        return _decode_object(reply)
+    except InputError:
         raise ApiError(f"cannot {action}: {connection.server} did not answer with a JSON object") from None

@@ -3,16 +3,17 @@
 import logging
 from collections.abc import Callable
 
-import msgspec
-
 from extender.kube.api import Object, Resource
+from extender.kube.collection import Change
 from extender.kube.connection import Connection
-from extender.kube.watch import Change, Watch
+from extender.kube.watch import Watch
+from extender.model.decoding import Json, decoder
 from extender.model.errors import InputError
 
 # A controller should start soon after its custom resource is installed.
 RECHECK_SECONDS = 5.0
 _ABSENT_VERSION = "0"
+_decode = decoder(Object)
 
 log = logging.getLogger(__name__)
 
@@ -74,8 +75,8 @@ class Cache:
     def begin_list(self) -> None:
         self._listing = {}
 
-    def listed(self, raw: msgspec.Raw, /) -> None:
-        item = self._decode(raw)
+    def listed(self, raw: Json, /) -> None:
+        item = self._reduce(_decode(raw))
         self._listing[key_of(item)] = item
 
     async def end_list(self, version: str, /) -> None:
@@ -88,8 +89,8 @@ class Cache:
             if before.get(key) != self._seen.get(key):
                 self._on_change(item)
 
-    def changed(self, change: Change, raw: msgspec.Raw, version: str, /) -> None:
-        item = self._decode(raw)
+    def changed(self, change: Change, raw: Json, version: str, /) -> None:
+        item = self._reduce(_decode(raw))
         key = key_of(item)
         self._version = version
         if key in self._written and not _is_later(self._written[key], version):
@@ -103,13 +104,9 @@ class Cache:
     def bookmark(self, version: str, /) -> None:
         self._version = version
 
-    def _decode(self, raw: msgspec.Raw) -> Object:
-        try:
-            return self._reduce(msgspec.json.decode(raw, type=Object))
-        except (ValueError, KeyError, RecursionError) as error:
-            raise InputError(str(error)) from None
-
     def _reduce(self, item: Object) -> Object:
+        if "metadata" not in item:
+            raise InputError("it has no metadata")
         item["metadata"].pop("managedFields", None)
         return self._trim(item)
 

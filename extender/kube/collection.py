@@ -1,25 +1,24 @@
 """The wire format of lists and watches. Objects are cut out of the JSON but not parsed."""
 
-import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Literal, TypeVar
+from typing import Literal
 
-import msgspec
+from msgspec import field
 
 from extender.kube.connection import Connection, Request
-from extender.kube.errors import ApiError, one_line, refusal
+from extender.kube.errors import ApiError, refusal
+from extender.model.decoding import Json, Shape, decoder, elements, members, parse
+from extender.model.errors import InputError
 
-# msgspec splits about this much JSON in a millisecond.
+# About this much JSON can be split in a millisecond.
 PAGE_BYTES = 1 << 19
 FIRST_PAGE_ITEMS = 100
 PAGE_ITEMS = range(10, 2001)
 # etcd stores at most a few megabytes for an object, and JSON's escapes can make that six times as long.
 LONGEST_LINE_BYTES = 32 << 20
-DEEPEST_NESTING = 200
 
-_STRING_OR_BRACKET = re.compile(rb'"(?:[^"\\]++|\\.)*+"|[][{}]')
-_Decoded = TypeVar("_Decoded")
 Change = Literal["ADDED", "MODIFIED", "DELETED"]
 
 
@@ -27,73 +26,22 @@ class Garbled(ApiError):
     """A watch sent something unreadable. Resuming would fetch it again, so only a new list gets past it."""
 
 
-class _Metadata(msgspec.Struct, rename="camel", gc=False):
+class _Metadata(Shape):
     resource_version: str
-    continue_token: str = msgspec.field(default="", name="continue")
+    continue_token: str = field(default="", name="continue")
 
 
-class _Versioned(msgspec.Struct, gc=False):
+class _Versioned(Shape):
     metadata: _Metadata
 
 
-class _Name(msgspec.Struct, gc=False):
-    name: str
-    namespace: str = ""
-
-
-class _Named(msgspec.Struct, gc=False):
-    metadata: _Name
-
-
-class _List(msgspec.Struct, gc=False):
-    metadata: _Metadata
-    items: list[msgspec.Raw] | None
-
-
-class _Event(msgspec.Struct, gc=False):
-    type: Literal["ADDED", "MODIFIED", "DELETED", "BOOKMARK", "ERROR"]
-    object: msgspec.Raw
-
-
-_decode_list = msgspec.json.Decoder(_List).decode
-_decode_event = msgspec.json.Decoder(_Event).decode
-_decode_version = msgspec.json.Decoder(_Versioned).decode
-
-
-def _split(decode: Callable[[bytes | bytearray], _Decoded], text: bytes | bytearray) -> _Decoded:
-    try:
-        return decode(text)
-    except RecursionError:
-        # Kubernetes stores JSON that is too deep for Python, and one such object must not hide the rest.
-        return decode(_pruned(text))
-
-
-def _pruned(text: bytes | bytearray) -> bytes:
-    """Replaces whatever lies deeper than DEEPEST_NESTING with null."""
-    kept, start, depth = [], 0, 0
-    for token in _STRING_OR_BRACKET.finditer(text):
-        if token[0] in (b"{", b"["):
-            depth += 1
-            if depth == DEEPEST_NESTING:
-                kept.append(text[start : token.start()])
-        elif token[0] in (b"}", b"]"):
-            if depth == DEEPEST_NESTING:
-                start = token.end()
-            depth -= 1
-    return b"null".join([*kept, text[start:]])
-
-
-def name_of(raw: msgspec.Raw) -> str:
-    try:
-        metadata = msgspec.json.decode(raw, type=_Named).metadata
-    except (ValueError, RecursionError):
-        return "with no name"
-    return one_line(f"{metadata.namespace}/{metadata.name}".removeprefix("/"))
+_decode_metadata = decoder(_Metadata)
+_decode_versioned = decoder(_Versioned)
 
 
 @dataclass(frozen=True)
 class Page:
-    items: list[msgspec.Raw]
+    items: list[memoryview]
     version: str
     continue_token: str
 
@@ -134,13 +82,13 @@ class Collection:
             query["continue"] = continue_token
         body = await connection.fetch(Request(f"list {self.name}", "GET", self._path, query))
         try:
-            listed = _split(_decode_list, body)
-        except (ValueError, RecursionError):
+            listed = members(body.strip())
+            metadata, items = _decode_metadata(listed["metadata"]), elements(listed.get("items", b"[]"))
+        except (InputError, KeyError):
             raise ApiError(
                 f"cannot list {self.name}: {connection.server} did not answer with a list"
             ) from None
-        metadata = listed.metadata
-        return Page(listed.items or [], metadata.resource_version, metadata.continue_token), len(body)
+        return Page(items, metadata.resource_version, metadata.continue_token), len(body)
 
 
 class EventReader:
@@ -150,18 +98,13 @@ class EventReader:
         self._action = action
         self._partial = bytearray()
 
-    def feed(self, chunk: bytes) -> Iterator[tuple[Change | Literal["BOOKMARK"], msgspec.Raw, str]]:
+    def feed(self, chunk: bytes) -> Iterator[tuple[Change | Literal["BOOKMARK"], Json, str]]:
         """Yields each finished event's type, object and resource version. An ERROR event is raised."""
-        start = 0
-        while (end := chunk.find(b"\n", start)) >= 0:
-            line: bytes | bytearray = chunk[start:end]
-            start = end + 1
-            if self._partial:
-                self._partial += line
-                line, self._partial = self._partial, bytearray()
-            if line:
-                yield self._read(line)
-        self._partial += chunk[start:]
+        *lines, rest = chunk.split(b"\n")
+        if lines:
+            lines[0], self._partial = bytes(self._partial) + lines[0], bytearray()
+        self._partial += rest
+        yield from map(self._read, filter(None, lines))
         if len(self._partial) > LONGEST_LINE_BYTES:
             raise Garbled(f"cannot {self._action}: an event is over {LONGEST_LINE_BYTES >> 20} MiB")
 
@@ -169,11 +112,12 @@ class EventReader:
         if self._partial:
             raise ApiError(f"cannot {self._action}: the stream ended in the middle of an event")
 
-    def _read(self, line: bytes | bytearray) -> tuple[Change | Literal["BOOKMARK"], msgspec.Raw, str]:
-        try:
-            event = _split(_decode_event, line)
-            if event.type != "ERROR":
-                return event.type, event.object, _decode_version(event.object).metadata.resource_version
-        except (ValueError, RecursionError):
-            raise Garbled(f"cannot {self._action}: the server sent something that is not an event") from None
-        raise refusal(self._action, bytes(event.object))
+    def _read(self, line: bytes) -> tuple[Change | Literal["BOOKMARK"], Json, str]:
+        with suppress(InputError, KeyError):
+            event = members(line.strip())
+            change, raw = parse(event["type"]), event["object"]
+            if change in ("ADDED", "MODIFIED", "DELETED", "BOOKMARK"):
+                return change, raw, _decode_versioned(raw).metadata.resource_version
+            if change == "ERROR":
+                raise refusal(self._action, bytes(raw))
+        raise Garbled(f"cannot {self._action}: the server sent something that is not an event")

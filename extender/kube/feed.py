@@ -5,19 +5,17 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Protocol
 
-import msgspec
-
 from extender.kube import api
 from extender.kube.connection import Connection
 from extender.kube.pacing import Pacer
 from extender.kube.tasks import run_together
 from extender.kube.watch import Watch
-from extender.model.decoding import read_version
+from extender.model.decoding import Json, read_version
 from extender.model.errors import InputError
 from extender.model.events import Bookmark, Event, Kind, ListBegan, ListEnded, Seen, listed, watched
 from extender.model.node import Node
 
-# As kube-scheduler's own watch, so a pod that finishes arrives as a deletion.
+# kube-scheduler uses the same selector. With it, a pod that finishes arrives as a deletion.
 LIVE_PODS = "status.phase!=Succeeded,status.phase!=Failed"
 TICK_SECONDS = 1.0
 
@@ -45,7 +43,7 @@ class Feed:
     async def load(self) -> None:
         """List everything once."""
         await run_together(*(watch.list_once() for watch in self._required))
-        # Last, so that no warning about doing without them comes before a fatal refusal.
+        # DeviceClasses come last, so that a warning about them never precedes a fatal error.
         await self.watches[Kind.DEVICE_CLASS].list_once()
 
     async def run(self) -> None:
@@ -91,14 +89,14 @@ class _Sink:
     def begin_list(self) -> None:
         self._feed.apply([ListBegan(self._kind)])
 
-    def listed(self, raw: msgspec.Raw) -> None:
+    def listed(self, raw: Json) -> None:
         self._feed.apply([listed(self._kind, raw)])
 
     async def end_list(self, version: str) -> None:
         self._feed.apply([ListEnded(self._kind, read_version(version))])
         await self._feed.settle()
 
-    def changed(self, change: str, raw: msgspec.Raw, version: str) -> None:
+    def changed(self, change: str, raw: Json, version: str) -> None:
         try:
             self._feed.apply(watched(self._kind, change, raw))
         except InputError:

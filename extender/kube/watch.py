@@ -8,23 +8,21 @@ from contextlib import aclosing
 from time import monotonic
 from typing import Literal, Protocol
 
-import msgspec
-
 from extender.kube.api import Resource
-from extender.kube.collection import Change, Collection, EventReader, Garbled, Page, name_of
+from extender.kube.collection import Change, Collection, EventReader, Garbled, Page
 from extender.kube.connection import Connection
 from extender.kube.errors import ApiError, Timeout, one_line
 from extender.kube.pacing import Pacer
+from extender.model.decoding import Json
 from extender.model.errors import InputError
-
-__all__ = ["Change", "Sink", "Watch"]
+from extender.model.events import name_in
 
 FIRST_PAUSE_SECONDS = 0.1
 LONGEST_PAUSE_SECONDS = 5.0
 LONGEST_RETRY_AFTER_SECONDS = 60.0
-# A stream that ends sooner, with no event, is no evidence that the server works.
+# A stream that ends sooner than this, and without an event, does not show that the server works.
 PROOF_SECONDS = 0.9
-# Waking for one event costs more than handling it, so a busy stream's events are left to gather.
+# Waking up costs more than handling one event, so a busy stream is read in batches.
 GATHER_SECONDS, GATHER_BYTES = 0.004, 32 << 10
 LIST_ATTEMPTS = 4
 COMPLAINT_PERIOD_SECONDS = 60.0
@@ -40,9 +38,9 @@ class Sink(Protocol):
     """
 
     def begin_list(self) -> None: ...
-    def listed(self, raw: msgspec.Raw, /) -> None: ...
+    def listed(self, raw: Json, /) -> None: ...
     async def end_list(self, version: str, /) -> None: ...
-    def changed(self, change: Change, raw: msgspec.Raw, version: str, /) -> None: ...
+    def changed(self, change: Change, raw: Json, version: str, /) -> None: ...
     def bookmark(self, version: str, /) -> None: ...
 
 
@@ -76,10 +74,10 @@ class Watch:
         self._silence_seconds = silence_seconds
         self._recheck_seconds = recheck_seconds
         self._pacer = Pacer()
-        self._version: str | None = None  # Where to resume. None calls for a list.
+        self._version: str | None = None  # The watch resumes here. None means that a list is needed.
         self._absent = False
         self._interrupted = False
-        self._setbacks = 0  # Since a stream last worked.
+        self._setbacks = 0  # This counts the failures since a stream last worked.
         self._in_contact = False
         self._heard_at = self._current_at = monotonic()
         self._stream_deadline: asyncio.Timeout | None = None
@@ -116,7 +114,7 @@ class Watch:
         return await self._list()
 
     async def run(self) -> None:
-        """Runs until cancelled. Raises ApiError only if the first list is refused, which no retry mends."""
+        """Runs until cancelled. Raises ApiError only if the server refuses the first list."""
         while True:
             try:
                 if self._version is None:
@@ -181,7 +179,7 @@ class Watch:
         self._interrupted = False
 
     async def _fetch_page(self, continue_token: str = "") -> Page:
-        """Rides out a busy server, so that one 429 doesn't waste the pages before it."""
+        """Retries while the server is busy, so that one 429 doesn't waste the pages before it."""
         attempt = 1
         while True:
             try:
@@ -218,7 +216,7 @@ class Watch:
                 if self._interrupted:
                     await self._check_history(version)
                 await self._read_stream(version)
-        except TimeoutError:  # From reconnect(): every other deadline is an ApiError.
+        except TimeoutError:  # Only reconnect() causes this. Other deadlines raise ApiError.
             self._interrupted = True
         finally:
             self._stream_deadline = None
@@ -261,7 +259,7 @@ class Watch:
         if not lasted and self._version == version:
             raise ApiError(f"cannot {request.action}: the server ended the stream at once")
 
-    def _dispatch(self, change: Change | Literal["BOOKMARK"], raw: msgspec.Raw, version: str) -> None:
+    def _dispatch(self, change: Change | Literal["BOOKMARK"], raw: Json, version: str) -> None:
         if change == "BOOKMARK":
             self._sink.bookmark(version)
         else:
@@ -294,11 +292,11 @@ class Watch:
                 log.warning("%s; retrying", error)
         await asyncio.sleep(_pause(self._setbacks, error))
 
-    def _count_unreadable(self, raw: msgspec.Raw, error: InputError) -> None:
+    def _count_unreadable(self, raw: Json, error: InputError) -> None:
         self.unreadable += 1
         if monotonic() - self._complained_at >= COMPLAINT_PERIOD_SECONDS:
             self._complained_at = monotonic()
-            what = f"{self.resource.kind} {name_of(raw)}"
+            what = f"{self.resource.kind} {one_line(name_in(raw)) or 'with no name'}"
             log.warning(
                 "skipped the unreadable %s (%d so far): %s", what, self.unreadable, one_line(str(error))
             )

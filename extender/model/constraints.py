@@ -153,13 +153,13 @@ class Toleration(Shape):
 
 class Constraints(Record):
     node_selector: tuple[tuple[str, str], ...] = ()
-    node_terms: tuple[NodeTerm, ...] | None = None  # None: no required node affinity
+    node_terms: tuple[NodeTerm, ...] | None = None  # None means that it requires no node affinity.
     tolerations: tuple[Toleration, ...] = ()
-    affinity: tuple[PodTerm, ...] = ()  # the required terms
+    affinity: tuple[PodTerm, ...] = ()  # Only the required terms are kept.
     anti_affinity: tuple[PodTerm, ...] = ()
-    spread: tuple[Spread, ...] = ()  # the DoNotSchedule constraints
-    has_preferences: bool = False  # preferred affinity of any kind, or a ScheduleAnyway spread
-    unmodelled: tuple[str, ...] = ()  # what else decides where it can run, such as "volumes"
+    spread: tuple[Spread, ...] = ()  # Only the DoNotSchedule constraints are kept.
+    has_preferences: bool = False  # It has preferred affinity or a ScheduleAnyway spread.
+    unmodelled: tuple[str, ...] = ()  # This names other things that limit it, such as "volumes".
 
     def selects(self, name: str, labels: Labels) -> bool:
         """Whether the node selector and the required node affinity allow a node."""

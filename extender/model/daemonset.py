@@ -25,8 +25,8 @@ class DaemonSet(Record):
     uid: str
     version: int | None
     template: Pod
-    generation: str | None  # of the template; its pods have it in a label
-    rolled_out: bool  # its controller has seen this template, and finds no outdated pod
+    generation: str | None  # Its pods carry the template's generation in a label.
+    rolled_out: bool  # Its controller has seen this template and finds no outdated pod.
     surges: bool
     terminating: bool
 

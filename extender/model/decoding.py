@@ -1,47 +1,100 @@
-"""Typed decoding of Kubernetes JSON. Fields that no shape names are skipped, and so never held."""
+"""Reading JSON: orjson parses it, and msgspec checks the result against a typed shape."""
 
 from collections.abc import Callable
-from typing import Generic, TypeVar, dataclass_transform
+from typing import Any, Generic, TypeVar, dataclass_transform
 
 import msgspec
+import orjson
+from msgspec import inspect
 
 from extender.model.errors import InputError
+from extender_core.outline import Outline, split
 
-Json = bytes | msgspec.Raw
+# Parsing makes an object of each value, so a request of legal size could take gigabytes and many seconds.
+MAX_VALUES = 500_000
+
+Json = bytes | memoryview
 T = TypeVar("T")
+_NULL = memoryview(b"null")
 
 encode = msgspec.json.Encoder().encode
+
+
+class NotJsonError(InputError):
+    """The text is malformed, as opposed to well-formed JSON of the wrong shape."""
 
 
 # The decorator tells type checkers that subclasses are frozen too.
 @dataclass_transform(frozen_default=True, field_specifiers=(msgspec.field,))
 class Shape(msgspec.Struct, frozen=True, gc=False, rename="camel", omit_defaults=True):
-    """Part of a Kubernetes object. Go writes null for much that is absent, hence the many Nones."""
+    """The fields that Berth reads in one part of a Kubernetes object."""
 
 
 @dataclass_transform(frozen_default=True)
 class Record(msgspec.Struct, frozen=True, gc=False):
-    """Records hold no cycles, so the garbage collector need not walk 150,000 of them."""
+    """An immutable value. It holds no cycles, so the garbage collector does not track it."""
 
 
-def decoder(shape: type[T]) -> Callable[[Json], T]:
-    decode = msgspec.json.Decoder(shape).decode
+def parse(raw: Json, *, bounded: bool = False) -> Any:
+    if bounded and len(raw) > 2 * MAX_VALUES and sum(map(bytes(raw).count, b",[{")) > MAX_VALUES:
+        raise InputError(f"more than {MAX_VALUES} JSON values")
+    try:
+        return orjson.loads(raw)
+    except orjson.JSONDecodeError as error:
+        raise NotJsonError(f"not valid JSON: {error.msg}") from None
+
+
+def decoder(shape: type[T], *, from_caller: bool = False) -> Callable[[Json], T]:
+    """Returns a function that reads a shape. Fields that the shape doesn't name are never parsed.
+
+    JSON from an HTTP caller may hold only so many values, and its keys may be in any case, as in Go.
+    """
+    outline = _outline(inspect.type_info(shape), from_caller)
 
     def read(raw: Json) -> T:
         try:
-            return decode(raw)
-        except (msgspec.DecodeError, UnicodeError) as error:
+            return msgspec.convert(parse(outline.cut(raw) if outline else raw, bounded=from_caller), shape)
+        except msgspec.ValidationError as error:
             raise InputError(str(error)) from None
-        except RecursionError:
-            raise InputError("JSON is nested too deeply") from None
 
     return read
+
+
+def _outline(shape: inspect.Type, any_case: bool) -> Outline | None:
+    match shape:
+        case inspect.UnionType(types=(inner, inspect.NoneType())) | inspect.VarTupleType(item_type=inner):
+            return _outline(inner, any_case)
+        case inspect.StructType(fields=fields, forbid_unknown_fields=False):
+            kept = {each.encode_name: _outline(each.type, any_case) for each in fields}
+            # Annotations are a map to Go, so their keys keep their case.
+            return Outline(kept, any_case and all(map(str.isalnum, kept)))
+    return None
+
+
+def elements(raw: Json, most: int = -1) -> list[memoryview]:
+    """Splits an array into its items, without parsing them."""
+    return _parts(raw, b"[]", most)
+
+
+def members(raw: Json, most: int = -1) -> dict[str, memoryview]:
+    """Splits an object into its values, without parsing them. Null values are left out."""
+    parts = iter(_parts(raw, b"{}", most))
+    return {str(parse(key)): value for key, value in zip(parts, parts, strict=True) if value != _NULL}
+
+
+def _parts(raw: Json, brackets: bytes, most: int) -> list[memoryview]:
+    keyed = brackets == b"{}"
+    parts, stop = split(raw, 1, keyed, most)
+    if raw[:1] == brackets[:1] and raw[stop:] == brackets[1:] and not (keyed and len(parts) % 2):
+        return parts
+    parse(raw, bounded=most >= 0)  # If the text is malformed, orjson says why.
+    raise InputError(f"expected {'an object' if keyed else 'an array'}")
 
 
 class Shared(Generic[T]):
     """Lets the pods of one workload share what they have in common, and work it out once."""
 
-    MAX_BYTES = 12 << 20  # enough for some 15,000 workloads
+    MAX_BYTES = 12 << 20  # This is enough for about 15,000 workloads.
 
     def __init__(self) -> None:
         self._known: dict[bytes, T] = {}

@@ -1,12 +1,14 @@
 """What the watch, a list or a snapshot tells the cluster."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from enum import Enum, auto
 from typing import Generic, TypeVar
 
 from extender.model.daemonset import DaemonSet, read_daemon_set
 from extender.model.decoding import Json, Record, decoder, read_version
 from extender.model.deviceclass import DeviceClass, read_device_class
+from extender.model.errors import InputError
 from extender.model.node import Node, read_node
 from extender.model.pod import Pod, read_pod
 from extender.model.shapes import AnyObject
@@ -20,10 +22,10 @@ class Kind(Enum):
 
 
 class Change(Enum):
-    LIST = auto()  # a list is the truth, whatever its versions say
+    LIST = auto()  # A listed object replaces the known one, whatever their versions are.
     ADD = auto()
     UPDATE = auto()
-    UPDATE_AVAILABLE = auto()  # of a host: only its reported room
+    UPDATE_AVAILABLE = auto()  # This changes only the room that a node reports.
 
 
 AnyRecord = Node | Pod | DaemonSet | DeviceClass
@@ -36,10 +38,10 @@ class Seen(Record, Generic[R]):
 
 
 class Deleted(Record):
-    """Only identity is read from a deletion: what is refunded is what was charged."""
+    """A deletion carries only an identity, because the cluster remembers what the object used."""
 
     kind: Kind
-    key: str  # a pod's UID, a DaemonSet's namespace/name, or a name
+    key: str  # This is a pod's UID, a DaemonSet's namespace/name, or another object's name.
     uid: str
     version: int | None
 
@@ -87,6 +89,14 @@ def watched(kind: Kind, change: str, raw: Json) -> tuple[Event, ...]:
     if kind is Kind.NODE:
         return Seen(Change.UPDATE, record), Seen(Change.UPDATE_AVAILABLE, record)
     return (Seen(Change.UPDATE, record),)
+
+
+def name_in(raw: Json) -> str:
+    """Returns the name or namespace/name of an object that can't be read whole, or "" if there is none."""
+    with suppress(InputError):
+        metadata = _decode_any(raw).metadata
+        return "/".join(filter(None, (metadata.namespace, metadata.name)))[:320]
+    return ""
 
 
 def _deleted(kind: Kind, raw: Json) -> Deleted:

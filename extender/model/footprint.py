@@ -5,6 +5,8 @@ make a template read as the pod that it would become. Sums are in thousandths, r
 """
 
 from collections.abc import Callable, Iterator
+from functools import partial
+from operator import add
 from typing import TypeVar
 
 from extender.model.decoding import Shared
@@ -15,7 +17,7 @@ from extender_core.footprint import Footprint
 from extender_core.ports import HostPort
 
 MAX_RESOURCES = 256
-MAX_QUANTITIES = 10_000  # over all of a pod's containers and their statuses
+MAX_QUANTITIES = 10_000  # This counts all of a pod's containers and their statuses.
 
 _Milli = dict[str, int]
 _Value = TypeVar("_Value")
@@ -133,20 +135,15 @@ def _bounded(resources: dict[str, _Value]) -> dict[str, _Value]:
     return resources
 
 
-def _total(*loads: _Milli) -> _Milli:
-    total: _Milli = {}
+def _combined(combine: Callable[[int, int], int], *loads: _Milli) -> _Milli:
+    result: _Milli = {}
     for load in loads:
         for name, milli in load.items():
-            total[name] = total.get(name, 0) + milli
-    return _bounded(total)
+            result[name] = combine(result.get(name, 0), milli)
+    return _bounded(result)
 
 
-def _largest(*loads: _Milli) -> _Milli:
-    largest: _Milli = {}
-    for load in loads:
-        for name, milli in load.items():
-            largest[name] = max(largest.get(name, 0), milli)
-    return _bounded(largest)
+_total, _largest = partial(_combined, add), partial(_combined, max)
 
 
 def _amounts(load: _Milli) -> dict[str, int]:

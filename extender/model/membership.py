@@ -9,7 +9,7 @@ NOBODY = "nobody"
 
 
 class Membership(Record):
-    app_id: str | None  # None: it belongs to its controller's application
+    app_id: str | None  # None means that it belongs to its controller's application.
     queue: str | None
     user: str
 

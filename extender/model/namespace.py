@@ -9,7 +9,7 @@ NAME_LABEL = "kubernetes.io/metadata.name"
 NamespaceLabels = dict[str, Labels]
 
 
-class _NamespaceObject(Shape, frozen=True):
+class _NamespaceObject(Shape):
     metadata: Metadata = Metadata()
 
 

@@ -100,7 +100,7 @@ def read_node(raw: Json) -> Node:
 
 def _read_report(text: str) -> Amounts:
     quantities = _decode_report(text.encode())
-    # Each name costs a column as tall as the cluster.
+    # Each kind of resource takes memory on every node of the cluster.
     if len(quantities) > MAX_RESOURCES:
         raise InputError(f"more than {MAX_RESOURCES} kinds of resource")
     return to_amounts(quantities)

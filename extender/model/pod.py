@@ -25,7 +25,7 @@ class State(StrEnum):
     RUNNING = "Running"
     SUCCEEDED = "Succeeded"
     FAILED = "Failed"
-    UNKNOWN = "Unknown"  # its node is silent; it may still run
+    UNKNOWN = "Unknown"  # Its node is silent, so it may still be running.
 
     @property
     def finished(self) -> bool:
@@ -46,7 +46,7 @@ _HEALTH: dict[str, Health] = {"True": Health.HEALTHY, "False": Health.UNHEALTHY}
 _UNKNOWN_STATE, _UNKNOWN_HEALTH = State.UNKNOWN, Health.UNKNOWN
 
 
-class _Kin(Record):
+class _Workload(Record):
     """What the pods of one workload take from their metadata."""
 
     labels: Labels
@@ -58,19 +58,19 @@ class _Kin(Record):
 
 
 class Pod(Record):
-    uid: str  # namespace/name for a pod that has none
+    uid: str  # A pod without a UID has its namespace/name here.
     namespace: str
     name: str
     version: int | None
-    created: str  # RFC 3339, which sorts as text
+    created: str  # RFC 3339 times sort as text.
     labels: Labels
-    owner: OwnerReference | None  # its controller
-    daemon_set: str | None  # namespace/name of the DaemonSet that controls it
+    owner: OwnerReference | None  # This is the owner that controls it.
+    daemon_set: str | None  # The DaemonSet that controls it is named as namespace/name.
     membership: Membership
-    split: str | None  # the annotation, still unread
-    workload: str | None  # equal for the pods that are spread or split together
+    split: str | None  # The annotation's text is parsed only when it is needed.
+    workload: str | None  # Pods that are spread or split together have the same value.
     footprint: Footprint
-    constraints: Constraints  # empty for a DaemonSet's bound pod, unless it has anti-affinity
+    constraints: Constraints  # A DaemonSet's bound pod has none, unless it has anti-affinity.
     scheduler: str
     priority: int
     node: str | None
@@ -79,7 +79,7 @@ class Pod(Record):
     health: Health
     terminating: bool
     unschedulable: bool
-    unschedulable_since: str | None  # RFC 3339
+    unschedulable_since: str | None
 
     @property
     def key(self) -> str:
@@ -98,7 +98,7 @@ class Pod(Record):
 
 
 _decode = decoder(PodObject)
-_kin: Shared[_Kin] = Shared()
+_workloads: Shared[_Workload] = Shared()
 _constraints: Shared[Constraints] = Shared()
 _NO_METADATA, _NO_SPEC, _NO_STATUS, _NO_CONSTRAINTS = Metadata(), PodSpec(), PodStatus(), Constraints()
 
@@ -121,7 +121,7 @@ def reduce_template(template: PodObject, namespace: str, name: str) -> Pod:
     metadata = Metadata(
         name=name,
         namespace=namespace,
-        # Unlike any stored pod's, so that it is never taken for one.
+        # No stored pod has a UID like this, so the template is never mistaken for one.
         uid=f"template {namespace}/{name}",
         labels=given.labels,
         annotations=given.annotations,
@@ -137,9 +137,9 @@ def reduce_pod(pod: PodObject) -> Pod:
         footprint = footprint_of(spec, status)
     except InputError as error:
         raise InputError(f"pod {namespace[:63]}/{name[:253]}: {error}") from None
-    kin = _kin.get(
+    shared = _workloads.get(
         (namespace, metadata.labels, metadata.annotations, metadata.owner_references),
-        lambda: _kin_of(namespace, metadata),
+        lambda: _workload_of(namespace, metadata),
     )
     health, unschedulable, since = _UNKNOWN_HEALTH, False, None
     for condition in status.conditions or ():
@@ -155,14 +155,14 @@ def reduce_pod(pod: PodObject) -> Pod:
         name=name,
         version=read_version(metadata.resource_version),
         created=metadata.creation_timestamp or "",
-        labels=kin.labels,
-        owner=kin.owner,
-        daemon_set=kin.daemon_set,
-        membership=kin.membership,
-        split=kin.split,
-        workload=kin.workload,
+        labels=shared.labels,
+        owner=shared.owner,
+        daemon_set=shared.daemon_set,
+        membership=shared.membership,
+        split=shared.split,
+        workload=shared.workload,
         footprint=footprint,
-        constraints=_constraints_of(spec, bound_daemon=bool(node and kin.daemon_set)),
+        constraints=_constraints_of(spec, bound_daemon=bool(node and shared.daemon_set)),
         scheduler=intern(spec.scheduler_name or "default-scheduler"),
         priority=_BUILT_IN_PRIORITIES.get(spec.priority_class_name or "", 0)
         if priority is None
@@ -177,7 +177,7 @@ def reduce_pod(pod: PodObject) -> Pod:
     )
 
 
-def _kin_of(namespace: str, metadata: Metadata) -> _Kin:
+def _workload_of(namespace: str, metadata: Metadata) -> _Workload:
     labels, annotations = metadata.labels or {}, metadata.annotations or Annotations()
     owner = next((each for each in metadata.owner_references or () if each.controller), None)
     is_daemon = owner is not None and (owner.api_version, owner.kind) == ("apps/v1", "DaemonSet")
@@ -189,11 +189,11 @@ def _kin_of(namespace: str, metadata: Metadata) -> _Kin:
     else:
         workload = split and f"{namespace}/{membership.app_id}/{split}"
     daemon_set = f"{namespace}/{owner.name}" if owner and is_daemon else None
-    return _Kin(labels, owner, daemon_set, membership, split, workload)
+    return _Workload(labels, owner, daemon_set, membership, split, workload)
 
 
 def _constraints_of(spec: PodSpec, *, bound_daemon: bool) -> Constraints:
-    # Each of a DaemonSet's pods has an affinity of its own, which says nothing once it is bound.
+    # A DaemonSet pins each pod to its node by affinity, which no longer matters once the pod is bound.
     if bound_daemon and (spec.affinity is None or spec.affinity.pod_anti_affinity is None):
         return _NO_CONSTRAINTS
     unmodelled: tuple[str, ...] = ()

@@ -7,7 +7,7 @@ from starlette.applications import Starlette
 from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
 from starlette.routing import Route
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.types import Receive, Scope, Send
 
 from extender.analysis.reports import Item, app_items, node_items, queue_items
 from extender.kube.pacing import Pacer
@@ -20,9 +20,8 @@ from extender.sidecar.metrics import Metrics
 from extender.state.cluster import Cluster
 
 MAX_BODY_BYTES = 128 << 20
-MAX_BUFFERED_BYTES = 2 * MAX_BODY_BYTES  # of bodies and replies, over all calls
+MAX_BUFFERED_BYTES = 2 * MAX_BODY_BYTES  # This covers the bodies and the replies of all calls.
 _JSON = "application/json"
-_CONTENT_TYPE = (b"content-type", _JSON.encode())
 _STREAM_CHUNK_BYTES = 64 << 10
 _REPLY_CHUNK_BYTES = 1 << 20
 
@@ -33,82 +32,66 @@ class _Rejected(InputError):
         self.status = status
 
 
-class _Share:
-    """The bytes that one call holds, out of the `total` that all do."""
+class _Buffered:
+    """Counts the bytes that all calls hold in memory."""
 
     total = 0
-    size = 0
-
-    def grow(self, size: int) -> None:
-        self.size += size
-        _Share.total += size
-
-    def release(self) -> None:
-        self.grow(-self.size)
 
 
-class _Verb:
-    """A plain ASGI endpoint, since a Request and a Response would cost as much as the decision."""
-
-    def __init__(
-        self, name: str, answer: Callable[[bytes], Awaitable[bytes]], cluster: Cluster, metrics: Metrics
-    ) -> None:
-        self._answer = answer
-        self._clock = cluster.clock
-        self._metrics = metrics
-        self._duration = metrics.durations.labels(name)
-        self._bad_requests = metrics.bad_requests.labels(name)
+class _LargeResponse(Response):
+    """Sends its body in pieces, so that it counts as buffered until the caller has read it."""
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        began, share = perf_counter(), _Share()
+        _Buffered.total += len(self.body)
         try:
-            status, reply = 200, await self._answer(await _read_body(scope, receive, share))
-            self._metrics.last_call_at = self._clock()
-            self._duration.observe(perf_counter() - began)
-        except InputError as error:
-            self._bad_requests.inc()
-            status = error.status if isinstance(error, _Rejected) else 400
-            reply = encode({"Error": str(error)[:1000]})
+            await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
+            for start in range(0, len(self.body), _REPLY_CHUNK_BYTES):
+                piece = self.body[start : start + _REPLY_CHUNK_BYTES]
+                await send({"type": "http.response.body", "body": piece, "more_body": True})
+            await send({"type": "http.response.body"})
         finally:
-            share.release()
-        headers = [_CONTENT_TYPE, (b"content-length", b"%d" % len(reply))]
-        await send({"type": "http.response.start", "status": status, "headers": headers})
-        if len(reply) <= _REPLY_CHUNK_BYTES:
-            await send({"type": "http.response.body", "body": reply})
-        else:
-            await _send_large(reply, send, share)
+            _Buffered.total -= len(self.body)
 
 
-async def _read_body(scope: Scope, receive: Receive, share: _Share) -> bytes:
-    declared = next((int(value) for name, value in scope["headers"] if name == b"content-length"), 0)
-    chunks = []
-    while max(declared, share.size) <= MAX_BODY_BYTES:
-        message = await receive()
-        if message["type"] != "http.request":
-            raise _Rejected(400, "the body ended early")
-        chunks.append(message["body"])
-        share.grow(len(chunks[-1]))
-        if _Share.total > MAX_BUFFERED_BYTES:
-            raise _Rejected(429, "too many large calls at once")
-        if not message.get("more_body") and share.size <= MAX_BODY_BYTES:
-            return b"".join(chunks)
+async def _read_body(request: Request) -> bytes:
+    too_large = int(request.headers.get("content-length", 0)) > MAX_BODY_BYTES
+    chunks, size = [], 0
+    try:
+        while not too_large:
+            message = await request.receive()
+            if message["type"] != "http.request":
+                raise InputError("the body ended early")
+            chunks.append(message["body"])
+            size += len(chunks[-1])
+            _Buffered.total += len(chunks[-1])
+            if _Buffered.total > MAX_BUFFERED_BYTES:
+                raise _Rejected(429, "too many large calls at once")
+            too_large = size > MAX_BODY_BYTES
+            if not (too_large or message.get("more_body")):
+                return b"".join(chunks)
+    finally:
+        _Buffered.total -= size
     raise _Rejected(413, f"the body is larger than {MAX_BODY_BYTES >> 20} MiB")
 
 
-async def _send_large(reply: bytes, send: Send, share: _Share) -> None:
-    """In pieces, each of which waits for the caller, so that a reply that is not being read still counts."""
-    share.grow(len(reply))
-    try:
-        for start in range(0, len(reply), _REPLY_CHUNK_BYTES):
-            end = start + _REPLY_CHUNK_BYTES
-            await send(
-                {"type": "http.response.body", "body": reply[start:end], "more_body": end < len(reply)}
-            )
-    finally:
-        share.release()
+def build_app(cluster: Cluster, extender: Extender, health: Health, metrics: Metrics) -> Starlette:
+    def verb(name: str, answer: Callable[[bytes], Awaitable[bytes]]) -> Route:
+        duration, bad_requests = metrics.durations.labels(name), metrics.bad_requests.labels(name)
 
+        async def endpoint(request: Request) -> Response:
+            began = perf_counter()
+            try:
+                reply = await answer(await _read_body(request))
+            except InputError as error:
+                bad_requests.inc()
+                status = error.status if isinstance(error, _Rejected) else 400
+                return Response(encode({"Error": str(error)[:1000]}), status, media_type=_JSON)
+            metrics.last_call_at = cluster.clock()
+            duration.observe(perf_counter() - began)
+            return (_LargeResponse if len(reply) > _REPLY_CHUNK_BYTES else Response)(reply, media_type=_JSON)
 
-def build_app(cluster: Cluster, extender: Extender, health: Health, metrics: Metrics) -> ASGIApp:
+        return Route(f"/{name}", endpoint, methods=["POST"])
+
     def report(head: Callable[[], bytes], items: Callable[[Cluster], Iterator[Item]]) -> Response:
         if not cluster.synced:
             return Response(encode({"Error": health.staleness()}), 503, media_type=_JSON)
@@ -120,27 +103,20 @@ def build_app(cluster: Cluster, extender: Extender, health: Health, metrics: Met
     async def apps(_: Request) -> Response:
         return report(lambda: b'{"queues":%b,' % encode(queue_items(cluster)), app_items)
 
-    answers = {"filter": extender.filter, "prioritize": extender.prioritize, "preempt": extender.preempt}
-    verbs = {f"/{name}": _Verb(name, answer, cluster, metrics) for name, answer in answers.items()}
-    routed = Starlette(
+    return Starlette(
         routes=[
-            *(Route(path, verb, methods=["POST"]) for path, verb in verbs.items()),
+            verb("filter", extender.filter),
+            verb("prioritize", extender.prioritize),
+            verb("preempt", extender.preempt),
             Route("/v1/nodes", nodes),
             Route("/v1/apps", apps),
             *probe_routes(metrics.registry, health.staleness),
         ]
     )
 
-    async def app(scope: Scope, receive: Receive, send: Send) -> None:
-        # Every pod waits for a verb, so those go past the middleware and the router.
-        verb = verbs.get(scope["path"]) if scope.get("method") == "POST" else None
-        await (verb or routed)(scope, receive, send)
-
-    return app
-
 
 async def _stream(head: bytes, items: Iterator[Item]) -> AsyncIterator[bytes]:
-    """Item by item, so that a large report holds neither the loop nor much memory."""
+    """Encodes a report item by item, so that a large one neither blocks calls nor takes much memory."""
     pacer, chunk, separator = Pacer(), bytearray(head + b'"items":['), b""
     for item in items:
         chunk += separator + encode(item)

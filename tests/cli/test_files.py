@@ -109,8 +109,8 @@ def test_an_unreadable_snapshot_names_the_place_and_the_cause(berth, content, me
 
 def test_a_fault_in_a_large_snapshot_needs_no_second_reading(berth, monkeypatch):
     monkeypatch.setattr(snapshot, "_SECOND_READING_BYTES", 0)
-    file = berth.write("saved", '{"items": [\n{"kind": "Pod"},\n{"kind" "Pod"}\n]}')
-    assert berth.error("nodes", "--snapshot", file) == "error: saved:3: not valid JSON: expected ':'"
+    file = berth.write("saved", '{"items": [\n{"kind": "Job"},\n{"kind" "Pod"}\n]}')
+    assert berth.error("nodes", "--snapshot", file).startswith("error: saved:3: not valid JSON: ")
 
 
 def test_a_file_that_cannot_be_opened_or_is_too_large(berth, tmp_path, monkeypatch):

@@ -6,7 +6,6 @@ import pytest
 from extender_core.fit import Budget, fit
 from extender_core.ledger import Ledger
 from extender_core.offer import MAX_NODES, Offer, Reason, Verdict
-from extender_core.outline import count_values
 from extender_core.reply import filter_result
 from tests.core.twins import NAMES, after_history, random_pod
 
@@ -73,9 +72,3 @@ def test_a_resolvable_reason_goes_in_failed_nodes_with_its_text_intact():
     offer, text = Offer.of(Ledger(), ["a", "b"]), 'says "no"\n\\ é' * 100
     fit(offer, [Budget(Reason("rule", text, True))])
     assert json.loads(filter_result(offer, UNSEEN))["FailedNodes"] == {"a": text, "b": text}
-
-
-@pytest.mark.parametrize(("depth", "count"), [(0, 0), (1, 2), (2, 6), (3, 8), (99, 8)])
-def test_values_are_counted_down_to_a_depth_and_not_inside_strings(depth, count):
-    text = json.dumps({'a,"[': [1, "\\", {"b": 1, "c": "]},"}], "d": {"e": None}}).encode()
-    assert count_values(text, depth) == count

@@ -9,7 +9,7 @@ from fractions import Fraction
 
 from extender_core.ledger import Ledger
 from extender_core.offer import Offer, Verdict
-from extender_core.outline import count_values
+from extender_core.outline import Outline, split
 from extender_core.ports import parse_address
 from extender_core.quantity import parse_milli
 from tests.core.twins import NAMES
@@ -67,7 +67,8 @@ def node_names(rng):
         text = damaged(rng, json.dumps(rng.choices(NAMES, k=rng.randint(0, 4))).encode())
         # Unlike bytes, this has no zero after its end to hide an overrun.
         exact = (ctypes.c_ubyte * len(text)).from_buffer_copy(text)
-        assert count_values(exact, 1) <= count_values(exact, 5) <= len(text)
+        assert split(exact, 1)[1] <= max(1, len(text))
+        assert len(Outline({}).cut(exact)) <= len(text)
         offer = Offer.from_json(ledger, exact)
         if offer is not None:
             assert offer.names(Verdict.PASSED, Verdict.REFUSED) == json.loads(text), text

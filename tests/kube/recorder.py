@@ -1,11 +1,10 @@
 import asyncio
 from contextlib import asynccontextmanager, suppress
 
-import msgspec
-
 from extender.kube.api import PODS
 from extender.kube.connection import connect
 from extender.kube.watch import Watch
+from extender.model.decoding import members, parse
 from extender.model.errors import InputError
 from tests.harness import eventually
 
@@ -48,7 +47,7 @@ class Recorder:
         )
 
     def _read(self, raw):
-        body = msgspec.json.decode(raw)
+        body = {key: parse(value) for key, value in members(raw).items() if key != "spec"}
         if body["metadata"]["name"].startswith("unreadable"):
             raise InputError("bad quantity")
         return body["metadata"]["name"], body

@@ -42,7 +42,7 @@ def test_reported_room_is_read_from_its_annotation():
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ("{", "truncated"),
+        ("{", "not valid JSON"),
         ("[]", "Expected `object`"),
         ('{"cpu": "lots"}', "'lots' is not a quantity"),
         (orjson.dumps({f"r{at}": 1 for at in range(257)}).decode(), "more than 256 kinds"),

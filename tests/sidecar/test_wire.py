@@ -4,7 +4,7 @@ import orjson
 import pytest
 import yaml
 
-from extender.sidecar.reading import MAX_VALUES
+from extender.model.decoding import MAX_VALUES
 from tests.harness.components import SHIPPED_CONFIG
 from tests.harness.objects import pod, stored
 from tests.sidecar.served import HOG, LARGE, NODES, SMALL, call, shared_berth
@@ -88,10 +88,13 @@ def test_whole_nodes_and_whole_victims_may_hold_any_number_of_values(berth):
 
 
 BAD_FOR_EVERY_VERB = {
-    "truncated": [b"", call()[:-5]],
-    "malformed": [b"{nope}", call() + b"x"],
-    "Expected `object`, got `array`": [b"[]", call([])],
-    "nested too deeply": [b'{"Pod":' + b"[" * 100_000],
+    "the body: not valid JSON": [
+        *(b"", call()[:-5], b"{nope}", call() + b"x", call()[:-1] + b",}"),
+        b'{"Pod":' + b"[" * 100_000,
+    ],
+    "the body: expected an object": [b"[]"],
+    "got `array` - at `$.spec`": [call({"spec": []})],
+    "Expected `object`, got `array`": [call([])],
     "UTF-8": [call().replace(b"small", b"\xff")],
     "the call has no Pod": [b"{}", call(None)],
     "Pod: has neither metadata nor a spec": [call({})],
@@ -104,7 +107,7 @@ BAD_NODES = {
     "neither NodeNames nor Nodes": {"NodeNames": None},
     "NodeNames: Expected `array`, got `str`": {"NodeNames": "idle"},
     "NodeNames: Expected `str`, got `int` - at `$[1]`": {"NodeNames": ["idle", 1]},
-    "Nodes: Expected `object`": {"NodeNames": None, "Nodes": []},
+    "Nodes: expected an object": {"NodeNames": None, "Nodes": []},
     "Nodes.items: a node has no name": {"NodeNames": None, "Nodes": {"items": [{}]}},
 }
 
@@ -139,7 +142,7 @@ def test_a_body_that_would_expand_without_bound_is_refused(berth):
         ("filter", call(NodeNames=["é"] * len(many)), f"NodeNames: {too_many}"),
         ("filter", call(NodeNames=["a" * (16 << 20)]), "NodeNames: larger than 16 MiB"),
         ("filter", call(NodeNames=None, Nodes={"items": named * 100_001}), "more than 100000 nodes"),
-        ("filter", call(NodeNames=None, Nodes={"items": [{"a": many}]}), f"Nodes.items: {too_many}"),
+        ("filter", call(NodeNames=None, Nodes={"items": many}), f"Nodes.items: {too_many}"),
         ("preempt", call(NodeNameToMetaVictims={"a": {"Pods": many}}), too_many),
         ("preempt", call(NodeNameToVictims={"a": {"Pods": many}}), too_many),
     ]:
