@@ -24,6 +24,8 @@ Fixtures (tests/conftest.py). Each stops what it started, and a failed test show
     binaries      The folder named by BERTH_CONTROL_PLANE, which scripts/control-plane prints.
 
 Outside pytest, ControlPlane, Proxy and Berth are context managers.
+
+BERTH_EXECUTABLE names another `berth` to serve with, such as a release's. BERTH_SERVE_FLAGS adds flags to it.
 """
 
 from tests.harness.berth import Berth

@@ -1,5 +1,7 @@
 """Runs `berth serve` as a real process, and calls it as kube-scheduler does."""
 
+import os
+import shlex
 import sys
 from pathlib import Path
 
@@ -10,7 +12,8 @@ from tests.harness.client import HttpError
 from tests.harness.processes import Process, free_port, scratch_folder
 from tests.harness.web import Endpoint
 
-BERTH = Path(sys.executable).with_name("berth")
+BERTH = Path(os.environ.get("BERTH_EXECUTABLE") or Path(sys.executable).with_name("berth"))
+SERVE_FLAGS = shlex.split(os.environ.get("BERTH_SERVE_FLAGS", ""))
 
 
 class Berth(Process):
@@ -23,7 +26,7 @@ class Berth(Process):
         self.endpoint = Endpoint(self.port)
         folder = scratch_folder("berth")
         self.policy_file = policy if isinstance(policy, Path) else folder / "policy.json"
-        command = [BERTH, "serve", "--listen", f"127.0.0.1:{self.port}", *flags]
+        command = [BERTH, "serve", "--listen", f"127.0.0.1:{self.port}", *SERVE_FLAGS, *flags]
         if isinstance(policy, dict):
             self.write_policy(policy)
         if policy is not None:

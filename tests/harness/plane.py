@@ -78,6 +78,10 @@ class ControlPlane:
             what="the API server's caches to empty",
         )
 
+    @property
+    def minor_version(self):
+        return int(self.api.request("GET", "/version")["gitVersion"].split(".")[1])
+
     def kill_api_server(self):
         self.api_server.kill()
 
