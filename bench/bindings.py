@@ -8,7 +8,7 @@ from contextlib import suppress
 import grpc
 
 from bench.cluster import NODE_PREFIX, Pod
-from bench.stage import NEW_PODS, PATIENCE_SECONDS, Stage
+from bench.stage import NEW_PODS, TIMEOUT_SECONDS, Stage
 from bench.storage import Storage
 from tests.harness import wait_until
 
@@ -48,7 +48,7 @@ class Bindings:
     def wait_for(self, keys: Collection[str]) -> None:
         wait_until(
             lambda: all(key in self.bound for key in reversed(keys)),
-            PATIENCE_SECONDS / 3,
+            TIMEOUT_SECONDS / 3,
             lambda: f"{sum(key not in self.bound for key in keys)} of {len(keys)} pods to be bound",
         )
 

@@ -86,7 +86,7 @@ class Caller:
         return Trip(filtering, prioritizing, len(passed), len(orjson.loads(reply)))
 
     def land(self, pod: bytes) -> None:
-        """Ends the pod's claim, as its binding would."""
+        """Makes Berth forget the assumed pod, as its binding would."""
         self.send(request("filter", pod, []))
 
     def trip(self, pod: bytes, names: list[str]) -> Trip:

@@ -25,7 +25,7 @@ def _most_allocated(**weights: int) -> Json:
 
 # Each has kube-scheduler's options, and Berth's policy if Berth takes part.
 SET_UPS: dict[str, tuple[Json, Json | None]] = {
-    "stock": ({}, None),
+    "default": ({}, None),
     "MostAllocated": (_most_allocated(cpu=1, memory=1), None),
     "MostAllocated, GPU x 5": (_most_allocated(cpu=1, memory=1, **{GPU: 5}), None),
     "Berth": ({}, POLICY),
@@ -107,10 +107,5 @@ def _print_table(runs: list[Json]) -> None:
             print(f"| {mix} | {set_up} | {span(mix, set_up, 'gpus')} | {span(mix, set_up, 'cpuOnlyPods')} |")
     ours = {(run["mix"], run["seed"]): run["gpus"] for run in runs if run["setUp"] == "Berth"}
     met = all(ours[run["mix"], run["seed"]] >= max(TARGET_PERCENT, run["gpus"]) for run in runs)
-    print(
-        f"\nAt least {TARGET_PERCENT}%, and no fewer than stock, in every run: {'met' if met else 'MISSED'}"
-    )
-
-
-if __name__ == "__main__":
-    main()
+    verdict = "met" if met else "MISSED"
+    print(f"\nAt least {TARGET_PERCENT}%, and no fewer than any other set-up, in every run: {verdict}")

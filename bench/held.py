@@ -8,7 +8,7 @@ from bench import rules
 from bench.bindings import Bindings
 from bench.cluster import Workload
 from bench.results import Recorder
-from bench.stage import PATIENCE_SECONDS, Stage, in_sync, say
+from bench.stage import TIMEOUT_SECONDS, Stage, in_sync, say
 from bench.throughput import HIGH_QPS
 
 SLOTS = 100
@@ -50,7 +50,7 @@ class FullQueue:
                 others += bindings.create([stage.fleet.pod(other)])
                 time.sleep(max(0.0, began + turn / TURNS_A_SECOND - time.monotonic()))
             bindings.wait_for(others)
-            berth.wait_for(lambda: len(self.running()) >= SLOTS, "to fill the freed slots", PATIENCE_SECONDS)
+            berth.wait_for(lambda: len(self.running()) >= SLOTS, "to fill the freed slots", TIMEOUT_SECONDS)
             assert len(self.running()) == SLOTS, "the queue went over its max"
             wakeups = berth.metric("berth_wakeups_total") - wakeups
             bindings.delete(others)
@@ -75,11 +75,11 @@ def with_pods_held(stage: Stage, record: Recorder, count: int, seconds: float) -
             calm = queue.churn(other)
             queue.join(count)
             berth.wait_for(
-                lambda: berth.metric("berth_waiting_pods") >= count, "to hold them", PATIENCE_SECONDS
+                lambda: berth.metric("berth_waiting_pods") >= count, "to hold them", TIMEOUT_SECONDS
             )
             say(f"{count:,} pods are held")
             busy = queue.churn(other)
-            record.add("held-wakeups", busy.wakeups, busy.freed, f"{count:,} held")
+            record.add("held-wakeups", busy.wakeups, busy.freed, f"{count:,} queued")
             add("held-others", busy)
             add("held-urgent", queue.churn(urgent))
     stage.catch_up()

@@ -64,11 +64,11 @@ TARGETS = {
     "tail-relist": Target("Filter's 99th percentile in a relist", _REST, "µs", 10),
     "tail-churn": Target("Filter's 99th percentile under pod events", _REST, "µs", 10),
     "event": Target("Cost of one pod event", "with a tenth of the pods", "µs", 1.5),
-    "in-flight": Target("Filter with pods in flight, every rule on", _NONE, "µs", 1.3),
+    "in-flight": Target("Filter with assumed pods, every rule on", _NONE, "µs", 1.3),
     "slow-binding": Target("Pods bound at 50 requests/s, every rule on", _ALONE, "pods/s", at_least=0.95),
-    "held-wakeups": Target("Wake-ups with pods held by a queue", "freed slots", "in all", 2),
-    "held-others": Target("Other pods' time to bind with pods held", _NONE, "ms", 2),
-    "held-urgent": Target("The same, at a priority above the held pods'", _NONE, "ms"),
+    "held-wakeups": Target("Wake-ups with pods waiting for a queue", "freed slots", "in all", 2),
+    "held-others": Target("Other pods' time to bind with pods queued", _NONE, "ms", 2),
+    "held-urgent": Target("The same, at a priority above the queued pods'", _NONE, "ms"),
 }
 
 

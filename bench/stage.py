@@ -19,7 +19,7 @@ from tests.harness import Berth, ControlPlane, objects, wait_until
 from tests.harness.web import Endpoint
 
 NEW_PODS = "arrivals"  # the namespace of the pods that the rows add
-PATIENCE_SECONDS = 900
+TIMEOUT_SECONDS = 900
 _MAGIC = b"k8s\0"
 _BEGAN = time.monotonic()
 
@@ -59,7 +59,7 @@ class Stage(ExitStack):
         plane.start_api_server()
         on_one_node = {"resourceVersion": "0", "fieldSelector": f"spec.nodeName={fleet.names[0]}"}
         cached = f"/api/v1/pods?{urlencode(on_one_node)}"
-        wait_until(lambda: plane.api.endpoint.answers(cached), PATIENCE_SECONDS, "the API server's cache")
+        wait_until(lambda: plane.api.endpoint.answers(cached), TIMEOUT_SECONDS, "the API server's cache")
         say("the API server is ready")
         return plane
 
@@ -83,7 +83,7 @@ class Stage(ExitStack):
 
     def start_berth(self, kubeconfig: Path) -> Berth:
         berth = Berth(kubeconfig=kubeconfig, policy={}, wait=False)
-        berth.wait_for(berth.ready, "to be ready", PATIENCE_SECONDS)
+        berth.wait_for(berth.ready, "to be ready", TIMEOUT_SECONDS)
         self.wait_for_pods(berth)
         assert berth.metric("berth_reservations") == 0, "Berth did not recognise the DaemonSets' pods"
         say("Berth is in sync")
@@ -94,13 +94,13 @@ class Stage(ExitStack):
         berth.wait_for(
             lambda: berth.metric("berth_pods") == expected and berth.ready(),
             f"to hold {expected} pods",
-            PATIENCE_SECONDS,
+            TIMEOUT_SECONDS,
         )
 
     def catch_up(self) -> None:
         """Waits until Berth has seen every write. A count alone would be right before a backlog, too."""
         sentinel = self.fleet.pod(self.fleet.workloads[0], self.fleet.names[0])
-        # Its claim ends when the watch shows it bound.
+        # Berth stops assuming the pod when the watch shows it bound.
         self.berth.filter(orjson.loads(sentinel.json()), self.fleet.names[:10])
         self.storage.put([self.entry(sentinel)])
         self.berth.wait_for(lambda: self.berth.metric("berth_claims") == 0, "to catch up")

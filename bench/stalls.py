@@ -13,7 +13,7 @@ from bench.caller import arrivals, offers, request
 from bench.ingest import churn
 from bench.probe import Probe
 from bench.results import Recorder, figure
-from bench.stage import PATIENCE_SECONDS, Stage, in_sync, key_of, say
+from bench.stage import TIMEOUT_SECONDS, Stage, in_sync, key_of, say
 from tests.harness import Berth, Process, Proxy, wait_until
 
 CALLS_A_SECOND = 100
@@ -94,7 +94,7 @@ def _relist(proxy: Proxy) -> None:
     proxy.expire_watches("pods", "nodes", "daemonsets")
     wait_until(
         lambda: {"pods", "nodes"} <= {each.resource for each in proxy.requests[seen:] if each.watch},
-        PATIENCE_SECONDS,
+        TIMEOUT_SECONDS,
         "Berth to watch again",
     )
 

@@ -1,4 +1,4 @@
-"""Round trips to a live Berth: against the idle Go extender, with every rule on, and with pods in flight."""
+"""Round trips to a live Berth: against the idle Go extender, with every rule on, and with assumed pods."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -69,20 +69,20 @@ def with_pods_in_flight(stage: Stage, record: Recorder, count: int, rounds: int)
     fleet, berth = stage.fleet, stage.berth
     pods = arrivals(fleet, rules.ruled_workloads(fleet.workloads[:WORKLOADS]))
     offered = offers(fleet.names, min(500, len(fleet.names)))
-    calm, busy, claims = [], [], []
+    calm, busy, assumed = [], [], []
     with rules.every_rule(stage), Caller(berth.port) as caller:
         for _ in range(rounds):
             calm += _trips(stage, pods, offered)
             flying = list(islice(pods, count))
             for pod in flying:
                 caller.schedule(pod, next(offered))
-            claims.append(berth.metric("berth_claims"))
+            assumed.append(berth.metric("berth_claims"))
             busy += _trips(stage, pods, offered)
             for pod in flying:
                 caller.land(pod)
     ours, yardstick = ([trip.filter_seconds * 1e6 for trip in trips] for trips in (busy, calm))
     notes = (
-        f"{median(claims):,.0f} in flight; 99th percentile {quantiles(ours, n=100)[-1]:,.0f} µs; "
+        f"{median(assumed):,.0f} assumed; 99th percentile {quantiles(ours, n=100)[-1]:,.0f} µs; "
         f"{sum(not trip.passed for trip in busy)} of {len(busy):,} pods passed nowhere"
     )
     record.add("in-flight", median(ours), median(yardstick), notes)

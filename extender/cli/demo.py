@@ -7,7 +7,7 @@ from extender.cli.output import BOLD, print_table, say
 
 _Call = Callable[[str, object], Awaitable[Any]]
 
-# A title, the pod's name, its millicores, and its host port or 0.
+# Each example has a title, the pod's name, its millicores, and its host port or 0.
 _SCENES = (
     ("A port conflict: a second ingress wants host port 80.", "ingress-2", 100, 80),
     ("A full node: a worker wants 1000m cpu.", "worker", 1000, 0),

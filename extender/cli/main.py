@@ -43,7 +43,7 @@ def _berth(
     """Keep room for DaemonSets, enforce placement policy, and explain Pending pods."""
 
 
-# Commands, in the order that --help lists them.
+# --help lists the commands in this order.
 app.command()(demo)
 app.command()(serve)
 app.command()(nodes)
@@ -60,6 +60,6 @@ def main() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app()
-    except (BerthError, OSError) as error:  # A full disk must not pass for audit's exit code 1.
+    except (BerthError, OSError) as error:  # A traceback would exit with 1, which `audit` uses for findings.
         complain(f"error: {error}")
         sys.exit(2)

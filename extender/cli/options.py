@@ -1,4 +1,4 @@
-"""Options that several commands share. Give a default where one is used: `output: Output = Format.TABLE`."""
+"""Options that several commands share. Each command gives the default, as in `output: Output = ...`."""
 
 from enum import StrEnum
 from pathlib import Path
@@ -41,6 +41,10 @@ Snapshot = Annotated[
     ),
 ]
 PolicyFile = Annotated[Path | None, Option("--policy", metavar="FILE", help="The policy, in YAML or JSON.")]
+MetricsListen = Annotated[
+    str | None,
+    Option("--metrics-listen", metavar="HOST:PORT", help="Serve /healthz, /readyz and /metrics here."),
+]
 Output = Annotated[Format, Option("--output", "-o", help="The output format.")]
 LogFormat = Annotated[LogStyle, Option("--log-format", help="The format of log lines.")]
 LogLevel = Annotated[Level, Option("--log-level", help="The least severe level that is logged.")]

@@ -20,7 +20,7 @@ _NARROWEST_COLUMN = 12
 
 
 class Styled(str):
-    """Text that is safe already, with a coloured form for terminals."""
+    """Text whose control characters are already escaped, with a coloured form for terminals."""
 
     parts: list[tuple[str, str | None]]
 

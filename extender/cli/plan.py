@@ -1,4 +1,4 @@
-"""`berth plan`: what the replica planner makes of a preference."""
+"""`berth plan` runs the replica planner on a preference in a file."""
 
 from collections.abc import Collection
 from pathlib import Path

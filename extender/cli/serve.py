@@ -11,6 +11,7 @@ from extender.cli.options import (
     LogFormat,
     LogLevel,
     LogStyle,
+    MetricsListen,
     PolicyFile,
     Snapshot,
 )
@@ -25,12 +26,7 @@ def serve(
         str,
         Option("--listen", metavar="HOST:PORT", help="Where kube-scheduler calls. It has no authentication."),
     ] = "127.0.0.1:8888",
-    metrics_listen: Annotated[
-        str | None,
-        Option(
-            "--metrics-listen", metavar="HOST:PORT", help="Also serve /healthz, /readyz and /metrics here."
-        ),
-    ] = None,
+    metrics_listen: MetricsListen = None,
     scheduler_name: Annotated[
         str | None,
         Option(
@@ -63,7 +59,7 @@ def serve(
             connection = (
                 None if snapshot else await stack.enter_async_context(await connect(kubeconfig, context))
             )
-            # Bound last: a port that accepts and doesn't answer costs every pod a timeout.
+            # The port opens last, because one that accepts but does not answer costs every pod a timeout.
             listener = stack.enter_context(server.listen(listen))
             metrics_listener = stack.enter_context(server.listen(metrics_listen)) if metrics_listen else None
             logging.getLogger(__name__).info("listening on %s; mode is %s", listen, cluster.policy.mode)

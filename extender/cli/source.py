@@ -70,7 +70,7 @@ class Source:
                 namespaces = asyncio.run(self._load_live(cluster, with_namespaces))
             else:
                 namespaces = load_snapshot(self.snapshot, cluster.apply)
-            # The cluster lives until the command exits, so the collector need never walk it.
+            # The cluster lives until the command exits, so the garbage collector can skip it.
             gc.freeze()
             cluster.settle()
         return cluster, namespaces
@@ -90,5 +90,5 @@ class Source:
             except ApiError as error:
                 if error.status != 403:
                     raise
-                found = []  # An answer that needed their labels says so.
+                found = []  # An answer that needs the namespaces' labels will say that they are missing.
         return dict(read_namespace(encode(namespace)) for namespace in found)

@@ -23,7 +23,7 @@ def load_subjects(
         raise InputError("give either a pod's name or -f FILE")
     source.check_standard_input(manifest)
     default = source.default_namespace()
-    # A fault in the manifest shows before the wait for the cluster.
+    # The manifest is read first, so that a mistake in it is reported before the wait for the cluster.
     workloads = read_workloads(read_file(manifest), name_of(manifest), namespace, default) if manifest else []
     cluster, namespaces = source.load_with_namespaces()
     if name is not None:
@@ -53,7 +53,7 @@ def identity(workload: Workload) -> dict[str, Any]:
 
 
 def print_answers(answers: list[dict[str, Any]], output: Format) -> None:
-    """As kubectl does: one answer by itself, and several in a list."""
+    """Prints one answer by itself and several in a list, as kubectl does."""
     print_data(answers[0] if len(answers) == 1 else {"items": answers}, output)
 
 

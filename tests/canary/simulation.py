@@ -10,8 +10,8 @@ from extender.controllers.canary.cleaning import Delete, chores
 from extender.controllers.canary.decide import decide
 from extender.controllers.canary.records import Reason, Spec, State
 from extender.controllers.canary.scene import (
-    Budget,
-    Holdings,
+    DisruptionBudget,
+    MemberObjects,
     OwnedClaim,
     OwnedPod,
     OwnedStatefulSet,
@@ -49,7 +49,7 @@ class Simulation:
         self.crash_rate = crash_rate
         self.now = self.attended_since = datetime(2030, 1, 1, tzinfo=UTC)
         self.state = State()
-        self.holdings = {}
+        self.member_objects = {}
         self.budget = None
         self.budget_is_frozen = False
         self.denied_pods = set()
@@ -63,7 +63,7 @@ class Simulation:
         self.writes = 0
 
     def scene(self):
-        load = Counter(held.pod.node for held in self.holdings.values() if held.pod)
+        load = Counter(held.pod.node for held in self.member_objects.values() if held.pod)
         sites = {
             name: Site(
                 name, node.zone, not node.cordoned, node.selected, not node.tainted, load[name] < node.slots
@@ -76,15 +76,15 @@ class Simulation:
             attended_since=self.attended_since,
             seed=str(self.seed),
             sites=sites,
-            holdings=dict(self.holdings),
+            member_objects=dict(self.member_objects),
             budget=self.budget,
         )
 
     def held(self, index):
-        return self.holdings.get(index, Holdings())
+        return self.member_objects.get(index, MemberObjects())
 
     def put(self, index, **objects):
-        self.holdings[index] = replace(self.held(index), **objects)
+        self.member_objects[index] = replace(self.held(index), **objects)
 
     def is_up(self, index):
         pod = self.held(index).pod
@@ -104,12 +104,12 @@ class Simulation:
 
     def tick(self):
         self.reconcile()
-        for index in list(self.holdings):
+        for index in list(self.member_objects):
             self.play_kubelet(index)
             self.play_stateful_set(index)
             self.play_scheduler(index)
         if self.budget and not self.budget_is_frozen:
-            up = sum(map(self.is_up, self.holdings))
+            up = sum(map(self.is_up, self.member_objects))
             self.budget = replace(self.budget, allows_disruption=up > self.budget.min_available)
         self.now += TICK
 
@@ -134,7 +134,7 @@ class Simulation:
         scene = self.save()
         wanted = min_available(self.state.members)
         if self.budget is None or self.budget.min_available != wanted:
-            self.budget = Budget(wanted, allows_disruption=False)
+            self.budget = DisruptionBudget(wanted, allows_disruption=False)
             self.writes += 1
         for index, found in chores(scene, self.state.members).items():
             for chore in found:
@@ -156,7 +156,7 @@ class Simulation:
 
     def write_stateful_set(self, index):
         member, held = self.state.members[index], self.held(index)
-        assert not held.stranger(member.storage_class_name)
+        assert not held.name_clash(member.storage_class_name)
         assert not held.stateful_set or held.stateful_set.volume == member.volume, "claim templates are fixed"
         copied = ("visit", "volume", "node", "zone", "image", "storage_class_name")
         workload = OwnedStatefulSet(
@@ -201,7 +201,9 @@ class Simulation:
         if not pod or pod.node or not workload or pod.visit != workload.visit:
             return
         node = self.nodes.get(workload.node)
-        load = sum(1 for other in self.holdings.values() if other.pod and other.pod.node == workload.node)
+        load = sum(
+            1 for other in self.member_objects.values() if other.pod and other.pod.node == workload.node
+        )
         if not node or node.cordoned or node.tainted or load >= node.slots:
             return
         if held.claim:

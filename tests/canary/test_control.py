@@ -140,7 +140,7 @@ def test_volumes_and_strangers(stage):
     stage.add_storage_class("zonal")
     stage.add_storage_class("local", topology="kubernetes.io/hostname")
     strangers = [
-        api.create(strange_claim("disk-smoke-0-0")),
+        api.create(claim_clash("disk-smoke-0-0")),
         api.create(strange_stateful_set("smoke-1")),
     ]
     stage.start()
@@ -207,7 +207,7 @@ def test_volumes_and_strangers(stage):
     stage.until(lambda status: status["conditions"][0]["status"] == "True", name)
 
 
-def strange_claim(name):
+def claim_clash(name):
     spec = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
     return {"kind": "PersistentVolumeClaim", "metadata": {"name": name, "namespace": HOME}, "spec": spec}
 

@@ -7,7 +7,7 @@ from msgspec import structs
 from extender.controllers.canary.cleaning import chores
 from extender.controllers.canary.decide import decide, next_look
 from extender.controllers.canary.records import Phase, Reason, State
-from extender.controllers.canary.scene import Budget, OwnedClaim, OwnedPod, OwnedStatefulSet
+from extender.controllers.canary.scene import DisruptionBudget, OwnedClaim, OwnedPod, OwnedStatefulSet
 from extender.controllers.canary.which_member import movers
 from tests.canary.simulation import Node, Simulation, zones
 
@@ -51,7 +51,7 @@ def test_healthy_members_move_oldest_first():
     assert [index for _, index, _ in Simulation(zones(4), members=3).run(7).moves] == [0, 1, 2, 0, 1, 2, 0]
 
 
-@pytest.mark.parametrize("budget", [Budget(2, False), Budget(1, True)])
+@pytest.mark.parametrize("budget", [DisruptionBudget(2, False), DisruptionBudget(1, True)])
 def test_a_spent_or_outdated_budget_skips_the_round_without_a_write(budget):
     simulation = settled(zones(4))
     assert decide(simulation.scene(), simulation.state).moved == 0
@@ -80,7 +80,7 @@ def test_a_healthy_member_waits_for_the_budget_whatever_calls_it_away(cause):
     else:
         respec(simulation, storage_class_name="new")
     assert decide(simulation.scene(), simulation.state).moved == (1 if cause == "cordon" else 0)
-    simulation.budget = Budget(2, False)
+    simulation.budget = DisruptionBudget(2, False)
     assert decide(simulation.scene(), simulation.state).moved is None
 
 
@@ -139,12 +139,12 @@ def test_the_only_node_is_left_when_cordoned_and_taken_again_afterwards():
     simulation = settled(zones(1), storage_class="fast")
     simulation.nodes["z0-n0"].cordoned = True
     simulation.run(4)
-    assert not any(held.pod or held.claim or held.stateful_set for held in simulation.holdings.values())
+    assert not any(held.pod or held.claim or held.stateful_set for held in simulation.member_objects.values())
     simulation.nodes["z0-n0"].cordoned = False
     assert phases(simulation.run(3)) == [Phase.READY] * 3
 
 
-@pytest.mark.parametrize("stranger", ["strange_workload", "strange_claim"])
+@pytest.mark.parametrize("stranger", ["workload_clash", "claim_clash"])
 def test_a_stranger_holds_back_only_the_member_whose_name_it_has(stranger):
     simulation = Simulation(zones(2, 2), members=3, storage_class="fast")
     simulation.put(0, **{stranger: "Kind name"})
@@ -157,7 +157,7 @@ def test_a_stranger_holds_back_only_the_member_whose_name_it_has(stranger):
 
 def test_a_claim_that_turns_out_to_be_a_strangers_stops_its_stateful_set():
     simulation = settled(zones(4), storage_class="fast")
-    simulation.put(1, claim=None, strange_claim="PersistentVolumeClaim disk-1")
+    simulation.put(1, claim=None, claim_clash="PersistentVolumeClaim disk-1")
     simulation.reconcile()
     assert [type(owned) for owned in simulation.deleted] == [OwnedStatefulSet, OwnedPod]
 
@@ -236,7 +236,7 @@ def test_fewer_members_are_cleaned_away_and_more_are_placed():
     simulation = settled(zones(2, 2), members=4, storage_class="fast")
     respec(simulation, members=2)
     simulation.run(2)
-    assert [index for index, held in simulation.holdings.items() if held.pod or held.claim] == [0, 1]
+    assert [index for index, held in simulation.member_objects.items() if held.pod or held.claim] == [0, 1]
     assert simulation.budget.min_available == 1
     respec(simulation, members=3)
     assert phases(simulation.run(1)) == [Phase.READY] * 3
@@ -246,7 +246,11 @@ def test_a_new_image_rides_along_with_each_move():
     simulation = settled(zones(4))
     respec(simulation, image="new")
     simulation.run(1)
-    assert [held.stateful_set.image for held in simulation.holdings.values()] == ["new", "pause", "pause"]
+    assert [held.stateful_set.image for held in simulation.member_objects.values()] == [
+        "new",
+        "pause",
+        "pause",
+    ]
 
 
 def test_nothing_is_written_between_periods():

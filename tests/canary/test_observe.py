@@ -7,9 +7,9 @@ import pytest
 
 from extender.controllers.canary import manifests
 from extender.controllers.canary.manifests import Owner
-from extender.controllers.canary.observe import Objects, read_budget, read_holdings
+from extender.controllers.canary.observe import Objects, read_budget, read_member_objects
 from extender.controllers.canary.records import Member, Phase, Spec
-from extender.controllers.canary.scene import Budget, Holdings
+from extender.controllers.canary.scene import DisruptionBudget, MemberObjects
 from tests.harness.objects import stored
 
 OWNER = Owner("default", "smoke", "set-uid")
@@ -29,7 +29,7 @@ def pod(status, node="n1", owner=OWNER):
 
 def read(stateful_set=None, pod=None):
     named = [{item["metadata"]["name"]: item} if item else {} for item in (stateful_set, pod)]
-    return read_holdings(OWNER, 1, Objects(*named, {}, None))[0]
+    return read_member_objects(OWNER, 1, Objects(*named, {}, None))[0]
 
 
 def container(**state):
@@ -81,8 +81,8 @@ def test_time_to_ready_runs_from_creation_and_is_never_negative(ready_at, second
 
 def test_what_an_earlier_set_of_the_same_name_left_behind_is_a_strangers():
     earlier = Owner("default", "smoke", "earlier-uid")
-    assert read(stateful_set(earlier)) == Holdings(strange_workload="StatefulSet smoke-0")
-    assert read(pod=pod({}, owner=earlier)) == Holdings(strange_workload="Pod smoke-0-0")
+    assert read(stateful_set(earlier)) == MemberObjects(workload_clash="StatefulSet smoke-0")
+    assert read(pod=pod({}, owner=earlier)) == MemberObjects(workload_clash="Pod smoke-0-0")
     assert read_budget(OWNER, stored(manifests.budget(earlier, 2))) == (None, "PodDisruptionBudget smoke")
 
 
@@ -90,7 +90,7 @@ def test_what_an_earlier_set_of_the_same_name_left_behind_is_a_strangers():
 def test_a_budgets_status_counts_only_for_its_own_generation(observed, allowed):
     status = {"observedGeneration": observed, "disruptionsAllowed": 1}
     budget = stored(manifests.budget(OWNER, 4) | {"status": status}, generation=2)
-    assert read_budget(OWNER, budget) == (Budget(4, allowed), "")
+    assert read_budget(OWNER, budget) == (DisruptionBudget(4, allowed), "")
 
 
 def test_awkward_names_give_valid_and_distinct_stateful_sets():

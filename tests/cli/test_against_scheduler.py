@@ -5,10 +5,10 @@ import pytest
 from tests.cli.random_clusters import Generator
 from tests.e2e.observing import is_unschedulable
 from tests.harness import wait_until
-from tests.harness.components import STOCK_CONFIG
+from tests.harness.components import DEFAULT_CONFIG
 from tests.harness.objects import daemon_set, node, pod
 
-RECORDING_CONFIG = STOCK_CONFIG | {
+RECORDING_CONFIG = DEFAULT_CONFIG | {
     "percentageOfNodesToScore": 100,
     "extenders": [{"filterVerb": "filter", "nodeCacheCapable": True, "httpTimeout": "60s"}],
 }

@@ -133,7 +133,7 @@ def test_renewed_credentials_need_no_restart(recipe, api):
 
 
 def test_berth_adds_only_reads_and_the_shipped_extender(install, plane, binaries):
-    stock = rights(binaries, plane.scheduler_kubeconfig, plane)
+    built_in = rights(binaries, plane.scheduler_kubeconfig, plane)
     recipe = install()
     reads = {
         (verb, group, resource, None)
@@ -143,10 +143,10 @@ def test_berth_adds_only_reads_and_the_shipped_extender(install, plane, binaries
     own_lease = {(verb, "coordination.k8s.io", "leases", recipe.lease[0]) for verb in ("get", "update")}
 
     def added():
-        return rights(binaries, recipe.kubeconfig, plane) - stock
+        return rights(binaries, recipe.kubeconfig, plane) - built_in
 
-    wait_until(lambda: added() == (reads | own_lease) - stock, what=added)
-    assert not [right for right in stock if right[2] in ("secrets", "*")]
+    wait_until(lambda: added() == (reads | own_lease) - built_in, what=added)
+    assert not [right for right in built_in if right[2] in ("secrets", "*")]
     shipped = yaml.safe_load((DEPLOY / "scheduler-config.yaml").read_text())
     assert recipe.scheduler_config()["extenders"] == shipped["extenders"]
 

@@ -136,7 +136,7 @@ def test_an_unreadable_split_gets_a_warning_and_the_pod_is_placed(api, guard):
 
 
 @pytest.mark.parametrize(
-    "candidates", [None, 0, 1, 3], ids=lambda count: "stock" if count is None else f"candidates={count}"
+    "candidates", [None, 0, 1, 3], ids=lambda count: "no extender" if count is None else f"candidates={count}"
 )
 def test_a_burst_spreads_within_one_pod_a_node(plane, api, guard, candidates):
     api.create_all([node(f"n{number}", cpu="8", labels={ZONE: f"zone-{number % 2}"}) for number in range(10)])

@@ -9,7 +9,7 @@ from tests.harness.processes import Process, free_port
 from tests.harness.web import Endpoint
 
 SHIPPED_CONFIG = Path(__file__).parents[2] / "deploy" / "scheduler-config.yaml"
-STOCK_CONFIG = {"apiVersion": "kubescheduler.config.k8s.io/v1", "kind": "KubeSchedulerConfiguration"}
+DEFAULT_CONFIG = {"apiVersion": "kubescheduler.config.k8s.io/v1", "kind": "KubeSchedulerConfiguration"}
 
 
 def scheduler_config(
@@ -20,7 +20,7 @@ def scheduler_config(
     `extender` overrides keys of the extender's entry, and `fields` top-level keys.
     """
     if config is None:
-        config = yaml.safe_load(SHIPPED_CONFIG.read_text()) if extender_url else STOCK_CONFIG
+        config = yaml.safe_load(SHIPPED_CONFIG.read_text()) if extender_url else DEFAULT_CONFIG
     config = copy.deepcopy(config) | fields
     if extender_url:
         config["extenders"][0] |= {"urlPrefix": extender_url} | (extender or {})

@@ -7,8 +7,8 @@ from extender.config.policy import Policy
 from extender.config.preference import read_scheduling_preference
 from extender.controllers.replicas.records import Limit
 from extender.controllers.replicas.room import (
-    LIMIT_HOLDS,
-    Room,
+    LIMIT_DURATION,
+    Measurement,
     learn_limit,
     measure_room,
     usable_room,
@@ -44,8 +44,8 @@ def test_own_pods_of_any_revision_take_no_room_and_others_do():
         stored(replica("old", "web-def", "def", node="n1"), deletionTimestamp="2025-01-01T00:00:00Z"),
     ]
     others = [replica("canary", "web-canary-abc", node="n1"), replica("far", namespace="other", node="n1")]
-    assert measure(*own, *others) == Room(6, live=1, bound=1)
-    assert measure(replica("a", "web", node="n1"), *own, kind="ReplicaSet") == Room(6, live=1, bound=1)
+    assert measure(*own, *others) == Measurement(6, live=1, bound=1)
+    assert measure(replica("a", "web", node="n1"), *own, kind="ReplicaSet") == Measurement(6, live=1, bound=1)
 
 
 @pytest.mark.parametrize(("seconds", "stuck"), [(59, 0), (60, 1)])
@@ -56,24 +56,24 @@ def test_pod_is_stuck_after_a_minute(seconds, stuck):
 
 
 def test_limit_outlasts_the_stuck_pods_but_not_for_ever():
-    limit = learn_limit(None, Room(12, live=6, bound=2, stuck=4), NOW)
-    assert limit == Limit(2, NOW + LIMIT_HOLDS)
-    after = Room(12, live=2, bound=2)
-    assert learn_limit(limit, after, NOW + LIMIT_HOLDS / 2) == limit
+    limit = learn_limit(None, Measurement(12, live=6, bound=2, stuck=4), NOW)
+    assert limit == Limit(2, NOW + LIMIT_DURATION)
+    after = Measurement(12, live=2, bound=2)
+    assert learn_limit(limit, after, NOW + LIMIT_DURATION / 2) == limit
     assert usable_room(after, limit, Workload("", "", True, replicas=2)) == 2
-    assert learn_limit(limit, after, NOW + LIMIT_HOLDS) is None
+    assert learn_limit(limit, after, NOW + LIMIT_DURATION) is None
 
 
 def test_limit_ends_when_more_pods_find_a_node():
-    assert learn_limit(Limit(2, NOW + LIMIT_HOLDS), Room(12, live=6, bound=3), NOW) is None
+    assert learn_limit(Limit(2, NOW + LIMIT_DURATION), Measurement(12, live=6, bound=3), NOW) is None
 
 
 def test_no_limit_is_learned_from_what_the_ledger_explains():
-    assert learn_limit(None, Room(2, live=6, bound=2, stuck=4), NOW) is None
+    assert learn_limit(None, Measurement(2, live=6, bound=2, stuck=4), NOW) is None
 
 
 def test_running_replicas_keep_their_room_unless_a_rollout_must_replace_them():
-    cordoned = Room(0, live=4, bound=4)
+    cordoned = Measurement(0, live=4, bound=4)
     assert usable_room(cordoned, None, Workload("", "", True, replicas=4)) == 4
     assert usable_room(cordoned, None, Workload("", "", True, replicas=4, outdated=3)) == 1
 
@@ -96,6 +96,8 @@ def test_workload_is_ours_only_with_its_own_marks_and_no_controller(metadata, ou
     ("rollout", "limit"), [({"observed": False}, None), ({"outdated": 2}, None), ({}, 1)]
 )
 def test_only_the_current_templates_stuck_pods_teach_a_limit(rollout, limit):
-    room = without_outdated(Room(4, live=3, bound=1, stuck=2), Workload("", "", True, replicas=2, **rollout))
-    learned = learn_limit(None, room, NOW)
+    measured = without_outdated(
+        Measurement(4, live=3, bound=1, stuck=2), Workload("", "", True, replicas=2, **rollout)
+    )
+    learned = learn_limit(None, measured, NOW)
     assert (learned and learned.replicas) == limit

@@ -11,7 +11,7 @@ _BAR = 12
 
 
 def find_app(keys: list[AppKey], given: str, namespace: str | None) -> AppKey:
-    """By its id, by `namespace/id`, or by the name of the workload that the id was made from."""
+    """Finds an application by its id, by `namespace/id`, or by the name of its workload."""
     found = [key for key in keys if given in (key[1], "/".join(key))]
     found = found or [key for key in keys if key[1].rpartition("/")[2] == given]
     if not found:
@@ -24,7 +24,7 @@ def find_app(keys: list[AppKey], given: str, namespace: str | None) -> AppKey:
 
 
 def _brief(amounts: dict[str, int]) -> str:
-    """Shorter than `show_amounts`, to fit a column: memory shows by its unit."""
+    """Writes amounts briefly enough for a column. Memory is not named, since its unit identifies it."""
     return ", ".join(
         show_amount(name, amounts[name]) + ("" if name == "memory" else f" {name.rpartition('/')[2]}")
         for name in in_usual_order(amounts)

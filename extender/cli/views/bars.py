@@ -1,4 +1,4 @@
-"""A bar that shows how a resource is taken. Its marks differ, so it reads without colour."""
+"""Draws how a resource is used. Each part has its own mark, so the bar can be read without colour."""
 
 from typing import NamedTuple
 
@@ -11,7 +11,7 @@ _MARKS = (("#", BLUE), ("=", GREEN), ("+", YELLOW), (".", DIM))
 class Use(NamedTuple):
     allocatable: int
     requested: int
-    daemon: int = 0  # the part of `requested` that DaemonSets' pods ask for
+    daemon: int = 0  # DaemonSets' pods account for this part of `requested`.
     reserved: int = 0
 
     @property
@@ -20,18 +20,18 @@ class Use(NamedTuple):
 
 
 def bar(use: Use, cells: int) -> Styled:
-    """`cells` marks, then the share that is requested."""
+    """Draws `cells` marks, followed by the percentage that is requested."""
     parts = (use.daemon, use.requested - use.daemon, use.reserved, max(use.free, 0))
     whole = sum(parts)
     if not whole:
         return styled((" " * cells + "    -" if cells else "   -", DIM))
-    # Rounded down, so that 100% means full.
+    # The percentage is rounded down, so that 100% means full.
     percent = f"{min(100 * use.requested // use.allocatable, 999)}%" if use.allocatable else "over"
     number = (f"{percent:>4}", RED if use.free < 0 else None)
     if not cells:
         return styled(number)
     exact = [part * cells / whole for part in parts]
-    # However small a part is, it gets a mark, unless all that is requested comes to just one.
+    # Every part gets at least one mark, but the two kinds of request share one when both are tiny.
     least = [int(part > 0) for part in parts]
     if exact[0] + exact[1] < 1.5:
         least[0 if parts[0] <= parts[1] else 1] = 0

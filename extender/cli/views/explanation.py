@@ -17,7 +17,7 @@ _Groups = dict[tuple[str, str], dict[str, Obstacle]]
 
 
 def _grouped(refused: dict[str, list[Obstacle]]) -> _Groups:
-    """What might be mended comes first, and then the reasons with the most nodes."""
+    """Groups nodes by reason. Shortages come before rules of eligibility, and then larger groups first."""
     groups: _Groups = {}
     for node, obstacles in refused.items():
         for each in obstacles:
@@ -69,7 +69,7 @@ def print_explanation(workload: Workload, explanation: Explanation) -> None:
 
 
 def _foremost(obstacles: list[Obstacle]) -> list[Obstacle]:
-    """A node's taints say nothing if the pod doesn't want it, nor its room if the pod may not go there."""
+    """Keeps only the most basic obstacles: the pod's choice of nodes, else eligibility, else the rest."""
     unwanted = [each for each in obstacles if each.rule in ("node_name", "node_selector", "node_affinity")]
     return unwanted or [each for each in obstacles if each.rule in ELIGIBILITY_RULES] or obstacles
 
@@ -91,7 +91,7 @@ def _print_group(nodes: dict[str, Obstacle]) -> None:
 
 
 def _some(names: list[str]) -> str:
-    """As many names as fit on about one line."""
+    """Lists as many names as fit on about one line."""
     shown = names[: max(1, min(SHOWN_NODES, 60 // (len(names[0]) + 2)))]
     return ", ".join(shown) + (f" and {len(names) - len(shown):,} more" if len(names) > len(shown) else "")
 

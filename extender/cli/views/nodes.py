@@ -41,7 +41,7 @@ def in_order(items: list[Item], sort_by: str) -> list[Item]:
 
 
 def _find_node(cluster: Cluster, given: str) -> str:
-    """By its name, or by a part that no other name has."""
+    """Finds a node by its name, or by a part of it that no other name contains."""
     found = (
         [given]
         if given in cluster.nodes
@@ -76,7 +76,7 @@ def node_with_pods(cluster: Cluster, given: str) -> Item:
 
 
 def _totals(items: list[Item]) -> dict[str, Use]:
-    """The resources worth a bar: the usual three, devices, and any other that something asks for."""
+    """Returns the resources that get a bar: cpu, memory, pods, devices, and any other that is requested."""
     sums: dict[str, list[int]] = {name: [0] * len(_PLANES) for name in _ALWAYS_SHOWN}
     for item in items:
         for index, plane in enumerate(_PLANES):
@@ -123,7 +123,7 @@ def _common_start(names: list[str]) -> str:
 
 
 def _shortened(names: list[str]) -> tuple[dict[str, str], str]:
-    """Where a cloud's names leave no room for bars, put * for the start or the end that all share."""
+    """Shortens names that leave no room for the bars, by writing * for the start or end that all share."""
     start = re.sub(r"[^-.]*$", "", _common_start(names))
     end = re.sub(r"^[^.]*", "", _common_start([name[::-1] for name in names])[::-1])
     room = width() - len(_ALWAYS_SHOWN) * (_SHORTEST_BAR + _AROUND_A_BAR)
@@ -139,7 +139,7 @@ def _print_bars(cluster: Cluster, items: list[Item], labels: dict[str, str], res
     room = width() - max(map(len, names))
     cells = dict.fromkeys(resources, min(room // len(resources) - _AROUND_A_BAR, _LONGEST_BAR))
     if cells[resources[0]] < _SHORTEST_BAR:
-        # A name on one line is worth more than a bar for pod slots.
+        # The bar for pod slots is dropped before a name is folded onto a second line.
         cells = {name: 0 if name == "pods" else _SHORTEST_BAR for name in resources}
     elif len(resources) > 1:
         cells = {name: min(size, 12) for name, size in cells.items()}

@@ -1,46 +1,41 @@
-"""Reconciles CanarySets: read, decide, save, and only then clean."""
+"""Reconciles a CanarySet: it reads the objects, decides, saves the status, and only then changes objects."""
 
 import asyncio
-import logging
-from collections.abc import AsyncIterator, Callable, Iterable
-from contextlib import asynccontextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
 import msgspec
-from prometheus_client import CollectorRegistry
 
 from extender.controllers.canary import report
 from extender.controllers.canary.cleaning import Delete, chores
 from extender.controllers.canary.decide import decide, next_look
 from extender.controllers.canary.manifests import SET_UID_LABEL, Json, Owner
 from extender.controllers.canary.metrics import Metrics
-from extender.controllers.canary.observe import Objects, read_budget, read_holdings
+from extender.controllers.canary.observe import Objects, read_budget, read_member_objects
 from extender.controllers.canary.records import Spec, State
 from extender.controllers.canary.scene import Scene
 from extender.controllers.canary.sites import survey
 from extender.controllers.canary.store import BUDGETS, CANARY_SETS, CLAIMS, STATEFUL_SETS, Store, find
 from extender.controllers.canary.which_member import min_available
+from extender.controllers.manager import REFUSAL_RETRY_SECONDS, Manager, watch_when
+from extender.controllers.reconcile import WorkQueue
 from extender.kube.api import PODS
 from extender.kube.cache import Cache, key_of
-from extender.kube.connection import Connection
 from extender.kube.errors import ApiError
-from extender.kube.feed import Feed
-from extender.kube.reconcile import WorkQueue
 from extender.kube.tasks import run_together
 from extender.model.errors import InputError
-from extender.state.cluster import Cluster
 
-_LEDGER_POLL_SECONDS = 0.2
-_REFUSAL_RETRY_SECONDS = 15.0
-# A race or a busy server, which the reconcile loop's back-off mends. 0 is no answer.
-_PASSING = (0, 404, 409, 429)
-
-log = logging.getLogger(__name__)
+_CLUSTER_POLL_SECONDS = 0.2
+# These statuses mean a race, a busy server or no answer (0), so a retry with back-off is enough.
+_TRANSIENT = (0, 404, 409, 429)
 
 
 @dataclass(frozen=True, slots=True)
 class _Attendance:
+    """Since when a set has been reconciled without an error, and which writes were last refused."""
+
     uid: str
     since: datetime
     refusals: frozenset[str] = frozenset()
@@ -61,26 +56,26 @@ def _read_set(canary_set: Json) -> tuple[Owner, Spec, State]:
     return Owner(metadata["namespace"], metadata["name"], metadata["uid"]), spec, state
 
 
-@asynccontextmanager
-async def _noting(refusals: set[str]) -> AsyncIterator[None]:
-    """A write that a quota or a webhook refuses must not hold up the other members."""
+@contextmanager
+def _collecting(refusals: set[str]) -> Iterator[None]:
+    """Records a write that a quota or a webhook refuses, so that it does not delay the other members."""
     try:
         yield
     except ApiError as error:
-        if error.status in _PASSING:
+        if error.status in _TRANSIENT:
             raise
         refusals.add(str(error))
 
 
 async def _carry_out(store: Store, scene: Scene, objects: Objects, state: State) -> frozenset[str]:
-    """Returns what the API server refused."""
+    """Makes the objects match the state, and returns the errors of the writes that were refused."""
     refusals: set[str] = set()
     wanted = min_available(state.members)
-    if not scene.strange_budget and (scene.budget is None or scene.budget.min_available != wanted):
-        async with _noting(refusals):
+    if not scene.budget_clash and (scene.budget is None or scene.budget.min_available != wanted):
+        with _collecting(refusals):
             await store.write_budget(wanted, objects)
     for index, due in chores(scene, state.members).items():
-        async with _noting(refusals):
+        with _collecting(refusals):
             for chore in due:
                 if isinstance(chore, Delete):
                     await store.delete(chore)
@@ -92,50 +87,29 @@ async def _carry_out(store: Store, scene: Scene, objects: Objects, state: State)
 class CanaryController:
     name = "canary"
 
-    def __init__(
-        self,
-        connection: Connection,
-        cluster: Cluster,
-        registry: CollectorRegistry,
-        leading: Callable[[], bool],
-    ) -> None:
+    def __init__(self, manager: Manager) -> None:
         self.queue = WorkQueue()
-        self._connection = connection
-        self._cluster = cluster
-        self._feed = Feed(connection, cluster)
-        self._metrics = Metrics(leading)
-        registry.register(self._metrics)
-        self._needed = asyncio.Event()
+        self._manager = manager
+        self._connection = connection = manager.connection
+        self._metrics = Metrics(lambda: manager.lease.held)
+        manager.registry.register(self._metrics)
+        self._any_set_seen = asyncio.Event()
         self._attendance: dict[str, _Attendance] = {}
         self._sets = Cache(connection, CANARY_SETS, self._set_changed, optional=True, trim=_identity_only)
+        self._owned = [
+            Cache(connection, kind, self._owned_changed, label_selector=SET_UID_LABEL, trim=_identity_only)
+            for kind in (STATEFUL_SETS, PODS, CLAIMS, BUDGETS)
+        ]
 
     @property
     def synced(self) -> bool:
         return self._sets.synced
 
     async def watch(self) -> None:
-        await run_together(self._sets.watch.run(), self._watch_the_rest())
+        await run_together(self._sets.watch.run(), watch_when(self._any_set_seen, "canaries", self._follow))
 
-    async def _watch_the_rest(self) -> None:
-        # A cluster without canaries pays neither for a ledger nor with wider rights.
-        await self._needed.wait()
-        owned = [
-            Cache(
-                self._connection,
-                resource,
-                self._owned_changed,
-                label_selector=SET_UID_LABEL,
-                trim=_identity_only,
-            )
-            for resource in (STATEFUL_SETS, PODS, CLAIMS, BUDGETS)
-        ]
-        while True:
-            try:
-                await run_together(self._feed.run(), *(cache.watch.run() for cache in owned))
-            except ApiError as error:
-                # A right that only the canaries need must not stop the replicas.
-                log.warning("canaries: %s; retrying", error)
-                await asyncio.sleep(_REFUSAL_RETRY_SECONDS)
+    async def _follow(self) -> None:
+        await run_together(*(cache.watch.run() for cache in self._owned))
 
     def start_term(self) -> Iterable[str]:
         self._attendance.clear()
@@ -143,7 +117,8 @@ class CanaryController:
         return self._sets.items()
 
     def _set_changed(self, item: Json) -> None:
-        self._needed.set()
+        self._any_set_seen.set()
+        self._manager.cluster_needed.set()
         self.queue.add(key_of(item))
 
     def _owned_changed(self, item: Json) -> None:
@@ -153,10 +128,10 @@ class CanaryController:
                 self.queue.add(key)
 
     async def reconcile(self, key: str) -> float | None:
-        # An error leaves it out, so that time lost to an outage is held against no member.
+        # The entry is put back only on success, so time lost to an outage counts against no member.
         attendance = self._attendance.pop(key, None)
-        if not self._cluster.synced or self._feed.cut_off_for():
-            return _LEDGER_POLL_SECONDS
+        if not self._manager.cluster_is_current:
+            return _CLUSTER_POLL_SECONDS
         namespace, _, name = key.partition("/")
         canary_set = await find(self._connection, CANARY_SETS, namespace, name)
         if canary_set is None or "deletionTimestamp" in canary_set["metadata"]:
@@ -168,7 +143,17 @@ class CanaryController:
 
         store = Store(self._connection, owner, spec)
         objects = await store.read(saved)
-        scene = self._scene(owner, spec, objects, attendance.since)
+        budget, budget_clash = read_budget(owner, objects.budget)
+        scene = Scene(
+            spec=spec,
+            now=datetime.now(UTC),
+            attended_since=attendance.since,
+            seed=owner.uid,
+            sites=survey(self._manager.cluster, owner, spec),
+            member_objects=read_member_objects(owner, spec.members, objects),
+            budget=budget,
+            budget_clash=budget_clash,
+        )
         decision = decide(scene, saved)
         status = report.status_of(decision.state, canary_set["metadata"]["generation"])
         if status != canary_set.get("status"):
@@ -181,17 +166,4 @@ class CanaryController:
             await report.warn(self._connection, canary_set, "WriteRefused", refusal)
         self._attendance[key] = _Attendance(owner.uid, attendance.since, refusals)
         delay = max((next_look(scene, decision.state) - datetime.now(UTC)).total_seconds(), 0.0)
-        return min(delay, _REFUSAL_RETRY_SECONDS) if refusals else delay
-
-    def _scene(self, owner: Owner, spec: Spec, objects: Objects, attended_since: datetime) -> Scene:
-        budget, strange_budget = read_budget(owner, objects.budget)
-        return Scene(
-            spec=spec,
-            now=datetime.now(UTC),
-            attended_since=attended_since,
-            seed=owner.uid,
-            sites=survey(self._cluster, owner, spec),
-            holdings=read_holdings(owner, spec.members, objects),
-            budget=budget,
-            strange_budget=strange_budget,
-        )
+        return min(delay, REFUSAL_RETRY_SECONDS) if refusals else delay

@@ -1,4 +1,4 @@
-"""One step of a CanarySet: from the saved state and the scene to the next state."""
+"""Computes a CanarySet's next state from its saved state and the current scene."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ from extender.controllers.canary.scene import Scene, Site
 from extender.controllers.canary.which_member import is_healthy, movers
 from extender.controllers.canary.which_node import next_stop
 
-# Nodes change too often to wake a set, so one that found no move looks again this soon.
+# Node events are too frequent to trigger a reconcile, so a set that found no move tries again this soon.
 _LONGEST_RETRY = timedelta(seconds=15)
 
 
@@ -25,11 +25,11 @@ class Decision:
 
 
 def _rebuilt(scene: Scene) -> State:
-    """The state that the StatefulSets imply. The tour starts over, a period from now."""
+    """Rebuilds a lost status from the StatefulSets. The tour starts again one period from now."""
     members = [Member(Phase.UNPLACED, scene.now)] * scene.spec.members
     moves = 0
-    for index, held in scene.holdings.items():
-        workload = held.stateful_set
+    for index, objects in scene.member_objects.items():
+        workload = objects.stateful_set
         if workload is None or workload.deleted_at or index >= len(members):
             continue
         moves = max(moves, workload.visit)
@@ -43,19 +43,19 @@ def _rebuilt(scene: Scene) -> State:
             visit=workload.visit,
             volume=workload.volume,
         )
-        pod = held.pod_of(member)
-        # A pod that is Ready already has had its result.
+        pod = objects.pod_of(member)
+        # A pod that is already Ready has been counted before, so it must not give a second result.
         members[index] = replace(member, phase=Phase.READY) if pod and pod.ready else member
     return State(tuple(members), Tour(moves=moves, moved_at=scene.now if moves else None))
 
 
 def _sent_to(scene: Scene, index: int, member: Member, site: Site, visit: int) -> Member:
     storage_class = scene.spec.storage_class_name
-    # After a bad visit the volume may be half made, or stuck to that node. The next would get the blame.
+    # A failed visit may leave the volume half made or stuck, and the next node would be blamed for that.
     keeps_volume = (
         is_healthy(scene, member)
         and (member.zone, member.storage_class_name) == (site.zone, storage_class)
-        and scene.held_by(index).claim is not None
+        and scene.objects_of(index).claim is not None
     )
     return Member(
         phase=Phase.STUCK if member.phase is Phase.STUCK else Phase.MOVING,
@@ -73,7 +73,7 @@ def _sent_to(scene: Scene, index: int, member: Member, site: Site, visit: int) -
 def _move(scene: Scene, members: list[Member], tour: Tour) -> tuple[int, Member, Tour] | None:
     for index in movers(scene, members):
         member = members[index]
-        blocked = scene.held_by(index).stranger(scene.spec.storage_class_name)
+        blocked = scene.objects_of(index).name_clash(scene.spec.storage_class_name)
         stop = None if blocked else next_stop(scene, members, index, tour)
         if stop:
             site, onward = stop
@@ -89,12 +89,11 @@ def _move(scene: Scene, members: list[Member], tour: Tour) -> tuple[int, Member,
 
 
 def _troubles(scene: Scene, members: list[Member]) -> Iterator[tuple[str, str]]:
-    """Why the set is not Ready, with what needs a person first."""
-    strangers = [
-        scene.held_by(index).stranger(scene.spec.storage_class_name) for index in range(len(members))
-    ]
-    for stranger in filter(None, (*strangers, scene.strange_budget)):
-        yield "NameClash", f"{stranger} does not belong to this CanarySet"
+    """Yields the reasons why the set is not Ready. Those that need a person's attention come first."""
+    storage_class = scene.spec.storage_class_name
+    clashes = [scene.objects_of(index).name_clash(storage_class) for index in range(len(members))]
+    for clash in filter(None, (*clashes, scene.budget_clash)):
+        yield "NameClash", f"{clash} does not belong to this CanarySet"
     for index, member in enumerate(members):
         if member.phase is Phase.STUCK:
             yield "NoPod", f"member {index} gets no pod: see the events of this set and of its StatefulSet"
@@ -121,10 +120,9 @@ def _round_at(scene: Scene, tour: Tour) -> datetime:
 
 def decide(scene: Scene, saved: State) -> Decision:
     state = saved if saved.members else _rebuilt(scene)
-    members = [*state.members, *[Member(Phase.UNPLACED, scene.now)] * scene.spec.members][
-        : scene.spec.members
-    ]
-    followed = [follow(scene, member, scene.held_by(index)) for index, member in enumerate(members)]
+    wanted = scene.spec.members
+    members = [*state.members, *[Member(Phase.UNPLACED, scene.now)] * wanted][:wanted]
+    followed = [follow(scene, member, scene.objects_of(index)) for index, member in enumerate(members)]
     members = [member for member, _ in followed]
     results = tuple(result for _, result in followed if result)
 
@@ -138,11 +136,11 @@ def decide(scene: Scene, saved: State) -> Decision:
 
 
 def next_look(scene: Scene, state: State) -> datetime:
-    """When a decision could differ although none of the set's own objects has changed."""
+    """Returns the next time at which the decision could change with no event on the set's own objects."""
     round_at = _round_at(scene, state.tour)
     times = [
         round_at if round_at > scene.now else scene.now + min(scene.spec.period, _LONGEST_RETRY),
         *(deadline(scene, member) for member in state.members),
-        *(force_at(scene, held.pod) for held in scene.holdings.values()),
+        *(force_at(scene, objects.pod) for objects in scene.member_objects.values()),
     ]
     return min(time for time in times if time and time > scene.now)

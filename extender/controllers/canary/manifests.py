@@ -1,4 +1,4 @@
-"""The objects that a CanarySet owns: their names, and what is written."""
+"""The names and manifests of the objects that a CanarySet owns."""
 
 from dataclasses import dataclass
 from hashlib import sha256
@@ -17,7 +17,7 @@ ZONE = "berth.internal/canary-zone"
 
 _DISK = "disk"
 _NOBODY = 65535
-# A pod's revision label is the StatefulSet's name and 11 more characters, and may have 63. "-49" takes 3.
+# A label may have 63 characters. The revision label adds 11 to the StatefulSet's name, and an index adds 3.
 _LONGEST_STEM = 49
 
 
@@ -29,7 +29,7 @@ class Owner:
 
     @property
     def stem(self) -> str:
-        """The set's name, made fit for a StatefulSet: short, without dots, and still unique."""
+        """The set's name in a form that suits a StatefulSet: short, without dots, and still unique."""
         if len(self.name) <= _LONGEST_STEM and "." not in self.name:
             return self.name
         digest = sha256(self.name.encode()).hexdigest()[:8]
@@ -58,7 +58,7 @@ class Owner:
 
 
 def pod_spec(spec: Spec, image: str) -> Json:
-    """A canary that is not yet pinned. It meets the restricted Pod Security level."""
+    """Returns a canary's spec without its node affinity. It meets the restricted Pod Security level."""
     return {
         "automountServiceAccountToken": False,
         "enableServiceLinks": False,
@@ -84,7 +84,7 @@ def pod_spec(spec: Spec, image: str) -> Json:
 
 
 def _claim_template(owner: Owner, index: int, member: Member) -> Json:
-    # This metadata reaches only a claim made from it, whereas a retention policy would adopt a stranger's.
+    # The owner is set here, because a retention policy would also adopt someone else's claim of this name.
     return {
         "metadata": {
             "name": _DISK,
@@ -120,7 +120,7 @@ def stateful_set(owner: Owner, spec: Spec, index: int, member: Member) -> Json:
         claims = [_claim_template(owner, index, member)]
         pod["containers"][0]["volumeMounts"] = [{"name": _DISK, "mountPath": "/disk"}]
     annotations = {
-        # A new number makes a new pod, even on the same node.
+        # A new visit number changes the template, so the pod is replaced even on the same node.
         VISIT: str(member.visit),
         VOLUME: str(member.volume),
         ZONE: member.zone,
@@ -150,7 +150,7 @@ def budget(owner: Owner, min_available: int) -> Json:
         "kind": "PodDisruptionBudget",
         "metadata": _metadata(owner, owner.stem),
         "spec": {
-            # Not maxUnavailable: that counts only the StatefulSets that have a pod at the moment.
+            # maxUnavailable would not do, since it counts only the StatefulSets that have a pod right now.
             "minAvailable": min_available,
             "selector": {"matchLabels": owner.labels()},
             "unhealthyPodEvictionPolicy": "AlwaysAllow",

@@ -1,4 +1,4 @@
-"""The canaries' metrics. Only failing nodes are named, and status holds a bounded number of those."""
+"""The canaries' metrics. Only failing nodes appear in labels, so the number of series is bounded."""
 
 from collections.abc import Callable, Iterable, Sequence
 
@@ -40,7 +40,7 @@ class Metrics(Collector):
         self._all = (self._members, self._last_move, self._failing, self._failures, self._time_to_ready)
 
     def collect(self) -> Iterable[Metric]:
-        # What a former leader knew would keep alerts firing for nodes that have long been mended.
+        # A former leader reports nothing, or it would keep alerts firing for nodes that have been repaired.
         return self._registry.collect() if self._leading() else ()
 
     def record(self, namespace: str, name: str, state: State, results: Sequence[Result]) -> None:

@@ -1,6 +1,6 @@
-"""Kubernetes' objects, reduced to what the decisions need."""
+"""Reduces Kubernetes objects to the records that the decisions need."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
@@ -15,16 +15,22 @@ from extender.controllers.canary.manifests import (
     Owner,
 )
 from extender.controllers.canary.records import Reason
-from extender.controllers.canary.scene import Budget, Holdings, OwnedClaim, OwnedPod, OwnedStatefulSet
+from extender.controllers.canary.scene import (
+    DisruptionBudget,
+    MemberObjects,
+    OwnedClaim,
+    OwnedPod,
+    OwnedStatefulSet,
+)
 
 _PULL_FAILURES = ("ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName")
-# kube-scheduler's words up to 1.32, and since.
+# kube-scheduler uses the first wording up to 1.32, and the second from 1.33.
 _VOLUME_ELSEWHERE = ("volume node affinity conflict", "PersistentVolume's node affinity")
 
 
 @dataclass(frozen=True, slots=True)
 class Objects:
-    """By name: the set's own objects, and any others that have a name that it needs."""
+    """The set's own objects by name, and any other objects that have taken a name that it needs."""
 
     stateful_sets: Mapping[str, Json]
     pods: Mapping[str, Json]
@@ -33,7 +39,7 @@ class Objects:
 
 
 def _at(value: Any, *path: str | int) -> Any:
-    """Whatever is there, or None: people edit objects."""
+    """Returns the value at the path, or None. Any field may be missing, because people edit objects."""
     try:
         for step in path:
             value = value[step]
@@ -52,11 +58,8 @@ def _time(text: str | None) -> datetime | None:
 
 def _identity(item: Json) -> Json:
     metadata = item["metadata"]
-    return {
-        "name": metadata["name"],
-        "uid": metadata["uid"],
-        "deleted_at": _time(metadata.get("deletionTimestamp")),
-    }
+    deleted_at = _time(metadata.get("deletionTimestamp"))
+    return {"name": metadata["name"], "uid": metadata["uid"], "deleted_at": deleted_at}
 
 
 def _belongs_to(owner: Owner, item: Json) -> bool:
@@ -70,9 +73,8 @@ def _is_observed(item: Json) -> bool:
 def _stateful_set(item: Json) -> OwnedStatefulSet:
     template = item["spec"]["template"]
     annotations = _at(template, "metadata", "annotations") or {}
-    required = _at(
-        template, "spec", "affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution"
-    )
+    affinity = _at(template, "spec", "affinity", "nodeAffinity")
+    required = _at(affinity, "requiredDuringSchedulingIgnoredDuringExecution")
     return OwnedStatefulSet(
         **_identity(item),
         visit=_number(annotations.get(VISIT)),
@@ -85,7 +87,7 @@ def _stateful_set(item: Json) -> OwnedStatefulSet:
     )
 
 
-def _told(detail: Json, otherwise: str) -> str:
+def _describe(detail: Json, otherwise: str) -> str:
     return ": ".join(filter(None, (detail.get("reason"), detail.get("message")))) or otherwise
 
 
@@ -94,16 +96,16 @@ def _why_not_ready(pod: Json, conditions: Mapping[str, Json]) -> tuple[Reason, s
     if not pod["spec"].get("nodeName"):
         return Reason.UNSCHEDULABLE, _at(conditions, "PodScheduled", "message") or "no scheduler took the pod"
     if status.get("phase") == "Failed":
-        return Reason.POD_LOST, _told(status, "the pod failed")
+        return Reason.POD_LOST, _describe(status, "the pod failed")
     state = _at(status, "containerStatuses", 0, "state") or {}
     waiting = state.get("waiting", {})
     if waiting.get("reason") in _PULL_FAILURES:
-        return Reason.IMAGE_PULL, _told(waiting, "")
+        return Reason.IMAGE_PULL, _describe(waiting, "")
     if "terminated" in state or waiting.get("reason") == "CrashLoopBackOff":
-        return Reason.CRASHED, _told(state.get("terminated", waiting), "the container ended")
+        return Reason.CRASHED, _describe(state.get("terminated", waiting), "the container ended")
     if "running" in state or status.get("phase") == "Running":
-        return Reason.NOT_READY, _told(conditions.get("Ready", {}), "the pod runs but is not Ready")
-    return Reason.NOT_STARTED, _told(waiting, "the kubelet did not start the pod")
+        return Reason.NOT_READY, _describe(conditions.get("Ready", {}), "the pod runs but is not Ready")
+    return Reason.NOT_STARTED, _describe(waiting, "the kubelet did not start the pod")
 
 
 def _pod(item: Json) -> OwnedPod:
@@ -134,45 +136,40 @@ def _claim(item: Json) -> OwnedClaim:
     )
 
 
-def _holdings(owner: Owner, index: int, objects: Objects) -> Holdings:
+def _objects_of(owner: Owner, index: int, objects: Objects) -> MemberObjects:
     workload = objects.stateful_sets.get(owner.stateful_set_name(index))
     pod = objects.pods.get(owner.pod_name(index))
     claim = objects.claims.get(owner.claim_name(index))
-    strange_workload = strange_claim = ""
-    # A pod's owner is a StatefulSet that may be gone by now, so its label has to vouch for it.
+    workload_clash = claim_clash = ""
+    # The StatefulSet that owned the pod may be gone by now, so the label decides whose pod it is.
     if pod and _at(pod, "metadata", "labels", SET_UID_LABEL) != owner.uid:
-        pod, strange_workload = None, f"Pod {owner.pod_name(index)}"
+        pod, workload_clash = None, f"Pod {owner.pod_name(index)}"
     if workload and not _belongs_to(owner, workload):
-        workload, pod, strange_workload = None, None, f"StatefulSet {owner.stateful_set_name(index)}"
+        workload, pod, workload_clash = None, None, f"StatefulSet {owner.stateful_set_name(index)}"
     if claim and not _belongs_to(owner, claim):
-        claim, strange_claim = None, f"PersistentVolumeClaim {owner.claim_name(index)}"
-    return Holdings(
+        claim, claim_clash = None, f"PersistentVolumeClaim {owner.claim_name(index)}"
+    return MemberObjects(
         _stateful_set(workload) if workload else None,
         _pod(pod) if pod else None,
         _claim(claim) if claim else None,
-        strange_workload,
-        strange_claim,
+        workload_clash,
+        claim_clash,
     )
 
 
-def _member_numbers(items: Iterable[Json]) -> set[int]:
-    return {_number(_at(item, "metadata", "labels", MEMBER_LABEL)) for item in items}
+def read_member_objects(owner: Owner, members: int, objects: Objects) -> dict[int, MemberObjects]:
+    """Returns the objects of every member, and of members that were dropped when the set shrank."""
+    items = (*objects.stateful_sets.values(), *objects.pods.values(), *objects.claims.values())
+    found = {_number(_at(item, "metadata", "labels", MEMBER_LABEL)) for item in items}
+    return {index: _objects_of(owner, index, objects) for index in sorted({*range(members), *found})}
 
 
-def read_holdings(owner: Owner, members: int, objects: Objects) -> dict[int, Holdings]:
-    """For every member, and for those that a smaller spec has left behind."""
-    found = _member_numbers(
-        [*objects.stateful_sets.values(), *objects.pods.values(), *objects.claims.values()]
-    )
-    return {index: _holdings(owner, index, objects) for index in sorted({*range(members), *found})}
-
-
-def read_budget(owner: Owner, item: Json | None) -> tuple[Budget | None, str]:
-    """The set's budget, or else the stranger that has its name."""
+def read_budget(owner: Owner, item: Json | None) -> tuple[DisruptionBudget | None, str]:
+    """Returns the set's disruption budget, or else a description of the object that has taken its name."""
     if item is None:
         return None, ""
     if not _belongs_to(owner, item):
         return None, f"PodDisruptionBudget {owner.stem}"
     wanted = item["spec"].get("minAvailable")
     allowed = _is_observed(item) and (_at(item, "status", "disruptionsAllowed") or 0) > 0
-    return Budget(wanted if isinstance(wanted, int) else -1, allowed), ""
+    return DisruptionBudget(wanted if isinstance(wanted, int) else -1, allowed), ""

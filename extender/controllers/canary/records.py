@@ -12,7 +12,7 @@ class _Record(Struct, frozen=True, rename="camel", omit_defaults=True):
 
 
 class Spec(_Record, frozen=True):
-    """Defaults and limits are the API server's job: see the CustomResourceDefinition."""
+    """The API server applies the defaults and limits that the CustomResourceDefinition gives."""
 
     members: int
     image: str
@@ -28,12 +28,12 @@ class Spec(_Record, frozen=True):
 
 class Phase(StrEnum):
     UNPLACED = "Unplaced"
-    MOVING = "Moving"  # has a node, but no pod for it yet
-    STUCK = "Stuck"  # has waited too long for a pod to be created, which is not the node's fault
+    MOVING = "Moving"  # It has a node, but no pod there yet.
+    STUCK = "Stuck"  # It has waited too long for its pod to be created, which is not the node's fault.
     STARTING = "Starting"
     READY = "Ready"
-    UNREADY = "Unready"  # was Ready on this visit
-    FAILED = "Failed"  # not Ready for a period, and reported
+    UNREADY = "Unready"  # It was Ready earlier in this visit.
+    FAILED = "Failed"  # It has not been Ready for a period, and that has been reported.
 
 
 class Member(_Record, frozen=True):
@@ -51,7 +51,7 @@ class Member(_Record, frozen=True):
 
     @property
     def in_budget(self) -> bool:
-        """A member that can't have a pod is left out, or it would spend the budget for ever."""
+        """A member that can't get a pod is not counted, or it would use up the disruption budget for ever."""
         return self.phase not in (Phase.UNPLACED, Phase.STUCK)
 
 
@@ -60,7 +60,7 @@ class Cursor(_Record, frozen=True):
 
     zone: str
     after: str
-    # Nodes behind the cursor that are still owed a visit. Each held a member when its turn came.
+    # These nodes are behind the cursor, but were skipped because each had a member when its turn came.
     owed: tuple[str, ...] = ()
 
 

@@ -1,8 +1,6 @@
-"""What people are told: the status, events and the log."""
+"""Reports on a CanarySet through its status, events and the log."""
 
 import logging
-
-import msgspec
 
 from extender.controllers.canary.decide import Decision
 from extender.controllers.canary.manifests import Json
@@ -11,6 +9,7 @@ from extender.controllers.canary.store import CANARY_SETS
 from extender.kube.api import NODES, record_event
 from extender.kube.cache import key_of
 from extender.kube.connection import Connection
+from extender.model.decoding import encode, parse
 
 _ROUTINE = ("MembersReady", "MembersNotReady")
 
@@ -20,7 +19,8 @@ log = logging.getLogger(__name__)
 def status_of(state: State, generation: int) -> Json:
     tour = state.tour
     ready = sum(member.phase is Phase.READY for member in state.members)
-    return msgspec.json.decode(msgspec.json.encode(state), type=Json) | {
+    stored: Json = parse(encode(state))
+    return stored | {
         "observedGeneration": generation,
         "ready": f"{ready}/{len(state.members)}",
         "coverage": f"{tour.visited}/{tour.visited + tour.remaining}",
@@ -34,7 +34,7 @@ async def warn(connection: Connection, canary_set: Json, reason: str, message: s
 
 
 async def announce(connection: Connection, canary_set: Json, before: State, decision: Decision) -> None:
-    """Call this once the decision is saved, so that nothing is told twice."""
+    """Reports what changed. Call it after the decision is saved, so that nothing is reported twice."""
     key = key_of(canary_set)
     for failure in (result.failure for result in decision.results if result.failure):
         text = f"{failure.reason}: {failure.message}"

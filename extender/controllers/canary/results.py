@@ -1,4 +1,4 @@
-"""How each visit is going, and which nodes are failing."""
+"""Follows the progress of each visit, and keeps the list of failing nodes."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,12 +7,12 @@ from datetime import datetime, timedelta
 from msgspec.structs import replace
 
 from extender.controllers.canary.records import Failure, Member, Phase, Reason
-from extender.controllers.canary.scene import Holdings, Scene
+from extender.controllers.canary.scene import MemberObjects, Scene
 
 MAX_FAILURES = 100
 MAX_MESSAGE = 200
-# Creating a pod takes the control plane seconds, whatever the period.
-POD_PATIENCE = timedelta(minutes=1)
+# The control plane needs some seconds to create a pod, however short the period is.
+POD_CREATION_TIMEOUT = timedelta(minutes=1)
 
 _WITHOUT_POD = (Phase.MOVING, Phase.STUCK)
 
@@ -26,52 +26,52 @@ class Result:
 
 
 def deadline(scene: Scene, member: Member) -> datetime | None:
-    """When the member's phase runs out."""
+    """Returns the time at which the member's current phase times out, if it can."""
     if member.phase is Phase.MOVING:
-        # While the controller was away, it may be the controller that held the pod up.
-        return max(member.since, scene.attended_since) + POD_PATIENCE
+        # Time during which the controller was away does not count, since that may be what delayed the pod.
+        return max(member.since, scene.attended_since) + POD_CREATION_TIMEOUT
     if member.phase in (Phase.STARTING, Phase.UNREADY):
         return member.since + scene.spec.period
     return None
 
 
-def _next_phase(scene: Scene, member: Member, held: Holdings) -> Phase:
-    pod = held.pod_of(member)
+def _next_phase(scene: Scene, member: Member, objects: MemberObjects) -> Phase:
+    pod = objects.pod_of(member)
     if pod and pod.ready:
         return Phase.READY
     if pod and member.phase in _WITHOUT_POD:
         return Phase.STARTING
     if member.phase is Phase.READY:
         return Phase.UNREADY if pod else Phase.MOVING
-    # A Starting member stays so without a pod: a kubelet that rejects one after another must run out of time.
+    # A member that loses its pod stays Starting, so a kubelet that rejects every pod still times out.
     if (limit := deadline(scene, member)) and scene.now >= limit:
         return Phase.STUCK if member.phase is Phase.MOVING else Phase.FAILED
     return member.phase
 
 
-def _failure(scene: Scene, member: Member, held: Holdings) -> Failure:
-    pod = held.pod_of(member)
+def _failure(scene: Scene, member: Member, objects: MemberObjects) -> Failure:
+    pod = objects.pod_of(member)
     if pod is None:
         reason, message = Reason.POD_LOST, "the pod was rejected or deleted before it became Ready"
-    elif not pod.node and held.claim and not held.claim.bound:
-        reason, message = Reason.VOLUME_UNBOUND, f"claim {held.claim.name} is not bound. {pod.message}"
+    elif not pod.node and objects.claim and not objects.claim.bound:
+        reason, message = Reason.VOLUME_UNBOUND, f"claim {objects.claim.name} is not bound. {pod.message}"
     else:
         reason, message = pod.reason, pod.message
     return Failure(member.node, reason, " ".join(message.split())[:MAX_MESSAGE], scene.now)
 
 
-def follow(scene: Scene, member: Member, held: Holdings) -> tuple[Member, Result | None]:
-    """Bring a member up to date with its pod, and give the visit's result if that has just come in."""
+def follow(scene: Scene, member: Member, objects: MemberObjects) -> tuple[Member, Result | None]:
+    """Updates a member from its pod. Also returns the result of the visit, if that has just become known."""
     if not member.node:
         return member, None
-    if held.stranger(member.storage_class_name):
+    if objects.name_clash(member.storage_class_name):
         return Member(Phase.UNPLACED, scene.now), None
-    pod = held.pod_of(member)
+    pod = objects.pod_of(member)
     if pod and pod.volume_out_of_reach and member.volume not in (0, member.visit):
-        # The volume that it brought along is tied to its last node. This node deserves a try with a new one.
+        # The volume is tied to the previous node, so this node gets another try with a new volume.
         return replace(member, phase=Phase.MOVING, since=scene.now, volume=member.visit), None
 
-    phase = _next_phase(scene, member, held)
+    phase = _next_phase(scene, member, objects)
     if phase is member.phase:
         return member, None
     result = None
@@ -79,14 +79,14 @@ def follow(scene: Scene, member: Member, held: Holdings) -> tuple[Member, Result
     if pod and phase is Phase.READY and member.phase in (*_WITHOUT_POD, Phase.STARTING):
         result = Result(member.node, member.zone, seconds_to_ready=pod.seconds_to_ready)
     elif phase is Phase.FAILED and site and site.usable:
-        result = Result(member.node, member.zone, _failure(scene, member, held))
+        result = Result(member.node, member.zone, _failure(scene, member, objects))
     return replace(member, phase=phase, since=scene.now), result
 
 
 def failing_nodes(
     scene: Scene, failures: Sequence[Failure], results: Sequence[Result]
 ) -> tuple[Failure, ...]:
-    """The latest failures, oldest first, of nodes that a later visit could clear."""
+    """Returns each node's latest failure, oldest first. Nodes that will never be visited are dropped."""
     by_node = {failure.node: failure for failure in failures}
     for result in results:
         by_node.pop(result.node, None)

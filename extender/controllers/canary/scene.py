@@ -1,4 +1,4 @@
-"""What one decision is made from, besides the saved state."""
+"""The inputs of one decision, apart from the saved state."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -27,8 +27,7 @@ class Site:
 class Owned:
     name: str
     uid: str
-    # When its deletion is, or was, due.
-    deleted_at: datetime | None = None
+    deleted_at: datetime | None = None  # This is the object's deletionTimestamp.
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -50,8 +49,7 @@ class OwnedPod(Owned):
     node: str
     ready: bool
     seconds_to_ready: float = 0.0
-    # Why it is not Ready.
-    reason: Reason = Reason.NOT_READY
+    reason: Reason = Reason.NOT_READY  # This and the message say why the pod is not Ready.
     message: str = ""
     volume_out_of_reach: bool = False
 
@@ -63,21 +61,21 @@ class OwnedClaim(Owned):
 
 
 @dataclass(frozen=True, slots=True)
-class Holdings:
-    """The objects that bear one member's names."""
+class MemberObjects:
+    """The StatefulSet, pod and volume claim of one member."""
 
     stateful_set: OwnedStatefulSet | None = None
     pod: OwnedPod | None = None
     claim: OwnedClaim | None = None
-    # "Kind name" of an object that has one of those names and is not this CanarySet's.
-    strange_workload: str = ""
-    strange_claim: str = ""
+    # Each is "Kind name" if an object that is not this CanarySet's has taken one of the member's names.
+    workload_clash: str = ""
+    claim_clash: str = ""
 
-    def stranger(self, storage_class_name: str) -> str:
-        return self.strange_workload or (self.strange_claim if storage_class_name else "")
+    def name_clash(self, storage_class_name: str) -> str:
+        return self.workload_clash or (self.claim_clash if storage_class_name else "")
 
     def pod_of(self, member: Member) -> OwnedPod | None:
-        """The pod, if it is the one of the member's present visit."""
+        """Returns the pod if it belongs to the member's current visit."""
         pod = self.pod
         if pod and not pod.deleted_at and (pod.visit, pod.volume) == (member.visit, member.volume):
             return pod
@@ -85,24 +83,21 @@ class Holdings:
 
 
 @dataclass(frozen=True, slots=True)
-class Budget:
+class DisruptionBudget:
     min_available: int
-    # False too while its status is older than its spec.
-    allows_disruption: bool
+    allows_disruption: bool  # This is also false while the budget's status is older than its spec.
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Scene:
     spec: Spec
     now: datetime
-    # Since when the controller has looked after this set without a break.
-    attended_since: datetime
-    # Shuffles the order of the tour.
-    seed: str
+    attended_since: datetime  # The controller has reconciled this set without a break since then.
+    seed: str  # The seed shuffles the order of the tour.
     sites: Mapping[str, Site]
-    holdings: Mapping[int, Holdings] = field(default_factory=dict)
-    budget: Budget | None = None
-    strange_budget: str = ""
+    member_objects: Mapping[int, MemberObjects] = field(default_factory=dict)
+    budget: DisruptionBudget | None = None
+    budget_clash: str = ""
 
-    def held_by(self, index: int) -> Holdings:
-        return self.holdings.get(index, Holdings())
+    def objects_of(self, index: int) -> MemberObjects:
+        return self.member_objects.get(index, MemberObjects())

@@ -1,4 +1,4 @@
-"""The nodes as a canary would find them, from the ledger."""
+"""Describes each node of the cluster as a canary's pod would find it."""
 
 from extender.controllers.canary.manifests import Owner, pod_spec
 from extender.controllers.canary.records import Spec

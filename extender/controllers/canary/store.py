@@ -1,7 +1,7 @@
-"""One CanarySet's objects in the API server.
+"""Reads and writes one CanarySet's objects in the API server.
 
-They are read afresh for every decision. A cache that lags could show a member Ready after it went down,
-or a state from before the last move.
+They are read afresh for every decision, because a cache that lags could show a member as Ready after it
+went down, or show the state from before the last move.
 """
 
 from collections.abc import Iterable
@@ -11,7 +11,7 @@ from extender.controllers.canary.cleaning import Delete
 from extender.controllers.canary.manifests import SET_UID_LABEL, Json, Owner
 from extender.controllers.canary.observe import Objects
 from extender.controllers.canary.records import Member, Spec, State
-from extender.controllers.canary.scene import Owned, OwnedClaim, OwnedPod, OwnedStatefulSet
+from extender.controllers.canary.scene import OwnedClaim, OwnedPod, OwnedStatefulSet
 from extender.kube import api
 from extender.kube.api import PODS, Resource
 from extender.kube.connection import Connection
@@ -22,11 +22,7 @@ STATEFUL_SETS = Resource("apps", "v1", "statefulsets", "StatefulSet")
 CLAIMS = Resource("", "v1", "persistentvolumeclaims", "PersistentVolumeClaim")
 BUDGETS = Resource("policy", "v1", "poddisruptionbudgets", "PodDisruptionBudget")
 
-_RESOURCE_OF: dict[type[Owned], Resource] = {
-    OwnedStatefulSet: STATEFUL_SETS,
-    OwnedPod: PODS,
-    OwnedClaim: CLAIMS,
-}
+_RESOURCE_OF = {OwnedStatefulSet: STATEFUL_SETS, OwnedPod: PODS, OwnedClaim: CLAIMS}
 
 
 async def find(connection: Connection, resource: Resource, namespace: str, name: str) -> Json | None:
@@ -47,16 +43,16 @@ class Store:
     async def read(self, state: State) -> Objects:
         owner, members = self._owner, range(self._spec.members)
         uses_claims = self._spec.storage_class_name or any(member.volume for member in state.members)
-        # First, so that whatever a StatefulSet made before it went is seen.
+        # StatefulSets are read first, so that any pod or claim that a deleted one created is still seen.
         stateful_sets = await self._read_all(STATEFUL_SETS, map(owner.stateful_set_name, members))
         budget = await find(self._connection, BUDGETS, owner.namespace, owner.stem)
         claims = await self._read_all(CLAIMS, map(owner.claim_name, members if uses_claims else ()))
-        # Last, so that readiness is as fresh as it can be.
+        # Pods are read last, so that their readiness is as fresh as it can be.
         pods = await self._read_all(PODS, map(owner.pod_name, members))
         return Objects(stateful_sets, pods, claims, budget)
 
     async def _read_all(self, resource: Resource, needed: Iterable[str]) -> dict[str, Json]:
-        """The objects with this set's label, and any stranger that has a needed name."""
+        """Returns the objects with this set's label, and any other object that has a needed name."""
         namespace = self._owner.namespace
         selector = f"{SET_UID_LABEL}={self._owner.uid}"
         items = await api.list_objects(self._connection, resource, namespace, label_selector=selector)
@@ -68,22 +64,13 @@ class Store:
 
     async def save(self, canary_set: Json, status: Json) -> None:
         """Raises a conflict if the set has changed since it was read."""
-        body = {**canary_set, "status": status}
-        owner = self._owner
-        await api.replace(
-            self._connection, CANARY_SETS, owner.namespace, owner.name, body, subresource="status"
-        )
+        place = (CANARY_SETS, self._owner.namespace, self._owner.name)
+        await api.replace(self._connection, *place, canary_set | {"status": status}, subresource="status")
 
     async def delete(self, chore: Delete) -> None:
         target = chore.target
-        await api.delete(
-            self._connection,
-            _RESOURCE_OF[type(target)],
-            self._owner.namespace,
-            target.name,
-            uid=target.uid,
-            grace_seconds=0 if chore.force else None,
-        )
+        place = (_RESOURCE_OF[type(target)], self._owner.namespace, target.name)
+        await api.delete(self._connection, *place, uid=target.uid, grace_seconds=0 if chore.force else None)
 
     async def write_stateful_set(self, index: int, member: Member, objects: Objects) -> None:
         manifest = manifests.stateful_set(self._owner, self._spec, index, member)
@@ -97,7 +84,7 @@ class Store:
     async def _write(
         self, resource: Resource, manifest: Json, existing: Json | None, fields: Iterable[str]
     ) -> None:
-        # Not an apply, which would take over a stranger that got the name since it was read.
+        # A server-side apply would take over someone else's object if it had taken the name since the read.
         namespace, name = self._owner.namespace, manifest["metadata"]["name"]
         if existing is None:
             await api.create(self._connection, resource, namespace, manifest)

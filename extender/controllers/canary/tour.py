@@ -1,4 +1,4 @@
-"""Whose turn it is. A lap visits each eligible node once, and remembers only a cursor for each zone."""
+"""Decides which node is next. A lap visits each eligible node once, and keeps one cursor for each zone."""
 
 from collections.abc import Sequence
 from hashlib import blake2b
@@ -10,7 +10,7 @@ from extender.controllers.canary.scene import Site
 
 
 def turn(seed: str, node: str) -> bytes:
-    # Shuffled, because in order of name an autoscaler's ever higher numbers would keep a lap from ending.
+    # In order of name a lap might never end, because an autoscaler keeps adding nodes with higher numbers.
     return blake2b(f"{seed}/{node}".encode(), digest_size=16).digest()
 
 
@@ -23,7 +23,7 @@ def still_due(tour: Tour, seed: str, sites: Sequence[Site]) -> list[Site]:
 
 
 def current_lap(tour: Tour, seed: str, eligible: Sequence[Site]) -> tuple[Tour, list[Site]]:
-    """The nodes that this lap has yet to visit. When there are none, the next lap begins."""
+    """Returns the lap and the nodes that it has yet to visit. When none is left, the next lap begins."""
     if tour.lap and (due := still_due(tour, seed, eligible)):
         return tour, due
     return replace(tour, lap=tour.lap + 1, visited=0, cursors=()), list(eligible)

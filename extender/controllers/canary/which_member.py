@@ -1,4 +1,4 @@
-"""Which member moves: a pipe of selectors, the most urgent first."""
+"""Chooses the member that moves, through a pipe of selectors with the most urgent first."""
 
 from collections.abc import Callable, Iterator, Sequence
 
@@ -25,7 +25,7 @@ def _wrong_storage_class(scene: Scene, member: Member) -> bool:
 
 
 def _no_pod(scene: Scene, member: Member) -> bool:
-    # Moving seldom cures this, so the member gets its share of the rounds and no more.
+    # A move seldom cures this, so the member gets only its fair share of the rounds.
     waited = scene.now - (member.moved_at or member.since)
     return member.phase is Phase.STUCK and waited >= scene.spec.period * scene.spec.members
 
@@ -55,16 +55,16 @@ def min_available(members: Sequence[Member]) -> int:
 
 
 def _may_disrupt(scene: Scene, members: Sequence[Member]) -> bool:
-    # The budget's status lags behind the pods, so it is never the only witness.
+    # The budget's status lags behind the pods, so the members' own health is checked as well.
     if not all(is_healthy(scene, member) for member in members if member.in_budget):
         return False
     if scene.budget is None:
-        return bool(scene.strange_budget)
+        return bool(scene.budget_clash)
     return scene.budget.min_available == min_available(members) and scene.budget.allows_disruption
 
 
 def movers(scene: Scene, members: Sequence[Member]) -> Iterator[int]:
-    """The members that may move now, best first. For each selector, the one that moved longest ago leads."""
+    """Yields the members that may move now, by selector and then by how long ago each last moved."""
     may_disrupt = _may_disrupt(scene, members)
     left = [index for index, member in enumerate(members) if may_disrupt or not is_healthy(scene, member)]
     left.sort(key=lambda index: members[index].visit)

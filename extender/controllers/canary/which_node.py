@@ -1,4 +1,4 @@
-"""Where a member goes: two pipes of filters, with the tour between them."""
+"""Chooses a member's next node, through a pipe of requirements, the tour, and a pipe of preferences."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
@@ -13,8 +13,7 @@ from extender.controllers.canary.scene import Scene, Site
 class Trip:
     mover: Member
     others: Sequence[Member]
-    # The node whose room the mover's pod gives back, if it has a pod on one.
-    vacated: str
+    vacated: str  # The mover's pod, if it has one, gives its room on this node back.
 
 
 Filter = Callable[[Trip, list[Site]], list[Site]]
@@ -37,7 +36,7 @@ def _elsewhere(trip: Trip, sites: list[Site]) -> list[Site]:
 
 
 def _in_due_zone(trip: Trip, sites: list[Site]) -> list[Site]:
-    """The zone with the fewest members; of those the mover's own, which saves a volume."""
+    """Keeps the zone with the fewest members. A tie goes to the mover's own zone, which saves a volume."""
     members = Counter(member.zone for member in trip.others if member.node)
     waiting = Counter(site.zone for site in sites)
     due = min(waiting, key=lambda zone: (members[zone], zone != trip.mover.zone, -waiting[zone], zone))
@@ -63,8 +62,8 @@ def _through(pipe: Sequence[Filter], trip: Trip, sites: Iterable[Site]) -> list[
 
 
 def next_stop(scene: Scene, members: Sequence[Member], index: int, so_far: Tour) -> tuple[Site, Tour] | None:
-    """The node for this member, and the tour once that node has had its turn."""
-    pod = scene.held_by(index).pod
+    """Returns the member's next node, and the tour as it will be after that visit."""
+    pod = scene.objects_of(index).pod
     trip = Trip(members[index], [*members[:index], *members[index + 1 :]], pod.node if pod else "")
     eligible = _through(_REQUIREMENTS, trip, scene.sites.values())
     if not eligible:

@@ -1,7 +1,7 @@
-"""How many replicas each member should end with, and how many it may have now. Pure functions.
+"""Pure functions that say how many replicas each member should end with, and how many it may have now.
 
-Both start from the workloads as they are, and writing any part of an answer leaves the answer the same.
-That is why a new leader can take over in mid-move with nothing handed to it.
+Both start from the workloads as they are, and give the same answer after any part of it has been written.
+A new leader can therefore take over in the middle of a move without any saved plan.
 """
 
 from collections.abc import Mapping
@@ -20,7 +20,7 @@ def entry_for(preference: SchedulingPreference, member: str) -> Preference | Non
 
 
 def desired_replicas(preference: SchedulingPreference, members: Mapping[str, Standing]) -> Counts:
-    """The plan, for every member that can take replicas."""
+    """Returns the final count for every member that can take replicas."""
     usable = {name: member for name, member in members.items() if member.state.takes_replicas}
     entries = {name: entry for name in usable if (entry := entry_for(preference, name))}
 
@@ -30,32 +30,29 @@ def desired_replicas(preference: SchedulingPreference, members: Mapping[str, Sta
     run = partial(plan, total=total, clusters=usable, rebalance=preference.rebalance, key=preference.key)
 
     def share(entries: Mapping[str, Preference], capacity: Counts) -> Counts:
-        # Where there are too many, the ready ones stay, as in a ReplicaSet.
+        # When there are too many replicas, the ready ones stay, as they do in a ReplicaSet.
         present = {
             name: min(max(have[name], entry.min_replicas), capacity.get(name, total))
             for name, entry in entries.items()
         }
         staying = run(entries, current=ready, capacity=present).plan
-        return run(
-            entries, current=staying if sum(staying.values()) == total else have, capacity=capacity
-        ).plan
+        current = staying if sum(staying.values()) == total else have
+        return run(entries, current=current, capacity=capacity).plan
 
     fitting = share(entries, {name: m.capacity for name, m in usable.items() if m.capacity is not None})
-    # What fits nowhere is placed all the same, so that autoscalers see it: first by weight...
-    weighted = share(
-        {name: replace(entry, min_replicas=fitting[name]) for name, entry in entries.items()}, {}
-    )
-    # ...then in the minimums of members that have no weight.
+    # Replicas that fit nowhere are still placed, so that autoscalers see them. They are shared by weight.
+    floors = {name: replace(entry, min_replicas=fitting[name]) for name, entry in entries.items()}
+    weighted = share(floors, {})
+    # Any that are left then fill the minimums of the members that have no weight.
     minimums = share(entries, {})
-    return share(
-        {name: Preference(1, weighted[name], max(weighted[name], minimums[name])) for name in entries}, {}
-    )
+    bounds = {name: Preference(1, weighted[name], max(weighted[name], minimums[name])) for name in entries}
+    return share(bounds, {})
 
 
 def next_replicas(
     preference: SchedulingPreference, members: Mapping[str, Standing], desired: Counts
 ) -> Counts:
-    """What to write now. Scaling up is never held back; a surplus stays until it has been replaced."""
+    """Returns the counts to write now. Members scale up at once, but keep a surplus until it is replaced."""
     have = {name: members[name].replicas for name in desired}
     ready = {name: members[name].ready for name in desired}
     counts = dict(desired)
@@ -63,29 +60,27 @@ def next_replicas(
     def shortfall(present: Counts) -> int:
         return sum(max(0, desired[name] - present[name]) for name in desired)
 
-    def hold(number: int, ceilings: Counts) -> int:
-        held = 0
+    def keep(number: int, ceilings: Counts) -> int:
+        kept = 0
         for name in sorted(counts):
-            more = max(0, min(number - held, ceilings[name] - counts[name]))
+            more = max(0, min(number - kept, ceilings[name] - counts[name]))
             counts[name] += more
-            held += more
-        return held
+            kept += more
+        return kept
 
-    # A ready replica makes way only for a ready one, and any replica only for one that has been written.
-    serving = hold(shortfall(ready), ready)
-    hold(shortfall(have) - serving, have)
+    # A ready replica goes only once its replacement is ready, and any other once its replacement is written.
+    serving = keep(shortfall(ready), ready)
+    keep(shortfall(have) - serving, have)
 
-    # A share that only a faulty or misspelt member could take stays where it is, maximums permitting.
+    # Replicas that only a faulty or misspelt member could take stay where they are, within the maximums.
     possible = plan(preference.clusters, _movable(preference, members), members, key=preference.key).plan
-    hold(
-        sum(possible.values()) - sum(desired.values()),
-        {name: _within_maximum(have[name], entry_for(preference, name)) for name in desired},
-    )
+    ceilings = {name: _within_maximum(have[name], entry_for(preference, name)) for name in desired}
+    keep(sum(possible.values()) - sum(desired.values()), ceilings)
     return counts
 
 
 def _movable(preference: SchedulingPreference, members: Mapping[str, Standing]) -> int:
-    # A workload of the other kind can't be changed, but its replicas run, so they aren't started twice.
+    # A workload of the other kind can't be changed, but its replicas run and must not be started twice.
     fixed = sum(member.replicas for member in members.values() if member.state is State.KIND_MISMATCH)
     return max(0, preference.total - fixed)
 

@@ -1,4 +1,4 @@
-"""One member cluster: its ledger and caches, and whether it can be reached."""
+"""Watches one member cluster, and decides whether it can be reached."""
 
 import asyncio
 import logging
@@ -83,7 +83,7 @@ class Link:
         await run_together(self._feed.run(), *(watch.run() for watch in self._watches))
 
     async def probe(self, deadline: float) -> str | None:
-        """What is wrong, if anything. A hung server keeps its watches open, so they alone prove nothing."""
+        """Returns what is wrong, if anything. A request is needed, as a hung server keeps watches open."""
         was_silent, self._silent = self._silent, True
         try:
             async with asyncio.timeout(deadline):
@@ -113,8 +113,7 @@ class Member:
         on_change: Callable[[], None],
     ) -> None:
         self.name = name
-        self.outage: str | None = None
-        """Why it has been unreachable for the whole timeout."""
+        self.outage: str | None = None  # The cause, once the member has been unreachable for `timeout`.
         self._kubeconfig = kubeconfig
         self._timeout = timeout
         self._period = min(PROBE_PERIOD_SECONDS, timeout / 4)
@@ -125,7 +124,7 @@ class Member:
 
     @property
     def link(self) -> Link | None:
-        """None until the first sync. From then on, the member as it was last seen."""
+        """The member as it was last seen, or None until its first sync."""
         return self._link if self._link and self._link.synced else None
 
     def is_up(self) -> bool:
@@ -142,7 +141,7 @@ class Member:
                     try:
                         await self._link.run()
                     finally:
-                        self._link = None  # before the connection closes under a probe
+                        self._link = None  # No probe may start on the connection that is about to close.
             except BerthError as error:
                 # One member's expired credentials or missing role must not stop the others.
                 if self._refusal is None:
@@ -168,14 +167,13 @@ class Member:
                     self.outage, self._refusal, announced = None, None, True
                     log.info("%s: reachable and synced", self.name)
                     self._on_change()
-            await asyncio.sleep(
-                self._period if announced or self.outage else min(self._period, FIRST_SYNC_POLL_SECONDS)
-            )
+            syncing = not (announced or self.outage)
+            await asyncio.sleep(min(self._period, FIRST_SYNC_POLL_SECONDS) if syncing else self._period)
 
     async def _probe(self, failing_since: float | None) -> str | None:
         if self._link is None:
             return self._refusal or "its credentials have not loaded"
-        # Only a probe that could end in a verdict of unreachable is hurried.
+        # The deadline is shortened only when this probe could be the one that declares an outage.
         if self.outage:
             return await self._link.probe(PROBE_DEADLINE_SECONDS)
         left = self._timeout - (monotonic() - failing_since if failing_since else 0.0)

@@ -7,33 +7,38 @@ from extender.config.preference import SchedulingPreference
 from extender.controllers.replicas.decide import entry_for
 from extender.controllers.replicas.member import WORKLOADS, Link, Member
 from extender.controllers.replicas.records import Standing, State
-from extender.controllers.replicas.room import Room, learn_limit, usable_room, without_outdated
+from extender.controllers.replicas.room import Measurement, learn_limit, usable_room, without_outdated
 from extender.controllers.replicas.workload import template_digest
 
 
 def observe(
     member: Member,
     preference: SchedulingPreference,
-    room: Room | None,
+    measured: Measurement | None,
     recorded: Standing | None,
     now: datetime,
 ) -> Standing | None:
-    """None if the member has no part in the preference. `room` is None if it could not be measured."""
-    if room and member.link and not member.outage:
-        return _from_caches(member.link, member.name, preference, room, recorded or Standing(), now)
+    """Returns None if the preference does not involve the member. A member that is down is not measured."""
+    if measured and member.link and not member.outage:
+        return _from_caches(member.link, member.name, preference, measured, recorded or Standing(), now)
     if recorded is None and entry_for(preference, member.name) is None:
         return None
     recorded = recorded or Standing()
     if member.outage:
         return replace(recorded, state=State.UNREACHABLE, message=member.outage, ready=0)
-    # Until it has synced or timed out, it is taken to be as the last leader left it.
+    # Until the member has synced or timed out, it is assumed to be as the last leader recorded it.
     if recorded.state.takes_replicas or recorded.state is State.UNKNOWN_MEMBER:
         return replace(recorded, state=State.SYNCING, message="")
     return recorded
 
 
 def _from_caches(
-    link: Link, name: str, preference: SchedulingPreference, room: Room, recorded: Standing, now: datetime
+    link: Link,
+    name: str,
+    preference: SchedulingPreference,
+    measured: Measurement,
+    recorded: Standing,
+    now: datetime,
 ) -> Standing | None:
     kind, key = preference.target_kind, preference.key
     workload = link.workload(kind, key)
@@ -53,7 +58,7 @@ def _from_caches(
     if workload:
         current = workload.digest == template_digest(preference)
         standing = Standing(replicas=workload.replicas, ready=workload.ready, current=current)
-        room = without_outdated(room, workload)
-    # A new template gets a new chance.
-    limit = learn_limit(recorded.limit, room, now) if wanted and standing.current else None
-    return replace(standing, capacity=usable_room(room, limit, workload) if wanted else None, limit=limit)
+        measured = without_outdated(measured, workload)
+    # A limit that was learned from an earlier template does not apply to a new one.
+    limit = learn_limit(recorded.limit, measured, now) if wanted and standing.current else None
+    return replace(standing, capacity=usable_room(measured, limit, workload) if wanted else None, limit=limit)

@@ -26,7 +26,7 @@ class State(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Limit:
-    """The room that unschedulable pods have shown a member to have, whatever its ledger says."""
+    """How many replicas a member really takes, as its unschedulable pods have shown."""
 
     replicas: int
     until: datetime
@@ -40,7 +40,5 @@ class Standing:
     ready: int = 0
     capacity: int | None = None
     limit: Limit | None = None
-    generation: int = 0
-    """The workload's generation after Berth's last write. Any other means that someone has edited it."""
-    current: bool = False
-    """The workload exists and has the preference's template."""
+    generation: int = 0  # Berth's last write left this generation, so any other means that someone edited it.
+    current: bool = False  # The workload exists and has the preference's template.

@@ -1,4 +1,4 @@
-"""A member's capacity for a workload. It must not depend on what that workload's own pods are doing."""
+"""Measures a member's capacity for a workload, regardless of what the workload's own pods are doing."""
 
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
@@ -12,15 +12,14 @@ from extender.model.pod import Pod
 from extender.state.cluster import Cluster
 
 STUCK_AFTER = timedelta(minutes=1)
-# Once the stuck pods have moved away, nothing shows whether the cause has gone, so Berth tries again.
-LIMIT_HOLDS = timedelta(minutes=30)
+# Once the stuck pods are gone, nothing shows whether the cause remains, so the limit expires.
+LIMIT_DURATION = timedelta(minutes=30)
 LONGEST_NAME = 253
 
 
 @dataclass(frozen=True, slots=True)
-class Room:
-    replicas: int
-    """What the ledger has room for with the workload's own pods taken out, up to the total."""
+class Measurement:
+    replicas: int  # This many fit once the workload's own pods are taken out, up to its total.
     live: int = 0
     bound: int = 0
     stuck: int = 0
@@ -32,12 +31,12 @@ def measure_room(
     preference: SchedulingPreference,
     template: Pod,
     now: datetime,
-) -> Room:
+) -> Measurement:
     own = [pod for pod in cluster.pods_in(preference.namespace) if _belongs(pod, preference)]
     with cluster.without(pod.uid for pod in own):
         replicas = capacity(cluster, template, limit=preference.total, namespaces=namespaces).replicas
     live = [pod for pod in own if not pod.terminating]
-    return Room(
+    return Measurement(
         replicas,
         live=len(live),
         bound=sum(pod.node is not None for pod in live),
@@ -45,28 +44,28 @@ def measure_room(
     )
 
 
-def without_outdated(room: Room, workload: Workload) -> Room:
-    """The pods of an earlier template say nothing about this one, however long they have been stuck."""
-    return replace(room, stuck=max(0, room.stuck - workload.outdated) if workload.observed else 0)
+def without_outdated(measured: Measurement, workload: Workload) -> Measurement:
+    """Discounts the stuck pods of an earlier template, which say nothing about the current one."""
+    return replace(measured, stuck=max(0, measured.stuck - workload.outdated) if workload.observed else 0)
 
 
-def learn_limit(earlier: Limit | None, room: Room, now: datetime) -> Limit | None:
-    """Only for stuck pods that the ledger can't explain: for the rest, it also sees the room return."""
-    limit = earlier if earlier and now < earlier.until and room.bound <= earlier.replicas else None
-    fitting = room.live - room.stuck
-    if room.stuck and fitting < (limit or room).replicas:
-        return Limit(fitting, now + LIMIT_HOLDS)
+def learn_limit(earlier: Limit | None, measured: Measurement, now: datetime) -> Limit | None:
+    """Sets a limit when pods are stuck although Berth sees room for them. Other shortages need none."""
+    limit = earlier if earlier and now < earlier.until and measured.bound <= earlier.replicas else None
+    fitting = measured.live - measured.stuck
+    if measured.stuck and fitting < (limit or measured).replicas:
+        return Limit(fitting, now + LIMIT_DURATION)
     return limit
 
 
-def usable_room(room: Room, limit: Limit | None, workload: Workload | None) -> int:
+def usable_room(measured: Measurement, limit: Limit | None, workload: Workload | None) -> int:
     # A pod that has a node has room, even if that node is now cordoned and could take no new one.
-    running = min(room.bound - workload.outdated, workload.replicas) if workload else 0
-    return max(running, min(room.replicas, (limit or room).replicas))
+    running = min(measured.bound - workload.outdated, workload.replicas) if workload else 0
+    return max(running, min(measured.replicas, (limit or measured).replicas))
 
 
 def _belongs(pod: Pod, preference: SchedulingPreference) -> bool:
-    # By its owner's name. Going by UID would miss the pods of a ReplicaSet that its watch has yet to show.
+    # The owner is matched by name, because the watch may not have shown its ReplicaSet and UID yet.
     if pod.owner is None or pod.owner.kind != "ReplicaSet":
         return False
     if preference.target_kind == "ReplicaSet":

@@ -1,4 +1,4 @@
-"""A preference's status: written for users, and read back by the next leader. Pure functions."""
+"""Builds a preference's status, which users read and which the next leader starts from."""
 
 from collections.abc import Mapping
 from datetime import datetime
@@ -35,20 +35,13 @@ def build_status(
 ) -> Json:
     running = [m for m in members.values() if m.state.takes_replicas or m.state is State.KIND_MISMATCH]
     ready = sum(member.ready for member in running)
-    all_ready = ready >= preference.total
+    total = preference.total
     faults = [(name, member) for name, member in sorted(members.items()) if member.state.is_fault]
+    causes = "; ".join(f"{name}: {member.message}" for name, member in faults)
     conditions = {
         "Placed": _placed(preference, members, desired),
-        "Ready": (
-            all_ready,
-            "Ready" if all_ready else "NotReady",
-            f"{ready} of {preference.total} are ready",
-        ),
-        "Degraded": (
-            bool(faults),
-            faults[0][1].state.value if faults else "NoFaults",
-            "; ".join(f"{name}: {member.message}" for name, member in faults),
-        ),
+        "Ready": (ready >= total, "Ready" if ready >= total else "NotReady", f"{ready} of {total} are ready"),
+        "Degraded": (bool(faults), faults[0][1].state.value if faults else "NoFaults", causes),
     }
     return {
         "observedGeneration": resource["metadata"]["generation"],
@@ -61,10 +54,10 @@ def build_status(
 
 
 def invalid_status(resource: Json, cause: str, now: datetime) -> Json:
-    """Keeps the record of the members, which the next valid spec starts from."""
+    """Reports an invalid spec. The members' entries are kept, since the next valid spec starts from them."""
     conditions = [
-        _condition(resource, kind, holds, "InvalidSpec", cause, now)
-        for kind, holds in (("Placed", False), ("Ready", False), ("Degraded", True))
+        _condition(resource, kind, is_true, "InvalidSpec", cause, now)
+        for kind, is_true in (("Placed", False), ("Ready", False), ("Degraded", True))
     ]
     changes = {"observedGeneration": resource["metadata"]["generation"], "conditions": conditions}
     return {**resource.get("status", {}), **changes}
@@ -80,18 +73,12 @@ def _placed(
     ]
     planned = sum(desired.values())
     if planned < preference.total:
-        return (
-            False,
-            "Unplaceable",
-            f"the usable members' weights and maximums allow {planned} of {preference.total}",
-        )
+        message = f"the usable members' weights and maximums allow {planned} of {preference.total}"
+        return False, "Unplaceable", message
     if behind:
         return False, "Moving", f"not yet as planned: {', '.join(behind)}"
-    short = [
-        name
-        for name, count in sorted(desired.items())
-        if (room := members[name].capacity) is not None and count > room
-    ]
+    capacities = {name: member.capacity for name, member in members.items() if member.capacity is not None}
+    short = [name for name, count in sorted(desired.items()) if count > capacities.get(name, count)]
     if short:
         return True, "OverCapacity", f"some replicas wait for room in: {', '.join(short)}"
     return True, "Placed", "every member is as planned"
@@ -118,12 +105,12 @@ def _read_limit(limit: Json | None) -> Limit | None:
     return Limit(limit["replicas"], datetime.fromisoformat(limit["until"])) if limit else None
 
 
-def _condition(resource: Json, kind: str, holds: bool, reason: str, message: str, now: datetime) -> Json:
+def _condition(resource: Json, kind: str, is_true: bool, reason: str, message: str, now: datetime) -> Json:
     earlier = resource.get("status", {}).get("conditions", ())
-    since = (c["lastTransitionTime"] for c in earlier if (c["type"], c["status"]) == (kind, str(holds)))
+    since = (c["lastTransitionTime"] for c in earlier if (c["type"], c["status"]) == (kind, str(is_true)))
     return {
         "type": kind,
-        "status": str(holds),
+        "status": str(is_true),
         "reason": reason,
         "message": message[:LONGEST_MESSAGE],
         "observedGeneration": resource["metadata"]["generation"],

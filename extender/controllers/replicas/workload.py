@@ -1,4 +1,4 @@
-"""The one adapter for Deployments and ReplicaSets: what Berth reads of one, and what it writes."""
+"""Reads and writes Deployments and ReplicaSets, which Berth treats alike."""
 
 import hashlib
 import json
@@ -22,11 +22,9 @@ class Workload:
     digest: str = ""
     replicas: int = 0
     ready: int = 0
-    outdated: int = 0
-    """Pods that a rollout has yet to replace."""
+    outdated: int = 0  # A rollout has yet to replace this many pods.
     deleting: bool = False
-    observed: bool = True
-    """Its controller has seen this generation, so `outdated` is current."""
+    observed: bool = True  # Its controller has seen this generation, so `outdated` is current.
 
 
 def trim_workload(item: dict[str, Any]) -> dict[str, Any]:
@@ -57,7 +55,7 @@ def read_workload(item: dict[str, Any]) -> Workload:
 
 
 def _is_ours(metadata: dict[str, Any]) -> bool:
-    # The name is compared because a copy made under another name keeps the marks.
+    # The name is compared too, because a copy made under another name keeps the label and the annotation.
     return (
         metadata.get("labels", {}).get(MANAGED_LABEL) == "true"
         and metadata.get("annotations", {}).get(PREFERENCE_ANNOTATION)

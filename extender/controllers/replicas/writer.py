@@ -5,16 +5,16 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from extender.config.preference import SchedulingPreference
+from extender.controllers.reconcile import WorkQueue
 from extender.controllers.replicas.member import WORKLOADS, Link, Member
 from extender.controllers.replicas.workload import Workload, manifest, template_digest
 from extender.kube import api
 from extender.kube.errors import ApiError
-from extender.kube.reconcile import WorkQueue
 
 FIELD_MANAGER = "berth"
 # No stored object has this version. An apply that demands it creates the object or fails with a conflict,
 # so it never takes over a workload that someone else created a moment ago.
-ONLY_IF_ABSENT = "1"
+ONLY_IF_ABSENT = {"resourceVersion": "1"}
 
 log = logging.getLogger(__name__)
 
@@ -22,10 +22,8 @@ log = logging.getLogger(__name__)
 @dataclass(frozen=True, slots=True)
 class Order:
     preference: SchedulingPreference
-    replicas: int | None
-    """None deletes the workload."""
-    basis: Workload | None
-    """The workload that the decision saw. The order is void once that has changed."""
+    replicas: int | None  # None means that the workload is to be deleted.
+    basis: Workload | None  # The decision saw this workload, and the order is void once it has changed.
 
 
 class Writer:
@@ -77,7 +75,7 @@ class Writer:
                 await self._write(link, order)
                 self.refusals.pop(key, None)
         except ApiError as error:
-            # A conflict only means that the cache is behind, and silence is for the member's probe to judge.
+            # A conflict only means that the cache is behind, and the member's probe deals with no answer.
             if error.status not in (0, 409) and key in self._orders:
                 self.refusals[key] = str(error)
                 self._on_change(key)
@@ -109,11 +107,7 @@ class Writer:
             self.generations.pop(preference.key, None)
             return
         body = manifest(preference, order.replicas)
-        body["metadata"] |= (
-            {"uid": found.uid, "resourceVersion": found.version}
-            if found
-            else {"resourceVersion": ONLY_IF_ABSENT}
-        )
+        body["metadata"] |= {"uid": found.uid, "resourceVersion": found.version} if found else ONLY_IF_ABSENT
         reply = await api.apply(*place, body, manager=FIELD_MANAGER)
         self.generations[preference.key] = reply["metadata"]["generation"]
         link.wrote(kind, reply)

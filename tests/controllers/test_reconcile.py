@@ -3,7 +3,7 @@ import asyncio
 import pytest
 from prometheus_client import CollectorRegistry, Counter
 
-from extender.kube import reconcile
+from extender.controllers import reconcile
 from extender.kube.errors import ApiError
 from tests.harness import eventually
 
