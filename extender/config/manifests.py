@@ -6,21 +6,15 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from extender.config.documents import read_documents
+from extender.config.validation import Section, validate
 from extender.model.constraints import Toleration
 from extender.model.daemonset import as_daemon_pod
 from extender.model.errors import InputError
 from extender.model.pod import Pod, read_template
 
-# For each kind: its API group, and the way to its pod template.
-_WORKLOADS = {
-    "Pod": ("", ()),
-    "Deployment": ("apps", ("spec", "template")),
-    "ReplicaSet": ("apps", ("spec", "template")),
-    "StatefulSet": ("apps", ("spec", "template")),
-    "DaemonSet": ("apps", ("spec", "template")),
-    "Job": ("batch", ("spec", "template")),
-    "CronJob": ("batch", ("spec", "jobTemplate", "spec", "template")),
-}
+# These are the kinds that make pods, with the API group of each.
+_WORKLOADS = {"Pod": ""} | dict.fromkeys(("Deployment", "ReplicaSet", "StatefulSet", "DaemonSet"), "apps")
+_WORKLOADS |= {"Job": "batch", "CronJob": "batch"}
 # Controllers add these labels, and `matchLabelKeys` names them. A manifest is taken to be a new revision.
 _JOB_LABELS = ("batch.kubernetes.io/controller-uid", "controller-uid")
 _REVISION_LABELS = {
@@ -38,10 +32,24 @@ class Workload(NamedTuple):
     pod: Pod
 
 
+class _Metadata(Section, extra="ignore"):
+    name: str = ""
+    generate_name: str = ""
+    namespace: str = ""
+
+
+class _Object(Section, extra="ignore"):
+    """A workload, or a template inside one."""
+
+    metadata: dict[str, Any] = {}
+    spec: dict[str, Any] = {}
+
+
 def read_workloads(data: bytes, source: str, namespace: str | None, default_namespace: str) -> list[Workload]:
-    """Every workload in a file. As with kubectl, one that names a namespace must agree with `namespace`."""
+    """Returns the file's workloads. As with kubectl, a namespace that one names must equal `namespace`."""
     documents = read_documents(data, source, last_key_wins=True)
-    objects = list(_objects(documents, source))
+    places = [f"{source}: document {n + 1}" if len(documents) > 1 else source for n in range(len(documents))]
+    objects = [each for pair in zip(documents, places, strict=True) for each in _flatten(*pair)]
     found = [(place, manifest) for place, manifest in objects if _is_workload(manifest)]
     if not found:
         *kinds, last = _WORKLOADS
@@ -58,12 +66,7 @@ def read_workloads(data: bytes, source: str, namespace: str | None, default_name
     return workloads
 
 
-def _objects(documents: list[Any], source: str) -> Iterator[tuple[str, dict[str, Any]]]:
-    for number, document in enumerate(documents, 1):
-        yield from _flatten(document, f"{source}: document {number}" if len(documents) > 1 else source, "")
-
-
-def _flatten(value: Any, place: str, implied_kind: str) -> Iterator[tuple[str, dict[str, Any]]]:
+def _flatten(value: Any, place: str, implied_kind: str = "") -> Iterator[tuple[str, dict[str, Any]]]:
     manifest = {"kind": "List", "items": value} if isinstance(value, list) else value
     kind = manifest.get("kind") or implied_kind if isinstance(manifest, dict) else None
     if not kind or not isinstance(kind, str):
@@ -79,7 +82,7 @@ def _flatten(value: Any, place: str, implied_kind: str) -> Iterator[tuple[str, d
 
 def _is_workload(manifest: dict[str, Any]) -> bool:
     group = str(manifest.get("apiVersion") or "").rpartition("/")[0]
-    return manifest["kind"] in _WORKLOADS and group in ("", "extensions", _WORKLOADS[manifest["kind"]][0])
+    return manifest["kind"] in _WORKLOADS and group in ("", "extensions", _WORKLOADS[manifest["kind"]])
 
 
 def _is_helm_test(manifest: dict[str, Any]) -> bool:
@@ -88,51 +91,36 @@ def _is_helm_test(manifest: dict[str, Any]) -> bool:
     return isinstance(annotations, dict) and str(annotations.get("helm.sh/hook")).startswith("test")
 
 
-def _mapping(manifest: dict[str, Any], *path: str) -> dict[str, Any]:
-    for depth, key in enumerate(path, 1):
-        value = manifest.get(key)
-        if not isinstance(value, dict | None):
-            raise InputError(f"{'.'.join(path[:depth])}: must be a mapping")
-        manifest = value or {}
-    return manifest
-
-
 def _workload(manifest: dict[str, Any], namespace: str | None, default_namespace: str) -> Workload:
-    kind, metadata = manifest["kind"], _mapping(manifest, "metadata")
-    name = metadata.get("name") or metadata.get("generateName") or "unnamed"
-    own_namespace = metadata.get("namespace") or namespace or default_namespace
-    if not isinstance(name, str) or not isinstance(own_namespace, str):
-        raise InputError("metadata: the name and the namespace must be text (quote them)")
+    kind, whole = manifest["kind"], validate(_Object, manifest, "")
+    metadata = validate(_Metadata, whole.metadata, "metadata")
+    name = metadata.name or metadata.generate_name or "unnamed"
+    own_namespace = metadata.namespace or namespace or default_namespace
     if namespace and own_namespace != namespace:
         raise InputError(f"{kind} {name} is in namespace {own_namespace}, but --namespace is {namespace}")
-    path = _WORKLOADS[kind][1]
-    spec = _mapping(manifest, *path, "spec")
+    template, path = whole, ""
+    for key in {"Pod": (), "CronJob": ("jobTemplate", "template")}.get(kind, ("template",)):
+        path += f"spec.{key}."
+        template = validate(_Object, template.spec.get(key, {}), path[:-1])
+    spec, labels = template.spec, template.metadata.get("labels") or {}
     if not spec.get("containers"):
-        raise InputError(f"{kind} {name}: {'.'.join((*path, 'spec'))}.containers: missing or empty")
-
-    pod_metadata = dict(_mapping(manifest, *path, "metadata"))
-    labels = _mapping(manifest, *path, "metadata", "labels")
-    pod_metadata["labels"] = _added_labels(kind, name) | {
-        k: "" if v is None else v for k, v in labels.items()
-    }
-    if path:
-        owner = {"apiVersion": "apps/v1", "kind": kind, "name": name, "uid": "manifest", "controller": True}
-        pod_metadata["ownerReferences"] = [owner]
+        raise InputError(f"{kind} {name}: {path}spec.containers: missing or empty")
+    if isinstance(labels, dict):
+        labels = _added_labels(kind, name) | {k: "" if v is None else v for k, v in labels.items()}
+    owner = {"apiVersion": "apps/v1", "kind": kind, "name": name, "uid": "manifest", "controller": True}
+    pod_metadata = template.metadata | {"labels": labels} | ({"ownerReferences": [owner]} if path else {})
+    # The node is left out, so that it is read as a pod that is yet to be placed.
+    unplaced = {"metadata": pod_metadata, "spec": spec | {"nodeName": None}}
     try:
-        # Without its node, so that it is read as a pod that is yet to be placed.
-        pod = read_template(
-            {"metadata": pod_metadata, "spec": spec | {"nodeName": None}}, own_namespace, name
-        )
+        pod = read_template(unplaced, own_namespace, name)
     except InputError as error:
-        cause = str(error).removeprefix(f"pod {own_namespace}/{name}: ")
-        raise InputError(
-            f"{kind} {name}: {cause.replace('`$.', '`' + ''.join(f'{key}.' for key in path))}"
-        ) from None
+        cause = str(error).removeprefix(f"pod {own_namespace}/{name}: ").replace("`$.", f"`{path}")
+        raise InputError(f"{kind} {name}: {cause}") from None
 
     if kind == "DaemonSet":
         pod = as_daemon_pod(pod, host_network=bool(spec.get("hostNetwork")))
     unmodelled = list(pod.constraints.unmodelled)
-    if _mapping(manifest, "spec").get("volumeClaimTemplates") and "volumes" not in unmodelled:
+    if whole.spec.get("volumeClaimTemplates") and "volumes" not in unmodelled:
         unmodelled.append("volumes")
     if spec.get("runtimeClassName") and not spec.get("overhead"):
         unmodelled.append("a runtime class")

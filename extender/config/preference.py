@@ -1,22 +1,20 @@
 """How replicas are to be shared out: over the clusters of a preference, or the pools of a split."""
 
-from collections.abc import Collection
 from dataclasses import dataclass
-from difflib import get_close_matches
-from typing import Any
+from typing import Annotated, Any
 
+from pydantic import BeforeValidator, Field, PlainValidator
+
+from extender.config.documents import whole
+from extender.config.validation import Section, one_of, validate
 from extender.model.errors import InputError
 
 ANY_NAME = "*"
 PREFERENCE_KIND = "ReplicaSchedulingPreference"
-MAX_COUNT = 2**31 - 1
 
-_TARGET_KINDS = {
-    "Deployment": "Deployment",
-    "ReplicaSet": "ReplicaSet",
-    "FederatedDeployment": "Deployment",
-    "FederatedReplicaSet": "ReplicaSet",
-}
+_Count = Annotated[int, Field(ge=0, le=2**31 - 1), BeforeValidator(whole)]
+# KubeFed's names for the two kinds start with "Federated".
+_WithoutFederated = BeforeValidator(lambda kind: str(kind).removeprefix("Federated"))
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,14 +41,39 @@ class SchedulingPreference:
         return f"{self.namespace}/{self.name}"
 
 
-def read_preferences(value: object, place: str) -> dict[str, Preference]:
-    """Read a map from a name, or `*`, to weight, minReplicas and maxReplicas."""
-    preferences = {}
-    for name, entry in _mapping(value, place).items():
-        if not isinstance(name, str):
-            raise InputError(f"{place}: the name {name!r} is not text (put it in quotes)")
-        preferences[name] = _read_preference(entry, f"{place}[{name!r}]")
-    return preferences
+class _Entry(Section):
+    weight: _Count = 0
+    min_replicas: _Count = 0
+    max_replicas: _Count | None = None
+
+
+def _read_entry(value: object) -> Preference:
+    entry = _Entry.model_validate(value)
+    if entry.max_replicas is not None and entry.min_replicas > entry.max_replicas:
+        raise ValueError(f"minReplicas {entry.min_replicas} is above maxReplicas {entry.max_replicas}")
+    return Preference(entry.weight, entry.min_replicas, entry.max_replicas)
+
+
+Preferences = dict[str, Annotated[Preference, PlainValidator(_read_entry)]]
+
+
+class _Metadata(Section, extra="ignore"):
+    name: str = ""
+    namespace: str = ""
+
+
+class _Spec(Section):
+    target_kind: Annotated[str, one_of("Deployment", "ReplicaSet"), _WithoutFederated] = "Deployment"
+    total_replicas: _Count
+    rebalance: bool = False
+    clusters: Preferences = {}
+    template: dict[str, Any] = {}
+
+
+class _Resource(Section, extra="ignore"):
+    kind: Annotated[str, one_of(PREFERENCE_KIND)] = PREFERENCE_KIND
+    metadata: _Metadata = _Metadata()
+    spec: _Spec
 
 
 def find_scheduling_preference(documents: list[Any], source: str) -> SchedulingPreference:
@@ -67,75 +90,9 @@ def find_scheduling_preference(documents: list[Any], source: str) -> SchedulingP
 
 
 def read_scheduling_preference(document: object, source: str) -> SchedulingPreference:
-    resource = _mapping(document, source)
-    if resource.get("kind", PREFERENCE_KIND) != PREFERENCE_KIND:
-        raise InputError(f"{source}: kind: expected {PREFERENCE_KIND}, got {_shown(resource['kind'])}")
-    metadata = _mapping(resource.get("metadata") or {}, f"{source}: metadata")
-    place = f"{source}: spec"
-    spec = _fields(
-        resource.get("spec"), place, ("targetKind", "totalReplicas", "rebalance", "clusters", "template")
-    )
-    kind = _text(spec.get("targetKind", "Deployment"), f"{place}.targetKind")
-    if kind not in _TARGET_KINDS:
-        raise InputError(f"{place}.targetKind: expected Deployment or ReplicaSet, got {_shown(kind)}")
-    rebalance = spec.get("rebalance", False)
-    if not isinstance(rebalance, bool):
-        raise InputError(f"{place}.rebalance: expected true or false, got {_shown(rebalance)}")
-    clusters = read_preferences(spec.get("clusters", {}), f"{place}.clusters")
+    resource = validate(_Resource, document, source)
+    namespace, name, spec = resource.metadata.namespace or "default", resource.metadata.name, resource.spec
+    clusters = spec.clusters or {ANY_NAME: Preference(weight=1)}
     return SchedulingPreference(
-        namespace=_text(metadata.get("namespace") or "default", f"{source}: metadata.namespace"),
-        name=_text(metadata.get("name") or "", f"{source}: metadata.name"),
-        target_kind=_TARGET_KINDS[kind],
-        total=_count(spec.get("totalReplicas"), f"{place}.totalReplicas"),
-        rebalance=rebalance,
-        clusters=clusters or {ANY_NAME: Preference(weight=1)},
-        template=_mapping(spec.get("template", {}), f"{place}.template"),
+        namespace, name, spec.target_kind, spec.total_replicas, spec.rebalance, clusters, spec.template
     )
-
-
-def _read_preference(value: object, place: str) -> Preference:
-    fields = _fields(value, place, ("weight", "minReplicas", "maxReplicas"))
-    counts = {key: _count(count, f"{place}.{key}") for key, count in fields.items()}
-    least, most = counts.get("minReplicas", 0), counts.get("maxReplicas")
-    if most is not None and least > most:
-        raise InputError(f"{place}: minReplicas {least} is above maxReplicas {most}")
-    return Preference(counts.get("weight", 0), least, most)
-
-
-def _fields(value: object, place: str, known: Collection[str]) -> dict[str, Any]:
-    fields = _mapping(value, place)
-    for key in fields:
-        if key not in known:
-            close = get_close_matches(str(key), known, n=1)
-            hint = f"did you mean {close[0]}?" if close else f"expected {', '.join(known)}"
-            raise InputError(f"{place}: unknown key {_shown(key)} ({hint})")
-    # As in Kubernetes, a null field is an absent one.
-    return {key: field for key, field in fields.items() if field is not None}
-
-
-def _mapping(value: object, place: str) -> dict[Any, Any]:
-    if not isinstance(value, dict):
-        raise InputError(f"{place}: expected a mapping, got {_shown(value)}")
-    return value
-
-
-def _text(value: object, place: str) -> str:
-    if not isinstance(value, str):
-        raise InputError(f"{place}: expected text, got {_shown(value)}")
-    return value
-
-
-def _count(value: object, place: str) -> int:
-    if isinstance(value, float) and value.is_integer():
-        value = int(value)
-    if isinstance(value, bool) or not isinstance(value, int) or not 0 <= value <= MAX_COUNT:
-        raise InputError(f"{place}: expected a whole number from 0 to {MAX_COUNT}, got {_shown(value)}")
-    return value
-
-
-def _shown(value: object) -> str:
-    if value is None:
-        return "nothing"
-    if isinstance(value, dict | list):
-        return "a mapping" if isinstance(value, dict) else "a list"
-    return repr(value)[:60]

@@ -3,22 +3,21 @@
 import asyncio
 import logging
 import time
-from collections.abc import AsyncGenerator, AsyncIterator, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
-from dataclasses import dataclass, field
+from io import BytesIO
 from pathlib import Path
 from typing import Self
-from urllib.parse import urlencode
 
 import aiohttp
 
 from extender.kube.auth.credentials import load_credentials
-from extender.kube.auth.kubeconfig import Profile, contexts, read_profile
+from extender.kube.auth.kubeconfig import Profile, read_profile
 from extender.kube.errors import ApiError, no_answer, refusal
-from extender.kube.transport import Transport
+from extender.kube.transport import Request, Transport
 from extender.model.errors import BerthError
 
-__all__ = ["ApiError", "Connection", "Request", "connect", "contexts"]
+__all__ = ["ApiError", "Connection", "Request", "connect"]
 
 DEADLINE_SECONDS = 30.0
 RELOAD_PAUSE_SECONDS = 1.0
@@ -27,20 +26,9 @@ LARGEST_REPLY_BYTES = 256 << 20
 log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class Request:
-    action: str  # Completes "cannot ...", such as "list pods".
-    method: str
-    path: str  # Already quoted.
-    query: Mapping[str, str] = field(default_factory=dict)
-    body: object = None
-    content_type: str = "application/json"
-
-
 async def connect(kubeconfig: Path | None = None, context: str | None = None) -> "Connection":
     """Loads the credentials. The server is not contacted until the first request."""
-    profile, transport = await _load(kubeconfig, context)
-    return Connection(kubeconfig, profile, transport)
+    return Connection(kubeconfig, *await _load(kubeconfig, context))
 
 
 async def _load(kubeconfig: Path | None, context: str | None) -> tuple[Profile, Transport]:
@@ -53,9 +41,8 @@ class Connection:
     def __init__(self, kubeconfig: Path | None, profile: Profile, transport: Transport) -> None:
         self.namespace = profile.namespace
         self._kubeconfig = kubeconfig
-        self._profile = profile
+        self._context = profile.context
         self._transport = transport
-        self._retired: set[Transport] = set()
         self._reloading: asyncio.Task[None] | None = None
         self._next_reload = 0.0
         self._reload_failure: str | None = None
@@ -74,8 +61,7 @@ class Connection:
         if self._reloading:
             self._reloading.cancel()
             await asyncio.wait([self._reloading])
-        for transport in (self._transport, *self._retired):
-            await transport.close()
+        await self._transport.close()
 
     async def fetch(self, request: Request, deadline: float = DEADLINE_SECONDS) -> bytes:
         """Returns the body of a successful reply, or raises ApiError."""
@@ -105,45 +91,23 @@ class Connection:
     async def _respond(self, request: Request, *, streaming: bool) -> AsyncIterator[aiohttp.ClientResponse]:
         if self._transport.credentials.outdated():
             await self._reload()
-        target = f"{request.path}?{urlencode(request.query)}" if request.query else request.path
         for may_retry in (True, False):
-            async with (
-                self._borrow() as transport,
-                await transport.send(
-                    request.method, target, request.body, request.content_type, streaming=streaming
-                ) as response,
-            ):
+            transport = self._transport
+            async with transport.send(request, streaming=streaming) as response:
                 if response.status < 300:
                     yield response
                     return
                 body = await _read_body(request, response)
-            if response.status != 401 or not may_retry or not await self._renew(transport):
+            if response.status != 401 or not may_retry:
                 break
+            if self._transport is transport:
+                await self._reload()
+            if self._transport is transport:
+                break  # There are no newer credentials to try.
         error = refusal(request.action, body, response.status, response.headers.get("Retry-After", ""))
         if error.status == 401 and self._reload_failure:
             raise ApiError(f"{error}, and renewing them failed: {self._reload_failure}", 401)
         raise error
-
-    @asynccontextmanager
-    async def _borrow(self) -> AsyncIterator[Transport]:
-        transport = self._transport
-        transport.in_flight += 1
-        try:
-            yield transport
-        finally:
-            transport.in_flight -= 1
-            await self._close_idle_retired()
-
-    async def _close_idle_retired(self) -> None:
-        while idle := next((transport for transport in self._retired if not transport.in_flight), None):
-            self._retired.remove(idle)
-            await idle.close()
-
-    async def _renew(self, rejected: Transport) -> bool:
-        """Whether there are newer credentials to try."""
-        if self._transport is rejected:
-            await self._reload()
-        return self._transport is not rejected
 
     async def _reload(self) -> None:
         if self._reloading is None or self._reloading.done():
@@ -156,7 +120,7 @@ class Connection:
     async def _replace_transport(self) -> None:
         try:
             # The context is pinned, so `kubectl config use-context` never moves Berth to another cluster.
-            self._profile, transport = await _load(self._kubeconfig, self._profile.context)
+            _, transport = await _load(self._kubeconfig, self._context)
         except BerthError as error:
             # A certificate and its key are not replaced in one step, and the old ones may still work.
             if self._reload_failure is None:
@@ -164,17 +128,14 @@ class Connection:
             self._reload_failure = str(error)
         else:
             self._reload_failure = None
-            self._retired.add(self._transport)
-            self._transport = transport
-            await self._close_idle_retired()
+            previous, self._transport = self._transport, transport
+            await previous.retire()
         self._next_reload = time.monotonic() + RELOAD_PAUSE_SECONDS
 
 
 async def _read_body(request: Request, response: aiohttp.ClientResponse) -> bytes:
-    chunks, size = [], 0
-    async for chunk in response.content.iter_any():
-        chunks.append(chunk)
-        size += len(chunk)
-        if size > LARGEST_REPLY_BYTES:
+    body = BytesIO()
+    while body.write(await response.content.readany()):
+        if body.tell() > LARGEST_REPLY_BYTES:
             raise ApiError(f"cannot {request.action}: the reply is over {LARGEST_REPLY_BYTES >> 20} MiB")
-    return b"".join(chunks)
+    return body.getvalue()

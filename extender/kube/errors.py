@@ -5,8 +5,9 @@ import ssl
 from http.client import responses
 
 import aiohttp
-import msgspec
+import orjson
 
+from extender.config.validation import Section
 from extender.model.errors import BerthError
 
 LONGEST_DETAIL = 400
@@ -18,7 +19,7 @@ class ApiError(BerthError):
     def __init__(self, message: str, status: int = 0, *, reason: str = "", retry_after: float = 0.0) -> None:
         super().__init__(message)
         self.status = status
-        self.reason = reason  # The API server's word for it, such as AlreadyExists.
+        self.reason = reason  # This is the API server's word, such as AlreadyExists.
         self.retry_after = retry_after
 
 
@@ -26,20 +27,16 @@ class Timeout(ApiError):
     """The server said nothing for too long."""
 
 
-class _Cause(msgspec.Struct):
-    reason: str = ""
-
-
-class _Details(msgspec.Struct, rename="camel"):
-    causes: list[_Cause] = []
+class _Details(Section, extra="ignore"):
+    causes: list[dict[str, object]] = []
     retry_after_seconds: int = 0
 
 
-class _Status(msgspec.Struct):
+class _Status(Section, extra="ignore"):
     code: int = 500
     message: str = ""
     reason: str = ""
-    details: _Details = msgspec.field(default_factory=_Details)
+    details: _Details = _Details()
 
 
 def one_line(text: str) -> str:
@@ -48,17 +45,17 @@ def one_line(text: str) -> str:
 
 
 def refusal(action: str, body: bytes, status: int | None = None, retry_after: str = "") -> ApiError:
-    """Reads an error reply, or with no `status` the object of a watch's ERROR event."""
+    """Reads an error reply. Without `status`, it reads the object of a watch's ERROR event."""
     try:
-        answer = msgspec.json.decode(body, type=_Status)
-    except (ValueError, RecursionError):
+        answer = _Status.model_validate(orjson.loads(body))
+    except ValueError:
         # A proxy's error page may repeat the request's headers, so it is never shown.
         answer = _Status()
     status = status or answer.code
     detail = one_line(answer.message) or responses.get(status, "unknown error")
     if status == 401:
         detail = "the API server did not accept the credentials"
-    too_large = any(cause.reason == "ResourceVersionTooLarge" for cause in answer.details.causes)
+    too_large = any(cause.get("reason") == "ResourceVersionTooLarge" for cause in answer.details.causes)
     return ApiError(
         f"cannot {action}: {detail} (HTTP {status})",
         status,

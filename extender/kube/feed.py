@@ -11,7 +11,7 @@ from extender.kube.pacing import Pacer
 from extender.kube.tasks import run_together
 from extender.kube.watch import Watch
 from extender.model.decoding import Json, read_version
-from extender.model.errors import InputError
+from extender.model.errors import IgnoredField, InputError
 from extender.model.events import Bookmark, Event, Kind, ListBegan, ListEnded, Seen, listed, watched
 from extender.model.node import Node
 
@@ -66,7 +66,7 @@ class Feed:
                 fault = event.record.fault
         self._changed.set()
         if fault:
-            raise InputError(fault)
+            raise IgnoredField(fault)
 
     async def settle(self) -> None:
         while self._cluster.step():

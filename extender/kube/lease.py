@@ -15,7 +15,7 @@ from extender.kube.connection import Connection
 from extender.kube.errors import ApiError
 
 DURATION_SECONDS = 15
-# The leader stops this far into its lease, which leaves the rest for writes in flight and clock drift.
+# A leader that can't renew stops after this part of the duration. The rest allows for late writes and drift.
 TRUSTED_PART = 2 / 3
 ATTEMPTS_PER_DURATION = 7.5
 RELEASE_SECONDS = 2.0
@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 
 
 class Lease:
-    """It lives in the first of `namespaces` that exists and that we may use."""
+    """The Lease is kept in the first of `namespaces` that exists and that this process may use."""
 
     def __init__(
         self, connection: Connection, namespaces: Sequence[str], name: str, duration: int = DURATION_SECONDS
@@ -46,7 +46,7 @@ class Lease:
         return monotonic() < self._held_until
 
     async def run(self, lead: Callable[[], Coroutine[None, None, None]]) -> None:
-        """Runs `lead` while the Lease is surely ours, term after term. Releases it when cancelled."""
+        """Runs `lead` whenever this process holds the Lease, and releases the Lease when cancelled."""
         try:
             while True:
                 await self._attempt(self._duration * TRUSTED_PART)
@@ -71,17 +71,17 @@ class Lease:
     async def _attempt(self, seconds: float) -> None:
         try:
             async with asyncio.timeout(seconds):
-                await self._find_and_claim()
+                await self._find_and_acquire()
         except TimeoutError:
             self._note(logging.WARNING, f"cannot reach {self._place}: no answer in time")
         except ApiError as error:
             if error.status != 409:
                 self._note(logging.WARNING, f"{error}; retrying")
 
-    async def _find_and_claim(self) -> None:
+    async def _find_and_acquire(self) -> None:
         for namespace in self._namespaces:
             try:
-                await self._claim(namespace)
+                await self._acquire(namespace)
             except ApiError as error:
                 if error.status not in (403, 404) or namespace == self._namespaces[-1]:
                     raise
@@ -89,24 +89,21 @@ class Lease:
                 self._namespaces = [namespace]
                 return
 
-    async def _claim(self, namespace: str) -> None:
+    async def _acquire(self, namespace: str) -> None:
         record = await self._read(namespace)
         spec = (record or {}).get("spec", {})
         holder = spec.get("holderIdentity")
         if holder != self.identity:
             self._held_until = -math.inf
-            # A deleted Lease is waited out too: its holder may not have noticed yet.
+            # Even a deleted Lease must expire first, because its holder may not have noticed yet.
             last = (self._record or {}).get("spec", {})
             expires = self._record_seen_at + last.get("leaseDurationSeconds", self._duration)
             if last.get("holderIdentity") not in (None, "", self.identity) and monotonic() < expires:
                 self._note(logging.INFO, f"standing by: {last['holderIdentity']} leads")
                 return
         now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
-        spec = spec | {
-            "holderIdentity": self.identity,
-            "leaseDurationSeconds": self._duration,
-            "renewTime": now,
-        }
+        spec = spec | {"holderIdentity": self.identity, "leaseDurationSeconds": self._duration}
+        spec["renewTime"] = now
         if holder != self.identity:
             spec |= {"acquireTime": now, "leaseTransitions": spec.get("leaseTransitions", -1) + 1}
         # Others count the duration from when they see the write, which can't be before it was sent.

@@ -1,4 +1,4 @@
-"""Time-slicing for long jobs on the event loop that also answers the scheduler."""
+"""Lets a long job pause often, so that the same event loop can go on answering the scheduler."""
 
 import asyncio
 from time import perf_counter

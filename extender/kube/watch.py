@@ -14,7 +14,7 @@ from extender.kube.connection import Connection
 from extender.kube.errors import ApiError, Timeout, one_line
 from extender.kube.pacing import Pacer
 from extender.model.decoding import Json
-from extender.model.errors import InputError
+from extender.model.errors import IgnoredField, InputError
 from extender.model.events import name_in
 
 FIRST_PAUSE_SECONDS = 0.1
@@ -297,9 +297,8 @@ class Watch:
         if monotonic() - self._complained_at >= COMPLAINT_PERIOD_SECONDS:
             self._complained_at = monotonic()
             what = f"{self.resource.kind} {one_line(name_in(raw)) or 'with no name'}"
-            log.warning(
-                "skipped the unreadable %s (%d so far): %s", what, self.unreadable, one_line(str(error))
-            )
+            outcome = "using the rest of" if isinstance(error, IgnoredField) else "skipped the unreadable"
+            log.warning("%s %s (%d so far): %s", outcome, what, self.unreadable, one_line(str(error)))
 
 
 def _pause(setbacks: int, error: ApiError) -> float:

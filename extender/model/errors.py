@@ -4,3 +4,7 @@ class BerthError(Exception):
 
 class InputError(BerthError, ValueError):
     """A file, request or Kubernetes object that can't be read."""
+
+
+class IgnoredField(InputError):
+    """One field of an object can't be read. The rest of the object is used."""

@@ -10,7 +10,7 @@ from starlette.routing import Route
 
 
 def probe_routes(registry: CollectorRegistry, not_ready: Callable[[], str | None]) -> list[Route]:
-    """`not_ready` gives the reason, or None when ready."""
+    """`not_ready` returns the reason why the process is not ready, or None when it is."""
 
     async def healthz(_: Request) -> Response:
         return PlainTextResponse("ok\n")

@@ -22,11 +22,8 @@ class PolicyMetrics:
         self.reloads = Counter(
             "berth_policy_reloads", "Changes of the policy file.", ["result"], registry=registry
         )
-        self.valid = Gauge(
-            "berth_policy_valid",
-            "0 while the policy file is bad and an older one is in force.",
-            registry=registry,
-        )
+        meaning = "0 while the policy file is bad and an older one is in force."
+        self.valid = Gauge("berth_policy_valid", meaning, registry=registry)
         self.valid.set(1)
         for result in ("applied", "rejected"):
             self.reloads.labels(result)
@@ -34,26 +31,23 @@ class PolicyMetrics:
 
 async def follow_policy(path: Path, cluster: Cluster, metrics: PolicyMetrics) -> None:
     """Reads the path afresh each time, which also sees a ConfigMap's symlink swap."""
-    handled: bytes | str | None = None
-    previous: bytes | str | None = None
+    handled = previous = None
+    content: bytes | str
     while True:
-        content = await asyncio.to_thread(_content_or_fault, path)
-        # Twice the same, because a file that is being rewritten is empty for a moment, and that is valid.
-        if content == previous and content != handled:
+        try:
+            content = await asyncio.to_thread(read_file, path)
+        except InputError as error:
+            content = str(error)
+        # A file that is being rewritten may be incomplete, so two readings in a row must agree.
+        if content == previous != handled:
             await _apply(content, path, cluster, metrics)
             handled = content
         previous = content
         await asyncio.sleep(_POLL_SECONDS)
 
 
-def _content_or_fault(path: Path) -> bytes | str:
-    try:
-        return read_file(path)
-    except InputError as error:
-        return str(error)
-
-
 async def _apply(content: bytes | str, path: Path, cluster: Cluster, metrics: PolicyMetrics) -> None:
+    """`content` is the file's bytes, or the reason why it could not be read."""
     try:
         if isinstance(content, str):
             raise InputError(content)

@@ -17,10 +17,10 @@ from extender.model.errors import BerthError
 
 # Go's client keeps an idle connection for 90 s, and fails a call if the server closes it first.
 KEEP_ALIVE_SECONDS = 120
-REQUEST_SECONDS = 30.0  # to send a request, or to take a reply
+REQUEST_SECONDS = 30.0  # A caller has this long to send a request, and again to read the reply.
 MAX_HEADER_BYTES = 256 << 10
 MAX_CONNECTIONS = 256
-MAX_PIPELINED = 32  # requests sent ahead of their replies; Go sends none
+MAX_PIPELINED = 32  # This many requests may be sent ahead of their replies. Go sends none.
 _CHECK_SECONDS = 1.0
 _SHUTDOWN_SECONDS = 3
 
@@ -36,19 +36,19 @@ def listen(address: str) -> socket.socket:
     try:
         return socket.create_server((host, int(port)), family=family, dualstack_ipv6=both)
     except (OSError, TypeError, ValueError) as error:
-        cause = str(getattr(error, "strerror", None) or error).partition(" (while")[0]
+        cause = getattr(error.__context__ or error, "strerror", error)
         raise BerthError(f"cannot listen on {address}: {cause}") from None
 
 
 class _GuardedProtocol(HttpToolsProtocol):
-    """uvicorn bounds no request's head, no pipeline, and not the time that a request or a reply takes."""
+    """Adds the limits that uvicorn lacks: on headers, on pipelining, and on slow requests and replies."""
 
     _bytes_without_body = 0
     _send_by = _take_by = math.inf
     _active_at = 0.0
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
-        # The longest idle makes way, so that a flood of connections can't lock out a probe or the scheduler.
+        # The idlest connection is closed, so that a flood of them can't lock out a probe or the scheduler.
         if len(self.connections) >= MAX_CONNECTIONS:
             idlest = min(self.connections, key=lambda each: getattr(each, "_active_at", 0.0))
             self.connections.discard(idlest)
@@ -111,7 +111,7 @@ class _GuardedProtocol(HttpToolsProtocol):
 class _Server(uvicorn.Server):
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
-        yield  # one process may run two servers, so signals are `until_signalled`'s
+        yield  # One process may run two servers, so `until_signalled` handles the signals for both.
 
 
 async def serve_http(app: ASGIApp, listener: socket.socket) -> None:

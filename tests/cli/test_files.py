@@ -91,7 +91,7 @@ def test_a_piece_that_is_cut_wrongly_or_has_a_fault_is_read_again_whole(berth, m
         ("", "saved: holds no nodes, pods or DaemonSets (make one with: kubectl get"),
         (json.dumps(FOREIGN), "saved: holds no nodes, pods or DaemonSets"),
         ("NAME   STATUS\nn1     Ready\n", "saved: Expected `object`, got `str`"),
-        (json.dumps(LIST, indent=1)[:-9], "not valid JSON: the file ends too soon"),
+        (json.dumps(LIST, indent=1)[:-9], "not valid JSON: unexpected end of data"),
         (json.dumps([*NODES, {"metadata": {}}]), "saved: items[2]: not a Kubernetes object: it has no kind"),
         (json.dumps([pod("a", cpu="lots")]), "saved: items[0]: pod default/a: cpu: 'lots' is not a quantity"),
         (

@@ -53,7 +53,7 @@ def test_other_manifests_in_the_file_are_passed_over():
         (["--clusters", "a", "--current", "a=1,a=2"], PREFERENCE, "'a' is given twice"),
         (["--clusters", "a"], "", "expected one ReplicaSchedulingPreference, found 0"),
         (["--clusters", "a"], PREFERENCE + "---" + PREFERENCE, "found 2"),
-        (["--clusters", "a"], "kind: Deployment", "got 'Deployment'"),
+        (["--clusters", "a"], "kind: Deployment", "not 'Deployment'"),
     ],
 )
 def test_bad_input_is_named(arguments, text, message):

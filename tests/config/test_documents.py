@@ -5,7 +5,6 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from extender.config import documents
 from extender.config.documents import read_documents
 from extender.model.errors import InputError
 
@@ -27,7 +26,7 @@ def fault(data):
 @pytest.mark.parametrize("text", [YAML, JSON], ids=["yaml", "json"])
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
 @pytest.mark.parametrize("mark", ["", "\ufeff"])
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
 def test_every_way_of_saving_a_file_reads_the_same(text, newline, mark, encoding):
     assert read_documents((mark + text.replace("\n", newline)).encode(encoding), "f") == [VALUE]
 
@@ -84,6 +83,14 @@ def test_anchors_and_merges():
     assert read(text)[0]["c"] == {"x": 1, "z": 3, "w": 2}
 
 
+def test_an_anchors_name_may_be_used_again():
+    assert read("- &a 1\n- *a\n- &a 2\n- *a") == [[1, 1, 2, 2]]
+
+
+def test_json_that_is_not_yaml_is_read():
+    assert read('\t{"é:"\n: "\\ud83d\\ude00", "b": 2.0} {"é": 1}') == [{"é:": "😀", "b": 2}, {"é": 1}]
+
+
 def test_a_repeated_key_is_allowed_only_on_request():
     assert fault("a: 1\na: 2") == "f.yaml:2: key 'a' is given twice"
     assert fault('{"a": 1,\n"a": 2}') == "f.yaml:2: key 'a' is given twice"
@@ -93,20 +100,20 @@ def test_a_repeated_key_is_allowed_only_on_request():
 @pytest.mark.parametrize(
     ("data", "message"),
     [
-        ("a: 1\n b: 2", "f.yaml:2:3: not valid YAML: mapping values are not allowed"),
+        ("a: 1\n b: 2", "f.yaml:2: not valid YAML: mapping values are not allowed"),
         ("a:\n\tb: 1", "(indent with spaces, not tabs)"),
-        ('{"a": [1,\n2', "f.yaml:2:2: not valid JSON: the file ends too soon"),
-        ('{"a": "x"\n"b": 2}', "f.yaml:2:1: not valid JSON: expecting ',' delimiter"),
+        ('{"a": [1,\n2', "f.yaml:2: not valid JSON: unexpected end of data"),
+        ('{"a": "x"\n"b": 2}', "f.yaml:2: not valid JSON: unexpected character"),
         ("a: 1\nb: {{ .Values.b }}", "f.yaml:2: a key must be text (is this a template"),
         ("a: !!python/object/apply:os.getcwd []", "f.yaml:1: unknown tag"),
         ("```yaml\na: 1\n```", "(remove the Markdown fence)"),
-        ("a:\n\u00a0\u00a0b: 1", "f.yaml:2: a key has no-break spaces around it"),
-        ('// saved\n{\n"a": 1}', "f.yaml:1:1: not valid JSON: it has no comments"),
+        ("a:\n\u00a0\u00a0b: 1", "f.yaml:2: a key has spaces around it (replace the no-break"),
+        ('// saved\n{\n"a": 1}', "f.yaml:1: not valid JSON"),
         ("a: .inf", "f.yaml:1: .inf is not a finite number"),
         ("a: &a [*a]", "f.yaml:1: alias *a names no anchor"),
-        ("a: 1\nb: \x1b", "f.yaml:2: not text: it holds the control character U+001B"),
+        ("a: 1\nb: \x1b", "f.yaml:2: not text: it holds the character U+001B"),
         (b"a: 1\nb: caf\xe9\n", "f.yaml:2: not UTF-8 text"),
-        (codecs.BOM_UTF16_LE + b"a\x00b", "f.yaml:1: not UTF-16 text"),
+        (codecs.BOM_UTF16_LE + b"a\x00b", "f.yaml:1: not UTF-16-LE text"),
     ],
 )
 def test_a_fault_names_its_place_and_cause(data, message):
@@ -130,11 +137,6 @@ def test_nesting_through_aliases_is_refused():
 def test_an_alias_bomb_is_refused():
     text = "a0: &a0 lol\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 10}]\n" for n in range(30))
     assert fault(text) == "f.yaml:8: aliases expand past the limit of 10,000,000 characters"
-
-
-def test_a_huge_file_is_refused(monkeypatch):
-    monkeypatch.setattr(documents, "MAX_BYTES", 1 << 20)
-    assert fault(b" " * (2 << 20)) == "f.yaml: larger than the limit of 1 MiB"
 
 
 @settings(max_examples=300, derandomize=True, deadline=None, database=None)

@@ -1,6 +1,9 @@
+import json
+
 import pytest
 
-from extender.config.preference import Preference, read_preferences, read_scheduling_preference
+from extender.config.preference import Preference, read_scheduling_preference
+from extender.config.split import read_split
 from extender.model.errors import InputError
 
 
@@ -8,30 +11,36 @@ def read(**spec):
     return read_scheduling_preference({"metadata": {"name": "web"}, "spec": spec}, "web.yaml")
 
 
+def split(pools):
+    return read_split(json.dumps({"label": "zone", "pools": pools}))
+
+
 def test_entry_defaults_to_no_weight_and_no_bounds():
     entries = {"a": {}, "*": {"weight": 2.0, "minReplicas": None, "maxReplicas": 0}}
-    assert read_preferences(entries, "pools") == {"a": Preference(0, 0, None), "*": Preference(2, 0, 0)}
+    assert split(entries).pools == {"a": Preference(0, 0, None), "*": Preference(2, 0, 0)}
 
 
 @pytest.mark.parametrize(
     ("value", "message"),
     [
-        ([], "pools: expected a mapping, got a list"),
-        ({"a": None}, "pools['a']: expected a mapping, got nothing"),
-        ({7: {}}, "pools: the name 7 is not text"),
-        ({"a": {"wieght": 1}}, "unknown key 'wieght' (did you mean weight?)"),
-        ({"a": {"weight": -1}}, "pools['a'].weight: expected a whole number from 0 to 2147483647, got -1"),
-        ({"a": {"weight": True}}, "got True"),
-        ({"a": {"weight": 0.5}}, "got 0.5"),
-        ({"a": {"weight": "3"}}, "got '3'"),
-        ({"a": {"weight": 2**31}}, "got 2147483648"),
-        ({"a\nb": {"minReplicas": 5, "maxReplicas": 2}}, "['a\\nb']: minReplicas 5 is above maxReplicas 2"),
+        ([], "pools: must be a mapping, not a list"),
+        ({}, "pools: must be a mapping with entries, not {}"),
+        (None, "pools: is missing"),
+        ({"a": None}, "pools.a: must be a mapping, not empty"),
+        ({"a": {"wieght": 1}}, "pools.a.wieght: unknown key (did you mean weight?)"),
+        ({"a": {"weight": -1}}, "pools.a.weight: must be greater than or equal to 0, not -1"),
+        ({"a": {"weight": True}}, "pools.a.weight: must be a whole number, not true"),
+        ({"a": {"weight": 0.5}}, "pools.a.weight: must be a whole number, not 0.5"),
+        ({"a": {"weight": "3"}}, "pools.a.weight: must be a whole number, not '3'"),
+        (
+            {"a": {"weight": 2**31}},
+            "pools.a.weight: must be less than or equal to 2147483647, not 2147483648",
+        ),
+        ({"a\nb": {"minReplicas": 5, "maxReplicas": 2}}, "pools.a\\nb: minReplicas 5 is above maxReplicas 2"),
     ],
 )
 def test_bad_entry_is_named(value, message):
-    with pytest.raises(InputError) as error:
-        read_preferences(value, "pools")
-    assert message in str(error.value)
+    assert split(value) == f"berth.internal/split: {message}"
 
 
 def test_no_clusters_means_all_of_them_evenly():
@@ -52,9 +61,9 @@ def test_kubefeds_names_for_the_kinds_are_accepted(kind):
 @pytest.mark.parametrize(
     ("spec", "message"),
     [
-        ({}, "web.yaml: spec.totalReplicas: expected a whole number"),
-        ({"totalReplicas": 1, "targetKind": "Job"}, "expected Deployment or ReplicaSet, got 'Job'"),
-        ({"totalReplicas": 1, "rebalance": "no"}, "spec.rebalance: expected true or false"),
+        ({}, "web.yaml: spec.totalReplicas: is missing"),
+        ({"totalReplicas": 1, "targetKind": "Job"}, "must be Deployment or ReplicaSet, not 'Job'"),
+        ({"totalReplicas": 1, "rebalance": "no"}, "spec.rebalance: must be true or false"),
         ({"totalReplicas": 1, "rebalence": True}, "did you mean rebalance?"),
     ],
 )

@@ -7,6 +7,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 import yaml
+from kubernetes.aio.client import ApiClient
 
 from extender.kube import api as kube
 from extender.kube.auth import kubeconfig
@@ -162,6 +163,19 @@ async def test_an_oidc_id_token_is_sent(plane):
 
 async def test_impersonation_is_honoured(plane):
     assert await who_is(plane.write_kubeconfig({"token": plane.tokens["admin"], "as": "reader"})) == "reader"
+
+
+async def test_every_impersonated_group_is_sent_though_the_clients_serializer_keeps_one(plane):
+    async with ApiClient() as client:
+        repeated = {"Impersonate-Group": ["a", "b"]}
+        _, _, headers, _, _ = await client.param_serialize(
+            "GET", "/", header_params=repeated, collection_formats={"Impersonate-Group": "multi"}
+        )
+    assert headers["Impersonate-Group"] == "b"
+    user = {"token": plane.tokens["admin"], "as": "reader", "as-groups": ["a", "b"]}
+    async with await connect(plane.write_kubeconfig(user), None) as connection:
+        review = await kube.create(connection, REVIEWS, None, {})
+    assert review["status"]["userInfo"]["groups"] == ["a", "b", "system:authenticated"]
 
 
 async def test_a_wrong_token_is_named_but_not_shown(plane):

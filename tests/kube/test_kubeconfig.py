@@ -6,9 +6,10 @@ import yaml
 from yarl import URL
 
 from extender.kube.auth import kubeconfig
-from extender.kube.auth.kubeconfig import read_profile
+from extender.kube.auth.credentials import load_credentials
+from extender.kube.auth.kubeconfig import contexts, read_profile
 from extender.kube.auth.proxies import proxy_for
-from extender.kube.connection import connect, contexts
+from extender.kube.connection import connect
 from extender.model.errors import BerthError
 
 SECRET = "hunter2-hunter2-hunter2"
@@ -44,7 +45,7 @@ def test_the_flag_beats_the_variable_which_beats_the_home_folder(tmp_path, monke
     assert read_profile(write(tmp_path / "a:b", config("flag")), None).context == "flag"
 
 
-def test_several_files_merge_and_the_first_to_set_a_thing_wins(tmp_path, monkeypatch):
+async def test_several_files_merge_and_the_first_to_set_a_thing_wins(tmp_path, monkeypatch):
     files = [
         tmp_path / "missing",
         write(tmp_path / "empty", ""),
@@ -55,7 +56,8 @@ def test_several_files_merge_and_the_first_to_set_a_thing_wins(tmp_path, monkeyp
     monkeypatch.setenv("KUBECONFIG", os.pathsep.join(map(str, files)))
     assert contexts(None) == ["one", "two"]
     assert (read_profile(None, None).namespace, read_profile(None, None).user.token) == ("one", "first")
-    assert read_profile(None, "two").user.token_file == str(tmp_path / "other/token")
+    write(tmp_path / "other/token", "beside")
+    assert (await load_credentials(read_profile(None, "two"))).authorization == "Bearer beside"
 
 
 def test_with_no_kubeconfig_the_error_says_where_it_looked():
@@ -63,7 +65,7 @@ def test_with_no_kubeconfig_the_error_says_where_it_looked():
         read_profile(None, None)
 
 
-def test_a_pod_uses_its_service_account_unless_told_otherwise(tmp_path, monkeypatch):
+async def test_a_pod_uses_its_service_account_unless_told_otherwise(tmp_path, monkeypatch):
     monkeypatch.setattr(kubeconfig, "SERVICE_ACCOUNT", tmp_path)
     monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "::1")
     monkeypatch.setenv("KUBERNETES_SERVICE_PORT", "6443")
@@ -71,7 +73,8 @@ def test_a_pod_uses_its_service_account_unless_told_otherwise(tmp_path, monkeypa
     write(tmp_path / "namespace", "berth\n")
     profile = read_profile(None, None)
     assert (profile.cluster.server, profile.namespace) == ("https://[::1]:6443", "berth")
-    assert set(profile.files) == {tmp_path / "token", tmp_path / "ca.crt"}
+    write(tmp_path / "ca.crt", "")
+    assert set((await load_credentials(profile)).stamps) == {tmp_path / "token", tmp_path / "ca.crt"}
     with pytest.raises(BerthError, match=r"^missing: No such file"):
         read_profile(Path("missing"), None)
 
@@ -84,7 +87,7 @@ def plugin(*command):
 BAD_KUBECONFIGS = {
     "not valid YAML at line 2": f"users:\n  - token: {SECRET}: [",
     "not valid YAML at line 1": f"password: !{SECRET} x",
-    "not a kubeconfig: Expected `object`, got `str`": SECRET,
+    "not a kubeconfig: must be a mapping": SECRET,
     "users[0].user.token": config(user={"token": [SECRET]}),
     "no current-context": "",
     "no context named 'gone' (it has 'one')": config() | {"current-context": "gone"},

@@ -5,8 +5,9 @@ from fractions import Fraction
 from pathlib import Path
 
 import pytest
+from pydantic import TypeAdapter
 
-from extender.config.preference import Preference, read_preferences
+from extender.config.preference import Preference, Preferences
 from extender.scheduling.planner import next_due, plan
 
 KUBEFED_CASES = Path(__file__).parents[3] / "shared" / "cases" / "kubefed-planner.json"
@@ -159,9 +160,8 @@ def test_matches_kubefeds_own_test_table():
     other_overflows = []
     for case in json.loads(KUBEFED_CASES.read_text()):
         options = {name: case[name] for name in ("current", "capacity", "rebalance", "key")}
-        result = plan(
-            read_preferences(case["preferences"], "case"), case["replicas"], case["clusters"], **options
-        )
+        preferences = TypeAdapter(Preferences).validate_python(case["preferences"])
+        result = plan(preferences, case["replicas"], case["clusters"], **options)
         assert result.plan == case["plan"], case
         if result.overflow != case["overflow"]:
             other_overflows.append((result.overflow, case["overflow"]))

@@ -41,8 +41,8 @@ async def load_credentials(profile: Profile) -> Credentials:
         credentials.authorization = await _ask_auth_provider(profile)
         credentials.renew_at = time.time() + AUTH_PROVIDER_SECONDS
     elif profile.user.plugin and not (credentials.authorization or credentials.certificate):
-        issued = await run_plugin(profile.user.plugin, profile.cluster, credentials.authority)
-        credentials.authorization = _bearer(issued.token or "", profile.user.plugin.command)
+        issued = await run_plugin(profile.user.plugin, profile, credentials.authority)
+        credentials.authorization = _bearer(issued.token, profile.user.plugin.command)
         if issued.client_certificate_data and issued.client_key_data:
             credentials.certificate = issued.client_certificate_data.encode()
             credentials.key = issued.client_key_data.encode()
@@ -61,37 +61,38 @@ def _stamp(path: Path) -> Stamp:
 
 
 def _read_static(profile: Profile) -> Credentials:
-    def data_or_file(key: str, data: str | None, file: str | None) -> bytes | None:
+    cluster, user = profile.cluster, profile.user
+    stamps = {path: _stamp(path) for path in profile.kubeconfigs}
+
+    def read(path: Path) -> bytes:
+        # The stamp is taken first, so that a file which is replaced meanwhile is read again.
+        stamps[path] = _stamp(path)
+        return read_file(path)
+
+    def data_or_file(key: str, data: str, file: str, named_in: Path = profile.user_file) -> bytes | None:
         if not data:
-            return read_file(Path(file)) if file else None
+            return read(named_in.parent / file) if file else None
         try:
             return base64.b64decode("".join(data.split()), validate=True)
         except ValueError:
             raise InputError(f"{profile.source}: {key}-data is not base64") from None
 
-    cluster, user = profile.cluster, profile.user
-    # Stamped before reading, so that a file replaced in between is read again.
-    stamps = {path: _stamp(path) for path in profile.files}
+    if user.token_file:
+        path = profile.user_file.parent / user.token_file
+        if not (authorization := _bearer(read(path).decode("latin-1"), str(path))):
+            raise InputError(f"{path}: the token file is empty")
+    elif user.username and not user.token:
+        authorization = "Basic " + base64.b64encode(f"{user.username}:{user.password}".encode()).decode()
+    else:
+        authorization = _bearer(user.token, profile.source)
+    authority = cluster.certificate_authority_data, cluster.certificate_authority, profile.cluster_file
     return Credentials(
         stamps,
-        data_or_file(
-            "certificate-authority", cluster.certificate_authority_data, cluster.certificate_authority
-        ),
+        data_or_file("certificate-authority", *authority),
         data_or_file("client-certificate", user.client_certificate_data, user.client_certificate),
         data_or_file("client-key", user.client_key_data, user.client_key),
-        _static_authorization(profile),
+        authorization,
     )
-
-
-def _static_authorization(profile: Profile) -> str | None:
-    user = profile.user
-    if user.token_file:
-        if bearer := _bearer(read_file(Path(user.token_file)).decode("latin-1"), user.token_file):
-            return bearer
-        raise InputError(f"{user.token_file}: the token file is empty")
-    if user.username and not user.token:
-        return "Basic " + base64.b64encode(f"{user.username}:{user.password or ''}".encode()).decode()
-    return _bearer(user.token or "", profile.source)
 
 
 def _bearer(token: str, source: str) -> str | None:

@@ -1,0 +1,104 @@
+"""Checks what users write against pydantic models, and reports the first fault in one line."""
+
+import difflib
+import re
+from collections.abc import Iterable
+from typing import Any, TypeVar
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
+from pydantic.alias_generators import to_camel
+
+from extender.model.errors import InputError
+
+_EXPECTED = {
+    "bool_type": "true or false",
+    "dict_type": "a mapping",
+    "float_type": "a number",
+    "int_type": "a whole number",
+    "list_type": "a list",
+    "model_type": "a mapping",
+    "string_type": "text",
+    "too_short": "a mapping with entries",
+    "tuple_type": "a list",
+}
+
+
+class KeyFault(ValueError):
+    """A fault in one key of the mapping that is being checked."""
+
+    def __init__(self, key: str, cause: str) -> None:
+        super().__init__(cause)
+        self.key = key
+
+
+class Section(BaseModel):
+    """A mapping in which, as in Go, a null means the default. Unknown keys are refused unless ignored."""
+
+    model_config = ConfigDict(
+        frozen=True, strict=True, extra="forbid", alias_generator=to_camel, defer_build=True
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, entries: Any) -> Any:
+        if not isinstance(entries, dict):
+            return entries
+        valid = [field.alias or name for name, field in cls.model_fields.items()]
+        for key in entries:
+            if key not in valid and cls.model_config["extra"] == "forbid":
+                hint = suggest(str(key), valid) or f" (use {', '.join(valid[:-1])} or {valid[-1]})"
+                raise KeyFault(key, f"unknown key{hint}")
+        return {key: value for key, value in entries.items() if value is not None}
+
+
+Model = TypeVar("Model", bound=BaseModel)
+
+
+def validate(model: type[Model], value: object, source: str, *, secret: bool = False) -> Model:
+    """Raises InputError with the place and cause of the first fault. A `secret` value is never quoted."""
+    try:
+        return model.model_validate(value)
+    except ValidationError as error:
+        fault = error.errors()[0]
+    raised = fault.get("ctx", {}).get("error")
+    steps = [*fault["loc"], *([raised.key] if isinstance(raised, KeyFault) else [])]
+    place = "".join(f"[{s}]" if isinstance(s, int) else f".{s[:300]!r}".replace("'", "") for s in steps)
+    expected = _EXPECTED.get(fault["type"]) or fault["msg"].removeprefix("Input should be ")
+    cause = f"must be {expected}" if secret else f"must be {expected}, not {show(fault['input'])}"
+    cause = "is missing" if fault["type"] == "missing" else str(raised or cause)
+    raise InputError(": ".join(filter(None, (source, place[1:].removesuffix(".[key]"), cause))))
+
+
+def suggest(name: str, valid: Iterable[str]) -> str:
+    by_lower_case = {option.lower(): option for option in valid}
+    nearest = difflib.get_close_matches(name[:100].lower(), by_lower_case, n=1)
+    return f" (did you mean {by_lower_case[nearest[0]]}?)" if nearest else ""
+
+
+def show(value: object) -> str:
+    if isinstance(value, dict | list):
+        return ("a mapping" if value else "{}") if isinstance(value, dict) else "a list"
+    if value is None or isinstance(value, bool):
+        return {None: "empty", True: "true", False: "false"}[value]
+    if isinstance(value, int) and value.bit_length() > 128:
+        return "a huge number"
+    return repr(value[:60] if isinstance(value, str) else value)
+
+
+def one_of(*options: str) -> BeforeValidator:
+    def check(value: object) -> object:
+        if value not in options:
+            hint = suggest(value, options) if isinstance(value, str) else ""
+            raise ValueError(f"must be {' or '.join(options)}, not {show(value)}{hint}")
+        return value
+
+    return BeforeValidator(check)
+
+
+def matching(pattern: str, expected: str) -> AfterValidator:
+    def check(text: str) -> str:
+        if len(text) > 512 or not re.fullmatch(pattern, text):
+            raise ValueError(f"must be {expected}, not {show(text)}")
+        return text
+
+    return AfterValidator(check)
