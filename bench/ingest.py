@@ -101,8 +101,7 @@ def event_cost(fleet: Fleet, record: Recorder, rounds: int) -> None:
             reader, began = EventReader("watch"), process_time()
             for line in lines:
                 for change, raw, _ in reader.feed(line):
-                    for event in watched(Kind.POD, change, raw):
-                        cluster.apply(event)
+                    cluster.apply(watched(Kind.POD, change, raw))
                 cluster.settle()
             costs.append((process_time() - began) / len(lines) * 1e6)
             assert cluster.freshness.has_shown(listed(Kind.POD, raw).record), "the events were not applied"

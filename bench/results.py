@@ -64,6 +64,7 @@ TARGETS = {
     "tail-relist": Target("Filter's 99th percentile in a relist", _REST, "µs", 10),
     "tail-churn": Target("Filter's 99th percentile under pod events", _REST, "µs", 10),
     "event": Target("Cost of one pod event", "with a tenth of the pods", "µs", 1.5),
+    "fork": Target("A fork with ten changes, 5,000 nodes", "on 500 nodes", "µs", 1.5),
     "in-flight": Target("Filter with assumed pods, every rule on", _NONE, "µs", 1.3),
     "slow-binding": Target("Pods bound at 50 requests/s, every rule on", _ALONE, "pods/s", at_least=0.95),
     "held-wakeups": Target("Wake-ups with pods waiting for a queue", "freed slots", "in all", 2),

@@ -8,7 +8,8 @@ import pytest
 
 from bench.ingest import loaded
 from extender.model.pod import read_pod
-from extender.scheduling.fit import fit, passing
+from extender.scheduling.evaluator import evaluate
+from extender.scheduling.rule import Scope
 from extender_core.offer import Offer
 from extender_core.score import add_free_share
 from tests import reference
@@ -67,14 +68,12 @@ def test_fit(compare, stage, cluster, model, pod, offered):
     text = orjson.dumps(names)
 
     def compiled():
-        offer = Offer.from_json(cluster.ledger, text)
-        fit(cluster, pod, offer)
-        return offer
+        return evaluate(cluster, pod, Offer.from_json(cluster.ledger, text), Scope.OFFERED)
 
     def plain():
         return model.fit(twin, orjson.loads(text))
 
-    assert passing(compiled()) == [name for name, refusal in plain().items() if refusal is None]
+    assert compiled().passing == [name for name, refusal in plain().items() if refusal is None]
     compare(f"fit-{offered}", compiled, plain)
 
 

@@ -37,8 +37,7 @@ class World:
         self.cluster.settle()
 
     def send(self, change, body):
-        for event in watched(Kind(body["kind"]), change, orjson.dumps(body)):
-            self.cluster.apply(event)
+        self.cluster.apply(watched(Kind(body["kind"]), change, orjson.dumps(body)))
         self.cluster.settle()
         return body
 
@@ -102,7 +101,7 @@ class World:
         return self.bind(body, passed[0])["spec"]["nodeName"] if passed else None
 
     def woken(self):
-        return [each.name for each in self.extender.waiters.sweep() if each]
+        return [each.name for each in self.extender.unschedulable.sweep() if each]
 
     def metric(self, name, **labels):
         return self.metrics.registry.get_sample_value(name, labels)

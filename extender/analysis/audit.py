@@ -10,15 +10,14 @@ from extender.model.daemonset import DaemonSet
 from extender.model.node import Node
 from extender.model.pod import Pod
 from extender.model.resources import is_ignored
-from extender.model.units import counted, show_amount
-from extender.scheduling import fit
-from extender.scheduling.obstacle import Obstacle
-from extender.scheduling.shortfall import Shortfalls, show_port, show_shortage
-from extender.scheduling.survey import Survey
+from extender.model.units import counted, show_amount, show_shortage
+from extender.scheduling.evaluator import evaluate
+from extender.scheduling.rule import Obstacle, Scope
 from extender.state.cluster import Cluster
 from extender.state.daemons import Daemons
 from extender_core.footprint import limit_column
 from extender_core.ledger import Plane
+from extender_core.offer import Offer
 
 
 class Finding(NamedTuple):
@@ -31,8 +30,7 @@ class Finding(NamedTuple):
 
 
 def audit(cluster: Cluster, scheduler: str | None = None) -> list[Finding]:
-    shortfalls = Shortfalls(cluster)
-    findings = [*_starved(cluster, shortfalls), *_without_room(cluster, shortfalls)]
+    findings = [*_starved(cluster), *_without_room(cluster)]
     findings += _without_room_for_all(cluster, {node for each in findings for node in each.nodes})
     findings += _port_conflicts(cluster)
     findings += _overcommitted(cluster)
@@ -48,27 +46,18 @@ def _causes(obstacles: list[Obstacle]) -> tuple[str, ...]:
     )
 
 
-def _starved(cluster: Cluster, shortfalls: Shortfalls) -> Iterator[Finding]:
-    alike: dict[object, list[tuple[str, Pod]]] = {}
-    for key, daemons in sorted(cluster.reservations.daemons.items()):
-        for node, pods in sorted(daemons.on_node.items()):
-            for pod in pods:
-                if pod.node is None and not pod.terminating and node in cluster.nodes:
-                    alike.setdefault((key, pod.footprint, pod.priority), []).append((node, pod))
-    for waiting in alike.values():
-        example = waiting[0][1]
-        # One survey serves all of them, once the affinity that pins the example to its node is gone.
-        unpinned = replace(example, constraints=replace(example.constraints, node_terms=None))
-        with cluster.without(pod.uid for _, pod in waiting):
-            survey = Survey(cluster, unpinned)
-            measures = survey.measures()
-        for node, pod in waiting:
-            obstacles = survey.obstacles(cluster.nodes[node])
-            if obstacles := [*obstacles, *shortfalls.obstacles(pod, node, measures[node])]:
-                message = f"{pod.key} can't start on {node}"
-                yield Finding(
-                    "starved", message, _causes(obstacles), (node,), (pod.daemon_set or "",), (pod.key,)
-                )
+def _starved(cluster: Cluster) -> Iterator[Finding]:
+    waiting = [
+        (key, node, pod)
+        for key, daemons in sorted(cluster.reservations.daemons.items())
+        for node, pods in sorted(daemons.on_node.items())
+        for pod in pods
+        if pod.node is None and not pod.terminating and node in cluster.nodes
+    ]
+    for key, node, pod in waiting:
+        if obstacles := evaluate(cluster, pod, Offer.of(cluster.ledger, [node])).obstacles()[node]:
+            message = f"{pod.key} can't start on {node}"
+            yield Finding("starved", message, _causes(obstacles), (node,), (key,), (pod.key,))
 
 
 def _belongs_on(cluster: Cluster, daemon_set: DaemonSet, node: Node) -> bool:
@@ -79,11 +68,11 @@ def _belongs_on(cluster: Cluster, daemon_set: DaemonSet, node: Node) -> bool:
 
 
 def _next_pod(cluster: Cluster, daemon_set: DaemonSet) -> Pod:
-    sample = cluster.reservations.daemons.get(daemon_set.key, Daemons()).sample(daemon_set)
-    return replace(daemon_set.template, footprint=sample[1]) if sample else daemon_set.template
+    daemons = cluster.reservations.daemons.get(daemon_set.key, Daemons())
+    return replace(daemon_set.template, footprint=daemons.next_size(daemon_set))
 
 
-def _without_room(cluster: Cluster, shortfalls: Shortfalls) -> Iterator[Finding]:
+def _without_room(cluster: Cluster) -> Iterator[Finding]:
     for key, daemon_set in sorted(cluster.daemon_sets.items()):
         served = cluster.reservations.daemons.get(key, Daemons()).on_node
         missing = [
@@ -91,13 +80,11 @@ def _without_room(cluster: Cluster, shortfalls: Shortfalls) -> Iterator[Finding]
             for name, node in cluster.nodes.items()
             if name not in served and _belongs_on(cluster, daemon_set, node)
         ]
-        if not missing:
-            continue
-        pod = _next_pod(cluster, daemon_set)
-        measures = fit.measure(cluster, pod)
-        for node in sorted(missing):
-            if obstacles := list(shortfalls.obstacles(pod, node, measures[node])):
-                yield Finding("no_room", f"{node} has no room for {key}", _causes(obstacles), (node,), (key,))
+        offer = Offer.of(cluster.ledger, sorted(missing))
+        evaluation = evaluate(cluster, _next_pod(cluster, daemon_set), offer, Scope.OFFERED)
+        for node, found in evaluation.obstacles().items():
+            if found:
+                yield Finding("no_room", f"{node} has no room for {key}", _causes(found), (node,), (key,))
 
 
 def _is_counted(cluster: Cluster, node: Node, resource: str) -> bool:
@@ -130,7 +117,7 @@ def _port_conflicts(cluster: Cluster) -> Iterator[Finding]:
         (each, _next_pod(cluster, each).footprint.ports) for _, each in sorted(cluster.daemon_sets.items())
     ]
     for (one, its_ports), (other, other_ports) in combinations([each for each in wants if each[1]], 2):
-        ports = [show_port(port) for port in its_ports if any(port.clashes(each) for each in other_ports)]
+        ports = [str(port) for port in its_ports if any(port.clashes(each) for each in other_ports)]
         if not ports:
             continue
         shared = tuple(
@@ -153,10 +140,8 @@ def _overcommitted(cluster: Cluster) -> Iterator[Finding]:
             if amount > (has := node.allocatable.get(resource, 0)) and _is_counted(cluster, node, resource)
         ]
         for resource, ratio in cluster.policy.limit_ratios.items():
-            limits, most = (
-                requested.get(limit_column(resource), 0),
-                int(ratio * node.allocatable.get(resource, 0)),
-            )
+            limits = requested.get(limit_column(resource), 0)
+            most = int(ratio * node.allocatable.get(resource, 0))
             if most and limits > most:
                 causes.append(
                     f"{resource}: limits of {show_amount(resource, limits)}, "

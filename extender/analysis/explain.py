@@ -2,12 +2,9 @@
 
 from dataclasses import dataclass
 
-from extender.model.namespace import NamespaceLabels
 from extender.model.pod import Pod
-from extender.scheduling.obstacle import Obstacle
-from extender.scheduling.rules import queues, splits
-from extender.scheduling.shortfall import Shortfalls
-from extender.scheduling.survey import Survey, unplaced
+from extender.scheduling.evaluator import evaluate, unplaced
+from extender.scheduling.rule import Obstacle
 from extender.state.cluster import Cluster
 
 
@@ -25,7 +22,7 @@ class Explanation:
     notes: list[str]
 
 
-def explain(cluster: Cluster, pod: Pod, namespaces: NamespaceLabels | None = None) -> Explanation:
+def explain(cluster: Cluster, pod: Pod) -> Explanation:
     """A pod of the cluster is judged as if it had yet to be placed. Any other is judged as a new one."""
     notes = []
     if pod.uid in cluster.pods:
@@ -36,18 +33,17 @@ def explain(cluster: Cluster, pod: Pod, namespaces: NamespaceLabels | None = Non
         if not pod.node and pod.scheduler != "default-scheduler":
             notes.append(f"Only the scheduler named {pod.scheduler} will place it.")
         pod = unplaced(cluster, pod)
-    with cluster.without(_replaced_by(cluster, pod)):
-        survey = Survey(cluster, pod, namespaces)
-        obstacles = {name: survey.obstacles(cluster.nodes[name]) for name in sorted(cluster.nodes)}
-        measures = survey.measures(feasible=[name for name, found in obstacles.items() if not found])
-        shortfalls = Shortfalls(cluster)
-        for name, found in obstacles.items():
-            found += shortfalls.obstacles(pod, name, measures[name])
-    fits = [name for name, found in obstacles.items() if not found]
-    refused = {name: _without_echoes(found) for name, found in obstacles.items() if found}
+    with cluster.fork() as future:
+        for uid in _replaced_by(future, pod):
+            future.remove_pod(uid)
+        evaluation = evaluate(future, pod)
+        fits, obstacles = sorted(evaluation.passing), evaluation.obstacles()
+    refused = {name: obstacles[name] for name in sorted(obstacles) if obstacles[name]}
     if not fits and any(other.node and other.priority < pod.priority for other in cluster.pods.values()):
         notes.append("It outranks some running pods, and Berth doesn't model preemption.")
-    return Explanation(fits, refused, None if fits else _nearest_miss(pod, refused), notes + survey.notes())
+    return Explanation(
+        fits, refused, None if fits else _nearest_miss(pod, refused), notes + evaluation.notes()
+    )
 
 
 def _replaced_by(cluster: Cluster, pod: Pod) -> list[str]:
@@ -55,12 +51,6 @@ def _replaced_by(cluster: Cluster, pod: Pod) -> list[str]:
     if pod.daemon_set is None or pod.uid in cluster.pods:
         return []
     return [other.uid for other in cluster.pods.values() if other.daemon_set == pod.daemon_set]
-
-
-def _without_echoes(obstacles: list[Obstacle]) -> list[Obstacle]:
-    """A split passes over a pool that has no room, which is no further reason against a full node."""
-    others = [each for each in dict.fromkeys(obstacles) if each.rule != splits.RULE]
-    return others or obstacles
 
 
 def _nearest_miss(pod: Pod, refused: dict[str, list[Obstacle]]) -> Miss | None:
@@ -71,7 +61,7 @@ def _nearest_miss(pod: Pod, refused: dict[str, list[Obstacle]]) -> Miss | None:
         for each in obstacles:
             if each.resource is None or each.short is None:
                 break
-            if each.rule != queues.RULE:
+            if not each.shared:
                 short[each.resource] = max(short.get(each.resource, 0), each.short)
         else:
             if not short:

@@ -11,12 +11,7 @@ _Call = Callable[[str, object], Awaitable[Any]]
 _SCENES = (
     ("A port conflict: a second ingress wants host port 80.", "ingress-2", 100, 80),
     ("A full node: a worker wants 1000m cpu.", "worker", 1000, 0),
-    (
-        "A reservation: a job wants 1800m cpu. node-c has 2000m free, but fluent-bit is coming.",
-        "job",
-        1800,
-        0,
-    ),
+    ("A reservation: a job wants 1800m cpu. node-c has 2000m, but fluent-bit is coming.", "job", 1800, 0),
 )
 
 
@@ -33,15 +28,12 @@ async def _run() -> None:
 
     import aiohttp
 
+    from extender.cli.source import cluster_from_snapshot
     from extender.config.policy import Policy
-    from extender.config.snapshot import load_snapshot
     from extender.runtime.server import listen
     from extender.sidecar.sidecar import run_sidecar
-    from extender.state.cluster import Cluster
 
-    cluster = Cluster(Policy())
-    load_snapshot(Path(__file__).with_name("demo.yaml"), cluster.apply)
-    cluster.settle()
+    cluster = cluster_from_snapshot(Path(__file__).with_name("demo.yaml"), Policy())
     with listen("127.0.0.1:0") as listener:
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"
         server = asyncio.create_task(run_sidecar(cluster, None, listener))

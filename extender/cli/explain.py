@@ -1,27 +1,17 @@
 """`berth explain`"""
 
-from extender.cli.options import (
-    Context,
-    Format,
-    Kubeconfig,
-    Manifest,
-    Namespace,
-    Output,
-    PodName,
-    PolicyFile,
-    Snapshot,
-)
+from extender.cli import options
 
 
 def explain(
-    pod: PodName = None,
-    filename: Manifest = None,
-    namespace: Namespace = None,
-    kubeconfig: Kubeconfig = None,
-    context: Context = None,
-    snapshot: Snapshot = None,
-    policy: PolicyFile = None,
-    output: Output = Format.TABLE,
+    pod: options.PodName = None,
+    filename: options.Manifest = None,
+    namespace: options.Namespace = None,
+    kubeconfig: options.Kubeconfig = None,
+    context: options.Context = None,
+    snapshot: options.Snapshot = None,
+    policy: options.PolicyFile = None,
+    output: options.Output = options.Format.TABLE,
 ) -> None:
     """Say why a pod is Pending, or whether a manifest would schedule."""
     from extender.analysis import explain as placement
@@ -30,12 +20,6 @@ def explain(
     from extender.cli.views.explanation import explanation_data, print_explanation
 
     source = Source(kubeconfig, context, snapshot, policy)
-    cluster, namespaces, workloads = load_subjects(source, pod, filename, namespace)
-    answers = [(each, placement.explain(cluster, each.pod, namespaces)) for each in workloads]
-    if output != Format.TABLE:
-        print_answers([explanation_data(*answer) for answer in answers], output)
-        return
-    for index, answer in enumerate(answers):
-        if index:
-            print("\n")
-        print_explanation(*answer)
+    cluster, workloads = load_subjects(source, pod, filename, namespace)
+    answers = [(each, placement.explain(cluster, each.pod)) for each in workloads]
+    print_answers(answers, output, explanation_data, print_explanation)

@@ -4,37 +4,27 @@ from typing import Annotated
 
 from typer import Option
 
-from extender.cli.options import (
-    Context,
-    Kubeconfig,
-    Level,
-    LogFormat,
-    LogLevel,
-    LogStyle,
-    MetricsListen,
-    PolicyFile,
-    Snapshot,
-)
+from extender.cli import options
 
 
 def serve(
-    kubeconfig: Kubeconfig = None,
-    context: Context = None,
-    snapshot: Snapshot = None,
-    policy: PolicyFile = None,
+    kubeconfig: options.Kubeconfig = None,
+    context: options.Context = None,
+    snapshot: options.Snapshot = None,
+    policy: options.PolicyFile = None,
     listen: Annotated[
         str,
         Option("--listen", metavar="HOST:PORT", help="Where kube-scheduler calls. It has no authentication."),
     ] = "127.0.0.1:8888",
-    metrics_listen: MetricsListen = None,
+    metrics_listen: options.MetricsListen = None,
     scheduler_name: Annotated[
         str | None,
         Option(
             "--scheduler-name", metavar="NAME", help="At start-up, wake only this scheduler's waiting pods."
         ),
     ] = None,
-    log_format: LogFormat = LogStyle.TEXT,
-    log_level: LogLevel = Level.INFO,
+    log_format: options.LogFormat = options.LogStyle.TEXT,
+    log_level: options.LogLevel = options.Level.INFO,
 ) -> None:
     """Answer kube-scheduler's filter, prioritize and preempt calls."""
     import logging

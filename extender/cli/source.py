@@ -25,7 +25,7 @@ def check_one_source(kubeconfig: Path | None, context: str | None, snapshot: Pat
 
 def cluster_from_snapshot(path: Path, policy: Policy) -> Cluster:
     cluster = Cluster(policy)
-    load_snapshot(path, cluster.apply)
+    cluster.set_namespaces(load_snapshot(path, cluster.apply))
     cluster.settle()
     return cluster
 
@@ -54,13 +54,7 @@ class Source:
 
         return read_profile(self.kubeconfig, self.context).namespace
 
-    def load(self) -> Cluster:
-        return self._load(with_namespaces=False)[0]
-
-    def load_with_namespaces(self) -> tuple[Cluster, NamespaceLabels]:
-        return self._load(with_namespaces=True)
-
-    def _load(self, *, with_namespaces: bool) -> tuple[Cluster, NamespaceLabels]:
+    def load(self, *, with_namespaces: bool = False) -> Cluster:
         configure_logs(level="warning")
         cluster = Cluster(load_policy(self.policy))
         with showing_progress(lambda: f"{len(cluster.nodes):,} nodes, {len(cluster.pods):,} pods"):
@@ -73,7 +67,8 @@ class Source:
             # The cluster lives until the command exits, so the garbage collector can skip it.
             gc.freeze()
             cluster.settle()
-        return cluster, namespaces
+        cluster.set_namespaces(namespaces)
+        return cluster
 
     async def _load_live(self, cluster: Cluster, with_namespaces: bool) -> NamespaceLabels:
         # The Kubernetes client is slow to import, and a snapshot doesn't need it.

@@ -1,7 +1,9 @@
 """The pods that `explain` and `capacity` are asked about: one from the cluster, or a manifest's."""
 
+from collections.abc import Callable
+from itertools import starmap
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from extender.cli.options import Format
 from extender.cli.output import BOLD, print_data, say
@@ -9,26 +11,26 @@ from extender.cli.source import Source
 from extender.config.files import name_of, read_file
 from extender.config.manifests import Workload, read_workloads
 from extender.model.errors import InputError
-from extender.model.namespace import NamespaceLabels
 from extender.model.pod import Pod
 from extender.model.units import show_amounts
-from extender.scheduling.shortfall import show_port
 from extender.state.cluster import Cluster
+
+T = TypeVar("T")
 
 
 def load_subjects(
     source: Source, name: str | None, manifest: Path | None, namespace: str | None
-) -> tuple[Cluster, NamespaceLabels, list[Workload]]:
+) -> tuple[Cluster, list[Workload]]:
     if (name is None) == (manifest is None):
         raise InputError("give either a pod's name or -f FILE")
     source.check_standard_input(manifest)
     default = source.default_namespace()
     # The manifest is read first, so that a mistake in it is reported before the wait for the cluster.
     workloads = read_workloads(read_file(manifest), name_of(manifest), namespace, default) if manifest else []
-    cluster, namespaces = source.load_with_namespaces()
+    cluster = source.load(with_namespaces=True)
     if name is not None:
         workloads = [Workload("Pod", _find_pod(cluster, name, namespace or default))]
-    return cluster, namespaces, workloads
+    return cluster, workloads
 
 
 def _find_pod(cluster: Cluster, given: str, namespace: str) -> Pod:
@@ -52,15 +54,24 @@ def identity(workload: Workload) -> dict[str, Any]:
     }
 
 
-def print_answers(answers: list[dict[str, Any]], output: Format) -> None:
-    """Prints one answer by itself and several in a list, as kubectl does."""
-    print_data(answers[0] if len(answers) == 1 else {"items": answers}, output)
+def print_answers(
+    answers: list[tuple[Workload, T]],
+    output: Format,
+    as_data: Callable[[Workload, T], object],
+    show: Callable[[Workload, T], None],
+) -> None:
+    """As data, one answer stands by itself and several are in a list, as in kubectl."""
+    if output != Format.TABLE:
+        items = list(starmap(as_data, answers))
+        return print_data(items[0] if len(items) == 1 else {"items": items}, output)
+    for index, answer in enumerate(answers):
+        print("\n\n" * bool(index), end="")
+        show(*answer)
+    return None
 
 
 def print_heading(workload: Workload) -> None:
     footprint = workload.pod.footprint
-    wants = [show_amounts(footprint.requests), *(f"host port {show_port(port)}" for port in footprint.ports)]
-    say(
-        f"{workload.kind} {workload.pod.key} asks for {', '.join(filter(None, wants)) or 'no resources'}.",
-        BOLD,
-    )
+    wants = [show_amounts(footprint.requests), *(f"host port {port}" for port in footprint.ports)]
+    asked = ", ".join(filter(None, wants)) or "no resources"
+    say(f"{workload.kind} {workload.pod.key} asks for {asked}.", BOLD)

@@ -1,7 +1,6 @@
 """Keeps a cluster current: one watch for each kind, turned into events."""
 
 import asyncio
-from collections.abc import Iterable
 from contextlib import suppress
 from typing import Protocol
 
@@ -58,15 +57,11 @@ class Feed:
         for watch in self.watches.values():
             watch.reconnect()
 
-    def apply(self, events: Iterable[Event]) -> None:
-        fault = None
-        for event in events:
-            self._cluster.apply(event)
-            if isinstance(event, Seen) and isinstance(event.record, Node):
-                fault = event.record.fault
+    def apply(self, event: Event) -> None:
+        self._cluster.apply(event)
         self._changed.set()
-        if fault:
-            raise IgnoredField(fault)
+        if isinstance(event, Seen) and isinstance(event.record, Node) and event.record.fault:
+            raise IgnoredField(event.record.fault)
 
     async def settle(self) -> None:
         while self._cluster.step():
@@ -87,13 +82,13 @@ class _Sink:
         self._feed = feed
 
     def begin_list(self) -> None:
-        self._feed.apply([ListBegan(self._kind)])
+        self._feed.apply(ListBegan(self._kind))
 
     def listed(self, raw: Json) -> None:
-        self._feed.apply([listed(self._kind, raw)])
+        self._feed.apply(listed(self._kind, raw))
 
     async def end_list(self, version: str) -> None:
-        self._feed.apply([ListEnded(self._kind, read_version(version))])
+        self._feed.apply(ListEnded(self._kind, read_version(version)))
         await self._feed.settle()
 
     def changed(self, change: str, raw: Json, version: str) -> None:
@@ -104,4 +99,4 @@ class _Sink:
             raise
 
     def bookmark(self, version: str) -> None:
-        self._feed.apply([Bookmark(self._kind, read_version(version))])
+        self._feed.apply(Bookmark(self._kind, read_version(version)))

@@ -195,10 +195,8 @@ def make_constraints(
 ) -> Constraints:
     affinity = affinity or Affinity()
     to_nodes = affinity.node_affinity or NodeAffinity()
-    to_pods, against_pods = (
-        affinity.pod_affinity or PodAffinity(),
-        affinity.pod_anti_affinity or PodAffinity(),
-    )
+    to_pods = affinity.pod_affinity or PodAffinity()
+    against_pods = affinity.pod_anti_affinity or PodAffinity()
     required_spread = tuple(each for each in spread or () if each.when_unsatisfiable != "ScheduleAnyway")
     return Constraints(
         node_selector=tuple((node_selector or {}).items()),

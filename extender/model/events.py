@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from enum import Enum, auto
+from enum import Enum
 from typing import Generic, TypeVar
 
 from extender.model.daemonset import DaemonSet, read_daemon_set
@@ -21,20 +21,13 @@ class Kind(Enum):
     DEVICE_CLASS = "DeviceClass"
 
 
-class Change(Enum):
-    LIST = auto()  # A listed object replaces the known one, whatever their versions are.
-    ADD = auto()
-    UPDATE = auto()
-    UPDATE_AVAILABLE = auto()  # This changes only the room that a node reports.
-
-
 AnyRecord = Node | Pod | DaemonSet | DeviceClass
 R = TypeVar("R", bound=AnyRecord)
 
 
 class Seen(Record, Generic[R]):
-    change: Change
     record: R
+    listed: bool = False  # A listed object replaces the known one, whatever their versions are.
 
 
 class Deleted(Record):
@@ -76,19 +69,12 @@ _decode_any = decoder(AnyObject)
 
 
 def listed(kind: Kind, raw: Json) -> Seen[AnyRecord]:
-    return Seen(Change.LIST, _READERS[kind](raw))
+    return Seen(_READERS[kind](raw), listed=True)
 
 
-def watched(kind: Kind, change: str, raw: Json) -> tuple[Event, ...]:
-    """The events in one line of a watch, whose `change` is ADDED, MODIFIED or DELETED."""
-    if change == "DELETED":
-        return (_deleted(kind, raw),)
-    record = _READERS[kind](raw)
-    if change == "ADDED":
-        return (Seen(Change.ADD, record),)
-    if kind is Kind.NODE:
-        return Seen(Change.UPDATE, record), Seen(Change.UPDATE_AVAILABLE, record)
-    return (Seen(Change.UPDATE, record),)
+def watched(kind: Kind, change: str, raw: Json) -> Event:
+    """One line of a watch, whose `change` is ADDED, MODIFIED or DELETED."""
+    return _deleted(kind, raw) if change == "DELETED" else Seen(_READERS[kind](raw))
 
 
 def name_in(raw: Json) -> str:

@@ -21,15 +21,14 @@ MAX_QUANTITIES = 10_000  # This counts all of a pod's containers and their statu
 
 _Milli = dict[str, int]
 _Value = TypeVar("_Value")
-_NO_RESOURCES = Resources()
+_NO_RESOURCES, _NO_STATUS = Resources(), PodStatus()
 _footprints: Shared[Footprint] = Shared()
 
 
 def footprint_of(spec: PodSpec, status: PodStatus) -> Footprint:
     # Only a pod that is on a node can be in the middle of a resize.
-    statuses = (
-        (status.container_statuses or ()) + (status.init_container_statuses or ()) if spec.node_name else ()
-    )
+    status = status if spec.node_name else _NO_STATUS
+    statuses = (status.container_statuses or ()) + (status.init_container_statuses or ())
     infeasible = bool(statuses) and _resize_is_infeasible(status)
     inputs = (spec.containers, spec.init_containers, spec.overhead, spec.resources, spec.host_network)
     return _footprints.get((inputs, statuses, infeasible), lambda: _work_out(spec, statuses, infeasible))

@@ -2,7 +2,7 @@
 
 from sys import intern
 
-from extender.model.constraints import Constraints, Labels, Taint
+from extender.model.constraints import Labels, Taint
 from extender.model.decoding import Json, Record, decoder, read_version
 from extender.model.errors import InputError
 from extender.model.footprint import MAX_RESOURCES
@@ -50,11 +50,6 @@ class Node(Record):
     @property
     def zone(self) -> str | None:
         return self._first_label(_ZONE_LABELS)
-
-    def admits(self, constraints: Constraints) -> bool:
-        """Whether its labels, taints and cordon let such a pod in."""
-        taints = (*self.taints, CORDON) if self.unschedulable else self.taints
-        return constraints.selects(self.name, self.labels) and not (taints and constraints.forbidding(taints))
 
     def _first_label(self, keys: tuple[str, ...]) -> str | None:
         return next((self.labels[key] for key in keys if self.labels.get(key)), None)

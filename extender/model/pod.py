@@ -149,6 +149,8 @@ def reduce_pod(pod: PodObject) -> Pod:
             unschedulable = condition.status == "False" and condition.reason == "Unschedulable"
             since = condition.last_transition_time if unschedulable else None
     node, nominated, priority = spec.node_name, status.nominated_node_name, spec.priority
+    if priority is None:
+        priority = _BUILT_IN_PRIORITIES.get(spec.priority_class_name or "", 0)
     return Pod(
         uid=metadata.uid or f"{namespace}/{name}",
         namespace=namespace,
@@ -164,9 +166,7 @@ def reduce_pod(pod: PodObject) -> Pod:
         footprint=footprint,
         constraints=_constraints_of(spec, bound_daemon=bool(node and shared.daemon_set)),
         scheduler=intern(spec.scheduler_name or "default-scheduler"),
-        priority=_BUILT_IN_PRIORITIES.get(spec.priority_class_name or "", 0)
-        if priority is None
-        else priority,
+        priority=priority,
         node=intern(node) if node else None,
         nominated=nominated if nominated and not node else None,
         state=_STATES.get(status.phase, _UNKNOWN_STATE),
@@ -204,11 +204,5 @@ def _constraints_of(spec: PodSpec, *, bound_daemon: bool) -> Constraints:
         unmodelled += ("resource claims",)
     if spec.scheduling_gates:
         unmodelled += ("scheduling gates",)
-    inputs = (
-        spec.node_selector,
-        spec.affinity,
-        spec.tolerations,
-        spec.topology_spread_constraints,
-        unmodelled,
-    )
+    inputs = spec.node_selector, spec.affinity, spec.tolerations, spec.topology_spread_constraints, unmodelled
     return _constraints.get(inputs, lambda: make_constraints(*inputs))

@@ -2,7 +2,7 @@
 
 import re
 
-from extender.model.constraints import LabelSelector, Requirement
+from extender.model.constraints import LabelSelector, Requirement, Taint
 from extender.model.errors import InputError
 
 _KEY = r"[A-Za-z0-9][-A-Za-z0-9_./]*"
@@ -48,11 +48,13 @@ def show_requirement(requirement: Requirement) -> str:
     return f"{key} {requirement.operator.lower()} ({','.join(values)})"
 
 
+def show_taint(taint: Taint) -> str:
+    return f"{taint.key}{'=' + taint.value if taint.value else ''}:{taint.effect}"
+
+
 def show_selector(selector: LabelSelector | None) -> str:
     if selector is None:
         return "no labels"
     pairs = [f"{key}={value}" for key, value in (selector.match_labels or {}).items()]
-    return (
-        ",".join(dict.fromkeys([*pairs, *map(show_requirement, selector.match_expressions or ())]))
-        or "any labels"
-    )
+    pairs += map(show_requirement, selector.match_expressions or ())
+    return ",".join(dict.fromkeys(pairs)) or "any labels"

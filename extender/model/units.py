@@ -12,9 +12,8 @@ def show_amount(resource: str, amount: int) -> str:
     if resource == "cpu":
         cores, milli = divmod(amount, 1000)
         return f"{milli}m" if milli and not cores else f"{cores}.{milli:03}".rstrip("0").rstrip(".")
-    if amount < 1024 or not (
-        resource in ("memory", "ephemeral-storage") or resource.startswith("hugepages-")
-    ):
+    is_bytes = resource in ("memory", "ephemeral-storage") or resource.startswith("hugepages-")
+    if amount < 1024 or not is_bytes:
         return str(amount)
     power = min((amount.bit_length() - 1) // 10, len(_BINARY_UNITS))
     whole, tenths = divmod((amount * 10 + 1024**power // 2) // 1024**power, 10)
@@ -33,3 +32,8 @@ def in_usual_order(amounts: Amounts) -> list[str]:
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def show_shortage(resource: str, short: int) -> str:
+    unit = resource if resource != "pods" else "pod slot" if short == 1 else "pod slots"
+    return f"{show_amount(resource, short)} {unit}"

@@ -14,12 +14,12 @@ _INTRUDING = 4.0
 _LEAVING_A_UNIT_IDLE = 4.0
 _STRANDING_A_UNIT = 64.0
 _SOFT_TAINT = 1e6
-# As kube-scheduler weighs a pod in a zone against one on the node, by the number of each.
+# kube-scheduler weighs a sibling in the zone against one on the node by how many zones and nodes there are.
 _USUAL_ZONES = 3
 
 
 def score(cluster: Cluster, pod: Pod, offer: Offer) -> None:
-    """Add the policy's score. Reserved room, and room that pods in flight will likely take, count as used."""
+    """Add the policy's score. Reserved room, and room that assumed pods will likely take, count as used."""
     policy = cluster.policy.score
     total = sum(policy.weights.values()) * (1 if policy.strategy == "spread" else -1)
     for resource, weight in policy.weights.items():
@@ -37,11 +37,15 @@ def score(cluster: Cluster, pod: Pod, offer: Offer) -> None:
             )
 
 
-def add_stock_preferences(cluster: Cluster, pod: Pod, offer: Offer) -> None:
-    """Add what kube-scheduler would have preferred, before narrowing takes the choice from it."""
-    if repelling := cluster.columns.repelling(pod.constraints):
-        core.subtract_column(offer, repelling, _SOFT_TAINT)
+def narrow(cluster: Cluster, pod: Pod, offer: Offer) -> None:
+    """Leave out the nodes that assumed pods crowd, and those beyond `candidates`. The best one stays."""
+    score(cluster, pod, offer)
+    # Narrowing takes the choice from kube-scheduler, so add what it would have preferred.
+    if soft_taints := cluster.columns.soft_taints(pod.constraints):
+        core.subtract_column(offer, soft_taints, _SOFT_TAINT)
     if cluster.policy.score.strategy == "spread" and (siblings := cluster.workloads.siblings(pod)):
         on_node, in_zone = log(len(offer) + 2), log(_USUAL_ZONES + 2)
-        zones = cluster.columns.zones()
+        zones = cluster.columns.domains("zones", lambda node: node.zone).column
         core.subtract_siblings(offer, siblings, zones, on_node=on_node, in_zone=in_zone, weight=_SIBLINGS)
+    core.leave_out_crowded(offer, core.best(offer))
+    core.keep_best(offer, cluster.policy.candidates)

@@ -39,7 +39,7 @@ class Health:
         while self._feed is not None:
             await asyncio.sleep(_CHECK_SECONDS)
             cluster = self._cluster
-            # Being in contact again is not yet being current.
+            # After an outage, the view stays stale until the lists that it caused have ended.
             catching_up = self._cut_off and any(watch.listing for watch in self._feed.watches.values())
             self._cut_off = catching_up or self._feed.cut_off_for() > CUT_OFF_SECONDS
             if (staleness := self.staleness()) != logged:

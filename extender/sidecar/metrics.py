@@ -1,7 +1,8 @@
 """The sidecar's metrics. Labels take only fixed values and the policy's own queue names."""
 
-from collections.abc import Iterator, Sized
-from itertools import product
+from collections.abc import Callable, Iterator, Sized
+from functools import partial
+from itertools import chain, product
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Metric, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
@@ -10,7 +11,8 @@ from prometheus_client.registry import Collector
 
 from extender.kube.feed import Feed
 from extender.runtime.reload import PolicyMetrics
-from extender.scheduling.fit import RULES
+from extender.scheduling.registry import RULES
+from extender.scheduling.rule import Scope
 from extender.sidecar.health import Health
 from extender.sidecar.wire import UNSEEN
 from extender.state.cluster import Cluster
@@ -25,20 +27,11 @@ class Metrics:
         disable_created_metrics()  # type: ignore[no-untyped-call]
         self.registry = CollectorRegistry()
         self.last_call_at = cluster.clock()
-        self.durations = Histogram(
-            "berth_request_duration_seconds",
-            "Time to answer a verb.",
-            ["verb"],
-            buckets=_SECONDS,
-            registry=self.registry,
-        )
-        self.waits = Histogram(
-            "berth_wait_duration_seconds",
-            "Time that filter waited for the watch.",
-            buckets=_SECONDS[5:],
-            registry=self.registry,
-        )
-        rules, modes = (*RULES, UNSEEN.rule, STALE), ("enforce", "shadow")
+        histogram = partial(Histogram, namespace="berth", unit="seconds", registry=self.registry)
+        self.durations = histogram("request_duration", "Time to answer a verb.", ["verb"], buckets=_SECONDS)
+        self.waits = histogram("wait_duration", "Time spent waiting for the watch.", buckets=_SECONDS[5:])
+        rules = (*(each.name for each in RULES if each.scope < Scope.ALL), UNSEEN.rule, STALE)
+        modes = ("enforce", "shadow")
         self.bad_requests = self._counter("bad_requests", "Calls answered with a 4xx.", verb=VERBS)
         self.stale_answers = self._counter("stale_answers", "Calls answered while stale.", verb=VERBS)
         self.refusals = self._counter(
@@ -48,34 +41,23 @@ class Metrics:
         self.vetoes = self._counter("preemption_vetoes", "Preempt calls that kept no node.")
         self.wakeups = self._counter("wakeups", "Waiting pods touched.", result=("sent", "failed"))
         self.policy = PolicyMetrics(self.registry)
-        for name, help_text, read in (
-            ("stale", "1 while Berth's view is not to be trusted.", lambda: health.staleness() is not None),
-            ("shadow", "1 in shadow mode.", lambda: cluster.policy.mode == "shadow"),
-            (
-                "last_call_age_seconds",
-                "Time since the last call, or start-up.",
-                lambda: cluster.clock() - self.last_call_at,
-            ),
-            ("nodes", "Nodes in the ledger.", lambda: len(cluster.nodes)),
-            ("pods", "Pods that have not finished.", lambda: len(cluster.pods)),
-            ("claims", "Pods that passed filter and are not yet seen bound.", lambda: len(cluster.claims)),
-            (
-                "reservations",
-                "DaemonSet pods that room is kept for.",
-                lambda: sum(map(len, cluster.reservations.by_node.values())),
-            ),
-        ):
-            self._gauge(name, help_text).set_function(read)
+        gauge, assumed, reserved = self._gauge, cluster.assumed, cluster.reservations.by_node.values()
+        gauge("stale", "1 while Berth's view is not to be trusted.", lambda: health.staleness() is not None)
+        gauge("shadow", "1 in shadow mode.", lambda: cluster.policy.mode == "shadow")
+        since_call = "Time since the last call, or start-up."
+        gauge("last_call_age_seconds", since_call, lambda: cluster.clock() - self.last_call_at)
+        gauge("nodes", "Nodes in the ledger.", cluster.nodes.__len__)
+        gauge("pods", "Pods that have not finished.", cluster.pods.__len__)
+        gauge("claims", "Assumed pods, not yet seen bound.", lambda: len(assumed) - len(assumed.promised))
+        gauge("reservations", "DaemonSet pods that room is kept for.", lambda: sum(map(len, reserved)))
         self.registry.register(_ClusterCollector(cluster, feed))
         ProcessCollector(registry=self.registry)
 
-    def count_waiters(self, waiters: Sized) -> None:
-        self._gauge("waiting_pods", "Pods that Berth refused and that are not yet placed.").set_function(
-            waiters.__len__
-        )
+    def count_unschedulable(self, pods: Sized) -> None:
+        self._gauge("waiting_pods", "Pods that Berth refused and that are not yet placed.", pods.__len__)
 
-    def _gauge(self, name: str, help_text: str) -> Gauge:
-        return Gauge(f"berth_{name}", help_text, registry=self.registry)
+    def _gauge(self, name: str, help_text: str, read: Callable[[], float]) -> None:
+        Gauge(f"berth_{name}", help_text, registry=self.registry).set_function(read)
 
     def _counter(self, name: str, help_text: str, **labels: tuple[str, ...]) -> Counter:
         counter = Counter(f"berth_{name}", help_text, list(labels), registry=self.registry)
@@ -91,8 +73,7 @@ class _ClusterCollector(Collector):
         self._feed = feed
 
     def collect(self) -> Iterator[Metric]:
-        yield from self._watches()
-        yield from self._queues()
+        return chain(self._watches(), self._queues())
 
     def _watches(self) -> Iterator[Metric]:
         age = GaugeMetricFamily(

@@ -33,26 +33,21 @@ async def run_sidecar(
     health = Health(cluster, feed)
     metrics = Metrics(cluster, health, feed)
     extender = Extender(cluster, health, metrics, live=feed is not None)
-    metrics.count_waiters(extender.waiters)
-    jobs = [
-        serve_http(build_app(cluster, extender, health, metrics), listener),
-        _spare_the_collector(cluster),
-    ]
+    metrics.count_unschedulable(extender.unschedulable)
+    app = build_app(cluster, extender, health, metrics)
+    jobs = [serve_http(app, listener), _spare_the_collector(cluster)]
     if metrics_listener is not None:
         jobs.append(serve_http(probes_app(metrics.registry, health.staleness), metrics_listener))
     if policy_file is not None:
         jobs.append(follow_policy(policy_file, cluster, metrics.policy))
     if connection and feed:
-        jobs += [
-            feed.run(),
-            health.run(),
-            Wakeups(cluster, extender, health, metrics, connection, scheduler_name).run(),
-        ]
+        wakeups = Wakeups(cluster, extender, health, metrics, connection, scheduler_name)
+        jobs += [feed.run(), health.run(), wakeups.run()]
     await run_together(*jobs)
 
 
 async def _spare_the_collector(cluster: Cluster) -> None:
-    """Keep the code and the first load out of every later garbage collection, which all pods wait for."""
+    """Keep the code and the first load out of later garbage collections, because all pods wait for them."""
     gc.freeze()
     while not cluster.synced:
         await asyncio.sleep(0.1)

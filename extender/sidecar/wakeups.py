@@ -13,10 +13,13 @@ from extender.kube.pacing import Pacer
 from extender.model.errors import InputError
 from extender.model.pod import Pod
 from extender.runtime.token_bucket import TokenBucket
+from extender.scheduling.evaluator import evaluate
+from extender.scheduling.rule import Scope
 from extender.sidecar.extender import Extender
 from extender.sidecar.health import Health
 from extender.sidecar.metrics import Metrics
 from extender.state.cluster import Cluster
+from extender_core.offer import Offer
 
 ANNOTATION = "berth.internal/woken"
 WRITES_A_SECOND = 40
@@ -39,8 +42,8 @@ class Wakeups:
         scheduler_name: str | None,
     ) -> None:
         self._cluster = cluster
-        self._waiters = extender.waiters
-        self._unreadable_splits = extender.unreadable_splits
+        self._unschedulable = extender.unschedulable
+        self._unreadable_splits = extender.filter.unreadable_splits
         self._health = health
         self._wakeups = metrics.wakeups
         self._connection = connection
@@ -68,23 +71,24 @@ class Wakeups:
             await asyncio.sleep(max(_PAUSE_SECONDS, work * _REST_FOR_EACH_SECOND_OF_WORK))
 
     async def _find_left_waiting(self) -> None:
-        """A restart forgets who waits, so each unschedulable pod is woken once."""
+        """A restart forgets who waits, so each unschedulable pod is woken once, when its queue has room."""
+        no_nodes = Offer.of(self._cluster.ledger, [])
         for pod in list(self._cluster.pods.values()) if self._cluster.policy.mode == "enforce" else ():
             await self._pacer.breathe()
             if (
                 pod.unschedulable
                 and self._scheduler_name in (None, pod.scheduler)
-                and pod.uid not in self._waiters
+                and pod.uid not in self._unschedulable
             ):
-                if self._waiters.is_held_by_queue(pod):
-                    self._waiters.refuse(pod, None)
+                if evaluate(self._cluster, pod, no_nodes, Scope.POLICY).exceeds_shared_limit:
+                    self._unschedulable.refuse(pod, None)
                 else:
                     self._left_waiting.append(pod)
 
     async def _sweep(self) -> float:
         """Returns the seconds that it spent deciding."""
         work, began, writes = 0.0, time.perf_counter(), 0
-        for pod in self._waiters.sweep():
+        for pod in self._unschedulable.sweep():
             work += time.perf_counter() - began
             await (self._pacer.breathe() if pod is None else self._wake(pod))
             began, writes = time.perf_counter(), writes + (pod is not None)
@@ -94,17 +98,17 @@ class Wakeups:
         return work
 
     async def _write_the_less_urgent(self) -> None:
-        """A few at a time, so that a long backlog delays no real wake-up."""
+        """Writes only a few at a time, so that a long backlog delays no real wake-up."""
         for _ in range(min(5, len(self._left_waiting))):
             pod = self._left_waiting.popleft()
-            known = pod.uid in self._waiters or self._cluster.is_placed_or_gone(pod.uid)
+            known = pod.uid in self._unschedulable or self._cluster.is_placed_or_gone(pod.uid)
             if not known and self._cluster.policy.mode == "enforce":
                 await self._wake(pod)
         for _ in range(min(5, len(self._unreadable_splits))):
             await self._warn(*self._unreadable_splits.popleft())
 
     async def _wake(self, pod: Pod) -> None:
-        await self._wait_for_allowance()
+        await self._wait_for_token()
         # With the UID, the patch can't reach a newer pod of the same name.
         patch = {"metadata": {"uid": pod.uid, "annotations": {ANNOTATION: datetime.now(UTC).isoformat()}}}
         try:
@@ -112,15 +116,15 @@ class Wakeups:
                 self._connection, api.PODS, pod.namespace, pod.name, patch, subresource="status"
             )
         except InputError:
-            self._waiters.drop(pod)
+            self._unschedulable.drop(pod)
         except ApiError as error:
             if error.status in (400, 404, 409, 422):
-                self._waiters.drop(pod)
+                self._unschedulable.drop(pod)
                 return
             self._wakeups.labels("failed").inc()
             if self._complaints.take_one():
                 log.warning("wake-ups are failing: %s", error)
-            self._waiters.keep_waiting(pod)
+            self._unschedulable.keep_waiting(pod)
             await asyncio.sleep(1)
         else:
             self._wakeups.labels("sent").inc()
@@ -136,13 +140,13 @@ class Wakeups:
             if self._complaints.take_one():
                 log.info("shadow: would warn pod %.320s: %s", pod.key, message)
             return
-        await self._wait_for_allowance()
+        await self._wait_for_token()
         about = {"metadata": {"namespace": pod.namespace, "name": pod.name, "uid": pod.uid}}
         with suppress(InputError):
             await api.record_event(
                 self._connection, api.PODS, about, "UnreadableSplit", message, warning=True
             )
 
-    async def _wait_for_allowance(self) -> None:
+    async def _wait_for_token(self) -> None:
         while not self._writes.take_one():
             await asyncio.sleep(1 / WRITES_A_SECOND)

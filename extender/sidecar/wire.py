@@ -14,7 +14,7 @@ from extender.model.errors import InputError
 from extender.model.pod import Pod, reduce_pod
 from extender.model.shapes import AnyObject, PodObject
 from extender_core.ledger import Ledger
-from extender_core.offer import MAX_NODES, Offer, Reason
+from extender_core.offer import MAX_NODES, Offer, Reason, Verdict
 from extender_core.reply import filter_result
 
 MAX_OBJECT_BYTES = 8 << 20  # etcd stores no object over 1.5 MiB.
@@ -65,9 +65,8 @@ class Call:
             raise InputError(f"NodeNames: {error}") from None
 
     def filtered(self, offer: Offer, most_reasons: int = -1) -> bytes:
-        return filter_result(offer, UNSEEN, self.whole_nodes, most_reasons)
-
-    def unfiltered(self) -> bytes:
+        if offer.counts()[Verdict.PASSED] < len(offer):
+            return filter_result(offer, UNSEEN, self.whole_nodes, most_reasons)
         if self.whole_nodes is None:
             nodes = b'"NodeNames":' + self.names
         else:

@@ -28,7 +28,7 @@ class App:
         self.tasks: dict[str, Pod] = {}
         self.account = account_of(first)
         self._founder: Pod | None = first
-        self._mixed = False  # its pods have named different queues
+        self._mixed = False  # Its pods have named different queues.
 
     @property
     def founder(self) -> Pod:

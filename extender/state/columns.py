@@ -1,81 +1,118 @@
-"""Facts about nodes as columns for the core: each is worked out once, then kept current node by node."""
+"""Facts about nodes as columns for the core. Each is worked out once, and then kept current node by node."""
 
-from collections.abc import Callable, Hashable, Mapping
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from typing import TypeVar
 
 from extender.model.constraints import Constraints, Taint
 from extender.model.node import Node
 from extender_core.column import Column
+from extender_core.fit import OneOf, Predicate
 from extender_core.ledger import Ledger
+from extender_core.offer import Reason
 
-MAX_COLUMNS = 128
+MAX_COLUMNS = 256  # of each sort
+
+T = TypeVar("T")
 
 
 class Domains:
-    """The values of a label, numbered from 1. Zero is a node without one."""
+    """The values that a label has on the nodes. The column numbers them from 1, and has 0 for no value."""
 
     def __init__(self, value_of: Callable[[Node], str | None]) -> None:
+        self.column = Column()
         self.numbers: dict[str, int] = {}
+        self.values: dict[int, str] = {}
         self._value_of = value_of
+        self._sizes: Counter[int] = Counter()
+        self._unused: list[int] = []
 
-    def __call__(self, node: Node) -> int:
-        value = self._value_of(node)
-        return 0 if value is None else self.numbers.setdefault(value, len(self.numbers) + 1)
+    def count(self, by_row: dict[int, int]) -> dict[str, int]:
+        """Sum counts by ledger row into counts by domain."""
+        return {self.values[number]: count for number, count in self.column.group(by_row).items() if number}
+
+    def check(self, reason: Reason, values: Iterable[str], *, inside: bool = True) -> OneOf:
+        """Requires a node to be inside one of these domains, or else outside all of them."""
+        return OneOf(reason, self.column, [self.numbers[each] for each in values], inside)
+
+    def check_labelled(self, reason: Reason) -> OneOf:
+        return OneOf(reason, self.column, [0], False)
+
+    def set(self, row: int, node: Node | None) -> None:
+        old, number = self.column[row], 0
+        if node is not None and (value := self._value_of(node)) is not None:
+            number = self.numbers.get(value) or (self._unused.pop() if self._unused else len(self.values) + 1)
+            self.numbers[value], self.values[number] = number, value
+            self._sizes[number] += 1
+        self.column[row] = number
+        if old:
+            self._sizes[old] -= 1
+            if not self._sizes[old]:
+                del self.numbers[self.values.pop(old)]
+                self._unused.append(old)
 
 
 class NodeColumns:
+    """A column's `key` must stand for everything, other than the node, that its cells depend on."""
+
     def __init__(self, ledger: Ledger, nodes: Mapping[str, Node]) -> None:
         self._ledger = ledger
         self._nodes = nodes
-        self._columns: dict[Hashable, tuple[Column, Callable[[Node], int]]] = {}
-        self._soft_taints: dict[Taint, int] = {}  # how many nodes have each
+        self._domains: dict[Hashable, Domains] = {}
+        self._amounts: dict[Hashable, tuple[Column, Callable[[Node], int]]] = {}
+        self._answers: dict[Hashable, Column] = {}
+        self._soft_taints = 0
 
-    def zones(self) -> Column:
-        return self._column("zones", Domains(lambda node: node.zone))[0]
+    def label(self, key: str) -> Domains:
+        return self.domains(("label", key), lambda node: node.labels.get(key))
 
-    def label(self, key: str) -> tuple[Column, Mapping[str, int]]:
-        column, domains = self._column(("label", key), Domains(lambda node: node.labels.get(key)))
-        return column, domains.numbers if isinstance(domains, Domains) else {}
+    def domains(self, key: Hashable, value_of: Callable[[Node], str | None]) -> Domains:
+        def build() -> Domains:
+            domains = Domains(value_of)
+            for name, node in self._nodes.items():
+                domains.set(self._ledger.row(name), node)
+            return domains
 
-    def admitting(self, constraints: Constraints) -> Column:
-        """1 where the node's labels, taints and cordon let such a pod in."""
-        key = (constraints.node_selector, constraints.node_terms, constraints.tolerations)
-        return self._column(key, lambda node: int(node.admits(constraints)))[0]
+        return _recently_used(self._domains, key, build)
 
-    def repelling(self, constraints: Constraints) -> Column | None:
-        """How many of each node's PreferNoSchedule taints such a pod minds. None if no node has any."""
-        if not self._soft_taints:
-            return None
+    def amounts(self, key: Hashable, amount_of: Callable[[Node], int]) -> Column:
+        def build() -> tuple[Column, Callable[[Node], int]]:
+            column = Column()
+            for name, node in self._nodes.items():
+                column[self._ledger.row(name)] = amount_of(node)
+            return column, amount_of
+
+        return _recently_used(self._amounts, key, build)[0]
+
+    def predicate(self, reason: Reason, key: Hashable, test: Callable[[Node], object]) -> Predicate:
+        """A check that tests a node when it first meets it, and again only after the node has changed."""
+        answers = _recently_used(self._answers, (reason.rule, key), Column)
+        return Predicate(reason, lambda name: test(self._nodes[name]), answers)
+
+    def soft_taints(self, constraints: Constraints) -> Column | None:
+        """How many PreferNoSchedule taints of each node a pod doesn't tolerate. None if no node has any."""
 
         def count(node: Node) -> int:
             return sum(not constraints.tolerates(taint) for taint in _soft_taints(node))
 
-        return self._column(("repelling", constraints.tolerations), count)[0]
+        return self.amounts(("soft taints", constraints.tolerations), count) if self._soft_taints else None
 
-    def swap(self, old: Node | None, new: Node | None) -> None:
-        """Call while the node has its row."""
-        for node, sign in ((old, -1), (new, 1)):
-            for taint in _soft_taints(node) if node else ():
-                self._soft_taints[taint] = self._soft_taints.get(taint, 0) + sign
-                if not self._soft_taints[taint]:
-                    del self._soft_taints[taint]
-        row = self._ledger.row(new.name if new else old.name if old else "")
-        for key, (column, cell_of) in list(self._columns.items()):
-            column[row] = cell_of(new) if new else 0
-            # Nodes that come and go with values of their own would grow the numbering for ever.
-            if isinstance(cell_of, Domains) and len(cell_of.numbers) > 2 * len(self._nodes) + 100:
-                del self._columns[key]
-
-    def _column(self, key: Hashable, cell_of: Callable[[Node], int]) -> tuple[Column, Callable[[Node], int]]:
-        entry = self._columns.pop(key, None)
-        if entry is None:
-            entry = Column(), cell_of
-            for name, node in self._nodes.items():
-                entry[0][self._ledger.row(name)] = cell_of(node)
-            if len(self._columns) >= MAX_COLUMNS:
-                del self._columns[next(iter(self._columns))]
-        self._columns[key] = entry
-        return entry
+    def swap(self, row: int, old: Node | None, new: Node | None) -> None:
+        self._soft_taints += len(_soft_taints(new)) - len(_soft_taints(old))
+        for domains in self._domains.values():
+            domains.set(row, new)
+        for column, amount_of in self._amounts.values():
+            column[row] = amount_of(new) if new else 0
+        for column in self._answers.values():
+            column[row] = 0
 
 
-def _soft_taints(node: Node) -> list[Taint]:
-    return [taint for taint in node.taints if taint.effect == "PreferNoSchedule"]
+def _recently_used(cache: dict[Hashable, T], key: Hashable, build: Callable[[], T]) -> T:
+    found = cache[key] = cache.pop(key) if key in cache else build()
+    if len(cache) > MAX_COLUMNS:
+        del cache[next(iter(cache))]
+    return found
+
+
+def _soft_taints(node: Node | None) -> list[Taint]:
+    return [taint for taint in node.taints if taint.effect == "PreferNoSchedule"] if node else []

@@ -1,11 +1,14 @@
 """The pods of one DaemonSet: where they are, which are outdated, and how large the next will be."""
 
 from collections import Counter
-from functools import lru_cache
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 
 from extender.model.daemonset import DaemonSet
 from extender.model.pod import Pod
+from extender.state.counts import add_count
 from extender_core.footprint import Footprint
+from extender_core.ports import HostPort
 
 _GENERATION, _HASH = "pod-template-generation", "controller-revision-hash"
 
@@ -15,61 +18,76 @@ def node_of(pod: Pod) -> str | None:
     return pod.node or pod.constraints.pinned_to
 
 
+def largest(footprints: Iterable[Footprint]) -> Footprint:
+    """The most of each resource that any of them takes, and all of their ports."""
+    requests: Counter[str] = Counter()
+    limits: Counter[str] = Counter()
+    ports: set[HostPort] = set()
+    for each in footprints:
+        requests |= Counter(each.requests)
+        limits |= Counter(each.limits)
+        ports.update(each.ports)
+    return Footprint(requests, limits, tuple(sorted(ports, key=lambda port: (port.port, str(port)))))
+
+
+@dataclass(slots=True)
+class _Revision:
+    """The pods that were made from one generation of the template."""
+
+    hashes: dict[str | None, int] = field(default_factory=dict)
+    sizes: dict[Footprint, int] = field(default_factory=dict)
+    next_size: tuple[Footprint, Footprint] | None = None  # a template's size, and the answer for it
+
+
 class Daemons:
     def __init__(self) -> None:
         self.on_node: dict[str, tuple[Pod, ...]] = {}
-        # By owner and template generation: the revision hashes and sizes that its pods have.
-        self._revisions: dict[tuple[str, str | None], Counter[tuple[str | None, Footprint]]] = {}
+        self._revisions: dict[tuple[str, str | None], _Revision] = {}  # by owner's UID and generation
 
-    def add(self, pod: Pod, node: str) -> None:
-        self.on_node[node] = (*self.on_node.get(node, ()), pod)
-        self._revisions.setdefault(_revision(pod), Counter())[_sample(pod)] += 1
+    def count(self, pod: Pod, node: str, sign: int) -> bool:
+        """Add or remove a pod. Returns whether that may change what other nodes reserve."""
+        pods = list(self.on_node.pop(node, ()))
+        (pods.append if sign > 0 else pods.remove)(pod)
+        if pods:
+            self.on_node[node] = tuple(pods)
+        key = _revision_of(pod)
+        revision = self._revisions.get(key) or self._revisions.setdefault(key, _Revision())
+        before = len(revision.hashes), len(revision.sizes)
+        add_count(revision.hashes, pod.labels.get(_HASH), sign)
+        add_count(revision.sizes, pod.footprint, sign)
+        if before == (len(revision.hashes), len(revision.sizes)):
+            return False
+        revision.next_size = None
+        if not revision.sizes:
+            del self._revisions[key]
+        return True
 
-    def remove(self, pod: Pod, node: str) -> None:
-        self.on_node[node] = tuple(other for other in self.on_node[node] if other.uid != pod.uid)
-        if not self.on_node[node]:
-            del self.on_node[node]
-        samples = self._revisions[_revision(pod)]
-        samples[_sample(pod)] -= 1
-        if not samples[_sample(pod)]:
-            del samples[_sample(pod)]
-            if not samples:
-                del self._revisions[_revision(pod)]
-
-    def sample(self, daemon_set: DaemonSet) -> tuple[str | None, Footprint] | None:
-        """The hash and size of a pod of the current template. Admission may have added to the size."""
-        return next(iter(self._revisions.get((daemon_set.uid, daemon_set.generation), ())), None)
+    def is_running(self, daemon_set: DaemonSet) -> bool:
+        """Whether the current template has a pod anywhere."""
+        return (daemon_set.uid, daemon_set.generation) in self._revisions
 
     def next_size(self, daemon_set: DaemonSet) -> Footprint:
-        sample, template = self.sample(daemon_set), daemon_set.template.footprint
-        return template if sample is None else _at_least(sample[1], template)
+        """Admission may add to a template and a pod may be resized down, so the largest of them counts."""
+        template = daemon_set.template.footprint
+        revision = self._revisions.get((daemon_set.uid, daemon_set.generation))
+        if revision is None:
+            return template
+        if revision.next_size is None or revision.next_size[0] != template:
+            revision.next_size = template, largest([template, *revision.sizes])
+        return revision.next_size[1]
 
     def is_current(self, pod: Pod, daemon_set: DaemonSet) -> bool:
-        owner, generation = _revision(pod)
+        owner, generation = _revision_of(pod)
         if owner and daemon_set.uid and owner != daemon_set.uid:
             return False
         if generation is None or daemon_set.generation in (None, generation):
             return True
-        # After a rollback, pods of an older generation have the current template again.
-        sample = self.sample(daemon_set)
-        if sample is None:
+        # After a rollback, the pods of an older generation have the current template again.
+        revision = self._revisions.get((daemon_set.uid, daemon_set.generation))
+        if revision is None:
             return daemon_set.rolled_out
-        return sample[0] is not None and sample[0] == pod.labels.get(_HASH)
+        return _HASH in pod.labels and pod.labels[_HASH] in revision.hashes
 
 
-@lru_cache(maxsize=1024)
-def _at_least(sample: Footprint, template: Footprint) -> Footprint:
-    """The sample may have been resized down, and its successors won't be."""
-    return Footprint(
-        Counter(sample.requests) | Counter(template.requests),
-        Counter(sample.limits) | Counter(template.limits),
-        sample.ports,
-    )
-
-
-def _revision(pod: Pod) -> tuple[str, str | None]:
+def _revision_of(pod: Pod) -> tuple[str, str | None]:
     return pod.owner.uid if pod.owner else "", pod.labels.get(_GENERATION)
-
-
-def _sample(pod: Pod) -> tuple[str | None, Footprint]:
-    return pod.labels.get(_HASH), pod.footprint

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from extender.model.pod import Pod
 
 _SPACING_SECONDS = 0.25
-# A version from nowhere, such as a hand-made request's, must not count for ever.
+# A hand-made request may carry a version that never comes, which must not keep Berth stale for ever.
 _FORGET_SECONDS = 120.0
 
 
@@ -18,7 +18,7 @@ class Freshness:
 
     def restart_at(self, version: int | None) -> None:
         if version is not None and version < self._shown:
-            self._awaited.clear()  # etcd was restored
+            self._awaited.clear()  # Versions go back only when etcd was restored.
         self._shown = version or 0
 
     def advance(self, version: int | None) -> None:

@@ -6,10 +6,12 @@ from typing import NamedTuple
 
 from extender.config.policy import Queue
 from extender.model.resources import Amounts
+from extender.state.counts import add_count
 
 DEFAULT_QUEUE = "root.default"
 
-# A namespace, and the queue that a pod there names. A new policy only re-sums the accounts.
+# A namespace, and the queue that a pod there names. Usage is kept by account, so that a
+# new policy need not visit every pod.
 Account = tuple[str, str | None]
 
 
@@ -82,7 +84,4 @@ class Usage:
 
 def add_to(total: dict[str, int], amounts: Amounts, sign: int = 1) -> None:
     for name, amount in amounts.items():
-        if result := total.get(name, 0) + sign * amount:
-            total[name] = result
-        else:
-            total.pop(name, None)
+        add_count(total, name, sign * amount)

@@ -1,42 +1,48 @@
 """The room that outside agents report in the `berth.internal/available` annotation."""
 
+from typing import NamedTuple
+
 from extender.model.pod import Pod
 from extender.model.resources import Amounts
-from extender.state.queues import add_to
+from extender.state.journal import Journal
 from extender_core.ledger import Ledger, Plane
 
 
+class _Report(NamedTuple):
+    room: Amounts
+    placed_since: dict[str, Amounts]  # by UID
+
+
 class ReportedRoom:
-    def __init__(self, ledger: Ledger) -> None:
-        self.by_node: dict[str, Amounts] = {}
+    def __init__(self, ledger: Ledger, journal: Journal) -> None:
+        self.by_node: dict[str, _Report] = {}
         self._ledger = ledger
-        self._placed_since: dict[str, dict[str, Amounts]] = {}
+        self._journal = journal
 
     def report(self, node: str, room: Amounts | None) -> None:
-        if room == self.by_node.get(node):
-            return
-        if room is None:
-            del self.by_node[node], self._placed_since[node]
-        else:
-            self.by_node[node], self._placed_since[node] = room, {}
-        self._ledger.write(Plane.REPORTING, node, dict.fromkeys(room or (), 1))
-        self._write(node)
+        old = self.by_node.get(node)
+        if room != (old.room if old else None):
+            self._set(node, None if room is None else _Report(room, {}))
 
     def swap(self, old: Pod | None, new: Pod | None) -> None:
-        was_on = old.node if old else None
-        counted = False
-        if old is not None and was_on in self.by_node:
-            counted = self._placed_since[was_on].pop(old.uid, None) is not None
-            self._write(was_on)
+        was_on, counted = old.node if old else None, False
+        if old is not None and was_on in self.by_node and old.uid in self.by_node[was_on].placed_since:
+            (room, placed), counted = self.by_node[was_on], True
+            self._set(was_on, _Report(room, {uid: placed[uid] for uid in placed if uid != old.uid}))
         if new is not None and new.node in self.by_node and (counted or new.node != was_on):
-            self._placed_since[new.node][new.uid] = new.footprint.requests
-            self._write(new.node)
+            room, placed = self.by_node[new.node]
+            self._set(new.node, _Report(room, placed | {new.uid: new.footprint.requests}))
 
     def left(self, node: str) -> dict[str, int]:
-        placed: dict[str, int] = {}
-        for requests in self._placed_since.get(node, {}).values():
-            add_to(placed, requests)
-        return {name: max(0, room - placed.get(name, 0)) for name, room in self.by_node.get(node, {}).items()}
+        room, placed = self.by_node.get(node) or _Report({}, {})
+        return {
+            name: max(0, room[name] - sum(each.get(name, 0) for each in placed.values())) for name in room
+        }
 
-    def _write(self, node: str) -> None:
-        self._ledger.write(Plane.REPORTED, node, self.left(node))
+    def _set(self, node: str, report: _Report | None) -> None:
+        self._journal.record(self._set, node, self.by_node.pop(node, None))
+        if report is not None:
+            self.by_node[node] = report
+        left = self.left(node)
+        self._ledger.write(Plane.REPORTING, node, dict.fromkeys(left, 1))
+        self._ledger.write(Plane.REPORTED, node, left)

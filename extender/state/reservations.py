@@ -1,5 +1,6 @@
 """Room that each node keeps for DaemonSets' pods that are still to come."""
 
+import math
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Mapping
 from fnmatch import fnmatchcase
@@ -13,7 +14,8 @@ from extender.model.daemonset import DaemonSet
 from extender.model.node import Node
 from extender.model.pod import Pod
 from extender.model.resources import is_ignored
-from extender.state.daemons import Daemons, node_of
+from extender.state.daemons import Daemons, largest, node_of
+from extender.state.journal import Journal
 from extender_core.footprint import Footprint
 from extender_core.ledger import Ledger, Plane
 from extender_core.offer import Reason
@@ -44,162 +46,187 @@ class Reservation(NamedTuple):
         return held
 
 
+class _Needs(NamedTuple):
+    """What one node knows of the DaemonSets that have no current pod on it."""
+
+    daemon_sets: frozenset[str] = frozenset()
+    reservations: Mapping[str, Reservation] = {}
+    # Since when each DaemonSet, by UID and generation, has been free to create its pod and has not.
+    free_since: Mapping[tuple[str, str, str | None], float] = {}
+
+
+_NO_NEEDS = _Needs()
+
+
 class Reservations:
     def __init__(
         self,
         ledger: Ledger,
         nodes: Mapping[str, Node],
         policy: Policy,
+        journal: Journal,
         clock: Callable[[], float],
         served_by_devices: Callable[[str], bool],
     ) -> None:
-        self.by_node: dict[str, dict[str, Reservation]] = {}  # then by DaemonSet
+        self.by_node: dict[str, Mapping[str, Reservation]] = {}  # then by DaemonSet
         self.daemons: dict[str, Daemons] = {}  # by DaemonSet, even one that is not known
         self.room_reasons: dict[int, Reason] = {}  # by the number in the GUARDED plane
         self.port_reasons: dict[str, Reason] = {}  # by holder in the ledger's reserved ports
         self._ledger = ledger
         self._nodes = nodes
         self._policy = policy
+        self._journal = journal
         self._clock = clock
         self._served_by_devices = served_by_devices
         self._covered: dict[str, DaemonSet] = {}
-        self._numbers: dict[str, int] = {}
-        self._next_number = count(1)
-        self._outdated: OrderedDict[str, None] = OrderedDict()  # nodes still to refresh
-        self._free_since: OrderedDict[tuple[str, str], float] = OrderedDict()  # by node and DaemonSet
-        self._lapsed: dict[str, dict[str, str | None]] = {}  # by node and DaemonSet: the generation that did
+        self._needs: dict[str, _Needs] = {}  # by node
+        self._needed_on: dict[str, tuple[int, set[str]]] = {}  # by DaemonSet: its number, and the nodes
+        self._numbers = count(1)
+        self._outdated: OrderedDict[str, None] = OrderedDict()  # the nodes that are still to be refreshed
+        self._next_lapse = math.inf  # No reservation lapses earlier than this.
 
     def set_policy(self, policy: Policy, daemon_sets: Iterable[DaemonSet]) -> None:
         self._policy = policy
-        for daemon_set in daemon_sets:
-            self.set_daemon_set(daemon_set.key, daemon_set)
-        self.refresh_all_later()
+        self._covered = {each.key: each for each in daemon_sets if self._covers(each)}
+        self.refresh_later(self._nodes)
 
-    def set_daemon_set(self, key: str, daemon_set: DaemonSet | None) -> None:
+    def set_daemon_set(self, key: str, daemon_set: DaemonSet | None) -> Iterable[str]:
+        """Returns the nodes to refresh."""
         old = self._covered.pop(key, None)
-        if daemon_set is not None and self._covers(daemon_set):
-            self._covered[key] = daemon_set
-            if old is None:
-                number = self._numbers[key] = next(self._next_number)
-                self.room_reasons[number] = Reason(RULE, f"node(s) had room reserved for DaemonSet {key}")
-            elif replace(old, version=daemon_set.version) == daemon_set:
-                return
-        elif old is None:
-            return
-        else:
-            del self.room_reasons[self._numbers.pop(key)]
-        self.refresh_all_later()
+        if daemon_set is None or not self._covers(daemon_set):
+            return self._nodes if old else ()
+        self._covered[key] = daemon_set
+        return () if old and replace(old, version=daemon_set.version) == daemon_set else self._nodes
 
-    def swap(self, old: Pod | None, new: Pod | None) -> set[str]:
-        """Follow a DaemonSet's pod. Returns the nodes to refresh."""
-        touched = set()
-        keys = {pod.daemon_set for pod in (old, new) if pod and pod.daemon_set}
-        before = [self._sample(key) for key in keys]
-        if old and old.daemon_set and (node := node_of(old)):
-            self.daemons[old.daemon_set].remove(old, node)
-            touched.add(node)
-        if new and new.daemon_set and (node := node_of(new)):
-            self.daemons.setdefault(new.daemon_set, Daemons()).add(new, node)
-            touched.add(node)
-        if before != [self._sample(key) for key in keys]:
-            self.refresh_all_later()
-        for key in keys:
-            if key in self.daemons and not self.daemons[key].on_node:
+    def swap_pod(self, old: Pod | None, new: Pod | None) -> tuple[set[str], set[str]]:
+        """Follow a DaemonSet's pod. Returns its own nodes, and the other nodes to refresh."""
+        own: set[str] = set()
+        others: set[str] = set()
+        # The new one goes first, so that a plain update never looks like the loss of a size.
+        for pod, sign in ((new, 1), (old, -1)):
+            if pod is None or pod.daemon_set is None or (node := node_of(pod)) is None:
+                continue
+            key, daemon_set = pod.daemon_set, self._covered.get(pod.daemon_set)
+            daemons = self.daemons.get(key) or self.daemons.setdefault(key, Daemons())
+            was_running = daemon_set and daemons.is_running(daemon_set)
+            own.add(node)
+            if daemons.count(pod, node, sign) and daemon_set:
+                others.update(self._needed_on[key][1] if key in self._needed_on else ())
+                if was_running != daemons.is_running(daemon_set):
+                    others.update(daemons.on_node)
+            if not daemons.on_node:
                 del self.daemons[key]
-        return touched
+        return own, others
 
-    def refresh_later(self, name: str) -> None:
-        self._outdated[name] = None
-
-    def refresh_all_later(self) -> None:
-        self._outdated.update(dict.fromkeys(self._nodes))
+    def refresh_later(self, names: Iterable[str]) -> None:
+        if self._journal.forked:
+            for name in names:
+                self.refresh(name)
+        else:
+            self._outdated.update(dict.fromkeys(names))
 
     def step(self) -> bool:
-        """Do one piece of the work that was put off. False if there is none."""
+        """Do one piece of the work that was put off or has come due. False if there is none."""
         if self._outdated:
             self.refresh(self._outdated.popitem(last=False)[0])
             return True
-        oldest = next(iter(self._free_since.items()), None)
-        if oldest is None or self._clock() - oldest[1] < LAPSE_SECONDS:
+        if (now := self._clock()) < self._next_lapse:
             return False
-        (name, key), _ = self._free_since.popitem(last=False)
-        if key in self._covered:
-            self._lapsed.setdefault(name, {})[key] = self._covered[key].generation
-        self.refresh(name)
-        return True
+        lapses = [
+            (since + LAPSE_SECONDS, name)
+            for name, needs in self._needs.items()
+            for (key, _, _), since in needs.free_since.items()
+            if key in needs.reservations
+        ]
+        self._next_lapse = min((due for due, _ in lapses if due > now), default=math.inf)
+        self.refresh_later(name for due, name in lapses if due <= now)
+        return bool(self._outdated)
 
     def refresh(self, name: str) -> None:
-        node = self._nodes.get(name)
-        lapsed_before = self._lapsed.pop(name, {})
-        wanted: dict[str, Reservation] = {}
-        free = set()
-        for key, daemon_set in self._covered.items() if node else ():
-            reservation = self.wanted(daemon_set, node) if node else None
-            if node is None or reservation is None:
+        node, old, now = self._nodes.get(name), self._needs.get(name, _NO_NEEDS), self._clock()
+        if node is None:
+            return
+        needed, reservations, free_since = set(), {}, {}
+        for key, daemon_set in self._covered.items():
+            if (reservation := self._wanted(daemon_set, node)) is None:
+                continue
+            needed.add(key)
+            if not self._could_fit(reservation.size, node):
                 continue
             if name not in self.daemons.get(key, _NO_DAEMONS).on_node and not daemon_set.forbidding(node):
-                if key in lapsed_before and lapsed_before[key] == daemon_set.generation:
-                    self._lapsed.setdefault(name, {})[key] = daemon_set.generation
+                revision = key, daemon_set.uid, daemon_set.generation
+                since = free_since[revision] = old.free_since.get(revision, now)
+                if now >= since + LAPSE_SECONDS:
                     continue
-                free.add(key)
-                self._free_since.setdefault((name, key), self._clock())
-            wanted[key] = reservation
-        held = self.by_node.get(name, {})
-        for key in held.keys() - free:
-            self._free_since.pop((name, key), None)
-        if wanted or held:
-            self._hold(name, held, wanted)
+                self._next_lapse = min(self._next_lapse, since + LAPSE_SECONDS)
+            reservations[key] = reservation
+        self._set(name, _Needs(frozenset(needed), dict(sorted(reservations.items())), free_since))
 
-    def wanted(self, daemon_set: DaemonSet, node: Node) -> Reservation | None:
-        """What the node should keep for this DaemonSet, lapses aside."""
+    def clear(self, name: str) -> None:
+        """Call this before the node is deleted."""
+        self._set(name, _NO_NEEDS)
+
+    def _wanted(self, daemon_set: DaemonSet, node: Node) -> Reservation | None:
         daemons = self.daemons.get(daemon_set.key, _NO_DAEMONS)
-        size, leaving, surging = None, [], daemon_set.surges
+        waiting, leaving = [], []
         for pod in daemons.on_node.get(node.name, ()):
             current = not pod.terminating and daemons.is_current(pod, daemon_set)
-            if pod.node is None:
-                size = pod.footprint if current else size
-            elif current:
+            if current and pod.node:
                 return None
-            else:
+            if current:
+                waiting.append(pod.footprint)
+            elif pod.node:
                 leaving.append(pod.footprint)
         if not daemon_set.selects(node):
             return None
         if not all(self._is_startup_taint(taint.key) for taint in daemon_set.forbidding(node)):
             return None
-        size = size or daemons.next_size(daemon_set)
-        if not self._could_fit(size, node):
-            return None
-        return Reservation(size, () if surging else tuple(leaving))
+        size = largest(waiting) if waiting else daemons.next_size(daemon_set)
+        return Reservation(size, () if daemon_set.surges else tuple(leaving))
 
-    def _hold(self, name: str, held: Mapping[str, Reservation], wanted: dict[str, Reservation]) -> None:
+    def _set(self, name: str, new: _Needs) -> None:
+        old = self._needs.get(name, _NO_NEEDS)
+        if new == old:
+            return
+        self._journal.record(self._set, name, old)
+        self._needs[name], self.by_node[name] = new, new.reservations
+        if not new.daemon_sets:
+            del self._needs[name]
+        if not new.reservations:
+            del self.by_node[name]
+        for key in new.daemon_sets - old.daemon_sets:
+            if key not in self._needed_on:
+                number = next(self._numbers)
+                self._needed_on[key] = number, set()
+                self.room_reasons[number] = Reason(RULE, f"node(s) had room reserved for DaemonSet {key}")
+            self._needed_on[key][1].add(name)
+        for key in old.daemon_sets - new.daemon_sets:
+            self._needed_on[key][1].remove(name)
+            if not self._needed_on[key][1]:
+                del self.room_reasons[self._needed_on.pop(key)[0]]
+        self._write_to_ledger(name, old.reservations, new.reservations)
+
+    def _write_to_ledger(self, name: str, old: Iterable[str], new: Mapping[str, Reservation]) -> None:
         ports = self._ledger.reserved_ports
-        for key in held:
+        for key in old:
             ports.delete(f"{key} {name}")
             self.port_reasons.pop(f"{key} {name}", None)
-        self.by_node.pop(name, None)
-        if name not in self._nodes:
-            return
         reserved: dict[str, int] = {}
-        largest: dict[str, int] = {}
+        most: dict[str, int] = {}
         guarded: dict[str, int] = {}
-        for key, reservation in wanted.items():
-            # A resource is guarded even when none of it is held: kube-scheduler sees an old pod go first.
+        for key, reservation in new.items():
+            # A resource is guarded even if none of it is reserved, because kube-scheduler may see the
+            # old pod go before Berth does.
             for column, amount in reservation.held().items():
                 reserved[column] = reserved.get(column, 0) + amount
-                if amount > largest.get(column, -1):
-                    largest[column], guarded[column] = amount, self._numbers[key]
+                if amount > most.get(column, -1):
+                    most[column], guarded[column] = amount, self._needed_on[key][0]
             if reservation.size.ports:
                 ports.add(f"{key} {name}", self._ledger.row(name), reservation.size.ports)
                 text = f"node(s) had a host port reserved for DaemonSet {key}"
                 self.port_reasons[f"{key} {name}"] = Reason(RULE, text)
-        if wanted:
-            self.by_node[name] = wanted
         self._ledger.write(Plane.RESERVED, name, reserved)
         self._ledger.write(Plane.GUARDED, name, guarded)
-
-    def _sample(self, key: str) -> object:
-        daemon_set = self._covered.get(key)
-        return daemon_set and self.daemons.get(key, _NO_DAEMONS).sample(daemon_set)
 
     def _covers(self, daemon_set: DaemonSet) -> bool:
         policy = self._policy.daemon_sets

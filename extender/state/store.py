@@ -13,12 +13,12 @@ class Store(Generic[R]):
         self.listed = False  # a whole list has arrived
         self.drift = 0  # objects that a later list found new, changed or gone
         self._unlisted: dict[str, R] = {}
-        # In two generations, so that the oldest are forgotten in one step.
+        # Deletions are kept in two batches, so that the older batch can be forgotten in one step.
         self._deleted: dict[str, tuple[str, int | None]] = {}
         self._deleted_earlier: dict[str, tuple[str, int | None]] = {}
 
     def believes(self, key: str, record: R) -> bool:
-        """Versions that can't be compared are no reason to drop an event."""
+        """Whether a watch event is as new as what is known. It is, if the versions can't be compared."""
         held = self.items.get(key)
         if held is not None:
             return not _older(record.version, held.version)
@@ -59,9 +59,9 @@ class Store(Generic[R]):
         """False while a list is under way that has not had this object yet."""
         return key not in self._unlisted
 
-    def end_list(self) -> list[R]:
+    def end_list(self) -> dict[str, R]:
         """The objects that the list didn't have."""
-        missing, self._unlisted = list(self._unlisted.values()), {}
+        missing, self._unlisted = self._unlisted, {}
         self.drift += len(missing)
         self.listed = True
         return missing

@@ -1,6 +1,7 @@
 """How many pods of each workload are on, or on their way to, each node."""
 
 from extender.model.pod import Pod
+from extender.state.counts import add_count
 
 
 class Workloads:
@@ -16,8 +17,6 @@ class Workloads:
         if pod.workload is None or pod.terminating:
             return
         rows = self._rows.setdefault(pod.workload, {})
-        rows[row] = rows.get(row, 0) + sign
-        if not rows[row]:
-            del rows[row]
-            if not rows:
-                del self._rows[pod.workload]
+        add_count(rows, row, sign)
+        if not rows:
+            del self._rows[pod.workload]

@@ -1,5 +1,5 @@
-from collections.abc import Iterable
-from typing import Self, final
+from collections.abc import Callable, Iterable
+from typing import Final, Self, final
 
 from typing_extensions import disjoint_base
 
@@ -9,11 +9,10 @@ from extender_core.ports import HostPort, HostPorts
 
 @disjoint_base
 class Check:
-    @property
-    def reason(self) -> Reason: ...
+    reason: Final[Reason]
 
 @final
-class Room(Check):
+class NodeLimit(Check):
     def __new__(
         cls,
         reason: Reason,
@@ -21,18 +20,16 @@ class Room(Check):
         amount: int,
         ceiling: Column,
         used: Column | None = None,
-        held: Column | None = None,
+        reserved: Column | None = None,
         *,
         ratio: tuple[int, int] = (1, 1),
         where: Column | None = None,
         blame: dict[int, Reason] | None = None,
         too_small: Reason | None = None,
         contested: Reason | None = None,
-        claimed: Column | None = None,
-        promised: Column | None = None,
+        assumed: Column | None = None,
     ) -> Self: ...
-    @property
-    def resource(self) -> str: ...
+    resource: Final[str]
 
 @final
 class FreePorts(Check):
@@ -45,18 +42,21 @@ class FreePorts(Check):
     ) -> Self: ...
 
 @final
-class Only(Check):
-    def __new__(cls, reason: Reason, column: Column, value: int) -> Self: ...
+class OneOf(Check):
+    def __new__(cls, reason: Reason, column: Column, values: list[int], inside: bool = True) -> Self: ...
 
 @final
-class Budget(Check):
+class Predicate(Check):
+    def __new__(
+        cls, reason: Reason, test: Callable[[str], object], answers: Column | None = None
+    ) -> Self: ...
+
+@final
+class SharedLimit(Check):
     def __new__(cls, reason: Reason, resource: str = "", amount: int = 1, room: int = 0) -> Self: ...
-    @property
-    def resource(self) -> str: ...
-    @property
-    def amount(self) -> int: ...
-    @property
-    def room(self) -> int: ...
+    resource: Final[str]
+    amount: Final[int]
+    room: Final[int]
 
 def fit(offer: Offer, checks: Iterable[Check], priority: int = 0, uid: str = "") -> None: ...
 def measure(

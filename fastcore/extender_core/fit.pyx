@@ -15,6 +15,9 @@ cdef Column ZEROS = Column()
 cdef enum:
     MAX_RATIO_TERM = 1 << 30  # with sums below 2^96, keeps every product inside 128 bits
 
+cdef enum:
+    UNTESTED, ALLOWED, FORBIDDEN
+
 
 cdef inline void judge(Offer offer, Py_ssize_t at, uint8_t verdict, Reason reason) noexcept:
     if verdict > offer.verdicts[at]:
@@ -65,57 +68,56 @@ cdef class Check:
 
 
 @cython.final
-cdef class Room(Check):
-    """`amount` must fit under `ceiling` x `ratio`, after `used` and `held`.
+cdef class NodeLimit(Check):
+    """`amount` must fit under `ceiling` x `ratio`, after `used` and `reserved`.
 
     where:      the check applies only where this is not zero
     blame:      reasons by the value of `where`, in place of `reason`
     too_small:  the reason where the amount is over the ceiling itself
-    claimed, promised:  what pods in flight may take; if that is in the way, the node is `contested`
+    assumed:    what assumed pods may take; if that is in the way, the node is `contested`
     """
 
     cdef readonly str resource
     cdef int64_t amount, numerator, denominator
-    cdef Column ceiling, used, held, where, claimed, promised
+    cdef Column ceiling, used, reserved, where, assumed
     cdef Reason too_small, contested
     cdef dict blame
 
     def __cinit__(self, Reason reason not None, str resource not None, amount, Column ceiling not None,
-                  Column used=None, Column held=None, *, tuple ratio not None=(1, 1), Column where=None,
+                  Column used=None, Column reserved=None, *, tuple ratio not None=(1, 1), Column where=None,
                   dict blame=None, Reason too_small=None,
-                  Reason contested=None, Column claimed=None, Column promised=None):
+                  Reason contested=None, Column assumed=None):
         self.reason, self.resource, self.amount = reason, resource, clamped(amount)
-        self.ceiling, self.used, self.held, self.where = ceiling, used, held, where
+        self.ceiling, self.used, self.reserved, self.where = ceiling, used, reserved, where
         self.numerator, self.denominator = ratio
         if not (0 < self.numerator <= MAX_RATIO_TERM and 0 < self.denominator <= MAX_RATIO_TERM):
             raise ValueError(f"ratio {ratio} is out of range")
         self.blame = blame
         self.too_small = too_small or reason
-        self.contested, self.claimed, self.promised = contested, claimed, promised
+        self.contested, self.assumed = contested, assumed
 
     cdef int apply(self, Offer offer, Shortlist shortlist) except -1:
         cdef Py_ssize_t height = offer.ledger.rows()
         cdef const int32_t* rows = offer.rows
         cdef const wide* ceiling = self.ceiling.cells(height)
         cdef const wide* used = cells_of(self.used, height)
-        cdef const wide* held = NULL if self.held is None else self.held.cells(height)
+        cdef const wide* reserved = cells_of(self.reserved, height)
         cdef const wide* where = NULL if self.where is None else self.where.cells(height)
-        cdef const wide* claimed = cells_of(self.claimed, height)
-        cdef const wide* promised = NULL if self.promised is None else self.promised.cells(height)
+        cdef const wide* assumed = cells_of(self.assumed, height)
         # Both sides are multiplied by the denominator, which spares a division for each node.
         cdef int64_t numerator = self.numerator, scale = self.denominator
         cdef wide amount = <wide>self.amount * scale, room, in_flight
-        cdef bint claims_count = self.contested is not None
+        cdef bint assumed_pods_count = self.contested is not None
         cdef int32_t at, row
         for at in shortlist.positions[:shortlist.size]:
             row = rows[at]
             if where != NULL and where[row] == 0:
                 continue
-            room = ceiling[row] * numerator - (used[row] + (held[row] if held != NULL else 0)) * scale
+            room = ceiling[row] * numerator - (used[row] + reserved[row]) * scale
             if amount > room:
                 judge(offer, at, REFUSED, self.reason_on(row, amount > ceiling[row] * numerator, offer))
-            elif claims_count:
-                in_flight = (claimed[row] + (promised[row] if promised != NULL else 0)) * scale
+            elif assumed_pods_count:
+                in_flight = assumed[row] * scale
                 if in_flight + amount > room:
                     judge(offer, at, CONTESTED, self.contested)
                 elif in_flight > 0 and 2 * (in_flight + amount) > room:
@@ -134,7 +136,7 @@ cdef class Room(Check):
         if self.where is not None and not self.where[row]:
             return None
         ceiling = self.ceiling[row] * self.numerator // self.denominator
-        room = ceiling - sum([column[row] for column in (self.used, self.held) if column is not None])
+        room = ceiling - sum([column[row] for column in (self.used, self.reserved) if column is not None])
         return self.reason_on(row, self.amount > ceiling, None), self.amount, room
 
 
@@ -172,29 +174,65 @@ cdef class FreePorts(Check):
 
 
 @cython.final
-cdef class Only(Check):
-    """The node's cell in `column` must be `value`."""
+cdef class OneOf(Check):
+    """The node's cell in `column` must be among `values`, or with `inside` false, must not be."""
 
     cdef Column column
-    cdef int64_t value
+    cdef bytearray listed  # by value, which is a small number
+    cdef bint inside
 
-    def __cinit__(self, Reason reason not None, Column column not None, int64_t value):
-        self.reason, self.column, self.value = reason, column, value
+    def __cinit__(self, Reason reason not None, Column column not None, list values not None,
+                  bint inside=True):
+        self.reason, self.column, self.inside = reason, column, inside
+        self.listed = bytearray(max(values, default=0) + 1)
+        for value in values:
+            self.listed[clamped(value)] = 1
+
+    cdef inline bint allows(self, wide value) noexcept:
+        return (0 <= value < len(self.listed) and self.listed[<Py_ssize_t>value] != 0) == self.inside
 
     cdef int apply(self, Offer offer, Shortlist shortlist) except -1:
         cdef const wide* cells = self.column.cells(offer.ledger.rows())
-        cdef Py_ssize_t at
-        for at in range(offer.size):
-            if cells[offer.rows[at]] != self.value and offer.verdicts[at] != UNSEEN:
+        cdef int32_t at
+        for at in shortlist.positions[:shortlist.size]:
+            if not self.allows(cells[offer.rows[at]]):
                 judge(offer, at, REFUSED, self.reason)
         return 0
 
     cdef tuple measure(self, Ledger ledger, int32_t row):
-        return None if self.column[row] == self.value else (self.reason, 1, 0)
+        return None if self.allows(self.column.cells(ledger.rows())[row]) else (self.reason, 1, 0)
 
 
 @cython.final
-cdef class Budget(Check):
+cdef class Predicate(Check):
+    """`test` must be true of the node's name. It runs only where `answers` doesn't hold its result yet."""
+
+    cdef object test
+    cdef Column answers
+
+    def __cinit__(self, Reason reason not None, test, Column answers=None):
+        self.reason, self.test, self.answers = reason, test, Column() if answers is None else answers
+
+    cdef bint allows(self, Ledger ledger, int32_t row) except -1:
+        cdef wide answer = self.answers.cells(row + 1)[row]
+        if answer == UNTESTED:
+            answer = ALLOWED if self.test(ledger.table.names[row]) else FORBIDDEN
+            self.answers.cells(row + 1)[row] = answer
+        return answer == ALLOWED
+
+    cdef int apply(self, Offer offer, Shortlist shortlist) except -1:
+        cdef int32_t at
+        for at in shortlist.positions[:shortlist.size]:
+            if not self.allows(offer.ledger, offer.rows[at]):
+                judge(offer, at, REFUSED, self.reason)
+        return 0
+
+    cdef tuple measure(self, Ledger ledger, int32_t row):
+        return None if not ledger.present[row] or self.allows(ledger, row) else (self.reason, 1, 0)
+
+
+@cython.final
+cdef class SharedLimit(Check):
     """`amount` must fit in `room`, which all nodes share. If it doesn't, even unseen nodes are refused."""
 
     cdef readonly str resource
@@ -240,7 +278,7 @@ def fit(Offer offer not None, checks, int32_t priority=0, str uid not None=""):
 
 
 def measure(Offer offer not None, checks, int32_t priority=0, str uid not None=""):
-    """For each node, (check, reason, amount needed, room) of every check that applies. Claims don't count."""
+    """For each node, (check, reason, amount needed, room) of each check. Assumed pods don't count."""
     cdef Check check
     cdef list listed = checked(checks), nodes = [], found
     offer.ledger.post_nominated(priority, uid, 1)

@@ -1,5 +1,5 @@
 from collections.abc import Mapping
-from typing import Self, final
+from typing import Final, Self, final
 
 from extender_core.ports import HostPort
 
@@ -10,10 +10,7 @@ class Footprint:
     def __new__(
         cls, requests: Mapping[str, int], limits: Mapping[str, int], ports: tuple[HostPort, ...] = ()
     ) -> Self: ...
-    @property
-    def requests(self) -> Mapping[str, int]: ...
-    @property
-    def limits(self) -> Mapping[str, int]: ...
-    @property
-    def ports(self) -> tuple[HostPort, ...]: ...
+    requests: Final[Mapping[str, int]]
+    limits: Final[Mapping[str, int]]
+    ports: Final[tuple[HostPort, ...]]
     def by_column(self) -> dict[str, int]: ...

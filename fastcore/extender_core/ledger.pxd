@@ -16,9 +16,8 @@ cpdef enum Plane:
     GUARDED     # where not zero, the number of a DaemonSet whose room is at stake
     REPORTED    # the room that an outside agent reports, less the pods placed since
     REPORTING   # 1 where there is such a report
-    CLAIMED     # by pods in flight, on every node that each was given
-    EXPECTED    # by pods in flight, on the best-scored node of each
-    PROMISED    # to pods that were woken and have not come back yet
+    ASSUMED     # by assumed pods, on every node that each was given
+    EXPECTED    # by assumed pods, on the best-scored node of each
 
 
 cdef class Charge:

@@ -25,7 +25,7 @@ cdef class Ledger:
         self.ports = HostPorts()
         self.reserved_ports = HostPorts()
         self._anchors = Column()
-        self._planes = [{} for _ in range(PROMISED + 1)]
+        self._planes = [{} for _ in range(EXPECTED + 1)]
         self._bound = {}
         self._nominated = {}
         self._zeros = Column()
@@ -84,6 +84,13 @@ cdef class Ledger:
         """Zero for a name that has no row."""
         return self.table.rows.get(name, NOWHERE)
 
+    def name(self, Py_ssize_t row):
+        return self.table.names[row] if 0 <= row < self.rows() else None
+
+    def pin(self, str node not None, int sign):
+        """Keep a node's row from being reused, until a call with a sign of -1."""
+        self.anchor(self.table.intern(node), sign)
+
     def column(self, int plane, str resource not None):
         """For reading only: a resource that nothing has used gets a shared column of zeros."""
         return self._plane(plane).get(resource, self._zeros)
@@ -103,7 +110,7 @@ cdef class Ledger:
         cdef int32_t row = self.row(node)
         if not self.present[row]:
             raise KeyError(node)
-        if plane in (REQUESTED, DAEMON, CLAIMED, EXPECTED, PROMISED):
+        if plane in (REQUESTED, DAEMON, ASSUMED, EXPECTED):
             raise ValueError("this plane changes only by charges")
         cdef dict cells = {<str?>name: clamped(amount) for name, amount in amounts.items() if amount}
         for name in cells:
@@ -184,6 +191,6 @@ cdef class Ledger:
         return charge
 
     cdef dict _plane(self, int plane):
-        if not 0 <= plane <= PROMISED:
+        if not 0 <= plane <= EXPECTED:
             raise ValueError(f"no plane {plane}")
         return self._planes[plane]

@@ -1,7 +1,6 @@
 """Node names to rows, looked up straight from a request's bytes without making strings."""
 
-from collections import deque
-from json.encoder import encode_basestring_ascii
+import orjson
 
 cimport cython
 from cpython.bytes cimport PyBytes_AS_STRING
@@ -43,8 +42,7 @@ cdef class NameTable:
         self.names = [None]
         self.keys = [b""]
         self.rows = {}
-        # Oldest first, so that a row is rarely reused while a claim still names it.
-        self._free = deque()
+        self._free = []
         self._grow()
 
     def __dealloc__(self):
@@ -81,9 +79,9 @@ cdef class NameTable:
         cdef int32_t row = self.rows.get(name, NOWHERE)
         if row != NOWHERE:
             return row
-        cdef bytes key = encode_basestring_ascii(name)[1:-1].encode()
+        cdef bytes key = orjson.dumps(name)[1:-1]
         if self._free:
-            row = self._free.popleft()
+            row = self._free.pop()
         else:
             row = len(self.names)
             # Half empty, to keep the chains short.

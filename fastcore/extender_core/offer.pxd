@@ -7,8 +7,8 @@ from extender_core.ledger cimport Ledger
 # From best to worst. A check can only make a verdict worse.
 cpdef enum Verdict:
     PASSED
-    CROWDED     # passes, but pods in flight have claimed over half of the room that is at stake
-    CONTESTED   # fits only if pods in flight land elsewhere
+    CROWDED     # passes, but assumed pods may take over half of the room that is at stake
+    CONTESTED   # fits only if assumed pods land elsewhere
     UNSEEN      # the ledger has no such node
     LEFT_OUT    # passes, but better nodes were kept in its place
     REFUSED
@@ -38,8 +38,8 @@ cdef class Offer:
     cdef dict strangers         # position -> name, as between JSON's quotes, where the row is NOWHERE
 
     cdef int allocate(self, Py_ssize_t capacity) except -1
-    cdef int scan(self, object text, bint canonical) except -1
-    cdef int look_up(self, const Key* keys, Py_ssize_t count, bint canonical) except -1
+    cdef int scan(self, object text) except -1
+    cdef int look_up(self, const Key* keys, Py_ssize_t count) except -1
     cpdef reset(self)
     cdef str name(self, Py_ssize_t at)
 

@@ -1,11 +1,11 @@
 """The nodes of one call, with a verdict and a score for each."""
 
-import json
+import orjson
 
 cimport cython
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from libc.stdint cimport int64_t
-from libc.string cimport memchr, memcpy
+from libc.string cimport memchr, memset
 
 from extender_core.column cimport Column, wide
 from extender_core.names cimport NOWHERE, NameTable
@@ -26,7 +26,7 @@ cdef class Reason:
         self.rule = rule
         self.text = text
         self.resolvable = resolvable
-        self.quoted = json.dumps(text).encode()
+        self.quoted = orjson.dumps(text)
 
     def __repr__(self):
         return f"Reason({self.rule!r}, {self.text!r})"
@@ -46,14 +46,6 @@ cdef inline bint is_plain(const char* text, size_t length) noexcept:
     return True
 
 
-cdef inline const char* closing_quote(const char* at, const char* end, bint escapes) noexcept:
-    if not escapes:
-        return <const char*>memchr(at, c'"', end - at)
-    while at < end and at[0] != c'"':
-        at += 2 if at[0] == c"\\" else 1
-    return at if at < end else NULL
-
-
 @cython.final
 cdef class Offer:
     def __cinit__(self, Ledger ledger not None):
@@ -68,13 +60,20 @@ cdef class Offer:
     def from_json(Ledger ledger not None, text not None):
         """Read a JSON array of names. None unless all are plain ASCII: use `of` for the rest."""
         cdef Offer offer = Offer(ledger)
-        return offer if offer.scan(text, False) else None
+        return offer if offer.scan(text) else None
 
     @staticmethod
     def of(Ledger ledger not None, list names not None):
         cdef Offer offer = Offer(ledger)
-        if not offer.scan(json.dumps(names, separators=(",", ":")).encode(), True):
-            raise TypeError("node names must be strings")
+        if len(names) > MAX_NODES:
+            raise ValueError(f"more than {MAX_NODES} nodes")
+        offer.allocate(len(names))
+        for name in names:
+            offer.rows[offer.size] = ledger.row(name)
+            if offer.rows[offer.size] == NOWHERE:
+                offer.strangers[offer.size] = orjson.dumps(name)[1:-1]
+            offer.size += 1
+        offer.reset()
         return offer
 
     @staticmethod
@@ -90,18 +89,6 @@ cdef class Offer:
         offer.reset()
         return offer
 
-    def head(self, Py_ssize_t count):
-        """A small offer of the first nodes, to keep for later."""
-        cdef Offer offer = Offer(self.ledger)
-        count = max(0, min(count, self.size))
-        offer.allocate(count)
-        offer.size = count
-        if count:
-            memcpy(offer.rows, self.rows, count * sizeof(int32_t))
-        offer.strangers = {at: key for at, key in self.strangers.items() if at < count}
-        offer.reset()
-        return offer
-
     def survivors(self):
         """The nodes that passed, as kube-scheduler will offer them to prioritize."""
         cdef Offer offer = Offer(self.ledger)
@@ -109,7 +96,7 @@ cdef class Offer:
         offer.allocate(self.size)
         for at in range(self.size):
             offer.rows[offer.size] = self.rows[at]
-            offer.size += passes(self.verdicts[at])
+            offer.size += passes(self.verdicts[at]) and self.rows[at] != NOWHERE
         offer.reset()
         return offer
 
@@ -135,9 +122,14 @@ cdef class Offer:
                 found[<object>last] = None
         return list(found)
 
-    def names(self, uint8_t best, uint8_t worst):
-        """The nodes whose verdict is in a range."""
-        return [self.name(at) for at in range(self.size) if best <= self.verdicts[at] <= worst]
+    def names(self, uint8_t best, uint8_t worst, Py_ssize_t most=MAX_NODES):
+        """The first `most` nodes whose verdict is in a range."""
+        cdef Py_ssize_t at
+        cdef list found = []
+        for at in range(self.size):
+            if best <= self.verdicts[at] <= worst and len(found) < most:
+                found.append(self.name(at))
+        return found
 
     def outcomes(self):
         """(name, verdict, reason or None, score) for each node."""
@@ -166,6 +158,11 @@ cdef class Offer:
             best[value] = min(self.verdicts[at], best.get(value, REFUSED))
         return best
 
+    def pass_all(self):
+        """Pass every node, even one that the ledger lacks."""
+        if self.size:
+            memset(self.verdicts, PASSED, self.size)
+
     cpdef reset(self):
         """Pass every node that the ledger has now, and forget the scores."""
         cdef const wide* present = self.ledger.present.cells(self.ledger.rows())
@@ -187,7 +184,7 @@ cdef class Offer:
         self.verdicts = <uint8_t*>(self.rows + capacity)
         return 0
 
-    cdef int scan(self, object text, bint canonical) except -1:
+    cdef int scan(self, object text) except -1:
         """Returns 0 if `text` is no array of strings, or has escapes that may be spelled another way."""
         cdef const unsigned char[::1] view = text
         if view.shape[0] < 2:
@@ -195,7 +192,6 @@ cdef class Offer:
         cdef const char* end = <const char*>&view[0] + view.shape[0]
         cdef const char* at = skip_space(<const char*>&view[0], end)
         cdef const char* close
-        cdef bint escapes = canonical and memchr(at, c"\\", end - at) != NULL
         cdef NameTable table = self.ledger.table
         cdef Py_ssize_t capacity = min(view.shape[0] // 3, MAX_NODES)
         cdef Key[BATCH] keys
@@ -205,7 +201,7 @@ cdef class Offer:
         at = skip_space(at + 1, end)
         while at < end and at[0] == c'"':
             at += 1
-            close = closing_quote(at, end, escapes)
+            close = <const char*>memchr(at, c'"', end - at)
             if close == NULL:
                 return 0
             if self.size == capacity:
@@ -213,7 +209,7 @@ cdef class Offer:
             keys[self.size % BATCH] = Key(at, close - at)
             self.rows[self.size] = table.first_guess(at, close - at)
             self.size += 1
-            if self.size % BATCH == 0 and not self.look_up(keys, BATCH, canonical):
+            if self.size % BATCH == 0 and not self.look_up(keys, BATCH):
                 return 0
             at = skip_space(close + 1, end)
             if at == end or at[0] != c",":
@@ -223,19 +219,19 @@ cdef class Offer:
                 return 0
         if at == end or at[0] != c"]" or skip_space(at + 1, end) != end:
             return 0
-        if not self.look_up(keys, self.size % BATCH, canonical):
+        if not self.look_up(keys, self.size % BATCH):
             return 0
         self.reset()
         return 1
 
-    cdef int look_up(self, const Key* keys, Py_ssize_t count, bint canonical) except -1:
+    cdef int look_up(self, const Key* keys, Py_ssize_t count) except -1:
         """Turns the last `count` guesses into rows. Returns 0 as `scan` does."""
         cdef Py_ssize_t at = self.size - count
         cdef Key key
         for key in keys[:count]:
             self.rows[at] = self.ledger.table.find_from(self.rows[at], key.text, key.length)
             if self.rows[at] == NOWHERE:
-                if not (canonical or is_plain(key.text, key.length)):
+                if not is_plain(key.text, key.length):
                     return 0
                 self.strangers[at] = key.text[:key.length]
             at += 1
@@ -243,5 +239,5 @@ cdef class Offer:
 
     cdef str name(self, Py_ssize_t at):
         if self.rows[at] == NOWHERE:
-            return json.loads(b'"%b"' % self.strangers[at])
+            return orjson.loads(b'"%b"' % self.strangers[at])
         return self.ledger.table.names[self.rows[at]] or ""

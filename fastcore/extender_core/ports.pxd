@@ -14,4 +14,4 @@ cdef class HostPorts:
     cpdef add(self, object holder, int row, tuple ports)
     cpdef delete(self, object holder)
     cdef bytearray rows_holding(self, tuple ports, Py_ssize_t height)
-    cpdef tuple clash(self, int row, tuple ports, object ignoring=*)
+    cpdef tuple clash(self, int row, tuple ports)

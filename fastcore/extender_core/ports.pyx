@@ -89,7 +89,7 @@ cdef class HostPorts:
             if not rows:
                 del self._by_socket[socket]
 
-    cpdef tuple clash(self, int row, tuple ports, object ignoring=None):
+    cpdef tuple clash(self, int row, tuple ports):
         """The first (holder, port) on `row` that is in the way of `ports`, or None."""
         cdef HostPort wanted
         cdef tuple entry
@@ -99,7 +99,7 @@ cdef class HostPorts:
             rows = self._by_socket.get(wanted.socket)
             if rows is not None:
                 for entry in <tuple>(<dict>rows).get(row, ()):
-                    if wanted.clashes(entry[1]) and entry[0] != ignoring:
+                    if wanted.clashes(entry[1]):
                         return entry
         return None
 
@@ -116,9 +116,3 @@ cdef class HostPorts:
     def held(self, int row):
         """Every (holder, port) on `row`."""
         return [entry for rows in self._by_socket.values() for entry in (<dict>rows).get(row, ())]
-
-    def copy(self):
-        cdef HostPorts other = HostPorts()
-        other._by_socket = {socket: dict(rows) for socket, rows in self._by_socket.items()}
-        other._by_holder = dict(self._by_holder)
-        return other

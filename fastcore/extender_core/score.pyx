@@ -35,7 +35,7 @@ cdef const wide* cells(Offer offer, plane, str resource) except NULL:
 
 
 cdef inline double free(const Usage* usage, int32_t row) noexcept:
-    """Reserved room, and room that pods in flight are expected to take, count as used."""
+    """Reserved room, and room that assumed pods are expected to take, count as used."""
     cdef wide left = usage.allocatable[row] - usage.requested[row] - usage.reserved[row] - usage.expected[row]
     return approximate(left) if left > 0 else 0
 

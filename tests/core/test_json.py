@@ -3,7 +3,7 @@ import random
 
 import pytest
 
-from extender_core.fit import Budget, fit
+from extender_core.fit import SharedLimit, fit
 from extender_core.ledger import Ledger
 from extender_core.offer import MAX_NODES, Offer, Reason, Verdict
 from extender_core.reply import filter_result
@@ -70,5 +70,5 @@ def test_a_filter_result_is_json_with_every_name_in_its_place_in_both_forms():
 
 def test_a_resolvable_reason_goes_in_failed_nodes_with_its_text_intact():
     offer, text = Offer.of(Ledger(), ["a", "b"]), 'says "no"\n\\ é' * 100
-    fit(offer, [Budget(Reason("rule", text, True))])
+    fit(offer, [SharedLimit(Reason("rule", text, True))])
     assert json.loads(filter_result(offer, UNSEEN))["FailedNodes"] == {"a": text, "b": text}

@@ -2,9 +2,9 @@ import random
 
 import pytest
 
-from extender_core.fit import Room, fit
+from extender_core.assumed import AssumedCharge
+from extender_core.fit import NodeLimit, fit
 from extender_core.footprint import Footprint, limit_column
-from extender_core.hold import Hold
 from extender_core.ledger import Ledger, Plane
 from extender_core.offer import Offer, Reason, Verdict
 from tests import reference
@@ -100,26 +100,26 @@ def test_a_refused_change_is_not_half_applied():
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_holds_cover_the_passing_nodes_and_lift_exactly_whatever_became_of_them(seed):
+def test_assumed_charges_cover_the_passing_nodes_and_lift_exactly_whatever_became_of_them(seed):
     rng = random.Random(seed)
-    twins, holds, expected = after_history(rng), [], dict.fromkeys(NAMES, 0)
+    twins, charges, expected = after_history(rng), [], dict.fromkeys(NAMES, 0)
     for _ in range(10):
         pod = random_pod(rng)
         offer, verdicts = twins.assert_same_fit(pod, NAMES)
-        holds.append(Hold(offer, Plane.CLAIMED, footprint(pod)))
-        holds[-1].post()
-        holds[-1].post()
+        charges.append(AssumedCharge(offer, Plane.ASSUMED, footprint(pod)))
+        charges[-1].post(True)
+        charges[-1].post(True)
         expected = {name: count + (verdicts[name] is None) for name, count in expected.items()}
-    assert {name: twins.core.read(Plane.CLAIMED, name).get("pods", 0) for name in NAMES} == expected
+    assert {name: twins.core.read(Plane.ASSUMED, name).get("pods", 0) for name in NAMES} == expected
     for _ in range(200):
         twins.step(rng)
-    for hold in holds * 2:
-        hold.lift()
-    assert {twins.core.column(Plane.CLAIMED, "pods")[row] for row in range(100)} == {0}
+    for charge in charges * 2:
+        charge.post(False)
+    assert {twins.core.column(Plane.ASSUMED, "pods")[row] for row in range(100)} == {0}
 
 
 @pytest.mark.parametrize(
-    ("claimed", "verdict"),
+    ("assumed", "verdict"),
     [
         (0, Verdict.PASSED),
         (3, Verdict.PASSED),
@@ -128,12 +128,12 @@ def test_holds_cover_the_passing_nodes_and_lift_exactly_whatever_became_of_them(
         (9, Verdict.CONTESTED),
     ],
 )
-def test_claims_crowd_and_then_contest_a_node_with_room_for_10_when_2_are_asked(claimed, verdict):
+def test_assumed_pods_crowd_and_then_contest_a_node_with_room_for_10_when_2_are_asked(assumed, verdict):
     ledger, reason = Ledger(), Reason("", "")
-    for name in ("claimed", "other"):
+    for name in ("assumed", "other"):
         ledger.set_node(name, {}, {"cpu": 10})
-    offer = Offer.of(ledger, ["claimed", "other"])
-    Hold(offer, Plane.CLAIMED, Footprint({"cpu": claimed}, {}), 0).post()
-    size, claims = ledger.column(Plane.ALLOCATABLE, "cpu"), ledger.column(Plane.CLAIMED, "cpu")
-    fit(offer, [Room(reason, "cpu", 2, size, contested=reason, claimed=claims)])
+    offer = Offer.of(ledger, ["assumed", "other"])
+    AssumedCharge(offer, Plane.ASSUMED, Footprint({"cpu": assumed}, {}), 0).post(True)
+    size, charged = ledger.column(Plane.ALLOCATABLE, "cpu"), ledger.column(Plane.ASSUMED, "cpu")
+    fit(offer, [NodeLimit(reason, "cpu", 2, size, contested=reason, assumed=charged)])
     assert [outcome[1] for outcome in offer.outcomes()] == [verdict, Verdict.PASSED]

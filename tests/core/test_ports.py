@@ -48,21 +48,18 @@ def test_a_port_with_two_holders_is_held_until_both_go():
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_checks_equal_the_model_in_the_original_and_in_its_copies(seed):
-    rng, worlds = random.Random(seed), [(HostPorts(), {})]
+def test_checks_equal_the_model(seed):
+    rng, core, model = random.Random(seed), HostPorts(), {}
     for _ in range(600):
-        core, model = rng.choice(worlds)
         holder, row, ports, roll = rng.choice("abcdefgh"), rng.randint(1, 3), random_ports(rng), rng.random()
-        taken = [port for who, (at, held) in model.items() if at == row and who != holder for port in held]
-        assert bool(core.clash(row, host_ports(ports), holder)) == reference.any_clash(ports, taken)
+        taken = [port for at, held in model.values() if at == row for port in held]
+        assert bool(core.clash(row, host_ports(ports))) == reference.any_clash(ports, taken)
         assert set(core.held(row)) == {
             (who, port) for who, (at, held) in model.items() if at == row for port in host_ports(held)
         }
         if roll < 0.6:
             core.add(holder, row, host_ports(ports))
             model[holder] = row, ports
-        elif roll < 0.99:
+        else:
             core.delete(holder)
             model.pop(holder, None)
-        else:
-            worlds.append((core.copy(), dict(model)))

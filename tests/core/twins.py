@@ -1,6 +1,6 @@
 """The compiled ledger and the reference model, given the same random history."""
 
-from extender_core.fit import FreePorts, Room, fit
+from extender_core.fit import FreePorts, NodeLimit, fit
 from extender_core.footprint import Footprint
 from extender_core.ledger import Ledger, Plane
 from extender_core.offer import Offer, Reason, Verdict
@@ -78,7 +78,9 @@ class Twins:
     def checks(self, pod):
         def room(text, name, amount, *planes):
             planes = (Plane.ALLOCATABLE, Plane.REQUESTED, *planes)
-            return Room(Reason("", text), name, amount, *(self.core.column(each, name) for each in planes))
+            return NodeLimit(
+                Reason("", text), name, amount, *(self.core.column(each, name) for each in planes)
+            )
 
         asked, ports = footprint(pod).requests.items(), host_ports(pod.ports)
         return [

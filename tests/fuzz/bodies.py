@@ -106,7 +106,7 @@ def _cluster(rng):
 def _state(cluster, extender):
     planes = [cluster.ledger.read(plane, name) for plane in Plane for name in NAMES]
     reports = [*node_items(cluster), *app_items(cluster), *queue_items(cluster)]
-    return planes, reports, [claim.pod for claim in cluster.claims], len(extender.waiters)
+    return planes, reports, [each.pod for each in cluster.assumed], len(extender.unschedulable)
 
 
 async def _post(app, verb, body):
@@ -133,8 +133,9 @@ def _one_cluster(rng, loop, live):
         if live and rng.random() < 0.3:
             kind, body = _random_object(rng)
             with suppress(InputError):
-                for event in watched(kind, rng.choice(("ADDED", "MODIFIED", "DELETED")), _spoiled(rng, body)):
-                    cluster.apply(event)
+                cluster.apply(
+                    watched(kind, rng.choice(("ADDED", "MODIFIED", "DELETED")), _spoiled(rng, body))
+                )
             cluster.settle()
         verb = rng.choice(("filter", "filter", "prioritize", "preempt"))
         body, before = _spoiled(rng, _call(rng, verb)), _state(cluster, extender)

@@ -4,13 +4,13 @@ import json
 import math
 
 from extender_core import score
+from extender_core.assumed import AssumedCharge
 from extender_core.column import Column
-from extender_core.fit import Budget, Check, FreePorts, Only, Room, fit, measure
+from extender_core.fit import Check, FreePorts, NodeLimit, OneOf, SharedLimit, fit, measure
 from extender_core.footprint import Footprint
-from extender_core.hold import Hold
 from extender_core.ledger import Plane
 from extender_core.offer import Offer, Reason
-from extender_core.ports import HostPort
+from extender_core.ports import HostPort, HostPorts
 from extender_core.reply import filter_result, priority_list
 from tests.core.twins import NAMES, RESOURCES, Twins, footprint, random_pod
 
@@ -26,7 +26,7 @@ def entry_points(rng):
 
 
 def _one_ledger(rng):
-    twins, holds, own_column = Twins(), [], Column()
+    twins, charges, own_column = Twins(), [], Column()
     ledger, offers = twins.core, [Offer.of_all(twins.core)]
 
     def call(function, *arguments, **keywords):
@@ -56,29 +56,29 @@ def _one_ledger(rng):
         )
 
     def room():
-        options = {name: rng.choice((None, column())) for name in ("where", "claimed", "promised")}
+        options = {name: rng.choice((None, column())) for name in ("where", "assumed", "promised")}
         options |= {"ratio": rng.choice(((1, 1), (2**30, 1), (1, 2**30), (number(), number())))}
         options |= {
             "blame": rng.choice((None, {1: reason()}, {1: None})),
             "contested": rng.choice((None, reason())),
         }
-        return call(Room, reason(), "cpu", number(), column(), column(), column(), **options)
+        return call(NodeLimit, reason(), "cpu", number(), column(), column(), column(), **options)
 
     makers = [
         *[room] * 6,
         lambda: call(FreePorts, reason(), size().ports, ledger.ports, {"pod-1": reason(), "pod-2": None}),
-        lambda: call(Only, reason(), column(), number()),
-        lambda: call(Budget, reason(), "cpu", number(), number()),
+        lambda: call(OneOf, reason(), column(), [number(), number()], rng.random() < 0.5),
+        lambda: call(SharedLimit, reason(), "cpu", number(), number()),
         Check,
     ]
 
     def checks():
         return [rng.choice(makers)() for _ in range(rng.randint(0, 2))]
 
-    def hold(offer):
-        plane = rng.choice((Plane.CLAIMED, Plane.EXPECTED, Plane.PROMISED, number()))
-        holds.append(call(Hold, offer, plane, size(), rng.choice((-1, number()))))
-        holds[-1].post()
+    def charge(offer):
+        plane = rng.choice((Plane.ASSUMED, Plane.EXPECTED, number()))
+        charges.append(call(AssumedCharge, offer, plane, size(), rng.choice((-1, number()))))
+        charges[-1].post(True)
 
     def grow(_):
         for _ in range(rng.randint(1, 40)):
@@ -86,14 +86,14 @@ def _one_ledger(rng):
 
     actions = [
         grow,
-        hold,
+        charge,
         lambda _: call(ledger.delete_node, f"extra-{rng.randrange(300)}"),
         lambda _: call(ledger.charge, f"extra-{rng.randrange(9)}", f"extra-{rng.randrange(300)}", size()),
         lambda _: call(ledger.nominate, f"extra-{rng.randrange(9)}", "extra-1", size(), number()),
         lambda _: call(ledger.refund, f"extra-{rng.randrange(9)}"),
         lambda _: call(ledger.write, rng.randint(-1, 12), "extra-1", size().requests),
         lambda _: call(ledger.read, rng.randint(-1, 12), rng.choice(NAMES)),
-        lambda _: call(ledger.ports.copy().add, "a", number(), size().ports),
+        lambda _: call(HostPorts().add, "a", number(), size().ports),
         lambda _: call(ledger.ports.clash, number(), size().ports),
         lambda _: call(own_column.__setitem__, rng.choice((rng.randrange(40), number())), number()),
         lambda _: call(column().group, {number(): 1}),
@@ -134,9 +134,9 @@ def _one_ledger(rng):
             yield "done"
         json.loads(filter_result(offer, reason()))
         assert all(0 < entry["Score"] <= 10 for entry in json.loads(priority_list(offer)))
-    for each in holds:
-        each.lift()
-    for plane in (Plane.CLAIMED, Plane.EXPECTED, Plane.PROMISED):
+    for each in charges:
+        each.post(False)
+    for plane in (Plane.ASSUMED, Plane.EXPECTED):
         assert not any(ledger.read(plane, name) for name in NAMES)
     twins.assert_same_books()
     twins.assert_same_fit(random_pod(rng), NAMES)

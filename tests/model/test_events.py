@@ -3,7 +3,7 @@ import pytest
 
 from extender.model.decoding import read_version
 from extender.model.errors import InputError
-from extender.model.events import Change, Deleted, Kind, listed, watched
+from extender.model.events import Deleted, Kind, listed, watched
 from extender.model.pod import SYSTEM_CRITICAL, Health, State
 from tests.harness.objects import daemon_set, deployment, node, pod, stored
 
@@ -12,22 +12,13 @@ def read(**options):
     return listed(Kind.POD, orjson.dumps(stored(pod(**options)))).record
 
 
-def test_a_node_update_also_raises_its_reported_room():
-    def changes(kind, change, body):
-        return [event.change for event in watched(kind, change, orjson.dumps(body))]
-
-    assert changes(Kind.NODE, "ADDED", node()) == [Change.ADD]
-    assert changes(Kind.NODE, "MODIFIED", node()) == [Change.UPDATE, Change.UPDATE_AVAILABLE]
-    assert changes(Kind.POD, "MODIFIED", pod()) == [Change.UPDATE]
-
-
 @pytest.mark.parametrize(
     ("kind", "build", "key"),
     [(Kind.POD, pod, "u"), (Kind.NODE, node, "a"), (Kind.DAEMON_SET, daemon_set, "default/a")],
 )
 def test_a_deletion_is_read_even_if_the_rest_of_the_object_is_not(kind, build, key):
     raw = orjson.dumps(stored(build("a", cpu="lots"), uid="u", resourceVersion="7"))
-    assert watched(kind, "DELETED", raw) == (Deleted(kind, key, "u", 7),)
+    assert watched(kind, "DELETED", raw) == Deleted(kind, key, "u", 7)
     with pytest.raises(InputError, match="'lots' is not a quantity"):
         watched(kind, "MODIFIED", raw)
 

@@ -1,7 +1,6 @@
 import orjson
 import pytest
 
-from extender.model.constraints import Constraints, Toleration
 from extender.model.errors import InputError
 from extender.model.node import read_node
 from tests.harness.objects import node
@@ -53,14 +52,6 @@ def test_a_bad_report_is_ignored_and_the_node_is_kept(text, cause):
     found = read(annotations={"berth.internal/available": text})
     assert (found.reported, found.allocatable["cpu"]) == (None, 4000)
     assert cause in found.fault
-
-
-def test_a_cordon_is_a_taint():
-    tolerant = Constraints(tolerations=(Toleration("node.kubernetes.io/unschedulable", "Exists"),))
-    assert read().admits(Constraints())
-    assert not read(unschedulable=True).admits(Constraints())
-    assert read(unschedulable=True).admits(tolerant)
-    assert not read(taints=["gpu"]).admits(tolerant)
 
 
 def test_an_unreadable_node_is_named():

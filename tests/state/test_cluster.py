@@ -127,7 +127,7 @@ def test_the_cluster_is_not_synced_until_every_kind_is_listed_and_room_is_reserv
     assert cluster.synced and cluster.ledger.read(Plane.RESERVED, "n1")["cpu"] == 1000
 
 
-def test_bound_pods_with_required_anti_affinity_are_kept_apart_for_iteration():
+def test_only_the_required_anti_affinity_of_placed_pods_is_indexed():
     term = {"topologyKey": "zone", "labelSelector": {}}
     required = {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}
     preferred = {
@@ -135,9 +135,9 @@ def test_bound_pods_with_required_anti_affinity_are_kept_apart_for_iteration():
     }
     world = World(pod("soft", node="n1", affinity=preferred), pod("pending", affinity=required))
     hard = world.add(pod("hard", node="n1", affinity=required))
-    assert [each.name for each in world.cluster.anti_affine.values()] == ["hard"]
+    assert world.cluster.placed.anti_affinity_keys == {"zone": 1}
     world.delete(hard)
-    assert not world.cluster.anti_affine
+    assert not world.cluster.placed.anti_affinity_keys
 
 
 def test_reported_room_shrinks_by_the_pods_placed_since_that_value_was_first_seen():
@@ -190,10 +190,6 @@ def test_any_run_of_events_leaves_what_a_fresh_list_would(seed):
         else:
             kept = {name: truth[key]["metadata"][name] for name in ("uid", "creationTimestamp")}
             truth[key] = world.send("MODIFIED", stored(body, **kept))
-        with world.cluster.without(
-            chance.sample(sorted(world.cluster.pods), min(2, len(world.cluster.pods)))
-        ):
-            pass
 
     def picture(cluster):
         return (

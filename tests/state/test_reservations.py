@@ -72,7 +72,7 @@ def test_a_daemon_pod_is_not_counted_twice_nor_does_it_clash_with_itself(live):
     world = World(node("n1", cpu="1"), agent(cpu="1", ports=[9100]), live=live)
     pending = world.add(agent_pod(waiting_for="n1", cpu="1", ports=[9100]))
     assert world.filter(pending) == ["n1"]
-    assert len(world.cluster.claims) == 0
+    assert len(world.cluster.assumed) == 0
     world.bind(pending, "n1")
     assert (reserved(world), world.amounts(Plane.DAEMON, "n1")) == ({}, {"cpu": 1000, "pods": 1})
     assert world.filter(pending) == ["n1"]
@@ -207,6 +207,5 @@ def test_a_pod_that_was_resized_down_does_not_shrink_other_nodes_reservations():
 @pytest.mark.parametrize("exempt", [[], ["default/agent"]])
 def test_a_daemon_sets_status_update_makes_no_work(exempt):
     world = World(node("n1"), agent(), policy={"daemonSets": {"exempt": exempt}})
-    for event in watched(Kind.DAEMON_SET, "MODIFIED", orjson.dumps(agent())):
-        world.cluster.apply(event)
+    world.cluster.apply(watched(Kind.DAEMON_SET, "MODIFIED", orjson.dumps(agent())))
     assert not world.cluster.step()

@@ -17,9 +17,8 @@ def find_app(keys: list[AppKey], given: str, namespace: str | None) -> AppKey:
     if not found:
         raise InputError(f"no application {given}" + (f" in namespace {namespace}" if namespace else ""))
     if len(found) > 1:
-        raise InputError(
-            f"{given} could be {' or '.join('/'.join(key) for key in found[:5])}: give one of those"
-        )
+        choices = " or ".join("/".join(key) for key in found[:5])
+        raise InputError(f"{given} could be {choices}: give one of those")
     return found[0]
 
 
@@ -44,12 +43,9 @@ def print_apps(queues: list[Item], apps: list[Item]) -> None:
         *ancestors, leaf = queue["name"].split(".")
         title, used, most = "  " * len(ancestors) + leaf, queue["used"], queue["max"]
         for name in in_usual_order(most | {"cpu": 0, "memory": 0}):
-            amount = used.get(name, 0)
-            bound = (
-                [show_amount(name, most[name]), bar(Use(most[name], amount), _BAR)]
-                if name in most
-                else ["-", ""]
-            )
+            amount, bound = used.get(name, 0), ["-", ""]
+            if name in most:
+                bound = [show_amount(name, most[name]), bar(Use(most[name], amount), _BAR)]
             rows.append([title, name, show_amount(name, amount), *bound])
             title = ""
     print_table(["QUEUE", "RESOURCE", "USED", "MAX", ""], rows, right=[2, 3])

@@ -29,18 +29,14 @@ def print_capacity(workload: Workload, capacity: Capacity) -> None:
     print_heading(workload)
     if capacity.replicas:
         fit = "fits" if capacity.replicas == 1 else "fit"
-        say(
-            f"{counted(capacity.replicas, 'more replica')} {fit}, on {counted(len(capacity.nodes), 'node')}.",
-            GREEN,
-        )
-        roomiest = sorted(capacity.nodes.items(), key=lambda each: -each[1])
-        _print_counts("NODE", "REPLICAS", roomiest)
+        where = counted(len(capacity.nodes), "node")
+        say(f"{counted(capacity.replicas, 'more replica')} {fit}, on {where}.", GREEN)
+        _print_counts("NODE", "REPLICAS", sorted(capacity.nodes.items(), key=lambda each: -each[1]))
     else:
         say("No more replicas fit.", RED)
     if capacity.limits:
-        _print_counts(
-            "WHAT STOPS THE NEXT ONE", "NODES", [(each.reason, nodes) for each, nodes in capacity.limits]
-        )
+        stops = [(each.reason, nodes) for each, nodes in capacity.limits]
+        _print_counts("WHAT STOPS THE NEXT ONE", "NODES", stops)
     order = "The count depends on the order of placing them, so the scheduler may reach another."
     print_notes(capacity.notes + [order] * (not capacity.exact))
 

@@ -6,10 +6,9 @@ from extender.analysis.explain import Explanation
 from extender.cli.output import GREEN, RED, YELLOW, say, width
 from extender.cli.subject import identity, print_heading
 from extender.config.manifests import Workload
-from extender.model.units import counted
-from extender.scheduling.obstacle import Obstacle
-from extender.scheduling.shortfall import show_shortage
-from extender.scheduling.survey import ELIGIBILITY_RULES
+from extender.model.units import counted, show_shortage
+from extender.scheduling.registry import rule_named
+from extender.scheduling.rule import Obstacle
 
 SHOWN_NODES = 5
 
@@ -22,9 +21,8 @@ def _grouped(refused: dict[str, list[Obstacle]]) -> _Groups:
     for node, obstacles in refused.items():
         for each in obstacles:
             groups.setdefault((each.rule, each.reason), {}).setdefault(node, each)
-    return dict(
-        sorted(groups.items(), key=lambda each: (each[0][0] in ELIGIBILITY_RULES, -len(each[1]), each[0]))
-    )
+    order = sorted(groups, key=lambda key: (rule_named(key[0]).reads_only_the_node, -len(groups[key]), key))
+    return {key: groups[key] for key in order}
 
 
 def explanation_data(workload: Workload, explanation: Explanation) -> dict[str, Any]:
@@ -70,8 +68,8 @@ def print_explanation(workload: Workload, explanation: Explanation) -> None:
 
 def _foremost(obstacles: list[Obstacle]) -> list[Obstacle]:
     """Keeps only the most basic obstacles: the pod's choice of nodes, else eligibility, else the rest."""
-    unwanted = [each for each in obstacles if each.rule in ("node_name", "node_selector", "node_affinity")]
-    return unwanted or [each for each in obstacles if each.rule in ELIGIBILITY_RULES] or obstacles
+    unwanted = [each for each in obstacles if rule_named(each.rule).selects_nodes]
+    return unwanted or [each for each in obstacles if rule_named(each.rule).reads_only_the_node] or obstacles
 
 
 def _print_group(nodes: dict[str, Obstacle]) -> None:

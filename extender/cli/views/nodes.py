@@ -9,9 +9,8 @@ from extender.cli.views.bars import LEGEND, Use, bar
 from extender.model.errors import InputError
 from extender.model.node import Node
 from extender.model.resources import is_extended
+from extender.model.selectors import show_taint
 from extender.model.units import counted, in_usual_order, show_amount, show_amounts
-from extender.scheduling.shortfall import show_port
-from extender.scheduling.upstream.eligibility import show_taint
 from extender.state.cluster import Cluster
 from extender_core.ports import HostPort
 
@@ -42,17 +41,13 @@ def in_order(items: list[Item], sort_by: str) -> list[Item]:
 
 def _find_node(cluster: Cluster, given: str) -> str:
     """Finds a node by its name, or by a part of it that no other name contains."""
-    found = (
-        [given]
-        if given in cluster.nodes
-        else sorted(name for name in cluster.nodes if given.strip("*") in name)
-    )
+    if given in cluster.nodes:
+        return given
+    found = sorted(name for name in cluster.nodes if given.strip("*") in name)
     if len(found) > 1:
         raise InputError(f"{given} is part of {len(found)} nodes' names, such as {found[0]} and {found[1]}")
     if not found:
-        nearest = difflib.get_close_matches(
-            given, [name for name in cluster.nodes if name[:3] == given[:3]], n=1
-        )
+        nearest = difflib.get_close_matches(given, [each for each in cluster.nodes if each[:3] == given[:3]])
         raise InputError(f"no node {given}" + (f" (did you mean {nearest[0]}?)" if nearest else ""))
     return found[0]
 
@@ -198,7 +193,7 @@ def print_node(cluster: Cluster, item: Item) -> None:
     if ports:
         print()
         ports.sort(key=lambda each: each[0].port)
-        print_table(["HOST PORT", "HELD BY"], [[show_port(port), holder] for port, holder in ports])
+        print_table(["HOST PORT", "HELD BY"], [[str(port), holder] for port, holder in ports])
 
 
 def _titles(resources: list[str]) -> list[str]:

@@ -5,23 +5,9 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from extender.controllers.canary.manifests import (
-    MEMBER_LABEL,
-    SET_UID_LABEL,
-    VISIT,
-    VOLUME,
-    ZONE,
-    Json,
-    Owner,
-)
+from extender.controllers.canary import manifests, scene
+from extender.controllers.canary.manifests import VISIT, VOLUME, ZONE, Json, Owner
 from extender.controllers.canary.records import Reason
-from extender.controllers.canary.scene import (
-    DisruptionBudget,
-    MemberObjects,
-    OwnedClaim,
-    OwnedPod,
-    OwnedStatefulSet,
-)
 
 _PULL_FAILURES = ("ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName")
 # kube-scheduler uses the first wording up to 1.32, and the second from 1.33.
@@ -70,12 +56,12 @@ def _is_observed(item: Json) -> bool:
     return bool(_at(item, "status", "observedGeneration") == item["metadata"]["generation"])
 
 
-def _stateful_set(item: Json) -> OwnedStatefulSet:
+def _stateful_set(item: Json) -> scene.OwnedStatefulSet:
     template = item["spec"]["template"]
     annotations = _at(template, "metadata", "annotations") or {}
     affinity = _at(template, "spec", "affinity", "nodeAffinity")
     required = _at(affinity, "requiredDuringSchedulingIgnoredDuringExecution")
-    return OwnedStatefulSet(
+    return scene.OwnedStatefulSet(
         **_identity(item),
         visit=_number(annotations.get(VISIT)),
         volume=_number(annotations.get(VOLUME)),
@@ -108,12 +94,12 @@ def _why_not_ready(pod: Json, conditions: Mapping[str, Json]) -> tuple[Reason, s
     return Reason.NOT_STARTED, _describe(waiting, "the kubelet did not start the pod")
 
 
-def _pod(item: Json) -> OwnedPod:
+def _pod(item: Json) -> scene.OwnedPod:
     conditions = {condition["type"]: condition for condition in _at(item, "status", "conditions") or ()}
     created = datetime.fromisoformat(item["metadata"]["creationTimestamp"])
     ready_at = _time(_at(conditions, "Ready", "lastTransitionTime")) or created
     reason, message = _why_not_ready(item, conditions)
-    return OwnedPod(
+    return scene.OwnedPod(
         **_identity(item),
         visit=_number(_at(item, "metadata", "annotations", VISIT)),
         volume=_number(_at(item, "metadata", "annotations", VOLUME)),
@@ -128,27 +114,27 @@ def _pod(item: Json) -> OwnedPod:
     )
 
 
-def _claim(item: Json) -> OwnedClaim:
-    return OwnedClaim(
+def _claim(item: Json) -> scene.OwnedClaim:
+    return scene.OwnedClaim(
         **_identity(item),
         volume=_number(_at(item, "metadata", "annotations", VOLUME)),
         bound=_at(item, "status", "phase") == "Bound",
     )
 
 
-def _objects_of(owner: Owner, index: int, objects: Objects) -> MemberObjects:
+def _objects_of(owner: Owner, index: int, objects: Objects) -> scene.MemberObjects:
     workload = objects.stateful_sets.get(owner.stateful_set_name(index))
     pod = objects.pods.get(owner.pod_name(index))
     claim = objects.claims.get(owner.claim_name(index))
     workload_clash = claim_clash = ""
     # The StatefulSet that owned the pod may be gone by now, so the label decides whose pod it is.
-    if pod and _at(pod, "metadata", "labels", SET_UID_LABEL) != owner.uid:
+    if pod and _at(pod, "metadata", "labels", manifests.SET_UID_LABEL) != owner.uid:
         pod, workload_clash = None, f"Pod {owner.pod_name(index)}"
     if workload and not _belongs_to(owner, workload):
         workload, pod, workload_clash = None, None, f"StatefulSet {owner.stateful_set_name(index)}"
     if claim and not _belongs_to(owner, claim):
         claim, claim_clash = None, f"PersistentVolumeClaim {owner.claim_name(index)}"
-    return MemberObjects(
+    return scene.MemberObjects(
         _stateful_set(workload) if workload else None,
         _pod(pod) if pod else None,
         _claim(claim) if claim else None,
@@ -157,14 +143,14 @@ def _objects_of(owner: Owner, index: int, objects: Objects) -> MemberObjects:
     )
 
 
-def read_member_objects(owner: Owner, members: int, objects: Objects) -> dict[int, MemberObjects]:
+def read_member_objects(owner: Owner, members: int, objects: Objects) -> dict[int, scene.MemberObjects]:
     """Returns the objects of every member, and of members that were dropped when the set shrank."""
     items = (*objects.stateful_sets.values(), *objects.pods.values(), *objects.claims.values())
-    found = {_number(_at(item, "metadata", "labels", MEMBER_LABEL)) for item in items}
+    found = {_number(_at(item, "metadata", "labels", manifests.MEMBER_LABEL)) for item in items}
     return {index: _objects_of(owner, index, objects) for index in sorted({*range(members), *found})}
 
 
-def read_budget(owner: Owner, item: Json | None) -> tuple[DisruptionBudget | None, str]:
+def read_budget(owner: Owner, item: Json | None) -> tuple[scene.DisruptionBudget | None, str]:
     """Returns the set's disruption budget, or else a description of the object that has taken its name."""
     if item is None:
         return None, ""
@@ -172,4 +158,4 @@ def read_budget(owner: Owner, item: Json | None) -> tuple[DisruptionBudget | Non
         return None, f"PodDisruptionBudget {owner.stem}"
     wanted = item["spec"].get("minAvailable")
     allowed = _is_observed(item) and (_at(item, "status", "disruptionsAllowed") or 0) > 0
-    return DisruptionBudget(wanted if isinstance(wanted, int) else -1, allowed), ""
+    return scene.DisruptionBudget(wanted if isinstance(wanted, int) else -1, allowed), ""

@@ -5,7 +5,7 @@ from extender.controllers.canary.records import Spec
 from extender.controllers.canary.scene import Site
 from extender.model.node import Node
 from extender.model.pod import read_template
-from extender.scheduling.fit import fit_cluster, passing
+from extender.scheduling.evaluator import evaluate
 from extender.state.cluster import Cluster
 
 # A set that tolerates everything must still let go of a node that an autoscaler is removing.
@@ -18,7 +18,7 @@ def _schedulable(node: Node) -> bool:
 
 def survey(cluster: Cluster, owner: Owner, spec: Spec) -> dict[str, Site]:
     pod = read_template({"spec": pod_spec(spec, spec.image)}, owner.namespace, owner.name)
-    with_room = set(passing(fit_cluster(cluster, pod)))
+    with_room = set(evaluate(cluster, pod).passing)
     return {
         name: Site(
             name=name,

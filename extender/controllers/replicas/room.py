@@ -33,8 +33,11 @@ def measure_room(
     now: datetime,
 ) -> Measurement:
     own = [pod for pod in cluster.pods_in(preference.namespace) if _belongs(pod, preference)]
-    with cluster.without(pod.uid for pod in own):
-        replicas = capacity(cluster, template, limit=preference.total, namespaces=namespaces).replicas
+    cluster.set_namespaces(namespaces)
+    with cluster.fork() as future:
+        for pod in own:
+            future.remove_pod(pod.uid)
+        replicas = capacity(future, template, limit=preference.total).replicas
     live = [pod for pod in own if not pod.terminating]
     return Measurement(
         replicas,

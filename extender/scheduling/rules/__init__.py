@@ -1,1 +1,1 @@
-"""One file for each rule. A rule adds columns, masks and numbers to a question for the core."""
+"""Berth's own rules, one to a file."""

@@ -2,41 +2,57 @@
 
 from collections.abc import Iterator
 
-from extender.scheduling.rules.ask import Ask
-from extender.scheduling.rules.resources import counted_requests
-from extender.state.reservations import RULE as RULE
-from extender_core.fit import Check, FreePorts, Room
+from extender.scheduling.rule import CycleState, Measure, Obstacle, Rule
+from extender.scheduling.upstream.node_resources_fit import counted_requests
+from extender.state.reservations import RULE
+from extender_core.fit import Check, FreePorts, NodeLimit
 from extender_core.ledger import Plane
-from extender_core.offer import Reason
-
-_RESERVED = Reason(RULE, "node(s) had room reserved for a DaemonSet")
-_CONTESTED = Reason(RULE, "node(s) had pods on their way to the last room beside a DaemonSet's")
 
 
-def checks(ask: Ask) -> Iterator[Check]:
-    ledger, reservations = ask.cluster.ledger, ask.cluster.reservations
-    if not reservations.by_node:
-        return
-    for name, amount in counted_requests(ask):
-        # What a DeviceClass serves is not in the ledger, so it can't be kept.
-        if name not in ask.cluster.device_resources:
-            yield Room(
-                _RESERVED,
-                name,
-                amount,
-                ledger.column(Plane.ALLOCATABLE, name),
-                ledger.column(Plane.REQUESTED, name),
-                ledger.column(Plane.RESERVED, name),
-                where=ledger.column(Plane.GUARDED, name),
-                blame=reservations.room_reasons,
-                contested=_CONTESTED,
-                claimed=ask.claimed(name),
-                promised=ask.promised(name),
-            )
+class DaemonSetReservations(Rule):
+    name = RULE
+    binds_critical_pods = False
+    reusable = True
+    reads = ("footprint",)
 
+    def checks(self, cycle: CycleState) -> Iterator[Check]:
+        ledger, reservations = cycle.cluster.ledger, cycle.cluster.reservations
+        reserved = self.reason("node(s) had room reserved for a DaemonSet")
+        if ports := cycle.pod.footprint.ports:
+            yield FreePorts(reserved, ports, ledger.reserved_ports, reservations.port_reasons)
+        for name, amount in counted_requests(cycle):
+            # What a DeviceClass serves is not in the ledger, so it can't be reserved.
+            if ledger.has(Plane.GUARDED, name) and name not in cycle.cluster.device_resources:
+                yield NodeLimit(
+                    reserved,
+                    name,
+                    amount,
+                    ledger.column(Plane.ALLOCATABLE, name),
+                    ledger.column(Plane.REQUESTED, name),
+                    ledger.column(Plane.RESERVED, name),
+                    where=ledger.column(Plane.GUARDED, name),
+                    blame=reservations.room_reasons,
+                    contested=self.reason(
+                        "node(s) had pods on their way to the last room beside a DaemonSet's"
+                    ),
+                    assumed=cycle.assumed(name),
+                )
 
-def port_checks(ask: Ask) -> Iterator[Check]:
-    cluster = ask.cluster
-    if cluster.reservations.by_node:
-        taken = cluster.ledger.reserved_ports
-        yield FreePorts(_RESERVED, ask.pod.footprint.ports, taken, cluster.reservations.port_reasons)
+    def describe(self, cycle: CycleState, node: str, failed: list[Measure]) -> Iterator[Obstacle]:
+        reservations = cycle.cluster.reservations.by_node.get(node, {})
+        for measure in failed:
+            if measure.resource is None:
+                clashes = [
+                    (key, str(port))
+                    for key, reservation in reservations.items()
+                    for port in reservation.size.ports
+                    if any(port.clashes(wanted) for wanted in cycle.pod.footprint.ports)
+                ]
+                ports = ", ".join(dict.fromkeys(port for _, port in clashes))
+                yield measure.obstacle(f"host port {ports}", tuple(dict.fromkeys(key for key, _ in clashes)))
+                continue
+            held = {key: each.held().get(measure.resource, 0) for key, each in reservations.items()}
+            # During a rollout a node may reserve nothing, and then the plain shortage says it all.
+            if reserved := sum(held.values()):
+                numbers = f"{measure.show(measure.room + reserved)} left, {measure.show(reserved)} reserved"
+                yield measure.obstacle(numbers, tuple(key for key in held if held[key]))

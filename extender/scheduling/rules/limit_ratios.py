@@ -2,31 +2,37 @@
 
 from collections.abc import Iterator
 
-from extender.scheduling.rules.ask import Ask, reason
-from extender_core.fit import Check, Room
+from extender.scheduling.rule import CycleState, Measure, Obstacle, Rule
+from extender_core.fit import Check, NodeLimit
 from extender_core.footprint import limit_column
 from extender_core.ledger import Plane
 
-RULE = "limit_ratio"
 
+class LimitRatios(Rule):
+    name = "limit_ratio"
+    reusable = True
+    reads = ("footprint",)
 
-def checks(ask: Ask) -> Iterator[Check]:
-    column = ask.cluster.ledger.column
-    for name, ratio in ask.cluster.policy.limit_ratios.items():
-        if amount := ask.pod.footprint.limits.get(name):
-            limits, allocatable = limit_column(name), column(Plane.ALLOCATABLE, name)
-            yield Room(
-                reason(RULE, f"node(s) would exceed the limit ratio for {name}"),
-                name,
-                amount,
-                allocatable,
-                column(Plane.REQUESTED, limits),
-                column(Plane.RESERVED, limits),
-                ratio=ratio.as_integer_ratio(),
-                where=allocatable,
-                contested=reason(
-                    RULE, f"node(s) had pods on their way that reach the limit ratio for {name}"
-                ),
-                claimed=ask.claimed(limits),
-                promised=ask.promised(limits),
-            )
+    def checks(self, cycle: CycleState) -> Iterator[Check]:
+        column = cycle.cluster.ledger.column
+        for name, ratio in cycle.cluster.policy.limit_ratios.items():
+            if amount := cycle.pod.footprint.limits.get(name):
+                limits, allocatable = limit_column(name), column(Plane.ALLOCATABLE, name)
+                yield NodeLimit(
+                    self.reason(f"node(s) would exceed the limit ratio for {name}"),
+                    name,
+                    amount,
+                    allocatable,
+                    column(Plane.REQUESTED, limits),
+                    column(Plane.RESERVED, limits),
+                    ratio=ratio.as_integer_ratio(),
+                    where=allocatable,
+                    contested=self.reason(
+                        f"node(s) had pods on their way that reach the limit ratio for {name}"
+                    ),
+                    assumed=cycle.assumed(limits),
+                )
+
+    def describe(self, cycle: CycleState, node: str, failed: list[Measure]) -> Iterator[Obstacle]:
+        for each in failed:
+            yield each.obstacle(f"its limit is {each.show(each.needed)}, {each.show(each.room)} is left")

@@ -2,17 +2,19 @@
 
 from collections.abc import Iterator
 
-from extender.scheduling.rules.ask import Ask, reason
-from extender_core.fit import Budget, Check
-
-RULE = "reserved_ports"
+from extender.scheduling.rule import CycleState, Rule
+from extender_core.fit import Check, SharedLimit
 
 
-def checks(ask: Ask) -> Iterator[Check]:
-    for wanted in ask.pod.footprint.ports:
-        for first, last, protocol in ask.cluster.policy.reserved_ports:
-            if first <= wanted.port <= last and protocol in (None, wanted.protocol):
-                yield Budget(
-                    reason(RULE, f"host port {wanted.port}/{wanted.protocol[:8]} is reserved by policy")
-                )
-                return
+class ReservedPorts(Rule):
+    name = "reserved_ports"
+    reusable = True
+    reads = ("footprint.ports",)
+
+    def checks(self, cycle: CycleState) -> Iterator[Check]:
+        for wanted in cycle.pod.footprint.ports:
+            for first, last, protocol in cycle.cluster.policy.reserved_ports:
+                if first <= wanted.port <= last and protocol in (None, wanted.protocol):
+                    port = f"{wanted.port}/{wanted.protocol[:8]}"
+                    yield SharedLimit(self.reason(f"host port {port} is reserved by policy"))
+                    return

@@ -1,78 +1,82 @@
 """A workload's next pod goes to the pool that the planner says is due, or to the next one that has room."""
 
-from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 
 from extender.config.preference import ANY_NAME
 from extender.config.split import Split, read_split
+from extender.model.pod import Pod
 from extender.scheduling.planner import next_due
-from extender.scheduling.rules.ask import Ask, reason
-from extender_core.column import Column
-from extender_core.fit import Check, Only
+from extender.scheduling.rule import CycleState, DomainLimit, Obstacle, ReplicaLimits, Rule
+from extender.state.cluster import Cluster
+from extender_core.fit import Check
 from extender_core.offer import Offer, Verdict
 
-RULE = "split"
-_NO_POOL = reason(RULE, "node(s) were in no pool of the pod's split that is under its maximum")
+_UNBOUNDED = 2**63
 
 
-def split_of(ask: Ask) -> Split | None:
+class Splits(Rule):
+    name = "split"
+
+    def depends_on(self, cluster: Cluster, pod: Pod) -> Hashable:
+        return pod.split and (pod.split, pod.workload)
+
+    def final_checks(
+        self, cycle: CycleState, offer: Offer, whole_cluster: Callable[[], Offer] | None
+    ) -> list[Check]:
+        if (split := _split_of(cycle.pod)) is None:
+            return []
+        pools = cycle.cluster.columns.label(split.label)
+
+        def with_room(judged: Offer) -> set[str]:
+            # A contested pool keeps its turn, since the watch will soon tell whether it has room.
+            best = judged.best_verdicts(pools.column)
+            return {pools.values[each] for each in best if each and best[each] <= Verdict.CONTESTED}
+
+        sizes = {pool: size for pool, size in _sizes(cycle, split).items() if size < _maximum(split, pool)}
+        due, offered = _due(cycle.pod, split, sizes), with_room(offer)
+        if due is not None and due not in offered:
+            usable = offered | with_room(whole_cluster()) if whole_cluster else offered
+            due = _due(cycle.pod, split, {pool: size for pool, size in sizes.items() if pool in usable})
+        if due is None:
+            text = "node(s) were in no pool of the pod's split that is under its maximum"
+        else:
+            text = f"node(s) were not in pool {due}, which is due in the pod's split"
+        return [pools.check(self.reason(text), [] if due is None else [due])]
+
+    def limit_replicas(self, cycle: CycleState, limits: ReplicaLimits) -> None:
+        """A split passes over a pool that is full, so only its maximums bound the count."""
+        if (split := _split_of(cycle.pod)) is None:
+            return
+        rooms = {pool: _maximum(split, pool) - size for pool, size in _sizes(cycle, split).items()}
+        for node in list(limits.rooms):
+            if cycle.cluster.nodes[node].labels.get(split.label) not in rooms:
+                del limits.rooms[node]
+                limits.stops[node] = Obstacle(self.name, "in no pool of the pod's split")
+        limits.domains.append(
+            DomainLimit(split.label, Obstacle(self.name, "its split's maxReplicas"), rooms, 0)
+        )
+
+
+def _split_of(pod: Pod) -> Split | None:
     """A pod whose annotation can't be read is placed as if it had none."""
-    split = ask.pod.split and not ask.pod.daemon_set and read_split(ask.pod.split)
+    split = pod.split and read_split(pod.split)
     return split if isinstance(split, Split) else None
 
 
-def pool_sizes(ask: Ask, split: Split) -> dict[str, int]:
+def _sizes(cycle: CycleState, split: Split) -> dict[str, int]:
     """How many of the workload's pods each pool has, with those on their way."""
-    column, numbers = ask.cluster.columns.label(split.label)
-    counts = column.group(ask.cluster.workloads.siblings(ask.pod))
-    if ask.waking:
-        counts = Counter(counts) + Counter(column.group(ask.cluster.promises.workloads.siblings(ask.pod)))
-    pools = numbers if ANY_NAME in split.pools else [pool for pool in split.pools if pool in numbers]
-    return {pool: counts.get(numbers[pool], 0) for pool in pools}
+    pools = cycle.cluster.columns.label(split.label)
+    counts = pools.count(cycle.cluster.workloads.siblings(cycle.pod))
+    names = pools.numbers if ANY_NAME in split.pools else split.pools
+    return {pool: counts.get(pool, 0) for pool in names if pool in pools.numbers}
 
 
-def first_choice(ask: Ask, split: Split) -> Check | None:
-    """The check for the pool that is due, supposing that it has room."""
-    due = _due(ask, split, _under_maximum(ask, split))
-    return None if due is None else _only(ask, split, due)
+def _maximum(split: Split, pool: str) -> int:
+    most = (split.pools.get(pool) or split.pools[ANY_NAME]).max_replicas
+    return _UNBOUNDED if most is None else most
 
 
-def check(ask: Ask, split: Split, offer: Offer, whole_cluster: Callable[[], Offer] | None) -> Check:
-    """Takes offers that the other rules have judged. `whole_cluster` is given if `offer` may be a sample."""
-    column, numbers = ask.cluster.columns.label(split.label)
-    sizes, with_room = _under_maximum(ask, split), _with_room(offer, column)
-    due = _due(ask, split, sizes)
-    if due is not None and numbers[due] not in with_room:
-        if whole_cluster is not None:
-            with_room |= _with_room(whole_cluster(), column)
-        due = _due(ask, split, {pool: size for pool, size in sizes.items() if numbers[pool] in with_room})
-    return Only(_NO_POOL, column, -1) if due is None else _only(ask, split, due)
-
-
-def _only(ask: Ask, split: Split, pool: str) -> Check:
-    column, numbers = ask.cluster.columns.label(split.label)
-    return Only(
-        reason(RULE, f"node(s) were not in pool {pool}, which is due in the pod's split"),
-        column,
-        numbers[pool],
-    )
-
-
-def _with_room(offer: Offer, column: Column) -> set[int]:
-    # A contested pool keeps its turn, since the watch will soon tell.
-    return {pool for pool, verdict in offer.best_verdicts(column).items() if verdict <= Verdict.CONTESTED}
-
-
-def _due(ask: Ask, split: Split, sizes: dict[str, int]) -> str | None:
+def _due(pod: Pod, split: Split, sizes: dict[str, int]) -> str | None:
     # The planner gives a pool of weight 0 only its minimum. Here it is also the last resort.
-    due = next_due(split.pools, sizes, ask.pod.workload or "")
+    due = next_due(split.pools, sizes, pod.workload or "")
     return min(sizes, default=None) if due is None else due
-
-
-def _under_maximum(ask: Ask, split: Split) -> dict[str, int]:
-    sizes = {}
-    for pool, size in pool_sizes(ask, split).items():
-        most = (split.pools.get(pool) or split.pools[ANY_NAME]).max_replicas
-        if most is None or size < most:
-            sizes[pool] = size
-    return sizes

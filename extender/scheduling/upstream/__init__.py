@@ -1,1 +1,1 @@
-"""kube-scheduler's own filters, other than resources and ports, for `explain` and `capacity`."""
+"""Models of kube-scheduler's filters, one to a file that is named after the plugin."""

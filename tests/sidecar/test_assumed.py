@@ -1,4 +1,4 @@
-"""Pods in flight, and waiting for the watch."""
+"""Assumed pods, and waiting for the watch."""
 
 from collections import Counter
 
@@ -30,17 +30,17 @@ def test_the_last_room_goes_to_one_of_two_pods_with_no_event_between():
     assert "pods on their way" in world.reasons["n1"]
 
 
-def test_claims_do_not_matter_where_no_rule_of_berths_is_at_stake():
+def test_assumed_pods_do_not_matter_where_no_rule_of_berths_is_at_stake():
     world = World(node("n1", cpu="1"))
     assert (world.filter(asking("a")), world.filter(asking("b"))) == (["n1"], ["n1"])
 
 
-def test_a_snapshot_keeps_no_claims():
+def test_a_snapshot_assumes_no_pod():
     world = World(node("n1", cpu="2"), daemon_set(cpu="1"), live=False)
     assert (world.filter(asking("a")), world.filter(asking("b"))) == (["n1"], ["n1"])
 
 
-def test_a_claim_outlasts_a_late_event_a_condition_and_the_volume_timeout_but_not_the_backstop():
+def test_an_assumed_pod_outlasts_a_late_event_a_condition_and_the_volume_timeout_but_not_the_backstop():
     world = guarded("n1")
     first = world.add(pod("a", cpu="1"))
     world.filter(first)
@@ -65,14 +65,14 @@ def test_a_claim_outlasts_a_late_event_a_condition_and_the_volume_timeout_but_no
     ],
     ids=["bound", "deleted", "finished", "filtered again", "missing from a relist"],
 )
-def test_a_claim_ends_on_evidence(evidence):
+def test_a_pod_stops_being_assumed_on_evidence(evidence):
     world, first = guarded("n1", "n2"), asking("a")
     assert world.filter(first, ["n1"]) == ["n1"]
     evidence(world, first)
     assert world.filter(asking("b"), ["n1"]) == ["n1"]
 
 
-def test_a_deleted_pod_makes_no_claim():
+def test_a_deleted_pod_is_not_assumed():
     world, first = guarded("n1"), asking("a")
     world.delete(first)
     world.filter(first)
@@ -87,7 +87,7 @@ def test_contested_and_unseen_nodes_are_dropped_without_a_wait_when_others_remai
     assert waits(world) == 0
 
 
-def test_a_stuck_claim_or_an_unknown_node_is_waited_for_once():
+def test_a_stuck_assumed_pod_or_an_unknown_node_is_waited_for_once():
     world = guarded("n1")
     world.filter(asking("stuck"))
     for name in "bcd":
@@ -106,7 +106,7 @@ def test_waiting_has_a_budget():
     assert 5 <= world.now - began <= 12
 
 
-def test_replies_narrow_as_claims_pile_up_so_that_the_room_is_still_used():
+def test_replies_narrow_as_assumed_pods_pile_up_so_that_the_room_is_still_used():
     world = guarded(*(f"n{number}" for number in range(5)), room=20)
     replies = [world.filter(asking(f"p{number}")) for number in range(60)]
     assert [len(reply) for reply in replies] == [5] * 10 + [1] * 50

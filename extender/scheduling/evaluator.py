@@ -1,0 +1,233 @@
+"""The one evaluator. The verbs, wake-ups, commands and controllers all get their verdicts here."""
+
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
+from itertools import starmap
+
+from msgspec.structs import replace
+
+from extender.model.pod import SYSTEM_CRITICAL, Pod
+from extender.scheduling.registry import RULES
+from extender.scheduling.rule import CycleState, Measure, Obstacle, ReplicaLimits, Rule, Scope
+from extender.state.cluster import Cluster
+from extender_core import fit as core
+from extender_core.offer import Offer, Reason, Verdict
+
+_MOST_REMEMBERED = 8192
+_PASSED, _CROWDED = Verdict.PASSED, Verdict.CROWDED
+_COUNTABLE = (core.NodeLimit, core.SharedLimit, core.FreePorts)
+
+
+def evaluate(
+    cluster: Cluster,
+    pod: Pod,
+    offer: Offer | None = None,
+    scope: Scope = Scope.ALL,
+    *,
+    sampled: bool = False,
+    last_resort: bool = True,
+) -> "Evaluation":
+    """Give a verdict to each node of the offer, or of the cluster. A pod never counts against itself.
+
+    `sampled` says that nodes outside the offer may take the pod too. A caller that will ask again
+    turns `last_resort` off, and then no rule gives way to a system-critical pod.
+    """
+    offer = Offer.of_all(cluster.ledger) if offer is None else offer
+    if _takes_room(cluster, pod):
+        with _without(cluster, pod):
+            return evaluate(cluster, pod, offer, scope, sampled=sampled, last_resort=last_resort)
+    found = Evaluation(CycleState(cluster, pod), _rules_for(cluster, pod, scope), offer, sampled)
+    if not (cluster.assumed.promised or pod.priority >= SYSTEM_CRITICAL) or found.passes:
+        return found
+    # Room that was promised to a waiting pod is not kept from a pod that outranks it.
+    if outranked := [uid for uid, other in cluster.assumed.promised.items() if other.priority < pod.priority]:
+        with cluster.fork():
+            for uid in outranked:
+                cluster.assumed.forget(uid)
+            return evaluate(cluster, pod, offer, scope, sampled=sampled, last_resort=last_resort)
+    if pod.priority < SYSTEM_CRITICAL or not last_resort:
+        return found
+    if sampled and evaluate(cluster, pod, last_resort=False).passes:
+        return found
+    return Evaluation(found.cycle, _rules_for(cluster, pod, scope, last_resort=True), offer, sampled)
+
+
+class Evaluation:
+    """The verdicts are in `offer`. The methods that go into detail need the cluster to be unchanged."""
+
+    __slots__ = ("_checks", "_final_checks", "_rules", "cycle", "offer")
+
+    def __init__(self, cycle: CycleState, rules: list[Rule], offer: Offer, sampled: bool = False) -> None:
+        self.cycle, self.offer, self._rules = cycle, offer, rules
+        self._checks = _apply(cycle, rules, offer)
+        self._final_checks: list[core.Check] = []
+        whole_cluster = self._whole_cluster if sampled else None
+        for rule in rules:
+            if checks := list(rule.final_checks(cycle, offer, whole_cluster)):
+                core.fit(offer, checks)
+                self._final_checks += checks
+
+    @property
+    def passes(self) -> bool:
+        return passes_any(self.offer)
+
+    @property
+    def passing(self) -> list[str]:
+        return self.offer.names(_PASSED, _CROWDED)
+
+    @property
+    def exceeds_shared_limit(self) -> bool:
+        """Whether the pod would be refused on any node at all, as it is while its queue is full."""
+        return any(isinstance(each, core.SharedLimit) and each.amount > each.room for each in self._checks)
+
+    def obstacles(self, offer: Offer | None = None) -> dict[str, list[Obstacle]]:
+        """Every reason against each node, in words. `offer` narrows the answer to some of the nodes."""
+        cycle, offer = self.cycle, self.offer if offer is None else offer
+        with _without(cycle.cluster, cycle.pod):
+            final = _measure(cycle, self._final_checks, offer)
+            # A final check passes over nodes that failed anyway, which is no further reason against them.
+            return {
+                node: self._describe(node, measures) or self._describe(node, final[node])
+                for node, measures in _measure(cycle, self._checks, offer).items()
+            }
+
+    def notes(self) -> list[str]:
+        """What the verdicts can't vouch for."""
+        pod, notes = self.cycle.pod, []
+        if pod.constraints.unmodelled:
+            uses = " and ".join(pod.constraints.unmodelled)
+            notes.append(f"It uses {uses}, which Berth doesn't model: fewer nodes may take it.")
+        notes += [note for rule in self._rules for note in rule.notes(self.cycle)]
+        if pod.node:
+            notes.append(f"It names node {pod.node}, so it bypasses the scheduler and Berth.")
+        elif self.cycle.cluster.policy.mode == "shadow":
+            notes.append("The policy is in shadow mode. This answer is as if it were enforced.")
+        return list(dict.fromkeys(notes))
+
+    def replica_limits(self) -> ReplicaLimits:
+        limits = ReplicaLimits()
+        for node, measures in sorted(_measure(self.cycle, self._checks, self.offer).items()):
+            if not limits.stops:
+                limits.total = [(_replicas(each), _as_limit(each)) for each in measures if each.shared]
+            if closed := self._describe(node, [each for each in measures if not each.countable]):
+                limits.stops[node] = Obstacle(closed[0].rule, closed[0].reason)
+            else:
+                scarcest = min((each for each in measures if not each.shared), key=_replicas)
+                limits.rooms[node], limits.stops[node] = _replicas(scarcest), _as_limit(scarcest)
+        for rule in self._rules:
+            rule.limit_replicas(self.cycle, limits)
+        return limits
+
+    def _describe(self, node: str, measures: list[Measure]) -> list[Obstacle]:
+        failed: dict[str, list[Measure]] = {}
+        for measure in measures:
+            if measure.needed > measure.room:
+                failed.setdefault(measure.reason.rule, []).append(measure)
+        rules = [rule for rule in self._rules if rule.name in failed] if failed else []
+        found = (each for rule in rules for each in rule.describe(self.cycle, node, failed[rule.name]))
+        return list(dict.fromkeys(found))
+
+    def _whole_cluster(self) -> Offer:
+        cluster, pod = self.cycle.cluster, self.cycle.pod
+        offer = Offer.of_all(cluster.ledger)
+        upstream = [rule for rule in _rules_for(cluster, pod, Scope.ALL) if rule.scope > Scope.POLICY]
+        _apply(self.cycle, list(dict.fromkeys([*upstream, *self._rules])), offer)
+        return offer
+
+
+def evaluate_replicas(cluster: Cluster, template: Pod) -> Evaluation:
+    """For `replica_limits`. System-critical replicas would in the end take what gives way to them."""
+    rules = _rules_for(cluster, template, Scope.ALL, last_resort=template.priority >= SYSTEM_CRITICAL)
+    cycle = CycleState(cluster, template, counting_replicas=True)
+    return Evaluation(cycle, rules, Offer.of_all(cluster.ledger))
+
+
+def likeness(cluster: Cluster, pod: Pod, scope: Scope) -> Hashable:
+    """Pods that are equal in this get the same verdicts."""
+    # A nominated pod counts against the others and not against itself.
+    own = pod.uid if pod.holds_room else None
+    rules = _rules_for(cluster, pod, scope)
+    return pod.priority, own, *((rule.name, rule.depends_on(cluster, pod)) for rule in rules)
+
+
+def is_bound_by_policy(cluster: Cluster, pod: Pod) -> bool:
+    return bool(_rules_for(cluster, pod, Scope.POLICY))
+
+
+def passes_any(offer: Offer) -> bool:
+    counts = offer.counts()
+    return counts[_PASSED] + counts[_CROWDED] > 0
+
+
+def unplaced(cluster: Cluster, pod: Pod, *, anywhere: bool = False) -> Pod:
+    """A stored pod as it was before it had a node. `anywhere` also frees a DaemonSet's pod from its own."""
+    daemon_set = cluster.daemon_sets.get(pod.daemon_set or "")
+    if daemon_set and (pod.node or anywhere):
+        pod = replace(pod, constraints=daemon_set.template.constraints)
+    return replace(pod, node=None, nominated=None)
+
+
+def _rules_for(cluster: Cluster, pod: Pod, scope: Scope, *, last_resort: bool = False) -> list[Rule]:
+    of_daemon_set, names_its_node = pod.daemon_set is not None, pod.node is not None and scope is Scope.ALL
+    key = scope, of_daemon_set, names_its_node, last_resort
+    rules: list[Rule] | None = cluster.memo.get(key)
+    if rules is None:
+        rules = cluster.memo[key] = [
+            rule
+            for rule in RULES
+            if rule.scope <= scope
+            and (rule.binds_daemon_set_pods or not of_daemon_set)
+            and (rule.checked_by_kubelet or not names_its_node)
+            and (rule.binds_critical_pods or not last_resort)
+        ]
+    return rules
+
+
+def _apply(cycle: CycleState, rules: list[Rule], offer: Offer) -> list[core.Check]:
+    cluster, pod, memo = cycle.cluster, cycle.pod, cycle.cluster.memo
+    checks: list[core.Check] = []
+    for rule in rules:
+        if not rule.reusable:
+            checks += rule.checks(cycle)
+            continue
+        key = rule, rule.depends_on(cluster, pod), cluster.ledger.layout
+        if (known := memo.get(key)) is None:
+            if len(memo) >= _MOST_REMEMBERED:
+                memo.clear()
+            known = memo[key] = list(rule.checks(cycle))
+        checks += known
+    offer.reset()
+    core.fit(offer, checks, pod.priority, pod.uid)
+    return checks
+
+
+def _measure(cycle: CycleState, checks: list[core.Check], offer: Offer) -> dict[str, list[Measure]]:
+    def measure(check: core.Check, reason: Reason, needed: int, room: int) -> Measure:
+        shared, countable = isinstance(check, core.SharedLimit), isinstance(check, _COUNTABLE)
+        return Measure(reason, getattr(check, "resource", "") or None, needed, room, shared, countable)
+
+    found = core.measure(offer, checks, cycle.pod.priority, cycle.pod.uid)
+    return {node: list(starmap(measure, measured)) for node, measured in found}
+
+
+def _replicas(measure: Measure) -> int:
+    return max(measure.room, 0) // measure.needed if measure.needed else 2**63
+
+
+def _as_limit(measure: Measure) -> Obstacle:
+    return Obstacle(measure.reason.rule, measure.obstacle().reason, resource=measure.resource)
+
+
+def _takes_room(cluster: Cluster, pod: Pod) -> bool:
+    known = cluster.pods.get(pod.uid)
+    return (known is not None and known.holds_room) or cluster.assumed.get(pod.uid) is not None
+
+
+@contextmanager
+def _without(cluster: Cluster, pod: Pod) -> Iterator[None]:
+    with cluster.fork():
+        if known := cluster.pods.get(pod.uid):
+            # It stays in its application, which decides its queue.
+            cluster.put_pod(replace(known, node=None, nominated=None))
+        cluster.assumed.forget(pod.uid)
+        yield

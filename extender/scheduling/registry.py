@@ -1,0 +1,42 @@
+"""Every rule, in order. A refused node keeps the reason of the first rule that refuses it."""
+
+from extender.scheduling.rule import Rule
+from extender.scheduling.rules.daemon_sets import DaemonSetReservations
+from extender.scheduling.rules.limit_ratios import LimitRatios
+from extender.scheduling.rules.queues import Queues
+from extender.scheduling.rules.reported_room import ReportedRoom
+from extender.scheduling.rules.reserved_ports import ReservedPorts
+from extender.scheduling.rules.splits import Splits
+from extender.scheduling.upstream.inter_pod_affinity import ExistingAntiAffinity, PodAffinity, PodAntiAffinity
+from extender.scheduling.upstream.node_affinity import NodeAffinity, NodeSelector
+from extender.scheduling.upstream.node_name import NodeName
+from extender.scheduling.upstream.node_ports import NodePorts
+from extender.scheduling.upstream.node_resources_fit import NodeResourcesFit
+from extender.scheduling.upstream.node_unschedulable import NodeUnschedulable
+from extender.scheduling.upstream.pod_topology_spread import PodTopologySpread
+from extender.scheduling.upstream.taint_toleration import TaintToleration
+
+RULES: list[Rule] = [
+    NodeName(),
+    NodeUnschedulable(),
+    TaintToleration(),
+    NodeSelector(),
+    NodeAffinity(),
+    PodAffinity(),
+    PodAntiAffinity(),
+    ExistingAntiAffinity(),
+    PodTopologySpread(),
+    Queues(),
+    ReservedPorts(),
+    NodePorts(),
+    NodeResourcesFit(),
+    DaemonSetReservations(),
+    LimitRatios(),
+    ReportedRoom(),
+    Splits(),
+]
+
+
+def rule_named(name: str) -> Rule:
+    """A reason that comes from no rule gets one with the default traits."""
+    return next((rule for rule in RULES if rule.name == name), Rule())

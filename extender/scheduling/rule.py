@@ -1,0 +1,176 @@
+"""The interface that every rule has, whether it is Berth's own or a model of one of kube-scheduler's."""
+
+import re
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass, field
+from enum import IntEnum
+from functools import cache, lru_cache
+from operator import attrgetter
+from typing import Any, ClassVar, NamedTuple, TypeVar, cast
+
+from extender.model.pod import Pod
+from extender.model.units import show_amount, show_shortage
+from extender.state.cluster import Cluster
+from extender_core.column import Column
+from extender_core.fit import Check
+from extender_core.ledger import Plane
+from extender_core.offer import Offer, Reason
+
+T = TypeVar("T")
+
+
+class Scope(IntEnum):
+    """Which rules to apply. Each scope includes those before it."""
+
+    POLICY = 0  # Berth's own rules, where kube-scheduler's view of the rest is fresher.
+    OFFERED = 1  # Resources and ports too, for nodes that kube-scheduler has filtered.
+    ALL = 2  # The models of kube-scheduler's other filters too.
+
+
+@dataclass(slots=True)
+class CycleState:
+    """One evaluation of one pod."""
+
+    cluster: Cluster
+    pod: Pod
+    counting_replicas: bool = False  # A rule then leaves to `limit_replicas` what each replica would shift.
+    _data: dict[Hashable, Any] = field(default_factory=dict)
+
+    def once(self, build: Callable[["CycleState"], T]) -> T:
+        """What `build` works out for this pod, worked out only the first time."""
+        if build not in self._data:
+            self._data[build] = build(self)
+        return self._data[build]  # type: ignore[no-any-return]
+
+    def assumed(self, column: str) -> Column:
+        """What assumed pods may take on each node."""
+        # In shadow mode every pod is given every node, so only the best guess says anything.
+        plane = Plane.EXPECTED if self.cluster.policy.mode == "shadow" else Plane.ASSUMED
+        return self.cluster.ledger.column(plane, column)
+
+
+class Obstacle(NamedTuple):
+    """One reason why a pod can't use a node."""
+
+    rule: str  # a fixed name, for programs
+    reason: str  # the same for every node that fails in this way, so that they can be grouped
+    detail: str = ""  # this node's numbers
+    holders: tuple[str, ...] = ()  # the pods or DaemonSets in the way, as namespace/name
+    resource: str | None = None
+    short: int | None = None  # how much more of `resource` the pod needs
+    shared: bool = False  # The shortage is the whole cluster's, as a queue's is.
+
+
+class Measure(NamedTuple):
+    """One check on one node. A port has room for one pod or none."""
+
+    reason: Reason
+    resource: str | None
+    needed: int
+    room: int
+    shared: bool  # All nodes draw on this room.
+    countable: bool  # The room says how many replicas fit. Other checks are listed only where they refuse.
+
+    def obstacle(self, numbers: str = "", holders: tuple[str, ...] = ()) -> Obstacle:
+        rule, text, short = self.reason.rule, _standing_alone(self.reason.text), self.needed - self.room
+        if self.resource is None:
+            return Obstacle(rule, text, numbers, holders)
+        detail = f"{show_shortage(self.resource, short)} short: {numbers or f'{self.show(self.room)} left'}"
+        return Obstacle(rule, text, detail, holders, self.resource, short, self.shared)
+
+    def show(self, amount: int) -> str:
+        return show_amount(self.resource or "", max(amount, 0))
+
+
+@dataclass
+class DomainLimit:
+    """How many more replicas may go to each value of a node label."""
+
+    key: str
+    obstacle: Obstacle
+    rooms: dict[str, int]
+    default: int
+    shifts: bool = False  # A replica in one domain can make room in another.
+
+    def room(self, domain: str) -> int:
+        return self.rooms.get(domain, self.default)
+
+    def add(self, domain: str, replicas: int) -> None:
+        self.rooms[domain] = self.room(domain) - replicas
+
+
+@dataclass
+class ReplicaLimits:
+    """What bounds the number of a pod's replicas."""
+
+    rooms: dict[str, int] = field(default_factory=dict)  # how many each open node could take by itself
+    stops: dict[str, Obstacle] = field(default_factory=dict)  # what then stops one more, on every node
+    total: list[tuple[int, Obstacle]] = field(default_factory=list)  # limits on the sum over all nodes
+    domains: list[DomainLimit] = field(default_factory=list)
+    exact: bool = True  # False if the order of placing them could change the count.
+
+    def lower(self, node: str, room: int, obstacle: Obstacle) -> None:
+        if self.rooms[node]:
+            self.rooms[node], self.stops[node] = room, obstacle
+
+
+class Rule:
+    """A rule needs only a name and `checks`. The defaults for the rest are safe."""
+
+    name: ClassVar[str]  # as in JSON and in metrics; each of its reasons carries it
+    scope: ClassVar[Scope] = Scope.POLICY
+    binds_daemon_set_pods: ClassVar[bool] = False
+    binds_critical_pods: ClassVar[bool] = True  # If not, it gives way to one that passes nowhere else.
+    checked_by_kubelet: ClassVar[bool] = False  # If so, it binds even a pod that names its node.
+    reads_only_the_node: ClassVar[bool] = False  # If so, no pod's leaving could change its answer.
+    selects_nodes: ClassVar[bool] = False  # If so, a node that it refuses is one that the pod never wanted.
+    # The fields of the pod that it reads, such as "footprint.ports". By default no two pods are alike.
+    reads: ClassVar[tuple[str, ...]] = ("uid",)
+    # If so, its checks only point at the ledger's columns, so they can serve the next pod that is alike.
+    reusable: ClassVar[bool] = False
+
+    def depends_on(self, cluster: Cluster, pod: Pod) -> Hashable:
+        """Pods for which this is equal are treated alike. Override it where `reads` can't say enough."""
+        return cast(Hashable, _getter(*self.reads)(pod))
+
+    def checks(self, cycle: CycleState) -> Iterable[Check]:
+        """What the core puts to each node."""
+        return ()
+
+    def final_checks(
+        self, cycle: CycleState, offer: Offer, whole_cluster: Callable[[], Offer] | None
+    ) -> Iterable[Check]:
+        """Checks that choose among the nodes that passed. `whole_cluster` is given if `offer` is a sample."""
+        return ()
+
+    def describe(self, cycle: CycleState, node: str, failed: list[Measure]) -> Iterable[Obstacle]:
+        """Put into words the checks of this rule that a node failed."""
+        return [measure.obstacle() for measure in failed]
+
+    def limit_replicas(self, cycle: CycleState, limits: ReplicaLimits) -> None:
+        """Add any bound that replicas put on each other, beyond the room that each takes."""
+
+    def notes(self, cycle: CycleState) -> Iterable[str]:
+        """What the rule could not check."""
+        return ()
+
+    def reason(self, text: str, *, resolvable: bool = False) -> Reason:
+        """`resolvable` tells kube-scheduler that evicting pods could help."""
+        return _reason(self.name, text, resolvable)
+
+
+class UpstreamFilter(Rule):
+    """A model of one of kube-scheduler's filters."""
+
+    scope = Scope.ALL
+    binds_daemon_set_pods = True
+
+
+_reason, _getter = lru_cache(maxsize=4096)(Reason), cache(attrgetter)
+
+
+@lru_cache(maxsize=1024)
+def _standing_alone(reason: str) -> str:
+    """A reason that was written for kube-scheduler's message, made to stand alone."""
+    text = re.sub(r"^node\(s\) (had |were )?", "", reason).replace("didn't have free", "no free")
+    return text[:1].lower() + text[1:]

@@ -1,0 +1,222 @@
+"""The pods that Berth refused, and which of them could pass now."""
+
+import math
+from collections import OrderedDict
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, field
+
+from extender.model.pod import Pod
+from extender.scheduling.evaluator import evaluate, likeness, passes_any
+from extender.scheduling.registry import rule_named
+from extender.scheduling.rule import Scope
+from extender.state.cluster import Cluster
+from extender_core.offer import Offer, Verdict
+from extender_core.score import best
+
+# From this many nodes up, kube-scheduler may have stopped looking for more.
+SAMPLE_SIZE = 100
+MAX_PODS = 100_000
+KEPT_NODES = 128  # A longer offer is cut to this, and treated as a sample.
+# kube-scheduler retries every waiting pod within five minutes, so one that it hasn't is no longer Berth's.
+FORGET_SECONDS = 11 * 60
+# A refusal that may come from a late watch vetoes preemption for a moment. A run of such refusals does so
+# for a minute at most.
+DOUBT_SECONDS, LONGEST_DOUBT_SECONDS = 3.0, 60.0
+# Samples overlap, so the cluster counts as covered once it has been offered this many times over.
+COVERAGE = 3
+FIRST_BACK_OFF_SECONDS, LONGEST_BACK_OFF_SECONDS = 0.25, 8.0
+
+
+@dataclass(slots=True)
+class _Entry:
+    pod: Pod
+    nodes: list[str] | None = None  # those that it was offered, or None if that is not known
+    offer_size: int = 0
+    sampled: bool = False
+    refused_at: float = 0.0
+    retries: int = 0  # how often it was woken just to be offered other nodes
+    retried_at: float = 0.0
+    doubted_since: float = -math.inf
+    doubted_until: float = -math.inf
+    likeness: Hashable = None  # its group, or None once it has been woken
+
+
+@dataclass(slots=True)
+class _Group:
+    """Pods that the sidecar's rules treat alike. If one of them passes nowhere, none does."""
+
+    entries: dict[str, _Entry] = field(default_factory=dict)
+    full_at: float = -math.inf  # when the cluster last had no room for them
+
+    @property
+    def first(self) -> _Entry:
+        return next(iter(self.entries.values()))
+
+
+class UnschedulablePods:
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._entries: OrderedDict[str, _Entry] = OrderedDict()
+        self._groups: dict[Hashable, _Group] = {}
+        self._retry_at: dict[str, float] = {}
+        cluster.on_placed_or_gone = self.forget
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    def __contains__(self, uid: str) -> bool:
+        return uid in self._entries
+
+    def is_sample(self, pod: Pod, offer: Offer) -> bool:
+        """Whether a later attempt may be offered nodes that the pod has not seen yet."""
+        entry = self._entries.get(pod.uid)
+        return self._may_be_sample(offer) and not (entry and self._has_covered_cluster(entry))
+
+    def refuse(self, pod: Pod, offer: Offer | None) -> None:
+        cluster, now = self._cluster, self._cluster.clock()
+        if cluster.is_placed_or_gone(pod.uid):
+            return
+        entry = self._entries.setdefault(pod.uid, _Entry(pod))
+        self._entries.move_to_end(pod.uid)
+        # This looks at the pod as it was last refused, because a wake-up makes a version that is newer still.
+        watch_is_late = not cluster.freshness.has_shown(entry.pod)
+        if offer is not None and (watch_is_late or pod.nominated is not None or _looks_late(offer)):
+            if now - entry.refused_at > LONGEST_DOUBT_SECONDS or entry.doubted_since == -math.inf:
+                entry.doubted_since = now
+            if now - entry.doubted_since < LONGEST_DOUBT_SECONDS:
+                entry.doubted_until = now + DOUBT_SECONDS
+        else:
+            entry.doubted_since = -math.inf
+        entry.pod, entry.refused_at = pod, now
+        if offer is not None:
+            entry.nodes = offer.names(Verdict.PASSED, Verdict.REFUSED, KEPT_NODES)
+            entry.offer_size = len(offer)
+            entry.sampled = self._may_be_sample(offer) or len(offer) > KEPT_NODES
+        self._regroup(entry, likeness(cluster, pod, Scope.OFFERED))
+        if len(self._entries) > MAX_PODS:
+            self.forget(next(iter(self._entries)))
+
+    def forget(self, uid: str) -> None:
+        entry = self._entries.pop(uid, None)
+        if entry is not None:
+            self._regroup(entry, None)
+            self._retry_at.pop(uid, None)
+
+    def drop(self, pod: Pod) -> None:
+        """Take back a wake-up for a pod that turned out to be gone."""
+        self._withdraw_promise(pod)
+        self.forget(pod.uid)
+
+    def keep_waiting(self, pod: Pod) -> None:
+        """Take back a wake-up that could not be sent."""
+        self._withdraw_promise(pod)
+        if entry := self._entries.get(pod.uid):
+            self._regroup(entry, likeness(self._cluster, pod, Scope.OFFERED))
+        else:
+            self.refuse(pod, None)
+
+    def vetoes_preemption(self, pod: Pod) -> bool:
+        """Whether the pod may have room without evicting anyone. If so, it will be woken to try again."""
+        entry, now = self._entries.get(pod.uid), self._cluster.clock()
+        if entry is None or now >= entry.refused_at + DOUBT_SECONDS:
+            return False
+        if now < entry.doubted_until:
+            self._retry_at[pod.uid] = entry.doubted_until
+            return True
+        return self._may_find_other_nodes(entry) and evaluate(self._cluster, pod).passes
+
+    def sweep(self) -> Iterator[Pod | None]:
+        """Yields each pod to wake, highest priority first, and None after other small steps.
+
+        The room that a woken pod needs is promised to it, so that room for five wakes five.
+        """
+        now = self._cluster.clock()
+        while self._entries and now - next(iter(self._entries.values())).refused_at > FORGET_SECONDS:
+            self.forget(next(iter(self._entries)))
+            yield None
+        for uid in [uid for uid, due_at in self._retry_at.items() if due_at <= now]:
+            if self._retry_at.pop(uid, None) is not None:
+                yield self._entries[uid].pod
+        for group in sorted(
+            self._groups.values(), key=lambda each: (-each.first.pod.priority, each.first.refused_at)
+        ):
+            if group.entries:
+                yield from self._sweep_group(group)
+
+    def _sweep_group(self, group: _Group) -> Iterator[Pod | None]:
+        cluster, example = self._cluster, group.first.pod
+        has_room = self._may_have_room(example)
+        if not has_room and not cluster.assumed.promised:
+            group.full_at = cluster.clock()
+        yield None
+        fit_nowhere: set[Hashable] = set()
+        for entry in list(group.entries.values()) if has_room else ():
+            # If the cluster has been full since the last search, the room is new and worth another.
+            if entry.retried_at < group.full_at:
+                entry.retries = 0
+            room = self._room_for(entry, fit_nowhere) if entry.pod.uid in group.entries else None
+            if room is None:
+                yield None
+                continue
+            self._regroup(entry, None)
+            self._retry_at.pop(entry.pod.uid, None)
+            if cluster.policy.mode == "enforce":
+                cluster.assume(entry.pod, room, best(room), promised=True)
+            yield entry.pod
+            if group.entries and not self._may_have_room(group.first.pod):
+                return
+
+    def _may_have_room(self, pod: Pod) -> bool:
+        """A quick test for a whole group, as if kube-scheduler had offered every node."""
+        cluster = self._cluster
+        return cluster.policy.mode == "shadow" or evaluate(cluster, pod, scope=Scope.OFFERED).passes
+
+    def _room_for(self, entry: _Entry, fit_nowhere: set[Hashable]) -> Offer | None:
+        cluster, pod = self._cluster, entry.pod
+        if entry.nodes is None or cluster.policy.mode == "shadow":
+            return evaluate(cluster, pod).offer
+        searching = self._may_find_other_nodes(entry)
+        offer = Offer.of(cluster.ledger, entry.nodes)
+        if evaluate(cluster, pod, offer, Scope.OFFERED, sampled=searching).passes:
+            return offer
+        back_off = min(FIRST_BACK_OFF_SECONDS * 2 ** min(entry.retries, 10), LONGEST_BACK_OFF_SECONDS)
+        if not searching or cluster.clock() < entry.refused_at + back_off:
+            return None
+        alike = likeness(cluster, pod, Scope.ALL)
+        if alike in fit_nowhere or not passes_any(offer := evaluate(cluster, pod).offer):
+            fit_nowhere.add(alike)
+            return None
+        entry.retries, entry.retried_at = entry.retries + 1, cluster.clock()
+        return offer
+
+    def _withdraw_promise(self, pod: Pod) -> None:
+        if pod.uid in self._cluster.assumed.promised:
+            self._cluster.assumed.forget(pod.uid)
+
+    def _may_be_sample(self, offer: Offer) -> bool:
+        return SAMPLE_SIZE <= len(offer) < len(self._cluster.nodes)
+
+    def _may_find_other_nodes(self, entry: _Entry) -> bool:
+        return entry.sampled and not self._has_covered_cluster(entry)
+
+    def _has_covered_cluster(self, entry: _Entry) -> bool:
+        return entry.retries * entry.offer_size >= COVERAGE * len(self._cluster.nodes)
+
+    def _regroup(self, entry: _Entry, alike: Hashable) -> None:
+        if alike == entry.likeness:
+            return
+        if entry.likeness is not None:
+            group = self._groups[entry.likeness]
+            del group.entries[entry.pod.uid]
+            if not group.entries:
+                del self._groups[entry.likeness]
+        entry.likeness = alike
+        if alike is not None:
+            self._groups.setdefault(alike, _Group()).entries[entry.pod.uid] = entry
+
+
+def _looks_late(offer: Offer) -> bool:
+    """Whether a refusal may come from a late watch, as it does if kube-scheduler's own filter disagrees."""
+    counts = offer.counts()
+    disagrees = any(rule_named(reason.rule).scope > Scope.POLICY for reason in offer.refusals())
+    return disagrees or bool(counts[Verdict.CONTESTED] or counts[Verdict.UNSEEN])

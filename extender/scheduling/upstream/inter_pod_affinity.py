@@ -1,0 +1,189 @@
+"""Required pod affinity, and anti-affinity in both directions."""
+
+from collections.abc import Callable, Hashable, Iterator
+from functools import cached_property, partial
+
+from extender.model.constraints import PodTerm
+from extender.model.namespace import NAME_LABEL
+from extender.model.pod import Pod
+from extender.model.selectors import show_selector
+from extender.scheduling.rule import CycleState, DomainLimit, Measure, Obstacle, ReplicaLimits, UpstreamFilter
+from extender.scheduling.upstream.terms import nominees, selected_by_all, selector_of, selects
+from extender.state.cluster import Cluster
+from extender_core.fit import Check, Predicate
+
+
+class _PodTerms(UpstreamFilter):
+    def depends_on(self, cluster: Cluster, pod: Pod) -> Hashable:
+        return pod.namespace, id(pod.labels), id(pod.constraints)
+
+
+class PodAffinity(_PodTerms):
+    """Only a pod that matches every term counts, for each of them."""
+
+    name = "pod_affinity"
+
+    def checks(self, cycle: CycleState) -> Iterator[Check]:
+        for term in cycle.pod.constraints.affinity:
+            key, reason = term.topology_key, self.reason(_about("affinity", term))
+            domains, wanted = cycle.cluster.columns.label(key), cycle.once(_wanted_domains)
+            yield domains.check(reason, wanted[key]) if wanted else domains.check_labelled(reason)
+
+    def describe(self, cycle: CycleState, node: str, failed: list[Measure]) -> Iterator[Obstacle]:
+        labels, wanted = cycle.cluster.nodes[node].labels, cycle.once(_wanted_domains)
+        for term in cycle.pod.constraints.affinity:
+            if (key := term.topology_key) not in labels:
+                yield Obstacle(self.name, _about("affinity", term), f"has no {key} label")
+            elif wanted and labels[key] not in wanted[key]:
+                yield Obstacle(self.name, _about("affinity", term), f"no such pod in {labels[key]}")
+
+    def limit_replicas(self, cycle: CycleState, limits: ReplicaLimits) -> None:
+        """Replicas that want each other all follow the first, which is taken to pick the roomiest domain."""
+        terms = cycle.pod.constraints.affinity
+        if not terms or cycle.once(_wanted_domains):
+            return
+        domains: dict[tuple[str, ...], list[str]] = {}
+        for node in filter(limits.rooms.get, limits.rooms):
+            labels = cycle.cluster.nodes[node].labels
+            domains.setdefault(tuple(labels[term.topology_key] for term in terms), []).append(node)
+        by_room = sorted(domains.values(), key=lambda nodes: -sum(limits.rooms[each] for each in nodes))
+        for nodes in by_room[1:]:
+            limits.exact = False
+            for node in nodes:
+                limits.lower(node, 0, Obstacle(self.name, _about("affinity", terms[0])))
+
+    def notes(self, cycle: CycleState) -> Iterator[str]:
+        pod, others = cycle.pod, cycle.cluster.placed.examples()
+        own = (*pod.constraints.affinity, *pod.constraints.anti_affinity)
+        pairs = [(term, pod, other) for term in own for other in (pod, *others)]
+        pairs += [(term, other, pod) for other in others for term in other.constraints.anti_affinity]
+        if any(_needs_unknown_labels(cycle.cluster, *each) for each in pairs):
+            yield (
+                "An affinity term selects namespaces by label, and their labels are unknown. "
+                "Add namespaces to the snapshot, or allow listing them."
+            )
+
+
+def _wanted_domains(cycle: CycleState) -> dict[str, dict[str, int]] | None:
+    """By topology key. None for the first of some pods that want each other, which may start anywhere."""
+    cluster, pod, terms = cycle.cluster, cycle.pod, cycle.pod.constraints.affinity
+    rows = selected_by_all(cluster, terms, pod)
+    wanted = {term.topology_key: cluster.columns.label(term.topology_key).count(rows) for term in terms}
+    is_first = not any(wanted.values()) and all(selects(cluster, term, pod, pod) for term in terms)
+    return None if is_first else wanted
+
+
+class _Clash:
+    """Some pods that this one may not share a domain with."""
+
+    def __init__(
+        self, cluster: Cluster, text: str, key: str, matches: Callable[[Pod], bool], rows: dict[int, int]
+    ) -> None:
+        self.text, self.key, self.matches = text, key, matches
+        self.domains = cluster.columns.label(key).count(rows)
+        self._cluster, self._rows = cluster, rows
+
+    @cached_property
+    def holders(self) -> dict[str | None, Pod]:
+        """One such pod in each domain."""
+        nodes, holders = self._cluster.nodes, {}
+        for name in sorted(self._cluster.ledger.name(row) or "" for row in self._rows):
+            if name in nodes and (domain := nodes[name].labels.get(self.key)) not in holders:
+                found = (each for each in self._cluster.placed.on(name) if each.node and self.matches(each))
+                holders[domain] = min(found, key=lambda each: each.key)
+        return holders
+
+
+class _AntiAffinity(_PodTerms):
+    def clashes(self, cycle: CycleState) -> list[_Clash]:
+        raise NotImplementedError
+
+    def checks(self, cycle: CycleState) -> Iterator[Check]:
+        for clash in cycle.once(self.clashes):
+            reason, nodes = self.reason(clash.text), cycle.cluster.nodes
+            if clash.domains:
+                yield cycle.cluster.columns.label(clash.key).check(reason, clash.domains, inside=False)
+            # A nominated pod counts on its own node, and not in the rest of its domain.
+            taken = {node for node, pods in cycle.once(nominees).items() if any(map(clash.matches, pods))}
+            if taken := {node for node in taken if node in nodes and clash.key in nodes[node].labels}:
+                yield Predicate(reason, partial(_is_outside, taken))
+
+    def describe(self, cycle: CycleState, node: str, failed: list[Measure]) -> Iterator[Obstacle]:
+        for clash in cycle.once(self.clashes):
+            if (domain := cycle.cluster.nodes[node].labels.get(clash.key)) is None:
+                continue
+            bound = [clash.holders[domain]] if domain in clash.domains else []
+            for other in (*bound, *filter(clash.matches, cycle.once(nominees).get(node, ()))):
+                where = {node: "", None: " is nominated here"}.get(other.node, f" on {other.node}")
+                if not self.is_said_already(cycle, clash.key, other):
+                    yield Obstacle(self.name, clash.text, other.key + where, (other.key,))
+
+    def is_said_already(self, cycle: CycleState, key: str, other: Pod) -> bool:
+        return False
+
+
+class PodAntiAffinity(_AntiAffinity):
+    name = "pod_anti_affinity"
+
+    def clashes(self, cycle: CycleState) -> list[_Clash]:
+        cluster, pod = cycle.cluster, cycle.pod
+        return [
+            _Clash(
+                cluster,
+                _about("anti-affinity", term),
+                term.topology_key,
+                partial(selects, cluster, term, pod),
+                selected_by_all(cluster, (term,), pod),
+            )
+            for term in pod.constraints.anti_affinity
+        ]
+
+    def limit_replicas(self, cycle: CycleState, limits: ReplicaLimits) -> None:
+        nodes, clashes = cycle.cluster.nodes, cycle.once(self.clashes)
+        for key, clash in {each.key: each for each in clashes if each.matches(cycle.pod)}.items():
+            obstacle = Obstacle(self.name, clash.text)
+            domains = {node: nodes[node].labels[key] for node in limits.rooms if key in nodes[node].labels}
+            if len(set(domains.values())) < len(domains):
+                limits.domains.append(DomainLimit(key, obstacle, {}, 1))
+            else:
+                for node in domains:
+                    limits.lower(node, 1, obstacle)
+
+
+class ExistingAntiAffinity(_AntiAffinity):
+    name = "existing_pod_anti_affinity"
+
+    def clashes(self, cycle: CycleState) -> list[_Clash]:
+        cluster, pod, clashes = cycle.cluster, cycle.pod, []
+        for key in sorted(cluster.placed.anti_affinity_keys):
+            matches = partial(_repels, cluster, key, target=pod)
+            rows = cluster.placed.matching((self.name, key, pod.namespace, *pod.labels.items()), matches)
+            clashes.append(_Clash(cluster, f"another pod's anti-affinity (by {key})", key, matches, rows))
+        return clashes
+
+    def is_said_already(self, cycle: CycleState, key: str, other: Pod) -> bool:
+        # Replicas repel each other both ways, and saying it once is enough.
+        return _repels(cycle.cluster, key, cycle.pod, other)
+
+
+def _repels(cluster: Cluster, key: str, owner: Pod, target: Pod) -> bool:
+    terms = owner.constraints.anti_affinity
+    return bool(terms) and any(
+        each.topology_key == key and selects(cluster, each, owner, target) for each in terms
+    )
+
+
+def _is_outside(nodes: set[str], node: str) -> bool:
+    return node not in nodes
+
+
+def _about(kind: str, term: PodTerm) -> str:
+    return f"pod {kind} ({show_selector(term.label_selector)} by {term.topology_key})"
+
+
+def _needs_unknown_labels(cluster: Cluster, term: PodTerm, owner: Pod, other: Pod) -> bool:
+    if (wanted := term.namespace_selector) is None or other.namespace in cluster.namespaces:
+        return False
+    keys = {*(wanted.match_labels or ()), *(each.key for each in wanted.match_expressions or ())}
+    selector = selector_of(term, owner)
+    return bool(keys - {NAME_LABEL}) and selector is not None and selector.matches(other.labels)

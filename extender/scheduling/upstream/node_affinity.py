@@ -1,0 +1,48 @@
+"""A pod's node selector and its required node affinity."""
+
+from collections.abc import Iterator
+
+from extender.model.constraints import NodeTerm
+from extender.model.selectors import show_requirement
+from extender.scheduling.rule import CycleState, Measure, Obstacle, UpstreamFilter
+from extender_core.fit import Check
+
+
+class NodeSelector(UpstreamFilter):
+    name = "node_selector"
+    checked_by_kubelet = reads_only_the_node = selects_nodes = True
+    reads = ("constraints.node_selector",)
+
+    def checks(self, cycle: CycleState) -> Iterator[Check]:
+        if pairs := cycle.pod.constraints.node_selector:
+            yield cycle.cluster.columns.predicate(
+                self.reason("outside its node selector"),
+                pairs,
+                lambda node: all(node.labels.get(key) == value for key, value in pairs),
+            )
+
+    def describe(self, cycle: CycleState, node: str, failed: list[Measure]) -> Iterator[Obstacle]:
+        labels = cycle.cluster.nodes[node].labels
+        for key, value in cycle.pod.constraints.node_selector:
+            if labels.get(key) != value:
+                has = f"has {key}={labels[key]}" if key in labels else ""
+                yield Obstacle(self.name, f"outside its node selector ({key}={value})", has)
+
+
+class NodeAffinity(UpstreamFilter):
+    name = "node_affinity"
+    checked_by_kubelet = reads_only_the_node = selects_nodes = True
+    reads = ("constraints.node_terms",)
+
+    def checks(self, cycle: CycleState) -> Iterator[Check]:
+        if (terms := cycle.pod.constraints.node_terms) is not None:
+            yield cycle.cluster.columns.predicate(
+                self.reason(f"outside its node affinity ({' or '.join(map(_show, terms)) or 'no terms'})"),
+                terms,
+                lambda node: any(term.matches(node.name, node.labels) for term in terms),
+            )
+
+
+def _show(term: NodeTerm) -> str:
+    requirements = (*(term.match_expressions or ()), *(term.match_fields or ()))
+    return ",".join(map(show_requirement, requirements)) or "an empty term"

@@ -1,0 +1,68 @@
+"""Requests must fit in what a node has left. kube-scheduler guards this against assumed pods itself."""
+
+import heapq
+from collections.abc import Iterator
+
+from extender.model.pod import Pod
+from extender.model.resources import is_ignored
+from extender.scheduling.rule import CycleState, Measure, Obstacle, Scope, UpstreamFilter
+from extender_core.fit import Check, NodeLimit
+from extender_core.ledger import Plane
+
+NAMED_HOLDERS = 3
+
+
+class NodeResourcesFit(UpstreamFilter):
+    name = "resources"
+    scope = Scope.OFFERED
+    checked_by_kubelet = reusable = True
+    reads = ("footprint",)
+
+    def checks(self, cycle: CycleState) -> Iterator[Check]:
+        column = cycle.cluster.ledger.column
+        for name, amount in counted_requests(cycle):
+            text = "Too many pods" if name == "pods" else f"Insufficient {name[:317]}"
+            allocatable = column(Plane.ALLOCATABLE, name)
+            yield NodeLimit(
+                self.reason(text, resolvable=True),
+                name,
+                amount,
+                allocatable,
+                column(Plane.REQUESTED, name),
+                # A DeviceClass may serve the resource on a node that doesn't list it.
+                where=allocatable if name in cycle.cluster.device_resources else None,
+                too_small=self.reason(text, resolvable=name == "pods"),
+            )
+
+    def describe(self, cycle: CycleState, node: str, failed: list[Measure]) -> Iterator[Obstacle]:
+        for measure in failed:
+            resource = measure.resource or ""
+            allocatable = cycle.cluster.nodes[node].allocatable.get(resource, 0)
+            numbers = f"{measure.show(measure.room)} of {measure.show(allocatable)} free"
+            sizes = [
+                (-amount, other.namespace, other.name)
+                for other in (rivals(cycle, node) if measure.needed <= allocatable else ())
+                if (amount := other.footprint.requests.get(resource))
+            ]
+            holders = tuple(
+                f"{namespace}/{name}" for _, namespace, name in heapq.nsmallest(NAMED_HOLDERS, sizes)
+            )
+            if holders and resource != "pods":
+                numbers += f"; {holders[0]} holds {measure.show(-min(sizes)[0])}"
+            yield measure.obstacle(numbers, holders)
+
+    def notes(self, cycle: CycleState) -> Iterator[str]:
+        if devices := sorted(cycle.cluster.device_resources.intersection(cycle.pod.footprint.requests)):
+            yield f"A DeviceClass may serve {', '.join(devices)}, and Berth doesn't count its devices."
+
+
+def counted_requests(cycle: CycleState) -> list[tuple[str, int]]:
+    ignored = cycle.cluster.policy.ignored_resources
+    return [each for each in cycle.pod.footprint.requests.items() if not is_ignored(each[0], ignored)]
+
+
+def rivals(cycle: CycleState, node: str) -> list[Pod]:
+    """The pods that count against this one on a node. A nominated pod does, unless it is outranked."""
+    return [
+        each for each in cycle.cluster.placed.on(node) if each.node or each.priority >= cycle.pod.priority
+    ]

@@ -1,0 +1,19 @@
+"""A cordoned node takes only the pods that tolerate it."""
+
+from collections.abc import Iterator
+
+from extender.model.node import CORDON
+from extender.scheduling.rule import CycleState, UpstreamFilter
+from extender_core.fit import Check
+
+
+class NodeUnschedulable(UpstreamFilter):
+    name = "cordon"
+    reads_only_the_node = True
+    reads = ("constraints.tolerations",)
+
+    def checks(self, cycle: CycleState) -> Iterator[Check]:
+        if not cycle.pod.constraints.tolerates(CORDON):
+            yield cycle.cluster.columns.predicate(
+                self.reason("cordoned"), None, lambda node: not node.unschedulable
+            )

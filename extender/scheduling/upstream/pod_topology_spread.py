@@ -1,0 +1,129 @@
+"""The DoNotSchedule topology spread constraints."""
+
+from collections import Counter
+from collections.abc import Hashable, Iterator
+
+from extender.model.constraints import Spread
+from extender.model.node import Node
+from extender.model.pod import Pod
+from extender.model.selectors import show_selector
+from extender.scheduling.rule import CycleState, DomainLimit, Measure, Obstacle, ReplicaLimits, UpstreamFilter
+from extender.scheduling.upstream.terms import narrowed, nominees
+from extender.state.cluster import Cluster
+from extender.state.columns import Domains
+from extender_core.fit import Check, Predicate
+
+
+class PodTopologySpread(UpstreamFilter):
+    name = "spread"
+
+    def depends_on(self, cluster: Cluster, pod: Pod) -> Hashable:
+        return pod.constraints.spread and (pod.namespace, id(pod.labels), id(pod.constraints))
+
+    def checks(self, cycle: CycleState) -> Iterator[Check]:
+        for skew in cycle.once(_skews):
+            domains, reason = cycle.cluster.columns.label(skew.key), self.reason(skew.obstacle.reason)
+            yield domains.check_labelled(reason)
+            if not (cycle.counting_replicas and skew.counts_replicas):
+                yield domains.check(reason, skew.full_domains(), inside=False)
+                if skew.nominees:
+                    yield Predicate(reason, skew.allows)
+
+    def describe(self, cycle: CycleState, node: str, failed: list[Measure]) -> Iterator[Obstacle]:
+        for skew in cycle.once(_skews):
+            if detail := skew.fault_on(node):
+                yield skew.obstacle._replace(detail=detail)
+
+    def limit_replicas(self, cycle: CycleState, limits: ReplicaLimits) -> None:
+        limits.domains += [skew for skew in cycle.once(_skews) if skew.counts_replicas]
+
+
+class _Skew(DomainLimit):
+    """The matching pods in each domain of one constraint."""
+
+    def __init__(self, cycle: CycleState, spread: Spread) -> None:
+        cluster, pod, key = cycle.cluster, cycle.pod, spread.topology_key
+        text = f"topology spread ({show_selector(spread.label_selector)} by {key})"
+        super().__init__(key, Obstacle(PodTopologySpread.name, text), {}, 0, shifts=True)
+        selector = narrowed(spread.label_selector, pod.labels, spread.match_label_keys)
+        self._nodes, self._max_skew = cluster.nodes, spread.max_skew
+        self._itself = int(selector is not None and selector.matches(pod.labels))
+
+        def counts(other: Pod) -> bool:
+            # An empty selector matches the pod itself, yet kube-scheduler counts nothing for it.
+            if other.terminating or not (selector and (selector.match_labels or selector.match_expressions)):
+                return False
+            return other.namespace == pod.namespace and selector.matches(other.labels)
+
+        self.counts_replicas = counts(pod)
+        domains = _eligible_domains(cluster, spread, pod)
+        rows = cluster.placed.matching(("spread", repr(selector)), counts, pod.namespace)
+        self._counts = domains.count(rows)
+        self.nominees = {
+            node: count
+            for node, pods in cycle.once(nominees).items()
+            if domains.column[cluster.ledger.row(node)] and (count := sum(map(counts, pods)))
+        }
+        self._domains, self._min_domains = len(domains.numbers), max(spread.min_domains or 1, 1)
+        # How many domains have each count.
+        self._sizes = Counter(self._counts.values()) + Counter({0: self._domains - len(self._counts)})
+        self._least = min(self._sizes) if self._domains >= self._min_domains else 0
+
+    def room(self, domain: str) -> int:
+        """How many replicas the domain can take before any other takes one."""
+        return self._least + self._max_skew - self._counts.get(domain, 0)
+
+    def add(self, domain: str, replicas: int) -> None:
+        before = self._counts.get(domain, 0)
+        self._counts[domain] = before + replicas
+        self._sizes[before + replicas] += 1
+        self._sizes[before] -= 1
+        if not self._sizes[before]:
+            del self._sizes[before]
+            if before == self._least and self._domains >= self._min_domains:
+                self._least = min(self._sizes)
+
+    def full_domains(self) -> list[str]:
+        most = self._least + self._max_skew - self._itself
+        return [domain for domain, count in self._counts.items() if count > most]
+
+    def allows(self, node: str) -> bool:
+        return node not in self.nominees or not self.fault_on(node)
+
+    def fault_on(self, node: str) -> str | None:
+        if (domain := self._nodes[node].labels.get(self.key)) is None:
+            return f"has no {self.key} label"
+        count, least = self._counts.get(domain, 0), self._least
+        if self.room(domain) >= self._itself and node in self.nominees:
+            sizes = self._sizes - Counter([count]) + Counter([count + self.nominees[node]])
+            count += self.nominees[node]
+            least = min(sizes) if self._domains >= self._min_domains else 0
+        if count + self._itself - least <= self._max_skew:
+            return None
+        emptiest = f"the emptiest has {least}"
+        if self._domains < self._min_domains:
+            emptiest = f"there are {self._domains} of minDomains {self._min_domains}"
+        return f"{domain} has {count}, {emptiest}, maxSkew {self._max_skew}"
+
+
+def _skews(cycle: CycleState) -> list[_Skew]:
+    return [_Skew(cycle, spread) for spread in cycle.pod.constraints.spread]
+
+
+def _eligible_domains(cluster: Cluster, spread: Spread, pod: Pod) -> Domains:
+    """The constraint's domains, over the nodes that take part in it."""
+    wishes, keys = pod.constraints, tuple(each.topology_key for each in pod.constraints.spread)
+    by_affinity, by_taints = spread.node_affinity_policy != "Ignore", spread.node_taints_policy == "Honor"
+
+    def domain_of(node: Node) -> str | None:
+        takes_part = (
+            all(key in node.labels for key in keys)
+            and not (by_affinity and not wishes.selects(node.name, node.labels))
+            and not (by_taints and wishes.forbidding(node.taints))
+        )
+        return node.labels[spread.topology_key] if takes_part else None
+
+    affinity = by_affinity and (wishes.node_selector, wishes.node_terms)
+    return cluster.columns.domains(
+        (spread.topology_key, keys, affinity, by_taints and wishes.tolerations), domain_of
+    )

@@ -1,0 +1,57 @@
+"""Which pods an affinity term or a spread constraint is about."""
+
+from collections.abc import Iterable
+
+from extender.model.constraints import Labels, LabelSelector, PodTerm, Requirement
+from extender.model.namespace import NAME_LABEL
+from extender.model.pod import Pod
+from extender.scheduling.rule import CycleState
+from extender.state.cluster import Cluster
+
+
+def narrowed(
+    selector: LabelSelector | None,
+    labels: Labels,
+    same: Iterable[str] | None,
+    different: Iterable[str] | None = None,
+) -> LabelSelector | None:
+    """A selector with `matchLabelKeys` and `mismatchLabelKeys` merged in, as the API server does."""
+    if selector is None or not (same or different):
+        return selector
+    added = [Requirement(key, "In", (labels[key],)) for key in same or () if key in labels]
+    added += [Requirement(key, "NotIn", (labels[key],)) for key in different or () if key in labels]
+    return LabelSelector(selector.match_labels, (*(selector.match_expressions or ()), *added))
+
+
+def selector_of(term: PodTerm, owner: Pod) -> LabelSelector | None:
+    return narrowed(term.label_selector, owner.labels, term.match_label_keys, term.mismatch_label_keys)
+
+
+def selects(cluster: Cluster, term: PodTerm, owner: Pod, other: Pod) -> bool:
+    """Whether one of `owner`'s affinity terms is about `other`."""
+    if term.namespace_selector is None:
+        in_namespace = other.namespace in (term.namespaces or (owner.namespace,))
+    else:
+        labels = cluster.namespaces.get(other.namespace) or {NAME_LABEL: other.namespace}
+        in_namespace = other.namespace in (term.namespaces or ()) or term.namespace_selector.matches(labels)
+    selector = selector_of(term, owner) if in_namespace else None
+    return selector is not None and selector.matches(other.labels)
+
+
+def selected_by_all(cluster: Cluster, terms: tuple[PodTerm, ...], owner: Pod) -> dict[int, int]:
+    """How many bound pods every one of the terms is about, by ledger row."""
+    local = any(term.namespace_selector is None and not term.namespaces for term in terms)
+    return cluster.placed.matching(
+        (owner.namespace, repr([(term, selector_of(term, owner)) for term in terms])),
+        lambda other: all(selects(cluster, term, owner, other) for term in terms),
+        owner.namespace if local else None,
+    )
+
+
+def nominees(cycle: CycleState) -> dict[str, list[Pod]]:
+    """The nominated pods that count against this one, by node."""
+    found: dict[str, list[Pod]] = {}
+    for other in sorted(cycle.cluster.placed.nominated.values(), key=lambda each: each.key):
+        if other.nominated and other.priority >= cycle.pod.priority:
+            found.setdefault(other.nominated, []).append(other)
+    return found

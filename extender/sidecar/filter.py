@@ -1,0 +1,115 @@
+"""The filter verb: which of the offered nodes a pod may use."""
+
+import logging
+from collections import deque
+from collections.abc import Awaitable, Callable
+
+from extender.config.split import read_split
+from extender.model.pod import Pod
+from extender.scheduling.evaluator import evaluate, passes_any
+from extender.scheduling.rule import Scope
+from extender.scheduling.scoring import narrow, score
+from extender.sidecar.metrics import STALE
+from extender.sidecar.prioritize import Prioritize
+from extender.sidecar.refusals import Refusals
+from extender.sidecar.verb import VerbState
+from extender.sidecar.waiting import is_nominated_alone
+from extender.sidecar.wire import Call
+from extender_core.fit import SharedLimit, fit
+from extender_core.offer import Offer, Reason, Verdict
+from extender_core.score import best
+
+_STALE = Reason(STALE, "Berth's view of the cluster is stale")
+# kube-scheduler reads the reasons only when no node passes, and it pays to decode each one.
+_MOST_REASONS = 100
+
+log = logging.getLogger(__name__)
+
+
+class Filter:
+    def __init__(self, state: VerbState, prioritize: Prioritize) -> None:
+        self.unreadable_splits: deque[tuple[Pod, str]] = deque(maxlen=1000)
+        self._state = state
+        self._cluster = state.cluster
+        self._prioritize = prioritize
+        self._refusals = Refusals(state.cluster, state.metrics)
+        self._warned_of_whole_nodes = False
+
+    async def __call__(self, body: bytes) -> bytes:
+        call, offer = self._state.reader.read_call(body)
+        self._begin_attempt(call)
+        offer = await self._choose_verdicts()(call, offer)
+        survivors, favourite = self._assume(call.pod, offer)
+        reply = call.filtered(offer, _MOST_REASONS if survivors and self._state.live else -1)
+        self._prioritize.prepare(body, reply, survivors, favourite)
+        return reply
+
+    def _begin_attempt(self, call: Call) -> None:
+        pod = call.pod
+        # A pod that is filtered again has given up its last attempt.
+        self._cluster.assumed.forget(pod.uid)
+        self._cluster.freshness.asked_about(pod)
+        if pod.split and isinstance(fault := read_split(pod.split), str):
+            self.unreadable_splits.append((pod, fault))
+        if call.whole_nodes is not None and not self._warned_of_whole_nodes:
+            self._warned_of_whole_nodes = True
+            log.warning(
+                "got whole nodes: set nodeCacheCapable: true, or kube-scheduler scores every node as empty"
+            )
+
+    def _choose_verdicts(self) -> Callable[[Call, Offer], Awaitable[Offer]]:
+        if self._state.is_stale("filter"):
+            refuses = self._cluster.policy.when_stale == "refuse" and not self._state.in_shadow
+            return self._refuse_all if refuses else self._pass_all
+        return self._rehearse if self._state.in_shadow else self._enforce
+
+    async def _pass_all(self, call: Call, offer: Offer) -> Offer:
+        offer.pass_all()
+        return offer
+
+    async def _refuse_all(self, call: Call, offer: Offer) -> Offer:
+        if self._state.is_trusted(call.pod):
+            return await self._pass_all(call, offer)
+        fit(offer, [SharedLimit(_STALE)])
+        self._refusals.report(call.pod, offer)
+        return offer
+
+    async def _rehearse(self, call: Call, offer: Offer) -> Offer:
+        """In shadow mode the refusals are only reported."""
+        if not self._state.is_trusted(call.pod):
+            self._refusals.report(call.pod, self._evaluate(call.pod, offer))
+        return await self._pass_all(call, offer)
+
+    async def _enforce(self, call: Call, offer: Offer) -> Offer:
+        pod, cluster, live = call.pod, self._cluster, self._state.live
+        if self._state.is_trusted(pod):
+            return await self._pass_all(call, offer)
+        if not passes_any(self._evaluate(pod, offer, last_resort=not live)) and live:
+            await self._state.watch.wait_for_room(
+                pod, offer, lambda: self._evaluate(pod, call.offer(cluster.ledger), last_resort=False)
+            )
+            offer = self._evaluate(pod, call.offer(cluster.ledger))
+        self._refusals.report(pod, offer)
+        may_narrow = cluster.policy.candidates or offer.counts()[Verdict.CROWDED]
+        if may_narrow and not pod.constraints.has_preferences:
+            narrow(cluster, pod, offer)
+        return offer
+
+    def _evaluate(self, pod: Pod, offer: Offer, *, last_resort: bool = True) -> Offer:
+        # Berth may still see the victims that kube-scheduler has seen go.
+        scope = Scope.POLICY if self._state.live and is_nominated_alone(pod, offer) else Scope.OFFERED
+        sampled = self._state.unschedulable.is_sample(pod, offer)
+        return evaluate(self._cluster, pod, offer, scope, sampled=sampled, last_resort=last_resort).offer
+
+    def _assume(self, pod: Pod, offer: Offer) -> tuple[Offer, int]:
+        """Returns the nodes that passed, scored, and the position of the one where the pod is expected."""
+        survivors = offer.survivors()
+        score(self._cluster, pod, survivors)
+        if not self._state.live:
+            return survivors, -1
+        if offer and not passes_any(offer):
+            self._state.unschedulable.refuse(pod, offer)
+            return survivors, -1
+        self._state.unschedulable.forget(pod.uid)
+        chosen = best(survivors)
+        return survivors, chosen if self._cluster.assume(pod, survivors, chosen) else -1

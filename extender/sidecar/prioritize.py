@@ -1,0 +1,53 @@
+"""The prioritize verb: a score for each node that passed filter."""
+
+from typing import NamedTuple
+
+from extender.scheduling.scoring import score
+from extender.sidecar.verb import VerbState
+from extender.sidecar.wire import asks_about_survivors
+from extender_core.offer import Offer
+from extender_core.reply import priority_list
+from extender_core.score import best
+
+# Scores this young are as good as new ones, even if an event has come since.
+_FRESH_SECONDS = 0.02
+
+
+class _Prepared(NamedTuple):
+    filter_body: bytes
+    filter_reply: bytes
+    scores: bytes
+    generation: int
+    at: float
+
+
+class Prioritize:
+    def __init__(self, state: VerbState) -> None:
+        self._state = state
+        self._prepared: _Prepared | None = None
+
+    def prepare(self, filter_body: bytes, filter_reply: bytes, scored: Offer, favourite: int) -> None:
+        """Keep filter's scores for the call that usually follows it, which then needs no decoding."""
+        cluster, scores = self._state.cluster, priority_list(scored, favourite)
+        self._prepared = _Prepared(filter_body, filter_reply, scores, cluster.generation, cluster.clock())
+
+    async def __call__(self, body: bytes) -> bytes:
+        state, cluster, prepared, self._prepared = self._state, self._state.cluster, self._prepared, None
+        silent = state.is_stale("prioritize") or state.in_shadow
+        if (
+            prepared is not None
+            and (prepared.generation == cluster.generation or cluster.clock() - prepared.at < _FRESH_SECONDS)
+            and asks_about_survivors(body, prepared.filter_body, prepared.filter_reply)
+        ):
+            return b"[]" if silent else prepared.scores
+        call, offer = state.reader.read_call(body)
+        if silent:
+            return b"[]"
+        with cluster.fork():
+            cluster.assumed.forget(call.pod.uid)
+            score(cluster, call.pod, offer)
+        own, favourite = cluster.assumed.get(call.pod.uid), best(offer)
+        if own is None or favourite < 0:
+            return priority_list(offer)
+        cluster.assumed.expect(own, offer, favourite)
+        return priority_list(offer, favourite)

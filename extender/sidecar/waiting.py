@@ -1,0 +1,93 @@
+"""When a call waits for the watch. kube-scheduler takes one pod at a time, so a wait holds up every pod."""
+
+import asyncio
+import math
+from collections.abc import Callable
+
+from prometheus_client import Histogram
+
+from extender.model.pod import Pod
+from extender.runtime.token_bucket import TokenBucket
+from extender.scheduling.evaluator import passes_any
+from extender.state.cluster import Cluster
+from extender_core.offer import Offer, Verdict
+
+LONGEST_WAIT_SECONDS = 1.0
+SHARE_OF_TIME, BURST_SECONDS = 0.2, 5.0
+_POLL_SECONDS = 0.004
+_REMEMBERED_NAMES = 10_000
+
+
+class WatchWait:
+    def __init__(self, cluster: Cluster, durations: Histogram) -> None:
+        self.last_preemptor: Pod | None = None
+        self._cluster = cluster
+        self._durations = durations
+        self._seconds = TokenBucket(SHARE_OF_TIME, BURST_SECONDS, cluster.clock)
+        # A pod or a node that was waited for in vain is not waited for again.
+        self._gave_up_at = -math.inf
+        self._nodes_given_up: set[str] = set()
+
+    async def wait_for_room(self, pod: Pod, offer: Offer, evaluate_again: Callable[[], Offer]) -> bool:
+        """Wait while the watch may still show that a refused pod has room. Returns whether it waited."""
+        if not self._is_worth_waiting(pod, offer):
+            return False
+        began, unseen = self._cluster.clock(), _unseen(offer)
+        with self._durations.time():
+            if not await self._until(lambda: not self._is_worth_waiting(pod, evaluate_again())):
+                self._gave_up_at = began
+                if len(self._nodes_given_up) > _REMEMBERED_NAMES:
+                    self._nodes_given_up.clear()
+                self._nodes_given_up.update(name for name in unseen if name not in self._cluster.nodes)
+        return True
+
+    def _is_worth_waiting(self, pod: Pod, offer: Offer) -> bool:
+        if passes_any(offer) or self._seconds.left() < 10 * _POLL_SECONDS:
+            return False
+        counts, binding = offer.counts(), (each for each in self._cluster.assumed if not each.promised)
+        if counts[Verdict.CONTESTED] and any(each.since > self._gave_up_at for each in binding):
+            return True
+        if counts[Verdict.UNSEEN] and not self._nodes_given_up.issuperset(_unseen(offer)):
+            return True
+        # Its victims are gone. Refusing it would end its nomination, and others would take their room.
+        return is_nominated_alone(pod, offer)
+
+    async def wait_for_last_preemptor(self, pod: Pod) -> bool:
+        """Wait to see the last nomination, so that two pods don't evict for one place in a queue.
+
+        Returns whether it waited.
+        """
+        cluster = self._cluster
+        last, self.last_preemptor = self.last_preemptor, None
+        if last is None or last.uid == pod.uid or not cluster.policy.queues:
+            return False
+
+        def shown() -> bool:
+            known = cluster.pods.get(last.uid)
+            return cluster.is_placed_or_gone(last.uid) or (known is not None and known.holds_room)
+
+        if shown():
+            return False
+        await self._until(shown)
+        return True
+
+    async def _until(self, condition: Callable[[], bool]) -> bool:
+        """Tests the condition whenever the cluster has changed. False if time ran out."""
+        cluster = self._cluster
+        began, generation, met = cluster.clock(), cluster.generation, False
+        allowed = min(LONGEST_WAIT_SECONDS, self._seconds.left())
+        while not met and cluster.clock() - began < allowed:
+            await asyncio.sleep(_POLL_SECONDS)
+            if cluster.generation != generation:
+                generation, met = cluster.generation, condition()
+        self._seconds.spend(cluster.clock() - began)
+        return met
+
+
+def is_nominated_alone(pod: Pod, offer: Offer) -> bool:
+    """Whether kube-scheduler has found that preemption made the pod's room, and offers just that node."""
+    return len(offer) == 1 and offer.names(Verdict.PASSED, Verdict.REFUSED) == [pod.nominated]
+
+
+def _unseen(offer: Offer) -> list[str]:
+    return offer.names(Verdict.UNSEEN, Verdict.UNSEEN, _REMEMBERED_NAMES)
