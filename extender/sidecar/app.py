@@ -3,10 +3,9 @@
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from time import perf_counter
 
-from starlette.applications import Starlette
 from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
-from starlette.routing import Route
+from starlette.routing import Route, Router
 from starlette.types import Receive, Scope, Send
 
 from extender.analysis.reports import Item, app_items, node_items, queue_items
@@ -16,7 +15,7 @@ from extender.model.errors import InputError
 from extender.runtime.probes import probe_routes
 from extender.sidecar.extender import Extender
 from extender.sidecar.health import Health
-from extender.sidecar.metrics import Metrics
+from extender.sidecar.metrics import VERBS, Metrics
 from extender.state.cluster import Cluster
 
 MAX_BODY_BYTES = 128 << 20
@@ -38,27 +37,44 @@ class _Buffered:
     total = 0
 
 
-class _LargeResponse(Response):
-    """Sends its body in pieces, so that it counts as buffered until the caller has read it."""
+class _Verb:
+    """An ASGI endpoint. Every pod waits for it, and a Request and a Response cost as much as the decision."""
+
+    def __init__(self, name: str, answer: Callable[[bytes], Awaitable[bytes]], metrics: Metrics) -> None:
+        self._name, self._answer, self._metrics = name, answer, metrics
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        _Buffered.total += len(self.body)
+        began = perf_counter()
         try:
-            await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
-            for start in range(0, len(self.body), _REPLY_CHUNK_BYTES):
-                piece = self.body[start : start + _REPLY_CHUNK_BYTES]
-                await send({"type": "http.response.body", "body": piece, "more_body": True})
-            await send({"type": "http.response.body"})
-        finally:
-            _Buffered.total -= len(self.body)
+            reply = await self._answer(await _read_body(scope, receive))
+        except InputError as error:
+            self._metrics.bad_requests.labels(self._name).inc()
+            status = error.status if isinstance(error, _Rejected) else 400
+            await _reply(send, status, encode({"Error": str(error)[:1000]}))
+        else:
+            await _reply(send, 200, reply)
+            self._metrics.count_answer(self._name, perf_counter() - began)
 
 
-async def _read_body(request: Request) -> bytes:
-    too_large = int(request.headers.get("content-length", 0)) > MAX_BODY_BYTES
+async def _reply(send: Send, status: int, body: bytes) -> None:
+    """Sends a large body in pieces, so that it counts as buffered until the caller has read it."""
+    headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(body))]
+    _Buffered.total += len(body)
+    try:
+        await send({"type": "http.response.start", "status": status, "headers": headers})
+        for start in range(0, len(body), _REPLY_CHUNK_BYTES):
+            end = start + _REPLY_CHUNK_BYTES
+            await send({"type": "http.response.body", "body": body[start:end], "more_body": end < len(body)})
+    finally:
+        _Buffered.total -= len(body)
+
+
+async def _read_body(scope: Scope, receive: Receive) -> bytes:
+    too_large = int(dict(scope["headers"]).get(b"content-length", 0)) > MAX_BODY_BYTES
     chunks, size = [], 0
     try:
         while not too_large:
-            message = await request.receive()
+            message = await receive()
             if message["type"] != "http.request":
                 raise InputError("the body ended early")
             chunks.append(message["body"])
@@ -74,24 +90,7 @@ async def _read_body(request: Request) -> bytes:
     raise _Rejected(413, f"the body is larger than {MAX_BODY_BYTES >> 20} MiB")
 
 
-def build_app(cluster: Cluster, extender: Extender, health: Health, metrics: Metrics) -> Starlette:
-    def verb(name: str, answer: Callable[[bytes], Awaitable[bytes]]) -> Route:
-        duration, bad_requests = metrics.durations.labels(name), metrics.bad_requests.labels(name)
-
-        async def endpoint(request: Request) -> Response:
-            began = perf_counter()
-            try:
-                reply = await answer(await _read_body(request))
-            except InputError as error:
-                bad_requests.inc()
-                status = error.status if isinstance(error, _Rejected) else 400
-                return Response(encode({"Error": str(error)[:1000]}), status, media_type=_JSON)
-            metrics.last_call_at = cluster.clock()
-            duration.observe(perf_counter() - began)
-            return (_LargeResponse if len(reply) > _REPLY_CHUNK_BYTES else Response)(reply, media_type=_JSON)
-
-        return Route(f"/{name}", endpoint, methods=["POST"])
-
+def build_app(cluster: Cluster, extender: Extender, health: Health, metrics: Metrics) -> Router:
     def report(head: Callable[[], bytes], items: Callable[[Cluster], Iterator[Item]]) -> Response:
         if not cluster.synced:
             return Response(encode({"Error": health.staleness()}), 503, media_type=_JSON)
@@ -103,16 +102,10 @@ def build_app(cluster: Cluster, extender: Extender, health: Health, metrics: Met
     async def apps(_: Request) -> Response:
         return report(lambda: b'{"queues":%b,' % encode(queue_items(cluster)), app_items)
 
-    return Starlette(
-        routes=[
-            verb("filter", extender.filter),
-            verb("prioritize", extender.prioritize),
-            verb("preempt", extender.preempt),
-            Route("/v1/nodes", nodes),
-            Route("/v1/apps", apps),
-            *probe_routes(metrics.registry, health.staleness),
-        ]
-    )
+    verbs = {name: _Verb(name, getattr(extender, name), metrics) for name in VERBS}
+    routes = [Route(f"/{name}", verb, methods=["POST"]) for name, verb in verbs.items()]
+    routes += [Route("/v1/nodes", nodes), Route("/v1/apps", apps)]
+    return Router(routes + probe_routes(metrics.registry, health.staleness))
 
 
 async def _stream(head: bytes, items: Iterator[Item]) -> AsyncIterator[bytes]:

@@ -39,13 +39,13 @@ class Filter:
         call, offer = self._state.reader.read_call(body)
         self._begin_attempt(call)
         offer = await self._choose_verdicts()(call, offer)
-        survivors, favourite = self._assume(call.pod, offer)
-        reply = call.filtered(offer, _MOST_REASONS if survivors and self._state.live else -1)
-        self._prioritize.prepare(body, reply, survivors, favourite)
+        reply = call.filtered(offer, _MOST_REASONS if self._state.live and passes_any(offer) else -1)
+        self._state.after_reply(lambda: self._prioritize.prepare(body, reply, *self._assume(call.pod, offer)))
         return reply
 
     def _begin_attempt(self, call: Call) -> None:
         pod = call.pod
+        self._state.catch_up()
         # A pod that is filtered again has given up its last attempt.
         self._cluster.assumed.forget(pod.uid)
         self._cluster.freshness.asked_about(pod)
@@ -96,6 +96,7 @@ class Filter:
         return offer
 
     def _evaluate(self, pod: Pod, offer: Offer, *, last_resort: bool = True) -> Offer:
+        self._state.catch_up()
         # Berth may still see the victims that kube-scheduler has seen go.
         scope = Scope.POLICY if self._state.live and is_nominated_alone(pod, offer) else Scope.OFFERED
         sampled = self._state.unschedulable.is_sample(pod, offer)

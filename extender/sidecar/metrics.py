@@ -26,9 +26,10 @@ class Metrics:
     def __init__(self, cluster: Cluster, health: Health, feed: Feed | None) -> None:
         disable_created_metrics()  # type: ignore[no-untyped-call]
         self.registry = CollectorRegistry()
-        self.last_call_at = cluster.clock()
+        self._clock, self._last_call_at = cluster.clock, cluster.clock()
         histogram = partial(Histogram, namespace="berth", unit="seconds", registry=self.registry)
-        self.durations = histogram("request_duration", "Time to answer a verb.", ["verb"], buckets=_SECONDS)
+        durations = histogram("request_duration", "Time to answer a verb.", ["verb"], buckets=_SECONDS)
+        self._durations = {verb: durations.labels(verb) for verb in VERBS}
         self.waits = histogram("wait_duration", "Time spent waiting for the watch.", buckets=_SECONDS[5:])
         rules = (*(each.name for each in RULES if each.scope < Scope.ALL), UNSEEN.rule, STALE)
         modes = ("enforce", "shadow")
@@ -45,13 +46,17 @@ class Metrics:
         gauge("stale", "1 while Berth's view is not to be trusted.", lambda: health.staleness() is not None)
         gauge("shadow", "1 in shadow mode.", lambda: cluster.policy.mode == "shadow")
         since_call = "Time since the last call, or start-up."
-        gauge("last_call_age_seconds", since_call, lambda: cluster.clock() - self.last_call_at)
+        gauge("last_call_age_seconds", since_call, lambda: cluster.clock() - self._last_call_at)
         gauge("nodes", "Nodes in the ledger.", cluster.nodes.__len__)
         gauge("pods", "Pods that have not finished.", cluster.pods.__len__)
         gauge("claims", "Assumed pods, not yet seen bound.", lambda: len(assumed) - len(assumed.promised))
         gauge("reservations", "DaemonSet pods that room is kept for.", lambda: sum(map(len, reserved)))
         self.registry.register(_ClusterCollector(cluster, feed))
         ProcessCollector(registry=self.registry)
+
+    def count_answer(self, verb: str, seconds: float) -> None:
+        self._last_call_at = self._clock()
+        self._durations[verb].observe(seconds)
 
     def count_unschedulable(self, pods: Sized) -> None:
         self._gauge("waiting_pods", "Pods that Berth refused and that are not yet placed.", pods.__len__)

@@ -17,6 +17,7 @@ class Preempt:
 
     async def __call__(self, body: bytes) -> bytes:
         state = self._state
+        state.catch_up()
         pod, offered = state.reader.read_preemption(body)
         stale = state.is_stale("preempt")
         if state.in_shadow:

@@ -32,6 +32,7 @@ class Prioritize:
         self._prepared = _Prepared(filter_body, filter_reply, scores, cluster.generation, cluster.clock())
 
     async def __call__(self, body: bytes) -> bytes:
+        self._state.catch_up()
         state, cluster, prepared, self._prepared = self._state, self._state.cluster, self._prepared, None
         silent = state.is_stale("prioritize") or state.in_shadow
         if (

@@ -1,5 +1,7 @@
 """What the three verbs share."""
 
+import asyncio
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from extender.model.pod import Pod
@@ -23,6 +25,17 @@ class VerbState:
         self.reader = CallReader(self.cluster.ledger)
         self.unschedulable = UnschedulablePods(self.cluster)
         self.watch = WatchWait(self.cluster, self.metrics.waits)
+        self._left_over: list[Callable[[], None]] = []
+
+    def after_reply(self, job: Callable[[], None]) -> None:
+        """Does the job while kube-scheduler reads the reply, so that the pod need not wait for it."""
+        self._left_over.append(job)
+        asyncio.get_running_loop().call_soon(self.catch_up)
+
+    def catch_up(self) -> None:
+        """A verb calls this before it looks at the cluster, in case another call has just been answered."""
+        while self._left_over:
+            self._left_over.pop(0)()
 
     @property
     def in_shadow(self) -> bool:

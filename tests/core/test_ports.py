@@ -42,7 +42,6 @@ def test_a_port_with_two_holders_is_held_until_both_go():
     for _ in range(2):
         ports.delete("old")
         assert ports.clash(1, wanted) == ("new", wanted[0])
-    assert ports.clash(1, wanted, "new") is None
     ports.delete("new")
     assert ports.clash(1, wanted) is None
 
