@@ -19,7 +19,7 @@ class World:
         self.now = 1000.0
         self.stale = None
         self.during_wait = lambda: None  # what the watch shows while a call waits for it
-        self.cluster = Cluster(Policy.model_validate(policy or {}), lambda: self.now)
+        self.cluster = Cluster(Policy.model_validate(policy or {}), lambda: self.now, Kind)
         self.metrics = Metrics(self.cluster, self, None)
         self.extender = Extender(self.cluster, self, self.metrics, live=live)
         objects = [each if "uid" in each["metadata"] else stored(each) for each in objects]

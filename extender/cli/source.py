@@ -1,6 +1,7 @@
 """Where a command's cluster and policy come from."""
 
 import gc
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,7 +10,7 @@ from extender.config.files import STANDARD_INPUT, name_of, read_file
 from extender.config.policy import Policy, read_policy
 from extender.config.snapshot import load_snapshot
 from extender.model.errors import InputError
-from extender.model.namespace import NamespaceLabels
+from extender.model.kinds import Kind
 from extender.runtime.logs import configure_logs
 from extender.state.cluster import Cluster
 
@@ -25,7 +26,7 @@ def check_one_source(kubeconfig: Path | None, context: str | None, snapshot: Pat
 
 def cluster_from_snapshot(path: Path, policy: Policy) -> Cluster:
     cluster = Cluster(policy)
-    cluster.set_namespaces(load_snapshot(path, cluster.apply))
+    load_snapshot(path, cluster.apply)
     cluster.settle()
     return cluster
 
@@ -54,36 +55,26 @@ class Source:
 
         return read_profile(self.kubeconfig, self.context).namespace
 
-    def load(self, *, with_namespaces: bool = False) -> Cluster:
+    def load(self, kinds: Iterable[Kind] = ()) -> Cluster:
+        """`kinds` names the optional kinds that the command needs. A snapshot gives all that it has."""
         configure_logs(level="warning")
-        cluster = Cluster(load_policy(self.policy))
+        cluster = Cluster(load_policy(self.policy), kinds=kinds)
         with showing_progress(lambda: f"{len(cluster.nodes):,} nodes, {len(cluster.pods):,} pods"):
             if self.snapshot is None:
                 import asyncio
 
-                namespaces = asyncio.run(self._load_live(cluster, with_namespaces))
+                asyncio.run(self._load_live(cluster))
             else:
-                namespaces = load_snapshot(self.snapshot, cluster.apply)
+                load_snapshot(self.snapshot, cluster.apply)
             # The cluster lives until the command exits, so the garbage collector can skip it.
             gc.freeze()
             cluster.settle()
-        cluster.set_namespaces(namespaces)
         return cluster
 
-    async def _load_live(self, cluster: Cluster, with_namespaces: bool) -> NamespaceLabels:
+    async def _load_live(self, cluster: Cluster) -> None:
         # The Kubernetes client is slow to import, and a snapshot doesn't need it.
-        from extender.kube import api
-        from extender.kube.connection import ApiError, connect
+        from extender.kube.connection import connect
         from extender.kube.feed import Feed
-        from extender.model.decoding import encode
-        from extender.model.namespace import read_namespace
 
         async with await connect(self.kubeconfig, self.context) as connection:
             await Feed(connection, cluster).load()
-            try:
-                found = await api.list_objects(connection, api.NAMESPACES, None) if with_namespaces else []
-            except ApiError as error:
-                if error.status != 403:
-                    raise
-                found = []  # An answer that needs the namespaces' labels will say that they are missing.
-        return dict(read_namespace(encode(namespace)) for namespace in found)

@@ -13,6 +13,8 @@ from extender.config.manifests import Workload, read_workloads
 from extender.model.errors import InputError
 from extender.model.pod import Pod
 from extender.model.units import show_amounts
+from extender.scheduling.registry import kinds_read_by
+from extender.scheduling.rule import Scope
 from extender.state.cluster import Cluster
 
 T = TypeVar("T")
@@ -27,7 +29,7 @@ def load_subjects(
     default = source.default_namespace()
     # The manifest is read first, so that a mistake in it is reported before the wait for the cluster.
     workloads = read_workloads(read_file(manifest), name_of(manifest), namespace, default) if manifest else []
-    cluster = source.load(with_namespaces=True)
+    cluster = source.load(kinds_read_by(Scope.ALL))
     if name is not None:
         workloads = [Workload("Pod", _find_pod(cluster, name, namespace or default))]
     return cluster, workloads

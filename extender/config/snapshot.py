@@ -12,7 +12,7 @@ from extender.config.files import STANDARD_INPUT, name_of, read_file
 from extender.model.decoding import Json, NotJsonError, Shape, decoder, elements, encode, members
 from extender.model.errors import InputError
 from extender.model.events import Event, Kind, ListBegan, ListEnded, listed, name_in
-from extender.model.namespace import NamespaceLabels, read_namespace
+from extender.model.kinds import ALWAYS, REQUIRED, SERVED
 from extender.model.pod import Pod
 from extender_core.outline import end_of_value, split
 
@@ -21,7 +21,6 @@ MAX_JSON_BYTES = 4 << 30
 _SECOND_READING_BYTES = 16 << 20
 _BATCH_BYTES = 256 << 10
 
-_GROUPS = {"Node": "", "Pod": "", "Namespace": "", "DaemonSet": "apps", "DeviceClass": "resource.k8s.io"}
 _KINDS = {kind.value: kind for kind in Kind}
 _STARTS_AS_JSON = re.compile(rb"(?:\xef\xbb\xbf)?\s*[\[{](?!\0)")
 _LIST_HEAD = re.compile(
@@ -40,8 +39,8 @@ class _Type(Shape):
 _decode_type = decoder(_Type)
 
 
-def load_snapshot(path: Path, apply: Callable[[Event], None]) -> NamespaceLabels:
-    """Apply a complete list of every kind. Returns the labels of the Namespaces that the file holds."""
+def load_snapshot(path: Path, apply: Callable[[Event], None]) -> None:
+    """Apply a complete list of every kind."""
     source = name_of(path)
     replay, was_collecting = _Replay(apply), gc.isenabled()
     gc.disable()
@@ -54,11 +53,10 @@ def load_snapshot(path: Path, apply: Callable[[Event], None]) -> NamespaceLabels
             cure = "make one with: kubectl get nodes,pods,daemonsets -A -o json"
             raise InputError(f"{source}: holds no nodes, pods or DaemonSets ({cure})")
         for kind in Kind:
-            apply(ListEnded(kind))
+            apply(ListEnded(kind, available=kind in REQUIRED or kind in replay.kinds))
     finally:
         if was_collecting:
             gc.enable()
-    return replay.namespaces
 
 
 class _Replay:
@@ -66,7 +64,7 @@ class _Replay:
 
     def __init__(self, apply: Callable[[Event], None]) -> None:
         self._apply = apply
-        self.namespaces: NamespaceLabels = {}
+        self.kinds: set[Kind] = set()
         self.is_snapshot = False
 
     def file(self, data: bytes, source: str) -> None:
@@ -110,18 +108,20 @@ class _Replay:
     def _object(self, raw: Json, its_type: _Type) -> None:
         if not its_type.kind:
             raise InputError("not a Kubernetes object: it has no kind")
-        group = _GROUPS.get(its_type.kind)
+        kind = _KINDS.get(its_type.kind)
         # Custom resources reuse these names, as Longhorn's Node does.
-        if group is None or its_type.api_version.rpartition("/")[0] not in ("", group):
+        if kind is None or _group(its_type.api_version) not in ("", _group(SERVED[kind].api_version)):
             return
-        self.is_snapshot = True
-        if its_type.kind == "Namespace":
-            self.namespaces.update([read_namespace(raw)])
-            return
-        event = listed(_KINDS[its_type.kind], raw)
+        self.is_snapshot |= kind in (*ALWAYS, Kind.NAMESPACE)
+        self.kinds.add(kind)
+        event = listed(kind, raw)
         if isinstance(event.record, Pod) and not event.record.name:
             raise InputError("a pod has no name")
         self._apply(event)
+
+
+def _group(api_version: str) -> str:
+    return api_version.rpartition("/")[0]
 
 
 def _open(raw: Json, depth: int) -> tuple[_Type, list[memoryview] | None]:

@@ -12,6 +12,7 @@ from extender.kube.watch import Watch
 from extender.model.decoding import Json, read_version
 from extender.model.errors import IgnoredField, InputError
 from extender.model.events import Bookmark, Event, Kind, ListBegan, ListEnded, Seen, listed, watched
+from extender.model.kinds import REQUIRED, SERVED
 from extender.model.node import Node
 
 # kube-scheduler uses the same selector. With it, a pod that finishes arrives as a deletion.
@@ -19,7 +20,14 @@ LIVE_PODS = "status.phase!=Succeeded,status.phase!=Failed"
 TICK_SECONDS = 1.0
 
 
+def resource_of(kind: Kind) -> api.Resource:
+    group, _, version = SERVED[kind].api_version.rpartition("/")
+    return api.Resource(group, version, SERVED[kind].plural, kind.value)
+
+
 class Receiver(Protocol):
+    kinds: tuple[Kind, ...]
+
     def apply(self, event: Event, /) -> None: ...
     def step(self) -> bool: ...
 
@@ -30,27 +38,29 @@ class Feed:
         self._changed = asyncio.Event()
         self._pacer = Pacer()
         self.watches = {
-            Kind.NODE: Watch(connection, api.NODES, _Sink(Kind.NODE, self)),
-            Kind.POD: Watch(connection, api.PODS, _Sink(Kind.POD, self), field_selector=LIVE_PODS),
-            Kind.DAEMON_SET: Watch(connection, api.DAEMON_SETS, _Sink(Kind.DAEMON_SET, self)),
-            Kind.DEVICE_CLASS: Watch(
-                connection, api.DEVICE_CLASSES, _Sink(Kind.DEVICE_CLASS, self), optional=True
-            ),
+            kind: Watch(
+                connection,
+                resource_of(kind),
+                _Sink(kind, self),
+                field_selector=LIVE_PODS if kind is Kind.POD else None,
+                optional=kind not in REQUIRED,
+            )
+            for kind in cluster.kinds
         }
-        self._required = [watch for kind, watch in self.watches.items() if kind is not Kind.DEVICE_CLASS]
+        self._required = [self.watches[kind] for kind in REQUIRED]
 
     async def load(self) -> None:
         """List everything once."""
         await run_together(*(watch.list_once() for watch in self._required))
-        # DeviceClasses come last, so that a warning about them never precedes a fatal error.
-        await self.watches[Kind.DEVICE_CLASS].list_once()
+        # The optional kinds come last, so that a warning about one never precedes a fatal error.
+        await run_together(*(each.list_once() for kind, each in self.watches.items() if kind not in REQUIRED))
 
     async def run(self) -> None:
         """Runs until cancelled, or until a first list is refused."""
         await run_together(self._keep_settled(), *(watch.run() for watch in self.watches.values()))
 
     def cut_off_for(self) -> float:
-        # DeviceClasses hardly change, and are no reason to distrust the rest.
+        # An optional kind is no reason to distrust the rest.
         return max(watch.cut_off_for() for watch in self._required)
 
     def reconnect(self) -> None:
@@ -88,7 +98,8 @@ class _Sink:
         self._feed.apply(listed(self._kind, raw))
 
     async def end_list(self, version: str) -> None:
-        self._feed.apply(ListEnded(self._kind, read_version(version)))
+        # The watch ends the list of a kind that is not served, or not allowed, at version 0.
+        self._feed.apply(ListEnded(self._kind, read_version(version), available=version != "0"))
         await self._feed.settle()
 
     def changed(self, change: str, raw: Json, version: str) -> None:

@@ -1,24 +1,17 @@
-"""A DeviceClass, reduced to the extended resources that it can serve on any node."""
+"""A DeviceClass, for the extended resources that it can serve on any node."""
 
-from extender.model.decoding import Json, Record, decoder, read_version
-from extender.model.shapes import DeviceClassObject
-
-
-class DeviceClass(Record):
-    name: str
-    uid: str
-    version: int | None
-    resources: frozenset[str]
+from extender.model.decoding import Shape
+from extender.model.shapes import ApiObject
 
 
-_decode = decoder(DeviceClassObject)
+class DeviceClassSpec(Shape):
+    extended_resource_name: str | None = None
 
 
-def read_device_class(raw: Json) -> DeviceClass:
-    device_class = _decode(raw)
-    metadata, spec = device_class.metadata, device_class.spec
-    resources = {f"deviceclass.resource.kubernetes.io/{metadata.name}"}
-    if spec and spec.extended_resource_name:
-        resources.add(spec.extended_resource_name)
-    version = read_version(metadata.resource_version)
-    return DeviceClass(metadata.name or "", metadata.uid or "", version, frozenset(resources))
+class DeviceClass(ApiObject):
+    spec: DeviceClassSpec | None = None
+
+    @property
+    def resources(self) -> frozenset[str]:
+        named = self.spec.extended_resource_name if self.spec else None
+        return frozenset(filter(None, (f"deviceclass.resource.kubernetes.io/{self.key}", named)))

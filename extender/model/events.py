@@ -1,32 +1,17 @@
 """What the watch, a list or a snapshot tells the cluster."""
 
-from collections.abc import Callable
 from contextlib import suppress
-from enum import Enum
-from typing import Generic, TypeVar
 
-from extender.model.daemonset import DaemonSet, read_daemon_set
 from extender.model.decoding import Json, Record, decoder, read_version
-from extender.model.deviceclass import DeviceClass, read_device_class
 from extender.model.errors import InputError
-from extender.model.node import Node, read_node
-from extender.model.pod import Pod, read_pod
+from extender.model.kinds import SERVED, AnyRecord
+from extender.model.kinds import Kind as Kind
 from extender.model.shapes import AnyObject
 
 
-class Kind(Enum):
-    NODE = "Node"
-    POD = "Pod"
-    DAEMON_SET = "DaemonSet"
-    DEVICE_CLASS = "DeviceClass"
-
-
-AnyRecord = Node | Pod | DaemonSet | DeviceClass
-R = TypeVar("R", bound=AnyRecord)
-
-
-class Seen(Record, Generic[R]):
-    record: R
+class Seen(Record):
+    kind: Kind
+    record: AnyRecord
     listed: bool = False  # A listed object replaces the known one, whatever their versions are.
 
 
@@ -34,7 +19,7 @@ class Deleted(Record):
     """A deletion carries only an identity, because the cluster remembers what the object used."""
 
     kind: Kind
-    key: str  # This is a pod's UID, a DaemonSet's namespace/name, or another object's name.
+    key: str  # This is a pod's UID, or another object's namespace/name or name.
     uid: str
     version: int | None
 
@@ -48,6 +33,7 @@ class ListEnded(Record):
 
     kind: Kind
     version: int | None = None
+    available: bool = True  # False if the kind could not be listed, or is missing from a snapshot.
 
 
 class Bookmark(Record):
@@ -57,24 +43,18 @@ class Bookmark(Record):
     version: int | None
 
 
-Event = Seen[AnyRecord] | Deleted | ListBegan | ListEnded | Bookmark
+Event = Seen | Deleted | ListBegan | ListEnded | Bookmark
 
-_READERS: dict[Kind, Callable[[Json], AnyRecord]] = {
-    Kind.NODE: read_node,
-    Kind.POD: read_pod,
-    Kind.DAEMON_SET: read_daemon_set,
-    Kind.DEVICE_CLASS: read_device_class,
-}
 _decode_any = decoder(AnyObject)
 
 
-def listed(kind: Kind, raw: Json) -> Seen[AnyRecord]:
-    return Seen(_READERS[kind](raw), listed=True)
+def listed(kind: Kind, raw: Json) -> Seen:
+    return Seen(kind, SERVED[kind].read(raw), listed=True)
 
 
 def watched(kind: Kind, change: str, raw: Json) -> Event:
     """One line of a watch, whose `change` is ADDED, MODIFIED or DELETED."""
-    return _deleted(kind, raw) if change == "DELETED" else Seen(_READERS[kind](raw))
+    return _deleted(kind, raw) if change == "DELETED" else Seen(kind, SERVED[kind].read(raw))
 
 
 def name_in(raw: Json) -> str:
@@ -88,7 +68,7 @@ def name_in(raw: Json) -> str:
 def _deleted(kind: Kind, raw: Json) -> Deleted:
     metadata = _decode_any(raw).metadata
     key, uid = metadata.name or "", metadata.uid or ""
-    if kind in (Kind.POD, Kind.DAEMON_SET):
+    if metadata.namespace or kind in (Kind.POD, Kind.DAEMON_SET):
         key = f"{metadata.namespace or 'default'}/{key}"
     if kind is Kind.POD:
         key = uid = uid or key

@@ -5,7 +5,7 @@ from typing import Annotated
 from msgspec import Meta, field
 
 from extender.model.constraints import Affinity, Opaque, Spread, Taint, Toleration
-from extender.model.decoding import Shape
+from extender.model.decoding import Shape, read_version
 from extender.model.resources import Quantity
 
 Int32 = Annotated[int, Meta(ge=-(2**31), lt=2**31)]
@@ -26,6 +26,7 @@ class Annotations(Shape):
     user_info: str | None = field(default=None, name="yunikorn.apache.org/user.info")
     split: str | None = field(default=None, name="berth.internal/split")
     available: str | None = field(default=None, name="berth.internal/available")
+    selected_node: str | None = field(default=None, name="volume.kubernetes.io/selected-node")
     template_generation: str | None = field(default=None, name="deprecated.daemonset.template.generation")
 
 
@@ -47,6 +48,25 @@ class Metadata(Identity):
 
 class AnyObject(Shape):
     metadata: Identity = Identity()
+
+
+class ApiObject(Shape):
+    """An object that the cluster keeps as it was read. A subclass adds the fields that Berth needs."""
+
+    metadata: Metadata = Metadata()
+
+    @property
+    def key(self) -> str:
+        """Its namespace/name, or its name if it has no namespace."""
+        return "/".join(filter(None, (self.metadata.namespace, self.metadata.name)))
+
+    @property
+    def uid(self) -> str:
+        return self.metadata.uid or ""
+
+    @property
+    def version(self) -> int | None:
+        return read_version(self.metadata.resource_version)
 
 
 class Condition(Shape):
@@ -163,12 +183,3 @@ class DaemonSetObject(Shape):
     metadata: Metadata = Metadata()
     spec: DaemonSetSpec = DaemonSetSpec()
     status: DaemonSetStatus | None = None
-
-
-class DeviceClassSpec(Shape):
-    extended_resource_name: str | None = None
-
-
-class DeviceClassObject(Shape):
-    metadata: Identity = Identity()
-    spec: DeviceClassSpec | None = None

@@ -8,6 +8,7 @@ from functools import cache, lru_cache
 from operator import attrgetter
 from typing import Any, ClassVar, NamedTuple, TypeVar, cast
 
+from extender.model.kinds import Kind
 from extender.model.pod import Pod
 from extender.model.units import show_amount, show_shortage
 from extender.state.cluster import Cluster
@@ -124,6 +125,7 @@ class Rule:
     checked_by_kubelet: ClassVar[bool] = False  # If so, it binds even a pod that names its node.
     reads_only_the_node: ClassVar[bool] = False  # If so, no pod's leaving could change its answer.
     selects_nodes: ClassVar[bool] = False  # If so, a node that it refuses is one that the pod never wanted.
+    kinds: ClassVar[tuple[Kind, ...]] = ()  # It reads these optional kinds, if the cluster holds them.
     # The fields of the pod that it reads, such as "footprint.ports". By default no two pods are alike.
     reads: ClassVar[tuple[str, ...]] = ("uid",)
     # If so, its checks only point at the ledger's columns, so they can serve the next pod that is alike.

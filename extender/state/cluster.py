@@ -9,10 +9,12 @@ from msgspec.structs import replace
 
 from extender.config.policy import Policy
 from extender.model.daemonset import DaemonSet
-from extender.model.events import AnyRecord, Deleted, Event, Kind, ListBegan, ListEnded, Seen
-from extender.model.namespace import NamespaceLabels
+from extender.model.events import Deleted, Event, Kind, ListBegan, ListEnded, Seen
+from extender.model.kinds import ALWAYS, AnyRecord
+from extender.model.namespace import Namespace, NamespaceLabels
 from extender.model.node import Node
 from extender.model.pod import Pod
+from extender.model.shapes import ApiObject
 from extender.state.apps import Apps, account_of, app_key, seniority
 from extender.state.assumed import AssumedPods
 from extender.state.columns import NodeColumns
@@ -29,7 +31,11 @@ from extender_core.offer import Offer
 
 
 class Cluster:
-    def __init__(self, policy: Policy, clock: Callable[[], float] = time.monotonic) -> None:
+    def __init__(
+        self, policy: Policy, clock: Callable[[], float] = time.monotonic, kinds: Iterable[Kind] = ()
+    ) -> None:
+        """`kinds` names the optional kinds to watch. The stores of the others stay empty."""
+        self.kinds = tuple(dict.fromkeys((*ALWAYS, *kinds)))
         self.policy = policy
         self.clock = clock
         self.synced = False  # Every kind has been listed, and the reservations are worked out.
@@ -61,6 +67,8 @@ class Cluster:
         self.workloads = Workloads()
         self.assumed = AssumedPods(Usage(self.queues), self.workloads, journal, clock)
         self.freshness = Freshness(clock)
+        self.stores[Kind.DEVICE_CLASS].observers.append(lambda old, new: self._collect_device_resources())
+        self.stores[Kind.NAMESPACE].observers.append(self._swap_namespace)
 
     def pod_named(self, namespace: str, name: str) -> Pod | None:
         return self._pods_by_name.get(namespace, {}).get(name)
@@ -156,11 +164,15 @@ class Cluster:
     def remove_daemon_set(self, key: str) -> None:
         self.reservations.refresh_later(self._set_daemon_set(key, None))
 
+    def put_object(self, kind: Kind, key: str, new: ApiObject | None) -> None:
+        """Add, replace or remove an object of an optional kind."""
+        self._journal.record(self.put_object, kind, key, self.stores[kind].put(key, new))
+
     def apply(self, event: Event) -> None:
         """Work that touches many nodes is put off. Follow with `settle`, or with `step` until it is done."""
         self.generation += 1
         if isinstance(event, Seen):
-            self._see(event.record, event.listed)
+            self._see(event.kind, event.record, event.listed)
         elif isinstance(event, Deleted):
             self._delete(event)
         elif isinstance(event, ListBegan):
@@ -172,7 +184,7 @@ class Cluster:
 
     def step(self) -> bool:
         """Do one small piece of the work that was put off or has come due. False if there is none."""
-        loaded = self.synced or all(store.listed for store in self.stores.values())
+        loaded = self.synced or all(self.stores[kind].listed for kind in self.kinds)
         if self._gone_unnoticed:
             self._delete(self._gone_unnoticed.pop())
         elif not (loaded and (self.assumed.expire() or self.reservations.step())):
@@ -185,7 +197,7 @@ class Cluster:
         while self.step():
             pass
 
-    def _see(self, record: AnyRecord, listed: bool) -> None:
+    def _see(self, kind: Kind, record: AnyRecord, listed: bool) -> None:
         if isinstance(record, Pod):
             if not listed:
                 self.freshness.advance(record.version)
@@ -197,9 +209,8 @@ class Cluster:
         elif isinstance(record, DaemonSet):
             if _accepts(self.stores[Kind.DAEMON_SET], listed, record.key, record):
                 self.put_daemon_set(record)
-        elif _accepts(self.stores[Kind.DEVICE_CLASS], listed, record.name, record):
-            self.stores[Kind.DEVICE_CLASS].items[record.name] = record
-            self._collect_device_resources()
+        elif _accepts(self.stores[kind], listed, record.key, record):
+            self.put_object(kind, record.key, record)
 
     def _see_pod(self, pod: Pod) -> None:
         if pod.state.finished:
@@ -226,10 +237,11 @@ class Cluster:
             self.remove_node(event.key)
         elif event.kind is Kind.DAEMON_SET:
             self.remove_daemon_set(event.key)
-        elif store.items.pop(event.key, None):
-            self._collect_device_resources()
+        else:
+            self.put_object(event.kind, event.key, None)
 
     def _end_list(self, event: ListEnded) -> None:
+        self.stores[event.kind].available = event.available
         for key, record in self.stores[event.kind].end_list().items():
             self._gone_unnoticed.append(Deleted(event.kind, key, record.uid, None))
         if event.kind is Kind.POD:
@@ -313,6 +325,14 @@ class Cluster:
                 self.reservations.refresh(node)
         else:
             self.reservations.refresh_later(nodes)
+
+    def _swap_namespace(self, old: Namespace | None, new: Namespace | None) -> None:
+        if old is not None:
+            self.namespaces.pop(old.key, None)
+        if new is not None:
+            self.namespaces[new.key] = new.labels
+        if (old and old.labels) != (new and new.labels):
+            self.placed.forget_queries()
 
     def _collect_device_resources(self) -> None:
         classes = self.stores[Kind.DEVICE_CLASS].items.values()

@@ -1,8 +1,10 @@
 """The objects of one kind, and which news about them to believe."""
 
+from collections.abc import Callable
 from typing import Generic
 
-from extender.model.events import Deleted, R
+from extender.model.events import Deleted
+from extender.model.kinds import R
 
 REMEMBERED_DELETIONS = 20_000
 
@@ -11,11 +13,24 @@ class Store(Generic[R]):
     def __init__(self) -> None:
         self.items: dict[str, R] = {}
         self.listed = False  # a whole list has arrived
+        self.available = False  # If not, `items` is empty because the kind can't be seen.
+        self.revision = 0  # This grows whenever an object of an optional kind changes.
+        self.observers: list[Callable[[R | None, R | None], None]] = []  # Each gets the old and the new one.
         self.drift = 0  # objects that a later list found new, changed or gone
         self._unlisted: dict[str, R] = {}
         # Deletions are kept in two batches, so that the older batch can be forgotten in one step.
         self._deleted: dict[str, tuple[str, int | None]] = {}
         self._deleted_earlier: dict[str, tuple[str, int | None]] = {}
+
+    def put(self, key: str, new: R | None) -> R | None:
+        """Add, replace or remove an object of an optional kind. Returns the one that was there."""
+        old = self.items.pop(key, None)
+        if new is not None:
+            self.items[key] = new
+        self.revision += 1
+        for observer in self.observers:
+            observer(old, new)
+        return old
 
     def believes(self, key: str, record: R) -> bool:
         """Whether a watch event is as new as what is known. It is, if the versions can't be compared."""

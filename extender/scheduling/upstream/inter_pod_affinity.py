@@ -4,6 +4,7 @@ from collections.abc import Callable, Hashable, Iterator
 from functools import cached_property, partial
 
 from extender.model.constraints import PodTerm
+from extender.model.kinds import Kind
 from extender.model.namespace import NAME_LABEL
 from extender.model.pod import Pod
 from extender.model.selectors import show_selector
@@ -14,6 +15,8 @@ from extender_core.fit import Check, Predicate
 
 
 class _PodTerms(UpstreamFilter):
+    kinds = (Kind.NAMESPACE,)
+
     def depends_on(self, cluster: Cluster, pod: Pod) -> Hashable:
         return pod.namespace, id(pod.labels), id(pod.constraints)
 

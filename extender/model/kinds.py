@@ -1,0 +1,52 @@
+"""The kinds of object that a cluster can hold, and how to read each."""
+
+from collections.abc import Callable
+from enum import Enum
+from typing import Generic, NamedTuple, TypeVar
+
+from extender.model.budget import PodDisruptionBudget
+from extender.model.daemonset import DaemonSet, read_daemon_set
+from extender.model.decoding import Json, decoder
+from extender.model.deviceclass import DeviceClass
+from extender.model.namespace import Namespace
+from extender.model.node import Node, read_node
+from extender.model.pod import Pod, read_pod
+from extender.model.shapes import ApiObject
+from extender.model.volumes import PersistentVolumeClaim
+
+AnyRecord = Node | Pod | DaemonSet | ApiObject
+R = TypeVar("R", bound=AnyRecord)
+
+
+class Served(NamedTuple, Generic[R]):
+    api_version: str
+    plural: str
+    read: Callable[[Json], R]
+
+
+class Kind(Enum):
+    """A member's value is the `kind` of its objects."""
+
+    NODE = "Node"
+    POD = "Pod"
+    DAEMON_SET = "DaemonSet"
+    DEVICE_CLASS = "DeviceClass"
+    NAMESPACE = "Namespace"
+    DISRUPTION_BUDGET = "PodDisruptionBudget"
+    VOLUME_CLAIM = "PersistentVolumeClaim"
+
+
+SERVED: dict[Kind, Served[AnyRecord]] = {
+    Kind.NODE: Served("v1", "nodes", read_node),
+    Kind.POD: Served("v1", "pods", read_pod),
+    Kind.DAEMON_SET: Served("apps/v1", "daemonsets", read_daemon_set),
+    Kind.DEVICE_CLASS: Served("resource.k8s.io/v1", "deviceclasses", decoder(DeviceClass)),
+    Kind.NAMESPACE: Served("v1", "namespaces", decoder(Namespace)),
+    Kind.DISRUPTION_BUDGET: Served("policy/v1", "poddisruptionbudgets", decoder(PodDisruptionBudget)),
+    Kind.VOLUME_CLAIM: Served("v1", "persistentvolumeclaims", decoder(PersistentVolumeClaim)),
+}
+
+# Berth can't work without these. It carries on without any other kind that it may not list.
+REQUIRED = (Kind.NODE, Kind.POD, Kind.DAEMON_SET)
+# Every cluster holds these, and the kinds that its maker asks for.
+ALWAYS = (*REQUIRED, Kind.DEVICE_CLASS)

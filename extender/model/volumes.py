@@ -1,0 +1,10 @@
+"""Claims, volumes and the objects that say where they can be used."""
+
+from extender.model.shapes import ApiObject
+
+
+class PersistentVolumeClaim(ApiObject):
+    @property
+    def selected_node(self) -> str | None:
+        """The node that kube-scheduler chose for a claim that waited for its first consumer."""
+        return self.metadata.annotations.selected_node if self.metadata.annotations else None
