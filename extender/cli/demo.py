@@ -27,6 +27,7 @@ async def _run() -> None:
     from pathlib import Path
 
     import aiohttp
+    import orjson
 
     from extender.cli.source import cluster_from_snapshot
     from extender.config.policy import Policy
@@ -42,7 +43,7 @@ async def _run() -> None:
 
                 async def call(path: str, body: object) -> Any:
                     async with session.request("GET" if body is None else "POST", path, json=body) as reply:
-                        return await reply.json()
+                        return await reply.json(loads=orjson.loads)
 
                 say(f"Berth is serving a cluster of {len(cluster.nodes)} nodes at {url}.", BOLD)
                 await _show(call)

@@ -14,11 +14,18 @@ from extender.cli.explain import explain
 from extender.cli.nodes import nodes
 from extender.cli.output import complain
 from extender.cli.plan import plan
+from extender.cli.repeated import WarnsOfDroppedFiles
 from extender.cli.serve import serve
 from extender.model.errors import BerthError
+from extender.model.memory import has_room
+
+_OUT_OF_MEMORY = (
+    "out of memory (raise the limit; a snapshot needs the least as a JSON file, not YAML or a pipe)"
+)
 
 app = typer.Typer(
     name="berth",
+    cls=WarnsOfDroppedFiles,
     no_args_is_help=True,
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
@@ -55,11 +62,24 @@ app.command()(plan)
 app.command()(control)
 
 
+def _is_out_of_memory(error: Exception) -> bool:
+    # A thread that can't start or a library that can't load has an error of its own.
+    return ExceptionGroup("", [error]).subgroup(MemoryError) is not None or not has_room()
+
+
 def main() -> None:
     if hasattr(sys.stdout, "reconfigure"):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app()
-    except (BerthError, OSError) as error:  # A traceback would exit with 1, which `audit` uses for findings.
-        complain(f"error: {error}")
-        sys.exit(2)
+        return
+    except Exception as error:  # A traceback would exit with 1, which `audit` uses for findings.
+        if isinstance(error, BerthError | OSError):
+            cause = str(error)
+        elif _is_out_of_memory(error):
+            cause = _OUT_OF_MEMORY
+        else:
+            raise
+    # This comes after the handler, because an exception keeps alive all that the command had built.
+    complain(f"error: {cause}")
+    sys.exit(2)

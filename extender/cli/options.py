@@ -33,11 +33,12 @@ Kubeconfig = Annotated[
 ]
 Context = Annotated[str | None, Option("--context", metavar="NAME", help="The kubeconfig context to use.")]
 Snapshot = Annotated[
-    Path | None,
+    list[Path] | None,
     Option(
         "--snapshot",
         metavar="FILE",
-        help="Read the output of `kubectl get nodes,pods,daemonsets -A -o json`, not a live cluster.",
+        help="Read the output of `kubectl get nodes,pods,daemonsets -A -o json` or of "
+        "`kubectl cluster-info dump`, not a live cluster. Repeatable.",
     ),
 ]
 PolicyFile = Annotated[Path | None, Option("--policy", metavar="FILE", help="The policy, in YAML or JSON.")]
@@ -53,9 +54,12 @@ Namespace = Annotated[
     Option("--namespace", "-n", metavar="NAMESPACE", help="Default: the context's namespace, or default."),
 ]
 Manifest = Annotated[
-    Path | None,
+    list[Path] | None,
     Option(
-        "--filename", "-f", metavar="FILE", help="A manifest with a pod or a workload; - is standard input."
+        "--filename",
+        "-f",
+        metavar="FILE",
+        help="A manifest with a pod or a workload; - is standard input. Repeatable.",
     ),
 ]
 PodName = Annotated[

@@ -5,7 +5,6 @@ Rich gives colours and character widths. Its Table takes seconds for 5,000 rows,
 
 import json
 import os
-import re
 import shutil
 import sys
 from collections.abc import Iterable, Sequence
@@ -70,21 +69,11 @@ def complain(text: str) -> None:
 def print_data(data: Any, output: Format) -> None:
     """Print JSON or YAML, with every character outside printable ASCII escaped."""
     if output == Format.YAML:
-        import yaml
+        from extender.config.documents import write_yaml
 
-        dumper = yaml.CSafeDumper if yaml.__with_libyaml__ else yaml.SafeDumper
-        _quote_ambiguous_text(dumper)
-        no_aliases = type("Dumper", (dumper,), {"ignore_aliases": lambda self, data: True})
-        sys.stdout.write(yaml.dump(data, Dumper=no_aliases, sort_keys=False))
+        sys.stdout.write(write_yaml(data))
         return
     print(json.dumps(data, indent=2))
-
-
-def _quote_ambiguous_text(dumper: Any) -> None:
-    """PyYAML leaves `y` and `1e3` bare, and Kubernetes' tools would read a boolean and a number."""
-    dumper.add_implicit_resolver("tag:yaml.org,2002:bool", re.compile(r"[yYnN]$"), list("yYnN"))
-    number = re.compile(r"[-+]?(0[oO][0-7]+|[0-9_.]+([eE][-+]?[0-9]+)?)$")
-    dumper.add_implicit_resolver("tag:yaml.org,2002:float", number, list("-+.0123456789"))
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], *, right: Iterable[int] = ()) -> None:

@@ -13,9 +13,12 @@ from extender.model.errors import InputError
 
 def plan(
     filename: Annotated[
-        Path,
+        list[Path],
         Option(
-            "--filename", "-f", metavar="FILE", help="A ReplicaSchedulingPreference; - is standard input."
+            "--filename",
+            "-f",
+            metavar="FILE",
+            help="A ReplicaSchedulingPreference; - is standard input. Repeatable.",
         ),
     ],
     clusters: Annotated[str, Option("--clusters", metavar="A,B", help="The member clusters.")],
@@ -31,12 +34,14 @@ def plan(
 ) -> None:
     """Show how a preference's replicas would be shared over clusters."""
     from extender.config.documents import read_documents
-    from extender.config.files import name_of, read_file
+    from extender.config.files import files_in, name_of, read_file
     from extender.config.preference import find_scheduling_preference
     from extender.scheduling import planner
 
-    source = name_of(filename)
-    preference = find_scheduling_preference(read_documents(read_file(filename), source), source)
+    documents = [
+        each for path in files_in(filename) for each in read_documents(read_file(path), name_of(path))
+    ]
+    preference = find_scheduling_preference(documents, ", ".join(map(name_of, filename)))
     names = [name for part in clusters.split(",") if (name := part.strip())]
     if not names:
         raise InputError("--clusters: name at least one cluster, as in A,B")

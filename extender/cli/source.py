@@ -19,12 +19,12 @@ def load_policy(path: Path | None) -> Policy:
     return Policy() if path is None else read_policy(read_file(path), name_of(path))
 
 
-def check_one_source(kubeconfig: Path | None, context: str | None, snapshot: Path | None) -> None:
-    if snapshot is not None and (kubeconfig is not None or context is not None):
+def check_one_source(kubeconfig: Path | None, context: str | None, snapshot: list[Path] | None) -> None:
+    if snapshot and (kubeconfig is not None or context is not None):
         raise InputError("--snapshot can't be used with --kubeconfig or --context")
 
 
-def cluster_from_snapshot(path: Path, policy: Policy) -> Cluster:
+def cluster_from_snapshot(path: Path | list[Path], policy: Policy) -> Cluster:
     cluster = Cluster(policy)
     load_snapshot(path, cluster.apply)
     cluster.settle()
@@ -37,15 +37,16 @@ class Source:
 
     kubeconfig: Path | None
     context: str | None
-    snapshot: Path | None
+    snapshot: list[Path] | None
     policy: Path | None
 
     def __post_init__(self) -> None:
         check_one_source(self.kubeconfig, self.context, self.snapshot)
         self.check_standard_input()
+        configure_logs(level="warning")
 
-    def check_standard_input(self, *others: Path | None) -> None:
-        if [self.snapshot, self.policy, *others].count(STANDARD_INPUT) > 1:
+    def check_standard_input(self, manifests: list[Path] | None = None) -> None:
+        if [*(self.snapshot or ()), self.policy, *(manifests or ())].count(STANDARD_INPUT) > 1:
             raise InputError("only one file can come from standard input")
 
     def default_namespace(self) -> str:
@@ -57,7 +58,6 @@ class Source:
 
     def load(self, kinds: Iterable[Kind] = ()) -> Cluster:
         """`kinds` names the optional kinds that the command needs. A snapshot gives all that it has."""
-        configure_logs(level="warning")
         cluster = Cluster(load_policy(self.policy), kinds=kinds)
         with showing_progress(lambda: f"{len(cluster.nodes):,} nodes, {len(cluster.pods):,} pods"):
             if self.snapshot is None:

@@ -8,8 +8,7 @@ from typing import Any, TypeVar
 from extender.cli.options import Format
 from extender.cli.output import BOLD, print_data, say
 from extender.cli.source import Source
-from extender.config.files import name_of, read_file
-from extender.config.manifests import Workload, read_workloads
+from extender.config.manifests import Workload, read_manifests
 from extender.model.errors import InputError
 from extender.model.pod import Pod
 from extender.model.units import show_amounts
@@ -21,14 +20,14 @@ T = TypeVar("T")
 
 
 def load_subjects(
-    source: Source, name: str | None, manifest: Path | None, namespace: str | None
+    source: Source, name: str | None, manifest: list[Path] | None, namespace: str | None
 ) -> tuple[Cluster, list[Workload]]:
     if (name is None) == (manifest is None):
         raise InputError("give either a pod's name or -f FILE")
     source.check_standard_input(manifest)
     default = source.default_namespace()
     # The manifest is read first, so that a mistake in it is reported before the wait for the cluster.
-    workloads = read_workloads(read_file(manifest), name_of(manifest), namespace, default) if manifest else []
+    workloads = read_manifests(manifest, namespace, default) if manifest else []
     cluster = source.load(kinds_read_by(Scope.ALL))
     if name is not None:
         workloads = [Workload("Pod", _find_pod(cluster, name, namespace or default))]

@@ -1,5 +1,6 @@
 """The one reader of users' YAML and JSON. It gives the values that kubectl would send to the API server."""
 
+import base64
 import math
 import re
 from collections.abc import Iterator
@@ -11,11 +12,13 @@ import yaml
 from yaml.composer import Composer
 
 from extender.model.errors import InputError
+from extender.model.memory import keep_headroom, need_room_to_parse
 
 MAX_DEPTH = 100
 MAX_ALIASED = 10_000_000
 
 _LOOKS_LIKE_JSON = re.compile(r'[\s\[]*(\{\s*["/]|//)')
+_MAY_BE_JSON = re.compile(r"\s*[\[{]")
 _INTEGER = re.compile(r"[-+]?(0[xX][0-9a-fA-F]+|0[oO][0-7]+|0[bB][01]+|(?P<octal>0[0-7]*)|[1-9][0-9]{,400})")
 _FLOAT = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?")
 _NOT_FINITE = re.compile(r"[-+]?\.(inf|Inf|INF)|\.(nan|NaN|NAN)")
@@ -27,6 +30,13 @@ _WORDS: dict[str, bool | None] = {
 }
 _TAG = "tag:yaml.org,2002:"
 _UNQUOTED = "unquoted"
+_TYPED_TAGS: dict[str, tuple[type, ...]] = {
+    _TAG + "int": (int,),
+    _TAG + "float": (int, float),
+    _TAG + "bool": (bool,),
+    _TAG + "null": (type(None),),
+}
+_OBJECT_KEYS = ("metadata", "spec", "items")
 _TOO_DEEP = f"nested deeper than the limit of {MAX_DEPTH} levels"
 _NO_BREAK_SPACE = "\u00a0"  # Text that is pasted from a web page often has these.
 _CURES = {
@@ -37,11 +47,11 @@ _CURES = {
 
 
 class DocumentError(InputError):
-    """A file that is neither YAML nor JSON. The message may quote the file, but `line` is safe to show."""
+    """A file that is neither YAML nor JSON. The message may quote the file, but `line` and `cure` don't."""
 
-    def __init__(self, source: str, line: int | None, cause: str) -> None:
-        super().__init__(f"{source}:{line}: {cause}" if line else f"{source}: {cause}")
-        self.line = line
+    def __init__(self, source: str, line: int | None, cause: str, cure: str = "") -> None:
+        self.line, self.cure = line, cure and f" ({cure})"
+        super().__init__((f"{source}:{line}: {cause}" if line else f"{source}: {cause}") + self.cure)
 
 
 def decode_text(data: bytes, source: str) -> str:
@@ -49,14 +59,17 @@ def decode_text(data: bytes, source: str) -> str:
         # Joining files leaves their byte-order marks at the start of a line.
         return data.decode(detect_encoding(data)).replace("\n\ufeff", "\n")
     except UnicodeDecodeError as error:
-        cause = f"not {error.encoding.upper()} text (save the file as UTF-8)"
-        raise DocumentError(source, data.count(b"\n", 0, error.start) + 1, cause) from None
+        line, cause = data.count(b"\n", 0, error.start) + 1, f"not {error.encoding.upper()} text"
+        raise DocumentError(source, line, cause, "save the file as UTF-8") from None
 
 
-def read_documents(data: bytes, source: str, *, last_key_wins: bool = False) -> list[Any]:
+def read_documents(
+    data: bytes, source: str, *, last_key_wins: bool = False, own_keys_win: bool = False
+) -> list[Any]:
     """Returns the file's non-empty documents, made of JSON's types.
 
     A repeated key is an error, unless `last_key_wins`: kubectl and Helm allow it, so charts contain it.
+    For kubectl, `<<` overrides the keys before it. With `own_keys_win` it overrides none, as YAML specifies.
     """
     text = decode_text(data, source)
     json_fault = None
@@ -70,13 +83,15 @@ def read_documents(data: bytes, source: str, *, last_key_wins: bool = False) -> 
             line = text.count("\n", 0, text.rfind(error.doc)) + error.lineno
             json_fault = DocumentError(source, line, f"not valid JSON: {error.msg}")
     try:
-        return [_as_sent(each, source) for each in _Loader(text, source, last_key_wins)]
+        return [_as_sent(each, source) for each in _Loader(text, source, last_key_wins, own_keys_win)]
     except yaml.YAMLError as error:
         raise _yaml_fault(error, text, source, json_fault) from None
 
 
 def _json_documents(text: str) -> Iterator[Any]:
     """Reads objects and arrays that follow one another, as `jq` prints them."""
+    if _MAY_BE_JSON.match(text):
+        need_room_to_parse(len(text))
     while True:
         try:
             yield orjson.loads(text)
@@ -96,6 +111,7 @@ def whole(value: Any) -> Any:
 def _as_sent(value: Any, source: str, depth: int = 1) -> Any:
     if not isinstance(value, dict | list):
         return whole(value)
+    keep_headroom()
     if depth > MAX_DEPTH:
         raise DocumentError(source, None, _TOO_DEEP)
     if isinstance(value, list):
@@ -109,22 +125,42 @@ class _Loader(Composer, yaml.CSafeLoader):
     It uses PyYAML's Python composer, because the compiled one can't be given limits.
     """
 
-    def __init__(self, text: str, source: str, last_key_wins: bool) -> None:
+    def __init__(self, text: str, source: str, last_key_wins: bool, own_keys_win: bool) -> None:
         yaml.CSafeLoader.__init__(self, text)
         Composer.__init__(self)
-        self._source, self._last_key_wins = source, last_key_wins
+        self._source, self._last_key_wins, self._own_keys_win = source, last_key_wins, own_keys_win
         self._depth = self._characters = self._aliased = 0
         self._anchor_sizes: dict[yaml.Node | None, int] = {}
 
     def __iter__(self) -> Iterator[Any]:
         while self.check_node():
-            if (document := self.get_data()) is not None:
-                yield document
+            for node in self._separate(self.get_node()):
+                if (document := self.construct_document(node)) is not None:
+                    yield document
+
+    def _separate(self, root: Any) -> list[Any]:
+        """Parts objects that were joined with no `---`, of which all but the last would be lost."""
+        parts: list[list[Any]] = [[]]
+        keys: list[set[str]] = [set()]
+        for pair in root.value if isinstance(root, yaml.MappingNode) else ():
+            name = pair[0].value if isinstance(pair[0], yaml.ScalarNode) else ""
+            if name in keys[-1]:
+                parts.append([])
+                keys.append(set())
+            parts[-1].append(pair)
+            keys[-1].add(name)
+        whole_objects = sum("kind" in each and not each.isdisjoint(_OBJECT_KEYS) for each in keys)
+        if whole_objects < 2:
+            return [root]
+        if whole_objects < len(parts):
+            raise self._fault(parts[1][0][0], "several objects run together (put --- between them)")
+        return [yaml.MappingNode(root.tag, pairs, root.start_mark) for pairs in parts]
 
     def _fault(self, place: Any, cause: str) -> DocumentError:
         return DocumentError(self._source, place.start_mark.line + 1, cause)
 
     def compose_node(self, parent: yaml.Node | None, index: Any) -> Any:
+        keep_headroom()
         event: Any = self.peek_event()
         if self._depth > MAX_DEPTH:
             raise self._fault(event, _TOO_DEEP)
@@ -137,7 +173,7 @@ class _Loader(Composer, yaml.CSafeLoader):
             return super().compose_node(parent, index)
         self.anchors.pop(event.anchor, None)  # YAML lets a name be used again, but PyYAML does not.
         if event.tag == "!":
-            event.tag = _TAG + "str"
+            event.tag = _TAG + ("merge" if getattr(event, "value", "") == "<<" else "str")
         start = self._characters
         self._characters += len(getattr(event, "value", "")) + 2
         self._depth += 1
@@ -151,16 +187,26 @@ class _Loader(Composer, yaml.CSafeLoader):
         return _UNQUOTED if kind is yaml.ScalarNode and implicit[0] else _TAG + "str"
 
     def construct_object(self, node: Any, deep: bool = False) -> Any:
-        if node.tag == _UNQUOTED or node.tag.removeprefix(_TAG) in ("int", "float", "bool", "null"):
-            return self._construct_unquoted(node)
-        if node.tag.removeprefix(_TAG) not in ("str", "timestamp", "binary", "map", "seq"):
-            raise self._fault(node, f"unknown tag {node.tag[:60]!r} (quote the value if it is text)")
         if isinstance(node, yaml.ScalarNode):
-            return node.value
+            return self._construct_unquoted(node) if node.tag == _UNQUOTED else self._construct_tagged(node)
+        keep_headroom()
         if node not in self.constructed_objects:
             construct = self.construct_mapping if node.id == "mapping" else self.construct_sequence
             self.constructed_objects[node] = construct(node)
         return self.constructed_objects[node]
+
+    def _construct_tagged(self, node: Any) -> Any:
+        """kubectl obeys the tags of JSON's types and `!!binary`. Under any other tag, a scalar is text."""
+        try:
+            if node.tag == _TAG + "binary":
+                return base64.b64decode("".join(node.value.split()), validate=True).decode(errors="replace")
+            if node.tag not in _TYPED_TAGS:
+                return node.value
+            if type(value := self._construct_unquoted(node)) in _TYPED_TAGS[node.tag]:
+                return value
+        except ValueError:
+            pass
+        raise self._fault(node, f"the value is not a valid !!{node.tag.removeprefix(_TAG)}")
 
     def _construct_unquoted(self, node: Any) -> Any:
         """Kubernetes' YAML library knows no dates and no base 60."""
@@ -176,25 +222,45 @@ class _Loader(Composer, yaml.CSafeLoader):
         return float(digits) if _FLOAT.fullmatch(digits) and math.isfinite(float(digits)) else text
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        merged: dict[str, Any] = {}
-        own: dict[str, Any] = {}
+        mapping: dict[str, Any] = {}
+        own: set[str] = set()
         for key_node, value_node in node.value:
             key, value = self.construct_object(key_node), self.construct_object(value_node)
             if isinstance(key, dict | list):
                 raise self._fault(key_node, "a key must be text (is this a template that was not rendered?)")
             name = key if isinstance(key, str) else str(whole(key)).lower().replace("none", "null")
-            if name == "<<" and not key_node.style:
+            if name == "<<" and key_node.tag in (_UNQUOTED, _TAG + "merge"):
+                merged: dict[str, Any] = {}
                 for other in value if isinstance(value, list) else [value]:
                     if not isinstance(other, dict):
                         raise self._fault(key_node, "<< takes a mapping or a list of mappings")
                     merged = other | merged
+                mapping = merged | mapping if self._own_keys_win else mapping | merged
             elif name != name.strip(_NO_BREAK_SPACE) and not key_node.style:
                 raise self._fault(key_node, f"a key has spaces around it ({_CURES[_NO_BREAK_SPACE]})")
             elif name in own and not self._last_key_wins:
                 raise self._fault(key_node, f"key {name[:60]!r} is given twice")
             else:
-                own[name] = value
-        return merged | own
+                own.add(name)
+                mapping[name] = value
+        return mapping
+
+
+def write_yaml(value: Any) -> str:
+    """Returns YAML that kubectl reads as `value`, with every character outside printable ASCII escaped."""
+    return yaml.dump(value, Dumper=_Dumper, sort_keys=False)
+
+
+class _Dumper(yaml.CSafeDumper):
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+
+# PyYAML would leave text such as `y` or `1e3` unquoted, which kubectl reads as a boolean or a number.
+_Dumper.add_implicit_resolver(_TAG + "bool", re.compile("[yYnN]$"), list("yYnN"))
+_Dumper.add_implicit_resolver(
+    _TAG + "float", re.compile(r"[-+]?(0[oO][0-7]+|[0-9_.]+([eE][-+]?[0-9]+)?)$"), list("+-.0123456789")
+)
 
 
 def _yaml_fault(error: Any, text: str, source: str, json_fault: DocumentError | None) -> DocumentError:
@@ -205,7 +271,11 @@ def _yaml_fault(error: Any, text: str, source: str, json_fault: DocumentError | 
     # libyaml reads ahead through brackets, so it can meet its own limit on nesting before the loader's.
     if sum(map(text[: mark.index].count, "[{")) - sum(map(text[: mark.index].count, "]}")) > MAX_DEPTH:
         return DocumentError(source, mark.line + 1, _TOO_DEEP)
-    written = text[max(mark.index - mark.column, 0) : mark.index + 200].partition("\n")[0]
-    cure = next((f"({cure})" for sign, cure in _CURES.items() if sign in written), None)
-    cause = " ".join(filter(None, (error.problem, error.context, cure)))
-    return json_fault or DocumentError(source, mark.line + 1, f"not valid YAML: {cause}")
+    # A no-break space after a colon makes the parser stumble only on the next line.
+    line_start = max(mark.index - mark.column, 0)
+    line_before = text[text.rfind("\n", 0, max(line_start - 1, 0)) + 1 : line_start]
+    written = text[line_start : mark.index + 200].partition("\n")[0]
+    written += _NO_BREAK_SPACE if f":{_NO_BREAK_SPACE}" in line_before else ""
+    cure = next((cure for sign, cure in _CURES.items() if sign in written), "")
+    cause = " ".join(filter(None, (error.problem, error.context)))
+    return json_fault or DocumentError(source, mark.line + 1, f"not valid YAML: {cause}", cure)

@@ -1,6 +1,7 @@
 """Reading a user's file, pipe or standard input."""
 
 import sys
+from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
 from io import BytesIO
 from pathlib import Path
@@ -9,10 +10,23 @@ from extender.model.errors import InputError
 
 STANDARD_INPUT = Path("-")
 MAX_BYTES = 256 << 20
+_SUFFIXES = (".json", ".yaml", ".yml")
 
 
 def name_of(path: Path) -> str:
     return "standard input" if path == STANDARD_INPUT else str(path)
+
+
+def files_in(paths: Iterable[Path], *, subfolders: bool = False) -> Iterator[Path]:
+    """Yields each file once. As with `kubectl -f`, a folder stands for its JSON and YAML files."""
+    for path in dict.fromkeys(paths):
+        if path == STANDARD_INPUT or not path.is_dir():
+            yield path
+            continue
+        inside = [*path.iterdir(), *(path.glob("*/*") if subfolders else ())]
+        if not (files := sorted(each for each in inside if each.suffix in _SUFFIXES and each.is_file())):
+            raise InputError(f"{path}: the folder holds no .json, .yaml or .yml file")
+        yield from files
 
 
 def read_file(path: Path, limit: int = MAX_BYTES) -> bytes:

@@ -1,35 +1,45 @@
 """The pods that a manifest's workloads would make, with what controllers and the API server add."""
 
-from collections.abc import Iterator
+import logging
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
 from extender.config.documents import read_documents
-from extender.config.validation import Section, validate
+from extender.config.files import files_in, name_of, read_file
+from extender.config.templates import find_templates
+from extender.config.validation import Section, misspelt, validate
 from extender.model.constraints import Toleration
 from extender.model.daemonset import as_daemon_pod
 from extender.model.errors import InputError
+from extender.model.ordinals import JOB_INDEX, POD_INDEX, POD_NAME
 from extender.model.pod import Pod, read_template
 
-# These are the kinds that make pods, with the API group of each.
+# These are the built-in kinds that make pods, with the API group of each.
 _WORKLOADS = {"Pod": ""} | dict.fromkeys(("Deployment", "ReplicaSet", "StatefulSet", "DaemonSet"), "apps")
-_WORKLOADS |= {"Job": "batch", "CronJob": "batch"}
+_WORKLOADS |= {"Job": "batch", "CronJob": "batch", "ReplicationController": ""}
 # Controllers add these labels, and `matchLabelKeys` names them. A manifest is taken to be a new revision.
 _JOB_LABELS = ("batch.kubernetes.io/controller-uid", "controller-uid")
 _REVISION_LABELS = {
     "Deployment": ("pod-template-hash",),
     "StatefulSet": ("controller-revision-hash",),
     "DaemonSet": ("controller-revision-hash",),
+    "Rollout": ("rollouts-pod-template-hash",),
+    "CloneSet": ("controller-revision-hash", "pod-template-hash"),
     "Job": _JOB_LABELS,
     "CronJob": _JOB_LABELS,
 }
 _TOLERATED_BY_DEFAULT = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
 
+log = logging.getLogger(__name__)
+
 
 class Workload(NamedTuple):
     kind: str
     pod: Pod
+    replicas: int = 1
 
 
 class _Metadata(Section, extra="ignore"):
@@ -45,25 +55,36 @@ class _Object(Section, extra="ignore"):
     spec: dict[str, Any] = {}
 
 
-def read_workloads(data: bytes, source: str, namespace: str | None, default_namespace: str) -> list[Workload]:
-    """Returns the file's workloads. As with kubectl, a namespace that one names must equal `namespace`."""
-    documents = read_documents(data, source, last_key_wins=True)
-    places = [f"{source}: document {n + 1}" if len(documents) > 1 else source for n in range(len(documents))]
-    objects = [each for pair in zip(documents, places, strict=True) for each in _flatten(*pair)]
-    found = [(place, manifest) for place, manifest in objects if _is_workload(manifest)]
+def read_manifests(paths: Sequence[Path], namespace: str | None, default_namespace: str) -> list[Workload]:
+    """Returns the files' workloads. As with kubectl, a namespace that one names must equal `namespace`."""
+    objects = [each for path in files_in(paths) for each in _objects(read_file(path), name_of(path))]
+    found = [(place, manifest) for place, manifest in objects if _makes_pods(manifest)]
     if not found:
-        *kinds, last = _WORKLOADS
         others = ", ".join(sorted({repr(manifest["kind"][:40]) for _, manifest in objects})[:5])
-        raise InputError(f"{source}: holds no {', '.join(kinds)} or {last}" + (others and f", only {others}"))
+        cause = "holds no Pod, Deployment, or other object with a pod template"
+        raise InputError(f"{', '.join(map(name_of, paths))}: {cause}" + (others and f", only {others}"))
     # `helm template` prints the chart's test pods, which an install doesn't create.
     found = [(place, manifest) for place, manifest in found if not _is_helm_test(manifest)] or found
-    workloads = []
+    workloads, faults = [], []
     for place, manifest in found:
         try:
-            workloads.append(_workload(manifest, namespace, default_namespace))
+            workloads += _workloads(manifest, namespace, default_namespace)
         except InputError as error:
-            raise InputError(f"{place}: {error}") from None
+            if _is_built_in(manifest):
+                raise InputError(f"{place}: {error}") from None
+            # A custom resource may give its templates a shape of its own, so it doesn't stop the others.
+            faults.append(f"{place}: {error}")
+    if not workloads:
+        raise InputError(faults[0])
+    for fault in faults:
+        log.warning("%s; it gets no answer", fault)
     return workloads
+
+
+def _objects(data: bytes, source: str) -> Iterator[tuple[str, dict[str, Any]]]:
+    documents = read_documents(data, source, last_key_wins=True)
+    for number, document in enumerate(documents, 1):
+        yield from _flatten(document, f"{source}: document {number}" if len(documents) > 1 else source)
 
 
 def _flatten(value: Any, place: str, implied_kind: str = "") -> Iterator[tuple[str, dict[str, Any]]]:
@@ -71,7 +92,7 @@ def _flatten(value: Any, place: str, implied_kind: str = "") -> Iterator[tuple[s
     kind = manifest.get("kind") or implied_kind if isinstance(manifest, dict) else None
     if not kind or not isinstance(kind, str):
         raise InputError(f"{place}: not a Kubernetes object: it has no kind")
-    if meant := next((each for each in _WORKLOADS if each != kind and each.lower() == kind.lower()), None):
+    if meant := misspelt(kind, _WORKLOADS):
         raise InputError(f"{place}: kind: {kind} is unknown (did you mean {meant}?)")
     if kind.endswith("List") and isinstance(manifest.get("items"), list):
         for index, item in enumerate(manifest["items"]):
@@ -80,7 +101,12 @@ def _flatten(value: Any, place: str, implied_kind: str = "") -> Iterator[tuple[s
         yield place, manifest | {"kind": kind}
 
 
-def _is_workload(manifest: dict[str, Any]) -> bool:
+def _makes_pods(manifest: dict[str, Any]) -> bool:
+    borrows_template = isinstance(manifest.get("spec"), dict) and "workloadRef" in manifest["spec"]
+    return _is_built_in(manifest) or borrows_template or bool(find_templates(manifest))
+
+
+def _is_built_in(manifest: dict[str, Any]) -> bool:
     group = str(manifest.get("apiVersion") or "").rpartition("/")[0]
     return manifest["kind"] in _WORKLOADS and group in ("", "extensions", _WORKLOADS[manifest["kind"]])
 
@@ -91,23 +117,51 @@ def _is_helm_test(manifest: dict[str, Any]) -> bool:
     return isinstance(annotations, dict) and str(annotations.get("helm.sh/hook")).startswith("test")
 
 
-def _workload(manifest: dict[str, Any], namespace: str | None, default_namespace: str) -> Workload:
+def _workloads(manifest: dict[str, Any], namespace: str | None, default_namespace: str) -> list[Workload]:
     kind, whole = manifest["kind"], validate(_Object, manifest, "")
     metadata = validate(_Metadata, whole.metadata, "metadata")
     name = metadata.name or metadata.generate_name or "unnamed"
     own_namespace = metadata.namespace or namespace or default_namespace
     if namespace and own_namespace != namespace:
         raise InputError(f"{kind} {name} is in namespace {own_namespace}, but --namespace is {namespace}")
-    template, path = whole, ""
-    for key in {"Pod": (), "CronJob": ("jobTemplate", "template")}.get(kind, ("template",)):
-        path += f"spec.{key}."
-        template = validate(_Object, template.spec.get(key, {}), path[:-1])
+    if _is_built_in(manifest):
+        template, parent, path = whole, {}, ""
+        for key in {"Pod": (), "CronJob": ("jobTemplate", "template")}.get(kind, ("template",)):
+            path, parent = f"{path}spec.{key}.", template.spec
+            template = validate(_Object, {} if parent.get(key) is None else parent[key], path[:-1])
+        return [_workload(kind, "apps/v1", own_namespace, name, template, parent, path)]
+    if not (templates := find_templates(manifest)):
+        raise InputError(f"{kind} {name}: its pod template is in the workload that spec.workloadRef names")
+    return [
+        _workload(
+            kind,
+            str(manifest.get("apiVersion")),
+            own_namespace,
+            f"{name}-{each.role}" if len(templates) > 1 else name,
+            validate(_Object, each.template, f"{kind} {name}: {each.path}"),
+            each.parent,
+            f"{each.path}.",
+        )
+        for each in templates
+    ]
+
+
+def _workload(
+    kind: str,
+    version: str,
+    own_namespace: str,
+    name: str,
+    template: _Object,
+    parent: dict[str, Any],
+    path: str,
+) -> Workload:
+    """`parent` is the mapping that holds the template, and `path` is the template's place in the object."""
     spec, labels = template.spec, template.metadata.get("labels") or {}
     if not spec.get("containers"):
         raise InputError(f"{kind} {name}: {path}spec.containers: missing or empty")
     if isinstance(labels, dict):
-        labels = _added_labels(kind, name) | {k: "" if v is None else v for k, v in labels.items()}
-    owner = {"apiVersion": "apps/v1", "kind": kind, "name": name, "uid": "manifest", "controller": True}
+        labels = _added_labels(kind, name) | labels | _first_replicas_labels(kind, name, parent)
+    owner = {"apiVersion": version, "kind": kind, "name": name, "uid": "manifest", "controller": True}
     pod_metadata = template.metadata | {"labels": labels} | ({"ownerReferences": [owner]} if path else {})
     # The node is left out, so that it is read as a pod that is yet to be placed.
     unplaced = {"metadata": pod_metadata, "spec": spec | {"nodeName": None}}
@@ -117,16 +171,18 @@ def _workload(manifest: dict[str, Any], namespace: str | None, default_namespace
         cause = str(error).removeprefix(f"pod {own_namespace}/{name}: ").replace("`$.", f"`{path}")
         raise InputError(f"{kind} {name}: {cause}") from None
 
-    if kind == "DaemonSet":
+    if (version, kind) == ("apps/v1", "DaemonSet"):
         pod = as_daemon_pod(pod, host_network=bool(spec.get("hostNetwork")))
     unmodelled = list(pod.constraints.unmodelled)
-    if whole.spec.get("volumeClaimTemplates") and "volumes" not in unmodelled:
+    if parent.get("volumeClaimTemplates") and "volumes" not in unmodelled:
         unmodelled.append("volumes")
     if spec.get("runtimeClassName") and not spec.get("overhead"):
         unmodelled.append("a runtime class")
     constraints = replace(pod.constraints, tolerations=_with_defaults(pod), unmodelled=tuple(unmodelled))
     node = spec.get("nodeName")
-    return Workload(kind, replace(pod, constraints=constraints, node=str(node) if node else None))
+    pod = replace(pod, constraints=constraints, node=str(node) if node else None)
+    replicas = parent.get("replicas", parent.get("parallelism"))
+    return Workload(kind, pod, replicas if type(replicas) is int else 1)
 
 
 def _added_labels(kind: str, name: str) -> dict[str, str]:
@@ -134,6 +190,14 @@ def _added_labels(kind: str, name: str) -> dict[str, str]:
     if kind == "Job":
         labels |= {"batch.kubernetes.io/job-name": name, "job-name": name}
     return labels
+
+
+def _first_replicas_labels(kind: str, name: str, spec: dict[str, Any]) -> dict[str, str]:
+    if kind == "StatefulSet":
+        ordinals = spec.get("ordinals")
+        start = ordinals.get("start") or 0 if isinstance(ordinals, dict) else 0
+        return {POD_INDEX: str(start), POD_NAME: f"{name}-{start}"}
+    return {JOB_INDEX: "0"} if spec.get("completionMode") == "Indexed" else {}
 
 
 def _with_defaults(pod: Pod) -> tuple[Toleration, ...]:

@@ -150,8 +150,10 @@ class Policy(Section):
         return self
 
 
-def read_policy(data: bytes, source: str) -> Policy:
-    documents = read_documents(data, source)
+def read_policy(data: bytes, source: str, *, may_be_empty: bool = True) -> Policy:
+    documents = read_documents(data, source, own_keys_win=True)
+    if not (documents or may_be_empty):
+        raise InputError(f"{source}: is empty (write {{}} to ask for the defaults)")
     if len(documents) > 1:
         raise InputError(f"{source}: holds {len(documents)} documents, and a policy is one")
     return validate(Policy, documents[0] if documents else {}, source)

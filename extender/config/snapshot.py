@@ -1,6 +1,7 @@
 """A cluster saved by `kubectl get nodes,pods,daemonsets -A -o json` (or yaml), replayed as list events."""
 
 import gc
+import logging
 import re
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -8,11 +9,13 @@ from pathlib import Path
 import orjson
 
 from extender.config.documents import MAX_DEPTH, decode_text, read_documents
-from extender.config.files import STANDARD_INPUT, name_of, read_file
+from extender.config.files import STANDARD_INPUT, files_in, name_of, read_file
+from extender.config.validation import misspelt
 from extender.model.decoding import Json, NotJsonError, Shape, decoder, elements, encode, members
 from extender.model.errors import InputError
 from extender.model.events import Event, Kind, ListBegan, ListEnded, listed, name_in
 from extender.model.kinds import ALWAYS, REQUIRED, SERVED
+from extender.model.memory import keep_headroom, need_room_to_parse
 from extender.model.pod import Pod
 from extender_core.outline import end_of_value, split
 
@@ -27,8 +30,11 @@ _LIST_HEAD = re.compile(
     rb'(?:\xef\xbb\xbf)?\{\s*"apiVersion":\s*"v1",\s*(?:"kind":\s*"List",\s*)?"items":\s*\['
 )
 _BETWEEN_DOCUMENTS = re.compile(rb"(?:\s|---|\xef\xbb\xbf)*")
+_LOG_START = re.compile(rb"\n==== START (logs for container \S+ of pod \S+ ====)")
 # kubectl writes these two keys first, which saves a pass over every object to learn its kind.
 _KUBECTL_HEAD = re.compile(rb'\{\s*"apiVersion":\s*"([\w./]+)",\s*"kind":\s*"(Pod|Node)"')
+
+log = logging.getLogger(__name__)
 
 
 class _Type(Shape):
@@ -39,24 +45,29 @@ class _Type(Shape):
 _decode_type = decoder(_Type)
 
 
-def load_snapshot(path: Path, apply: Callable[[Event], None]) -> None:
-    """Apply a complete list of every kind."""
-    source = name_of(path)
+def load_snapshot(paths: Path | Sequence[Path], apply: Callable[[Event], None]) -> None:
+    """Apply a complete list of every kind. Several files add up."""
+    paths = [paths] if isinstance(paths, Path) else paths
     replay, was_collecting = _Replay(apply), gc.isenabled()
     gc.disable()
     try:
         for kind in Kind:
             apply(ListBegan(kind))
-        if not _stream(path, replay):
-            replay.file(read_file(path, MAX_JSON_BYTES), source)
+        for path in files_in(paths, subfolders=True):
+            if not _stream(path, replay):
+                replay.file(read_file(path, MAX_JSON_BYTES), name_of(path))
         if not replay.is_snapshot:
-            cure = "make one with: kubectl get nodes,pods,daemonsets -A -o json"
-            raise InputError(f"{source}: holds no nodes, pods or DaemonSets ({cure})")
+            raise _not_a_snapshot(", ".join(map(name_of, paths)))
         for kind in Kind:
             apply(ListEnded(kind, available=kind in REQUIRED or kind in replay.kinds))
     finally:
         if was_collecting:
             gc.enable()
+
+
+def _not_a_snapshot(source: str) -> InputError:
+    cure = "make one with: kubectl get nodes,pods,daemonsets -A -o json"
+    return InputError(f"{source}: holds no nodes, pods or DaemonSets ({cure})")
 
 
 class _Replay:
@@ -66,10 +77,13 @@ class _Replay:
         self._apply = apply
         self.kinds: set[Kind] = set()
         self.is_snapshot = False
+        self._other_kinds: set[str] = set()
 
     def file(self, data: bytes, source: str) -> None:
+        # Logs may hold any bytes, so they go before the text is decoded. In UTF-16 they show only after.
+        data = _without_logs(data, source)
         if not _STARTS_AS_JSON.match(data):
-            data = decode_text(data, source).encode()
+            data = _without_logs(decode_text(data, source).encode(), source)
         if _STARTS_AS_JSON.match(data):
             try:
                 return self._documents([memoryview(data)[span] for span in _json_documents(data)], source)
@@ -83,6 +97,8 @@ class _Replay:
         return self._documents(documents, source)
 
     def _documents(self, documents: Sequence[Json], source: str) -> None:
+        if not documents:
+            raise _not_a_snapshot(source)
         for number, raw in enumerate(documents, 1):
             self.item(raw, _Type(), f"{source}: document {number}" if len(documents) > 1 else source)
 
@@ -106,9 +122,16 @@ class _Replay:
         return None
 
     def _object(self, raw: Json, its_type: _Type) -> None:
+        keep_headroom()
         if not its_type.kind:
             raise InputError("not a Kubernetes object: it has no kind")
         kind = _KINDS.get(its_type.kind)
+        if kind is None and its_type.kind not in self._other_kinds:
+            self._other_kinds.add(its_type.kind)
+            if meant := misspelt(its_type.kind, [*_KINDS, "List"]):
+                log.warning(
+                    "skipping objects of the unknown kind %r (did you mean %s?)", its_type.kind[:100], meant
+                )
         # Custom resources reuse these names, as Longhorn's Node does.
         if kind is None or _group(its_type.api_version) not in ("", _group(SERVED[kind].api_version)):
             return
@@ -122,6 +145,20 @@ class _Replay:
 
 def _group(api_version: str) -> str:
     return api_version.rpartition("/")[0]
+
+
+def _without_logs(data: bytes, source: str) -> bytes:
+    """Cuts out the logs that `kubectl cluster-info dump` writes between its lists. Line numbers are kept."""
+    kept, position = [], 0
+    while start := _LOG_START.search(data, position):
+        # The closing marker follows the log directly, so it may not be at the start of a line.
+        marker = b"==== END " + start[1]
+        if (end := data.find(marker, start.end())) < 0:
+            line = data.count(b"\n", 0, start.end()) + 1
+            raise InputError(f"{source}:{line}: the dump ends inside a log, so it is incomplete")
+        kept += [data[position : start.start()], b"\n" * data.count(b"\n", start.start(), end)]
+        position = end + len(marker)
+    return b"".join([*kept, data[position:]]) if kept else data
 
 
 def _open(raw: Json, depth: int) -> tuple[_Type, list[memoryview] | None]:
@@ -170,6 +207,7 @@ def _json_documents(data: bytes) -> Iterator[slice]:
 
 def _syntax_error(data: bytes, source: str) -> InputError | None:
     for span in _json_documents(data):
+        need_room_to_parse(span.stop - span.start)
         try:
             orjson.loads(memoryview(data)[span])
         except orjson.JSONDecodeError as error:

@@ -2,6 +2,7 @@
 
 import difflib
 import re
+import unicodedata
 from collections.abc import Iterable
 from typing import Any, TypeVar
 
@@ -73,6 +74,12 @@ def suggest(name: str, valid: Iterable[str]) -> str:
     by_lower_case = {option.lower(): option for option in valid}
     nearest = difflib.get_close_matches(name[:100].lower(), by_lower_case, n=1)
     return f" (did you mean {by_lower_case[nearest[0]]}?)" if nearest else ""
+
+
+def misspelt(name: str, valid: Iterable[str]) -> str | None:
+    """Returns the valid name from which this one differs only in case, width, spaces or punctuation."""
+    letters = "".join(filter(str.isalnum, unicodedata.normalize("NFKC", name[:100]))).lower()
+    return next((each for each in valid if each != name and each.lower() == letters), None)
 
 
 def show(value: object) -> str:

@@ -15,6 +15,7 @@ from yarl import URL
 from extender.kube.auth.credentials import Credentials
 from extender.kube.auth.kubeconfig import Profile
 from extender.kube.auth.proxies import is_loopback, proxy_for
+from extender.kube.auth.trust import trust_as_go_does
 from extender.model.errors import InputError
 
 READ_BUFFER_BYTES = 1 << 18
@@ -42,6 +43,7 @@ class Transport:
         self._compress = not (profile.cluster.disable_compression or is_loopback(url.raw_host or ""))
         self._headers = _identity_headers(profile, credentials if url.scheme == "https" else None)
         self._client = _client(profile, credentials, url)
+        trust_as_go_does(self._client.rest_client.ssl_context)
 
     @asynccontextmanager
     async def send(self, request: Request, *, streaming: bool) -> AsyncIterator[aiohttp.ClientResponse]:
@@ -110,8 +112,6 @@ def _client(profile: Profile, credentials: Credentials, server: URL) -> ApiClien
         # aiohttp's reading of the environment knows no CIDRs, proxies loopback, and adds ~/.netrc.
         client_session_kwargs={"trust_env": False, "read_bufsize": READ_BUFFER_BYTES},
     )
-    # Python 3.13 refuses some cluster authorities that Go accepts, such as those without key identifiers.
-    configuration.disable_strict_ssl_verification = True
     if credentials.authority is not None:
         configuration.ca_cert_data = credentials.authority.decode("ascii", errors="ignore") or "empty"
     if credentials.certificate is not None and (not credentials.key or b"ENCRYPTED" in credentials.key):

@@ -8,6 +8,7 @@ import orjson
 from msgspec import inspect
 
 from extender.model.errors import InputError
+from extender.model.memory import need_room_to_parse
 from extender_core.outline import Outline, split
 
 # Parsing makes an object of each value, so a request of legal size could take gigabytes and many seconds.
@@ -38,6 +39,7 @@ class Record(msgspec.Struct, frozen=True, gc=False):
 def parse(raw: Json, *, bounded: bool = False) -> Any:
     if bounded and len(raw) > 2 * MAX_VALUES and sum(map(bytes(raw).count, b",[{")) > MAX_VALUES:
         raise InputError(f"more than {MAX_VALUES} JSON values")
+    need_room_to_parse(len(raw))
     try:
         return orjson.loads(raw)
     except orjson.JSONDecodeError as error:
@@ -49,15 +51,45 @@ def decoder(shape: type[T], *, from_caller: bool = False) -> Callable[[Json], T]
 
     JSON from an HTTP caller may hold only so many values, and its keys may be in any case, as in Go.
     """
-    outline = _outline(inspect.type_info(shape), from_caller)
+    described = inspect.type_info(shape)
+    outline = _outline(described, from_caller)
 
     def read(raw: Json) -> T:
+        value = parse(outline.cut(raw) if outline else raw, bounded=from_caller)
         try:
-            return msgspec.convert(parse(outline.cut(raw) if outline else raw, bounded=from_caller), shape)
+            return msgspec.convert(value, shape)
+        except msgspec.ValidationError as error:
+            if from_caller or value is None:
+                raise InputError(str(error)) from None
+        # Only users' files need this second try, so the API server's objects never pay for it.
+        try:
+            return msgspec.convert(_as_go_reads(value, described), shape)
         except msgspec.ValidationError as error:
             raise InputError(str(error)) from None
 
     return read
+
+
+def _as_go_reads(value: Any, shape: inspect.Type) -> Any:
+    """Go reads a null in a map or a list as an empty string or an empty struct. kubectl sends 2.0 as 2."""
+    match shape, value:
+        case inspect.StrType(), None:
+            return ""
+        case inspect.IntType(), float() if value.is_integer():
+            return int(value)
+        case inspect.StructType(), None:
+            return {}
+        case inspect.UnionType(types=(inner, inspect.NoneType())), dict() | list() | float():
+            return _as_go_reads(value, inner)
+        case inspect.VarTupleType(item_type=inner), list():
+            return [_as_go_reads(each, inner) for each in value]
+        case inspect.DictType(value_type=inner), dict():
+            return {key: _as_go_reads(each, inner) for key, each in value.items()}
+        case inspect.StructType(fields=fields), dict():
+            types = {each.encode_name: each.type for each in fields}
+            given = ((key, each) for key, each in value.items() if each is not None)
+            return {key: _as_go_reads(each, types[key]) if key in types else each for key, each in given}
+    return value
 
 
 def _outline(shape: inspect.Type, any_case: bool) -> Outline | None:

@@ -115,7 +115,7 @@ def test_a_fault_in_a_large_snapshot_needs_no_second_reading(berth, monkeypatch)
 
 def test_a_file_that_cannot_be_opened_or_is_too_large(berth, tmp_path, monkeypatch):
     assert berth.error("nodes", "--snapshot", tmp_path / "none") == "error: none: No such file or directory"
-    assert berth.error("nodes", "--snapshot", tmp_path).endswith("Is a directory")
+    assert berth.error("nodes", "--snapshot", tmp_path).endswith("holds no .json, .yaml or .yml file")
     monkeypatch.setattr(snapshot, "MAX_JSON_BYTES", 1 << 20)
     huge = b" " * (2 << 20)
     assert berth.error("nodes", "--snapshot", berth.write("huge", huge)).endswith("the limit of 1 MiB")

@@ -66,6 +66,12 @@ def test_joined_files_are_several_documents():
         ("Off", False),
         ("~", None),
         ("=", "="),
+        ("!Ref 5", "5"),
+        ("!Sub [1]", [1]),
+        ("!!set {a}", {"a": None}),
+        ("!!int '5'", 5),
+        ("!!binary aGk=", "hi"),
+        ("!!python/object/apply:os.getcwd []", []),
     ],
 )
 def test_scalars_are_read_as_kubernetes_reads_them(text, value):
@@ -80,7 +86,33 @@ def test_keys_become_text():
 
 def test_anchors_and_merges():
     text = "a: &a {x: 1, z: 1}\nb: &b {x: 2, w: 2}\nc: {z: 3, <<: [*a, *b]}\n"
-    assert read(text)[0]["c"] == {"x": 1, "z": 3, "w": 2}
+    assert read(text)[0]["c"] == {"x": 1, "z": 1, "w": 2}
+    assert read(text, own_keys_win=True)[0]["c"] == {"x": 1, "z": 3, "w": 2}
+
+
+@pytest.mark.parametrize(
+    ("entries", "value"),
+    [
+        ("<<: *a, x: 3", {"x": 3}),
+        ("<<: *a, <<: {x: 2}", {"x": 2}),
+        ("!!merge <<: *a", {"x": 1}),
+        ("!!merge '<<': *a", {"x": 1}),
+        ("! <<: *a", {"x": 1}),
+        ("'<<': *a", {"<<": {"x": 1}}),
+        ("!!str <<: *a", {"<<": {"x": 1}}),
+    ],
+)
+def test_merge_keys_are_applied_in_order_as_by_kubectl(entries, value):
+    assert read(f"a: &a {{x: 1}}\nb: {{{entries}}}")[0]["b"] == value
+
+
+def test_objects_that_were_joined_without_dashes_are_all_read():
+    first, second = "kind: A\nmetadata: {}\ndata: 1\n", "kind: B\nmetadata: {}\nspec: 2\n"
+    assert read(first + second, last_key_wins=True) == read(first) + read(second)
+    assert read("kind: A\n" + first, last_key_wins=True) == read(first)
+    assert (
+        fault(first + second + "spec: 3") == "f.yaml:4: several objects run together (put --- between them)"
+    )
 
 
 def test_an_anchors_name_may_be_used_again():
@@ -105,9 +137,11 @@ def test_a_repeated_key_is_allowed_only_on_request():
         ('{"a": [1,\n2', "f.yaml:2: not valid JSON: unexpected end of data"),
         ('{"a": "x"\n"b": 2}', "f.yaml:2: not valid JSON: unexpected character"),
         ("a: 1\nb: {{ .Values.b }}", "f.yaml:2: a key must be text (is this a template"),
-        ("a: !!python/object/apply:os.getcwd []", "f.yaml:1: unknown tag"),
+        ("a: !!int abc", "f.yaml:1: the value is not a valid !!int"),
+        ("a: !!binary '#'", "f.yaml:1: the value is not a valid !!binary"),
         ("```yaml\na: 1\n```", "(remove the Markdown fence)"),
         ("a:\n\u00a0\u00a0b: 1", "f.yaml:2: a key has spaces around it (replace the no-break"),
+        ("a:\u00a0b\nc: 1", "(replace the no-break spaces with plain ones)"),
         ('// saved\n{\n"a": 1}', "f.yaml:1: not valid JSON"),
         ("a: .inf", "f.yaml:1: .inf is not a finite number"),
         ("a: &a [*a]", "f.yaml:1: alias *a names no anchor"),

@@ -124,3 +124,8 @@ def test_a_fault_names_its_key_and_cause(text, message):
         read(text)
     assert str(caught.value).startswith("policy.yaml:")
     assert message in str(caught.value)
+
+
+def test_a_queues_own_key_wins_over_a_merge_that_follows_it():
+    text = b"queues:\n  root.a: &a {max: {pods: 1}}\n  root.b: {max: {pods: 2}, <<: *a}"
+    assert read_policy(text, "policy.yaml").queues["root.b"].max == {"pods": 2}

@@ -10,11 +10,12 @@ from cryptography.x509.oid import NameOID
 
 
 class Authority:
-    def __init__(self):
+    def __init__(self, parent=None):
+        """With a `parent`, it is an intermediate authority."""
         self._key = ec.generate_private_key(ec.SECP256R1())
         self.key = _pem(self._key)
-        self._name = _name("berth-test-authority")
-        self.certificate = self._sign(
+        self._name = _name("berth-test-intermediate" if parent else "berth-test-authority")
+        self.certificate = (parent or self)._sign(
             self._name,
             self._key,
             x509.BasicConstraints(ca=True, path_length=None),

@@ -18,7 +18,7 @@ SECRET = "hunter2-hunter2-hunter2"
 @pytest.fixture(autouse=True)
 def _empty_home(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
-    for name in ("KUBECONFIG", "KUBERNETES_SERVICE_HOST"):
+    for name in ("KUBECONFIG", "KUBERNETES_SERVICE_HOST", "KUBERC", "KUBECTL_KUBERC"):
         monkeypatch.delenv(name, raising=False)
 
 
@@ -86,7 +86,8 @@ def plugin(*command):
 
 BAD_KUBECONFIGS = {
     "not valid YAML at line 2": f"users:\n  - token: {SECRET}: [",
-    "not valid YAML at line 1": f"password: !{SECRET} x",
+    "not valid YAML at line 1": f"password: *{SECRET}",
+    "at line 2 (indent with spaces, not tabs)": f"users:\n\t- token: {SECRET}",
     "not a kubeconfig: must be a mapping": SECRET,
     "users[0].user.token": config(user={"token": [SECRET]}),
     "no current-context": "",
@@ -107,7 +108,8 @@ BAD_KUBECONFIGS = {
     "exited with 3: log in with ***": plugin("sh", "-c", 'echo $KEY; echo "log in with $KEY" >&2; exit 3'),
     "did not print an ExecCredential": plugin("sh", "-c", "echo $KEY"),
     "neither a token nor a certificate": plugin("echo", '{"status": {}}'),
-    "auth-provider gave no token": config(
+    "no longer has the auth-provider 'gcp'": config(user={"auth-provider": {"name": "gcp"}}),
+    "auth-provider has no valid id-token": config(
         user={"auth-provider": {"name": "oidc", "config": {"id-token": SECRET}}}
     ),
 }
@@ -120,6 +122,83 @@ async def test_a_bad_kubeconfig_is_one_line_without_the_token(tmp_path, says):
     assert says in str(failure.value)
     assert "\n" not in str(failure.value)
     assert "hunter2" not in str(failure.value)
+
+
+async def authorization(path):
+    return (await load_credentials(read_profile(path, None))).authorization
+
+
+async def test_token_serves_until_the_token_file_can_be_read(tmp_path):
+    path = write(tmp_path / "config", config(user={"token": "inline", "tokenFile": "token"}))
+    credentials = await load_credentials(read_profile(path, None))
+    assert (credentials.authorization, credentials.outdated()) == ("Bearer inline", False)
+    write(tmp_path / "token", "")
+    assert await authorization(path) == "Bearer inline"
+    write(tmp_path / "token", "\ufefffiled\r\n")
+    assert (await authorization(path), credentials.outdated()) == ("Bearer filed", True)
+
+
+async def test_a_server_without_tls_needs_no_defined_user(tmp_path):
+    path = write(tmp_path / "config", config(server="http://127.0.0.1:8001") | {"users": [None]})
+    assert await authorization(path) is None
+
+
+@pytest.fixture
+def login(tmp_path, monkeypatch):
+    """A plugin on the PATH, which leaves a file when it runs. The kubeconfig's own PATH has its namesake."""
+    for folder in ("bin", "other"):
+        script = f"""#!/bin/sh\n: > {tmp_path}/ran\necho '{{"status": {{"token": "{folder}"}}}}'"""
+        write(tmp_path / folder / "login", script).chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path / "bin"))
+
+    def with_kuberc(policy, allowlist=None, command="login", path="bin"):
+        preference = {"apiVersion": "kubectl.config.k8s.io/v1beta1", "kind": "Preference", "aliases": []}
+        preference |= {"credentialPluginPolicy": policy, "credentialPluginAllowlist": allowlist}
+        write(tmp_path / ".kube/kuberc", yaml.safe_dump_all([{"apiVersion": "later/v9"}, preference]))
+        entry = {"apiVersion": "v1", "command": command, "args": [None]}
+        entry["env"] = [{"name": "PATH", "value": str(tmp_path / path)}]
+        return authorization(write(tmp_path / "config", config(user={"exec": entry})))
+
+    return with_kuberc
+
+
+async def test_kuberc_allows_a_plugin_that_resolves_to_the_same_path_as_an_entry(login, tmp_path):
+    assert await login("AllowAll") == "Bearer bin"
+    assert await login("Allowlist", [{"name": "absent"}, {"name": "login"}]) == "Bearer bin"
+    assert await login("Allowlist", [{"command": str(tmp_path / "bin/login")}]) == "Bearer bin"
+    assert await login("Allowlist", [{"command": "login"}], command="./bin/login") == "Bearer bin"
+    assert await login("Allowlist", [{"command": "login"}], path="other") == "Bearer bin"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "says"),
+    [
+        (["DenyAll"], "login is not allowed by .*kuberc: credentialPluginPolicy is DenyAll"),
+        (["Allowlist", [{"name": "absent"}]], "add it to credentialPluginAllowlist"),
+        (["Allowlist", [{"name": "login"}], "./other/login"], "add it to credentialPluginAllowlist"),
+        (["Allowlist", [{"name": "absent"}], "absent"], "it is not installed"),
+        (["Allowlist", []], "must have entries"),
+        (["Allowlist", [{"name": "login", "command": "other"}]], "each with one command"),
+        (["", [{"name": "login"}]], "needs credentialPluginPolicy: Allowlist"),
+        (["denyall"], "must be AllowAll, DenyAll or Allowlist, not 'denyall'"),
+    ],
+)
+async def test_a_plugin_that_kuberc_forbids_never_runs(login, tmp_path, arguments, says):
+    with pytest.raises(BerthError, match=says):
+        await login(*arguments)
+    assert not (tmp_path / "ran").exists()
+
+
+async def test_kuberc_is_found_as_kubectl_finds_it(login, tmp_path, monkeypatch, caplog):
+    assert await login(["not text"]) == "Bearer bin"
+    assert "goes on without this kuberc" in caplog.text
+    monkeypatch.setenv("KUBERC", "off")
+    assert await login("DenyAll") == "Bearer bin"
+    monkeypatch.setenv("KUBERC", str(tmp_path / "absent"))
+    with pytest.raises(BerthError, match="absent: No such file"):
+        await login("AllowAll")
+    monkeypatch.setenv("KUBECTL_KUBERC", "false")
+    assert await login("DenyAll") == "Bearer bin"
 
 
 async def test_a_plugin_that_hangs_is_stopped(tmp_path, monkeypatch):

@@ -1,6 +1,13 @@
+import asyncio
 import subprocess
 
-from tests.harness import wait_until
+import pytest
+from prometheus_client import CollectorRegistry
+
+from extender.config.policy import read_policy
+from extender.runtime import reload
+from extender.state.cluster import Cluster
+from tests.harness import eventually, wait_until
 from tests.harness.berth import BERTH
 from tests.harness.objects import node, pod
 
@@ -30,10 +37,29 @@ def test_the_policy_follows_a_config_maps_symlink_swap_and_survives_a_bad_file(t
         "reservedPort: unknown key (did you mean reservedPorts?); the previous policy stays" in berth.tail()
     )
 
+    publish("emptied", "# A slow command has written only this so far.\n")
+    wait_until(lambda: "is empty (write {} to ask for the defaults); the previous policy" in berth.tail())
+    assert not passes()
+
     publish("4", "{}")
     wait_until(passes)
     assert berth.metric("berth_policy_valid") == 1
-    assert berth.metric("berth_policy_reloads_total", result="rejected") == 1
+    assert berth.metric("berth_policy_reloads_total", result="rejected") == 2
+
+
+@pytest.mark.parametrize(("at_start_up", "valid"), [("", 1), ("reservedPorts: [80]", 0)])
+async def test_an_empty_file_is_valid_only_if_berth_started_with_it(
+    tmp_path, monkeypatch, at_start_up, valid
+):
+    monkeypatch.setattr(reload, "_POLL_SECONDS", 0.001)
+    policy, registry = read_policy(at_start_up.encode(), "f"), CollectorRegistry()
+    cluster, metrics = Cluster(policy), reload.PolicyMetrics(registry)
+    metrics.valid.set(-1)
+    (tmp_path / "policy.yaml").touch()
+    following = asyncio.create_task(reload.follow_policy(tmp_path / "policy.yaml", cluster, metrics))
+    await eventually(lambda: registry.get_sample_value("berth_policy_valid") >= 0)
+    following.cancel()
+    assert (registry.get_sample_value("berth_policy_valid"), cluster.policy) == (valid, policy)
 
 
 def test_a_bad_policy_stops_start_up_with_one_line(tmp_path):

@@ -3,21 +3,17 @@
 import asyncio
 import base64
 import math
-import os
 import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from kubernetes.aio.client import Configuration
-from kubernetes.aio.config.kube_config import KubeConfigLoader, KubeConfigMerger
-
 from extender.config.files import read_file
+from extender.kube.auth import oidc
 from extender.kube.auth.kubeconfig import Profile
 from extender.kube.auth.plugin import run_plugin
-from extender.model.errors import BerthError, InputError
+from extender.model.errors import InputError
 
 RENEW_EARLY_SECONDS = 30.0
-AUTH_PROVIDER_SECONDS = 60.0
 
 Stamp = tuple[int, int, int] | None
 
@@ -29,6 +25,7 @@ class Credentials:
     certificate: bytes | None
     key: bytes | None
     authorization: str | None
+    provider_authority: bytes | None = None
     renew_at: float = math.inf
 
     def outdated(self) -> bool:
@@ -37,9 +34,13 @@ class Credentials:
 
 async def load_credentials(profile: Profile) -> Credentials:
     credentials = await asyncio.to_thread(_read_static, profile)
-    if profile.user.auth_provider:
-        credentials.authorization = await _ask_auth_provider(profile)
-        credentials.renew_at = time.time() + AUTH_PROVIDER_SECONDS
+    if (provider := profile.user.auth_provider) and provider.name:
+        if provider.name != "oidc":
+            cause = f"kubectl no longer has the auth-provider {provider.name[:40]!r}"
+            raise InputError(f"{profile.source}: {cause}: use your cloud's exec plugin")
+        token = await oidc.id_token(profile, provider.config, credentials.provider_authority)
+        credentials.authorization = _bearer(token, profile.source)
+        credentials.renew_at = oidc.refresh_at(token)
     elif profile.user.plugin and not (credentials.authorization or credentials.certificate):
         issued = await run_plugin(profile.user.plugin, profile, credentials.authority)
         credentials.authorization = _bearer(issued.token, profile.user.plugin.command)
@@ -79,19 +80,32 @@ def _read_static(profile: Profile) -> Credentials:
 
     if user.token_file:
         path = profile.user_file.parent / user.token_file
-        if not (authorization := _bearer(read(path).decode("latin-1"), str(path))):
-            raise InputError(f"{path}: the token file is empty")
+        try:
+            if not (authorization := _bearer(read(path).decode("utf-8-sig", "replace"), str(path))):
+                raise InputError(f"{path}: the token file is empty")
+        except InputError:
+            # As in kubectl, `token` serves until the file can be read.
+            if not (authorization := _bearer(user.token, profile.source)):
+                raise
     elif user.username and not user.token:
         authorization = "Basic " + base64.b64encode(f"{user.username}:{user.password}".encode()).decode()
     else:
         authorization = _bearer(user.token, profile.source)
     authority = cluster.certificate_authority_data, cluster.certificate_authority, profile.cluster_file
+    provider_authority = None
+    if provider := user.auth_provider:
+        data, file = provider.config.idp_certificate_authority_data, provider.config.idp_certificate_authority
+        # Unlike the kubeconfig's other paths, this one starts at the working folder in kubectl.
+        provider_authority = data_or_file(
+            "idp-certificate-authority", data, file and str(Path(file).absolute())
+        )
     return Credentials(
         stamps,
         data_or_file("certificate-authority", *authority),
         data_or_file("client-certificate", user.client_certificate_data, user.client_certificate),
         data_or_file("client-key", user.client_key_data, user.client_key),
         authorization,
+        provider_authority,
     )
 
 
@@ -100,23 +114,3 @@ def _bearer(token: str, source: str) -> str | None:
     if not (token.isascii() and token.isprintable()):
         raise InputError(f"{source}: the token holds characters that HTTP can't carry")
     return f"Bearer {token}" if token else None
-
-
-async def _ask_auth_provider(profile: Profile) -> str:
-    """Leaves `auth-provider` (OIDC) to the client, which saves a refreshed token as kubectl does."""
-    configuration = Configuration()
-    try:
-        async with asyncio.timeout(AUTH_PROVIDER_SECONDS):
-            files = await asyncio.to_thread(KubeConfigMerger, os.pathsep.join(map(str, profile.kubeconfigs)))
-            loader = KubeConfigLoader(
-                files.config,
-                active_context=profile.context,
-                config_base_path=None,
-                config_persister=lambda _: files.save_changes(),
-            )
-            await loader.load_and_set(configuration)
-        return str(configuration.api_key["BearerToken"])
-    except Exception as error:  # The client raises all sorts, and their texts may hold tokens.
-        raise BerthError(
-            f"{profile.source}: the auth-provider gave no token ({type(error).__name__}): log in again"
-        ) from None

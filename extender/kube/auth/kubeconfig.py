@@ -7,9 +7,9 @@ file, and quotes the file's text, tokens included, in its errors.
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from extender.config.documents import DocumentError, read_documents
 from extender.config.files import read_file
@@ -17,6 +17,10 @@ from extender.config.validation import Section, validate
 from extender.model.errors import InputError
 
 SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
+
+# Go reads a null in a list as an empty item.
+_Text = Annotated[str, BeforeValidator(lambda value: "" if value is None else value)]
+_OrEmpty = BeforeValidator(lambda value: {} if value is None else value)
 
 
 class _Part(Section, extra="ignore", alias_generator=lambda name: name.replace("_", "-")):
@@ -31,7 +35,7 @@ class Cluster(_Part):
     tls_server_name: str = ""
     proxy_url: str = ""
     disable_compression: bool = False
-    extensions: list[dict[str, Any]] = []
+    extensions: list[Annotated[dict[str, Any], _OrEmpty]] = []
 
 
 class Variable(_Part):
@@ -42,10 +46,25 @@ class Variable(_Part):
 class Plugin(Section, extra="ignore"):
     command: str
     api_version: str
-    args: list[str] = []
+    args: list[_Text] = []
     env: list[Variable] = []
     install_hint: str = ""
     provide_cluster_info: bool = False
+
+
+class OidcSettings(_Part):
+    idp_issuer_url: str = ""
+    idp_certificate_authority: str = ""
+    idp_certificate_authority_data: str = ""
+    client_id: str = ""
+    client_secret: str = ""
+    id_token: str = ""
+    refresh_token: str = ""
+
+
+class AuthProvider(_Part):
+    name: str = ""
+    config: OidcSettings = OidcSettings()
 
 
 class User(_Part):
@@ -58,10 +77,10 @@ class User(_Part):
     username: str = ""
     password: str = ""
     plugin: Plugin | None = Field(default=None, alias="exec")
-    auth_provider: dict[str, Any] = {}
+    auth_provider: AuthProvider | None = None
     act_as: str = Field(default="", alias="as")
     as_uid: str = ""
-    as_groups: list[str] = []
+    as_groups: list[_Text] = []
 
 
 class _Context(_Part):
@@ -71,7 +90,7 @@ class _Context(_Part):
 
 
 class _Entry(_Part):
-    name: str
+    name: str = ""
     cluster: Cluster = Cluster()
     user: User = User()
     context: _Context = _Context()
@@ -79,9 +98,9 @@ class _Entry(_Part):
 
 class _File(_Part):
     current_context: str = ""
-    clusters: list[_Entry] = []
-    users: list[_Entry] = []
-    contexts: list[_Entry] = []
+    clusters: list[Annotated[_Entry, _OrEmpty]] = []
+    users: list[Annotated[_Entry, _OrEmpty]] = []
+    contexts: list[Annotated[_Entry, _OrEmpty]] = []
 
 
 @dataclass(frozen=True, repr=False)
@@ -96,6 +115,7 @@ class Profile:
     user_file: Path
     kubeconfigs: tuple[Path, ...] = ()
     context: str | None = None
+    user_name: str = ""
 
 
 def contexts(kubeconfig: Path | None) -> list[str]:
@@ -122,9 +142,18 @@ def read_profile(kubeconfig: Path | None, context: str | None) -> Profile:
 
     chosen, _ = find("context", context)
     cluster, cluster_file = find("cluster", chosen.cluster)
-    user, user_file = find("user", chosen.user) if chosen.user else (User(), cluster_file)
+    # For a user who is not defined, kubectl asks for a password only if the server has TLS.
+    needs_user = chosen.user and not cluster.server.startswith("http://")
+    anyone = _named(files, "user").get(chosen.user, (User(), cluster_file))
+    user, user_file = find("user", chosen.user) if needs_user else anyone
     namespace = chosen.namespace or "default"
-    return Profile(source, cluster, user, namespace, cluster_file, user_file, tuple(files), context)
+    return Profile(
+        source, cluster, user, namespace, cluster_file, user_file, tuple(files), context, chosen.user
+    )
+
+
+def read_user(path: Path, name: str) -> User:
+    return next((entry.user for entry in _parse(path).users if entry.name == name), User())
 
 
 def _locate(kubeconfig: Path | None) -> tuple[Path, ...]:
@@ -136,12 +165,17 @@ def _locate(kubeconfig: Path | None) -> tuple[Path, ...]:
 
 
 def _parse(path: Path) -> _File:
+    return validate(_File, read_document(path), f"{path}: not a kubeconfig", secret=True)
+
+
+def read_document(path: Path) -> Any:
     try:
         documents = read_documents(read_file(path), str(path), last_key_wins=True)
     except DocumentError as error:
-        # Only the place is given, because the rest may quote text that is a secret.
-        raise InputError(f"{path}: not valid YAML{f' at line {error.line}' if error.line else ''}") from None
-    return validate(_File, documents[0] if documents else {}, f"{path}: not a kubeconfig", secret=True)
+        # Only the place and the cure are given, because the rest may quote text that is a secret.
+        place = f" at line {error.line}" if error.line else ""
+        raise InputError(f"{path}: not valid YAML{place}{error.cure}") from None
+    return documents[0] if documents else {}
 
 
 def _named(files: dict[Path, _File], kind: str) -> dict[str, tuple[Any, Path]]:

@@ -16,6 +16,7 @@ from pydantic import Field
 
 from extender.config.validation import Section
 from extender.kube.auth.kubeconfig import Cluster, Plugin, Profile
+from extender.kube.auth.kuberc import allowed_command
 from extender.kube.errors import one_line
 from extender.model.errors import BerthError
 
@@ -32,11 +33,12 @@ class Issued(Section, extra="ignore"):
 async def run_plugin(plugin: Plugin, profile: Profile, authority: bytes | None) -> Issued:
     command = str(profile.user_file.parent / plugin.command) if os.sep in plugin.command else plugin.command
     name = f"credential plugin {one_line(command)}"
+    program = await asyncio.to_thread(allowed_command, command)
     environment = os.environ | {variable.name: variable.value for variable in plugin.env}
     environment["KUBERNETES_EXEC_INFO"] = _request(plugin, profile.cluster, authority)
     try:
         process = await asyncio.create_subprocess_exec(
-            command, *plugin.args, env=environment, stdin=DEVNULL, stdout=PIPE, stderr=PIPE
+            program, *plugin.args, env=environment, stdin=DEVNULL, stdout=PIPE, stderr=PIPE
         )
     except (OSError, ValueError) as error:
         cause = getattr(error, "strerror", None) or "its arguments are not valid"
