@@ -10,6 +10,7 @@ from extender.model.decoding import Json, decoder
 from extender.model.deviceclass import DeviceClass
 from extender.model.namespace import Namespace
 from extender.model.node import Node, read_node
+from extender.model.owners import ReplicaSet, ReplicationController, Service, StatefulSet
 from extender.model.pod import Pod, read_pod
 from extender.model.shapes import ApiObject
 from extender.model.volumes import PersistentVolumeClaim
@@ -32,6 +33,10 @@ class Kind(Enum):
     DAEMON_SET = "DaemonSet"
     DEVICE_CLASS = "DeviceClass"
     NAMESPACE = "Namespace"
+    SERVICE = "Service"
+    REPLICA_SET = "ReplicaSet"
+    STATEFUL_SET = "StatefulSet"
+    REPLICATION_CONTROLLER = "ReplicationController"
     DISRUPTION_BUDGET = "PodDisruptionBudget"
     VOLUME_CLAIM = "PersistentVolumeClaim"
 
@@ -42,6 +47,10 @@ SERVED: dict[Kind, Served[AnyRecord]] = {
     Kind.DAEMON_SET: Served("apps/v1", "daemonsets", read_daemon_set),
     Kind.DEVICE_CLASS: Served("resource.k8s.io/v1", "deviceclasses", decoder(DeviceClass)),
     Kind.NAMESPACE: Served("v1", "namespaces", decoder(Namespace)),
+    Kind.SERVICE: Served("v1", "services", decoder(Service)),
+    Kind.REPLICA_SET: Served("apps/v1", "replicasets", decoder(ReplicaSet)),
+    Kind.STATEFUL_SET: Served("apps/v1", "statefulsets", decoder(StatefulSet)),
+    Kind.REPLICATION_CONTROLLER: Served("v1", "replicationcontrollers", decoder(ReplicationController)),
     Kind.DISRUPTION_BUDGET: Served("policy/v1", "poddisruptionbudgets", decoder(PodDisruptionBudget)),
     Kind.VOLUME_CLAIM: Served("v1", "persistentvolumeclaims", decoder(PersistentVolumeClaim)),
 }

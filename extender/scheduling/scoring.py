@@ -1,7 +1,9 @@
 """Which of the nodes that pass are best."""
 
 from math import log
+from random import Random
 
+from extender.model.kinds import Kind
 from extender.model.pod import Pod
 from extender.state.cluster import Cluster
 from extender_core import score as core
@@ -16,6 +18,25 @@ _STRANDING_A_UNIT = 64.0
 _SOFT_TAINT = 1e6
 # kube-scheduler weighs a sibling in the zone against one on the node by how many zones and nodes there are.
 _USUAL_ZONES = 3
+
+# The optional kinds that a cluster should hold, for `choose_node` to choose as kube-scheduler does.
+SCORED_KINDS = (
+    Kind.NAMESPACE,
+    Kind.SERVICE,
+    Kind.REPLICA_SET,
+    Kind.STATEFUL_SET,
+    Kind.REPLICATION_CONTROLLER,
+)
+
+
+def choose_node(cluster: Cluster, pod: Pod, offer: Offer, rng: Random | None = None) -> int:
+    """The position of the best node that passed, or -1. The pod must not be on a node, or assumed.
+
+    `rng` breaks ties. Without it the first name in alphabetical order wins.
+    """
+    core.clear(offer)
+    score(cluster, pod, offer)
+    return core.pick_best(offer, rng.random() if rng else -1)
 
 
 def score(cluster: Cluster, pod: Pod, offer: Offer) -> None:

@@ -4,9 +4,11 @@ cimport cython
 from cpython.mem cimport PyMem_Free
 from libc.math cimport INFINITY
 from libc.stdint cimport int32_t, int64_t
+from libc.string cimport memcmp
 
 from extender_core.column cimport Column, approximate, grown, wide
 from extender_core.footprint cimport Footprint
+from extender_core.names cimport NOWHERE
 from extender_core.offer cimport CROWDED, LEFT_OUT, Offer, passes
 
 from extender_core.ledger import Plane
@@ -124,6 +126,56 @@ def best(Offer offer not None):
         if passes(offer.verdicts[at]) and (found < 0 or offer.scores[at] > offer.scores[found]):
             found = at
     return found
+
+
+def clear(Offer offer not None):
+    cdef Py_ssize_t at
+    for at in range(offer.size):
+        offer.scores[at] = 0
+
+
+def pick_best(Offer offer not None, double luck):
+    """The position of a passing node with the highest score, or -1.
+
+    `luck`, from 0 to 1, picks among equals. If it is negative, the first name in alphabetical order wins.
+    """
+    cdef Py_ssize_t at, found = -1, equals = 0
+    for at in range(offer.size):
+        if not passes(offer.verdicts[at]):
+            continue
+        if found < 0 or offer.scores[at] > offer.scores[found]:
+            found, equals = at, 1
+        elif offer.scores[at] == offer.scores[found]:
+            equals += 1
+    if equals < 2:
+        return found
+    cdef double top = offer.scores[found]
+    cdef Py_ssize_t skip = min(<Py_ssize_t>(luck * equals), equals - 1) if 0 <= luck <= 1 else -1
+    for at in range(found, offer.size):
+        if passes(offer.verdicts[at]) and offer.scores[at] == top:
+            if skip == 0:
+                return at
+            if skip > 0:
+                skip -= 1
+            elif sorts_before(offer, at, found):
+                found = at
+    return found
+
+
+cdef inline bint sorts_before(Offer offer, Py_ssize_t one, Py_ssize_t other) noexcept:
+    if offer.rows[one] == NOWHERE or offer.rows[other] == NOWHERE:
+        return False
+    cdef size_t length, other_length
+    cdef const char* key = offer.ledger.table.key(offer.rows[one], &length)
+    cdef const char* other_key = offer.ledger.table.key(offer.rows[other], &other_length)
+    cdef int order = memcmp(key, other_key, min(length, other_length))
+    return order < 0 or (order == 0 and length < other_length)
+
+
+def name_at(Offer offer not None, Py_ssize_t position):
+    if not 0 <= position < offer.size:
+        raise IndexError(f"no node at position {position}")
+    return offer.name(position)
 
 
 def leave_out_crowded(Offer offer not None, Py_ssize_t spared):
