@@ -5,6 +5,7 @@ from sys import intern
 from extender.model.constraints import Labels, Taint
 from extender.model.decoding import Json, Record, decoder, read_version
 from extender.model.errors import InputError
+from extender.model.eviction import node_opt_out
 from extender.model.footprint import MAX_RESOURCES
 from extender.model.resources import Amounts, Quantity, to_amounts
 from extender.model.shapes import NodeObject, NodeSpec, NodeStatus
@@ -38,6 +39,7 @@ class Node(Record):
     allocatable: Amounts
     reported: Amounts | None  # the room in the `berth.internal/available` annotation
     fault: str | None  # why that annotation is ignored
+    opt_out: str | None = None  # the annotation that asks for its pods to be left alone
 
     @property
     def pool(self) -> str | None:
@@ -90,6 +92,7 @@ def read_node(raw: Json) -> Node:
         allocatable=allocatable,
         reported=reported,
         fault=fault,
+        opt_out=node_opt_out(metadata.annotations),
     )
 
 

@@ -5,9 +5,12 @@ from enum import StrEnum
 from sys import intern
 from typing import Any
 
+from msgspec.structs import replace
+
 from extender.model.constraints import Constraints, Labels, make_constraints
 from extender.model.decoding import Json, Record, Shared, decoder, encode, read_version
 from extender.model.errors import InputError
+from extender.model.eviction import EvictionTraits, traits_of, with_start, with_volumes
 from extender.model.footprint import footprint_of
 from extender.model.membership import Membership, membership_of
 from extender.model.shapes import Annotations, Metadata, OwnerReference, PodObject, PodSpec, PodStatus
@@ -55,6 +58,7 @@ class _Workload(Record):
     membership: Membership
     split: str | None
     workload: str | None
+    eviction: EvictionTraits
 
 
 class Pod(Record):
@@ -69,6 +73,7 @@ class Pod(Record):
     membership: Membership
     split: str | None  # The annotation's text is parsed only when it is needed.
     workload: str | None  # Pods that are spread or split together have the same value.
+    eviction: EvictionTraits
     footprint: Footprint
     constraints: Constraints  # A DaemonSet's bound pod has none, unless it has anti-affinity.
     scheduler: str
@@ -104,7 +109,8 @@ _NO_METADATA, _NO_SPEC, _NO_STATUS, _NO_CONSTRAINTS = Metadata(), PodSpec(), Pod
 
 
 def read_pod(raw: Json) -> Pod:
-    return reduce_pod(_decode(raw))
+    pod = reduce_pod(_decode(raw))
+    return replace(pod, eviction=with_start(pod.eviction, raw)) if pod.eviction.opt_out_seconds else pod
 
 
 def read_template(template: Mapping[str, Any], namespace: str, name: str) -> Pod:
@@ -163,6 +169,7 @@ def reduce_pod(pod: PodObject) -> Pod:
         membership=shared.membership,
         split=shared.split,
         workload=shared.workload,
+        eviction=with_volumes(shared.eviction, spec.volumes),
         footprint=footprint,
         constraints=_constraints_of(spec, bound_daemon=bool(node and shared.daemon_set)),
         scheduler=intern(spec.scheduler_name or "default-scheduler"),
@@ -189,7 +196,7 @@ def _workload_of(namespace: str, metadata: Metadata) -> _Workload:
     else:
         workload = split and f"{namespace}/{membership.app_id}/{split}"
     daemon_set = f"{namespace}/{owner.name}" if owner and is_daemon else None
-    return _Workload(labels, owner, daemon_set, membership, split, workload)
+    return _Workload(labels, owner, daemon_set, membership, split, workload, traits_of(annotations, owner))
 
 
 def _constraints_of(spec: PodSpec, *, bound_daemon: bool) -> Constraints:

@@ -28,6 +28,17 @@ class Annotations(Shape):
     available: str | None = field(default=None, name="berth.internal/available")
     selected_node: str | None = field(default=None, name="volume.kubernetes.io/selected-node")
     template_generation: str | None = field(default=None, name="deprecated.daemonset.template.generation")
+    mirror: str | None = field(default=None, name="kubernetes.io/config.mirror")
+    do_not_disrupt: str | None = field(default=None, name="karpenter.sh/do-not-disrupt")
+    do_not_evict: str | None = field(default=None, name="karpenter.sh/do-not-evict")
+    safe_to_evict: str | None = field(default=None, name="cluster-autoscaler.kubernetes.io/safe-to-evict")
+    daemon_set_pod: str | None = field(default=None, name="cluster-autoscaler.kubernetes.io/daemonset-pod")
+    scale_down_disabled: str | None = field(
+        default=None, name="cluster-autoscaler.kubernetes.io/scale-down-disabled"
+    )
+    prefer_no_eviction: str | None = field(
+        default=None, name="descheduler.alpha.kubernetes.io/prefer-no-eviction"
+    )
 
 
 class Identity(Shape):
@@ -102,6 +113,8 @@ class ContainerStatus(Shape):
 
 
 class Volume(Shape):
+    empty_dir: Opaque | None = None
+    host_path: Opaque | None = None
     persistent_volume_claim: Opaque | None = None
     ephemeral: Opaque | None = None
 

@@ -1,0 +1,124 @@
+"""PodDisruptionBudgets, as the Eviction API enforces them and as kube-scheduler counts them."""
+
+from collections import Counter
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from extender.model.budget import PodDisruptionBudget
+from extender.model.kinds import Kind
+from extender.model.pod import Health, Pod, State
+from extender.state.cluster import Cluster
+
+_MOST_DISRUPTED_PODS = 2000  # The API server refuses evictions while a budget lists more than this.
+
+# A budget is filed under its namespace and one label that its selector requires, if there is one.
+_Index = dict[str, dict[tuple[str, str] | None, list[PodDisruptionBudget]]]
+
+
+class Refusal(NamedTuple):
+    reason: str
+    budgets: tuple[str, ...]  # as namespace/name
+    passes: bool = False  # The budget allows some eviction now, so it will again once those pods are back.
+
+
+def budgets_of(cluster: Cluster, pod: Pod) -> list[PodDisruptionBudget]:
+    """The budgets that select a pod. An empty selector selects the namespace, and a missing one nothing."""
+    filed = _index(cluster).get(pod.namespace)
+    if not filed:
+        return []
+    return [
+        budget
+        for label in (None, *pod.labels.items())
+        for budget in filed.get(label, ())
+        if budget.spec.selector is not None and budget.spec.selector.matches(pod.labels)
+    ]
+
+
+def count_violations(cluster: Cluster, victims: Iterable[Pod]) -> int:
+    """kube-scheduler's NumPDBViolations: the victims that take some budget below zero."""
+    taken: Counter[str] = Counter()
+    violations = 0
+    for pod in victims:
+        violates = False
+        for budget in budgets_of(cluster, pod) if pod.labels else ():
+            selector = budget.spec.selector
+            is_empty = selector is None or not (selector.match_labels or selector.match_expressions)
+            if not is_empty and pod.name not in (budget.status.disrupted_pods or ()):
+                taken[budget.key] += 1
+                violates |= taken[budget.key] > budget.status.disruptions_allowed
+        violations += violates
+    return violations
+
+
+class Allowances:
+    """A running count of the evictions that each budget still allows, if no evicted pod comes back."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._spent: Counter[str] = Counter()
+
+    def refusal(self, pod: Pod) -> Refusal | None:
+        """Why the Eviction API would refuse to evict this pod next."""
+        budgets = self._guarding(pod)
+        if len(budgets) > 1:
+            keys = tuple(sorted(each.key for each in budgets))
+            return Refusal(f"more than one disruption budget selects it ({', '.join(keys)})", keys)
+        budget = self.charged_for(pod) if budgets else None
+        if budget is None or self.left(budget) > 0:
+            return None
+        key = budget.key
+        if _is_outdated(budget):
+            return Refusal(f"the status of disruption budget {key} is out of date", (key,))
+        if spent := self._spent[key]:
+            evictions = "1 eviction" if spent == 1 else f"{spent} evictions"
+            return Refusal(f"disruption budget {key} allows only {evictions} at a time", (key,), passes=True)
+        return Refusal(f"disruption budget {key} allows no eviction", (key,))
+
+    def charged_for(self, pod: Pod) -> PodDisruptionBudget | None:
+        """The budget whose allowance evicting this pod would use."""
+        budgets = self._guarding(pod)
+        if len(budgets) != 1:
+            return None
+        budget, status = budgets[0], budgets[0].status
+        if pod.health is not Health.HEALTHY and (
+            budget.spec.unhealthy_pod_eviction_policy == "AlwaysAllow"
+            or status.current_healthy >= status.desired_healthy > 0
+        ):
+            return None
+        return budget
+
+    def left(self, budget: PodDisruptionBudget) -> int:
+        if _is_outdated(budget) or len(budget.status.disrupted_pods or ()) > _MOST_DISRUPTED_PODS:
+            return 0
+        return max(budget.status.disruptions_allowed - self._spent[budget.key], 0)
+
+    def spend(self, pod: Pod) -> None:
+        if budget := self.charged_for(pod):
+            self._spent[budget.key] += 1
+
+    def refund(self, pod: Pod) -> None:
+        """Take back an earlier `spend`."""
+        if budget := self.charged_for(pod):
+            self._spent[budget.key] -= 1
+
+    def _guarding(self, pod: Pod) -> list[PodDisruptionBudget]:
+        if pod.terminating or pod.state is State.PENDING or pod.state.finished:
+            return []
+        return budgets_of(self._cluster, pod)
+
+
+def _is_outdated(budget: PodDisruptionBudget) -> bool:
+    return budget.status.observed_generation < (budget.metadata.generation or 0)
+
+
+def _index(cluster: Cluster) -> _Index:
+    store = cluster.stores[Kind.DISRUPTION_BUDGET]
+    known: tuple[int, _Index] | None = cluster.memo.get(_index)
+    if known is None or known[0] != store.revision:
+        index: _Index = {}
+        for budget in store.items.values():
+            required = (budget.spec.selector and budget.spec.selector.match_labels) or {}
+            filed = index.setdefault(budget.metadata.namespace or "default", {})
+            filed.setdefault(min(required.items(), default=None), []).append(budget)
+        known = cluster.memo[_index] = store.revision, index
+    return known[1]
