@@ -60,6 +60,7 @@ TARGETS = {
     "throughput": Target("Pods bound, default policy", _GO, "pods/s", at_least=1.1),
     "throughput-candidates": Target("Pods bound, candidates: 1", _ALONE, "pods/s", at_least=0.9),
     "load": Target("Cpu time to load a pod", "the kubernetes client's models", "µs", 0.2),
+    "ready": Target("Time to be ready", "kube-scheduler", "s", 1.5),
     "memory": Target("Peak memory, with a relist", "kube-scheduler", "MB", 0.25, ceiling=400),
     "tail-relist": Target("Filter's 99th percentile in a relist", _REST, "µs", 10),
     "tail-churn": Target("Filter's 99th percentile under pod events", _REST, "µs", 10),

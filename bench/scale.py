@@ -6,7 +6,7 @@ import traceback
 from argparse import Namespace
 from collections.abc import Callable
 
-from bench import held, ingest, results, stalls, throughput, trips
+from bench import held, ingest, results, stalls, start, throughput, trips
 from bench.results import Recorder
 from bench.stage import Stage, say
 
@@ -20,6 +20,7 @@ def _trips(stage: Stage, record: Recorder, options: Namespace) -> None:
 ROWS: dict[str, Callable[[Stage, Recorder, Namespace], None]] = {
     "load": lambda stage, record, _: ingest.load_cost(stage.fleet, record),
     "event": lambda stage, record, size: ingest.event_cost(stage.fleet, record, size.rounds),
+    "start": lambda stage, record, size: start.time_and_memory(stage, record, size.rounds),
     "trips": _trips,
     "rules": lambda stage, record, size: trips.with_every_rule(stage, record, [500, 5000], size.rounds),
     "in-flight": lambda stage, record, size: trips.with_pods_in_flight(
@@ -30,7 +31,7 @@ ROWS: dict[str, Callable[[Stage, Recorder, Namespace], None]] = {
     ),
     "slow-binding": lambda stage, record, size: throughput.with_slow_binding(stage, record, size.burst, 1),
     "held": lambda stage, record, size: held.with_pods_held(stage, record, size.held, 2 * size.seconds),
-    "stalls": lambda stage, record, size: stalls.stalls_and_memory(stage, record, size.seconds, size.rounds),
+    "stalls": lambda stage, record, size: stalls.stalls(stage, record, size.seconds, size.rounds),
 }
 
 

@@ -1,20 +1,18 @@
-"""Filter's slowest answers at rest, under pod events and in a relist, and the memory that it all took."""
+"""Filter's slowest answers at rest, under pod events and in a relist."""
 
 import itertools
-import re
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from statistics import quantiles
 
 from bench.caller import arrivals, offers, request
 from bench.ingest import churn
 from bench.probe import Probe
 from bench.results import Recorder, figure
-from bench.stage import TIMEOUT_SECONDS, Stage, in_sync, key_of, say
-from tests.harness import Berth, Process, Proxy, wait_until
+from bench.stage import TIMEOUT_SECONDS, Stage, in_sync, key_of
+from tests.harness import Berth, Proxy, wait_until
 
 CALLS_A_SECOND = 100
 EVENTS_A_SECOND = 1000
@@ -22,7 +20,7 @@ _PODS_IN_FLIGHT = 16
 _EVENTS_A_TICK = 10
 
 
-def stalls_and_memory(stage: Stage, record: Recorder, seconds: float, rounds: int) -> None:
+def stalls(stage: Stage, record: Recorder, seconds: float, rounds: int) -> None:
     """The idle Go extender is called all the while, to show how much of a tail is the busy machine's."""
     fleet = stage.fleet
     size = min(500, len(fleet.names))
@@ -52,16 +50,14 @@ def stalls_and_memory(stage: Stage, record: Recorder, seconds: float, rounds: in
         for _ in range(rounds):
             during("rest", lambda: time.sleep(seconds))
             during("churn", lambda: rates.append(_make_events(stage, seconds)))
-    peak = peak_megabytes(stage.berth)
     # Only a proxy can expire a watch on demand, so the relist has a Berth of its own.
     stage.stop_berth()
     with Proxy(stage.plane) as proxy, stage.start_berth(proxy.kubeconfig) as berth, probing(berth) as during:
         began = time.monotonic()
-        during("relist", lambda: _relist(proxy))
+        during("relist", lambda: relist(proxy))
         relist_seconds = time.monotonic() - began
         assert berth.metric("berth_relists_total", resource="pods") >= 1
         during("rest", lambda: time.sleep(seconds))
-        peak = max(peak, peak_megabytes(berth))
 
     for phase, note in (
         ("relist", f"it took {relist_seconds:.0f} s"),
@@ -74,21 +70,13 @@ def stalls_and_memory(stage: Stage, record: Recorder, seconds: float, rounds: in
         )
         short = phase == "churn" and min(rates) < 0.95 * EVENTS_A_SECOND
         record.add(f"tail-{phase}", _tail(ours[phase]), _tail(ours["rest"]), notes, short=short)
-    say("starting kube-scheduler, for its memory")
-    with stage.plane.start_scheduler() as scheduler:
-        record.add("memory", peak, peak_megabytes(scheduler), "kube-scheduler's is after one list")
-
-
-def peak_megabytes(process: Process) -> float:
-    status = Path(f"/proc/{process.pid}/status").read_text()
-    return int(re.findall(r"VmHWM:\s*(\d+) kB", status)[0]) * 1024 / 1e6
 
 
 def _tail(latencies: list[float]) -> float:
     return quantiles(latencies, n=100, method="inclusive")[-1]
 
 
-def _relist(proxy: Proxy) -> None:
+def relist(proxy: Proxy) -> None:
     """Waits on the proxy, since rendering Berth's metrics would be a stall of the benchmark's own making."""
     seen = len(proxy.requests)
     proxy.expire_watches("pods", "nodes", "daemonsets")

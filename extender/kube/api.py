@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote
 
-from extender.kube.collection import Collection
+from extender.kube.collection import Collection, Page
 from extender.kube.connection import Connection, Request
 from extender.kube.errors import ApiError
 from extender.model.decoding import Json, decoder, encode
@@ -80,11 +80,11 @@ async def list_objects(
     collection = Collection(
         resource.describe(namespace), resource.path(namespace), field_selector, label_selector
     )
-    page = await collection.page(connection)
-    items = page.items
-    while page.continue_token:
-        page = await collection.page(connection, page.continue_token)
-        items += page.items
+    items: list[memoryview] = []
+    page: Page | None = collection.page(connection)
+    while page:
+        items += [item async for batch in page.batches() for item in batch]
+        page = collection.page(connection, page.continue_token) if page.continue_token else None
     return [_decode(connection, f"list {collection.name}", item) for item in items]
 
 

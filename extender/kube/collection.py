@@ -1,23 +1,22 @@
 """The wire format of lists and watches. Objects are cut out of the JSON but not parsed."""
 
-from collections.abc import Iterator
-from contextlib import suppress
-from dataclasses import dataclass
+import re
+from collections.abc import AsyncGenerator, Iterator
+from contextlib import aclosing, suppress
 from typing import Literal
 
 from msgspec import field
 
-from extender.kube.connection import Connection, Request
+from extender.kube.connection import DEADLINE_SECONDS, Connection, Request
 from extender.kube.errors import ApiError, refusal
-from extender.model.decoding import Json, Shape, decoder, elements, members, parse
+from extender.model.decoding import Json, Shape, decoder, members, parse
 from extender.model.errors import InputError
+from extender_core.outline import split
 
-# About this much JSON can be split in a millisecond.
-PAGE_BYTES = 1 << 19
-FIRST_PAGE_ITEMS = 100
-PAGE_ITEMS = range(10, 2001)
+PAGE_ITEMS = 2000
 # etcd stores at most a few megabytes for an object, and JSON's escapes can make that six times as long.
 LONGEST_LINE_BYTES = 32 << 20
+_ITEMS_BEGIN = re.compile(rb'"items"\s*:\s*\[')
 
 Change = Literal["ADDED", "MODIFIED", "DELETED"]
 
@@ -35,15 +34,56 @@ class _Versioned(Shape):
     metadata: _Metadata
 
 
-_decode_metadata = decoder(_Metadata)
+class _EmptiedList(_Versioned):
+    items: tuple[()] = ()
+
+
+_decode_list = decoder(_EmptiedList)
 _decode_versioned = decoder(_Versioned)
 
 
-@dataclass(frozen=True)
 class Page:
-    items: list[memoryview]
-    version: str
-    continue_token: str
+    """One reply to a list request, which is read as it arrives."""
+
+    def __init__(self, connection: Connection, request: Request) -> None:
+        self.version = ""  # Kubernetes' own kinds give this before their items, and custom resources after.
+        self.continue_token = ""
+        self._connection = connection
+        self._request = request
+        self._head = b""
+
+    async def batches(self) -> AsyncGenerator[list[memoryview], None]:
+        """Yields the items, a few at a time. The first batch is empty, and follows the list's opening."""
+        rest = b""
+        async with aclosing(self._connection.stream(self._request, DEADLINE_SECONDS)) as chunks:
+            async for chunk in chunks:
+                rest += chunk
+                if not self._head and (found := _ITEMS_BEGIN.search(rest)):
+                    self._head, rest = rest[: found.end()], rest[found.end() :]
+                    with suppress(ApiError):
+                        self._read_metadata(self._head + b"]}")
+                    yield []
+                if self._head:
+                    items, stop = split(rest, 0)
+                    rest = rest[stop:]
+                    yield items
+                if len(rest) > LONGEST_LINE_BYTES:
+                    raise self._not_a_list()
+        self._read_metadata(self._head + rest)
+        if not self._head:
+            yield []
+
+    def _read_metadata(self, without_items: bytes) -> None:
+        try:
+            listed = _decode_list(without_items)
+        except InputError:
+            raise self._not_a_list() from None
+        self.version, self.continue_token = listed.metadata.resource_version, listed.metadata.continue_token
+
+    def _not_a_list(self) -> ApiError:
+        return ApiError(
+            f"cannot {self._request.action}: {self._connection.server} did not answer with a list"
+        )
 
 
 class Collection:
@@ -52,19 +92,24 @@ class Collection:
     def __init__(self, name: str, path: str, field_selector: str | None, label_selector: str | None) -> None:
         self.name = name
         self._path = path
-        self._limit = FIRST_PAGE_ITEMS
         selectors = {"fieldSelector": field_selector, "labelSelector": label_selector}
         self._selectors = {key: value for key, value in selectors.items() if value}
 
-    async def page(self, connection: Connection, continue_token: str = "") -> Page:
-        """The API server limits a page by count, so each page's size sets the count for the next."""
-        page, size = await self._fetch(connection, self._limit, continue_token)
-        if page.items:
-            self._limit = max(PAGE_ITEMS[0], min(PAGE_BYTES * len(page.items) // size, PAGE_ITEMS[-1]))
-        return page
+    def page(self, connection: Connection, continue_token: str = "", *, cached: bool = False) -> Page:
+        """With `cached`, the server may answer from its watch cache, with everything in one reply."""
+        query = self._selectors | {"limit": str(PAGE_ITEMS)}
+        if continue_token:
+            query["continue"] = continue_token
+        elif cached:
+            query["resourceVersion"] = "0"
+        return Page(connection, Request(f"list {self.name}", "GET", self._path, query))
 
     async def latest_version(self, connection: Connection) -> str:
-        page, _ = await self._fetch(connection, 1, "")
+        page = Page(
+            connection, Request(f"list {self.name}", "GET", self._path, self._selectors | {"limit": "1"})
+        )
+        async for _ in page.batches():
+            pass
         return page.version
 
     def watch_request(self, version: str, seconds: int) -> Request:
@@ -75,20 +120,6 @@ class Collection:
             "timeoutSeconds": str(seconds),
         }
         return Request(f"watch {self.name}", "GET", self._path, query)
-
-    async def _fetch(self, connection: Connection, limit: int, continue_token: str) -> tuple[Page, int]:
-        query = self._selectors | {"limit": str(limit)}
-        if continue_token:
-            query["continue"] = continue_token
-        body = await connection.fetch(Request(f"list {self.name}", "GET", self._path, query))
-        try:
-            listed = members(body.strip())
-            metadata, items = _decode_metadata(listed["metadata"]), elements(listed.get("items", b"[]"))
-        except (InputError, KeyError):
-            raise ApiError(
-                f"cannot list {self.name}: {connection.server} did not answer with a list"
-            ) from None
-        return Page(items, metadata.resource_version, metadata.continue_token), len(body)
 
 
 class EventReader:

@@ -66,7 +66,7 @@ class Connection:
     async def fetch(self, request: Request, deadline: float = DEADLINE_SECONDS) -> bytes:
         """Returns the body of a successful reply, or raises ApiError."""
         try:
-            async with asyncio.timeout(deadline), self._respond(request, streaming=False) as response:
+            async with asyncio.timeout(deadline), self._respond(request) as response:
                 return await _read_body(request, response)
         except (aiohttp.ClientError, OSError) as error:
             raise no_answer(request.action, self.server, error) from None
@@ -76,7 +76,7 @@ class Connection:
         try:
             async with AsyncExitStack() as stack:
                 async with asyncio.timeout(min(silence, DEADLINE_SECONDS)):
-                    response = await stack.enter_async_context(self._respond(request, streaming=True))
+                    response = await stack.enter_async_context(self._respond(request))
                 yield b""
                 while True:
                     async with asyncio.timeout(silence):
@@ -88,12 +88,12 @@ class Connection:
             raise no_answer(request.action, self.server, error) from None
 
     @asynccontextmanager
-    async def _respond(self, request: Request, *, streaming: bool) -> AsyncIterator[aiohttp.ClientResponse]:
+    async def _respond(self, request: Request) -> AsyncIterator[aiohttp.ClientResponse]:
         if self._transport.credentials.outdated():
             await self._reload()
         for may_retry in (True, False):
             transport = self._transport
-            async with transport.send(request, streaming=streaming) as response:
+            async with transport.send(request) as response:
                 if response.status < 300:
                     yield response
                     return

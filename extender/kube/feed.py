@@ -44,6 +44,7 @@ class Feed:
                 _Sink(kind, self),
                 field_selector=LIVE_PODS if kind is Kind.POD else None,
                 optional=kind not in REQUIRED,
+                cached=kind in (Kind.POD, Kind.NODE),
             )
             for kind in cluster.kinds
         }

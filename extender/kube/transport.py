@@ -46,14 +46,14 @@ class Transport:
         trust_as_go_does(self._client.rest_client.ssl_context)
 
     @asynccontextmanager
-    async def send(self, request: Request, *, streaming: bool) -> AsyncIterator[aiohttp.ClientResponse]:
+    async def send(self, request: Request) -> AsyncIterator[aiohttp.ClientResponse]:
         method, url, _, body, _ = await self._client.param_serialize(
             request.method, request.path, query_params=dict(request.query), body=request.body
         )
         # The headers bypass `param_serialize`, which would keep only the last Impersonate-Group.
         headers = self._headers.copy()
         headers["Content-Type"] = request.content_type
-        headers["Accept-Encoding"] = "gzip" if self._compress and not streaming else "identity"
+        headers["Accept-Encoding"] = "gzip" if self._compress and "watch" not in request.query else "identity"
         self._in_flight += 1
         try:
             # Callers set the deadlines. The client's default would end every watch after five minutes.

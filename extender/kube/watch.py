@@ -1,4 +1,4 @@
-"""The one watch loop: list in pages, follow changes from the list's version, and recover from any fault."""
+"""The one watch loop: list, follow changes from the list's version, and recover from any fault."""
 
 import asyncio
 import logging
@@ -13,7 +13,7 @@ from extender.kube.collection import Change, Collection, EventReader, Garbled, P
 from extender.kube.connection import Connection
 from extender.kube.errors import ApiError, Timeout, one_line
 from extender.kube.pacing import Pacer
-from extender.model.decoding import Json
+from extender.model.decoding import Json, read_version
 from extender.model.errors import IgnoredField, InputError
 from extender.model.events import name_in
 
@@ -31,7 +31,7 @@ log = logging.getLogger(__name__)
 
 
 class Sink(Protocol):
-    """Receives each object's JSON. `raw` points into a whole page: decode or copy it, but don't keep it.
+    """Receives each object's JSON. `raw` points into a larger buffer: decode or copy it, but don't keep it.
 
     A list that fails half-way is abandoned: `begin_list` then comes again with no `end_list` before it.
     `listed` and `changed` may raise InputError to have an object counted as unreadable.
@@ -45,7 +45,11 @@ class Sink(Protocol):
 
 
 class Watch:
-    """Keeps a sink current. With `optional`, a resource that is not served or not allowed counts as empty."""
+    """Keeps a sink current. With `optional`, a resource that is not served or not allowed counts as empty.
+
+    With `cached`, `run` lists from the API server's watch cache, as kube-scheduler does. That is several
+    times as fast, but the first list may be a little behind. A later list never goes back in time.
+    """
 
     def __init__(
         self,
@@ -57,6 +61,7 @@ class Watch:
         field_selector: str | None = None,
         label_selector: str | None = None,
         optional: bool = False,
+        cached: bool = False,
         silence_seconds: float = 90.0,
         recheck_seconds: float = 60.0,
     ) -> None:
@@ -71,6 +76,9 @@ class Watch:
         )
         self._sink = sink
         self._optional = optional
+        self._cached = cached
+        self._avoid_cache = False  # The next list must be a consistent one, in pages.
+        self._seen_up_to = 0  # This is the latest version that the sink had before the current list.
         self._silence_seconds = silence_seconds
         self._recheck_seconds = recheck_seconds
         self._pacer = Pacer()
@@ -103,22 +111,22 @@ class Watch:
         if self._stream_deadline is not None and not self._stream_deadline.expired():
             self._stream_deadline.reschedule(0)
 
-    async def list_once(self) -> None:
+    async def list_once(self, *, cached: bool = False) -> None:
         """Sends one whole list to the sink, or raises ApiError."""
         for _ in range(LIST_ATTEMPTS - 1):
             try:
-                return await self._list()
+                return await self._list(cached)
             except ApiError as error:
-                if error.status != 410:  # The continue token has expired.
+                if error.status != 410:  # The continue token has expired, or the cache is behind.
                     raise
-        return await self._list()
+        return await self._list(cached)
 
     async def run(self) -> None:
         """Runs until cancelled. Raises ApiError only if the server refuses the first list."""
         while True:
             try:
                 if self._version is None:
-                    await self.list_once()
+                    await self.list_once(cached=self._cached)
                 if self._version is None:
                     await self._wait_to_recheck()
                 else:
@@ -131,9 +139,9 @@ class Watch:
                 else:
                     await self._recover(error)
 
-    async def _list(self) -> None:
+    async def _list(self, cached: bool) -> None:
         try:
-            await self._list_pages()
+            await self._list_pages(cached and not self._avoid_cache)
         except ApiError as error:
             self._in_contact = False
             if not self._excuse(error):
@@ -150,54 +158,64 @@ class Watch:
         if error.status == 403 and not self._forbidden_logged:
             self._forbidden_logged = True
             log.warning("%s; carrying on without it", error)
-        self._version = None
+        self._forget_version()
         self._in_contact = True
         self._heard_at = monotonic()
         self._note_working(self._heard_at)
         return True
 
+    def _forget_version(self) -> None:
+        self._seen_up_to = read_version(self._version) or self._seen_up_to
+        self._version = None
+
     async def _wait_to_recheck(self) -> None:
         await asyncio.sleep(self._recheck_seconds)
         self._current_at = monotonic()  # If the recheck fails, the outage starts here.
 
-    async def _list_pages(self) -> None:
-        page = await self._fetch_page()
-        self._absent = False
-        self._sink.begin_list()
+    async def _list_pages(self, cached: bool) -> None:
+        page = await self._read_page("", cached)
         while page.continue_token:
-            # The server prepares the next page while the sink reads this one.
-            following = asyncio.create_task(self._fetch_page(page.continue_token))
-            try:
-                await self._deliver(page)
-                page = await following
-            finally:
-                following.cancel()
-                await asyncio.gather(following, return_exceptions=True)
-        await self._deliver(page)
+            page = await self._read_page(page.continue_token, False)
         await self._end_list(page.version)
         self._version = page.version
-        self._interrupted = False
+        self._interrupted = self._avoid_cache = False
 
-    async def _fetch_page(self, continue_token: str = "") -> Page:
+    async def _read_page(self, continue_token: str, cached: bool) -> Page:
         """Retries while the server is busy, so that one 429 doesn't waste the pages before it."""
         attempt = 1
         while True:
+            page = self._collection.page(self._connection, continue_token, cached=cached)
             try:
-                page = await self._collection.page(self._connection, continue_token)
+                async with aclosing(page.batches()) as batches:
+                    await anext(batches)
+                    if not continue_token:
+                        self._begin_list(page, cached)
+                    await self._deliver([])
+                    async for items in batches:
+                        await self._deliver(items)
+                return page
             except ApiError as error:
+                if isinstance(error, Timeout) or error.status == 504:
+                    self._avoid_cache, cached = True, False
                 if not (error.status == 429 or error.status >= 500) or attempt == LIST_ATTEMPTS:
                     raise
                 self.errors += 1
                 self._in_contact = False
                 await asyncio.sleep(_pause(attempt, error))
                 attempt += 1
-            else:
-                self._in_contact = True
-                self._heard_at = monotonic()
-                return page
 
-    async def _deliver(self, page: Page) -> None:
-        for raw in page.items:
+    def _begin_list(self, page: Page, cached: bool) -> None:
+        # The API server cuts off any reply after a minute. If this list fails, the next comes in pages.
+        self._avoid_cache = True
+        if cached and (read_version(page.version) or 0) < self._seen_up_to:
+            raise ApiError(f"the API server's cache of {self._collection.name} is behind", 410)
+        self._absent = False
+        self._sink.begin_list()
+
+    async def _deliver(self, items: list[memoryview]) -> None:
+        self._in_contact = True
+        self._heard_at = monotonic()
+        for raw in items:
             await self._pacer.breathe()
             try:
                 self._sink.listed(raw)
@@ -226,6 +244,7 @@ class Watch:
         """After etcd is restored from a backup, a watch from our version is accepted and then stays empty."""
         latest = await self._collection.latest_version(self._connection)
         if latest.isdecimal() and version.isdecimal() and int(latest) < int(version):
+            self._avoid_cache = True  # Its cache may still hold what etcd has lost.
             raise ApiError(f"the API server's {self._collection.name} went back in time", 410)
         self._interrupted = False
 
@@ -282,7 +301,7 @@ class Watch:
         self._setbacks += 1
         expired = error.status == 410 or error.reason == "ResourceVersionTooLarge"
         if expired or isinstance(error, Garbled):
-            self._version = None
+            self._forget_version()
         if expired:
             log.debug("listing again: %s", error)
         else:

@@ -1,6 +1,6 @@
 """Reading JSON: orjson parses it, and msgspec checks the result against a typed shape."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from typing import Any, Generic, TypeVar, dataclass_transform
 
 import msgspec
@@ -17,6 +17,7 @@ MAX_VALUES = 500_000
 Json = bytes | memoryview
 T = TypeVar("T")
 _NULL = memoryview(b"null")
+_APART = Outline({}, apart=True)
 
 encode = msgspec.json.Encoder().encode
 
@@ -52,7 +53,7 @@ def decoder(shape: type[T], *, from_caller: bool = False) -> Callable[[Json], T]
     JSON from an HTTP caller may hold only so many values, and its keys may be in any case, as in Go.
     """
     described = inspect.type_info(shape)
-    outline = _outline(described, from_caller)
+    outline = outline_of(shape, any_case=from_caller)
 
     def read(raw: Json) -> T:
         value = parse(outline.cut(raw) if outline else raw, bounded=from_caller)
@@ -92,15 +93,25 @@ def _as_go_reads(value: Any, shape: inspect.Type) -> Any:
     return value
 
 
-def _outline(shape: inspect.Type, any_case: bool) -> Outline | None:
-    match shape:
-        case inspect.UnionType(types=(inner, inspect.NoneType())) | inspect.VarTupleType(item_type=inner):
-            return _outline(inner, any_case)
-        case inspect.StructType(fields=fields, forbid_unknown_fields=False):
-            kept = {each.encode_name: _outline(each.type, any_case) for each in fields}
-            # Annotations are a map to Go, so their keys keep their case.
-            return Outline(kept, any_case and all(map(str.isalnum, kept)))
-    return None
+def outline_of(
+    shape: type, *, any_case: bool = False, apart: Container[tuple[type, str]] = ()
+) -> Outline | None:
+    """Returns the keys that a shape reads. `apart` names the fields for `Outline.divide` to set apart."""
+
+    def keys_of(part: inspect.Type) -> Outline | None:
+        match part:
+            case inspect.UnionType(types=(inner, inspect.NoneType())) | inspect.VarTupleType(item_type=inner):
+                return keys_of(inner)
+            case inspect.StructType(cls=owner, fields=fields, forbid_unknown_fields=False):
+                kept = {
+                    each.encode_name: _APART if (owner, each.name) in apart else keys_of(each.type)
+                    for each in fields
+                }
+                # Annotations are a map to Go, so their keys keep their case.
+                return Outline(kept, any_case and all(map(str.isalnum, kept)))
+        return None
+
+    return keys_of(inspect.type_info(shape))
 
 
 def elements(raw: Json, most: int = -1) -> list[memoryview]:

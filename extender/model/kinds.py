@@ -11,7 +11,8 @@ from extender.model.deviceclass import DeviceClass
 from extender.model.namespace import Namespace
 from extender.model.node import Node, read_node
 from extender.model.owners import ReplicaSet, ReplicationController, Service, StatefulSet
-from extender.model.pod import Pod, read_pod
+from extender.model.pod import Pod
+from extender.model.replicas import read_replica
 from extender.model.shapes import ApiObject
 from extender.model.volumes import PersistentVolumeClaim
 
@@ -43,7 +44,7 @@ class Kind(Enum):
 
 SERVED: dict[Kind, Served[AnyRecord]] = {
     Kind.NODE: Served("v1", "nodes", read_node),
-    Kind.POD: Served("v1", "pods", read_pod),
+    Kind.POD: Served("v1", "pods", read_replica),
     Kind.DAEMON_SET: Served("apps/v1", "daemonsets", read_daemon_set),
     Kind.DEVICE_CLASS: Served("resource.k8s.io/v1", "deviceclasses", decoder(DeviceClass)),
     Kind.NAMESPACE: Served("v1", "namespaces", decoder(Namespace)),

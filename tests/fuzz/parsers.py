@@ -18,6 +18,7 @@ from tests.fuzz.mutation import damaged
 QUANTITY = re.compile(r"[+-]?([0-9]*\.?[0-9]*)(?:([KMGTPE])i|([numkMGTPE]?)|[eE]([+-]?[0-9]+))")
 POWERS = dict(zip(("n", "u", "m", "", "k", "M", "G", "T", "P", "E"), range(-9, 19, 3), strict=True))
 BEYOND_INT64 = 2**63 * 1000
+DIVIDER = Outline({"a": Outline({}, apart=True), "b": Outline({"a": Outline({}, apart=True)})})
 
 
 def _slow_milli(text):
@@ -69,6 +70,9 @@ def node_names(rng):
         exact = (ctypes.c_ubyte * len(text)).from_buffer_copy(text)
         assert split(exact, 1)[1] <= max(1, len(text))
         assert len(Outline({}).cut(exact)) <= len(text)
+        keyed = damaged(rng, b'{"a":%b,"b":[{"a":1},{"a":"x"}]}' % text)
+        parts = DIVIDER.divide((ctypes.c_ubyte * len(keyed)).from_buffer_copy(keyed))
+        assert max(map(len, parts)) <= len(keyed) + 2
         offer = Offer.from_json(ledger, exact)
         if offer is not None:
             assert offer.names(Verdict.PASSED, Verdict.REFUSED) == json.loads(text), text

@@ -174,6 +174,12 @@ class Proxy:
                     return await self._relay(
                         request, web.StreamResponse(headers=kept), upstream, seen.resource
                     )
+                if "limit" in seen.query:  # A list may be too large to hold.
+                    response = web.StreamResponse(status=upstream.status, headers=kept)
+                    await response.prepare(request)
+                    async for chunk in upstream.content.iter_any():
+                        await response.write(chunk)
+                    return response
                 return web.Response(status=upstream.status, headers=kept, body=await upstream.read())
         if request.transport:
             request.transport.abort()

@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 
+from extender.kube import collection
 from extender.kube.api import PODS
 from extender.kube.connection import connect
 from extender.kube.watch import Watch
@@ -31,7 +32,7 @@ async def test_a_compacted_version_relists_and_drops_what_was_deleted_in_the_gap
     assert (watch.lists, sink.changes) == (2, [])
 
 
-async def test_an_expired_continue_token_starts_the_list_again(plane, api):
+async def test_an_expired_continue_token_starts_the_list_again(plane, api, monkeypatch):
     class Compacting(Recorder):
         def begin_list(self):
             super().begin_list()
@@ -39,6 +40,7 @@ async def test_an_expired_continue_token_starts_the_list_again(plane, api):
                 api.delete("pods", "p0")
                 plane.compact()
 
+    monkeypatch.setattr(collection, "PAGE_ITEMS", 100)
     api.create_all([pod(f"p{i}") for i in range(102)])
     sink = Compacting()
     async with await connect(plane.kubeconfig, None) as connection:
@@ -50,7 +52,7 @@ async def test_etcd_restored_from_a_backup_relists(plane, api):
     api.create(pod("backed-up"))
     backup = shutil.copytree(plane.etcd.data, plane.folder / "backup")
     api.create_all([pod(f"lost-{i}") for i in range(60)])
-    async with watching(plane.kubeconfig) as (watch, sink):
+    async with watching(plane.kubeconfig, cached=True) as (watch, sink):
         plane.kill_api_server()
         plane.etcd.kill()
         await eventually(watch.cut_off_for)

@@ -3,13 +3,15 @@ import itertools
 import logging
 import math
 import time
+from functools import partial
+from types import SimpleNamespace
 
 import orjson
 import pytest
 
 from extender.kube import collection, pacing
 from extender.kube.api import NODES, PODS, Resource
-from extender.kube.connection import ApiError, connect
+from extender.kube.connection import ApiError, Request, connect
 from extender.kube.watch import Watch
 from tests.harness import eventually
 from tests.harness.objects import namespace, node, pod, stored
@@ -81,14 +83,69 @@ async def test_namespace_and_selectors_narrow_both_list_and_watch(plane, api):
         await sink.holds("chosen-1", "chosen-2")
 
 
-async def test_pages_shrink_to_suit_large_objects(api, proxy):
-    api.create_all([pod(f"p{i}", annotations={"padding": "x" * 50_000}) for i in range(130)])
-    sink = await list_once(proxy.kubeconfig)
-    assert len(sink.objects) == 130
-    assert [seen.query["limit"] for seen in proxy.requests] == ["100", "10", "10", "10"]
+def list_versions(proxy):
+    """The resourceVersion that each list asked for. "0" allows the cache, and None does not."""
+    return [seen.query.get("resourceVersion") for seen in proxy.requests if not seen.watch]
 
 
-async def test_a_busy_server_does_not_waste_the_earlier_pages(api, proxy):
+def pod_list(version, *names):
+    items = [stored(pod(name)) for name in names]
+    return orjson.dumps({"metadata": {"resourceVersion": version}, "items": items})
+
+
+async def test_a_list_from_the_cache_is_one_reply(api, proxy, monkeypatch):
+    monkeypatch.setattr(collection, "PAGE_ITEMS", 2)
+    api.create_all([pod(name) for name in "abcde"])
+    async with watching(proxy.kubeconfig, cached=True) as (watch, sink):
+        await sink.holds(*"abcde")
+        await eventually(proxy.open_watches)
+        proxy.expire_watches()
+        await eventually(lambda: watch.lists == 2)
+    assert list_versions(proxy) == ["0", "0"]
+
+
+async def test_a_cache_that_is_behind_never_takes_the_sink_back_in_time(api, proxy):
+    api.create(pod("new"))
+    async with watching(proxy.kubeconfig, cached=True) as (watch, sink):
+        await sink.holds("new")
+        await eventually(proxy.open_watches)
+        proxy.fail(200, body=pod_list("1", "old"), when=lambda seen: not seen.watch)
+        proxy.expire_watches()
+        await eventually(lambda: watch.lists == 2)
+    assert (list_versions(proxy), sink.lists_begun, set(sink.objects)) == (["0", "0", None], 2, {"new"})
+
+
+@pytest.mark.parametrize(
+    ("status", "body"), [(200, pod_list("1", "a", "b")[:-30]), (504, None)], ids=["cut", "late"]
+)
+async def test_a_reply_that_is_too_much_for_the_server_is_asked_for_in_pages(api, proxy, status, body):
+    api.create(pod("real"))
+    proxy.fail(status, body=body)
+    async with watching(proxy.kubeconfig, cached=True) as (_, sink):
+        await sink.holds("real")
+    assert list_versions(proxy) == ["0", None]
+
+
+@pytest.mark.parametrize("option", [0, orjson.OPT_SORT_KEYS | orjson.OPT_INDENT_2])
+async def test_a_list_is_read_wherever_the_chunks_end(option):
+    items = [{"items": [1], "text": '"items":[]}'}, {}, {"a": [{}]}]
+    body = orjson.dumps(
+        {"metadata": {"resourceVersion": "7", "continue": "c"}, "items": items}, option=option
+    )
+
+    async def chunks(size, *_):
+        for start in range(0, len(body), size):
+            yield body[start : start + size]
+
+    for size in range(1, len(body) + 1):
+        connection = SimpleNamespace(stream=partial(chunks, size), server="")
+        page = collection.Page(connection, Request("list", "GET", "/"))
+        assert [orjson.loads(item) async for batch in page.batches() for item in batch] == items
+        assert (page.version, page.continue_token) == ("7", "c")
+
+
+async def test_a_busy_server_does_not_waste_the_earlier_pages(api, proxy, monkeypatch):
+    monkeypatch.setattr(collection, "PAGE_ITEMS", 100)
     api.create_all([pod(f"p{i}") for i in range(101)])
     proxy.fail(503, times=2, when=lambda seen: "continue" in seen.query)
     sink = await list_once(proxy.kubeconfig)

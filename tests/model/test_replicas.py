@@ -1,0 +1,80 @@
+import json
+import random
+from collections import Counter
+
+import orjson
+import pytest
+from msgspec.structs import replace
+
+from bench.cluster import Fleet
+from bench.shapes import CREATED
+from extender.model.errors import InputError
+from extender.model.pod import read_pod
+from extender.model.replicas import ReplicaReader
+from tests.fuzz.mutation import changed
+
+FLEET = Fleet(nodes=8, pods=200)
+
+
+def at_random_times(rng, text):
+    first, *rest = text.split(CREATED.encode())
+    return first + b"".join(
+        b"2025-03-01T09:%02d:%02dZ%b" % (*rng.sample(range(60), 2), each) for each in rest
+    )
+
+
+def outcome(read, text):
+    try:
+        return read(text)
+    except InputError as error:
+        return str(error)
+
+
+def test_a_workload_is_read_in_full_only_twice():
+    """If this fails, a shape has gained a field that differs between replicas. Add it to `_OWN_FIELDS`."""
+    rng, in_full = random.Random(1), []
+    read = ReplicaReader(read=lambda raw: in_full.append(raw) or read_pod(raw))
+    for pod in FLEET.pods:
+        text = at_random_times(rng, pod.json())
+        assert read(text) == read_pod(text)
+    assert len(in_full) == sum(min(2, size) for size in Counter(pod.workload for pod in FLEET.pods).values())
+
+
+def test_a_pod_reads_the_same_whichever_replica_came_before():
+    rng, read = random.Random(2), ReplicaReader()
+    waiting = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}
+    for _ in range(2000):
+        body = orjson.loads(rng.choice(FLEET.pods).json())
+        body["spec"]["nodeName"] = rng.choice(("a", "b", "", None))
+        body["metadata"] |= {"uid": rng.choice(("u", "", None)), "resourceVersion": rng.choice("012")}
+        if rng.random() < 0.3:
+            body["status"] = {
+                "nominatedNodeName": "a",
+                "conditions": [waiting | {"lastTransitionTime": CREATED}],
+            }
+        if rng.random() < 0.3:
+            body = changed(rng, body)
+        text = at_random_times(rng, json.dumps(body).encode())
+        expected = outcome(read_pod, text)
+        # A fault in a field that bears on nothing, such as an old condition's time, may go unnoticed.
+        assert (
+            outcome(read, text) == expected or "lastTransitionTime" in expected or "matchFields" in expected
+        )
+
+
+@pytest.mark.parametrize("key", [b"name", rb"n\u0061me"])
+def test_replicas_keep_their_own_names_however_the_key_is_spelled(key):
+    read = ReplicaReader()
+    texts = [b'{"metadata": {"%b": "%b"}}' % (key, name) for name in (b"a", b"a", b"b")]
+    assert [read(text).name for text in texts] == ["a", "a", "b"]
+
+
+def test_a_field_that_is_derived_from_the_name_is_never_taken_from_a_replica():
+    def read_with_claim(raw):
+        pod = read_pod(raw)
+        return replace(pod, split=f"{pod.name}-scratch")
+
+    read = ReplicaReader(read_with_claim)
+    for pod in FLEET.pods:
+        for _ in range(2):
+            assert read(pod.json()) == read_with_claim(pod.json())
