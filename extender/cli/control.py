@@ -5,13 +5,23 @@ from typing import Annotated
 
 from typer import Option
 
-from extender.cli.options import Context, Kubeconfig, Level, LogFormat, LogLevel, LogStyle, MetricsListen
+from extender.cli.options import (
+    Context,
+    Kubeconfig,
+    Level,
+    LogFormat,
+    LogLevel,
+    LogStyle,
+    MetricsListen,
+    PolicyFile,
+)
 from extender.model.errors import InputError
 
 
 def control(
     kubeconfig: Kubeconfig = None,
     context: Context = None,
+    policy: PolicyFile = None,
     members: Annotated[
         Path | None,
         Option(
@@ -35,7 +45,7 @@ def control(
     """Run the controllers: canaries, and with --members, replicas across clusters."""
     import asyncio
 
-    from extender.config.policy import Policy
+    from extender.cli.source import load_policy
     from extender.controllers.canary.controller import CanaryController
     from extender.controllers.manager import Manager
     from extender.controllers.replicas.controller import ReplicaController
@@ -48,11 +58,12 @@ def control(
     if not 0 < member_timeout < float("inf"):
         raise InputError(f"--member-timeout: expected a positive number of seconds, got {member_timeout:g}")
     configure_logs(log_format, log_level)
+    first_policy = load_policy(policy)
 
     async def run() -> None:
         listeners = [listen(metrics_listen)] if metrics_listen else []
         async with await connect(kubeconfig, context) as connection:
-            manager = Manager(connection, Policy())
+            manager = Manager(connection, first_policy, policy if policy and policy.is_file() else None)
             manager.controllers.append(CanaryController(manager))
             if members:
                 replicas = ReplicaController(manager, members, member_timeout)

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable
+from pathlib import Path
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, ProcessCollector
 
@@ -13,6 +14,8 @@ from extender.kube.errors import ApiError
 from extender.kube.feed import Feed
 from extender.kube.lease import Lease
 from extender.kube.tasks import run_together
+from extender.model.events import Event, Kind
+from extender.runtime.reload import PolicyMetrics, follow_policy
 from extender.state.cluster import Cluster
 
 REFUSAL_RETRY_SECONDS = 15.0
@@ -21,13 +24,19 @@ log = logging.getLogger(__name__)
 
 
 class Manager:
-    def __init__(self, connection: Connection, policy: Policy) -> None:
+    def __init__(self, connection: Connection, policy: Policy, policy_file: Path | None = None) -> None:
         self.connection = connection
         self.controllers: list[Controller] = []
         self.cluster = Cluster(policy)
-        # Nodes and pods are watched only once a controller sets this, so an idle manager needs no such right.
-        self.cluster_needed = asyncio.Event()
-        self._feed = Feed(connection, self.cluster)
+        self._cluster_needed = asyncio.Event()
+        self._kinds_grew = asyncio.Event()
+        # These hear of each event just before the cluster applies it, so a deleted pod can be looked up.
+        self.on_event: list[Callable[[Event], None]] = []
+        # These run at start-up, and whenever `cluster.policy` may have changed.
+        self.on_policy: list[Callable[[], None]] = []
+        self._policy_file = policy_file
+        self.kinds = self.cluster.kinds
+        self._feed = Feed(connection, self)
         # A run from a workstation must contend for the same Lease as the installed one.
         home = ["berth-system", "default"] if connection.namespace == "default" else [connection.namespace]
         self.lease = Lease(connection, home, "berth-control")
@@ -44,7 +53,15 @@ class Manager:
 
     @property
     def cluster_is_current(self) -> bool:
-        return self.cluster.synced and not self._feed.cut_off_for()
+        listed = all(self.cluster.stores[kind].listed for kind in self.kinds)
+        return self.cluster.synced and listed and not self._feed.cut_off_for()
+
+    def need_cluster(self, *kinds: Kind) -> None:
+        """Starts to watch the cluster, with these optional kinds. An idle manager needs no right to pods."""
+        self._cluster_needed.set()
+        if not set(kinds) <= set(self.kinds):
+            self.kinds = self.cluster.kinds = tuple(dict.fromkeys((*self.kinds, *kinds)))
+            self._kinds_grew.set()
 
     def not_ready(self) -> str | None:
         waiting = [controller.name for controller in self.controllers if not controller.synced]
@@ -52,8 +69,38 @@ class Manager:
 
     async def run(self) -> None:
         """Runs until cancelled. A standby watches too, so that it can take over at once."""
-        feed = watch_when(self.cluster_needed, "cluster", self._feed.run)
-        await run_together(self.lease.run(self._lead), feed, *(each.watch() for each in self.controllers))
+        self._announce_policy()
+        jobs = [self.lease.run(self._lead), watch_when(self._cluster_needed, "cluster", self._watch)]
+        if self._policy_file:
+            metrics = PolicyMetrics(self.registry)
+            jobs.append(follow_policy(self._policy_file, self.cluster, metrics, self._announce_policy))
+        await run_together(*jobs, *(each.watch() for each in self.controllers))
+
+    def apply(self, event: Event) -> None:
+        for listener in self.on_event:
+            listener(event)
+        self.cluster.apply(event)
+
+    def step(self) -> bool:
+        return self.cluster.step()
+
+    async def _watch(self) -> None:
+        """A policy that asks for another kind is rare, so the whole feed then starts again."""
+        while True:
+            self._kinds_grew.clear()
+            self._feed = Feed(self.connection, self)
+            jobs = asyncio.create_task(self._feed.run()), asyncio.create_task(self._kinds_grew.wait())
+            try:
+                done, _ = await asyncio.wait(jobs, return_when=asyncio.FIRST_COMPLETED)
+                done.pop().result()
+            finally:
+                for job in jobs:
+                    job.cancel()
+                await asyncio.gather(*jobs, return_exceptions=True)
+
+    def _announce_policy(self) -> None:
+        for listener in self.on_policy:
+            listener()
 
     async def _lead(self) -> None:
         terms = (drive(each, lambda: self.lease.held, self._reconciles) for each in self.controllers)

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections.abc import Callable
 from pathlib import Path
 
 from prometheus_client import CollectorRegistry, Counter, Gauge
@@ -29,7 +30,9 @@ class PolicyMetrics:
             self.reloads.labels(result)
 
 
-async def follow_policy(path: Path, cluster: Cluster, metrics: PolicyMetrics) -> None:
+async def follow_policy(
+    path: Path, cluster: Cluster, metrics: PolicyMetrics, on_reload: Callable[[], None] = lambda: None
+) -> None:
     """Reads the path afresh each time, which also sees a ConfigMap's symlink swap."""
     handled = previous = None
     content: bytes | str
@@ -44,6 +47,7 @@ async def follow_policy(path: Path, cluster: Cluster, metrics: PolicyMetrics) ->
             may_be_empty = handled is None and cluster.policy == Policy()
             await _apply(content, path, cluster, metrics, may_be_empty)
             handled = content
+            on_reload()
         previous = content
         await asyncio.sleep(_POLL_SECONDS)
 

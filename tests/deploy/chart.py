@@ -60,6 +60,14 @@ class ChartRecipe:
         }
         return RunningPod(self.plane, self.spec, volumes, self.kubeconfig)
 
+    def control_pod(self, **volumes):
+        """The pod of `berth control`, under its own ServiceAccount."""
+        spec = self.template(f"{NAME}-control")["spec"]
+        for each in (each for each in spec["volumes"] if "configMap" in each):
+            volumes[each["name"]] = self._config_maps[each["configMap"]["name"]]
+        identity = self.plane.service_account_kubeconfig(spec["serviceAccountName"], NAMESPACE)
+        return RunningPod(self.plane, spec, volumes, identity)
+
     def scheduler_config(self):
         return yaml.safe_load((self._config_maps[f"{NAME}-scheduler"] / "config.yaml").read_text())
 

@@ -7,7 +7,6 @@ import yaml
 
 from extender.config.policy import Policy, read_policy
 from tests.deploy.chart import CHART, NAME, NAMESPACE, RELEASE, ChartRecipe, helm, render
-from tests.deploy.pods import RunningPod
 from tests.deploy.tools import DEPLOY, REPOSITORY, ToolError, minor_version, named
 from tests.harness import HttpError, wait_until
 from tests.harness.objects import daemon_set, namespace, pod
@@ -41,12 +40,15 @@ def test_everything_installs_under_restricted_and_uninstalls(plane, api):
     (members / "kubeconfig").write_bytes(plane.kubeconfig.read_bytes())
     spec = recipe.template(CONTROL)["spec"]
     assert spec["serviceAccountName"] != recipe.spec["serviceAccountName"]
-    identity = plane.service_account_kubeconfig(spec["serviceAccountName"], NAMESPACE)
-    with RunningPod(plane, spec, {"members": members}, identity) as running:
+    with recipe.control_pod(members=members) as running:
         running.start_berth("control")
         running.berth.wait_for(lambda: running.probe("control", "readinessProbe"), "to be ready")
         running.berth.wait_for(lambda: running.metric("berth_control_leader"), "to lead")
         assert "forbidden" not in running.berth.log().lower()
+        recipe.upgrade(values | {"policy": {"mode": "shadow"}})
+        running.berth.wait_for(
+            lambda: running.metric("berth_policy_reloads_total", result="applied"), "to reload"
+        )
 
     recipe.helm("uninstall", RELEASE)
     for resource in ("deployments", "clusterroles", "clusterrolebindings", "rolebindings", "configmaps"):

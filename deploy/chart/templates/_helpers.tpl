@@ -20,6 +20,18 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- (first .).Files.Get $path | required (printf "%s is missing: use the chart in its clone, or copy it with `helm package`" $path) -}}
 {{- end }}
 
+{{/* The policy as text, whether the values give it as text or as a map. */}}
+{{- define "berth.policy" -}}
+{{- $policy := .Values.policy | default dict }}
+{{- ternary $policy (toYaml $policy) (kindIs "string" $policy) }}
+{{- end }}
+
+{{/* Takes the context, a section of the policy and one of its keys. Gives "true" if that key is on. */}}
+{{- define "berth.policyEnables" -}}
+{{- $section := get (include "berth.policy" (first .) | fromYaml) (index . 1) }}
+{{- if and (kindIs "map" $section) (eq (get $section (last .) | toJson) "true") }}true{{ end }}
+{{- end }}
+
 {{- define "berth.schedulerConfig" -}}
 {{- if eq .Values.schedulerName "default-scheduler" }}
 {{- fail "schedulerName: default-scheduler is the cluster's own scheduler; use routing.namespaces" }}

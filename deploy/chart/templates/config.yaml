@@ -18,5 +18,4 @@ metadata:
   labels:
     {{- include "berth.labels" . | nindent 4 }}
 data:
-  {{- $policy := .Values.policy | default dict }}
-  policy.yaml: {{ ternary $policy (toYaml $policy) (kindIs "string" $policy) | toJson }}
+  policy.yaml: {{ include "berth.policy" . | toJson }}

@@ -1,7 +1,8 @@
 {{- /* The ServiceAccount and the roles of deploy/control, under this release's name and namespace. */}}
 {{- if .Values.control.enabled }}
 {{- $name := printf "%s-control" (include "berth.name" .) }}
-{{- range $file := list "control/host.yaml" "control/canary.yaml" }}
+{{- $files := list "control/host.yaml" "control/canary.yaml" }}
+{{- range $file := $files }}
 {{- range $text := include "berth.file" (list $ $file) | splitList "\n---\n" }}
 {{- $object := fromYaml $text }}
 {{- if ne $object.kind "Namespace" }}

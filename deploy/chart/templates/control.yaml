@@ -29,6 +29,7 @@ spec:
         - name: control
           args:
             - control
+            - --policy=/etc/berth-policy/policy.yaml
             {{- if $members }}
             - --members=/etc/berth/kubeconfig
             - --member-timeout={{ .Values.control.memberTimeoutSeconds }}
@@ -36,13 +37,18 @@ spec:
             {{- include "berth.commonArgs" . | nindent 12 }}
           resources: {{ toJson .Values.control.resources }}
           {{- include "berth.container" . | nindent 10 }}
-      {{- if $members }}
           volumeMounts:
+            - {name: policy, mountPath: /etc/berth-policy, readOnly: true}
+            {{- if $members }}
             - {name: members, mountPath: /etc/berth, readOnly: true}
+            {{- end }}
       volumes:
+        - name: policy
+          configMap: {name: {{ include "berth.name" . }}-policy}
+        {{- if $members }}
         - name: members
           secret: {secretName: {{ quote $members }}}
-      {{- end }}
+        {{- end }}
 ---
 {{ include "berth.metricsService" (list . "control" $name) }}
 {{- end }}

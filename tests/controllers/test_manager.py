@@ -1,0 +1,29 @@
+"""`berth control` as a process, under the released role that has no right to nodes or pods."""
+
+import subprocess
+
+from tests.controllers.control import Control
+from tests.harness.berth import BERTH
+
+
+def test_policy_is_reloaded_and_an_idle_manager_reads_no_pods(plane):
+    with Control(plane, {}) as control:
+        control.wait_for(lambda: control.metric("berth_control_leader"), "to lead")
+        control.write_policy({"mode": "shadow"})
+        control.wait_for(lambda: "reloaded; mode is shadow" in control.log(), "to reload")
+        control.write_policy({"mode": "shadows"})
+        control.wait_for(lambda: control.metric("berth_policy_valid") == 0, "to reject the policy")
+
+        assert "did you mean shadow?" in control.log()
+        assert control.endpoint.answers("/readyz")
+        assert not [seen for seen in control.proxy.requests if seen.resource in ("pods", "nodes")]
+
+
+def test_a_bad_policy_stops_start_up(tmp_path):
+    (tmp_path / "policy.yaml").write_text("mod: shadow")
+    command = [BERTH, "control", "--policy", "policy.yaml", "--kubeconfig", "none"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (
+        2,
+        "error: policy.yaml: mod: unknown key (did you mean mode?)\n",
+    )
