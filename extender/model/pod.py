@@ -7,13 +7,22 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from extender.model.claims import NO_VOLUMES, PodVolumes, resource_claims_of, volumes_of
 from extender.model.constraints import Constraints, Labels, make_constraints
 from extender.model.decoding import Json, Record, Shared, decoder, encode, read_version
 from extender.model.errors import InputError
 from extender.model.eviction import EvictionTraits, traits_of, with_start, with_volumes
 from extender.model.footprint import footprint_of
 from extender.model.membership import Membership, membership_of
-from extender.model.shapes import Annotations, Metadata, OwnerReference, PodObject, PodSpec, PodStatus
+from extender.model.shapes import (
+    Annotations,
+    Metadata,
+    OwnerReference,
+    PodObject,
+    PodResourceClaim,
+    PodSpec,
+    PodStatus,
+)
 from extender_core.footprint import Footprint
 
 SYSTEM_CRITICAL = 2_000_000_000
@@ -85,6 +94,11 @@ class Pod(Record):
     terminating: bool
     unschedulable: bool
     unschedulable_since: str | None
+    scheduler_message: str | None = None  # This is why its scheduler says that it has no node.
+    gates: tuple[str, ...] = ()
+    volumes: PodVolumes = NO_VOLUMES
+    resource_claims: tuple[PodResourceClaim, ...] = ()
+    may_preempt: bool = True
 
     @property
     def key(self) -> str:
@@ -147,13 +161,14 @@ def reduce_pod(pod: PodObject) -> Pod:
         (namespace, metadata.labels, metadata.annotations, metadata.owner_references),
         lambda: _workload_of(namespace, metadata),
     )
-    health, unschedulable, since = _UNKNOWN_HEALTH, False, None
+    health, unschedulable, since, message = _UNKNOWN_HEALTH, False, None, None
     for condition in status.conditions or ():
         if condition.type == "Ready":
             health = _HEALTH.get(condition.status, _UNKNOWN_HEALTH)
         elif condition.type == "PodScheduled":
             unschedulable = condition.status == "False" and condition.reason == "Unschedulable"
             since = condition.last_transition_time if unschedulable else None
+            message = condition.message if condition.status == "False" else None
     node, nominated, priority = spec.node_name, status.nominated_node_name, spec.priority
     if priority is None:
         priority = _BUILT_IN_PRIORITIES.get(spec.priority_class_name or "", 0)
@@ -181,6 +196,11 @@ def reduce_pod(pod: PodObject) -> Pod:
         terminating=metadata.deletion_timestamp is not None,
         unschedulable=unschedulable and not node,
         unschedulable_since=since,
+        scheduler_message=None if node else message,
+        gates=tuple(gate.name for gate in spec.scheduling_gates) if spec.scheduling_gates else (),
+        volumes=volumes_of(name, spec.volumes) if spec.volumes else NO_VOLUMES,
+        resource_claims=resource_claims_of(spec, status) if spec.resource_claims else (),
+        may_preempt=spec.preemption_policy != "Never",
     )
 
 

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from msgspec import Meta, field
 
-from extender.model.constraints import Affinity, Opaque, Spread, Taint, Toleration
+from extender.model.constraints import Affinity, LabelSelector, Opaque, Spread, Taint, Toleration
 from extender.model.decoding import Shape, read_version
 from extender.model.resources import Quantity
 
@@ -84,6 +84,7 @@ class Condition(Shape):
     type: str = ""
     status: str = ""
     reason: str | None = None
+    message: str | None = None
     last_transition_time: str | None = None
 
 
@@ -112,11 +113,67 @@ class ContainerStatus(Shape):
     allocated_resources: ResourceList = None
 
 
-class Volume(Shape):
+class ClaimSpec(Shape):
+    access_modes: tuple[str, ...] | None = None
+    resources: Resources | None = None
+    selector: LabelSelector | None = None
+    storage_class_name: str | None = None
+    volume_attributes_class_name: str | None = None
+    volume_mode: str | None = None
+    volume_name: str | None = None
+
+
+class ClaimTemplate(Shape):
+    spec: ClaimSpec = ClaimSpec()
+
+
+class EphemeralSource(Shape):
+    volume_claim_template: ClaimTemplate | None = None
+
+
+class ClaimSource(Shape):
+    claim_name: str = ""
+
+
+class DiskSource(Shape):
+    """A disk of one of Kubernetes' built-in drivers. Each driver uses a few of these fields."""
+
+    volume_id: str | None = field(default=None, name="volumeID")
+    pd_name: str | None = None
+    disk_uri: str | None = field(default=None, name="diskURI")
+    iqn: str | None = None
+    monitors: tuple[str, ...] | None = None
+    pool: str | None = None
+    image: str | None = None
+    read_only: bool | None = None
+
+
+class DiskSources(Shape):
+    aws_elastic_block_store: DiskSource | None = None
+    azure_disk: DiskSource | None = None
+    cinder: DiskSource | None = None
+    gce_persistent_disk: DiskSource | None = None
+    iscsi: DiskSource | None = None
+    portworx_volume: DiskSource | None = None
+    rbd: DiskSource | None = None
+
+
+class Volume(DiskSources):
+    name: str = ""
+    persistent_volume_claim: ClaimSource | None = None
+    ephemeral: EphemeralSource | None = None
     empty_dir: Opaque | None = None
     host_path: Opaque | None = None
-    persistent_volume_claim: Opaque | None = None
-    ephemeral: Opaque | None = None
+
+
+class PodResourceClaim(Shape):
+    name: str = ""
+    resource_claim_name: str | None = None
+    resource_claim_template_name: str | None = None
+
+
+class SchedulingGate(Shape):
+    name: str = ""
 
 
 Containers = Annotated[tuple[Container, ...], Meta(max_length=1000)] | None
@@ -131,14 +188,15 @@ class PodSpec(Shape):
     node_name: str | None = None
     priority: Int32 | None = None
     priority_class_name: str | None = None
+    preemption_policy: str | None = None
     scheduler_name: str | None = None
     node_selector: dict[str, str] | None = None
     affinity: Affinity | None = None
     tolerations: tuple[Toleration, ...] | None = None
     topology_spread_constraints: tuple[Spread, ...] | None = None
     volumes: tuple[Volume, ...] | None = None
-    resource_claims: tuple[Opaque, ...] | None = None
-    scheduling_gates: tuple[Opaque, ...] | None = None
+    resource_claims: tuple[PodResourceClaim, ...] | None = None
+    scheduling_gates: tuple[SchedulingGate, ...] | None = None
 
 
 class PodStatus(Shape):
@@ -147,6 +205,7 @@ class PodStatus(Shape):
     conditions: tuple[Condition, ...] | None = None
     container_statuses: tuple[ContainerStatus, ...] | None = None
     init_container_statuses: tuple[ContainerStatus, ...] | None = None
+    resource_claim_statuses: tuple[PodResourceClaim, ...] | None = None
 
 
 class PodObject(Shape):
