@@ -94,7 +94,11 @@ def _as_go_reads(value: Any, shape: inspect.Type) -> Any:
 
 
 def outline_of(
-    shape: type, *, any_case: bool = False, apart: Container[tuple[type, str]] = ()
+    shape: type,
+    *,
+    any_case: bool = False,
+    apart: Container[tuple[type, str]] = (),
+    without: Container[tuple[type, str]] = (),
 ) -> Outline | None:
     """Returns the keys that a shape reads. `apart` names the fields for `Outline.divide` to set apart."""
 
@@ -106,6 +110,7 @@ def outline_of(
                 kept = {
                     each.encode_name: _APART if (owner, each.name) in apart else keys_of(each.type)
                     for each in fields
+                    if (owner, each.name) not in without
                 }
                 # Annotations are a map to Go, so their keys keep their case.
                 return Outline(kept, any_case and all(map(str.isalnum, kept)))

@@ -10,7 +10,7 @@ from extender.model.constraints import Constraints, NodeTerm
 from extender.model.decoding import Json, Shape, outline_of, parse, read_version
 from extender.model.errors import InputError
 from extender.model.pod import Pod, read_pod
-from extender.model.shapes import Condition, Metadata, PodObject, PodSpec
+from extender.model.shapes import Condition, Metadata, PodObject, PodSpec, Volume
 
 MAX_BYTES = 12 << 20  # This is enough for about 7,500 workloads.
 _LARGEST_BYTES = 64 << 10
@@ -25,6 +25,8 @@ _OWN_FIELDS = {
     (Condition, "last_transition_time"),
     (NodeTerm, "match_fields"),
 }
+# Only an ephemeral volume's name is read. Its claim is named after the pod, which then stands for no other.
+_UNCOMPARED_FIELDS = {(Volume, "name")}
 _Key = tuple[bytes, bool]  # The text that replicas have in common, and whether they are unbound.
 
 
@@ -41,7 +43,7 @@ class ReplicaReader:
     """Gives the same results as `read_pod`."""
 
     def __init__(self, read: Callable[[Json], Pod] = read_pod) -> None:
-        outline = outline_of(PodObject, apart=_OWN_FIELDS)
+        outline = outline_of(PodObject, apart=_OWN_FIELDS, without=_UNCOMPARED_FIELDS)
         assert outline is not None
         self._divide = outline.divide
         self._read = read
