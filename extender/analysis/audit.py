@@ -54,17 +54,36 @@ def _starved(cluster: Cluster) -> Iterator[Finding]:
         for pod in pods
         if pod.node is None and not pod.terminating and node in cluster.nodes
     ]
-    for key, node, pod in waiting:
+    # Other controllers, such as OpenKruise's DaemonSet, pin their pods in the same way.
+    pinned = [
+        (f"{pod.namespace}/{pod.owner.name}", only, pod)
+        for pod in cluster.pods.values()
+        if pod.node is None and pod.owner and not (pod.daemon_set or pod.terminating or pod.state.finished)
+        if (only := _only_node(pod)) and only in cluster.nodes
+    ]
+    for key, node, pod in waiting + sorted(pinned, key=lambda each: (*each[:2], each[2].name)):
         if obstacles := evaluate(cluster, pod, Offer.of(cluster.ledger, [node])).obstacles()[node]:
             message = f"{pod.key} can't start on {node}"
             yield Finding("starved", message, _causes(obstacles), (node,), (key,), (pod.key,))
+
+
+def _only_node(pod: Pod) -> str | None:
+    pins = {
+        replace(pod.constraints, node_terms=(term,)).pinned_to for term in pod.constraints.node_terms or ()
+    }
+    return pins.pop() if len(pins) == 1 else None
 
 
 def _belongs_on(cluster: Cluster, daemon_set: DaemonSet, node: Node) -> bool:
     """Whether it should run there now, or once the node's start-up taints are lifted."""
     if daemon_set.key in cluster.reservations.by_node.get(node.name, ()):
         return True
-    return not daemon_set.terminating and daemon_set.selects(node) and not daemon_set.forbidding(node)
+    daemons = cluster.reservations.daemons.get(daemon_set.key, Daemons())
+    return (
+        not daemon_set.terminating
+        and daemons.may_run_on(daemon_set, node)
+        and not daemon_set.forbidding(node)
+    )
 
 
 def _next_pod(cluster: Cluster, daemon_set: DaemonSet) -> Pod:

@@ -5,8 +5,11 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
+from extender.analysis.hidden_admission import hidden_admission_notes
+from extender.analysis.numbered import MOST_TRIED, is_told_apart, next_ordinals
+from extender.model.ordinals import numbered, standing_for_all_from
 from extender.model.pod import Pod
-from extender.scheduling.evaluator import evaluate_replicas, unplaced
+from extender.scheduling.evaluator import evaluate, evaluate_replicas, unplaced
 from extender.scheduling.registry import rule_named
 from extender.scheduling.rule import DomainLimit, Obstacle, ReplicaLimits
 from extender.state.cluster import Cluster
@@ -42,6 +45,35 @@ def capacity(cluster: Cluster, pod: Pod, *, limit: int | None = None) -> Capacit
     """Counts up to `limit`. To count as if some pods were gone, ask inside a fork."""
     if pod.uid in cluster.pods:
         pod = replace(unplaced(cluster, pod, anywhere=True), uid=f"replica of {pod.uid}", terminating=False)
+        notes = []
+    else:
+        notes = hidden_admission_notes(cluster, pod)
+    found = (_count_numbered if is_told_apart(cluster, pod) else _count_alike)(cluster, pod, limit)
+    found.notes.extend(notes)
+    return found
+
+
+def _count_numbered(cluster: Cluster, pod: Pod, limit: int | None) -> Capacity:
+    """Replicas that may share an ordinal with an existing pod are placed one by one, and the rest at once."""
+    ordinals = next_ordinals(cluster, pod)
+    placed: Counter[str] = Counter()
+    with cluster.fork() as future:
+        for ordinal in ordinals[:MOST_TRIED][:limit]:
+            replica = numbered(pod, ordinal)
+            if not (nodes := evaluate(future, replica).passing):
+                break
+            future.place(replica, node := min(nodes, key=lambda name: (placed[name], name)))
+            placed[node] += 1
+        else:
+            replica = standing_for_all_from(pod, ordinals.stop)
+        rest = _count_alike(future, replica, None if limit is None else limit - placed.total())
+    nodes_used = dict(sorted((placed + Counter(rest.nodes)).items()))
+    return Capacity(
+        placed.total() + rest.replicas, nodes_used, rest.limits, rest.exact and not placed, rest.notes
+    )
+
+
+def _count_alike(cluster: Cluster, pod: Pod, limit: int | None) -> Capacity:
     evaluation = evaluate_replicas(cluster, pod)
     found = evaluation.replica_limits()
     if pod.daemon_set:

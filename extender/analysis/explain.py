@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from extender.analysis.hidden_admission import hidden_admission_notes
+from extender.analysis.numbered import replica_to_explain
 from extender.model.pod import Pod
 from extender.scheduling.evaluator import evaluate, unplaced
 from extender.scheduling.rule import Obstacle
@@ -22,7 +24,7 @@ class Explanation:
     notes: list[str]
 
 
-def explain(cluster: Cluster, pod: Pod) -> Explanation:
+def explain(cluster: Cluster, pod: Pod, replicas: int = 1) -> Explanation:
     """A pod of the cluster is judged as if it had yet to be placed. Any other is judged as a new one."""
     notes = []
     if pod.uid in cluster.pods:
@@ -33,6 +35,9 @@ def explain(cluster: Cluster, pod: Pod) -> Explanation:
         if not pod.node and pod.scheduler != "default-scheduler":
             notes.append(f"Only the scheduler named {pod.scheduler} will place it.")
         pod = unplaced(cluster, pod)
+    else:
+        pod, which = replica_to_explain(cluster, pod, replicas)
+        notes += which + hidden_admission_notes(cluster, pod)
     with cluster.fork() as future:
         for uid in _replaced_by(future, pod):
             future.remove_pod(uid)

@@ -21,5 +21,5 @@ def explain(
 
     source = Source(kubeconfig, context, snapshot, policy)
     cluster, workloads = load_subjects(source, pod, filename, namespace)
-    answers = [(each, placement.explain(cluster, each.pod)) for each in workloads]
+    answers = [(each, placement.explain(cluster, each.pod, each.replicas)) for each in workloads]
     print_answers(answers, output, explanation_data, print_explanation)

@@ -84,7 +84,7 @@ class Pod(Record):
     workload: str | None  # Pods that are spread or split together have the same value.
     eviction: EvictionTraits
     footprint: Footprint
-    constraints: Constraints  # A DaemonSet's bound pod has none, unless it has anti-affinity.
+    constraints: Constraints  # A DaemonSet's bound pod keeps only its node selector, unless it repels others.
     scheduler: str
     priority: int
     node: str | None
@@ -222,7 +222,9 @@ def _workload_of(namespace: str, metadata: Metadata) -> _Workload:
 def _constraints_of(spec: PodSpec, *, bound_daemon: bool) -> Constraints:
     # A DaemonSet pins each pod to its node by affinity, which no longer matters once the pod is bound.
     if bound_daemon and (spec.affinity is None or spec.affinity.pod_anti_affinity is None):
-        return _NO_CONSTRAINTS
+        if not (selector := spec.node_selector):
+            return _NO_CONSTRAINTS
+        return _constraints.get(selector, lambda: Constraints(node_selector=tuple(selector.items())))
     unmodelled: tuple[str, ...] = ()
     for volume in spec.volumes or ():
         if volume.persistent_volume_claim is not None or volume.ephemeral is not None:

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from extender.model.daemonset import DaemonSet
+from extender.model.node import Node
 from extender.model.pod import Pod
 from extender.state.counts import add_count
 from extender_core.footprint import Footprint
@@ -36,6 +37,7 @@ class _Revision:
 
     hashes: dict[str | None, int] = field(default_factory=dict)
     sizes: dict[Footprint, int] = field(default_factory=dict)
+    selectors: dict[tuple[tuple[str, str], ...], int] = field(default_factory=dict)
     next_size: tuple[Footprint, Footprint] | None = None  # a template's size, and the answer for it
 
 
@@ -55,6 +57,7 @@ class Daemons:
         before = len(revision.hashes), len(revision.sizes)
         add_count(revision.hashes, pod.labels.get(_HASH), sign)
         add_count(revision.sizes, pod.footprint, sign)
+        add_count(revision.selectors, _shareable_selector(pod), sign)
         if before == (len(revision.hashes), len(revision.sizes)):
             return False
         revision.next_size = None
@@ -76,6 +79,17 @@ class Daemons:
             revision.next_size = template, largest([template, *revision.sizes])
         return revision.next_size[1]
 
+    def added_selector(self, daemon_set: DaemonSet) -> set[tuple[str, str]]:
+        """The node labels that admission has demanded of all its current pods, as PodNodeSelector does."""
+        revision = self._revisions.get((daemon_set.uid, daemon_set.generation))
+        own = daemon_set.template.constraints.node_selector
+        if revision is None or own in revision.selectors:
+            return set()
+        return set.intersection(*map(set, revision.selectors)).difference(own)
+
+    def may_run_on(self, daemon_set: DaemonSet, node: Node) -> bool:
+        return daemon_set.selects(node) and self.added_selector(daemon_set) <= node.labels.items()
+
     def is_current(self, pod: Pod, daemon_set: DaemonSet) -> bool:
         owner, generation = _revision_of(pod)
         if owner and daemon_set.uid and owner != daemon_set.uid:
@@ -87,6 +101,11 @@ class Daemons:
         if revision is None:
             return daemon_set.rolled_out
         return _HASH in pod.labels and pod.labels[_HASH] in revision.hashes
+
+
+def _shareable_selector(pod: Pod) -> tuple[tuple[str, str], ...]:
+    # A selector for one host says nothing about the pods of other nodes.
+    return tuple(each for each in pod.constraints.node_selector if each[0] != "kubernetes.io/hostname")
 
 
 def _revision_of(pod: Pod) -> tuple[str, str | None]:

@@ -109,11 +109,14 @@ class Reservations:
             key, daemon_set = pod.daemon_set, self._covered.get(pod.daemon_set)
             daemons = self.daemons.get(key) or self.daemons.setdefault(key, Daemons())
             was_running = daemon_set and daemons.is_running(daemon_set)
+            was_added = daemon_set and daemons.added_selector(daemon_set)
             own.add(node)
             if daemons.count(pod, node, sign) and daemon_set:
                 others.update(self._needed_on[key][1] if key in self._needed_on else ())
                 if was_running != daemons.is_running(daemon_set):
                     others.update(daemons.on_node)
+            if daemon_set and was_added != daemons.added_selector(daemon_set):
+                others.update(self._nodes)
             if not daemons.on_node:
                 del self.daemons[key]
         return own, others
@@ -173,11 +176,13 @@ class Reservations:
             current = not pod.terminating and daemons.is_current(pod, daemon_set)
             if current and pod.node:
                 return None
+            if current and not pod.constraints.selects(node.name, node.labels):
+                return None  # Admission has barred this pod from its own node.
             if current:
                 waiting.append(pod.footprint)
             elif pod.node:
                 leaving.append(pod.footprint)
-        if not daemon_set.selects(node):
+        if not daemons.may_run_on(daemon_set, node):
             return None
         if not all(self._is_startup_taint(taint.key) for taint in daemon_set.forbidding(node)):
             return None
