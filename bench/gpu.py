@@ -1,19 +1,22 @@
 """How many GPUs a real kube-scheduler allocates, with and without Berth: python -m bench.gpu."""
 
 import argparse
+import itertools
 import sys
 import time
 from contextlib import ExitStack
+from pathlib import Path
+from statistics import mean
 
 from bench import results
-from bench.gpu_workload import MIXES, Size, as_node, as_pod, generate
+from bench.gpu_workload import Size, as_node, as_pod, workloads
 from bench.shapes import GPU, Json
 from bench.tools import control_plane_folder
 from tests.harness import Berth, ControlPlane, Proxy, wait_until
 
 POLICY = {"candidates": 1, "score": {"strategy": "pack"}}
 WATCH_DELAY_SECONDS = 0.2
-TARGET_PERCENT = 98
+TARGET_PERCENT = 99
 _POLL_SECONDS = 1  # A list of every pod is no small job for the API server.
 
 
@@ -26,9 +29,9 @@ def _most_allocated(**weights: int) -> Json:
 # Each has kube-scheduler's options, and Berth's policy if Berth takes part.
 SET_UPS: dict[str, tuple[Json, Json | None]] = {
     "default": ({}, None),
-    "MostAllocated": (_most_allocated(cpu=1, memory=1), None),
-    "MostAllocated, GPU x 5": (_most_allocated(cpu=1, memory=1, **{GPU: 5}), None),
-    "Berth": ({}, POLICY),
+    "most-allocated": (_most_allocated(cpu=1, memory=1), None),
+    "most-allocated-gpu": (_most_allocated(cpu=1, memory=1, **{GPU: 5}), None),
+    "berth-pack": ({}, POLICY),
 }
 
 
@@ -52,7 +55,7 @@ def allocate(plane: ControlPlane, nodes: list[Size], pods: list[Size], set_up: s
             assert "Skipping extender" not in scheduler.log(), "kube-scheduler went on without Berth"
     return {
         "gpus": 100 * sum(pod.gpus for pod in placed) / sum(node.gpus for node in nodes),
-        "cpuOnlyPods": 100 * sum(not pod.gpus for pod in placed) / sum(not pod.gpus for pod in pods),
+        "cpuOnlyPods": 100 * sum(not pod.gpus for pod in placed) / max(1, sum(not pod.gpus for pod in pods)),
     }
 
 
@@ -80,32 +83,50 @@ def _number(name: str) -> int:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m bench.gpu", description=__doc__)
-    parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
-    parser.add_argument("--scale", type=int, default=1, help="hundreds of nodes")
+    parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3, 4, 5])
+    parser.add_argument("--scale", type=int, default=1, help="hundreds of nodes in the generated mixes")
+    parser.add_argument("--trace", type=Path, metavar="FOLDER", help="add a trace's mixes (bench/README.md)")
+    parser.add_argument("--mixes", nargs="+", metavar="NAME", help="default: all")
+    parser.add_argument("--set-ups", nargs="+", choices=SET_UPS, default=list(SET_UPS))
     options = parser.parse_args()
+    try:
+        mixes = workloads(options.scale, options.trace)
+    except (OSError, ValueError) as error:
+        parser.error(str(error))
+    if unknown := set(options.mixes or ()) - set(mixes):
+        parser.error(f"no mix is called {min(unknown)}: choose from {', '.join(mixes)}")
     runs = []
     with ControlPlane(control_plane_folder()) as plane:
-        for mix in MIXES:
-            for seed in options.seeds:
-                nodes, pods = generate(MIXES[mix], seed, options.scale)
-                for set_up in SET_UPS:
-                    outcome = allocate(plane, nodes, pods, set_up)
-                    runs.append({"mix": mix, "seed": seed, "setUp": set_up, **outcome})
-                    print(f"{mix}, seed {seed}, {set_up}: {outcome['gpus']:.1f}%", file=sys.stderr)
-    results.save("gpu", {"nodes": len(nodes), "policy": POLICY, "runs": runs})
-    _print_table(runs)
+        for mix, seed, set_up in itertools.product(options.mixes or mixes, options.seeds, options.set_ups):
+            nodes, pods = mixes[mix](seed)
+            outcome = allocate(plane, nodes, pods, set_up)
+            runs.append({"mix": mix, "seed": seed, "setUp": set_up, "nodes": len(nodes), **outcome})
+            print(f"{mix}, seed {seed}, {set_up}: {outcome['gpus']:.2f}%", file=sys.stderr)
+            results.save("gpu", {"policy": POLICY, "runs": runs})
+    print(table(runs))
 
 
-def _print_table(runs: list[Json]) -> None:
-    def span(mix: str, set_up: str, key: str) -> str:
-        values = [run[key] for run in runs if (run["mix"], run["setUp"]) == (mix, set_up)]
-        return f"{sum(values) / len(values):.1f}% ({min(values):.1f} to {max(values):.1f})"
+def table(runs: list[Json]) -> str:
+    """Gives the mean and the range over the seeds, and judges each of Berth's means against the target."""
+    lines = ["| Mix | Set-up | GPUs allocated | cpu-only pods bound | Target |", "|---|---|---|---|---|"]
+    by_mix: dict[str, dict[str, list[Json]]] = {}
+    for run in runs:
+        by_mix.setdefault(run["mix"], {}).setdefault(run["setUp"], []).append(run)
+    for mix, by_set_up in by_mix.items():
+        means = {set_up: mean(run["gpus"] for run in own) for set_up, own in by_set_up.items()}
+        stock = [value for set_up, value in means.items() if SET_UPS[set_up][1] is None]
+        for set_up, own in by_set_up.items():
+            verdict = ""
+            if stock and SET_UPS[set_up][1] is not None:
+                verdict = "met" if means[set_up] >= max(TARGET_PERCENT, *stock) else "**missed**"
+            spans = " | ".join(_span([run[key] for run in own]) for key in ("gpus", "cpuOnlyPods"))
+            lines.append(f"| {mix} | {set_up} | {spans} | {verdict} |")
+    return "\n".join(lines)
 
-    print("| Mix | Scheduler | GPUs allocated | cpu-only pods bound |\n|---|---|---|---|")
-    for mix in MIXES:
-        for set_up in SET_UPS:
-            print(f"| {mix} | {set_up} | {span(mix, set_up, 'gpus')} | {span(mix, set_up, 'cpuOnlyPods')} |")
-    ours = {(run["mix"], run["seed"]): run["gpus"] for run in runs if run["setUp"] == "Berth"}
-    met = all(ours[run["mix"], run["seed"]] >= max(TARGET_PERCENT, run["gpus"]) for run in runs)
-    verdict = "met" if met else "MISSED"
-    print(f"\nAt least {TARGET_PERCENT}%, and no fewer than any other set-up, in every run: {verdict}")
+
+def _span(values: list[float]) -> str:
+    return f"{mean(values):.1f}% ({min(values):.1f} to {max(values):.1f})"
+
+
+if __name__ == "__main__":
+    main()

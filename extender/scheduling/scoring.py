@@ -5,16 +5,13 @@ from random import Random
 
 from extender.model.kinds import Kind
 from extender.model.pod import Pod
+from extender.scheduling.scarce import protect_scarce
 from extender.state.cluster import Cluster
 from extender_core import score as core
-from extender_core.ledger import Plane
 from extender_core.offer import Offer
 
 # The strategy's own term spans 1. Each of these outweighs those before it.
 _SIBLINGS = 2.0
-_INTRUDING = 4.0
-_LEAVING_A_UNIT_IDLE = 4.0
-_STRANDING_A_UNIT = 64.0
 _SOFT_TAINT = 1e6
 # kube-scheduler weighs a sibling in the zone against one on the node by how many zones and nodes there are.
 _USUAL_ZONES = 3
@@ -41,21 +38,12 @@ def choose_node(cluster: Cluster, pod: Pod, offer: Offer, rng: Random | None = N
 
 def score(cluster: Cluster, pod: Pod, offer: Offer) -> None:
     """Add the policy's score. Reserved room, and room that assumed pods will likely take, count as used."""
+    protect_scarce(cluster, pod, offer)
     policy = cluster.policy.score
     total = sum(policy.weights.values()) * (1 if policy.strategy == "spread" else -1)
     for resource, weight in policy.weights.items():
         if weight:
             core.add_free_share(offer, pod.footprint, resource, weight / total)
-    for resource in policy.scarce:
-        if cluster.ledger.has(Plane.ALLOCATABLE, resource):
-            core.subtract_stranding(
-                offer,
-                pod.footprint,
-                resource,
-                intruding=_INTRUDING,
-                stranding=_STRANDING_A_UNIT,
-                leaving=_LEAVING_A_UNIT_IDLE,
-            )
 
 
 def narrow(cluster: Cluster, pod: Pod, offer: Offer) -> None:

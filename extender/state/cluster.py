@@ -18,6 +18,7 @@ from extender.model.shapes import ApiObject
 from extender.state.apps import Apps, account_of, app_key, seniority
 from extender.state.assumed import AssumedPods
 from extender.state.columns import NodeColumns
+from extender.state.demand import Demand
 from extender.state.freshness import Freshness
 from extender.state.journal import Journal
 from extender.state.placed import PlacedPods
@@ -66,6 +67,7 @@ class Cluster:
         self.apps = Apps(self.usage)
         self.workloads = Workloads()
         self.assumed = AssumedPods(Usage(self.queues), self.workloads, journal, clock)
+        self.demand = Demand(policy.score.scarce, journal)
         self.freshness = Freshness(clock)
         self.stores[Kind.DEVICE_CLASS].observers.append(lambda old, new: self._collect_device_resources())
         self.stores[Kind.NAMESPACE].observers.append(self._swap_namespace)
@@ -95,6 +97,7 @@ class Cluster:
         self.queues = Tree(policy.queues)
         self.usage.set_tree(self.queues)
         self.assumed.usage.set_tree(self.queues)
+        self.demand.set_resources(policy.score.scarce, self.pods.values())
         self.reservations.set_policy(policy, self.daemon_sets.values())
         self.generation += 1
 
@@ -256,6 +259,7 @@ class Cluster:
         if outdated := self._swap_pod(old, new):
             self._refresh_reservations(outdated[0])
             self.reservations.refresh_later(outdated[1])
+        self.demand.swap(old, new)
         if self.reported.by_node and self._pods.listed:
             self.reported.swap(old, new)
         if new is None or (new.node is not None and (old is None or old.node is None)):

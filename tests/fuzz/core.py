@@ -3,7 +3,7 @@
 import json
 import math
 
-from extender_core import score
+from extender_core import fragmentation, score
 from extender_core.assumed import AssumedCharge
 from extender_core.column import Column
 from extender_core.fit import Check, FreePorts, NodeLimit, OneOf, SharedLimit, fit, measure
@@ -118,6 +118,15 @@ def _one_ledger(rng):
         lambda offer: call(
             score.subtract_siblings, offer, {number(): 2}, column(), **weights("on_node", "in_zone", "weight")
         ),
+        lambda offer: call(
+            fragmentation.subtract_fragmentation,
+            offer,
+            size(),
+            RESOURCES[2],
+            [(0.5, number(), number(), number())] * rng.choice((0, 2, 64, 65)),
+            **weights("weight"),
+        ),
+        lambda offer: call(fragmentation.reward_best, offer, **weights("points", "tolerance")),
         lambda offer: call(score.leave_out_crowded, offer, score.best(offer)),
         lambda offer: call(score.keep_best, offer, number()),
         lambda offer: call(filter_result, offer, reason(), [b"{}"] * rng.choice((len(offer), 1))),

@@ -1,0 +1,117 @@
+"""The sizes of the pods that ask for scarce resources, as a forecast of the next ones."""
+
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field
+from functools import cached_property
+from math import log2
+from typing import NamedTuple
+
+from extender.model.pod import Pod
+from extender.state.journal import Journal
+from extender_core.fragmentation import MAX_SIZES
+
+# A pod that has gone counts half as much after this many more have gone.
+HALF_LIFE_PODS = 100
+_DECAY = 0.5 ** (1 / HALF_LIFE_PODS)
+_FORGOTTEN_BELOW = 1 / 16
+_GROUPS_A_DOUBLING = 2
+
+_Group = tuple[int, int, int]  # Pods are grouped by their units, and roughly by their cpu and memory.
+
+
+class Size(NamedTuple):
+    share: float  # Pods of this size have asked for this share of all units.
+    units: float
+    cpu: float
+    memory: float
+
+
+class _Sums(NamedTuple):
+    pods: float = 0
+    cpu: float = 0
+    memory: float = 0
+
+    def plus(self, other: "_Sums", times: float = 1) -> "_Sums":
+        return _Sums(*(mine + times * theirs for mine, theirs in zip(self, other, strict=True)))
+
+
+_NOTHING = _Sums()
+
+
+@dataclass(frozen=True)
+class _Table:
+    """A table is replaced and never changed, so a fork takes a change back by restoring the old one."""
+
+    present: dict[_Group, _Sums] = field(default_factory=dict)
+    gone: dict[_Group, _Sums] = field(default_factory=dict)
+
+    def with_arrival(self, group: _Group, pod: _Sums) -> "_Table":
+        return _Table(self.present | {group: self.present.get(group, _NOTHING).plus(pod)}, self.gone)
+
+    def with_departure(self, group: _Group, pod: _Sums) -> "_Table":
+        present = self.present | {group: self.present[group].plus(pod, -1)}
+        if not present[group].pods:
+            del present[group]
+        gone = {
+            key: _Sums(pods * _DECAY, cpu * _DECAY, memory * _DECAY)
+            for key, (pods, cpu, memory) in self.gone.items()
+            if pods >= _FORGOTTEN_BELOW
+        }
+        gone[group] = gone.get(group, _NOTHING).plus(pod)
+        return _Table(present, gone)
+
+    @cached_property
+    def sizes(self) -> list[Size]:
+        groups = self.present | {
+            group: sums.plus(self.present.get(group, _NOTHING)) for group, sums in self.gone.items()
+        }
+        rows = [
+            (pods * units, units, cpu / pods, memory / pods)
+            for (units, _, _), (pods, cpu, memory) in groups.items()
+        ]
+        commonest = sorted(rows, reverse=True)[:MAX_SIZES]
+        total = sum(row[0] for row in commonest)
+        return [Size(asked / total, *size) for asked, *size in commonest]
+
+
+class Demand:
+    """Every pod that exists counts once, whether it runs or waits. Those that have gone fade away."""
+
+    def __init__(self, resources: Collection[str], journal: Journal) -> None:
+        self._journal = journal
+        self._tables = {resource: _Table() for resource in resources}
+
+    def sizes(self, resource: str) -> list[Size]:
+        """Returns the sizes that have asked for the most units, with shares that add up to 1."""
+        return self._tables[resource].sizes
+
+    def set_resources(self, resources: Collection[str], pods: Iterable[Pod]) -> None:
+        added = [resource for resource in resources if resource not in self._tables]
+        self._tables = {resource: self._tables.get(resource, _Table()) for resource in resources}
+        for pod in pods if added else ():
+            self._swap(added, None, pod)
+
+    def swap(self, old: Pod | None, new: Pod | None) -> None:
+        if old is None or new is None or old.footprint != new.footprint:
+            self._swap(self._tables, old, new)
+
+    def _swap(self, resources: Iterable[str], old: Pod | None, new: Pod | None) -> None:
+        for resource in resources:
+            if old is not None and resource in old.footprint.requests:
+                self._set(resource, self._tables[resource].with_departure(*_entry(old, resource)))
+            if new is not None and resource in new.footprint.requests:
+                self._set(resource, self._tables[resource].with_arrival(*_entry(new, resource)))
+
+    def _set(self, resource: str, table: _Table) -> None:
+        self._journal.record(self._set, resource, self._tables[resource])
+        self._tables[resource] = table
+
+
+def _entry(pod: Pod, resource: str) -> tuple[_Group, _Sums]:
+    requests = pod.footprint.requests
+    cpu, memory = requests.get("cpu", 0), requests.get("memory", 0)
+    return (requests[resource], _roughly(cpu), _roughly(memory)), _Sums(1, cpu, memory)
+
+
+def _roughly(amount: int) -> int:
+    return round(_GROUPS_A_DOUBLING * log2(amount + 1))
