@@ -96,7 +96,7 @@ def _with_own(replica: Pod, own: _Own) -> Pod:
 def _could_stand_for_others(pod: Pod, own: _Own) -> bool:
     """Two replicas may share a time or a pinned node by chance, so comparing them would prove nothing."""
     pinned = own.match_fields is not None and pod.constraints != Constraints()
-    return not pinned and pod.unschedulable_since is None
+    return not pinned and pod.unschedulable_since is None and not pod.eviction.opt_out_seconds
 
 
 read_replica = ReplicaReader()
