@@ -7,6 +7,7 @@ from typing import Generic, NamedTuple, TypeVar
 from extender.model.budget import PodDisruptionBudget
 from extender.model.daemonset import DaemonSet, read_daemon_set
 from extender.model.decoding import Json, decoder
+from extender.model.deployment import Deployment
 from extender.model.deviceclass import DeviceClass
 from extender.model.namespace import Namespace
 from extender.model.node import Node, read_node
@@ -32,6 +33,7 @@ class Kind(Enum):
     NODE = "Node"
     POD = "Pod"
     DAEMON_SET = "DaemonSet"
+    DEPLOYMENT = "Deployment"
     DEVICE_CLASS = "DeviceClass"
     NAMESPACE = "Namespace"
     SERVICE = "Service"
@@ -46,6 +48,7 @@ SERVED: dict[Kind, Served[AnyRecord]] = {
     Kind.NODE: Served("v1", "nodes", read_node),
     Kind.POD: Served("v1", "pods", read_replica),
     Kind.DAEMON_SET: Served("apps/v1", "daemonsets", read_daemon_set),
+    Kind.DEPLOYMENT: Served("apps/v1", "deployments", decoder(Deployment)),
     Kind.DEVICE_CLASS: Served("resource.k8s.io/v1", "deviceclasses", decoder(DeviceClass)),
     Kind.NAMESPACE: Served("v1", "namespaces", decoder(Namespace)),
     Kind.SERVICE: Served("v1", "services", decoder(Service)),

@@ -1,0 +1,15 @@
+"""A Deployment."""
+
+from extender.model.constraints import LabelSelector
+from extender.model.decoding import Shape
+from extender.model.shapes import ApiObject, PodObject
+
+
+class DeploymentSpec(Shape):
+    replicas: int | None = None
+    selector: LabelSelector | None = None
+    template: PodObject = PodObject()
+
+
+class Deployment(ApiObject):
+    spec: DeploymentSpec = DeploymentSpec()
