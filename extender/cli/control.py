@@ -42,11 +42,12 @@ def control(
     log_format: LogFormat = LogStyle.TEXT,
     log_level: LogLevel = Level.INFO,
 ) -> None:
-    """Run the controllers: canaries, and with --members, replicas across clusters."""
+    """Run the controllers: canaries, those that the policy turns on, and with --members, replicas."""
     import asyncio
 
     from extender.cli.source import load_policy
     from extender.controllers.canary.controller import CanaryController
+    from extender.controllers.deletion_costs import DeletionCostController
     from extender.controllers.manager import Manager
     from extender.controllers.replicas.controller import ReplicaController
     from extender.kube.connection import connect
@@ -65,6 +66,7 @@ def control(
         async with await connect(kubeconfig, context) as connection:
             manager = Manager(connection, first_policy, policy if policy and policy.is_file() else None)
             manager.controllers.append(CanaryController(manager))
+            manager.controllers.append(DeletionCostController(manager))
             if members:
                 replicas = ReplicaController(manager, members, member_timeout)
                 manager.controllers += [replicas, *replicas.writers]

@@ -121,6 +121,10 @@ class DaemonSets(Section):
     startup_taints: Annotated[tuple[_TaintPattern, ...], _List] = ()
 
 
+class Splits(Section):
+    keep_on_scale_down: bool = False
+
+
 class Queue(Section):
     max: Annotated[dict[_Resource, Any], AfterValidator(_amounts)] = {}
     namespaces: Annotated[tuple[_Namespace, ...], _List] | None = None
@@ -132,6 +136,7 @@ class Policy(Section):
     candidates: Annotated[int, Field(ge=0, le=1_000_000)] = 0
     score: Score = Score()
     daemon_sets: DaemonSets = DaemonSets()
+    splits: Splits = Splits()
     ignored_resources: Annotated[tuple[Annotated[str, AfterValidator(_ignorable)], ...], _List] = ()
     reserved_ports: Annotated[tuple[Annotated[PortRange, PlainValidator(_port_range)], ...], _List] = ()
     limit_ratios: dict[_LimitedResource, Annotated[Fraction, PlainValidator(_ratio)]] = {}

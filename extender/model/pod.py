@@ -92,6 +92,8 @@ class Pod(Record):
     state: State
     health: Health
     terminating: bool
+    deletion_cost: str | None
+    berth_set_deletion_cost: bool
     unschedulable: bool
     unschedulable_since: str | None
     scheduler_message: str | None = None  # This is why its scheduler says that it has no node.
@@ -157,8 +159,13 @@ def reduce_pod(pod: PodObject) -> Pod:
         footprint = footprint_of(spec, status)
     except InputError as error:
         raise InputError(f"pod {namespace[:63]}/{name[:253]}: {error}") from None
+    annotations, cost, berth_cost = metadata.annotations, None, None
+    if annotations is not None and annotations.deletion_cost is not None:
+        # Each pod has its own cost, which would keep it from sharing the rest with its workload.
+        cost, berth_cost = annotations.deletion_cost, annotations.berth_deletion_cost
+        annotations = replace(annotations, deletion_cost=None, berth_deletion_cost=None)
     shared = _workloads.get(
-        (namespace, metadata.labels, metadata.annotations, metadata.owner_references),
+        (namespace, metadata.labels, annotations, metadata.owner_references),
         lambda: _workload_of(namespace, metadata),
     )
     health, unschedulable, since, message = _UNKNOWN_HEALTH, False, None, None
@@ -193,6 +200,8 @@ def reduce_pod(pod: PodObject) -> Pod:
         nominated=nominated if nominated and not node else None,
         state=_STATES.get(status.phase, _UNKNOWN_STATE),
         health=health,
+        deletion_cost=None if cost is None else str(cost),
+        berth_set_deletion_cost=cost is not None and cost == berth_cost,
         terminating=metadata.deletion_timestamp is not None,
         unschedulable=unschedulable and not node,
         unschedulable_since=since,

@@ -1,6 +1,6 @@
 """The fields of Kubernetes' objects that Berth reads."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from msgspec import Meta, field
 
@@ -10,6 +10,10 @@ from extender.model.resources import Quantity
 
 Int32 = Annotated[int, Meta(ge=-(2**31), lt=2**31)]
 ResourceList = dict[str, Quantity] | None
+
+DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"
+# Berth repeats here each cost that it sets, so a cost that differs from this one is a user's.
+BERTH_DELETION_COST = "berth.internal/deletion-cost"
 
 
 class OwnerReference(Shape):
@@ -27,6 +31,8 @@ class Annotations(Shape):
     split: str | None = field(default=None, name="berth.internal/split")
     available: str | None = field(default=None, name="berth.internal/available")
     selected_node: str | None = field(default=None, name="volume.kubernetes.io/selected-node")
+    deletion_cost: Any = field(default=None, name=DELETION_COST)
+    berth_deletion_cost: Any = field(default=None, name=BERTH_DELETION_COST)
     template_generation: str | None = field(default=None, name="deprecated.daemonset.template.generation")
     mirror: str | None = field(default=None, name="kubernetes.io/config.mirror")
     do_not_disrupt: str | None = field(default=None, name="karpenter.sh/do-not-disrupt")

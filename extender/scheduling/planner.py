@@ -70,6 +70,37 @@ def next_due(preferences: Mapping[str, Preference], current: Mapping[str, int], 
     return due
 
 
+def needed_at(
+    preferences: Mapping[str, Preference], counts: Mapping[str, int], key: str
+) -> dict[str, list[int]]:
+    """Returns, for each cluster's first `counts` replicas, the total at which `next_due` would add each.
+
+    A list ends early if the cluster's maximum, or its weight of 0, means that the rest are never due.
+    """
+    ordered = list(_in_order(preferences, counts, key).items())
+    minimums = [own.min_replicas for _, own in ordered]
+
+    def total_at(place: int, above: int) -> int:
+        total = sum(minimums) + 1
+        for other_place, (_, other) in enumerate(ordered):
+            # This counts the other's replicas that have a lower rank, or an equal one if it comes first.
+            bound = (2 * above + 1) * other.weight - (other_place >= place)
+            earlier = (bound // ordered[place][1].weight + 1) // 2
+            limit = earlier if other.max_replicas is None else other.max_replicas - other.min_replicas
+            total += min(earlier, limit)
+        return total
+
+    totals = {}
+    for place, (name, own) in enumerate(ordered):
+        most = own.max_replicas if own.weight else own.min_replicas
+        before = sum(minimums[:place])
+        totals[name] = [
+            before + index + 1 if index < own.min_replicas else total_at(place, index - own.min_replicas)
+            for index in range(counts[name] if most is None else min(counts[name], most))
+        ]
+    return totals
+
+
 def _in_order(preferences: Mapping[str, Preference], names: Iterable[str], key: str) -> dict[str, Preference]:
     fallback = preferences.get(ANY_NAME)
     chosen = [(name, own) for name in names if (own := preferences.get(name, fallback))]

@@ -139,6 +139,22 @@ def test_policy_arrives_unchanged(binaries, as_text):
     assert rendered == text or not as_text
 
 
+@pytest.mark.parametrize(
+    ("policy", "granted"),
+    [
+        (None, False),
+        ({"splits": {"keepOnScaleDown": True}}, True),
+        ("\ufeff---\r\nsplits:\r\n  keepOnScaleDown: yes\r\n", True),
+        ("splits: {keepOnScaleDown: false}  # keepOnScaleDown: true", False),
+        ("splits:", False),
+    ],
+)
+def test_the_right_to_patch_pods_comes_only_with_deletion_costs(binaries, policy, granted):
+    objects = render(binaries, {"policy": policy, "control": {"enabled": True}})
+    rules = [rule for each in objects.values() for rule in each.get("rules", ())]
+    assert any("pods" in rule["resources"] and "patch" in rule["verbs"] for rule in rules) is granted
+
+
 def test_schema_knows_every_key_of_the_policy():
     schema = orjson.loads((CHART / "values.schema.json").read_bytes())
     keys = {field.alias for field in Policy.model_fields.values()}

@@ -2,6 +2,9 @@
 {{- if .Values.control.enabled }}
 {{- $name := printf "%s-control" (include "berth.name" .) }}
 {{- $files := list "control/host.yaml" "control/canary.yaml" }}
+{{- if include "berth.policyEnables" (list . "splits" "keepOnScaleDown") }}
+{{- $files = append $files "control/deletion-costs.yaml" }}
+{{- end }}
 {{- range $file := $files }}
 {{- range $text := include "berth.file" (list $ $file) | splitList "\n---\n" }}
 {{- $object := fromYaml $text }}
