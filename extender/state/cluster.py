@@ -39,6 +39,7 @@ class Cluster:
         self.kinds = tuple(dict.fromkeys((*ALWAYS, *kinds)))
         self.policy = policy
         self.clock = clock
+        self.unix_time: Callable[[], float] = time.time  # For a snapshot, this is when it was taken.
         self.synced = False  # Every kind has been listed, and the reservations are worked out.
         self.generation = 0  # This grows with every event.
         self.memo: dict[Hashable, Any] = {}  # This is emptied when the policy or the DeviceClasses change.
