@@ -16,6 +16,7 @@ from extender.cli.output import complain
 from extender.cli.plan import plan
 from extender.cli.repeated import WarnsOfDroppedFiles
 from extender.cli.serve import serve
+from extender.cli.snapshot import snapshot
 from extender.model.errors import BerthError
 from extender.model.memory import has_room
 
@@ -58,6 +59,7 @@ app.command()(explain)
 app.command()(capacity)
 app.command()(audit)
 app.command()(apps)
+app.command()(snapshot)
 app.command()(plan)
 app.command()(control)
 

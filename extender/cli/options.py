@@ -37,7 +37,7 @@ Snapshot = Annotated[
     Option(
         "--snapshot",
         metavar="FILE",
-        help="Read the output of `kubectl get nodes,pods,daemonsets -A -o json` or of "
+        help="Read the output of `berth snapshot`, `kubectl get nodes,pods,daemonsets -A -o json` or "
         "`kubectl cluster-info dump`, not a live cluster. Repeatable.",
     ),
 ]

@@ -5,8 +5,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+from extender.cli.output import complain
 from extender.cli.progress import showing_progress
 from extender.config.files import STANDARD_INPUT, name_of, read_file
+from extender.config.installed import installed_policy
 from extender.config.policy import Policy, read_policy
 from extender.config.snapshot import load_snapshot
 from extender.model.errors import InputError
@@ -58,18 +60,42 @@ class Source:
 
     def load(self, kinds: Iterable[Kind] = ()) -> Cluster:
         """`kinds` names the optional kinds that the command needs. A snapshot gives all that it has."""
-        cluster = Cluster(load_policy(self.policy), kinds=kinds)
+        cluster = Cluster(load_policy(self.policy), kinds=self._with_policy(kinds))
         with showing_progress(lambda: f"{len(cluster.nodes):,} nodes, {len(cluster.pods):,} pods"):
             if self.snapshot is None:
                 import asyncio
 
                 asyncio.run(self._load_live(cluster))
             else:
-                load_snapshot(self.snapshot, cluster.apply)
+                taken = load_snapshot(self.snapshot, cluster.apply).unix_time()
+                if taken is not None:
+                    cluster.unix_time = lambda: taken
+            notice = self._apply_installed_policy(cluster)
             # The cluster lives until the command exits, so the garbage collector can skip it.
             gc.freeze()
             cluster.settle()
+        if notice:
+            complain(notice)
         return cluster
+
+    def _with_policy(self, kinds: Iterable[Kind]) -> list[Kind]:
+        return [*kinds, Kind.CONFIG_MAP] if self.policy is None else list(kinds)
+
+    def _apply_installed_policy(self, cluster: Cluster) -> str | None:
+        """Returns what the user must be told about the policy that the answers follow."""
+        if self.policy is not None:
+            return None
+        store = cluster.stores[Kind.CONFIG_MAP]
+        try:
+            if not (store.available or self.snapshot):
+                raise InputError("can't look for an installed policy without the right to list ConfigMaps")
+            installed = installed_policy(store.items.values())
+        except InputError as error:
+            return f"warning: {error}. Using the default policy; --policy FILE gives another."
+        if installed is None:
+            return None
+        cluster.set_policy(installed.policy)
+        return f"Using the installed policy, from ConfigMap {' and '.join(installed.config_maps)}."
 
     async def _load_live(self, cluster: Cluster) -> None:
         # The Kubernetes client is slow to import, and a snapshot doesn't need it.

@@ -1,4 +1,4 @@
-"""A cluster saved by `kubectl get nodes,pods,daemonsets -A -o json` (or yaml), replayed as list events."""
+"""A cluster saved by `berth snapshot` or by kubectl, replayed as list events."""
 
 import gc
 import logging
@@ -10,6 +10,7 @@ import orjson
 
 from extender.config.documents import MAX_DEPTH, decode_text, read_documents
 from extender.config.files import STANDARD_INPUT, files_in, name_of, read_file
+from extender.config.saving import HEADER_KIND, HEADER_VERSION, Header
 from extender.config.validation import misspelt
 from extender.model.decoding import Json, NotJsonError, Shape, decoder, elements, encode, members
 from extender.model.errors import InputError
@@ -42,10 +43,15 @@ class _Type(Shape):
     kind: str = ""
 
 
+class _HeaderObject(Shape):
+    spec: Header = Header()
+
+
 _decode_type = decoder(_Type)
+_decode_header = decoder(_HeaderObject)
 
 
-def load_snapshot(paths: Path | Sequence[Path], apply: Callable[[Event], None]) -> None:
+def load_snapshot(paths: Path | Sequence[Path], apply: Callable[[Event], None]) -> Header:
     """Apply a complete list of every kind. Several files add up."""
     paths = [paths] if isinstance(paths, Path) else paths
     replay, was_collecting = _Replay(apply), gc.isenabled()
@@ -63,6 +69,7 @@ def load_snapshot(paths: Path | Sequence[Path], apply: Callable[[Event], None]) 
     finally:
         if was_collecting:
             gc.enable()
+    return replay.header
 
 
 def _not_a_snapshot(source: str) -> InputError:
@@ -76,6 +83,7 @@ class _Replay:
     def __init__(self, apply: Callable[[Event], None]) -> None:
         self._apply = apply
         self.kinds: set[Kind] = set()
+        self.header = Header()
         self.is_snapshot = False
         self._other_kinds: set[str] = set()
 
@@ -117,6 +125,8 @@ class _Replay:
         self.is_snapshot |= not items
         # The API server leaves the kind out of a PodList's items.
         implied = _Type(own.api_version, own.kind.removesuffix("List"))
+        if kind := _known_kind(implied):
+            self.kinds.add(kind)
         for index, each in enumerate(items):
             self.item(each, implied, f"{place}: items[{index}]", depth + 1)
         return None
@@ -125,15 +135,17 @@ class _Replay:
         keep_headroom()
         if not its_type.kind:
             raise InputError("not a Kubernetes object: it has no kind")
-        kind = _KINDS.get(its_type.kind)
-        if kind is None and its_type.kind not in self._other_kinds:
+        if (its_type.api_version, its_type.kind) == (HEADER_VERSION, HEADER_KIND):
+            self.header = _decode_header(raw).spec
+            self.header.unix_time()  # This refuses a time that can't be read, while its place is known.
+            return
+        if its_type.kind not in _KINDS and its_type.kind not in self._other_kinds:
             self._other_kinds.add(its_type.kind)
             if meant := misspelt(its_type.kind, [*_KINDS, "List"]):
                 log.warning(
                     "skipping objects of the unknown kind %r (did you mean %s?)", its_type.kind[:100], meant
                 )
-        # Custom resources reuse these names, as Longhorn's Node does.
-        if kind is None or _group(its_type.api_version) not in ("", _group(SERVED[kind].api_version)):
+        if (kind := _known_kind(its_type)) is None:
             return
         self.is_snapshot |= kind in (*ALWAYS, Kind.NAMESPACE)
         self.kinds.add(kind)
@@ -141,6 +153,12 @@ class _Replay:
         if isinstance(event.record, Pod) and not event.record.name:
             raise InputError("a pod has no name")
         self._apply(event)
+
+
+def _known_kind(its_type: _Type) -> Kind | None:
+    kind = _KINDS.get(its_type.kind)
+    # Custom resources reuse these names, as Longhorn's Node does.
+    return kind if kind and _group(its_type.api_version) in ("", _group(SERVED[kind].api_version)) else None
 
 
 def _group(api_version: str) -> str:

@@ -1,6 +1,8 @@
 """Keeps a cluster current: one watch for each kind, turned into events."""
 
 import asyncio
+import logging
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Protocol
 
@@ -8,7 +10,7 @@ from extender.kube import api
 from extender.kube.connection import Connection
 from extender.kube.pacing import Pacer
 from extender.kube.tasks import run_together
-from extender.kube.watch import Watch
+from extender.kube.watch import Sink, Watch
 from extender.model.decoding import Json, read_version
 from extender.model.errors import IgnoredField, InputError
 from extender.model.events import Bookmark, Event, Kind, ListBegan, ListEnded, Seen, listed, watched
@@ -19,10 +21,34 @@ from extender.model.node import Node
 LIVE_PODS = "status.phase!=Succeeded,status.phase!=Failed"
 TICK_SECONDS = 1.0
 
+log = logging.getLogger(__name__)
+
 
 def resource_of(kind: Kind) -> api.Resource:
     group, _, version = SERVED[kind].api_version.rpartition("/")
     return api.Resource(group, version, SERVED[kind].plural, kind.value)
+
+
+def watch_of(connection: Connection, kind: Kind, sink: Sink) -> Watch:
+    return Watch(
+        connection,
+        resource_of(kind),
+        sink,
+        field_selector=LIVE_PODS if kind is Kind.POD else None,
+        label_selector=SERVED[kind].label_selector,
+        optional=kind not in REQUIRED,
+        cached=kind in (Kind.POD, Kind.NODE),
+    )
+
+
+async def list_each(watches: Mapping[Kind, Watch]) -> None:
+    """Lists each kind once. One warning names all the optional kinds that may not be listed."""
+    await run_together(*(watches[kind].list_once() for kind in REQUIRED))
+    # The optional kinds come last, so that a fatal error is not hidden among their faults.
+    optional = [watch for kind, watch in watches.items() if kind not in REQUIRED]
+    await run_together(*(watch.list_once(quietly=True) for watch in optional))
+    if refused := [watch.resource.describe() for watch in optional if watch.forbidden]:
+        log.warning("cannot list %s (HTTP 403); carrying on without them", ", ".join(refused))
 
 
 class Receiver(Protocol):
@@ -37,24 +63,12 @@ class Feed:
         self._cluster = cluster
         self._changed = asyncio.Event()
         self._pacer = Pacer()
-        self.watches = {
-            kind: Watch(
-                connection,
-                resource_of(kind),
-                _Sink(kind, self),
-                field_selector=LIVE_PODS if kind is Kind.POD else None,
-                optional=kind not in REQUIRED,
-                cached=kind in (Kind.POD, Kind.NODE),
-            )
-            for kind in cluster.kinds
-        }
+        self.watches = {kind: watch_of(connection, kind, _Sink(kind, self)) for kind in cluster.kinds}
         self._required = [self.watches[kind] for kind in REQUIRED]
 
     async def load(self) -> None:
         """List everything once."""
-        await run_together(*(watch.list_once() for watch in self._required))
-        # The optional kinds come last, so that a warning about one never precedes a fatal error.
-        await run_together(*(each.list_once() for kind, each in self.watches.items() if kind not in REQUIRED))
+        await list_each(self.watches)
 
     async def run(self) -> None:
         """Runs until cancelled, or until a first list is refused."""

@@ -67,6 +67,7 @@ class Watch:
     ) -> None:
         self.resource = resource
         self.synced = False  # A whole list has reached the sink.
+        self.forbidden = False  # The resource is optional, and the server has refused to list it.
         self.lists = 0
         self.errors = 0
         self.unreadable = 0
@@ -111,8 +112,9 @@ class Watch:
         if self._stream_deadline is not None and not self._stream_deadline.expired():
             self._stream_deadline.reschedule(0)
 
-    async def list_once(self, *, cached: bool = False) -> None:
+    async def list_once(self, *, cached: bool = False, quietly: bool = False) -> None:
         """Sends one whole list to the sink, or raises ApiError."""
+        self._forbidden_logged |= quietly  # The caller then reports `forbidden` itself.
         for _ in range(LIST_ATTEMPTS - 1):
             try:
                 return await self._list(cached)
@@ -155,7 +157,8 @@ class Watch:
         """Whether this only says that an optional resource is not on offer, which is no fault."""
         if not (self._optional and error.status in (403, 404)):
             return False
-        if error.status == 403 and not self._forbidden_logged:
+        self.forbidden = error.status == 403
+        if self.forbidden and not self._forbidden_logged:
             self._forbidden_logged = True
             log.warning("%s; carrying on without it", error)
         self._forget_version()

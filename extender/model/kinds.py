@@ -5,6 +5,7 @@ from enum import Enum
 from typing import Generic, NamedTuple, TypeVar
 
 from extender.model.budget import PodDisruptionBudget
+from extender.model.configmap import POLICY_LABEL, ConfigMap
 from extender.model.daemonset import DaemonSet, read_daemon_set
 from extender.model.decoding import Json, decoder
 from extender.model.deployment import Deployment
@@ -25,6 +26,7 @@ class Served(NamedTuple, Generic[R]):
     api_version: str
     plural: str
     read: Callable[[Json], R]
+    label_selector: str | None = None
 
 
 class Kind(Enum):
@@ -36,6 +38,7 @@ class Kind(Enum):
     DEPLOYMENT = "Deployment"
     DEVICE_CLASS = "DeviceClass"
     NAMESPACE = "Namespace"
+    CONFIG_MAP = "ConfigMap"
     SERVICE = "Service"
     REPLICA_SET = "ReplicaSet"
     STATEFUL_SET = "StatefulSet"
@@ -51,6 +54,7 @@ SERVED: dict[Kind, Served[AnyRecord]] = {
     Kind.DEPLOYMENT: Served("apps/v1", "deployments", decoder(Deployment)),
     Kind.DEVICE_CLASS: Served("resource.k8s.io/v1", "deviceclasses", decoder(DeviceClass)),
     Kind.NAMESPACE: Served("v1", "namespaces", decoder(Namespace)),
+    Kind.CONFIG_MAP: Served("v1", "configmaps", decoder(ConfigMap), POLICY_LABEL),
     Kind.SERVICE: Served("v1", "services", decoder(Service)),
     Kind.REPLICA_SET: Served("apps/v1", "replicasets", decoder(ReplicaSet)),
     Kind.STATEFUL_SET: Served("apps/v1", "statefulsets", decoder(StatefulSet)),

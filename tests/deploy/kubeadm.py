@@ -30,9 +30,9 @@ class KubeadmRecipe:
             (self.folder / folder).mkdir()
         (self.folder / "pki/ca.crt").write_bytes(plane.authority.certificate)
         (self.folder / "pki/ca.key").write_bytes(plane.authority.key)
-        self.set_policy({})
-        for manifest in ("role.yaml", "service.yaml"):
+        for manifest in ("role.yaml", "service.yaml", "policy.yaml"):
             plane.api.apply((DEPLOY / "kubeadm" / manifest).read_text())
+        self.set_policy({})
         self._write_configuration()
         self.static_pod = self._render()
         self.spec = self.static_pod["spec"]
@@ -48,8 +48,12 @@ class KubeadmRecipe:
         return yaml.safe_load((self.folder / "scheduler-config.yaml").read_text())
 
     def set_policy(self, policy):
+        data = {"data": {"policy.yaml": yaml.safe_dump(policy)}}
+        self.plane.api.patch("configmaps", "berth-policy", data, "kube-system")
+        kubectl = (self.plane.binaries / "kubectl", f"--kubeconfig={self.plane.kubeconfig}")
+        get = ("-n", "kube-system", "get", "configmap", "berth-policy", r"-ojsonpath={.data.policy\.yaml}")
         draft = self.folder / "berth/draft"
-        draft.write_text(yaml.safe_dump(policy))
+        draft.write_text(run(*kubectl, f"--cache-dir={self.plane.folder / 'cache'}", *get))
         draft.replace(self.folder / "berth/policy.yaml")
 
     def expire_credentials(self):

@@ -11,6 +11,7 @@ from tests.deploy.chart import NAMESPACE, ChartRecipe
 from tests.deploy.kubeadm import KubeadmRecipe
 from tests.deploy.tools import DEPLOY, named, run
 from tests.harness import free_port, wait_until
+from tests.harness.berth import BERTH
 from tests.harness.objects import daemon_set, node, pod
 
 RESERVED = "room reserved for DaemonSet default/logs"
@@ -53,6 +54,12 @@ def rights(binaries, kubeconfig, plane):
             names = rule.get("resourceNames", [None])
             found |= set(itertools.product(rule["verbs"], rule["apiGroups"], rule["resources"], names))
     return found
+
+
+def test_the_commands_find_the_installed_policy(recipe, plane):
+    recipe.set_policy({"queues": {"root.batch": {}}})
+    printed = run(BERTH, "apps", f"--kubeconfig={plane.kubeconfig}", "-o", "json")
+    assert "root.batch" in [queue["name"] for queue in orjson.loads(printed)["queues"]]
 
 
 def test_reservation_holds_and_a_new_policy_wakes_the_pod(recipe, api):

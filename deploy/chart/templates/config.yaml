@@ -17,5 +17,6 @@ metadata:
   namespace: {{ .Release.Namespace | quote }}
   labels:
     {{- include "berth.labels" . | nindent 4 }}
+    berth.internal/policy: "true"
 data:
   policy.yaml: {{ include "berth.policy" . | toJson }}

@@ -1,0 +1,68 @@
+"""Writes a snapshot: every kind that Berth knows, cut down to the fields that it reads."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import datetime
+from functools import cache
+
+from extender.model.decoding import Json, Shape, encode, outline_of
+from extender.model.errors import InputError
+from extender.model.kinds import SERVED, Kind
+from extender.model.shapes import DaemonSetObject, NodeObject, PodObject, PodStatus
+from extender_core.outline import Outline
+
+HEADER_VERSION, HEADER_KIND = "berth.internal/v1alpha1", "Snapshot"
+
+
+class Header(Shape):
+    """What a snapshot knows beyond its objects. One that kubectl wrote has none of this."""
+
+    taken: str | None = None
+
+    def unix_time(self) -> float | None:
+        try:
+            return None if self.taken is None else datetime.fromisoformat(self.taken).timestamp()
+        except (ValueError, OverflowError):
+            raise InputError("spec.taken: expected a time such as 2025-01-31T12:00:00Z") from None
+
+
+class _SavedPodStatus(PodStatus):
+    start_time: str | None = None  # A timed opt-out from eviction reads this apart from the rest.
+
+
+class _SavedPod(PodObject):
+    status: _SavedPodStatus | None = None
+
+
+# These kinds are reduced to a record of another type. Any other kind's record is its shape.
+_SHAPES: dict[Kind, type] = {Kind.NODE: NodeObject, Kind.POD: _SavedPod, Kind.DAEMON_SET: DaemonSetObject}
+
+
+def trimmed(kind: Kind, raw: Json) -> bytes:
+    """Returns a listed object as a snapshot holds it. Raises InputError if Berth can't read it."""
+    record = SERVED[kind].read(raw)
+    kept = bytes(_outline(_SHAPES.get(kind, type(record))).cut(raw)).strip()[1:].lstrip()
+    return _opening(kind) + (b"" if kept == b"}" else b",") + kept
+
+
+def snapshot_text(header: Header, objects: Mapping[Kind, Sequence[bytes]]) -> Iterator[bytes]:
+    """Yields a List with an object on each line. `objects` has only the kinds that could be listed."""
+    yield b'{"apiVersion":"v1","kind":"List","items":[\n'
+    yield encode({"apiVersion": HEADER_VERSION, "kind": HEADER_KIND, "spec": header})
+    for kind, items in objects.items():
+        # An empty typed list says that there are none, as opposed to none that could be seen.
+        empty = {"apiVersion": SERVED[kind].api_version, "kind": f"{kind.value}List", "items": []}
+        for item in items or [encode(empty)]:
+            yield b",\n" + item
+    yield b"\n]}\n"
+
+
+@cache
+def _opening(kind: Kind) -> bytes:
+    return encode({"apiVersion": SERVED[kind].api_version, "kind": kind.value})[:-1]
+
+
+@cache
+def _outline(shape: type) -> Outline:
+    outline = outline_of(shape)
+    assert outline is not None
+    return outline
