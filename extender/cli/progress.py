@@ -9,7 +9,7 @@ _PIPE_SECONDS = 5.0
 
 
 @contextmanager
-def showing_progress(so_far: Callable[[], str]) -> Iterator[None]:
+def showing_progress(so_far: Callable[[], str], doing: str = "Loading") -> Iterator[None]:
     """A terminal gets one line that is redrawn and then erased. A pipe gets a plain line now and then."""
     done = threading.Event()
 
@@ -29,7 +29,7 @@ def showing_progress(so_far: Callable[[], str]) -> Iterator[None]:
             console.print(line())
 
     def line() -> str:
-        return f"Loading: {so_far()}"
+        return f"{doing}: {so_far()}"
 
     thread = threading.Thread(target=show, daemon=True)
     thread.start()

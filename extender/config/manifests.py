@@ -1,7 +1,7 @@
 """The pods that a manifest's workloads would make, with what controllers and the API server add."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -40,6 +40,7 @@ class Workload(NamedTuple):
     kind: str
     pod: Pod
     replicas: int = 1
+    spec: Mapping[str, Any] = {}  # This is the mapping that holds the pod template, as it was written.
 
 
 class _Metadata(Section, extra="ignore"):
@@ -182,7 +183,7 @@ def _workload(
     node = spec.get("nodeName")
     pod = replace(pod, constraints=constraints, node=str(node) if node else None)
     replicas = parent.get("replicas", parent.get("parallelism"))
-    return Workload(kind, pod, replicas if type(replicas) is int else 1)
+    return Workload(kind, pod, replicas if type(replicas) is int else 1, parent)
 
 
 def _added_labels(kind: str, name: str) -> dict[str, str]:

@@ -73,7 +73,7 @@ class Measure(NamedTuple):
     countable: bool  # The room says how many replicas fit. Other checks are listed only where they refuse.
 
     def obstacle(self, numbers: str = "", holders: tuple[str, ...] = ()) -> Obstacle:
-        rule, text, short = self.reason.rule, _standing_alone(self.reason.text), self.needed - self.room
+        rule, text, short = self.reason.rule, standing_alone(self.reason.text), self.needed - self.room
         if self.resource is None:
             return Obstacle(rule, text, numbers, holders)
         detail = f"{show_shortage(self.resource, short)} short: {numbers or f'{self.show(self.room)} left'}"
@@ -172,7 +172,7 @@ _reason, _getter = lru_cache(maxsize=4096)(Reason), cache(attrgetter)
 
 
 @lru_cache(maxsize=1024)
-def _standing_alone(reason: str) -> str:
+def standing_alone(reason: str) -> str:
     """A reason that was written for kube-scheduler's message, made to stand alone."""
     text = re.sub(r"^node\(s\) (had |were )?", "", reason).replace("didn't have free", "no free")
     return text[:1].lower() + text[1:]

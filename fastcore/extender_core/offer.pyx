@@ -122,6 +122,16 @@ cdef class Offer:
                 found[<object>last] = None
         return list(found)
 
+    def refusal_counts(self):
+        """How many of the refused and the contested nodes have each reason."""
+        cdef dict counts = {}
+        cdef Py_ssize_t at
+        for at in range(self.size):
+            if self.verdicts[at] in (CONTESTED, REFUSED):
+                reason = <object>self.reasons[at]
+                counts[reason] = counts.get(reason, 0) + 1
+        return counts
+
     def names(self, uint8_t best, uint8_t worst, Py_ssize_t most=MAX_NODES):
         """The first `most` nodes whose verdict is in a range."""
         cdef Py_ssize_t at
