@@ -41,8 +41,11 @@ bench-report: .venv/built .venv/bench
 	$(BIN)/python -m bench.report $(ARGS)
 
 SOAK_SECONDS ?= 600
+HISTORIES ?= 100
+FIRST_SEED ?= 1
 soak: .venv/built .venv/dev
-	BERTH_SOAK_SECONDS=$(SOAK_SECONDS) $(WITH_CONTROL_PLANE) $(BIN)/pytest -s tests/e2e/test_soak.py
+	BERTH_SOAK_SECONDS=$(SOAK_SECONDS) BERTH_HISTORIES=$(HISTORIES) BERTH_FIRST_SEED=$(FIRST_SEED) $(WITH_CONTROL_PLANE) \
+		$(BIN)/pytest -s tests/differential/test_differential.py tests/e2e/test_soak.py $(ARGS)
 
 clean:
 	rm -rf .venv .tools build fastcore/extender_core/*.so

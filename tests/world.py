@@ -90,9 +90,9 @@ class World:
             node: {"Pods": [{"UID": each["metadata"]["uid"]} for each in pods]}
             for node, pods in victims.items()
         }
-        return list(
-            self._call(self.extender.preempt, body, NodeNameToMetaVictims=offered)["NodeNameToMetaVictims"]
-        )
+        reply = self._call(self.extender.preempt, body, NodeNameToMetaVictims=offered)
+        self.victims = reply["NodeNameToMetaVictims"]
+        return list(self.victims)
 
     def place(self, body):
         """Filter, and bind to the first node that passes, which it returns."""

@@ -1,6 +1,8 @@
 """What is wrong with a cluster now, or will be when a DaemonSet's pod arrives."""
 
 from collections.abc import Iterator
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
 from itertools import combinations
 from typing import NamedTuple
 
@@ -15,9 +17,15 @@ from extender.scheduling.evaluator import evaluate
 from extender.scheduling.rule import Obstacle, Scope
 from extender.state.cluster import Cluster
 from extender.state.daemons import Daemons
+from extender.state.lapses import LAPSE_SECONDS, Cause
 from extender_core.footprint import limit_column
 from extender_core.ledger import Plane
 from extender_core.offer import Offer
+
+_STALLS = {
+    Cause.UNREPLACED: "an outdated pod is not being replaced: the rollout has stalled, or it is OnDelete",
+    Cause.UNBOUND: "its pod has room and is still not bound: berth explain says why",
+}
 
 
 class Finding(NamedTuple):
@@ -33,6 +41,7 @@ def audit(cluster: Cluster, scheduler: str | None = None) -> list[Finding]:
     findings = [*_starved(cluster), *_without_room(cluster)]
     findings += _without_room_for_all(cluster, {node for each in findings for node in each.nodes})
     findings += _port_conflicts(cluster)
+    findings += _stalled(cluster)
     findings += _overcommitted(cluster)
     if scheduler is not None:
         findings += _bypassing(cluster, scheduler)
@@ -87,8 +96,7 @@ def _belongs_on(cluster: Cluster, daemon_set: DaemonSet, node: Node) -> bool:
 
 
 def _next_pod(cluster: Cluster, daemon_set: DaemonSet) -> Pod:
-    daemons = cluster.reservations.daemons.get(daemon_set.key, Daemons())
-    return replace(daemon_set.template, footprint=daemons.next_size(daemon_set))
+    return replace(daemon_set.template, footprint=cluster.reservations.next_size(daemon_set))
 
 
 def _without_room(cluster: Cluster) -> Iterator[Finding]:
@@ -129,6 +137,27 @@ def _without_room_for_all(cluster: Cluster, reported: set[str]) -> Iterator[Find
             keys = tuple(sorted(cluster.reservations.by_node[name]))
             message = f"{name} has no room for the next pod of {' and of '.join(keys)}"
             yield Finding("no_room", message, causes, (name,), keys)
+
+
+def _stalled(cluster: Cluster) -> Iterator[Finding]:
+    """A command has seen no history, so the DaemonSet's newest pod stands for its last progress."""
+    now = datetime.fromtimestamp(cluster.unix_time(), UTC)
+    if not cluster.is_dated:
+        # The snapshot is at least as recent as its newest pod.
+        with suppress(ValueError):
+            now = datetime.fromisoformat(max(pod.created for pod in cluster.pods.values()))
+    long_ago = f"{now - timedelta(seconds=LAPSE_SECONDS):%Y-%m-%dT%H:%M:%SZ}"
+    for key, daemons in sorted(cluster.reservations.daemons.items()):
+        pods = [pod for on_node in daemons.on_node.values() for pod in on_node]
+        newest = max(pod.created or "~" for pod in pods)
+        if newest > long_ago or any(pod.terminating for pod in pods):
+            continue
+        causes = {node: cluster.reservations.why_idle(node, key) for node in sorted(daemons.on_node)}
+        stuck = {node: _STALLS[cause] for node, cause in causes.items() if cause in _STALLS}
+        if stuck:
+            where = counted(len(stuck), "node")
+            message = f"{key} has made no progress since {newest}, so its reservation lapses on {where}"
+            yield Finding("stalled", message, tuple(dict.fromkeys(stuck.values())), tuple(stuck), (key,))
 
 
 def _port_conflicts(cluster: Cluster) -> Iterator[Finding]:

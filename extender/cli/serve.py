@@ -36,13 +36,13 @@ def serve(
     from extender.kube.connection import connect
     from extender.runtime import server
     from extender.runtime.logs import configure_logs
-    from extender.sidecar.sidecar import run_sidecar
+    from extender.sidecar.sidecar import SIDECAR_KINDS, run_sidecar
     from extender.state.cluster import Cluster
 
     check_one_source(kubeconfig, context, snapshot)
     configure_logs(log_format, log_level)
     rules = load_policy(policy)
-    cluster = cluster_from_snapshot(snapshot, rules) if snapshot else Cluster(rules)
+    cluster = cluster_from_snapshot(snapshot, rules) if snapshot else Cluster(rules, kinds=SIDECAR_KINDS)
 
     async def run() -> None:
         async with AsyncExitStack() as stack:

@@ -68,6 +68,7 @@ class Source:
                 asyncio.run(self._load_live(cluster))
             else:
                 taken = load_snapshot(self.snapshot, cluster.apply).unix_time()
+                cluster.is_dated = taken is not None
                 if taken is not None:
                     cluster.unix_time = lambda: taken
             notice = self._apply_installed_policy(cluster)

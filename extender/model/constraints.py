@@ -9,17 +9,19 @@ from extender.model.decoding import Record, Shape
 
 Labels = Mapping[str, str]
 
-_INTEGER = re.compile(r"[+-]?[0-9]{1,19}")
+# In node affinity both sides are label values, which have no sign and may have leading zeros.
+_LABEL_INTEGER = re.compile(r"[0-9]{1,63}")
+_CANONICAL_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,18}")
 
 
-def _as_int64(text: str | None) -> int | None:
-    if text is None or not _INTEGER.fullmatch(text):
+def _as_int64(text: str | None, form: re.Pattern[str]) -> int | None:
+    if text is None or not form.fullmatch(text):
         return None
     return int(text) if -(2**63) <= int(text) < 2**63 else None
 
 
-def _compares(operator: str | None, actual: str | None, bound: str | None) -> bool:
-    left, right = _as_int64(actual), _as_int64(bound)
+def _compares(operator: str | None, actual: str | None, bound: str | None, form: re.Pattern[str]) -> bool:
+    left, right = _as_int64(actual, form), _as_int64(bound, form)
     if left is None or right is None:
         return False
     return left > right if operator == "Gt" else left < right
@@ -43,7 +45,7 @@ class Requirement(Shape):
             case "DoesNotExist":
                 return not values and actual is None
             case "Gt" | "Lt":
-                return len(values) == 1 and _compares(self.operator, actual, values[0])
+                return len(values) == 1 and _compares(self.operator, actual, values[0], _LABEL_INTEGER)
         return False
 
 
@@ -145,7 +147,7 @@ class Toleration(Shape):
         if (self.effect and self.effect != taint.effect) or (self.key and self.key != taint.key):
             return False
         if self.operator in ("Gt", "Lt"):
-            return _compares(self.operator, taint.value, self.value)
+            return _compares(self.operator, taint.value, self.value, _CANONICAL_INTEGER)
         if not self.operator or self.operator == "Equal":
             return (self.value or "") == (taint.value or "")
         return self.operator == "Exists"

@@ -1,4 +1,6 @@
-"""A pod's requests, limits and host ports, as kube-scheduler 1.34 works them out.
+"""A pod's requests, limits and host ports, as kube-scheduler works them out.
+
+Where its versions differ about a resize that is in progress, the largest answer counts.
 
 The API server's defaults are applied on the way. They change nothing in a stored pod, and
 make a template read as the pod that it would become. Sums are in thousandths, rounded last.
@@ -31,7 +33,10 @@ def footprint_of(spec: PodSpec, status: PodStatus) -> Footprint:
     statuses = (status.container_statuses or ()) + (status.init_container_statuses or ())
     infeasible = bool(statuses) and _resize_is_infeasible(status)
     inputs = (spec.containers, spec.init_containers, spec.overhead, spec.resources, spec.host_network)
-    return _footprints.get((inputs, statuses, infeasible), lambda: _work_out(spec, statuses, infeasible))
+    # From 1.36, the status of a pod with pod-level resources counts too.
+    actual = ContainerStatus(None, status.resources, status.allocated_resources) if spec.resources else None
+    key = inputs, statuses, infeasible, actual
+    return _footprints.get(key, lambda: _work_out(spec, statuses, infeasible, actual))
 
 
 def _resize_is_infeasible(status: PodStatus) -> bool:
@@ -41,7 +46,9 @@ def _resize_is_infeasible(status: PodStatus) -> bool:
     return False
 
 
-def _work_out(spec: PodSpec, statuses: tuple[ContainerStatus, ...], infeasible: bool) -> Footprint:
+def _work_out(
+    spec: PodSpec, statuses: tuple[ContainerStatus, ...], infeasible: bool, pod_status: ContainerStatus | None
+) -> Footprint:
     resized = {status.name: status for status in statuses if status.resources is not None}
     containers = (spec.init_containers or ()) + (spec.containers or ())
     if sum(_count_quantities(each, resized.get(each.name)) for each in containers) > MAX_QUANTITIES:
@@ -50,11 +57,11 @@ def _work_out(spec: PodSpec, statuses: tuple[ContainerStatus, ...], infeasible: 
     def requests_of(container: Container, keeps_running: bool) -> _Milli:
         asked = container.resources or _NO_RESOURCES
         requests = _read(asked.limits) | _read(asked.requests)
-        status = resized.get(container.name) if keeps_running else None
+        status = resized.get(container.name)
         if status is None or status.resources is None:
             return requests
         actual = _read(status.resources.requests), _read(status.allocated_resources)
-        return _largest(*actual) if infeasible else _largest(requests, *actual)
+        return _largest(*actual) if infeasible and keeps_running else _largest(requests, *actual)
 
     def limits_of(container: Container, keeps_running: bool) -> _Milli:
         limits = _read((container.resources or _NO_RESOURCES).limits)
@@ -71,6 +78,9 @@ def _work_out(spec: PodSpec, statuses: tuple[ContainerStatus, ...], infeasible: 
             name: limit for name, limit in pod_limits.items() if name not in requests or _is_huge(name)
         }
         requests |= defaults | _pod_level(spec.resources.requests)
+        if pod_status is not None:
+            actual = (pod_status.resources or _NO_RESOURCES).requests, pod_status.allocated_resources
+            requests = _largest(requests, *map(_pod_level, actual))
         limits = _largest(limits | pod_limits, requests)
     overhead = _read(spec.overhead)
     return Footprint(

@@ -101,6 +101,8 @@ class Pod(Record):
     volumes: PodVolumes = NO_VOLUMES
     resource_claims: tuple[PodResourceClaim, ...] = ()
     may_preempt: bool = True
+    group: str | None = None  # Its native PodGroup is named as namespace/name.
+    attempt_failed: bool = False  # Its last attempt ended in an error, such as a refused binding.
 
     @property
     def key(self) -> str:
@@ -168,12 +170,13 @@ def reduce_pod(pod: PodObject) -> Pod:
         (namespace, metadata.labels, annotations, metadata.owner_references),
         lambda: _workload_of(namespace, metadata),
     )
-    health, unschedulable, since, message = _UNKNOWN_HEALTH, False, None, None
+    health, unschedulable, since, message, failed = _UNKNOWN_HEALTH, False, None, None, False
     for condition in status.conditions or ():
         if condition.type == "Ready":
             health = _HEALTH.get(condition.status, _UNKNOWN_HEALTH)
         elif condition.type == "PodScheduled":
             unschedulable = condition.status == "False" and condition.reason == "Unschedulable"
+            failed = condition.reason == "SchedulerError"
             since = condition.last_transition_time if unschedulable else None
             message = condition.message if condition.status == "False" else None
     node, nominated, priority = spec.node_name, status.nominated_node_name, spec.priority
@@ -210,7 +213,17 @@ def reduce_pod(pod: PodObject) -> Pod:
         volumes=volumes_of(name, spec.volumes) if spec.volumes else NO_VOLUMES,
         resource_claims=resource_claims_of(spec, status) if spec.resource_claims else (),
         may_preempt=spec.preemption_policy != "Never",
+        group=_group_of(namespace, spec),
+        attempt_failed=failed and not node,
     )
+
+
+def _group_of(namespace: str, spec: PodSpec) -> str | None:
+    if spec.scheduling_group is not None and spec.scheduling_group.pod_group_name:
+        return f"{namespace}/{spec.scheduling_group.pod_group_name}"
+    if (workload := spec.workload_ref) is not None:
+        return f"{namespace}/{workload.name}/{workload.pod_group}/{workload.pod_group_replica_key}"
+    return None
 
 
 def _workload_of(namespace: str, metadata: Metadata) -> _Workload:

@@ -22,7 +22,7 @@ def parse_selector(text: str) -> LabelSelector:
     position = 0
     while position < len(text):
         match = _REQUIREMENT.match(text, position)
-        if not match or (match["sign"] in ("<", ">") and not re.fullmatch("-?[0-9]+", match["value"])):
+        if not match or (match["sign"] in ("<", ">") and not re.fullmatch("[0-9]+", match["value"])):
             forms = "key=value, key!=value, key in (a,b), key notin (a,b), key or !key"
             raise InputError(f"--selector: can't read {text[position:][:60]!r} (use {forms})")
         position = match.end()

@@ -30,6 +30,7 @@ class Annotations(Shape):
     user_info: str | None = field(default=None, name="yunikorn.apache.org/user.info")
     split: str | None = field(default=None, name="berth.internal/split")
     available: str | None = field(default=None, name="berth.internal/available")
+    bind_completed: str | None = field(default=None, name="pv.kubernetes.io/bind-completed")
     selected_node: str | None = field(default=None, name="volume.kubernetes.io/selected-node")
     deletion_cost: Any = field(default=None, name=DELETION_COST)
     berth_deletion_cost: Any = field(default=None, name=BERTH_DELETION_COST)
@@ -185,6 +186,18 @@ class SchedulingGate(Shape):
 Containers = Annotated[tuple[Container, ...], Meta(max_length=1000)] | None
 
 
+class SchedulingGroup(Shape):
+    pod_group_name: str | None = None
+
+
+class WorkloadReference(Shape):
+    """Kubernetes 1.35 names a pod's group in this way."""
+
+    name: str = ""
+    pod_group: str = ""
+    pod_group_replica_key: str = ""
+
+
 class PodSpec(Shape):
     containers: Containers = None
     init_containers: Containers = None
@@ -196,6 +209,8 @@ class PodSpec(Shape):
     priority_class_name: str | None = None
     preemption_policy: str | None = None
     scheduler_name: str | None = None
+    scheduling_group: SchedulingGroup | None = None
+    workload_ref: WorkloadReference | None = None
     node_selector: dict[str, str] | None = None
     affinity: Affinity | None = None
     tolerations: tuple[Toleration, ...] | None = None
@@ -208,6 +223,8 @@ class PodSpec(Shape):
 class PodStatus(Shape):
     phase: str | None = None
     nominated_node_name: str | None = None
+    resources: Resources | None = None
+    allocated_resources: ResourceList = None
     conditions: tuple[Condition, ...] | None = None
     container_statuses: tuple[ContainerStatus, ...] | None = None
     init_container_statuses: tuple[ContainerStatus, ...] | None = None

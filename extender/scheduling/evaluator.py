@@ -40,7 +40,8 @@ def evaluate(
     if not (cluster.assumed.promised or pod.priority >= SYSTEM_CRITICAL) or found.passes:
         return found
     # Room that was promised to a waiting pod is not kept from a pod that outranks it.
-    if outranked := [uid for uid, other in cluster.assumed.promised.items() if other.priority < pod.priority]:
+    promised = {} if pod.uid in cluster.assumed.failing else cluster.assumed.promised
+    if outranked := [uid for uid, other in promised.items() if _outranks(cluster, pod, other)]:
         with cluster.fork():
             for uid in outranked:
                 cluster.assumed.forget(uid)
@@ -147,11 +148,22 @@ def likeness(cluster: Cluster, pod: Pod, scope: Scope) -> Hashable:
     # A nominated pod counts against the others and not against itself.
     own = pod.uid if pod.holds_room else None
     rules = _rules_for(cluster, pod, scope)
-    return pod.priority, own, *((rule.name, rule.depends_on(cluster, pod)) for rule in rules)
+    return (
+        pod.priority,
+        own,
+        pod.uid in cluster.assumed.failing,
+        *((rule.name, rule.depends_on(cluster, pod)) for rule in rules),
+    )
 
 
 def is_bound_by_policy(cluster: Cluster, pod: Pod) -> bool:
     return bool(_rules_for(cluster, pod, Scope.POLICY))
+
+
+def needs_one_node(cluster: Cluster, pod: Pod) -> bool:
+    """Whether the pod may stay unbound for long, while keeping room on many nodes would hold others up."""
+    may_linger = pod.group is not None or cluster.may_bind_slowly(pod)
+    return may_linger and any(rule.counts_assumed_pods(cluster) for rule in RULES)
 
 
 def passes_any(offer: Offer) -> bool:
@@ -165,6 +177,10 @@ def unplaced(cluster: Cluster, pod: Pod, *, anywhere: bool = False) -> Pod:
     if daemon_set and (pod.node or anywhere):
         pod = replace(pod, constraints=daemon_set.template.constraints)
     return replace(pod, node=None, nominated=None)
+
+
+def _outranks(cluster: Cluster, pod: Pod, other: Pod) -> bool:
+    return other.priority < pod.priority or other.uid in cluster.assumed.failing
 
 
 def _rules_for(cluster: Cluster, pod: Pod, scope: Scope, *, last_resort: bool = False) -> list[Rule]:

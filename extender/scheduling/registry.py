@@ -4,6 +4,7 @@ from extender.model.kinds import Kind
 from extender.scheduling.rule import Rule, Scope
 from extender.scheduling.rules.daemon_sets import DaemonSetReservations
 from extender.scheduling.rules.limit_ratios import LimitRatios
+from extender.scheduling.rules.other_schedulers import OtherSchedulers
 from extender.scheduling.rules.queues import Queues
 from extender.scheduling.rules.reported_room import ReportedRoom
 from extender.scheduling.rules.reserved_ports import ReservedPorts
@@ -31,6 +32,7 @@ RULES: list[Rule] = [
     ReservedPorts(),
     NodePorts(),
     NodeResourcesFit(),
+    OtherSchedulers(),
     DaemonSetReservations(),
     LimitRatios(),
     ReportedRoom(),

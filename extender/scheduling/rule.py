@@ -139,6 +139,10 @@ class Rule:
         """What the core puts to each node."""
         return ()
 
+    def counts_assumed_pods(self, cluster: Cluster) -> bool:
+        """Whether a pod that is assumed on a node could now make this rule refuse that node to another."""
+        return False
+
     def final_checks(
         self, cycle: CycleState, offer: Offer, whole_cluster: Callable[[], Offer] | None
     ) -> Iterable[Check]:

@@ -1,17 +1,20 @@
 """The pods that Berth refused, and which of them could pass now."""
 
 import math
-from collections import OrderedDict
+from collections import OrderedDict, deque
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
+from itertools import chain, islice
 
 from extender.model.pod import Pod
 from extender.scheduling.evaluator import evaluate, likeness, passes_any
+from extender.scheduling.preemption import without_assumed
 from extender.scheduling.registry import rule_named
 from extender.scheduling.rule import Scope
+from extender.scheduling.scoring import choose_node
 from extender.state.cluster import Cluster
 from extender_core.offer import Offer, Verdict
-from extender_core.score import best
+from extender_core.score import name_at
 
 # From this many nodes up, kube-scheduler may have stopped looking for more.
 SAMPLE_SIZE = 100
@@ -25,6 +28,7 @@ DOUBT_SECONDS, LONGEST_DOUBT_SECONDS = 3.0, 60.0
 # Samples overlap, so the cluster counts as covered once it has been offered this many times over.
 COVERAGE = 3
 FIRST_BACK_OFF_SECONDS, LONGEST_BACK_OFF_SECONDS = 0.25, 8.0
+_STEPS_IN_A_CALL = 20
 
 
 @dataclass(slots=True)
@@ -38,6 +42,7 @@ class _Entry:
     retried_at: float = 0.0
     doubted_since: float = -math.inf
     doubted_until: float = -math.inf
+    nominate: str | None = None
     likeness: Hashable = None  # its group, or None once it has been woken
 
 
@@ -59,6 +64,7 @@ class UnschedulablePods:
         self._entries: OrderedDict[str, _Entry] = OrderedDict()
         self._groups: dict[Hashable, _Group] = {}
         self._retry_at: dict[str, float] = {}
+        self._to_wake: deque[Pod] = deque()
         cluster.on_placed_or_gone = self.forget
 
     def __len__(self) -> int:
@@ -123,7 +129,30 @@ class UnschedulablePods:
         if now < entry.doubted_until:
             self._retry_at[pod.uid] = entry.doubted_until
             return True
+        if self._rests_on_assumed_pods(entry):
+            self._retry_at[pod.uid] = now + DOUBT_SECONDS
+            return True
         return self._may_find_other_nodes(entry) and evaluate(self._cluster, pod).passes
+
+    def retry_after_doubt(self, pod: Pod) -> None:
+        """Wake a pod in a moment, because Berth's view was too late to choose its victims."""
+        if (entry := self._entries.get(pod.uid)) is not None:
+            self._retry_at[pod.uid] = max(entry.refused_at, self._cluster.clock()) + DOUBT_SECONDS
+
+    def take_nomination(self, pod: Pod) -> str | None:
+        """The node to name in a pod's wake-up, so that kube-scheduler tries it whatever its sample is."""
+        entry = self._entries.get(pod.uid)
+        if entry is None:
+            return None
+        node, entry.nominate = entry.nominate, None
+        return node
+
+    def serve_healthy_first(self) -> None:
+        """Promises free room to waiting pods, before a pod whose bindings keep failing takes it again."""
+        healthy = [each for each in self._groups.values() if not self._turn(each)[0]]
+        groups = (each for each in sorted(healthy, key=self._turn) if each.entries)
+        steps = chain.from_iterable(map(self._sweep_group, groups))
+        self._to_wake += filter(None, islice(steps, _STEPS_IN_A_CALL))
 
     def sweep(self) -> Iterator[Pod | None]:
         """Yields each pod to wake, highest priority first, and None after other small steps.
@@ -131,17 +160,29 @@ class UnschedulablePods:
         The room that a woken pod needs is promised to it, so that room for five wakes five.
         """
         now = self._cluster.clock()
+        while self._to_wake:
+            yield self._to_wake.popleft()
         while self._entries and now - next(iter(self._entries.values())).refused_at > FORGET_SECONDS:
             self.forget(next(iter(self._entries)))
             yield None
         for uid in [uid for uid, due_at in self._retry_at.items() if due_at <= now]:
             if self._retry_at.pop(uid, None) is not None:
                 yield self._entries[uid].pod
-        for group in sorted(
-            self._groups.values(), key=lambda each: (-each.first.pod.priority, each.first.refused_at)
-        ):
+        for group in sorted(self._groups.values(), key=self._turn):
             if group.entries:
                 yield from self._sweep_group(group)
+
+    def _turn(self, group: _Group) -> tuple[bool, int, float]:
+        """Pods whose bindings have failed go last, since they may not be able to use the room."""
+        first = group.first
+        return first.pod.uid in self._cluster.assumed.failing, -first.pod.priority, first.refused_at
+
+    def _rests_on_assumed_pods(self, entry: _Entry) -> bool:
+        cluster = self._cluster
+        if not (entry.nodes and cluster.assumed):
+            return False
+        with without_assumed(cluster):
+            return evaluate(cluster, entry.pod, Offer.of(cluster.ledger, entry.nodes), Scope.OFFERED).passes
 
     def _sweep_group(self, group: _Group) -> Iterator[Pod | None]:
         cluster, example = self._cluster, group.first.pod
@@ -161,10 +202,21 @@ class UnschedulablePods:
             self._regroup(entry, None)
             self._retry_at.pop(entry.pod.uid, None)
             if cluster.policy.mode == "enforce":
-                cluster.assume(entry.pod, room, best(room), promised=True)
+                self._promise(entry, room)
             yield entry.pod
             if group.entries and not self._may_have_room(group.first.pod):
                 return
+
+    def _promise(self, entry: _Entry, room: Offer) -> None:
+        cluster, pod = self._cluster, entry.pod
+        chosen = choose_node(cluster, pod, room)
+        if not cluster.assume(pod, room, chosen, promised=True) or not (entry.sampled and entry.nodes):
+            return
+        # The sidecar doesn't model volumes or devices, so it can't vouch for a node for such a pod.
+        is_modelled = not (pod.volumes.claims or pod.volumes.disks or pod.resource_claims or pod.group)
+        node = name_at(room, chosen)
+        if is_modelled and evaluate(cluster, pod, Offer.of(cluster.ledger, [node]), sampled=True).passes:
+            entry.nominate = node
 
     def _may_have_room(self, pod: Pod) -> bool:
         """A quick test for a whole group, as if kube-scheduler had offered every node."""

@@ -6,9 +6,9 @@ from collections.abc import Awaitable, Callable
 
 from extender.config.split import read_split
 from extender.model.pod import Pod
-from extender.scheduling.evaluator import evaluate, passes_any
+from extender.scheduling.evaluator import evaluate, needs_one_node, passes_any
 from extender.scheduling.rule import Scope
-from extender.scheduling.scoring import narrow, score
+from extender.scheduling.scoring import choose_node, narrow, score
 from extender.sidecar.metrics import STALE
 from extender.sidecar.prioritize import Prioritize
 from extender.sidecar.refusals import Refusals
@@ -17,7 +17,7 @@ from extender.sidecar.waiting import is_nominated_alone
 from extender.sidecar.wire import Call
 from extender_core.fit import SharedLimit, fit
 from extender_core.offer import Offer, Reason, Verdict
-from extender_core.score import best
+from extender_core.score import best, keep_best
 
 _STALE = Reason(STALE, "Berth's view of the cluster is stale")
 # kube-scheduler reads the reasons only when no node passes, and it pays to decode each one.
@@ -46,8 +46,10 @@ class Filter:
     def _begin_attempt(self, call: Call) -> None:
         pod = call.pod
         self._state.catch_up()
-        # A pod that is filtered again has given up its last attempt.
-        self._cluster.assumed.forget(pod.uid)
+        self._cluster.assumed.begin_attempt(pod)
+        if pod.uid in self._cluster.assumed.failing:
+            self._state.unschedulable.serve_healthy_first()
+        self._cluster.foreign.note_caller(pod.scheduler)
         self._cluster.freshness.asked_about(pod)
         if pod.split and isinstance(fault := read_split(pod.split), str):
             self.unreadable_splits.append((pod, fault))
@@ -93,6 +95,8 @@ class Filter:
         may_narrow = cluster.policy.candidates or offer.counts()[Verdict.CROWDED]
         if may_narrow and not pod.constraints.has_preferences:
             narrow(cluster, pod, offer)
+        if live and needs_one_node(cluster, pod) and choose_node(cluster, pod, offer) >= 0:
+            keep_best(offer, 1)
         return offer
 
     def _evaluate(self, pod: Pod, offer: Offer, *, last_resort: bool = True) -> Offer:

@@ -1,14 +1,25 @@
-"""The preempt verb: on which nodes evicting kube-scheduler's victims would really let the pod in."""
+"""The preempt verb: which victims, on which nodes, would really let the pod in."""
 
 from functools import partial
+from time import perf_counter
 
 from extender.kube.pacing import Pacer
+from extender.model.kinds import Kind
 from extender.model.pod import Pod
+from extender.scheduling.budgets import count_violations
 from extender.scheduling.evaluator import passes_any
-from extender.scheduling.preemption import evaluate_after_evicting
+from extender.scheduling.preemption import (
+    amend_victims,
+    disagrees_with_scheduler,
+    evaluate_after_evicting,
+    harm,
+)
 from extender.scheduling.rule import Scope
 from extender.sidecar.verb import VerbState
-from extender.sidecar.wire import Victims, preemption_result
+from extender.sidecar.wire import MetaPod, Victims, preemption_result
+
+# If the call timed out, kube-scheduler would evict its own victims in vain.
+_AMENDING_SECONDS = 0.3
 
 
 class Preempt:
@@ -22,7 +33,7 @@ class Preempt:
         stale = state.is_stale("preempt")
         if state.in_shadow:
             return preemption_result(offered)
-        # kube-scheduler takes an empty list for an error, and Berth never adds a victim.
+        # kube-scheduler takes an empty list in the reply for an error.
         kept = {node: victims for node, victims in offered.items() if victims.pods}
         if state.is_trusted(pod):
             return preemption_result(kept)
@@ -30,7 +41,7 @@ class Preempt:
         if state.unschedulable.vetoes_preemption(pod) or refuses_all:
             kept = {}
         elif not stale:
-            kept = await self._worth_evicting(pod, kept)
+            kept = await self._worth_evicting(pod, offered)
         if offered and not kept:
             state.metrics.vetoes.inc()
         return preemption_result(kept)
@@ -47,8 +58,36 @@ class Preempt:
             offer = evaluate()
             if may_wait and await state.watch.wait_for_room(pod, offer, evaluate):
                 offer, may_wait = evaluate(), False
-            if passes_any(offer):
+            if uids and passes_any(offer):
                 kept[node] = victims
+        lacking = {node: victims for node, victims in offered.items() if node not in kept}
+        kept |= await self._amended(pod, lacking, may_wait=may_wait and not kept)
         if kept:
             state.watch.last_preemptor = pod
         return kept
+
+    async def _amended(self, pod: Pod, lacking: dict[str, Victims], *, may_wait: bool) -> dict[str, Victims]:
+        state, cluster, amended = self._state, self._state.cluster, {}
+        if not lacking or (state.live and not cluster.stores[Kind.DISRUPTION_BUDGET].available):
+            return {}
+        if may_wait:
+            await state.watch.wait_until_settled(pod)
+
+        def known(node: str) -> list[Pod]:
+            found = (cluster.pods.get(victim.uid) for victim in lacking[node].pods)
+            return [each for each in found if each is not None and each.node == node]
+
+        pacer, deadline = Pacer(), perf_counter() + _AMENDING_SECONDS
+        for node in sorted(lacking, key=lambda node: harm(cluster, known(node))):
+            proposed = known(node)
+            if len(proposed) < len(lacking[node].pods) or (
+                state.live and proposed and disagrees_with_scheduler(cluster, pod, node, proposed)
+            ):
+                state.unschedulable.retry_after_doubt(pod)
+            elif victims := amend_victims(cluster, pod, node, proposed):
+                uids = tuple(MetaPod(each.uid) for each in victims)
+                amended[node] = Victims(uids, count_violations(cluster, victims))
+            if perf_counter() > deadline:
+                break
+            await pacer.breathe()
+        return amended

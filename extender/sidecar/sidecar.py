@@ -8,6 +8,7 @@ from pathlib import Path
 from extender.kube.connection import Connection
 from extender.kube.feed import Feed
 from extender.kube.tasks import run_together
+from extender.model.kinds import Kind
 from extender.runtime.probes import probes_app
 from extender.runtime.reload import follow_policy
 from extender.runtime.server import serve_http
@@ -17,6 +18,9 @@ from extender.sidecar.health import Health
 from extender.sidecar.metrics import Metrics
 from extender.sidecar.wakeups import Wakeups
 from extender.state.cluster import Cluster
+
+# Claims show where a waiting pod is going. Budgets and namespaces are needed to change a list of victims.
+SIDECAR_KINDS = (Kind.VOLUME_CLAIM, Kind.DISRUPTION_BUDGET, Kind.NAMESPACE)
 
 
 async def run_sidecar(

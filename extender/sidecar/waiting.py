@@ -9,6 +9,7 @@ from prometheus_client import Histogram
 from extender.model.pod import Pod
 from extender.runtime.token_bucket import TokenBucket
 from extender.scheduling.evaluator import passes_any
+from extender.state.assumed import AssumedPod
 from extender.state.cluster import Cluster
 from extender_core.offer import Offer, Verdict
 
@@ -44,13 +45,33 @@ class WatchWait:
     def _is_worth_waiting(self, pod: Pod, offer: Offer) -> bool:
         if passes_any(offer) or self._seconds.left() < 10 * _POLL_SECONDS:
             return False
-        counts, binding = offer.counts(), (each for each in self._cluster.assumed if not each.promised)
-        if counts[Verdict.CONTESTED] and any(each.since > self._gave_up_at for each in binding):
+        counts, binding = (
+            offer.counts(),
+            (each for each in self._cluster.assumed if self._may_land_soon(each, pod)),
+        )
+        if counts[Verdict.CONTESTED] and any(binding):
             return True
         if counts[Verdict.UNSEEN] and not self._nodes_given_up.issuperset(_unseen(offer)):
             return True
         # Its victims are gone. Refusing it would end its nomination, and others would take their room.
         return is_nominated_alone(pod, offer)
+
+    def _may_land_soon(self, assumed: AssumedPod, asker: Pod) -> bool:
+        # No member of a PodGroup is bound until all have been filtered.
+        waits_for_asker = asker.group is not None and assumed.pod.group == asker.group
+        is_unlikely = assumed.promised or assumed.doubted_at is not None or waits_for_asker
+        return not is_unlikely and assumed.since > self._gave_up_at
+
+    async def wait_until_settled(self, pod: Pod) -> None:
+        """Wait to see the pod itself, and where the pods before it went, before choosing victims for it."""
+        cluster, began = self._cluster, self._cluster.clock()
+
+        def settled() -> bool:
+            landing = (each for each in cluster.assumed if self._may_land_soon(each, pod))
+            return cluster.freshness.has_shown(pod) and not any(map(cluster.assumed.is_fleeting, landing))
+
+        if not settled() and not await self._until(settled):
+            self._gave_up_at = began
 
     async def wait_for_last_preemptor(self, pod: Pod) -> bool:
         """Wait to see the last nomination, so that two pods don't evict for one place in a queue.

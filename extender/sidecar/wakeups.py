@@ -110,7 +110,11 @@ class Wakeups:
     async def _wake(self, pod: Pod) -> None:
         await self._wait_for_token()
         # With the UID, the patch can't reach a newer pod of the same name.
-        patch = {"metadata": {"uid": pod.uid, "annotations": {ANNOTATION: datetime.now(UTC).isoformat()}}}
+        patch: api.Object = {
+            "metadata": {"uid": pod.uid, "annotations": {ANNOTATION: datetime.now(UTC).isoformat()}}
+        }
+        if node := self._unschedulable.take_nomination(pod):
+            patch["status"] = {"nominatedNodeName": node}
         try:
             await api.merge_patch(
                 self._connection, api.PODS, pod.namespace, pod.name, patch, subresource="status"

@@ -10,7 +10,7 @@ from extender.state.journal import Journal
 from extender.state.queues import Account, Usage
 from extender.state.workloads import Workloads
 from extender_core.assumed import AssumedCharge
-from extender_core.ledger import Plane
+from extender_core.ledger import Ledger, Plane
 from extender_core.offer import Offer
 
 MAX_ASSUMED_PODS = 50_000
@@ -18,6 +18,10 @@ MAX_ASSUMED_PODS = 50_000
 BINDING_SECONDS = 11 * 60
 # This is longer than kube-scheduler's ten-second back-off.
 PROMISE_SECONDS = 12
+# A binding that is likely to fail keeps its room for this long, once those ahead of it have been written.
+DOUBT_SECONDS = 3
+# A pod that has not been bound by now is waiting for something, such as a volume.
+USUAL_BINDING_SECONDS = 2
 
 
 class AssumedPod(NamedTuple):
@@ -27,9 +31,13 @@ class AssumedPod(NamedTuple):
     expected: AssumedCharge  # on the node where it most likely will
     since: float
     promised: bool  # It was woken for this room, and has not come back to filter yet.
+    doubted_at: float | None = None  # There is evidence that it will not be bound.
+    nominated: str | None = None  # The cluster hides its nomination meanwhile, so that it counts once.
 
     @property
     def deadline(self) -> float:
+        if self.doubted_at is not None:
+            return self.doubted_at + DOUBT_SECONDS
         return self.since + (PROMISE_SECONDS if self.promised else BINDING_SECONDS)
 
 
@@ -41,6 +49,9 @@ class AssumedPods:
     ) -> None:
         self.usage = usage
         self.promised: dict[str, Pod] = {}  # by UID
+        self.failing: set[str] = set()  # These pods have passed filter before, and were not bound.
+        self.on_forgotten: Callable[[AssumedPod], None] = lambda assumed: None
+        self._last_bound = -math.inf, math.inf  # when an assumed pod was last seen bound, and its `since`
         self._workloads = workloads
         self._journal = journal
         self._clock = clock
@@ -61,21 +72,85 @@ class AssumedPods:
         """The oldest assumed pod of an application, which the watch may not have shown yet."""
         return min(self._by_app.get(key, {}).values(), key=seniority, default=None)
 
-    def assume(self, pod: Pod, account: Account, offer: Offer, best: int, *, promised: bool = False) -> None:
-        """Keep the pod's room on every node that passed. A promise keeps it only on the one at `best`."""
+    def is_fleeting(self, assumed: AssumedPod) -> bool:
+        """Whether it will soon turn out to be bound, or to be elsewhere."""
+        is_new = self._clock() - assumed.since < USUAL_BINDING_SECONDS
+        return is_new or assumed.promised or assumed.doubted_at is not None or len(assumed.possible) > 1
+
+    def charges(self, ledger: Ledger, node: str) -> bool:
+        return bool(ledger.read(Plane.ASSUMED, node))
+
+    def assume(
+        self,
+        pod: Pod,
+        account: Account,
+        offer: Offer,
+        best: int,
+        *,
+        promised: bool = False,
+        slow: bool = False,
+    ) -> None:
+        """Keep the pod's room on every node that passed. A promise keeps it only on the one at `best`.
+
+        `slow` says that the pod may well take minutes to bind.
+        """
         if len(self._by_uid) >= MAX_ASSUMED_PODS:
             self.forget(next(iter(self._by_uid)))
+        self.forget(pod.uid)
         possible = AssumedCharge(offer, Plane.ASSUMED, pod.footprint, best if promised else -1)
-        expected = AssumedCharge(offer, Plane.EXPECTED, pod.footprint, best)
-        self._set(pod.uid, AssumedPod(pod, account, possible, expected, self._clock(), promised))
+        expected, now = AssumedCharge(offer, Plane.EXPECTED, pod.footprint, best), self._clock()
+        # A failure that repeats changes nothing in the pod, so no event would ever tell of it.
+        may_fail = pod.unschedulable if pod.group else pod.uid in self.failing
+        doubted_at = now if may_fail and not (promised or slow) else None
+        self._set(pod.uid, AssumedPod(pod, account, possible, expected, now, promised, doubted_at))
+
+    def begin_attempt(self, pod: Pod) -> None:
+        """A pod that is filtered again has given up its last attempt, and so has the rest of its PodGroup."""
+        last = self._by_uid.get(pod.uid)
+        passed_before = last is not None and not last.promised
+        if passed_before and pod.group:
+            for each in [each for each in self if each.pod.group == pod.group and not each.nominated]:
+                self.forget(each.pod.uid)
+        elif passed_before or pod.attempt_failed:
+            self._note_failure(pod.uid)
+        self.forget(pod.uid)
+
+    def follow(self, assumed: AssumedPod, pod: Pod, ledger: Ledger, *, slow: bool) -> None:
+        """Take in what the watch shows of an assumed pod that is not bound yet."""
+        asked = assumed.pod
+        is_news = (pod.version or 0) > (asked.version or 0)
+        fails = (pod.attempt_failed, pod.unschedulable) not in (
+            (False, False),
+            (asked.attempt_failed, asked.unschedulable),
+        )
+        if is_news and pod.nominated and pod.nominated != asked.nominated and not fails:
+            # From 1.35, kube-scheduler names the node that it chose when the binding has to wait.
+            assumed = self._only_on(assumed, pod.nominated, ledger)
+        elif is_news and fails and not slow and assumed.doubted_at is None:
+            self._note_failure(pod.uid)
+            assumed = assumed._replace(doubted_at=self._clock())
+        self._set(pod.uid, assumed._replace(nominated=pod.nominated))
+
+    def settle_on(self, assumed: AssumedPod, node: str, ledger: Ledger) -> None:
+        """There is evidence of where the pod is going, so it gives up its room on the other nodes."""
+        self._set(assumed.pod.uid, self._only_on(assumed, node, ledger))
+
+    def conclude(self, uid: str, *, bound: bool) -> None:
+        """The watch has shown the pod on a node, or gone."""
+        if not self._journal.forked:
+            self.failing.discard(uid)
+            if bound and (assumed := self._by_uid.get(uid)):
+                self._last_bound = self._clock(), assumed.since
+        self.forget(uid)
 
     def expect(self, assumed: AssumedPod, offer: Offer, best: int) -> None:
         expected = AssumedCharge(offer, Plane.EXPECTED, assumed.pod.footprint, best)
         self._set(assumed.pod.uid, assumed._replace(expected=expected))
 
     def forget(self, uid: str) -> None:
-        if uid in self._by_uid:
+        if (assumed := self._by_uid.get(uid)) is not None:
             self._set(uid, None)
+            self.on_forgotten(assumed)
 
     def leave_row(self, row: int) -> None:
         """Give up the room on a deleted node, so that the next node in its ledger row starts empty."""
@@ -89,11 +164,40 @@ class AssumedPods:
         now = self._clock()
         if now < self._next_deadline:
             return False
+        self._extend_doubts(now)
         overdue = [each.pod.uid for each in self if each.deadline <= now]
         for uid in overdue:
             self.forget(uid)
         self._next_deadline = min((each.deadline for each in self), default=math.inf)
         return bool(overdue)
+
+    def _extend_doubts(self, now: float) -> None:
+        """A binding's turn has not come while earlier ones are written, or while its group is filtered."""
+        bound_at, bound_since = self._last_bound
+        filtered_at: dict[str | None, float] = {}
+        for each in self:
+            if each.pod.group:
+                filtered_at[each.pod.group] = max(each.since, filtered_at.get(each.pod.group, each.since))
+        for each in [each for each in self if each.doubted_at is not None and each.deadline <= now]:
+            busy_at = max(
+                filtered_at.get(each.pod.group, -math.inf),
+                bound_at if bound_since <= each.since else -math.inf,
+            )
+            if busy_at + DOUBT_SECONDS > now:
+                self._set(each.pod.uid, each._replace(doubted_at=busy_at))
+
+    def _note_failure(self, uid: str) -> None:
+        if len(self.failing) >= MAX_ASSUMED_PODS:
+            self.failing.clear()
+        if not self._journal.forked:
+            self.failing.add(uid)
+
+    def _only_on(self, assumed: AssumedPod, node: str, ledger: Ledger) -> AssumedPod:
+        offer, footprint = Offer.of(ledger, [node]), assumed.pod.footprint
+        possible, expected = (
+            AssumedCharge(offer, plane, footprint) for plane in (Plane.ASSUMED, Plane.EXPECTED)
+        )
+        return assumed._replace(possible=possible, expected=expected, doubted_at=None)
 
     def _set(self, uid: str, new: AssumedPod | None) -> None:
         old = self._by_uid.pop(uid, None)

@@ -15,10 +15,12 @@ from extender.model.namespace import Namespace, NamespaceLabels
 from extender.model.node import Node
 from extender.model.pod import Pod
 from extender.model.shapes import ApiObject
+from extender.model.volumes import PersistentVolumeClaim
 from extender.state.apps import Apps, account_of, app_key, seniority
-from extender.state.assumed import AssumedPods
+from extender.state.assumed import AssumedPod, AssumedPods
 from extender.state.columns import NodeColumns
 from extender.state.demand import Demand
+from extender.state.foreign import ForeignBindings
 from extender.state.freshness import Freshness
 from extender.state.journal import Journal
 from extender.state.placed import PlacedPods
@@ -40,6 +42,7 @@ class Cluster:
         self.policy = policy
         self.clock = clock
         self.unix_time: Callable[[], float] = time.time  # For a snapshot, this is when it was taken.
+        self.is_dated = True  # False for a snapshot that does not say when it was taken.
         self.synced = False  # Every kind has been listed, and the reservations are worked out.
         self.generation = 0  # This grows with every event.
         self.memo: dict[Hashable, Any] = {}  # This is emptied when the policy or the DeviceClasses change.
@@ -69,7 +72,10 @@ class Cluster:
         self.workloads = Workloads()
         self.assumed = AssumedPods(Usage(self.queues), self.workloads, journal, clock)
         self.demand = Demand(policy.score.scarce, journal)
+        self.assumed.on_forgotten = self._restore_nomination
+        self.foreign = ForeignBindings(self.ledger, clock)
         self.freshness = Freshness(clock)
+        self.stores[Kind.VOLUME_CLAIM].observers.append(self._follow_selected_node)
         self.stores[Kind.DEVICE_CLASS].observers.append(lambda old, new: self._collect_device_resources())
         self.stores[Kind.NAMESPACE].observers.append(self._swap_namespace)
 
@@ -139,8 +145,22 @@ class Cluster:
         # A DaemonSet's reservation stands for its pod already.
         if best < 0 or (reserved and pod.daemon_set in reserved) or self.is_placed_or_gone(pod.uid):
             return False
-        self.assumed.assume(pod, self.account_for(pod), offer, best, promised=promised)
+        known = self.pods.get(pod.uid)
+        if promised and known is not None and known.nominated:
+            return False  # Its nomination keeps its room.
+        slow = self.may_bind_slowly(pod)
+        self.assumed.assume(pod, self.account_for(pod), offer, best, promised=promised, slow=slow)
+        if (known := self.pods.get(pod.uid)) is not None and known.nominated:
+            self._change_pod(pod.uid, known)
         return True
+
+    def may_bind_slowly(self, pod: Pod) -> bool:
+        """Whether kube-scheduler may wait for the pod's volumes or devices after it has chosen a node."""
+        if not pod.volumes.claims:
+            return bool(pod.resource_claims)
+        known = self.stores[Kind.VOLUME_CLAIM].items
+        claims = (known.get(f"{pod.namespace}/{each.name}") for each in pod.volumes.claims)
+        return bool(pod.resource_claims) or not all(claim and claim.is_bound for claim in claims)
 
     def put_node(self, node: Node) -> None:
         old = self.nodes.get(node.name)
@@ -163,9 +183,11 @@ class Cluster:
         self._set_node(name, None)
 
     def put_daemon_set(self, daemon_set: DaemonSet) -> None:
+        self.reservations.learn_size(daemon_set.key)
         self.reservations.refresh_later(self._set_daemon_set(daemon_set.key, daemon_set))
 
     def remove_daemon_set(self, key: str) -> None:
+        self.reservations.forget(key)
         self.reservations.refresh_later(self._set_daemon_set(key, None))
 
     def put_object(self, kind: Kind, key: str, new: ApiObject | None) -> None:
@@ -191,7 +213,7 @@ class Cluster:
         loaded = self.synced or all(self.stores[kind].listed for kind in self.kinds)
         if self._gone_unnoticed:
             self._delete(self._gone_unnoticed.pop())
-        elif not (loaded and (self.assumed.expire() or self.reservations.step())):
+        elif not (loaded and (self.assumed.expire() or self.foreign.expire() or self.reservations.step())):
             self.synced = loaded
             return False
         self.generation += 1
@@ -226,7 +248,10 @@ class Cluster:
             if (namesake.version or 0) > (pod.version or 0) and self._pods.is_listed(namesake.uid):
                 return
             self._delete(Deleted(Kind.POD, namesake.uid, namesake.uid, None))
+        just_bound = self.synced and not self.is_placed_or_gone(pod.uid)
         self._change_pod(pod.uid, pod)
+        if just_bound and pod.node:
+            self.foreign.note_binding(pod.scheduler, pod.node)
 
     def _delete(self, event: Deleted) -> None:
         store = self.stores[event.kind]
@@ -256,17 +281,44 @@ class Cluster:
                     self._gone_unnoticed.append(Deleted(Kind.POD, pod.uid, pod.uid, None))
 
     def _change_pod(self, uid: str, new: Pod | None) -> None:
+        if new is not None and new.node is None and (assumed := self.assumed.get(uid)):
+            new = self._count_once(assumed, new)
         old = self.pods.get(uid)
+        if new is None and old is not None and old.daemon_set:
+            self.reservations.learn_size(old.daemon_set)
         if outdated := self._swap_pod(old, new):
+            self.reservations.refresh_later(self.reservations.note_progress(old, new))
             self._refresh_reservations(outdated[0])
             self.reservations.refresh_later(outdated[1])
         self.demand.swap(old, new)
         if self.reported.by_node and self._pods.listed:
             self.reported.swap(old, new)
         if new is None or (new.node is not None and (old is None or old.node is None)):
-            self.assumed.forget(uid)
+            self.assumed.conclude(uid, bound=new is not None)
             if not self._journal.forked:
                 self.on_placed_or_gone(uid)
+
+    def _count_once(self, assumed: AssumedPod, pod: Pod) -> Pod:
+        """Returns the pod as it is to be stored, so that it is never both assumed and nominated."""
+        if not assumed.promised:
+            self.assumed.follow(assumed, pod, self.ledger, slow=self.may_bind_slowly(pod))
+            return replace(pod, nominated=None)
+        if pod.nominated:
+            self.assumed.forget(pod.uid)
+        return pod
+
+    def _restore_nomination(self, assumed: AssumedPod) -> None:
+        if assumed.nominated and (pod := self.pods.get(assumed.pod.uid)) and pod.node is None:
+            self._change_pod(pod.uid, replace(pod, nominated=assumed.nominated))
+
+    def _follow_selected_node(
+        self, old: PersistentVolumeClaim | None, new: PersistentVolumeClaim | None
+    ) -> None:
+        if new is None or not new.selected_node or (old and old.selected_node) == new.selected_node:
+            return
+        for assumed in [each for each in self.assumed if not each.promised]:
+            if any(f"{assumed.pod.namespace}/{each.name}" == new.key for each in assumed.pod.volumes.claims):
+                self.assumed.settle_on(assumed, new.selected_node, self.ledger)
 
     def _swap_pod(self, old: Pod | None, new: Pod | None) -> tuple[set[str], set[str]] | None:
         """Returns the nodes whose reservations must be refreshed now, and those that can wait."""

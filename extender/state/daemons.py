@@ -79,6 +79,12 @@ class Daemons:
             revision.next_size = template, largest([template, *revision.sizes])
         return revision.next_size[1]
 
+    def outdated_size(self, daemon_set: DaemonSet) -> Footprint | None:
+        """The largest of its pods of any revision."""
+        own = (each for (owner, _), each in self._revisions.items() if owner == daemon_set.uid)
+        sizes = [size for revision in own for size in revision.sizes]
+        return largest(sizes) if sizes else None
+
     def added_selector(self, daemon_set: DaemonSet) -> set[tuple[str, str]]:
         """The node labels that admission has demanded of all its current pods, as PodNodeSelector does."""
         revision = self._revisions.get((daemon_set.uid, daemon_set.generation))

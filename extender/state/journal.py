@@ -2,7 +2,10 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeVar
+
+K = TypeVar("K")
+V = TypeVar("V")
 
 
 class Journal:
@@ -18,6 +21,12 @@ class Journal:
     def record(self, undo: Callable[..., object], *arguments: object) -> None:
         if self.forked:
             self._undo.append((undo, arguments))
+
+    def put(self, table: dict[K, V], key: K, value: V | None) -> None:
+        """Set an entry of a dict, or with None remove it."""
+        self.record(self.put, table, key, table.pop(key, None))
+        if value is not None:
+            table[key] = value
 
     @contextmanager
     def fork(self) -> Iterator[None]:

@@ -14,14 +14,15 @@ from extender.model.daemonset import DaemonSet
 from extender.model.node import Node
 from extender.model.pod import Pod
 from extender.model.resources import is_ignored
+from extender.state.admitted import Admitted
 from extender.state.daemons import Daemons, largest, node_of
 from extender.state.journal import Journal
+from extender.state.lapses import Cause, Wait, continued
 from extender_core.footprint import Footprint
 from extender_core.ledger import Ledger, Plane
 from extender_core.offer import Reason
 
 RULE = "daemonset"
-LAPSE_SECONDS = 300
 STARTUP_TAINTS = (
     "node.kubernetes.io/*",
     "node.cloudprovider.kubernetes.io/uninitialized",
@@ -51,8 +52,8 @@ class _Needs(NamedTuple):
 
     daemon_sets: frozenset[str] = frozenset()
     reservations: Mapping[str, Reservation] = {}
-    # Since when each DaemonSet, by UID and generation, has been free to create its pod and has not.
-    free_since: Mapping[tuple[str, str, str | None], float] = {}
+    waits: Mapping[str, Wait] = {}
+    lapsed: frozenset[str] = frozenset()
 
 
 _NO_NEEDS = _Needs()
@@ -81,6 +82,11 @@ class Reservations:
         self._covered: dict[str, DaemonSet] = {}
         self._needs: dict[str, _Needs] = {}  # by node
         self._needed_on: dict[str, tuple[int, set[str]]] = {}  # by DaemonSet: its number, and the nodes
+        self._lapsed_on: dict[str, set[str]] = {}  # by DaemonSet
+        self._progress_at: dict[
+            str, float
+        ] = {}  # by DaemonSet: when a pod of it last came, was bound or went
+        self._admitted: dict[str, Admitted] = {}  # by DaemonSet
         self._numbers = count(1)
         self._outdated: OrderedDict[str, None] = OrderedDict()  # the nodes that are still to be refreshed
         self._next_lapse = math.inf  # No reservation lapses earlier than this.
@@ -121,6 +127,55 @@ class Reservations:
                 del self.daemons[key]
         return own, others
 
+    def note_progress(self, old: Pod | None, new: Pod | None) -> list[str]:
+        """Call this once a DaemonSet's pod has changed. Returns the nodes whose reservations come back."""
+        pod = new or old
+        if pod is None or pod.daemon_set not in self._covered:
+            return []
+        if old and new and (old.node, old.terminating) == (new.node, new.terminating):
+            return []
+        self._journal.put(self._progress_at, pod.daemon_set, self._clock())
+        return list(self._lapsed_on.get(pod.daemon_set, ()))
+
+    def learn_size(self, key: str) -> None:
+        """Call this before a DaemonSet changes or loses a pod, since its pods show what admission adds."""
+        daemon_set, daemons = self._covered.get(key), self.daemons.get(key, _NO_DAEMONS)
+        if daemon_set is None:
+            return
+        if daemons.is_running(daemon_set):
+            size = daemons.next_size(daemon_set)
+            self._journal.put(
+                self._admitted, key, Admitted(daemon_set.uid, daemon_set.template.footprint, size)
+            )
+        else:
+            self._journal.put(self._admitted, key, self._last_admitted(daemon_set))
+
+    def forget(self, key: str) -> None:
+        self._journal.put(self._admitted, key, None)
+        self._journal.put(self._progress_at, key, None)
+
+    def next_size(self, daemon_set: DaemonSet) -> Footprint:
+        """How large the DaemonSet's next pod will be, once admission has added to it."""
+        daemons = self.daemons.get(daemon_set.key, _NO_DAEMONS)
+        admitted = None if daemons.is_running(daemon_set) else self._last_admitted(daemon_set)
+        return (
+            admitted.applied_to(daemon_set.template.footprint) if admitted else daemons.next_size(daemon_set)
+        )
+
+    def why_idle(self, node: str, key: str) -> Cause | None:
+        """Why room that is kept on a node, or was until it lapsed, has not been taken by the DaemonSet."""
+        needs = self._needs.get(node, _NO_NEEDS)
+        if key in needs.waits and (key in needs.lapsed or any(needs.reservations[key].held().values())):
+            return needs.waits[key].cause
+        return None
+
+    def _last_admitted(self, daemon_set: DaemonSet) -> Admitted | None:
+        known = self._admitted.get(daemon_set.key)
+        if known is not None and known.uid == daemon_set.uid:
+            return known
+        size = self.daemons.get(daemon_set.key, _NO_DAEMONS).outdated_size(daemon_set)
+        return size and Admitted(daemon_set.uid, None, size)
+
     def refresh_later(self, names: Iterable[str]) -> None:
         if self._journal.forked:
             for name in names:
@@ -136,10 +191,10 @@ class Reservations:
         if (now := self._clock()) < self._next_lapse:
             return False
         lapses = [
-            (since + LAPSE_SECONDS, name)
+            (wait.due(self._progress_at.get(key, -math.inf)), name)
             for name, needs in self._needs.items()
-            for (key, _, _), since in needs.free_since.items()
-            if key in needs.reservations
+            for key, wait in needs.waits.items()
+            if key not in needs.lapsed
         ]
         self._next_lapse = min((due for due, _ in lapses if due > now), default=math.inf)
         self.refresh_later(name for due, name in lapses if due <= now)
@@ -149,21 +204,48 @@ class Reservations:
         node, old, now = self._nodes.get(name), self._needs.get(name, _NO_NEEDS), self._clock()
         if node is None:
             return
-        needed, reservations, free_since = set(), {}, {}
+        needed, reservations, waits, lapsed = set(), {}, {}, set()
         for key, daemon_set in self._covered.items():
             if (reservation := self._wanted(daemon_set, node)) is None:
                 continue
             needed.add(key)
             if not self._could_fit(reservation.size, node):
                 continue
-            if name not in self.daemons.get(key, _NO_DAEMONS).on_node and not daemon_set.forbidding(node):
-                revision = key, daemon_set.uid, daemon_set.generation
-                since = free_since[revision] = old.free_since.get(revision, now)
-                if now >= since + LAPSE_SECONDS:
-                    continue
-                self._next_lapse = min(self._next_lapse, since + LAPSE_SECONDS)
             reservations[key] = reservation
-        self._set(name, _Needs(frozenset(needed), dict(sorted(reservations.items())), free_since))
+            if daemon_set.forbidding(node):
+                continue  # The wait begins when the node's start-up taints are lifted.
+            revision, progress_at = (
+                (daemon_set.uid, daemon_set.generation),
+                self._progress_at.get(key, -math.inf),
+            )
+            wait = Wait(revision, self._cause(daemon_set, name, reservation), now)
+            wait = waits[key] = continued(old.waits.get(key), wait, progress_at)
+            if now < (due := wait.due(progress_at)):
+                self._next_lapse = min(self._next_lapse, due)
+                continue
+            lapsed.add(key)
+            del reservations[key]
+            if reservation.replaces:
+                # The growth is given up. The room that the old pod has now is still kept for the next one.
+                reservations[key] = Reservation(largest(reservation.replaces), reservation.replaces)
+        self._set(
+            name, _Needs(frozenset(needed), dict(sorted(reservations.items())), waits, frozenset(lapsed))
+        )
+
+    def _cause(self, daemon_set: DaemonSet, node: str, reservation: Reservation) -> Cause:
+        daemons, ledger = self.daemons.get(daemon_set.key, _NO_DAEMONS), self._ledger
+        pods = daemons.on_node.get(node, ())
+        if all(pod.node or pod.terminating or not daemons.is_current(pod, daemon_set) for pod in pods):
+            return Cause.UNREPLACED if pods else Cause.UNCREATED
+        free, own = ledger.available(node), {pod.uid for pod in pods}
+        lacks_room = any(
+            amount > free.get(name, amount) for name, amount in reservation.size.requests.items()
+        )
+        lacks_port = any(
+            holder not in own and any(map(port.clashes, reservation.size.ports))
+            for holder, port in (ledger.ports.held(ledger.row(node)) if reservation.size.ports else ())
+        )
+        return Cause.STARVED if lacks_room or lacks_port else Cause.UNBOUND
 
     def clear(self, name: str) -> None:
         """Call this before the node is deleted."""
@@ -186,7 +268,7 @@ class Reservations:
             return None
         if not all(self._is_startup_taint(taint.key) for taint in daemon_set.forbidding(node)):
             return None
-        size = largest(waiting) if waiting else daemons.next_size(daemon_set)
+        size = largest(waiting) if waiting else self.next_size(daemon_set)
         return Reservation(size, () if daemon_set.surges else tuple(leaving))
 
     def _set(self, name: str, new: _Needs) -> None:
@@ -209,6 +291,12 @@ class Reservations:
             self._needed_on[key][1].remove(name)
             if not self._needed_on[key][1]:
                 del self.room_reasons[self._needed_on.pop(key)[0]]
+        for key in new.lapsed - old.lapsed:
+            self._lapsed_on.setdefault(key, set()).add(name)
+        for key in old.lapsed - new.lapsed:
+            self._lapsed_on[key].remove(name)
+            if not self._lapsed_on[key]:
+                del self._lapsed_on[key]
         self._write_to_ledger(name, old.reservations, new.reservations)
 
     def _write_to_ledger(self, name: str, old: Iterable[str], new: Mapping[str, Reservation]) -> None:

@@ -97,10 +97,10 @@ def test_a_resize_takes_the_largest_of_spec_and_status_unless_it_is_infeasible(s
     assert cpu(cpu=spec, node="n", status=status) == millicores
 
 
-def test_only_a_bound_pods_running_containers_can_be_resized():
+def test_only_a_bound_pods_containers_can_be_resized():
     status = resized("4", name="first", key="initContainerStatuses")
     assert cpu(init=[sidecar("first", cpu="1")], node="n", status=status) == 4000
-    assert cpu(init=[container("first", cpu="1")], node="n", status=status) == 1000
+    assert cpu(init=[container("first", cpu="1")], node="n", status=status) == 4000
     assert cpu(init=[sidecar("first", cpu="1")], status=status) == 1000
 
 

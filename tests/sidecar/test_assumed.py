@@ -40,13 +40,11 @@ def test_a_snapshot_assumes_no_pod():
     assert (world.filter(asking("a")), world.filter(asking("b"))) == (["n1"], ["n1"])
 
 
-def test_an_assumed_pod_outlasts_a_late_event_a_condition_and_the_volume_timeout_but_not_the_backstop():
+def test_an_assumed_pod_outlasts_a_late_event_and_the_volume_timeout_but_not_the_backstop():
     world = guarded("n1")
     first = world.add(pod("a", cpu="1"))
     world.filter(first)
-    world.update(
-        first, status={"conditions": [{"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}]}
-    )
+    world.update(first, annotations={"touched": "yes"})
     for seconds in (60, 545):
         world.pass_time(seconds)
         assert world.filter(asking("b")) == []

@@ -116,11 +116,11 @@ def test_evicting_a_daemon_pod_frees_nothing():
     assert not world.cluster.reservations.by_node
 
 
-def test_a_node_without_victims_is_dropped_and_gets_none():
+def test_a_node_without_victims_is_kept_only_if_some_would_help():
     holder = stored(pod("holder", node="n1", cpu="1"))
     world = World(node("n1"), node("n2"), holder, policy=queue(1))
     urgent = world.add(pod("urgent", cpu="1", priority=9))
-    assert world.preempt(urgent, n1=[], n2=[]) == []
+    assert world.preempt(urgent, n1=[], n2=[]) == ["n1"]
     assert world.preempt(urgent, n1=[holder], n2=[]) == ["n1"]
 
 

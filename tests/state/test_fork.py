@@ -10,7 +10,7 @@ from extender.analysis.capacity import capacity
 from extender.analysis.explain import explain
 from extender.analysis.reports import app_items, node_items, queue_items
 from extender.model.events import Kind, listed
-from extender.state.reservations import LAPSE_SECONDS
+from extender.state.lapses import LAPSE_SECONDS
 from extender_core.ledger import Plane
 from tests.harness.objects import daemon_set, node, pod, stored
 from tests.random_world import NODES, Draw, world_of

@@ -153,12 +153,12 @@ def test_a_pod_that_could_not_fit_the_empty_node_reserves_nothing():
 
 
 def test_a_reservation_lapses_five_minutes_after_the_pod_could_have_been_created():
-    world = World(node("n1"), node("n2"), agent(), agent_pod(waiting_for="n2"))
+    world = World(node("n1"), agent())
     world.pass_time(299)
     world.add(daemon_set("unrelated", nodeSelector={"no": "node"}))
     assert reserved(world)
     world.pass_time(1)
-    assert not reserved(world) and reserved(world, "n2")
+    assert not reserved(world)
     world.set_policy({})
     assert not reserved(world)
     world.add(agent_pod("at-last", waiting_for="n1"))

@@ -11,6 +11,7 @@ SHOWN_FINDINGS = 20
 _TITLES = {
     "starved": "Starved DaemonSet pods",
     "no_room": "No room for a DaemonSet pod that is still to come",
+    "stalled": "DaemonSets whose next pod is not coming",
     "port_conflict": "Host ports that two DaemonSets want",
     "overcommitted": "Overcommitted nodes",
     "bypass": "Applications that bypass the scheduler",

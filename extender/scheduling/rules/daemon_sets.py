@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from extender.scheduling.rule import CycleState, Measure, Obstacle, Rule
 from extender.scheduling.upstream.node_resources_fit import counted_requests
+from extender.state.cluster import Cluster
 from extender.state.reservations import RULE
 from extender_core.fit import Check, FreePorts, NodeLimit
 from extender_core.ledger import Plane
@@ -14,6 +15,9 @@ class DaemonSetReservations(Rule):
     binds_critical_pods = False
     reusable = True
     reads = ("footprint",)
+
+    def counts_assumed_pods(self, cluster: Cluster) -> bool:
+        return bool(cluster.reservations.by_node)
 
     def checks(self, cycle: CycleState) -> Iterator[Check]:
         ledger, reservations = cycle.cluster.ledger, cycle.cluster.reservations

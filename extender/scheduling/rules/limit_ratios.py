@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from extender.scheduling.rule import CycleState, Measure, Obstacle, Rule
+from extender.state.cluster import Cluster
 from extender_core.fit import Check, NodeLimit
 from extender_core.footprint import limit_column
 from extender_core.ledger import Plane
@@ -12,6 +13,9 @@ class LimitRatios(Rule):
     name = "limit_ratio"
     reusable = True
     reads = ("footprint",)
+
+    def counts_assumed_pods(self, cluster: Cluster) -> bool:
+        return bool(cluster.policy.limit_ratios)
 
     def checks(self, cycle: CycleState) -> Iterator[Check]:
         column = cycle.cluster.ledger.column

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from extender.scheduling.rule import CycleState, Rule
 from extender.scheduling.upstream.node_resources_fit import counted_requests
+from extender.state.cluster import Cluster
 from extender_core.fit import Check, NodeLimit
 from extender_core.ledger import Plane
 
@@ -12,6 +13,9 @@ class ReportedRoom(Rule):
     name = "reported_room"
     reusable = True
     reads = ("footprint",)
+
+    def counts_assumed_pods(self, cluster: Cluster) -> bool:
+        return bool(cluster.reported.by_node)
 
     def checks(self, cycle: CycleState) -> Iterator[Check]:
         ledger = cycle.cluster.ledger

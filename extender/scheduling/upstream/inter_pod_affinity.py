@@ -28,7 +28,7 @@ class PodAffinity(_PodTerms):
 
     def checks(self, cycle: CycleState) -> Iterator[Check]:
         for term in cycle.pod.constraints.affinity:
-            key, reason = term.topology_key, self.reason(_about("affinity", term))
+            key, reason = term.topology_key, self.reason(_about("affinity", term, cycle.pod))
             domains, wanted = cycle.cluster.columns.label(key), cycle.once(_wanted_domains)
             yield domains.check(reason, wanted[key]) if wanted else domains.check_labelled(reason)
 
@@ -36,9 +36,11 @@ class PodAffinity(_PodTerms):
         labels, wanted = cycle.cluster.nodes[node].labels, cycle.once(_wanted_domains)
         for term in cycle.pod.constraints.affinity:
             if (key := term.topology_key) not in labels:
-                yield Obstacle(self.name, _about("affinity", term), f"has no {key} label")
+                yield Obstacle(self.name, _about("affinity", term, cycle.pod), f"has no {key} label")
             elif wanted and labels[key] not in wanted[key]:
-                yield Obstacle(self.name, _about("affinity", term), f"no such pod in {labels[key]}")
+                yield Obstacle(
+                    self.name, _about("affinity", term, cycle.pod), f"no such pod in {labels[key]}"
+                )
 
     def limit_replicas(self, cycle: CycleState, limits: ReplicaLimits) -> None:
         """Replicas that want each other all follow the first, which is taken to pick the roomiest domain."""
@@ -53,7 +55,7 @@ class PodAffinity(_PodTerms):
         for nodes in by_room[1:]:
             limits.exact = False
             for node in nodes:
-                limits.lower(node, 0, Obstacle(self.name, _about("affinity", terms[0])))
+                limits.lower(node, 0, Obstacle(self.name, _about("affinity", terms[0], cycle.pod)))
 
     def notes(self, cycle: CycleState) -> Iterator[str]:
         pod, others = cycle.pod, cycle.cluster.placed.examples()
@@ -133,7 +135,7 @@ class PodAntiAffinity(_AntiAffinity):
         return [
             _Clash(
                 cluster,
-                _about("anti-affinity", term),
+                _about("anti-affinity", term, cycle.pod),
                 term.topology_key,
                 partial(selects, cluster, term, pod),
                 selected_by_all(cluster, (term,), pod),
@@ -180,8 +182,8 @@ def _is_outside(nodes: set[str], node: str) -> bool:
     return node not in nodes
 
 
-def _about(kind: str, term: PodTerm) -> str:
-    return f"pod {kind} ({show_selector(term.label_selector)} by {term.topology_key})"
+def _about(kind: str, term: PodTerm, owner: Pod) -> str:
+    return f"pod {kind} ({show_selector(selector_of(term, owner))} by {term.topology_key})"
 
 
 def _needs_unknown_labels(cluster: Cluster, term: PodTerm, owner: Pod, other: Pod) -> bool:

@@ -43,9 +43,9 @@ class _Skew(DomainLimit):
 
     def __init__(self, cycle: CycleState, spread: Spread) -> None:
         cluster, pod, key = cycle.cluster, cycle.pod, spread.topology_key
-        text = f"topology spread ({show_selector(spread.label_selector)} by {key})"
-        super().__init__(key, Obstacle(PodTopologySpread.name, text), {}, 0, shifts=True)
         selector = narrowed(spread.label_selector, pod.labels, spread.match_label_keys)
+        text = f"topology spread ({show_selector(selector)} by {key})"
+        super().__init__(key, Obstacle(PodTopologySpread.name, text), {}, 0, shifts=True)
         self._nodes, self._max_skew = cluster.nodes, spread.max_skew
         self._itself = int(selector is not None and selector.matches(pod.labels))
 

@@ -18,8 +18,10 @@ def narrowed(
     """A selector with `matchLabelKeys` and `mismatchLabelKeys` merged in, as the API server does."""
     if selector is None or not (same or different):
         return selector
-    added = [Requirement(key, "In", (labels[key],)) for key in same or () if key in labels]
-    added += [Requirement(key, "NotIn", (labels[key],)) for key in different or () if key in labels]
+    # A stored pod's selector has them already, with the values that its labels had when it was created.
+    known = labels.keys() - {each.key for each in selector.match_expressions or ()}
+    added = [Requirement(key, "In", (labels[key],)) for key in same or () if key in known]
+    added += [Requirement(key, "NotIn", (labels[key],)) for key in different or () if key in known]
     return LabelSelector(selector.match_labels, (*(selector.match_expressions or ()), *added))
 
 

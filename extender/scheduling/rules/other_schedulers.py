@@ -1,0 +1,41 @@
+"""kube-scheduler guards plain room only against the pods that it has seen.
+
+Where another scheduler has just bound a pod, Berth therefore counts assumed pods against that room too.
+"""
+
+from collections.abc import Iterator
+
+from extender.scheduling.rule import CycleState, Measure, Obstacle, Rule, Scope
+from extender.scheduling.upstream.node_resources_fit import counted_requests
+from extender.state.cluster import Cluster
+from extender_core.fit import Check, NodeLimit
+from extender_core.ledger import Plane
+
+
+class OtherSchedulers(Rule):
+    name = "other_scheduler"
+    scope = Scope.OFFERED
+    reads = ("footprint",)
+
+    def counts_assumed_pods(self, cluster: Cluster) -> bool:
+        return bool(cluster.foreign.by_scheduler)
+
+    def checks(self, cycle: CycleState) -> Iterator[Check]:
+        cluster, column = cycle.cluster, cycle.cluster.ledger.column
+        for just_bound in cluster.foreign.by_scheduler.values() if cluster.assumed else ():
+            reason = self.reason("node(s) had pods on their way from two schedulers")
+            for name, amount in counted_requests(cycle):
+                if name not in cluster.device_resources:
+                    room = column(Plane.ALLOCATABLE, name), column(Plane.REQUESTED, name)
+                    yield NodeLimit(
+                        reason,
+                        name,
+                        amount,
+                        *room,
+                        where=just_bound,
+                        contested=reason,
+                        assumed=cycle.assumed(name),
+                    )
+
+    def describe(self, cycle: CycleState, node: str, failed: list[Measure]) -> list[Obstacle]:
+        return []  # Without assumed pods, this fails only where the rule for resources has said it all.

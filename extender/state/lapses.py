@@ -1,0 +1,39 @@
+"""When a reservation stops being worth keeping, because its pod is not coming."""
+
+from enum import Enum, auto
+from typing import NamedTuple
+
+LAPSE_SECONDS = 300
+_STARVED_CHECK_SECONDS = 30
+
+
+class Cause(Enum):
+    """Why a node has no current pod of a DaemonSet."""
+
+    UNCREATED = auto()  # The controller is free to create the pod, and has not.
+    UNREPLACED = auto()  # An outdated pod is still there.
+    UNBOUND = auto()  # The pod exists and has room, so something else keeps it waiting.
+    STARVED = auto()  # The pod waits for its room, so the reservation never lapses.
+
+
+class Wait(NamedTuple):
+    revision: tuple[str, str | None]  # the DaemonSet's UID and the generation of its template
+    cause: Cause
+    since: float
+
+    def due(self, progress_at: float) -> float:
+        """When the reservation lapses, or when to look again whether a starved pod has got its room."""
+        if self.cause is Cause.STARVED:
+            return self.since + _STARVED_CHECK_SECONDS
+        # A rollout reaches each node in its turn, but the controller creates all missing pods at once.
+        return (self.since if self.cause is Cause.UNCREATED else max(self.since, progress_at)) + LAPSE_SECONDS
+
+
+def continued(old: Wait | None, new: Wait, progress_at: float) -> Wait:
+    """Returns the old wait if the new one, which starts now, only carries it on."""
+    if old is None or old.revision != new.revision:
+        return new
+    is_due = old.due(progress_at) <= new.since
+    if old.cause is Cause.UNBOUND and new.cause is Cause.STARVED and is_due:
+        return old  # It let its room go unused, and other pods have taken that since.
+    return old if old.cause is new.cause and not (is_due and old.cause is Cause.STARVED) else new

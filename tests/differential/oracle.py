@@ -1,0 +1,120 @@
+"""Where a pod could go, worked out from the manual's rules and the API server's objects alone.
+
+With `rules` of None, only kube-scheduler's own check of requests applies.
+"""
+
+from dataclasses import dataclass, field, replace
+
+from tests.harness.admission import REFUSED_PREFIX
+
+
+@dataclass(frozen=True)
+class Pod:
+    name: str
+    cpu: int
+    limit: int
+    priority: int = 0
+    queued: bool = False
+    daemon_of: str | None = None  # The node that a DaemonSet's pod is meant for.
+    revision: str | None = None
+    bound_to: str | None = None
+    nominated_to: str | None = None
+    tried: bool = True
+    terminating: bool = False
+    preempted: bool = False
+
+    @property
+    def role(self):
+        """What it is called in both plays of a history. A DaemonSet's pods have random names."""
+        return f"the DaemonSet's pod for {self.daemon_of}" if self.daemon_of else self.name
+
+    @property
+    def unbindable(self):
+        return self.name.startswith(REFUSED_PREFIX)
+
+
+@dataclass(frozen=True)
+class Cluster:
+    """One moment. Amounts are millicores."""
+
+    nodes: dict[str, int] = field(default_factory=dict)  # Those that are ready, with their cpu.
+    pods: dict[str, Pod] = field(default_factory=dict)
+    selected: dict[str, str] = field(default_factory=dict)  # By pod: the node that its volume is made for.
+    daemon_cpu: int = 0
+    daemon_revision: str | None = None
+
+    def node_of(self, pod):
+        """Where kube-scheduler has placed it, bound or not."""
+        return pod.bound_to or self.selected.get(pod.name)
+
+    def waiting(self):
+        return [pod for pod in self.pods.values() if not self.node_of(pod) and not pod.terminating]
+
+    def without(self, names):
+        return replace(self, pods={name: pod for name, pod in self.pods.items() if name not in names})
+
+    def without_nominations(self):
+        return replace(self, pods={name: replace(pod, nominated_to=None) for name, pod in self.pods.items()})
+
+    def objections(self, pod, node, rules):
+        """The rules that would refuse the pod on this node."""
+        others = [
+            each for each in self._holding_room(pod) if (self.node_of(each) or each.nominated_to) == node
+        ]
+        work = [pod, *(each for each in others if not each.daemon_of)]
+        daemons = sum(each.cpu for each in others if each.daemon_of)
+        requests, allocatable = sum(each.cpu for each in work), self.nodes[node]
+        found = ["the node's cpu"] if requests + daemons > allocatable else []
+        if rules is None or pod.daemon_of:
+            return found
+        daemons = max(daemons, self.daemon_cpu)
+        if requests + daemons > allocatable:
+            found.append("the DaemonSet's reservation")
+        if rules.limit_ratio and sum(each.limit for each in work) + daemons > allocatable * rules.limit_ratio:
+            found.append("the limit ratio")
+        if self.is_queue_full_for(pod, rules):
+            found.append("the queue's max")
+        return found
+
+    def is_queue_full_for(self, pod, rules):
+        used = sum(each.cpu for each in self._holding_room(pod) if each.queued)
+        return bool(rules and pod.queued) and used + pod.cpu > rules.queue_max
+
+    def free_nodes(self, pod, rules):
+        return {node for node in self._nodes_for(pod) if not self.objections(pod, node, rules)}
+
+    def preemptible_nodes(self, pod, rules):
+        """Berth's own rules begin no preemption, so only a node that is short of plain cpu counts."""
+        if self.is_queue_full_for(pod, rules):
+            return set()
+        victims = {
+            each.name
+            for each in self.pods.values()
+            if each.bound_to and not each.daemon_of and each.priority < pod.priority
+        }
+        full = self._nodes_for(pod) - self.without_nominations().free_nodes(pod, None)
+        return full & self.without(victims).free_nodes(pod, rules)
+
+    def overdue(self, rules):
+        """The waiting pods that nothing refuses, by role, each with what it could have had."""
+        found = {}
+        for pod in self.waiting():
+            if not pod.tried:
+                found[pod.role] = "kube-scheduler had not tried it"
+            elif pod.unbindable:
+                continue
+            elif nodes := self.free_nodes(pod, rules):
+                found[pod.role] = f"it had room on {', '.join(sorted(nodes))}"
+            elif nodes := self.preemptible_nodes(pod, rules):
+                found[pod.role] = f"it could preempt on {', '.join(sorted(nodes))}"
+        return found
+
+    def _holding_room(self, apart_from):
+        return [
+            each
+            for each in self.pods.values()
+            if each.name != apart_from.name and (self.node_of(each) or each.nominated_to)
+        ]
+
+    def _nodes_for(self, pod):
+        return self.nodes.keys() & {pod.daemon_of} if pod.daemon_of else set(self.nodes)

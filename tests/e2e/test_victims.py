@@ -1,0 +1,87 @@
+"""Berth changes kube-scheduler's victims where they would not let the pod pass its rules."""
+
+import pytest
+
+from tests.e2e.observing import node_of, wait_for_decisions, wait_until_seen, why_pending
+from tests.harness import wait_until
+from tests.harness.objects import daemon_set, node, pod, priority_class
+
+PROMPTLY = 15
+
+
+@pytest.fixture(autouse=True)
+def _priorities(api):
+    api.create_all([priority_class("low", 10), priority_class("medium", 20), priority_class("high", 1000)])
+
+
+def running(name, cpu, priority=None):
+    options = {"priorityClassName": priority} if priority else {}
+    return pod(name, node="n1", cpu=cpu, labels={"app": name}, **options)
+
+
+def forbid_disruption(api, app):
+    spec = {"minAvailable": 1, "selector": {"matchLabels": {"app": app}}}
+    api.create(
+        {"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": {"name": app}, "spec": spec}
+    )
+    counts = {"disruptionsAllowed": 0, "currentHealthy": 1, "desiredHealthy": 1, "expectedPods": 1}
+    api.set_status("poddisruptionbudgets", app, counts | {"observedGeneration": 1})
+
+
+def survivors(api):
+    return {
+        each["metadata"]["name"] for each in api.list("pods") if "deletionTimestamp" not in each["metadata"]
+    }
+
+
+def test_another_pod_goes_in_place_of_a_daemon_sets_pod(plane, api, guard):
+    api.create_all([node("n1", cpu="3"), daemon_set("agent", cpu="1")])
+    api.create_all([running("batch", "1", "low"), running("peer", "1", "high")])
+    berth = guard()
+    plane.start_controllers("daemonset")
+    plane.start_kubelet()
+    wait_for_decisions(api, "app=agent", bound=1)
+    wait_until_seen(berth, api)
+    before = survivors(api)
+
+    # The DaemonSet's pod has the lowest priority, so kube-scheduler picks it.
+    api.create(pod("urgent", cpu="1", priorityClassName="high"))
+
+    assert node_of(api, "urgent", timeout=PROMPTLY) == "n1"
+    assert survivors(api) == before - {"batch"} | {"urgent"}
+
+
+def test_the_fewest_victims_are_added_within_their_disruption_budgets(plane, api, guard):
+    api.create_all([node("n1", cpu="6"), daemon_set("agent", cpu="1")])
+    api.create_all(
+        [
+            running("budgeted", "1"),
+            running("first", "1", "low"),
+            running("large", "1", "medium"),
+            running("small-a", "500m", "medium"),
+            running("small-b", "500m", "medium"),
+            running("peer", "1", "high"),
+        ]
+    )
+    forbid_disruption(api, "budgeted")
+    guard()
+    plane.start_kubelet()
+
+    # kube-scheduler counts the reserved cpu as free, so it picks only `first`.
+    api.create(pod("urgent", cpu="2", priorityClassName="high"))
+
+    assert node_of(api, "urgent", timeout=PROMPTLY) == "n1"
+    assert survivors(api) == {"budgeted", "small-a", "small-b", "peer", "urgent"}
+
+
+def test_nobody_is_evicted_where_the_added_victim_would_break_its_budget(api, guard):
+    api.create_all([node("n1", cpu="3"), daemon_set("agent", cpu="1")])
+    api.create_all([running("budgeted", "1"), running("first", "1", "low")])
+    forbid_disruption(api, "budgeted")
+    berth = guard()
+
+    api.create(pod("urgent", cpu="2", priorityClassName="high"))
+
+    why_pending(api, "urgent")
+    wait_until(lambda: berth.metric("berth_preemption_vetoes_total"), PROMPTLY, "the veto")
+    assert survivors(api) == {"budgeted", "first", "urgent"}

@@ -1,0 +1,135 @@
+"""Pods that pass filter and are bound late or never: volumes, nominations, PodGroups and refused bindings."""
+
+import pytest
+
+from extender.state.assumed import DOUBT_SECONDS
+from extender_core.ledger import Plane
+from tests.harness.objects import daemon_set, node, pod, stored
+from tests.harness.volumes import SELECTED_NODE, mounting, slow_claim
+from tests.world import World
+
+NODES = [f"n{number}" for number in range(5)]
+QUEUE_OF_TWO = {"queues": {"root": {"max": {"cpu": 2}}}}
+GROUPS = [{"schedulingGroup": {"podGroupName": "job"}}, {"workloadRef": {"name": "job", "podGroup": "all"}}]
+
+
+def room_for_one_on_each():
+    nodes = (node(name, cpu="2", taints=["node.kubernetes.io/not-ready"]) for name in NODES)
+    return World(*nodes, daemon_set(cpu="1"))
+
+
+def failed(reason):
+    return {"conditions": [{"type": "PodScheduled", "status": "False", "reason": reason}]}
+
+
+def assumed_on(world):
+    return [name for name in world.cluster.nodes if world.amounts(Plane.ASSUMED, name)]
+
+
+@pytest.mark.parametrize(
+    "spec", [{"volumes": mounting("data")}, {"resourceClaims": [{"name": "gpu", "resourceClaimName": "gpu"}]}]
+)
+def test_a_pod_that_may_bind_slowly_gets_one_node_only_where_a_rule_is_at_stake(spec):
+    assert len(room_for_one_on_each().filter(stored(pod(cpu="1", **spec)))) == 1
+    assert World(*map(node, NODES)).filter(stored(pod(cpu="1", **spec))) == NODES
+
+
+def test_a_selected_node_shrinks_an_assumed_pod_to_that_node():
+    world = World(*map(node, NODES))
+    claim = world.add(slow_claim("data"))
+    world.filter(world.add(pod(cpu="1", volumes=mounting("data"))))
+    assert assumed_on(world) == NODES
+    world.update(claim, annotations={SELECTED_NODE: "n3"})
+    assert assumed_on(world) == ["n3"]
+
+
+def test_a_pod_that_is_assumed_and_nominated_counts_once_and_keeps_its_nomination():
+    world = World(*map(node, NODES), policy=QUEUE_OF_TWO)
+    first = world.add(pod("first", cpu="1"))
+    world.filter(first)
+    first = world.update(first, status={"nominatedNodeName": "n2"})
+    assert assumed_on(world) == ["n2"]
+    assert world.filter(stored(pod("second", cpu="1"))) == NODES
+    assert world.filter(stored(pod("third", cpu="1"))) == []
+
+    assert world.filter(first, ["unknown"]) == []
+    assert world.cluster.pod_named("default", "first").nominated == "n2"
+    assert world.cluster.usage.by_queue["root"]["cpu"] == 1000
+
+
+def test_a_nominated_pod_that_passes_filter_counts_once():
+    world = World(*map(node, NODES), policy=QUEUE_OF_TWO)
+    assert world.filter(world.add(pod("first", cpu="1", status={"nominatedNodeName": "n1"})), ["n1"])
+    assert world.filter(stored(pod("second", cpu="1"))) == NODES
+
+
+@pytest.mark.parametrize("group", GROUPS)
+def test_all_members_of_a_pod_group_pass_without_waiting_for_the_watch(group):
+    world = room_for_one_on_each()
+    members = [world.add(pod(f"member-{number}", cpu="1", **group)) for number in range(6)]
+    # Topology-aware scheduling goes through the group once for each placement.
+    for _ in range(2):
+        assert sorted(name for each in members[:5] for name in world.filter(each)) == NODES
+        assert world.filter(members[5]) == []
+    assert world.metric("berth_wait_duration_seconds_count") == 0
+
+
+def test_a_pod_group_that_fails_gives_its_room_back_each_time():
+    world = room_for_one_on_each()
+    members = [world.add(pod(f"member-{number}", cpu="1", **GROUPS[0])) for number in range(5)]
+    for attempt in range(2):
+        assert all(map(world.filter, members))
+        if not attempt:
+            members = [world.update(each, status=failed("Unschedulable")) for each in members]
+        assert assumed_on(world) == NODES
+        world.pass_time(DOUBT_SECONDS)
+        assert assumed_on(world) == []
+
+
+def test_a_healthy_pod_gets_the_room_of_pods_whose_bindings_keep_failing():
+    world = World(node("n1"), policy=QUEUE_OF_TWO)
+    refused = world.add(pod("refused", cpu="2", priority=9, status=failed("SchedulerError")))
+    healthy = world.add(pod("healthy", cpu="1"))
+    assert (world.filter(refused), world.filter(healthy)) == (["n1"], [])
+    world.pass_time(DOUBT_SECONDS)
+    assert world.woken() == ["healthy"]
+    assert (world.filter(refused), world.filter(healthy)) == ([], ["n1"])
+
+
+def test_a_failing_pod_does_not_renew_its_hold_while_a_healthy_pod_waits():
+    world = World(node("n1"), policy=QUEUE_OF_TWO)
+    refused, healthy = world.add(pod("refused", cpu="2")), world.add(pod("healthy", cpu="1"))
+    assert [world.filter(each) for each in (refused, healthy, refused)] == [["n1"], [], []]
+    assert (world.woken(), world.filter(healthy)) == (["healthy"], ["n1"])
+
+
+def test_a_pod_that_failed_once_keeps_its_room_while_the_bindings_before_it_are_written():
+    world = World(node("n1", cpu="64"))
+    ahead = [world.add(pod(f"ahead-{number}", cpu="1")) for number in range(5)]
+    for each in (*ahead, world.add(pod("retried", cpu="1", status=failed("SchedulerError")))):
+        world.filter(each)
+    for each in ahead:
+        world.pass_time(DOUBT_SECONDS - 1)
+        world.bind(each, "n1")
+    assert [each.pod.name for each in world.cluster.assumed] == ["retried"]
+    world.pass_time(DOUBT_SECONDS)
+    assert len(world.cluster.assumed) == 0
+
+
+def test_assumed_pods_count_against_plain_room_just_after_another_scheduler_binds_there():
+    world = World(node("n1", cpu="3"))
+    ours = {"cpu": "1", "schedulerName": "berth"}
+    world.add(pod("theirs", node="n1", cpu="1"))
+    assert [world.filter(stored(pod(name, **ours))) for name in "abc"] == [["n1"], ["n1"], []]
+    world.pass_time(10)
+    assert world.filter(stored(pod("c", **ours))) == ["n1"]
+
+
+def test_a_wake_up_after_a_refusal_on_a_sample_names_a_node():
+    sample = [f"n{number}" for number in range(100)]
+    nodes = [*(node(name, cpu="1") for name in sample), node("large")]
+    world = World(*nodes, policy={"limitRatios": {"cpu": 0.5}})
+    assert world.filter(world.add(pod("web", cpu="1")), sample) == []
+    world.pass_time(1)
+    assert world.woken() == ["web"]
+    assert world.extender.unschedulable.take_nomination(world.cluster.pod_named("default", "web")) == "large"
