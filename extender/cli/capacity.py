@@ -11,6 +11,7 @@ def capacity(
     context: options.Context = None,
     snapshot: options.Snapshot = None,
     policy: options.PolicyFile = None,
+    server_dry_run: options.ServerDryRun = False,
     output: options.Output = options.Format.TABLE,
 ) -> None:
     """Count how many more replicas fit, and say what runs out first."""
@@ -19,7 +20,7 @@ def capacity(
     from extender.cli.subject import load_subjects, print_answers
     from extender.cli.views.capacity import capacity_data, print_capacity
 
-    source = Source(kubeconfig, context, snapshot, policy)
+    source = Source(kubeconfig, context, snapshot, policy, server_dry_run)
     cluster, workloads = load_subjects(source, pod, filename, namespace)
     answers = [(each, placement.capacity(cluster, each.pod)) for each in workloads]
     print_answers(answers, output, capacity_data, print_capacity)

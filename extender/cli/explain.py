@@ -11,6 +11,7 @@ def explain(
     context: options.Context = None,
     snapshot: options.Snapshot = None,
     policy: options.PolicyFile = None,
+    server_dry_run: options.ServerDryRun = False,
     output: options.Output = options.Format.TABLE,
 ) -> None:
     """Say why a pod is Pending, or whether a manifest would schedule."""
@@ -19,7 +20,7 @@ def explain(
     from extender.cli.subject import load_subjects, print_answers
     from extender.cli.views.explanation import explanation_data, print_explanation
 
-    source = Source(kubeconfig, context, snapshot, policy)
+    source = Source(kubeconfig, context, snapshot, policy, server_dry_run)
     cluster, workloads = load_subjects(source, pod, filename, namespace)
     answers = [(each, placement.explain(cluster, each.pod, each.replicas)) for each in workloads]
     print_answers(answers, output, explanation_data, print_explanation)

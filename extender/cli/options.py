@@ -62,6 +62,14 @@ Manifest = Annotated[
         help="A manifest with a pod or a workload; - is standard input. Repeatable.",
     ),
 ]
+ServerDryRun = Annotated[
+    bool,
+    Option(
+        "--server-dry-run",
+        help="Ask the API server what it would make of each pod of -f, webhooks included. "
+        "It stores nothing, but needs the right to create pods.",
+    ),
+]
 PodName = Annotated[
     str | None,
     Argument(metavar="POD", help="A pod of the cluster: NAME or NAMESPACE/NAME.", show_default=False),

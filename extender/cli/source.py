@@ -4,11 +4,13 @@ import gc
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from extender.cli.output import complain
 from extender.cli.progress import showing_progress
 from extender.config.files import STANDARD_INPUT, name_of, read_file
 from extender.config.installed import installed_policy
+from extender.config.manifests import Workload
 from extender.config.policy import Policy, read_policy
 from extender.config.snapshot import load_snapshot
 from extender.model.errors import InputError
@@ -41,9 +43,14 @@ class Source:
     context: str | None
     snapshot: list[Path] | None
     policy: Path | None
+    server_dry_run: bool = False
 
     def __post_init__(self) -> None:
         check_one_source(self.kubeconfig, self.context, self.snapshot)
+        if self.server_dry_run and self.snapshot:
+            raise InputError("--server-dry-run needs a live cluster, so it can't be used with --snapshot")
+        # A snapshot from kubectl has only the kinds that were asked for, so a missing one is no news.
+        self._tried_every_kind = self.snapshot is None
         self.check_standard_input()
         configure_logs(level="warning")
 
@@ -71,6 +78,7 @@ class Source:
                 cluster.is_dated = taken is not None
                 if taken is not None:
                     cluster.unix_time = lambda: taken
+                    self._tried_every_kind = True
             notice = self._apply_installed_policy(cluster)
             # The cluster lives until the command exits, so the garbage collector can skip it.
             gc.freeze()
@@ -78,6 +86,33 @@ class Source:
         if notice:
             complain(notice)
         return cluster
+
+    def admit(self, cluster: Cluster, workloads: list[Workload]) -> list[Workload]:
+        """Returns a manifest's workloads as the cluster would admit them. Load ADMISSION_KINDS first."""
+        from extender.analysis.admission.chain import add_companions, admit
+
+        answers: list[dict[str, Any] | str | None] = [None] * len(workloads)
+        if self.server_dry_run:
+            import asyncio
+
+            answers[:] = asyncio.run(self._dry_run(workloads))
+        if origin := workloads and workloads[0].origin:
+            add_companions(cluster, origin.companions)
+        return [
+            admit(cluster, each, answer, thorough=self._tried_every_kind)
+            for each, answer in zip(workloads, answers, strict=True)
+        ]
+
+    async def _dry_run(self, workloads: list[Workload]) -> list[dict[str, Any] | str]:
+        from extender.kube.connection import connect
+        from extender.kube.dry_run import dry_run
+
+        async with await connect(self.kubeconfig, self.context) as connection:
+            return [
+                await dry_run(connection, each.pod, origin.template, each.spec.get("volumeClaimTemplates"))
+                for each in workloads
+                if (origin := each.origin)
+            ]
 
     def _with_policy(self, kinds: Iterable[Kind]) -> list[Kind]:
         return [*kinds, Kind.CONFIG_MAP] if self.policy is None else list(kinds)

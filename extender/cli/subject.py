@@ -1,6 +1,6 @@
 """The pods that `explain` and `capacity` are asked about: one from the cluster, or a manifest's."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from itertools import starmap
 from pathlib import Path
 from typing import Any, TypeVar
@@ -8,8 +8,10 @@ from typing import Any, TypeVar
 from extender.cli.options import Format
 from extender.cli.output import BOLD, print_data, say
 from extender.cli.source import Source
+from extender.config.companions import ADMISSION_KINDS
 from extender.config.manifests import Workload, read_manifests
 from extender.model.errors import InputError
+from extender.model.kinds import Kind
 from extender.model.pod import Pod
 from extender.model.units import show_amounts
 from extender.scheduling.registry import kinds_read_by
@@ -24,14 +26,24 @@ def load_subjects(
 ) -> tuple[Cluster, list[Workload]]:
     if (name is None) == (manifest is None):
         raise InputError("give either a pod's name or -f FILE")
-    source.check_standard_input(manifest)
-    default = source.default_namespace()
-    # The manifest is read first, so that a mistake in it is reported before the wait for the cluster.
-    workloads = read_manifests(manifest, namespace, default) if manifest else []
+    if name is None:
+        return load_manifests(source, manifest or [], namespace, kinds_read_by(Scope.ALL))
+    if source.server_dry_run:
+        raise InputError("--server-dry-run needs -f FILE, since a pod of the cluster was admitted already")
+    namespace = namespace or source.default_namespace()
     cluster = source.load(kinds_read_by(Scope.ALL))
-    if name is not None:
-        workloads = [Workload("Pod", _find_pod(cluster, name, namespace or default))]
-    return cluster, workloads
+    return cluster, [Workload("Pod", _find_pod(cluster, name, namespace))]
+
+
+def load_manifests(
+    source: Source, paths: list[Path], namespace: str | None, kinds: Iterable[Kind]
+) -> tuple[Cluster, list[Workload]]:
+    """Returns the cluster, and the files' workloads as it would admit them."""
+    source.check_standard_input(paths)
+    # The files are read first, so that a mistake in them is reported before the wait for the cluster.
+    workloads = read_manifests(paths, namespace, source.default_namespace())
+    cluster = source.load([*kinds, *ADMISSION_KINDS])
+    return cluster, source.admit(cluster, workloads)
 
 
 def _find_pod(cluster: Cluster, given: str, namespace: str) -> Pod:

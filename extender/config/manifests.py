@@ -1,12 +1,13 @@
 """The pods that a manifest's workloads would make, with what controllers and the API server add."""
 
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
+from extender.config.companions import Companions, read_companions
 from extender.config.documents import read_documents
 from extender.config.files import files_in, name_of, read_file
 from extender.config.templates import find_templates
@@ -36,11 +37,20 @@ _TOLERATED_BY_DEFAULT = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unr
 log = logging.getLogger(__name__)
 
 
+class Origin(NamedTuple):
+    """What admission needs to know about a manifest's pod."""
+
+    template: dict[str, Any]  # This has the labels and the owner that its controller adds.
+    pod_from: Callable[[dict[str, Any]], Pod]  # This reads a changed template as the first one was read.
+    companions: Companions = ()
+
+
 class Workload(NamedTuple):
     kind: str
     pod: Pod
     replicas: int = 1
     spec: Mapping[str, Any] = {}  # This is the mapping that holds the pod template, as it was written.
+    origin: Origin | None = None
 
 
 class _Metadata(Section, extra="ignore"):
@@ -77,6 +87,11 @@ def read_manifests(paths: Sequence[Path], namespace: str | None, default_namespa
             faults.append(f"{place}: {error}")
     if not workloads:
         raise InputError(faults[0])
+    companions = read_companions(objects, namespace or default_namespace)
+    workloads = [
+        each._replace(origin=each.origin and each.origin._replace(companions=companions))
+        for each in workloads
+    ]
     for fault in faults:
         log.warning("%s; it gets no answer", fault)
     return workloads
@@ -161,7 +176,7 @@ def _workload(
     if not spec.get("containers"):
         raise InputError(f"{kind} {name}: {path}spec.containers: missing or empty")
     if isinstance(labels, dict):
-        labels = _added_labels(kind, name) | labels | _first_replicas_labels(kind, name, parent)
+        labels = _added_labels(kind, name, parent) | labels | _first_replicas_labels(kind, name, parent)
     owner = {"apiVersion": version, "kind": kind, "name": name, "uid": "manifest", "controller": True}
     pod_metadata = template.metadata | {"labels": labels} | ({"ownerReferences": [owner]} if path else {})
     # The node is left out, so that it is read as a pod that is yet to be placed.
@@ -177,19 +192,25 @@ def _workload(
     unmodelled = list(pod.constraints.unmodelled)
     if parent.get("volumeClaimTemplates") and "volumes" not in unmodelled:
         unmodelled.append("volumes")
-    if spec.get("runtimeClassName") and not spec.get("overhead"):
-        unmodelled.append("a runtime class")
     constraints = replace(pod.constraints, tolerations=_with_defaults(pod), unmodelled=tuple(unmodelled))
     node = spec.get("nodeName")
     pod = replace(pod, constraints=constraints, node=str(node) if node else None)
     replicas = parent.get("replicas", parent.get("parallelism"))
-    return Workload(kind, pod, replicas if type(replicas) is int else 1, parent)
+
+    def pod_from(changed: dict[str, Any]) -> Pod:
+        return _workload(kind, version, own_namespace, name, validate(_Object, changed, ""), parent, path).pod
+
+    origin = Origin({"metadata": pod_metadata, "spec": spec}, pod_from)
+    return Workload(kind, pod, replicas if type(replicas) is int else 1, parent, origin=origin)
 
 
-def _added_labels(kind: str, name: str) -> dict[str, str]:
+def _added_labels(kind: str, name: str, spec: dict[str, Any]) -> dict[str, str]:
+    if spec.get("manualSelector"):
+        return {}
     labels = dict.fromkeys(_REVISION_LABELS.get(kind, ()), "new-revision")
-    if kind == "Job":
-        labels |= {"batch.kubernetes.io/job-name": name, "job-name": name}
+    if kind in ("Job", "CronJob"):
+        job = name if kind == "Job" else f"{name}-next"
+        labels |= {"batch.kubernetes.io/job-name": job, "job-name": job}
     return labels
 
 

@@ -89,10 +89,16 @@ async def list_objects(
 
 
 async def create(
-    connection: Connection, resource: Resource, namespace: str | None, body: Mapping[str, Any]
+    connection: Connection,
+    resource: Resource,
+    namespace: str | None,
+    body: Mapping[str, Any],
+    *,
+    dry_run: bool = False,
 ) -> Object:
     action = f"create {resource.describe(namespace, body.get('metadata', {}).get('name'))}"
-    request = Request(action, "POST", resource.path(namespace), body=_typed(resource, body))
+    query = {"dryRun": "All"} if dry_run else {}
+    request = Request(action, "POST", resource.path(namespace), query, _typed(resource, body))
     return await _send(connection, request)
 
 

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from enum import Enum
 from typing import Generic, NamedTuple, TypeVar
 
+from extender.model.admission import LimitRange, PriorityClass, ResourceQuota, RuntimeClass
 from extender.model.budget import PodDisruptionBudget
 from extender.model.configmap import POLICY_LABEL, ConfigMap
 from extender.model.daemonset import DaemonSet, read_daemon_set
@@ -39,6 +40,10 @@ class Kind(Enum):
     DEVICE_CLASS = "DeviceClass"
     NAMESPACE = "Namespace"
     CONFIG_MAP = "ConfigMap"
+    LIMIT_RANGE = "LimitRange"
+    RESOURCE_QUOTA = "ResourceQuota"
+    PRIORITY_CLASS = "PriorityClass"
+    RUNTIME_CLASS = "RuntimeClass"
     SERVICE = "Service"
     REPLICA_SET = "ReplicaSet"
     STATEFUL_SET = "StatefulSet"
@@ -55,6 +60,10 @@ SERVED: dict[Kind, Served[AnyRecord]] = {
     Kind.DEVICE_CLASS: Served("resource.k8s.io/v1", "deviceclasses", decoder(DeviceClass)),
     Kind.NAMESPACE: Served("v1", "namespaces", decoder(Namespace)),
     Kind.CONFIG_MAP: Served("v1", "configmaps", decoder(ConfigMap), POLICY_LABEL),
+    Kind.LIMIT_RANGE: Served("v1", "limitranges", decoder(LimitRange)),
+    Kind.RESOURCE_QUOTA: Served("v1", "resourcequotas", decoder(ResourceQuota)),
+    Kind.PRIORITY_CLASS: Served("scheduling.k8s.io/v1", "priorityclasses", decoder(PriorityClass)),
+    Kind.RUNTIME_CLASS: Served("node.k8s.io/v1", "runtimeclasses", decoder(RuntimeClass)),
     Kind.SERVICE: Served("v1", "services", decoder(Service)),
     Kind.REPLICA_SET: Served("apps/v1", "replicasets", decoder(ReplicaSet)),
     Kind.STATEFUL_SET: Served("apps/v1", "statefulsets", decoder(StatefulSet)),

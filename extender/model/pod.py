@@ -7,6 +7,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from extender.model.admission import Admission
 from extender.model.claims import NO_VOLUMES, PodVolumes, resource_claims_of, volumes_of
 from extender.model.constraints import Constraints, Labels, make_constraints
 from extender.model.decoding import Json, Record, Shared, decoder, encode, read_version
@@ -26,7 +27,7 @@ from extender.model.shapes import (
 from extender_core.footprint import Footprint
 
 SYSTEM_CRITICAL = 2_000_000_000
-_BUILT_IN_PRIORITIES = {
+BUILT_IN_PRIORITIES = {
     "system-cluster-critical": SYSTEM_CRITICAL,
     "system-node-critical": SYSTEM_CRITICAL + 1000,
 }
@@ -103,6 +104,7 @@ class Pod(Record):
     may_preempt: bool = True
     group: str | None = None  # Its native PodGroup is named as namespace/name.
     attempt_failed: bool = False  # Its last attempt ended in an error, such as a refused binding.
+    admission: Admission | None = None  # Only a manifest's pod has this.
 
     @property
     def key(self) -> str:
@@ -181,7 +183,7 @@ def reduce_pod(pod: PodObject) -> Pod:
             message = condition.message if condition.status == "False" else None
     node, nominated, priority = spec.node_name, status.nominated_node_name, spec.priority
     if priority is None:
-        priority = _BUILT_IN_PRIORITIES.get(spec.priority_class_name or "", 0)
+        priority = BUILT_IN_PRIORITIES.get(spec.priority_class_name or "", 0)
     return Pod(
         uid=metadata.uid or f"{namespace}/{name}",
         namespace=namespace,

@@ -2,6 +2,7 @@
 
 from extender.model.kinds import Kind
 from extender.scheduling.rule import Rule, Scope
+from extender.scheduling.rules.admission import AdmissionRefusals, ResourceQuotas
 from extender.scheduling.rules.daemon_sets import DaemonSetReservations
 from extender.scheduling.rules.limit_ratios import LimitRatios
 from extender.scheduling.rules.other_schedulers import OtherSchedulers
@@ -19,6 +20,8 @@ from extender.scheduling.upstream.pod_topology_spread import PodTopologySpread
 from extender.scheduling.upstream.taint_toleration import TaintToleration
 
 RULES: list[Rule] = [
+    AdmissionRefusals(),
+    ResourceQuotas(),
     NodeName(),
     NodeUnschedulable(),
     TaintToleration(),

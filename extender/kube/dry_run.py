@@ -1,0 +1,50 @@
+"""Asks the API server what it would make of a pod. It stores nothing, but it calls the webhooks."""
+
+import re
+from typing import Any
+
+from extender.kube import api
+from extender.kube.connection import Connection
+from extender.kube.errors import ApiError
+from extender.model.pod import Pod
+
+_LACKS_THE_RIGHT = 'cannot create resource "pods"'
+
+
+async def dry_run(
+    connection: Connection, pod: Pod, template: api.Object, claim_templates: Any
+) -> api.Object | str:
+    """Returns the admitted pod, or the server's reason for refusing it."""
+    given = template["metadata"]
+    metadata = {key: given[key] for key in ("labels", "annotations", "ownerReferences") if given.get(key)}
+    spec = template["spec"]
+    if claim_templates:
+        # A StatefulSet's controller adds these volumes, and the containers' mounts are invalid without them.
+        names = [(each.get("metadata") or {}).get("name") for each in claim_templates]
+        volumes = [{"name": each, "persistentVolumeClaim": {"claimName": each}} for each in names]
+        spec = spec | {
+            "volumes": volumes + [v for v in spec.get("volumes") or () if v.get("name") not in names]
+        }
+    body = {"metadata": metadata | {"generateName": f"{pod.name[:57].rstrip('.-')}-"}, "spec": spec}
+    try:
+        admitted = await api.create(connection, api.PODS, pod.namespace, body, dry_run=True)
+    except ApiError as error:
+        if error.status not in (400, 403, 422) or _LACKS_THE_RIGHT in str(error):
+            raise
+        # The pod's name is random, so it is left out.
+        return re.sub(
+            r'^(pods "[^"]*" is forbidden|Pod "[^"]*" is invalid): ', "", str(error).partition(": ")[2]
+        )
+    for key in ("affinity", "topologySpreadConstraints"):
+        _unmerge_label_keys(admitted["spec"].get(key))
+    return {"metadata": admitted["metadata"], "spec": admitted["spec"]}
+
+
+def _unmerge_label_keys(part: Any) -> None:
+    """The server writes this one pod's values of `matchLabelKeys` into selectors, but replicas differ."""
+    if isinstance(part, dict) and (selector := part.get("labelSelector")):
+        keys = [*part.get("matchLabelKeys", ()), *part.get("mismatchLabelKeys", ())]
+        expressions = selector.get("matchExpressions", ())
+        selector["matchExpressions"] = [each for each in expressions if each["key"] not in keys]
+    for inner in part.values() if isinstance(part, dict) else part if isinstance(part, list) else ():
+        _unmerge_label_keys(inner)

@@ -1,0 +1,47 @@
+"""A manifest's pod gets no node if the API server would not create it. A stored pod is past that."""
+
+from collections.abc import Iterable, Iterator
+
+from extender.scheduling.rule import CycleState, Rule, Scope
+from extender_core.fit import Check, SharedLimit
+
+
+class _BeforeScheduling(Rule):
+    scope = Scope.ALL
+    binds_daemon_set_pods = True
+    checked_by_kubelet = True  # Naming a node doesn't get a pod past the API server.
+    reads = ("admission",)
+
+
+class AdmissionRefusals(_BeforeScheduling):
+    name = "admission"
+    reads_only_the_node = True
+
+    def checks(self, cycle: CycleState) -> Iterator[Check]:
+        for refusal in cycle.pod.admission.refusals if cycle.pod.admission else ():
+            yield SharedLimit(self.reason(f"the API server would refuse it: {refusal}"))
+
+    def notes(self, cycle: CycleState) -> Iterable[str]:
+        return cycle.pod.admission.notes if cycle.pod.admission else ()
+
+
+class ResourceQuotas(_BeforeScheduling):
+    """In a fork, the replicas that were added take quota, and the pods that they replace give it back."""
+
+    name = "quota"
+
+    def checks(self, cycle: CycleState) -> Iterator[Check]:
+        cluster, pod = cycle.cluster, cycle.pod
+        if pod.admission is None or not pod.admission.charges:
+            return
+        added = [
+            charge
+            for other in cluster.pods_in(pod.namespace)
+            if other.admission and other.uid != pod.uid
+            for charge in other.admission.charges
+        ]
+        for own in pod.admission.charges:
+            taken = sum(each.amount for each in added if (each.quota, each.entry) == (own.quota, own.entry))
+            freed = sum(amount for uid, amount in own.predecessors if uid not in cluster.pods)
+            reason = self.reason(f"it would exceed ResourceQuota {own.quota} for {own.entry}")
+            yield SharedLimit(reason, own.resource, own.amount, own.room - taken + freed)
