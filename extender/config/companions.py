@@ -1,4 +1,4 @@
-"""The objects that admission reads, where they come in the same files as the workloads."""
+"""The objects that admission and the volume filters read, where they come with the workloads."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -9,12 +9,21 @@ from extender.model.decoding import encode
 from extender.model.errors import InputError
 from extender.model.kinds import SERVED, Kind
 from extender.model.shapes import ApiObject
+from extender.model.volumes import UNMADE
 
 Companions = tuple[tuple[Kind, ApiObject], ...]
 
-_NAMESPACED = (Kind.LIMIT_RANGE, Kind.RESOURCE_QUOTA)
-ADMISSION_KINDS = (Kind.NAMESPACE, *_NAMESPACED, Kind.PRIORITY_CLASS, Kind.RUNTIME_CLASS)
-_BY_TYPE = {(SERVED[kind].api_version, kind.value): kind for kind in ADMISSION_KINDS}
+ADMISSION_KINDS = (
+    Kind.NAMESPACE,
+    Kind.LIMIT_RANGE,
+    Kind.RESOURCE_QUOTA,
+    Kind.PRIORITY_CLASS,
+    Kind.RUNTIME_CLASS,
+)
+# Applying one of these again changes nothing that a filter reads.
+FIXED_KINDS = (Kind.VOLUME_CLAIM, Kind.VOLUME, Kind.STORAGE_CLASS, Kind.RESOURCE_CLAIM)
+_NAMESPACED = (Kind.LIMIT_RANGE, Kind.RESOURCE_QUOTA, Kind.VOLUME_CLAIM, Kind.RESOURCE_CLAIM)
+_BY_TYPE = {(SERVED[kind].api_version, kind.value): kind for kind in (*ADMISSION_KINDS, *FIXED_KINDS)}
 
 
 def read_companions(objects: Iterable[tuple[str, dict[str, Any]]], default_namespace: str) -> Companions:
@@ -29,5 +38,6 @@ def read_companions(objects: Iterable[tuple[str, dict[str, Any]]], default_names
         assert isinstance(read, ApiObject)
         # Charts often give a namespace to an object that has none, and the API server drops it.
         namespace = (read.metadata.namespace or default_namespace) if kind in _NAMESPACED else None
-        found.append((kind, replace(read, metadata=replace(read.metadata, namespace=namespace))))
+        uid = UNMADE if kind is Kind.VOLUME_CLAIM else read.metadata.uid
+        found.append((kind, replace(read, metadata=replace(read.metadata, namespace=namespace, uid=uid))))
     return tuple(found)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
+from extender.config.claim_templates import with_claim_templates
 from extender.config.companions import Companions, read_companions
 from extender.config.documents import read_documents
 from extender.config.files import files_in, name_of, read_file
@@ -189,10 +190,9 @@ def _workload(
 
     if (version, kind) == ("apps/v1", "DaemonSet"):
         pod = as_daemon_pod(pod, host_network=bool(spec.get("hostNetwork")))
-    unmodelled = list(pod.constraints.unmodelled)
-    if parent.get("volumeClaimTemplates") and "volumes" not in unmodelled:
-        unmodelled.append("volumes")
-    constraints = replace(pod.constraints, tolerations=_with_defaults(pod), unmodelled=tuple(unmodelled))
+    if templates := parent.get("volumeClaimTemplates"):
+        pod = with_claim_templates(pod, templates, labels.get(POD_NAME, name), f"{kind} {name}")
+    constraints = replace(pod.constraints, tolerations=_with_defaults(pod))
     node = spec.get("nodeName")
     pod = replace(pod, constraints=constraints, node=str(node) if node else None)
     replicas = parent.get("replicas", parent.get("parallelism"))

@@ -22,6 +22,7 @@ class PodClaim(Record):
     name: str  # This names a PersistentVolumeClaim in the pod's namespace.
     template: ClaimSpec | None = None  # A controller makes the claim from this, if it doesn't exist.
     ephemeral: bool = False  # The claim is made for this pod alone, and goes with it.
+    volume: str = ""  # This is set if each replica has its own claim, named after it and this volume.
 
 
 class Disk(Record):
@@ -58,7 +59,7 @@ def volumes_of(pod_name: str, volumes: Iterable[Volume]) -> PodVolumes:
             claims.append(PodClaim(volume.persistent_volume_claim.claim_name))
         elif volume.ephemeral is not None:
             template = volume.ephemeral.volume_claim_template or ClaimTemplate()
-            claims.append(PodClaim(f"{pod_name}-{volume.name}", template.spec, ephemeral=True))
+            claims.append(PodClaim(f"{pod_name}-{volume.name}", template.claim_spec, True, volume.name))
         elif _sources_of(volume) != _NO_SOURCES and (disk := disk_in(volume)):
             disks.append(disk)
     return PodVolumes(tuple(claims), tuple(disks)) if claims or disks else NO_VOLUMES

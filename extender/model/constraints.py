@@ -161,7 +161,6 @@ class Constraints(Record):
     anti_affinity: tuple[PodTerm, ...] = ()
     spread: tuple[Spread, ...] = ()  # Only the DoNotSchedule constraints are kept.
     has_preferences: bool = False  # It has preferred affinity or a ScheduleAnyway spread.
-    unmodelled: tuple[str, ...] = ()  # This names other things that limit it, such as "volumes".
 
     def selects(self, name: str, labels: Labels) -> bool:
         """Whether the node selector and the required node affinity allow a node."""
@@ -193,7 +192,6 @@ def make_constraints(
     affinity: Affinity | None,
     tolerations: tuple[Toleration, ...] | None,
     spread: tuple[Spread, ...] | None,
-    unmodelled: tuple[str, ...],
 ) -> Constraints:
     affinity = affinity or Affinity()
     to_nodes = affinity.node_affinity or NodeAffinity()
@@ -209,5 +207,4 @@ def make_constraints(
         spread=required_spread,
         has_preferences=bool(to_nodes.preferred or to_pods.preferred or against_pods.preferred)
         or len(required_spread) < len(spread or ()),
-        unmodelled=unmodelled,
     )

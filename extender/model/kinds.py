@@ -16,8 +16,17 @@ from extender.model.node import Node, read_node
 from extender.model.owners import ReplicaSet, ReplicationController, Service, StatefulSet
 from extender.model.pod import Pod
 from extender.model.replicas import read_replica
+from extender.model.resourceclaim import ResourceClaim
 from extender.model.shapes import ApiObject
-from extender.model.volumes import PersistentVolumeClaim
+from extender.model.volumes import (
+    CsiDriver,
+    CsiNode,
+    CsiStorageCapacity,
+    PersistentVolume,
+    PersistentVolumeClaim,
+    StorageClass,
+    VolumeAttachment,
+)
 
 AnyRecord = Node | Pod | DaemonSet | ApiObject
 R = TypeVar("R", bound=AnyRecord)
@@ -50,6 +59,13 @@ class Kind(Enum):
     REPLICATION_CONTROLLER = "ReplicationController"
     DISRUPTION_BUDGET = "PodDisruptionBudget"
     VOLUME_CLAIM = "PersistentVolumeClaim"
+    VOLUME = "PersistentVolume"
+    STORAGE_CLASS = "StorageClass"
+    CSI_NODE = "CSINode"
+    CSI_DRIVER = "CSIDriver"
+    STORAGE_CAPACITY = "CSIStorageCapacity"
+    VOLUME_ATTACHMENT = "VolumeAttachment"
+    RESOURCE_CLAIM = "ResourceClaim"
 
 
 SERVED: dict[Kind, Served[AnyRecord]] = {
@@ -70,6 +86,13 @@ SERVED: dict[Kind, Served[AnyRecord]] = {
     Kind.REPLICATION_CONTROLLER: Served("v1", "replicationcontrollers", decoder(ReplicationController)),
     Kind.DISRUPTION_BUDGET: Served("policy/v1", "poddisruptionbudgets", decoder(PodDisruptionBudget)),
     Kind.VOLUME_CLAIM: Served("v1", "persistentvolumeclaims", decoder(PersistentVolumeClaim)),
+    Kind.VOLUME: Served("v1", "persistentvolumes", decoder(PersistentVolume)),
+    Kind.STORAGE_CLASS: Served("storage.k8s.io/v1", "storageclasses", decoder(StorageClass)),
+    Kind.CSI_NODE: Served("storage.k8s.io/v1", "csinodes", decoder(CsiNode)),
+    Kind.CSI_DRIVER: Served("storage.k8s.io/v1", "csidrivers", decoder(CsiDriver)),
+    Kind.STORAGE_CAPACITY: Served("storage.k8s.io/v1", "csistoragecapacities", decoder(CsiStorageCapacity)),
+    Kind.VOLUME_ATTACHMENT: Served("storage.k8s.io/v1", "volumeattachments", decoder(VolumeAttachment)),
+    Kind.RESOURCE_CLAIM: Served("resource.k8s.io/v1", "resourceclaims", decoder(ResourceClaim)),
 }
 
 # Berth can't work without these. It carries on without any other kind that it may not list.

@@ -8,7 +8,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from extender.model.admission import Admission
-from extender.model.claims import NO_VOLUMES, PodVolumes, resource_claims_of, volumes_of
+from extender.model.claims import NO_VOLUMES, PodClaim, PodVolumes, resource_claims_of, volumes_of
 from extender.model.constraints import Constraints, Labels, make_constraints
 from extender.model.decoding import Json, Record, Shared, decoder, encode, read_version
 from extender.model.errors import InputError
@@ -115,6 +115,17 @@ class Pod(Record):
         if self.membership.app_id:
             return self.membership.app_id
         return f"{self.owner.kind}/{self.owner.name}" if self.owner else f"Pod/{self.name}"
+
+    @property
+    def claim_keys(self) -> list[str]:
+        return [f"{self.namespace}/{self.claim_name(each)}" for each in self.volumes.claims]
+
+    def claim_name(self, claim: PodClaim) -> str:
+        """A replica's own claim follows its name. A template has its owner's name, and is the first."""
+        is_template = self.owner is not None and self.owner.name == self.name
+        if is_template or not claim.volume:
+            return claim.name
+        return f"{self.name}-{claim.volume}" if claim.ephemeral else f"{claim.volume}-{self.name}"
 
     @property
     def holds_room(self) -> bool:
@@ -249,13 +260,5 @@ def _constraints_of(spec: PodSpec, *, bound_daemon: bool) -> Constraints:
         if not (selector := spec.node_selector):
             return _NO_CONSTRAINTS
         return _constraints.get(selector, lambda: Constraints(node_selector=tuple(selector.items())))
-    unmodelled: tuple[str, ...] = ()
-    for volume in spec.volumes or ():
-        if volume.persistent_volume_claim is not None or volume.ephemeral is not None:
-            unmodelled = ("volumes",)
-    if spec.resource_claims:
-        unmodelled += ("resource claims",)
-    if spec.scheduling_gates:
-        unmodelled += ("scheduling gates",)
-    inputs = spec.node_selector, spec.affinity, spec.tolerations, spec.topology_spread_constraints, unmodelled
+    inputs = spec.node_selector, spec.affinity, spec.tolerations, spec.topology_spread_constraints
     return _constraints.get(inputs, lambda: make_constraints(*inputs))

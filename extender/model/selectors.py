@@ -2,7 +2,7 @@
 
 import re
 
-from extender.model.constraints import LabelSelector, Requirement, Taint
+from extender.model.constraints import LabelSelector, NodeTerm, Requirement, Taint
 from extender.model.errors import InputError
 
 _KEY = r"[A-Za-z0-9][-A-Za-z0-9_./]*"
@@ -46,6 +46,13 @@ def show_requirement(requirement: Requirement) -> str:
     if sign and len(values) == 1:
         return f"{key}{sign}{values[0]}"
     return f"{key} {requirement.operator.lower()} ({','.join(values)})"
+
+
+def show_terms(terms: tuple[NodeTerm, ...]) -> str:
+    each = ((*(term.match_expressions or ()), *(term.match_fields or ())) for term in terms)
+    return (
+        " or ".join(",".join(map(show_requirement, term)) or "an empty term" for term in each) or "no terms"
+    )
 
 
 def show_taint(taint: Taint) -> str:

@@ -3,6 +3,7 @@
 from typing import Annotated, Any
 
 from msgspec import Meta, field
+from msgspec.structs import replace
 
 from extender.model.constraints import Affinity, LabelSelector, Opaque, Spread, Taint, Toleration
 from extender.model.decoding import Shape, read_version
@@ -34,6 +35,11 @@ class Annotations(Shape):
     selected_node: str | None = field(default=None, name="volume.kubernetes.io/selected-node")
     deletion_cost: Any = field(default=None, name=DELETION_COST)
     berth_deletion_cost: Any = field(default=None, name=BERTH_DELETION_COST)
+    storage_class: str | None = field(default=None, name="volume.beta.kubernetes.io/storage-class")
+    is_default_class: str | None = field(default=None, name="storageclass.kubernetes.io/is-default-class")
+    was_default_class: str | None = field(
+        default=None, name="storageclass.beta.kubernetes.io/is-default-class"
+    )
     template_generation: str | None = field(default=None, name="deprecated.daemonset.template.generation")
     mirror: str | None = field(default=None, name="kubernetes.io/config.mirror")
     do_not_disrupt: str | None = field(default=None, name="karpenter.sh/do-not-disrupt")
@@ -131,7 +137,14 @@ class ClaimSpec(Shape):
 
 
 class ClaimTemplate(Shape):
+    metadata: Metadata = Metadata()
     spec: ClaimSpec = ClaimSpec()
+
+    @property
+    def claim_spec(self) -> ClaimSpec:
+        """An older annotation may name the class, and then it overrides the field."""
+        older = self.metadata.annotations.storage_class if self.metadata.annotations else None
+        return self.spec if older is None else replace(self.spec, storage_class_name=older)
 
 
 class EphemeralSource(Shape):

@@ -12,7 +12,7 @@ def show_amount(resource: str, amount: int) -> str:
     if resource == "cpu":
         cores, milli = divmod(amount, 1000)
         return f"{milli}m" if milli and not cores else f"{cores}.{milli:03}".rstrip("0").rstrip(".")
-    is_bytes = resource in ("memory", "ephemeral-storage") or resource.startswith("hugepages-")
+    is_bytes = resource in ("memory", "storage", "ephemeral-storage") or resource.startswith("hugepages-")
     if amount < 1024 or not is_bytes:
         return str(amount)
     power = min((amount.bit_length() - 1) // 10, len(_BINARY_UNITS))

@@ -94,11 +94,7 @@ class Evaluation:
 
     def notes(self) -> list[str]:
         """What the verdicts can't vouch for."""
-        pod, notes = self.cycle.pod, []
-        if pod.constraints.unmodelled:
-            uses = " and ".join(pod.constraints.unmodelled)
-            notes.append(f"It uses {uses}, which Berth doesn't model: fewer nodes may take it.")
-        notes += [note for rule in self._rules for note in rule.notes(self.cycle)]
+        pod, notes = self.cycle.pod, [note for rule in self._rules for note in rule.notes(self.cycle)]
         if pod.node:
             notes.append(f"It names node {pod.node}, so it bypasses the scheduler and Berth.")
         elif self.cycle.cluster.policy.mode == "shadow":
@@ -141,6 +137,14 @@ def evaluate_replicas(cluster: Cluster, template: Pod) -> Evaluation:
     rules = _rules_for(cluster, template, Scope.ALL, last_resort=template.priority >= SYSTEM_CRITICAL)
     cycle = CycleState(cluster, template, counting_replicas=True)
     return Evaluation(cycle, rules, Offer.of_all(cluster.ledger))
+
+
+def bind(cluster: Cluster, pod: Pod, node: str) -> None:
+    """In a fork, place a pod and give it all else that it would take there, such as free volumes."""
+    cycle = CycleState(cluster, pod)
+    for rule in RULES:
+        rule.reserve(cycle, node)
+    cluster.place(pod, node)
 
 
 def likeness(cluster: Cluster, pod: Pod, scope: Scope) -> Hashable:

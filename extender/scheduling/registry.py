@@ -10,14 +10,19 @@ from extender.scheduling.rules.queues import Queues
 from extender.scheduling.rules.reported_room import ReportedRoom
 from extender.scheduling.rules.reserved_ports import ReservedPorts
 from extender.scheduling.rules.splits import Splits
+from extender.scheduling.upstream.dynamic_resources import DynamicResources
 from extender.scheduling.upstream.inter_pod_affinity import ExistingAntiAffinity, PodAffinity, PodAntiAffinity
 from extender.scheduling.upstream.node_affinity import NodeAffinity, NodeSelector
 from extender.scheduling.upstream.node_name import NodeName
 from extender.scheduling.upstream.node_ports import NodePorts
 from extender.scheduling.upstream.node_resources_fit import NodeResourcesFit
 from extender.scheduling.upstream.node_unschedulable import NodeUnschedulable
+from extender.scheduling.upstream.node_volume_limits import NodeVolumeLimits
 from extender.scheduling.upstream.pod_topology_spread import PodTopologySpread
 from extender.scheduling.upstream.taint_toleration import TaintToleration
+from extender.scheduling.upstream.volume_binding import VolumeBinding
+from extender.scheduling.upstream.volume_restrictions import VolumeRestrictions
+from extender.scheduling.upstream.volume_zone import VolumeZone
 
 RULES: list[Rule] = [
     AdmissionRefusals(),
@@ -27,6 +32,11 @@ RULES: list[Rule] = [
     TaintToleration(),
     NodeSelector(),
     NodeAffinity(),
+    VolumeBinding(),
+    VolumeZone(),
+    DynamicResources(),
+    VolumeRestrictions(),
+    NodeVolumeLimits(),
     PodAffinity(),
     PodAntiAffinity(),
     ExistingAntiAffinity(),

@@ -153,6 +153,9 @@ class Rule:
         """Put into words the checks of this rule that a node failed."""
         return [measure.obstacle() for measure in failed]
 
+    def reserve(self, cycle: CycleState, node: str) -> None:
+        """In a fork, take what the pod would take on being bound to this node, beyond its room."""
+
     def limit_replicas(self, cycle: CycleState, limits: ReplicaLimits) -> None:
         """Add any bound that replicas put on each other, beyond the room that each takes."""
 

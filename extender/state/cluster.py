@@ -8,6 +8,7 @@ from typing import Any, Self
 from msgspec.structs import replace
 
 from extender.config.policy import Policy
+from extender.model.claims import NO_VOLUMES
 from extender.model.daemonset import DaemonSet
 from extender.model.events import Deleted, Event, Kind, ListBegan, ListEnded, Seen
 from extender.model.kinds import ALWAYS, AnyRecord
@@ -28,6 +29,7 @@ from extender.state.queues import Account, Tree, Usage
 from extender.state.reported import ReportedRoom
 from extender.state.reservations import Reservations
 from extender.state.store import Store
+from extender.state.volumes import Volumes
 from extender.state.workloads import Workloads
 from extender_core.ledger import Ledger
 from extender_core.offer import Offer
@@ -62,6 +64,7 @@ class Cluster:
         self.ledger = Ledger()
         self.columns = NodeColumns(self.ledger, self.nodes)
         self.placed = PlacedPods()
+        self.volumes = Volumes(self.stores)
         self.reported = ReportedRoom(self.ledger, journal)
         self.reservations = Reservations(
             self.ledger, self.nodes, policy, journal, clock, lambda name: name in self.device_resources
@@ -342,6 +345,8 @@ class Cluster:
             return
         self.workloads.count(pod, row, 1)
         self.placed.count(pod, node, row, 1)
+        if pod.volumes is not NO_VOLUMES and pod.node:
+            self.volumes.count(pod, node, 1)
 
     def _uncount_pod(self, pod: Pod) -> None:
         del self.pods[pod.uid]
@@ -353,6 +358,8 @@ class Cluster:
             row = self.ledger.row(node)
             self.workloads.count(pod, row, -1)
             self.placed.count(pod, node, row, -1)
+            if pod.volumes is not NO_VOLUMES and pod.node:
+                self.volumes.count(pod, node, -1)
             self.ledger.refund(pod.uid)
 
     def _set_node(self, name: str, new: Node | None) -> bool:

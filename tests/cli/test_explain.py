@@ -121,14 +121,17 @@ def test_a_pod_that_names_its_node_faces_only_the_kubelet(berth):
     assert "bypasses the scheduler" in answer["notes"][0]
 
 
-def test_what_is_not_modelled_is_said(berth):
+def test_what_could_not_be_checked_is_said(berth):
     manifest = pod(
         volumes=[{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}],
-        resourceClaims=[{"name": "gpu"}],
-        schedulingGates=[{"name": "wait"}],
+        resourceClaims=[{"name": "gpu", "resourceClaimName": "gpu"}],
     )
-    [note] = berth.json("explain", cluster=[node()], manifest=manifest)["notes"]
-    assert "volumes and resource claims and scheduling gates" in note
+    answer = berth.json("explain", cluster=[node()], manifest=manifest)
+    assert answer["fits"] == ["node"]
+    assert [note.split(",")[0] for note in answer["notes"]] == [
+        "Berth can't see persistentvolumeclaims",
+        "Berth can't see resourceclaims",
+    ]
 
 
 def test_unknown_namespace_labels_are_said(berth):

@@ -109,9 +109,3 @@ def test_preferences_are_noted_and_only_hard_rules_are_kept():
     assert (both.has_preferences, len(both.spread)) == (True, 1)
     preferring = constraints(affinity={"podAntiAffinity": {PREFERRED: [{"weight": 1}]}})
     assert (preferring.has_preferences, preferring.anti_affinity) == (True, ())
-
-
-def test_what_is_not_modelled_is_named():
-    assert constraints(volumes=[{"emptyDir": {}}]).unmodelled == ()
-    found = constraints(volumes=[{"persistentVolumeClaim": {}}], schedulingGates=[{"name": "a"}])
-    assert found.unmodelled == ("volumes", "scheduling gates")

@@ -10,7 +10,7 @@ from extender.analysis.admission.draft import Draft
 from extender.analysis.admission.limit_ranger import apply_limit_ranges
 from extender.analysis.admission.placement import apply_namespace, apply_priority, apply_runtime_class
 from extender.analysis.admission.resource_quota import quota_charges
-from extender.config.companions import ADMISSION_KINDS, Companions
+from extender.config.companions import ADMISSION_KINDS, FIXED_KINDS, Companions
 from extender.config.manifests import Workload
 from extender.model.admission import Admission, ResourceQuota
 from extender.model.decoding import decoder, encode
@@ -27,6 +27,8 @@ def add_companions(cluster: Cluster, companions: Companions) -> None:
     """Puts in the cluster the objects that come with the workloads, such as a chart's classes."""
     for kind, new in companions:
         old = cluster.stores[kind].items.get(new.key)
+        if kind in FIXED_KINDS and old is not None:
+            continue
         if isinstance(new, ResourceQuota) and old is not None:
             new = replace(new, status=old.status)
         elif isinstance(new, Namespace) and old is not None:
@@ -73,8 +75,7 @@ def admit(
     if thorough and (unseen := [SERVED[each].plural for each in kinds if not cluster.stores[each].available]):
         draft.notes.append(f"Berth could not list {', '.join(unseen)}, which may change or refuse the pod.")
     admission = Admission(tuple(dict.fromkeys(draft.refusals)), tuple(draft.notes), charges)
-    # Its claims may have been completed from the same files, and admission changes none of them.
-    return workload._replace(pod=replace(pod, admission=admission, volumes=workload.pod.volumes))
+    return workload._replace(pod=replace(pod, admission=admission))
 
 
 def _changed_fields(draft: Draft) -> dict[str, Any]:

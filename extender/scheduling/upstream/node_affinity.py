@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator
 
-from extender.model.constraints import NodeTerm
-from extender.model.selectors import show_requirement
+from extender.model.selectors import show_terms
 from extender.scheduling.rule import CycleState, Measure, Obstacle, UpstreamFilter
 from extender_core.fit import Check
 
@@ -37,12 +36,7 @@ class NodeAffinity(UpstreamFilter):
     def checks(self, cycle: CycleState) -> Iterator[Check]:
         if (terms := cycle.pod.constraints.node_terms) is not None:
             yield cycle.cluster.columns.predicate(
-                self.reason(f"outside its node affinity ({' or '.join(map(_show, terms)) or 'no terms'})"),
+                self.reason(f"outside its node affinity ({show_terms(terms)})"),
                 terms,
                 lambda node: any(term.matches(node.name, node.labels) for term in terms),
             )
-
-
-def _show(term: NodeTerm) -> str:
-    requirements = (*(term.match_expressions or ()), *(term.match_fields or ()))
-    return ",".join(map(show_requirement, requirements)) or "an empty term"

@@ -1,0 +1,184 @@
+"""Every claim must exist, and have or be able to get a volume that the node can reach."""
+
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from extender.model.constraints import Labels
+from extender.model.kinds import Kind
+from extender.model.selectors import show_terms
+from extender.model.shapes import Annotations
+from extender.model.units import show_amount
+from extender.model.volumes import ClaimReference, PersistentVolume, PersistentVolumeClaim, Phase
+from extender.scheduling.rule import CycleState, DomainLimit, Obstacle, ReplicaLimits
+from extender.scheduling.upstream.claims import (
+    VolumeFilter,
+    among,
+    lack_of_class,
+    mounts_of,
+    selected_by,
+    unseen_note,
+)
+from extender.scheduling.upstream.volume_supply import (
+    SUPPLY_KINDS,
+    Supply,
+    likeness_of,
+    match,
+    provisioned,
+    unserved,
+)
+from extender.state.cluster import Cluster
+from extender_core.fit import Check, SharedLimit
+
+
+class VolumeBinding(VolumeFilter):
+    reads_only_the_node = True
+    kinds = (Kind.VOLUME_CLAIM, *SUPPLY_KINDS)
+
+    def checks(self, cycle: CycleState) -> Iterator[Check]:
+        if not cycle.pod.volumes.claims:
+            return
+        cluster, mounts = cycle.cluster, cycle.once(mounts_of)
+        for fault in mounts.faults:
+            yield SharedLimit(self.reason(fault))
+        for mount in mounts.found:
+            if mount.volume and (terms := mount.volume.node_terms) is not None:
+                text = f"claim {mount.name} has its volume elsewhere ({show_terms(terms)})"
+                yield selected_by(cluster, self.reason(text), terms)
+        supplies = cycle.once(_supplies)
+        for supply in supplies:
+            if node := supply.mount.claim.selected_node:
+                text = f"claim {supply.mount.name} is being provisioned for node {node}"
+                yield among(cluster, self.reason(text), [node], inside=True)
+            if not supply.volumes:
+                yield from self._provisioning(cycle, supply)
+        if matched := [each for each in supplies if each.volumes]:
+            names = " and ".join(f"claim {each.mount.name} ({_wants(each)})" for each in matched)
+            yield cluster.columns.predicate(
+                self.reason(f"no free volume here for {names}"),
+                likeness_of(cluster, matched),
+                lambda node: unserved(matched, node.labels, set()) is None,
+            )
+
+    def _provisioning(self, cycle: CycleState, supply: Supply) -> Iterator[Check]:
+        cluster, claim, name = cycle.cluster, supply.mount.claim, supply.mount.name
+        if supply.its_class is None:
+            yield SharedLimit(self.reason(f"claim {name} would stay unbound: {lack_of_class(claim)}"))
+        elif not supply.provisions:
+            yield SharedLimit(self.reason(f"no free volume matches claim {name} ({_wants(supply)})"))
+        elif supply.topology is not None:
+            text = f"its StorageClass makes volumes only elsewhere ({show_terms(supply.topology)})"
+            yield selected_by(cluster, self.reason(text), supply.topology)
+        if supply.pools is not None:
+            yield cluster.columns.predicate(
+                self.reason(f"not enough free storage for claim {name} ({_wants(supply)})"),
+                (claim.class_name, supply.size, cluster.stores[Kind.STORAGE_CAPACITY].revision),
+                lambda node: supply.has_storage(node.labels),
+            )
+
+    def reserve(self, cycle: CycleState, node: str) -> None:
+        if not cycle.pod.volumes.claims:
+            return
+        cluster, supplies = cycle.cluster, cycle.once(_supplies)
+        chosen = match(supplies, cluster.nodes[node].labels, set())
+        for supply, volume in zip(supplies, chosen, strict=True):
+            _bind(cluster, supply.mount.claim, volume or provisioned(cluster, supply, cluster.nodes[node]))
+
+    def limit_replicas(self, cycle: CycleState, limits: ReplicaLimits) -> None:
+        supplies = cycle.once(_supplies)
+        # The first replica decides where a shared claim's volume is, and the others must follow it.
+        limits.exact &= all(each.mount.own for each in supplies)
+        own = [each for each in supplies if each.mount.own]
+        if fixed := [each for each in own if each.volumes and not each.provisions]:
+            self._limit_to_free_volumes(cycle, fixed, limits)
+        for supply in own:
+            if supply.volumes and supply.provisions:
+                limits.exact &= supply.topology is None and supply.pools is None
+            elif supply.pools is not None:
+                stop = Obstacle(self.name, f"no storage left in StorageClass {supply.mount.claim.class_name}")
+                for node, room in limits.rooms.items():
+                    pools = list(supply.pools(cycle.cluster.nodes[node].labels))
+                    most = sum(max(each.free // supply.size, 1) for each in pools)
+                    if most < room and all(each.capacity is not None for each in pools):
+                        limits.lower(node, most, stop)
+                # Nodes may share a pool, and its driver reports what is left only some time later.
+                limits.exact = False
+
+    def _limit_to_free_volumes(self, cycle: CycleState, fixed: list[Supply], limits: ReplicaLimits) -> None:
+        def replicas_served(labels: Labels) -> int:
+            served, taken = 0, set[str]()
+            while unserved(fixed, labels, taken) is None:
+                served += 1
+            return served
+
+        classes = ", ".join(dict.fromkeys(each.mount.claim.class_name or '""' for each in fixed))
+        stop = Obstacle(self.name, f"no free volume left in StorageClass {classes}")
+        keys = {key for each in fixed for key in each.reachable.pinned}
+        loose = [terms for each in fixed for _, terms in each.reachable.others]
+        if not keys and all(terms is None for terms in loose):
+            limits.total.append((replicas_served({}), stop))
+            return
+        pins = {
+            value: None for each in fixed for by_value in each.reachable.pinned.values() for value in by_value
+        }
+        entries = sum(
+            len(found) for each in fixed for by in each.reachable.pinned.values() for found in by.values()
+        )
+        if len(keys) == 1 and not loose and entries == sum(len(each.volumes) for each in fixed):
+            # Each volume is in one domain, such as a node or a zone.
+            [key] = keys
+            limits.domains.append(
+                DomainLimit(key, stop, {value: replicas_served({key: value}) for value in pins}, 0)
+            )
+            return
+        for node, room in limits.rooms.items():
+            if room and (most := replicas_served(cycle.cluster.nodes[node].labels)) < room:
+                limits.lower(node, most, stop)
+        limits.total.append(
+            (len({volume.key for each in fixed for volume in each.volumes}) // len(fixed), stop)
+        )
+        limits.exact = False
+
+    def notes(self, cycle: CycleState) -> Iterator[str]:
+        cluster, supplies = cycle.cluster, cycle.once(_supplies)
+        unseen = cycle.once(mounts_of).unseen + [Kind.VOLUME] * bool(cycle.once(_unbound))
+        yield from unseen_note(cluster, unseen, "where the pod's volumes can be used")
+        needed = [Kind.CSI_DRIVER for each in supplies if each.provisions]
+        needed += [Kind.STORAGE_CAPACITY for each in supplies if each.reports_capacity]
+        yield from unseen_note(cluster, needed, "that there is storage for a new volume")
+        for each in supplies:
+            if each.its_class and each.provisions and not each.its_class.waits_for_consumer:
+                yield (
+                    f"StorageClass {each.its_class.key} makes a volume before its pod has a node, "
+                    "so the pod may be held to some of these nodes."
+                )
+
+
+def _bind(cluster: Cluster, claim: PersistentVolumeClaim, volume: PersistentVolume) -> None:
+    owner = ClaimReference(claim.metadata.namespace or "", claim.metadata.name or "", claim.uid)
+    taken = replace(volume, spec=replace(volume.spec, claim_ref=owner), status=Phase("Bound"))
+    cluster.put_object(Kind.VOLUME, volume.key, taken)
+    annotations = replace(claim.metadata.annotations or Annotations(), bind_completed="yes")
+    metadata, spec = (
+        replace(claim.metadata, annotations=annotations),
+        replace(claim.spec, volume_name=volume.key),
+    )
+    cluster.put_object(Kind.VOLUME_CLAIM, claim.key, replace(claim, metadata=metadata, spec=spec))
+
+
+def _unbound(cycle: CycleState) -> list[Supply]:
+    unbound = [each for each in cycle.once(mounts_of).found if not each.claim.spec.volume_name]
+    # The smallest claim chooses first.
+    return sorted((Supply(cycle.cluster, each) for each in unbound), key=lambda each: each.size)
+
+
+def _supplies(cycle: CycleState) -> list[Supply]:
+    """If the volumes can't be seen, then a claim that depends on them is not held against the pod."""
+    if cycle.cluster.stores[Kind.VOLUME].available:
+        return cycle.once(_unbound)
+    return [each for each in cycle.once(_unbound) if each.provisions]
+
+
+def _wants(supply: Supply) -> str:
+    its_class = supply.mount.claim.class_name
+    return show_amount("storage", supply.size) + (f" of StorageClass {its_class}" if its_class else "")
