@@ -2,7 +2,22 @@
 
 from extender.model.constraints import LabelSelector
 from extender.model.decoding import Shape
+from extender.model.pod import Pod
 from extender.model.shapes import ApiObject
+
+_HASH_LABELS = {"pod-template-hash": "Deployment", "rollouts-pod-template-hash": "Rollout"}
+
+
+def applied_as(pod: Pod) -> tuple[str, str]:
+    """The kind and the name of what a user applied to get this pod, as far as the pod itself shows."""
+    if pod.owner is None or pod.eviction.static:
+        return "Pod", pod.name
+    if pod.owner.kind == "ReplicaSet":
+        # A controller names each ReplicaSet after itself and the template's hash.
+        for label, kind in _HASH_LABELS.items():
+            if label in pod.labels and pod.owner.name.endswith(suffix := f"-{pod.labels[label]}"):
+                return kind, pod.owner.name.removesuffix(suffix)
+    return pod.owner.kind, pod.owner.name
 
 
 class ServiceSpec(Shape):

@@ -102,9 +102,12 @@ def build_app(cluster: Cluster, extender: Extender, health: Health, metrics: Met
     async def apps(_: Request) -> Response:
         return report(lambda: b'{"queues":%b,' % encode(queue_items(cluster)), app_items)
 
+    async def refusals(_: Request) -> Response:
+        return Response(encode(extender.filter.refusals.history.report()), media_type=_JSON)
+
     verbs = {name: _Verb(name, getattr(extender, name), metrics) for name in VERBS}
     routes = [Route(f"/{name}", verb, methods=["POST"]) for name, verb in verbs.items()]
-    routes += [Route("/v1/nodes", nodes), Route("/v1/apps", apps)]
+    routes += [Route("/v1/nodes", nodes), Route("/v1/apps", apps), Route("/v1/refusals", refusals)]
     return Router(routes + probe_routes(metrics.registry, health.staleness))
 
 

@@ -32,7 +32,7 @@ class Filter:
         self._state = state
         self._cluster = state.cluster
         self._prioritize = prioritize
-        self._refusals = Refusals(state.cluster, state.metrics)
+        self.refusals = Refusals(state.cluster, state.metrics)
         self._warned_of_whole_nodes = False
 
     async def __call__(self, body: bytes) -> bytes:
@@ -73,13 +73,13 @@ class Filter:
         if self._state.is_trusted(call.pod):
             return await self._pass_all(call, offer)
         fit(offer, [SharedLimit(_STALE)])
-        self._refusals.report(call.pod, offer)
+        self.refusals.report(call.pod, offer)
         return offer
 
     async def _rehearse(self, call: Call, offer: Offer) -> Offer:
         """In shadow mode the refusals are only reported."""
         if not self._state.is_trusted(call.pod):
-            self._refusals.report(call.pod, self._evaluate(call.pod, offer))
+            self.refusals.report(call.pod, self._evaluate(call.pod, offer))
         return await self._pass_all(call, offer)
 
     async def _enforce(self, call: Call, offer: Offer) -> Offer:
@@ -91,7 +91,7 @@ class Filter:
                 pod, offer, lambda: self._evaluate(pod, call.offer(cluster.ledger), last_resort=False)
             )
             offer = self._evaluate(pod, call.offer(cluster.ledger))
-        self._refusals.report(pod, offer)
+        self.refusals.report(pod, offer)
         may_narrow = cluster.policy.candidates or offer.counts()[Verdict.CROWDED]
         if may_narrow and not pod.constraints.has_preferences:
             narrow(cluster, pod, offer)

@@ -5,6 +5,7 @@ import logging
 from extender.model.pod import Pod
 from extender.runtime.token_bucket import TokenBucket
 from extender.sidecar.metrics import Metrics
+from extender.sidecar.refusal_history import RefusalHistory
 from extender.sidecar.wire import UNSEEN
 from extender.state.cluster import Cluster
 from extender_core.offer import Offer, Verdict
@@ -16,6 +17,7 @@ class Refusals:
     def __init__(self, cluster: Cluster, metrics: Metrics) -> None:
         self._cluster = cluster
         self._metrics = metrics
+        self.history = RefusalHistory(cluster.unix_time)
         self._log_lines = TokenBucket(10, 200, cluster.clock)
 
     def report(self, pod: Pod, offer: Offer) -> None:
@@ -24,7 +26,8 @@ class Refusals:
         if not refused:
             return
         reasons = offer.refusals() + ([UNSEEN] if counts[Verdict.UNSEEN] else [])
-        for rule in {reason.rule for reason in reasons}:
+        for rule, text in {reason.rule: reason.text for reason in reversed(reasons)}.items():
+            self.history.add(pod, mode, rule, text, held=refused == len(offer))
             self._metrics.refusals.labels(rule, mode).inc()
             if refused == len(offer):
                 self._metrics.holds.labels(rule, mode).inc()

@@ -7,6 +7,7 @@ from extender.analysis.admission.draft import Draft, resources_of
 from extender.model.admission import QuotaCharge, QuotaScope, ResourceQuota
 from extender.model.constraints import Requirement
 from extender.model.kinds import Kind
+from extender.model.owners import applied_as
 from extender.model.pod import Pod
 from extender.model.resources import is_extended, to_amount, to_amounts
 from extender.model.shapes import Resources
@@ -24,7 +25,7 @@ def quota_charges(draft: Draft, whole_spec: Mapping[str, Any], pod: Pod) -> Iter
     limits = {key: amount + overhead.get(key, 0) for key, amount in draft.pod_totals()[1].items() if amount}
     amounts = {"requests": pod.footprint.requests, "limits": limits}
     neighbours = list(draft.cluster.pods_in(draft.namespace))
-    predecessors = [other for other in neighbours if _is_replaced_by(other, pod)]
+    predecessors = [other for other in neighbours if other.owner and applied_as(other) == applied_as(pod)]
     for quota in quotas:
         name, used = quota.metadata.name or "", quota.status.used or {}
         for entry, hard in (quota.spec.hard or {}).items():
@@ -67,15 +68,6 @@ def _containers_without(draft: Draft, side: str, resource: str) -> str:
         return ""
     lacking = (each for each in draft.containers if resource not in getattr(resources_of(each), side))
     return ", ".join(str(each.name) for each in lacking)
-
-
-def _is_replaced_by(other: Pod, new: Pod) -> bool:
-    if other.owner is None or new.owner is None:
-        return False
-    if new.owner.kind == "Deployment":
-        revision = f"{new.owner.name}-{other.labels.get('pod-template-hash')}"
-        return (other.owner.kind, other.owner.name) == ("ReplicaSet", revision)
-    return (other.owner.kind, other.owner.name) == (new.owner.kind, new.owner.name)
 
 
 def _counts(quota: ResourceQuota, draft: Draft, whole_spec: Mapping[str, Any]) -> bool:
