@@ -28,7 +28,7 @@ STARTUP_TAINTS = (
     "node.cloudprovider.kubernetes.io/uninitialized",
     "node.cluster.x-k8s.io/uninitialized",
     "karpenter.sh/unregistered",
-    "node.cilium.io/agent-not-ready",
+    "*/agent-not-ready",  # Cilium and many CSI drivers use this name.
 )
 _NO_DAEMONS = Daemons()
 

@@ -94,6 +94,8 @@ def test_a_node_that_loses_its_gpus_or_a_label_is_judged_afresh():
         "node.cloudprovider.kubernetes.io/uninitialized",
         "karpenter.sh/unregistered",
         "node.cilium.io/agent-not-ready",
+        "ebs.csi.aws.com/agent-not-ready",
+        "efs.csi.aws.com/agent-not-ready",
         "example.com/warming-up",
     ],
 )
