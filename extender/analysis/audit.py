@@ -4,10 +4,11 @@ from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from itertools import combinations
-from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from extender.analysis.finding import Finding as Finding
+from extender.analysis.queue_audit import queues_over_max, unknown_queues
 from extender.model.daemonset import DaemonSet
 from extender.model.node import Node
 from extender.model.pod import Pod
@@ -28,13 +29,7 @@ _STALLS = {
 }
 
 
-class Finding(NamedTuple):
-    kind: str
-    message: str
-    causes: tuple[str, ...] = ()
-    nodes: tuple[str, ...] = ()
-    daemon_sets: tuple[str, ...] = ()
-    pods: tuple[str, ...] = ()
+_OWN_LABEL = "app.kubernetes.io/name", "berth"
 
 
 def audit(cluster: Cluster, scheduler: str | None = None) -> list[Finding]:
@@ -43,6 +38,8 @@ def audit(cluster: Cluster, scheduler: str | None = None) -> list[Finding]:
     findings += _port_conflicts(cluster)
     findings += _stalled(cluster)
     findings += _overcommitted(cluster)
+    findings += queues_over_max(cluster)
+    findings += unknown_queues(cluster)
     if scheduler is not None:
         findings += _bypassing(cluster, scheduler)
     return findings
@@ -199,11 +196,19 @@ def _overcommitted(cluster: Cluster) -> Iterator[Finding]:
             yield Finding("overcommitted", f"{name} is overcommitted", tuple(causes), (name,))
 
 
+def _may_bypass(pod: Pod) -> bool:
+    # No policy applies to a DaemonSet's pod, and no scheduler sees a static one.
+    if pod.daemon_set or pod.eviction.static:
+        return True
+    # These must start without Berth, and a canary tests the scheduler that its owner chose.
+    is_own = _OWN_LABEL in pod.labels.items() or "berth.internal/canary-set" in pod.labels
+    return is_own or pod.namespace == "kube-system"
+
+
 def _bypassing(cluster: Cluster, scheduler: str) -> Iterator[Finding]:
     apps: dict[tuple[str, str, str], list[Pod]] = {}
     for pod in cluster.pods.values():
-        # No policy applies to a DaemonSet's pod, and no scheduler sees a static one.
-        if pod.scheduler != scheduler and not pod.daemon_set and not (pod.owner and pod.owner.kind == "Node"):
+        if pod.scheduler != scheduler and not _may_bypass(pod):
             apps.setdefault((pod.namespace, pod.app_id, pod.scheduler), []).append(pod)
     for (namespace, app, other), pods in sorted(apps.items()):
         message = f"{app} in {namespace} has {counted(len(pods), 'pod')} for {other}"

@@ -1,3 +1,5 @@
+import pytest
+
 from tests.cli.commands import daemon_pod
 from tests.harness.objects import daemon_set, host_port, node, pod, stored
 
@@ -94,3 +96,37 @@ def test_pods_bypass_only_a_named_scheduler(berth):
     assert findings(berth, "--scheduler-name", "berth", cluster=cluster) == [
         ("bypass", "Pod/stray in default has 1 pod for default-scheduler")
     ]
+
+
+def test_berths_own_pods_and_the_systems_may_bypass(berth):
+    cluster = [node("n1"), pod("dns", namespace="kube-system", node="n1")]
+    cluster += [pod("berth-0", namespace="tools", labels={"app.kubernetes.io/name": "berth"}, node="n1")]
+    assert findings(berth, "--scheduler-name", "berth", cluster=cluster) == []
+
+
+def test_a_queue_over_its_max(berth):
+    cluster = [node("n1"), pod("job", cpu="3", memory="1Gi", labels={"queue": "batch.spark"}, node="n1")]
+    policy = {"queues": {"root.batch": {"max": {"cpu": 2, "memory": "1Gi"}}}}
+    assert findings(berth, cluster=cluster, policy=policy) == [
+        ("queue_over_max", "queue root.batch is over its max", "cpu: 3 used, and the max is 2 (150%)")
+    ]
+
+
+@pytest.mark.parametrize(
+    ("named", "causes"),
+    [
+        ("root.bacth", ("did you mean root.batch?", "no queue's limits apply")),
+        ("bacth.spark", ("did you mean root.batch.spark?", "no queue's limits apply")),
+        ("batch.sprak", ("did you mean root.batch.spark?", "only the limits of root.batch apply")),
+        ("spark", ("did you mean root.batch.spark?", "no queue's limits apply")),
+        ("nightly", ("no queue's limits apply",)),
+        ("batch.nightly", None),
+        ("Root.Batch", None),
+        ("default", None),
+    ],
+)
+def test_pods_that_name_a_queue_that_the_policy_lacks(berth, named, causes):
+    cluster = [node("n1"), pod("job", labels={"queue": named}, node="n1")]
+    found = findings(berth, cluster=cluster, policy={"queues": {"root.batch": {}, "root.batch.spark": {}}})
+    assert [(each[0], each[2:]) for each in found] == ([("unknown_queue", causes)] if causes else [])
+    assert findings(berth, cluster=cluster) == []

@@ -14,6 +14,8 @@ _TITLES = {
     "stalled": "DaemonSets whose next pod is not coming",
     "port_conflict": "Host ports that two DaemonSets want",
     "overcommitted": "Overcommitted nodes",
+    "queue_over_max": "Queues that are over their max",
+    "unknown_queue": "Queues that the policy doesn't have",
     "bypass": "Applications that bypass the scheduler",
 }
 
