@@ -1,5 +1,6 @@
 """`berth nodes`"""
 
+import sys
 from typing import Annotated
 
 import typer
@@ -17,12 +18,18 @@ _Selector = Annotated[
 _SortBy = Annotated[
     str, typer.Option("--sort-by", metavar="KEY", help="name, or a resource: the fullest first.")
 ]
+_GroupBy = Annotated[
+    str | None, typer.Option("--group-by", metavar="LABEL", help="Add up the nodes by this label's value.")
+]
+_Watch = Annotated[bool, typer.Option("--watch", "-w", help="Show it again after each change, until Ctrl-C.")]
 
 
 def nodes(
     node: _NodeName = None,
     selector: _Selector = None,
     sort_by: _SortBy = "name",
+    group_by: _GroupBy = None,
+    watch: _Watch = False,
     kubeconfig: Kubeconfig = None,
     context: Context = None,
     snapshot: Snapshot = None,
@@ -31,25 +38,41 @@ def nodes(
 ) -> None:
     """Show each node's requested, DaemonSet and reserved room."""
     from extender.analysis.reports import node_item
-    from extender.cli.output import print_data
+    from extender.cli.output import Screen, print_data
     from extender.cli.source import Source
     from extender.cli.views import nodes as view
     from extender.model.selectors import parse_selector
+    from extender.state.cluster import Cluster
 
-    if node is not None and selector is not None:
-        raise InputError("give either a node's name or --selector")
+    if node is not None and (selector is not None or group_by is not None):
+        raise InputError(f"give either a node's name or {'--group-by' if selector is None else '--selector'}")
     wanted = parse_selector(selector or "")
-    cluster = Source(kubeconfig, context, snapshot, policy).load()
-    if node is not None:
-        item = view.node_with_pods(cluster, node.removeprefix("node/"))
-        if output == Format.TABLE:
-            view.print_node(cluster, item)
+    source, screen = Source(kubeconfig, context, snapshot, policy), Screen(output)
+
+    def show(cluster: Cluster) -> None:
+        if node is not None:
+            data = view.node_with_pods(cluster, node.removeprefix("node/"))
+            chosen = [cluster.nodes[data["name"]]]
         else:
-            print_data(item, output)
-        return
-    chosen = [each for each in cluster.nodes.values() if wanted.matches(each.labels)]
-    items = view.in_order([node_item(cluster, each) for each in chosen], sort_by)
-    if output == Format.TABLE:
-        view.print_nodes(cluster, items)
+            chosen = [each for each in cluster.nodes.values() if wanted.matches(each.labels)]
+            data = {"items": view.in_order([node_item(cluster, each) for each in chosen], sort_by)}
+            if group_by is not None:
+                data["groups"] = view.in_order(view.grouped(cluster, data["items"], group_by), sort_by)
+        if watch and not screen.turn_to(
+            (data, [(each.ready, each.unschedulable, each.taints) for each in chosen])
+        ):
+            return
+        if output != Format.TABLE:
+            print_data(data, output)
+        elif node is not None:
+            view.print_node(cluster, data)
+        elif group_by is not None:
+            view.print_groups(data["groups"], group_by)
+        else:
+            view.print_nodes(cluster, data["items"])
+        sys.stdout.flush()
+
+    if watch:
+        source.follow(show)
     else:
-        print_data({"items": items}, output)
+        show(source.load())

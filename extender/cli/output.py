@@ -76,6 +76,27 @@ def print_data(data: Any, output: Format) -> None:
     print(json.dumps(data, indent=2))
 
 
+class Screen:
+    """Separates the answers of a command that keeps running. On a terminal, each table replaces the last."""
+
+    def __init__(self, output: Format) -> None:
+        self._output = output
+        self._shown: object = None
+
+    def turn_to(self, answer: object) -> bool:
+        """Makes way for an answer. Returns False if it is the one that is shown already."""
+        if answer == self._shown:
+            return False
+        from rich.console import Console
+
+        if self._output == Format.TABLE and (console := Console()).is_interactive:
+            console.clear()
+        elif self._shown is not None and self._output != Format.JSON:
+            print("---" if self._output == Format.YAML else "")
+        self._shown = answer
+        return True
+
+
 def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], *, right: Iterable[int] = ()) -> None:
     """Print columns as kubectl does. `right` holds the indexes of the columns to align right.
 

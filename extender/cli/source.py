@@ -1,7 +1,7 @@
 """Where a command's cluster and policy come from."""
 
 import gc
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,6 +17,8 @@ from extender.model.errors import InputError
 from extender.model.kinds import Kind
 from extender.runtime.logs import configure_logs
 from extender.state.cluster import Cluster
+
+FOLLOW_SECONDS = 1.0
 
 
 def load_policy(path: Path | None) -> Policy:
@@ -37,7 +39,7 @@ def cluster_from_snapshot(path: Path | list[Path], policy: Policy) -> Cluster:
 
 @dataclass
 class Source:
-    """One reading of a live cluster or a snapshot, for a command that answers and exits."""
+    """A command's way to a live cluster or a snapshot."""
 
     kubeconfig: Path | None
     context: str | None
@@ -122,16 +124,18 @@ class Source:
         if self.policy is not None:
             return None
         store = cluster.stores[Kind.CONFIG_MAP]
+        installed, notice = None, None
         try:
             if not (store.available or self.snapshot):
                 raise InputError("can't look for an installed policy without the right to list ConfigMaps")
             installed = installed_policy(store.items.values())
         except InputError as error:
-            return f"warning: {error}. Using the default policy; --policy FILE gives another."
-        if installed is None:
-            return None
-        cluster.set_policy(installed.policy)
-        return f"Using the installed policy, from ConfigMap {' and '.join(installed.config_maps)}."
+            notice = f"warning: {error}. Using the default policy; --policy FILE gives another."
+        if installed:
+            notice = f"Using the installed policy, from ConfigMap {' and '.join(installed.config_maps)}."
+        if installed or cluster.policy != Policy():
+            cluster.set_policy(installed.policy if installed else Policy())
+        return notice
 
     async def _load_live(self, cluster: Cluster) -> None:
         # The Kubernetes client is slow to import, and a snapshot doesn't need it.
@@ -140,3 +144,37 @@ class Source:
 
         async with await connect(self.kubeconfig, self.context) as connection:
             await Feed(connection, cluster).load()
+
+    def follow(self, show: Callable[[Cluster], None]) -> None:
+        """Calls `show` once the cluster is loaded and again when it may have changed, until interrupted."""
+        import asyncio
+
+        from extender.kube.connection import connect
+        from extender.kube.feed import Feed
+        from extender.kube.tasks import run_together
+        from extender.runtime.server import until_signalled
+
+        if self.snapshot:
+            raise InputError("--watch needs a live cluster, so it can't be used with --snapshot")
+        cluster = Cluster(load_policy(self.policy), kinds=self._with_policy(()))
+
+        async def keep_showing() -> None:
+            shown = policy_revision = -1
+            while True:
+                revision = cluster.stores[Kind.CONFIG_MAP].revision
+                if revision != policy_revision and (notice := self._apply_installed_policy(cluster)):
+                    complain(notice)
+                policy_revision = revision
+                cluster.settle()
+                if shown != cluster.generation:
+                    shown = cluster.generation
+                    show(cluster)
+                await asyncio.sleep(FOLLOW_SECONDS)
+
+        async def run() -> None:
+            async with await connect(self.kubeconfig, self.context) as connection:
+                # A first list that fails is an error. The watches then go on from it, and retry any fault.
+                await (feed := Feed(connection, cluster)).load()
+                await run_together(feed.run(), keep_showing())
+
+        asyncio.run(until_signalled(run()))

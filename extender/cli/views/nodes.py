@@ -2,6 +2,8 @@
 
 import difflib
 import re
+from collections import Counter
+from itertools import product
 
 from extender.analysis.reports import Item, node_item
 from extender.cli.output import BOLD, DIM, complain, print_table, say, width
@@ -37,6 +39,27 @@ def in_order(items: list[Item], sort_by: str) -> list[Item]:
         return (use.requested + use.reserved) / use.allocatable if use.allocatable else -1
 
     return sorted(items, key=fullness, reverse=True)
+
+
+def grouped(cluster: Cluster, items: list[Item], label: str) -> list[Item]:
+    """Adds up the nodes by a label's value."""
+    members: dict[str | None, list[Item]] = {}
+    for item in items:
+        members.setdefault(cluster.nodes[item["name"]].labels.get(label), []).append(item)
+    keys = sorted({key for node in cluster.nodes.values() for key in node.labels})
+    if items and label not in keys:
+        nearest = [key for key in keys if key.endswith(f"/{label}")] or difflib.get_close_matches(label, keys)
+        hint = f" (did you mean {nearest[0]}?)" if nearest else ""
+        raise InputError(f"--group-by: no node has the label {label!r}{hint}")
+    groups = []
+    for value, nodes in members.items():
+        sums: dict[str, Counter[str]] = {plane: Counter() for plane in (*_PLANES, "available")}
+        for item, plane in product(nodes, sums):
+            sums[plane].update(item[plane])
+        name = "<none>" if value is None else value or '""'
+        head = {"name": name, "value": value, "nodes": [item["name"] for item in nodes]}
+        groups.append(head | {plane: dict(amounts) for plane, amounts in sums.items()})
+    return groups
 
 
 def _find_node(cluster: Cluster, given: str) -> str:
@@ -99,17 +122,31 @@ def print_nodes(cluster: Cluster, items: list[Item]) -> None:
     if not items:
         complain("No nodes found.")
         return
+    short, shared = _shortened([item["name"] for item in items])
+    labels = {name: _with_conditions(label, cluster.nodes[name]) for name, label in short.items()}
+    _print_overview("NODE", items, labels, len(items))
+    if shared:
+        say(f"* stands for {shared}", DIM)
+
+
+def print_groups(groups: list[Item], label: str) -> None:
+    if not groups:
+        complain("No nodes found.")
+        return
+    labels = {each["name"]: f"{each['name']} ({counted(len(each['nodes']), 'node')})" for each in groups}
+    nodes = sum(len(each["nodes"]) for each in groups)
+    _print_overview(label.rpartition("/")[2].upper(), groups, labels, nodes)
+
+
+def _print_overview(title: str, items: list[Item], labels: dict[str, str], nodes: int) -> None:
     totals = _totals(items)
-    labels, shared = _shortened([item["name"] for item in items])
-    _print_bars(cluster, items, labels, list(_ALWAYS_SHOWN))
+    _print_bars(title, items, labels, list(_ALWAYS_SHOWN))
     others = [name for name in totals if name not in _ALWAYS_SHOWN]
     for resource in others:
         print()
-        _print_bars(cluster, [item for item in items if any(_use(item, resource))], labels, [resource])
+        _print_bars(title, [item for item in items if any(_use(item, resource))], labels, [resource])
     print()
-    _print_amounts(f"TOTAL OF {counted(len(items), 'node').upper()}", totals)
-    if shared:
-        say(f"* stands for {shared}", DIM)
+    _print_amounts(f"TOTAL OF {counted(nodes, 'node').upper()}", totals)
 
 
 def _common_start(names: list[str]) -> str:
@@ -129,8 +166,8 @@ def _shortened(names: list[str]) -> tuple[dict[str, str], str]:
     return {name: f"{name.removesuffix(end)}*" for name in names}, end
 
 
-def _print_bars(cluster: Cluster, items: list[Item], labels: dict[str, str], resources: list[str]) -> None:
-    names = [_with_conditions(labels[item["name"]], cluster.nodes[item["name"]]) for item in items]
+def _print_bars(title: str, items: list[Item], labels: dict[str, str], resources: list[str]) -> None:
+    names = [labels[item["name"]] for item in items]
     room = width() - max(map(len, names))
     cells = dict.fromkeys(resources, min(room // len(resources) - _AROUND_A_BAR, _LONGEST_BAR))
     if cells[resources[0]] < _SHORTEST_BAR:
@@ -142,7 +179,7 @@ def _print_bars(cluster: Cluster, items: list[Item], labels: dict[str, str], res
         [name, *(bar(_use(item, resource), cells[resource]) for resource in resources)]
         for name, item in zip(names, items, strict=True)
     ]
-    print_table(["NODE", *(resource.upper() for resource in resources)], rows)
+    print_table([title, *(resource.upper() for resource in resources)], rows)
 
 
 def _print_amounts(title: str, uses: dict[str, Use]) -> None:
