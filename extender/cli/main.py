@@ -16,6 +16,7 @@ from extender.cli.output import complain
 from extender.cli.plan import plan
 from extender.cli.repeated import WarnsOfDroppedFiles
 from extender.cli.serve import serve
+from extender.cli.simulate import simulate
 from extender.cli.snapshot import snapshot
 from extender.model.errors import BerthError
 from extender.model.memory import has_room
@@ -57,6 +58,7 @@ app.command()(serve)
 app.command()(nodes)
 app.command()(explain)
 app.command()(capacity)
+app.command()(simulate)
 app.command()(audit)
 app.command()(apps)
 app.command()(snapshot)

@@ -1,0 +1,137 @@
+"""Plays a change in a fork, in one order or in several."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence, Set
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from extender.analysis.simulate.copies import add_copies, pods_for
+from extender.analysis.simulate.drain import Drain, belongs_to_its_node, bound_to
+from extender.analysis.simulate.orders import Order
+from extender.analysis.simulate.outcome import Outcome, Placement, Unplaced, usage_of
+from extender.analysis.simulate.release import Update
+from extender.analysis.simulate.rollouts import start_rollout
+from extender.analysis.simulate.scheduler import Scheduler
+from extender.analysis.simulate.trial import Trial
+from extender.model.pod import Pod
+from extender.model.units import counted
+
+MOST_ORDERS, FEWEST_ORDERS = 16, 3
+# The orders between those two numbers are tried as far as this many placements pay for them.
+_PLACEMENTS = 20_000
+_SPARE_NODES = 10
+
+
+@dataclass(frozen=True)
+class Change:
+    copies: Mapping[str, int] = field(default_factory=dict)  # by the node that is copied
+    lose: Sequence[str] = ()
+    drain: Sequence[str] = ()
+    release: Sequence[Update] = ()
+    pending: Sequence[Pod] = ()  # These are Pending already, and compete for the room.
+    excused: Set[str] = frozenset()  # The change is not to blame if the pods with these UIDs stay Pending.
+
+
+class Played(NamedTuple):
+    trial: Trial
+    outcome: Outcome
+
+
+@contextmanager
+def playing(scheduler: Scheduler, change: Change, order: int) -> Iterator[Played]:
+    """Inside the block, the cluster is as the change leaves it."""
+    with scheduler.cluster.fork() as cluster:
+        added = add_copies(cluster, change.copies)
+        trial = Trial(Scheduler(cluster, scheduler.progress) if added else scheduler, Order(order))
+        for original, copies in added.items():
+            for pod, node in list(pods_for(cluster, original, copies)):
+                trial.create(pod, on=node)
+        trial.run()
+        came_with_copies = set(trial.origins)
+
+        for pod in change.pending:
+            trial.resume(pod)
+        _lose(trial, change.lose)
+        drain = Drain(cluster, change.drain)
+        rollouts = [start_rollout(each, trial, number) for number, each in enumerate(change.release)]
+        trial.run([drain, *rollouts])
+
+        outcome = _outcome_of(trial, change.excused, came_with_copies)
+        outcome.blocked = list(drain.blocked())
+        for each in rollouts:
+            if left := each.left_over():
+                outcome.notes.append(
+                    f"The rollout of {each.update.title} stalls with {counted(left, 'old pod')} left."
+                )
+        used = {each.pod.node for each in outcome.placements if not each.pod.eviction.daemon}
+        outcome.has_filled_copies = any(all(node.name in used for node in each) for each in added.values())
+        yield Played(trial, outcome)
+
+
+def try_orders(scheduler: Scheduler, change: Change, *, cases: int = 1, measure: bool = True) -> Outcome:
+    """Returns the worst order's outcome. `cases` says how many such changes share the effort."""
+    with playing(scheduler, change, 0) as (trial, worst):
+        orders, fitting = _orders_to_try(trial, worst, cases), int(not worst.stranded)
+        worst.after = usage_of(trial.cluster) if measure else None
+    for order in range(1, orders):
+        with playing(scheduler, change, order) as (trial, outcome):
+            fitting += not outcome.stranded
+            if outcome.harm > worst.harm:
+                worst = outcome
+                worst.after = usage_of(trial.cluster) if measure else None
+    worst.orders_tried, worst.orders_that_fit = orders, fitting
+    return worst
+
+
+def _lose(trial: Trial, nodes: Sequence[str]) -> None:
+    cluster, gone = trial.cluster, set(nodes)
+    for name in nodes:
+        cluster.remove_node(name)
+        for pod in bound_to(cluster, name):
+            if belongs_to_its_node(pod):
+                cluster.remove_pod(pod.uid)
+            else:
+                trial.displace(pod)
+    for uid, node in trial.pins.items():
+        if node in gone:
+            trial.delete(uid)
+
+
+def _outcome_of(trial: Trial, excused: Set[str], came_with_copies: set[str]) -> Outcome:
+    outcome = Outcome(lost=trial.lost, victims=trial.victims, order=trial.order.number)
+    for pod in trial.placed():
+        if pod.uid not in came_with_copies:
+            origin = trial.origins[pod.uid]
+            outcome.placements.append(Placement(pod, origin))
+            if origin and trial.cluster.nodes[pod.node or ""].unschedulable:
+                outcome.returned.append(pod)
+    for uid, pod in trial.waiting.items():
+        # A DaemonSet's pod that was preempted has an origin. Only a release can strand one.
+        is_excused = uid in excused or uid in came_with_copies or (pod.eviction.daemon and trial.origins[uid])
+        unplaced = Unplaced(pod, trial.refusals[uid], trial.pins.get(uid))
+        (outcome.still_pending if is_excused else outcome.stranded).append(unplaced)
+    return outcome
+
+
+def _orders_to_try(trial: Trial, first: Outcome, cases: int) -> int:
+    pods = len(trial.origins) - len(trial.pins)
+    if pods <= 1:
+        return 1
+    affordable = _PLACEMENTS // (pods * cases)
+    if affordable < MOST_ORDERS and not any(first.harm) and _has_room_to_spare(trial, first):
+        return 1
+    return min(max(affordable, FEWEST_ORDERS), MOST_ORDERS)
+
+
+def _has_room_to_spare(trial: Trial, outcome: Outcome) -> bool:
+    """Whether each workload could place all of its pods again, now that the others have had their turn."""
+    pods = [each.pod for each in outcome.placements if each.pod.uid not in trial.pins]
+    counts = Counter(pod.workload or pod.uid for pod in pods)
+    for workload, pod in {pod.workload or pod.uid: pod for pod in pods}.items():
+        another = replace(pod, uid="another replica", node=None)
+        if trial.scheduler.count_nodes(another, trial.order.random) < counts[workload] + _SPARE_NODES:
+            return False
+    return True

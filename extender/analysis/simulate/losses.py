@@ -1,0 +1,64 @@
+"""Loses each node, or each value of a label, in turn."""
+
+from typing import NamedTuple
+
+from extender.analysis.simulate.change import Change, playing, try_orders
+from extender.analysis.simulate.outcome import Outcome, Result
+from extender.analysis.simulate.scheduler import Scheduler
+from extender.model.pod import Pod
+from extender.state.cluster import Cluster
+
+EACH_NODE = "node"
+# Pods that fit nowhere seldom gain by a loss, so they compete in each one only while that is cheap.
+_MOST_RETRIES = 20_000
+
+
+class Loss(NamedTuple):
+    name: str  # This is the node's name, or the label's value.
+    nodes: list[str]
+    result: Result
+    moved: int
+    stranded: list[Pod]
+    lost: list[Pod]
+    preempted: int
+    severity: tuple[int, ...]
+
+
+def domains_of(cluster: Cluster, label: str) -> dict[str, list[str]]:
+    domains: dict[str, list[str]] = {}
+    for name in sorted(cluster.nodes):
+        value = name if label == EACH_NODE else cluster.nodes[name].labels.get(label)
+        if value is not None:
+            domains.setdefault(value, []).append(name)
+    return domains
+
+
+def lose_each(scheduler: Scheduler, change: Change, label: str) -> tuple[Outcome, list[Loss]]:
+    """Each loss comes after the change. Returns the outcome with the worst one, and all, the worst first."""
+    before = try_orders(scheduler, change, measure=False)
+    with playing(scheduler, change, before.order) as (trial, _):
+        domains = domains_of(trial.cluster, label)
+        waiting = [each.pod for each in before.still_pending if not each.only_node]
+        if len(waiting) * len(domains) > _MOST_RETRIES:
+            waiting = []
+            before.notes.append("Pods that are Pending already and fit nowhere were left out of each loss.")
+        excused = {pod.uid for pod in waiting}
+
+        def lose(nodes: list[str], *, measure: bool) -> Outcome:
+            loss = Change(lose=nodes, pending=waiting, excused=excused)
+            return try_orders(trial.scheduler, loss, cases=len(domains), measure=measure)
+
+        losses = []
+        for number, (name, nodes) in enumerate(domains.items(), 1):
+            scheduler.progress.stage = f"loss {number:,} of {len(domains):,}"
+            losses.append(_summary(name, nodes, lose(nodes, measure=False)))
+        losses.sort(key=lambda each: (each.severity, each.moved), reverse=True)
+        # Trials are repeatable, so only the worst one's details need be kept.
+        return (before.then(lose(losses[0].nodes, measure=True)) if losses else before), losses
+
+
+def _summary(name: str, nodes: list[str], outcome: Outcome) -> Loss:
+    stranded, moved = [each.pod for each in outcome.stranded], len(outcome.placements)
+    return Loss(
+        name, nodes, outcome.result, moved, stranded, outcome.lost, len(outcome.victims), outcome.severity
+    )

@@ -1,0 +1,46 @@
+"""What a simulation can't vouch for."""
+
+from collections.abc import Hashable
+
+from extender.analysis.simulate.change import Change
+from extender.analysis.simulate.outcome import Outcome
+from extender.analysis.simulate.release import titles_of
+from extender.model.kinds import Kind
+from extender.model.pod import Pod
+from extender.model.resources import is_extended
+from extender.scheduling.evaluator import evaluate, unplaced
+from extender.state.cluster import Cluster
+from extender_core.offer import Offer
+
+
+def notes_on(cluster: Cluster, change: Change, outcome: Outcome) -> list[str]:
+    notes = list(outcome.notes)
+    if change.drain and not cluster.stores[Kind.DISRUPTION_BUDGET].available:
+        notes.append(
+            "No disruption budget was checked. If the cluster has any, "
+            "add poddisruptionbudgets to the snapshot, or allow listing them."
+        )
+    if outcome.returned:
+        notes.append(f"{titles_of(outcome.returned)}: It tolerates the cordon, and lands on a cordoned node.")
+    moved = [each.pod for each in outcome.placements]
+    return notes + _from_the_rules(cluster, moved + [each.pod for each in outcome.stranded])
+
+
+def _from_the_rules(cluster: Cluster, pods: list[Pod]) -> list[str]:
+    alike: dict[Hashable, list[Pod]] = {}
+    for pod in pods:
+        devices = tuple(filter(is_extended, pod.footprint.requests))
+        is_new = pod.uid not in cluster.pods
+        key = (
+            id(pod.constraints),
+            bool(pod.volumes.claims),
+            bool(pod.resource_claims),
+            devices,
+            is_new and pod.owner,
+        )
+        alike.setdefault(key, []).append(pod)
+    found: dict[str, list[Pod]] = {}
+    for group in alike.values():
+        for note in evaluate(cluster, unplaced(cluster, group[0]), Offer.of(cluster.ledger, [])).notes():
+            found.setdefault(note, []).extend(group)
+    return [f"{titles_of(about)}: {note}" for note, about in found.items()]

@@ -1,0 +1,42 @@
+"""The orders in which pods of one priority may reach the scheduler."""
+
+from random import Random
+
+from extender.model.pod import Pod
+from extender.model.resources import is_extended
+
+_Rank = tuple[float, ...]
+
+
+class Order:
+    """Order 0 is usually the hardest, and order 1 the easiest. The rest are shuffles, each from its seed."""
+
+    def __init__(self, number: int) -> None:
+        self.number = number
+        self.random = Random(number)
+        self._turns: dict[str | None, float] = {}
+
+    def rank(self, pod: Pod) -> _Rank:
+        if self.number == 0:
+            return _difficulty(pod)
+        if self.number == 1:
+            return tuple(-each for each in _difficulty(pod))
+        if self.number % 2 == 0:
+            return (self.random.random(),)
+        # A controller often makes all of its pods before the next one starts.
+        return (self._turns.setdefault(pod.workload, self.random.random()),)
+
+
+def _difficulty(pod: Pod) -> _Rank:
+    wishes, requests = pod.constraints, pod.footprint.requests
+    is_choosy = bool(
+        wishes.node_selector
+        or wishes.node_terms
+        or wishes.affinity
+        or wishes.anti_affinity
+        or wishes.spread
+        or pod.volumes.claims
+        or pod.footprint.ports
+        or any(map(is_extended, requests))
+    )
+    return is_choosy, requests.get("cpu", 0), requests.get("memory", 0)

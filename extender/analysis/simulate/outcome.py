@@ -1,0 +1,109 @@
+"""What a change comes to."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import NamedTuple
+
+from extender.analysis.simulate.scheduler import Refusals
+from extender.analysis.simulate.trial import Victim
+from extender.model.pod import Pod
+from extender.state.cluster import Cluster
+from extender_core.ledger import Plane
+
+
+class Result(StrEnum):
+    FITS = "fits"
+    TIGHT = "tight"
+    STRANDED = "stranded"
+
+
+class Placement(NamedTuple):
+    pod: Pod  # It is on its new node.
+    origin: str | None
+
+
+class Unplaced(NamedTuple):
+    pod: Pod
+    refusals: Refusals
+    only_node: str | None
+
+
+class Usage(NamedTuple):
+    """The sums over the nodes that are not cordoned."""
+
+    nodes: int
+    planes: dict[Plane, Counter[str]]
+
+
+@dataclass
+class Outcome:
+    """The lists come from one order: the worst that was tried."""
+
+    placements: list[Placement] = field(default_factory=list)
+    stranded: list[Unplaced] = field(default_factory=list)
+    still_pending: list[Unplaced] = field(default_factory=list)  # These had nowhere to go before, either.
+    blocked: list[tuple[Pod, str]] = field(default_factory=list)
+    lost: list[Pod] = field(default_factory=list)
+    victims: list[Victim] = field(default_factory=list)
+    returned: list[Pod] = field(default_factory=list)  # These were evicted, and came back to a cordoned node.
+    notes: list[str] = field(default_factory=list)
+    after: Usage | None = None
+    has_filled_copies: bool = False  # Every copy of some node was used, so more of them might help.
+    order: int = 0
+    orders_tried: int = 1
+    orders_that_fit: int = 0
+
+    @property
+    def result(self) -> Result:
+        if self.orders_that_fit == self.orders_tried:
+            return Result.FITS
+        return Result.TIGHT if self.orders_that_fit else Result.STRANDED
+
+    @property
+    def succeeds(self) -> bool:
+        return not (self.stranded or self.blocked)
+
+    @property
+    def harm(self) -> tuple[int, ...]:
+        return len(self.stranded), len(self.blocked), len(self.lost), len(self.victims)
+
+    @property
+    def severity(self) -> tuple[int, ...]:
+        return list(Result).index(self.result), *self.harm
+
+    def then(self, later: "Outcome") -> "Outcome":
+        """This outcome, followed by that of another change."""
+        placements = {each.pod.uid: each for each in self.placements}
+        origins = {uid: each.origin for uid, each in placements.items()}
+        for each in later.placements:
+            placements[each.pod.uid] = Placement(each.pod, origins.get(each.pod.uid, each.origin))
+        for pod in (*later.lost, *(each.pod for each in (*later.stranded, *later.still_pending))):
+            placements.pop(pod.uid, None)
+        worse = max(later, self, key=lambda each: each.severity[0])
+        return Outcome(
+            list(placements.values()),
+            self.stranded + later.stranded,
+            [each for each in self.still_pending if each.pod.uid not in placements],
+            self.blocked + later.blocked,
+            self.lost + later.lost,
+            self.victims + later.victims,
+            self.returned + later.returned,
+            self.notes + later.notes,
+            later.after,
+            self.has_filled_copies or later.has_filled_copies,
+            worse.order,
+            worse.orders_tried,
+            worse.orders_that_fit,
+        )
+
+
+def usage_of(cluster: Cluster) -> Usage:
+    names = [name for name, node in cluster.nodes.items() if not node.unschedulable]
+    planes = (Plane.ALLOCATABLE, Plane.REQUESTED, Plane.DAEMON, Plane.RESERVED)
+    usage = Usage(len(names), {plane: Counter() for plane in planes})
+    rows = list(map(cluster.ledger.row, names))
+    for resource in {resource for name in names for resource in cluster.nodes[name].allocatable}:
+        for plane, sums in usage.planes.items():
+            sums[resource] = sum(map(cluster.ledger.column(plane, resource).__getitem__, rows))
+    return usage

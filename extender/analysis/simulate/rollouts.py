@@ -1,0 +1,169 @@
+"""Models of the controllers that roll a workload out."""
+
+from collections import Counter
+from itertools import count
+
+from msgspec.structs import replace
+
+from extender.analysis.simulate.daemons import daemon_pods, unused_name
+from extender.analysis.simulate.release import Update
+from extender.analysis.simulate.trial import Trial
+from extender.config.rollout import Strategy
+from extender.model.daemonset import DaemonSet
+from extender.model.ordinals import numbered, ordinal_of
+from extender.model.pod import Pod
+from extender.state.daemons import node_of
+
+
+class Replicas:
+    """A Deployment, or any other workload whose pods are interchangeable."""
+
+    def __init__(self, update: Update, trial: Trial, number: int) -> None:
+        self.update = update
+        # Two workloads may have one name, if their kinds differ or the name is generated.
+        self._template = replace(update.template, uid=f"{update.template.uid} {number}")
+        self._serial = count()
+        self._new: list[str] = []
+        self._old = _in_order_of_deletion(trial, [pod for pod in update.old if trial.exists(pod.uid)])
+        self._surge, self._unavailable = update.rollout.limits(update.replicas)
+        strategy = update.rollout.strategy
+        self._delete(trial, len(self._old) - (0 if strategy is Strategy.RECREATE else update.replicas))
+        if strategy is Strategy.NEVER:
+            self._create(trial, update.replicas - len(self._old))
+        elif self._old:
+            # A Deployment scales its old ReplicaSet up before it starts on the new one.
+            model = replace(update.old[0], name=update.template.name, node=None)
+            self._old += [self._make(trial, model, "old") for _ in range(update.replicas - len(self._old))]
+
+    def step(self, trial: Trial) -> bool:
+        replicas = self.update.replicas
+        if self.update.rollout.strategy is Strategy.NEVER or (len(self._new) == replicas and not self._old):
+            return False
+        if self._create(trial, min(replicas, replicas + self._surge - len(self._old)) - len(self._new)):
+            return True
+        available = sum(map(trial.is_available, self._new))
+        return self._delete(trial, len(self._old) + available - max(replicas - self._unavailable, 0))
+
+    def left_over(self) -> int:
+        """How many old pods should have been replaced by now."""
+        return 0 if self.update.rollout.strategy is Strategy.NEVER else len(self._old)
+
+    def _create(self, trial: Trial, number: int) -> bool:
+        self._new += [self._make(trial, self._template, "new") for _ in range(number)]
+        return number > 0
+
+    def _make(self, trial: Trial, template: Pod, age: str) -> str:
+        number = next(self._serial)
+        if self.update.kind == "Pod" and not template.name.endswith("-"):
+            name = template.name
+        else:
+            name = unused_name(trial.cluster, template, f"{age}-{number + 1}")
+            if ordinal_of(template) is not None:
+                template = numbered(template, number)
+        uid = f"{self._template.uid} {number}"
+        trial.create(replace(template, uid=uid, name=name))
+        return uid
+
+    def _delete(self, trial: Trial, number: int) -> bool:
+        if number <= 0 or not self._old:
+            return False
+        self._old.sort(key=lambda uid: (uid not in trial.waiting, trial.is_available(uid)))
+        for uid in self._old[:number]:
+            trial.delete(uid)
+        del self._old[:number]
+        return True
+
+
+def _in_order_of_deletion(trial: Trial, pods: list[Pod]) -> list[str]:
+    """A ReplicaSet starts with the nodes that have the most of its pods. Age decides little after that."""
+    trial.order.random.shuffle(pods)
+    on_node = Counter(pod.node for pod in pods)
+    return [pod.uid for pod in sorted(pods, key=lambda pod: -on_node[pod.node])]
+
+
+class Ordinals:
+    """A StatefulSet. It replaces its pods from the highest ordinal down, once the others are ready."""
+
+    def __init__(self, update: Update, trial: Trial, number: int) -> None:
+        self.update = update
+        rollout, first = update.rollout, ordinal_of(update.template) or 0
+        old = {pod.name: pod.uid for pod in update.old if trial.exists(pod.uid)}
+        self._new: list[str] = []
+        self._outdated: list[tuple[str, Pod]] = []
+        for index in range(update.replicas):
+            pod = numbered(update.template, first + index)
+            pod = replace(pod, uid=f"{pod.uid} {number}")
+            if (uid := old.pop(pod.name, None)) is None:
+                self._create(trial, pod)
+            elif rollout.strategy is not Strategy.NEVER and index >= rollout.partition:
+                self._outdated.append((uid, pod))
+        for uid in old.values():
+            trial.delete(uid)
+
+    def step(self, trial: Trial) -> bool:
+        self._new = [uid for uid in self._new if not trial.is_available(uid)]
+        if self._new or not self._outdated:
+            return False
+        uid, pod = self._outdated.pop()
+        trial.delete(uid)
+        self._create(trial, pod)
+        return True
+
+    def left_over(self) -> int:
+        return len(self._outdated)
+
+    def _create(self, trial: Trial, pod: Pod) -> None:
+        trial.create(pod)
+        self._new.append(pod.uid)
+
+
+class OnEachNode:
+    """A DaemonSet. Every node is updated at once, so that all those on which it would stall are found."""
+
+    def __init__(self, update: Update, trial: Trial, number: int) -> None:
+        self.update = update
+        cluster, rollout, key = trial.cluster, update.rollout, update.template.key
+        old: dict[str | None, list[str]] = {}
+        # Added nodes have brought pods of the old template with them.
+        for pod in (*update.old, *trial.placed(), *trial.waiting.values()):
+            if pod.eviction.daemon and pod.owner and f"{pod.namespace}/{pod.owner.name}" == key:
+                old.setdefault(trial.pins.get(pod.uid) or node_of(pod), []).append(pod.uid)
+        known = cluster.daemon_sets.get(key)
+        daemon_set = DaemonSet(
+            key=key,
+            uid=known.uid if known else "manifest",
+            version=None,
+            template=update.template,
+            generation="new",
+            rolled_out=False,
+            surges=rollout.strategy is Strategy.ROLLING and rollout.limits(1)[0] > 0,
+            terminating=False,
+        )
+        cluster.put_daemon_set(daemon_set)
+        self._surging: dict[str, list[str]] = {}  # These are the old pods, by the new one that they wait for.
+        for pod, node in list(daemon_pods(cluster, daemon_set, cluster.nodes.values())):
+            if rollout.strategy is Strategy.NEVER and node in old:
+                del old[node]
+                continue
+            trial.create(pod, on=node)
+            if daemon_set.surges and node in old and all(map(trial.is_available, old[node])):
+                self._surging[pod.uid] = old.pop(node)
+        for uids in old.values():
+            for uid in uids:
+                trial.delete(uid)
+
+    def step(self, trial: Trial) -> bool:
+        ready = list(filter(trial.is_available, self._surging))
+        for new in ready:
+            for uid in self._surging.pop(new):
+                trial.delete(uid)
+        return bool(ready)
+
+    def left_over(self) -> int:
+        return len(self._surging)
+
+
+def start_rollout(update: Update, trial: Trial, number: int) -> Replicas | Ordinals | OnEachNode:
+    if update.template.eviction.daemon and update.kind != "Pod":
+        return OnEachNode(update, trial, number)
+    return (Ordinals if update.kind == "StatefulSet" else Replicas)(update, trial, number)

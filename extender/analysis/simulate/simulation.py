@@ -1,0 +1,105 @@
+"""Answers a whole question, which may combine a drain, a loss, a release and new nodes."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from extender.analysis.simulate.change import Change, playing, try_orders
+from extender.analysis.simulate.drain import fill_in_budgets
+from extender.analysis.simulate.fewest import fewest_copies
+from extender.analysis.simulate.losses import Loss, lose_each
+from extender.analysis.simulate.notes import notes_on
+from extender.analysis.simulate.outcome import Outcome, Usage, usage_of
+from extender.analysis.simulate.release import plan_release
+from extender.analysis.simulate.scheduler import Progress, Scheduler
+from extender.analysis.simulate.spare import find_spare
+from extender.config.manifests import Workload
+from extender.model.kinds import Kind
+from extender.scheduling.registry import kinds_read_by
+from extender.scheduling.rule import Scope
+from extender.scheduling.scoring import SCORED_KINDS
+from extender.state.cluster import Cluster
+
+# These are the optional kinds that a cluster should hold for a simulation.
+SIMULATED_KINDS = (*kinds_read_by(Scope.ALL), *SCORED_KINDS, Kind.DISRUPTION_BUDGET, Kind.DEPLOYMENT)
+
+
+@dataclass(frozen=True)
+class Question:
+    drain: Sequence[str] = ()
+    lose: Sequence[str] = ()
+    lose_each: str | None = None
+    workloads: Sequence[Workload] = ()
+    add: Mapping[str, int | None] = field(default_factory=dict)  # None asks for the fewest that are enough.
+    spare: bool = False
+
+    @property
+    def only_adds(self) -> bool:
+        return not (self.drain or self.lose or self.lose_each or self.workloads or self.spare)
+
+
+@dataclass(frozen=True)
+class Simulation:
+    question: Question
+    outcome: Outcome
+    before: Usage
+    added: Mapping[str, int]
+    spare: list[str]
+    losses: list[Loss]
+    notes: list[str]
+
+
+def simulate(cluster: Cluster, question: Question, progress: Progress | None = None) -> Simulation:
+    with cluster.fork():
+        fill_in_budgets(cluster)
+        scheduler = Scheduler(cluster, progress or Progress())
+        change = _change_for(scheduler, question)
+
+        def judge(change: Change) -> tuple[Outcome, list[Loss]]:
+            if question.lose_each is None:
+                return try_orders(scheduler, change), []
+            return lose_each(scheduler, change, question.lose_each)
+
+        def with_copies(counts: Mapping[str, int]) -> Change:
+            return replace(change, copies={**change.copies, **counts})
+
+        def with_drained(nodes: list[str]) -> Change:
+            return replace(change, drain=[*change.drain, *sorted(nodes)])
+
+        if uncounted := [name for name, count in question.add.items() if count is None]:
+            change = with_copies(fewest_copies(uncounted, lambda counts: judge(with_copies(counts))[0]))
+        spare = (
+            find_spare(scheduler, change, lambda nodes: judge(with_drained(nodes))[0])
+            if question.spare
+            else []
+        )
+        change = with_drained(spare)
+        outcome, losses = judge(change)
+        notes = notes_on(cluster, change, outcome)
+    return Simulation(question, outcome, usage_of(cluster), change.copies, spare, losses, notes)
+
+
+def _change_for(scheduler: Scheduler, question: Question) -> Change:
+    cluster, lost = scheduler.cluster, set(question.lose)
+    pending = [pod for pod in cluster.pods.values() if not (pod.node or pod.terminating or pod.gates)]
+    excused = {pod.uid for pod in pending if pod.eviction.daemon}
+    # If nodes are added and nothing else happens, then the question is about the Pending pods.
+    if pending and not question.only_adds:
+        excused |= _hopeless(scheduler, Change(pending=pending), list(question.add))
+    return Change(
+        copies={name: count for name, count in question.add.items() if count is not None},
+        lose=sorted(lost),
+        drain=sorted(set(question.drain) - lost),
+        release=plan_release(cluster, question.workloads),
+        pending=pending,
+        excused=excused,
+    )
+
+
+def _hopeless(scheduler: Scheduler, as_it_is: Change, originals: list[str]) -> set[str]:
+    """The Pending pods that find no node as things are, and that no added node would take."""
+    with playing(scheduler, as_it_is, 0) as (trial, _):
+        if not originals:
+            return set(trial.waiting)
+        with playing(scheduler, Change(copies=dict.fromkeys(originals, 1)), 0) as (grown, _):
+            count_nodes, random = grown.scheduler.count_nodes, grown.order.random
+            return {uid for uid, pod in trial.waiting.items() if not count_nodes(pod, random)}

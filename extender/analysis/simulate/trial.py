@@ -1,0 +1,179 @@
+"""A change, played in one order. Controllers delete and create pods, and the scheduler places them."""
+
+import heapq
+from collections.abc import Hashable, Iterable, Sequence
+from itertools import count
+from typing import Any, NamedTuple, Protocol
+
+from msgspec.structs import replace
+
+from extender.analysis.simulate.orders import Order
+from extender.analysis.simulate.scheduler import Refusals, Scheduler
+from extender.model.pod import Health, Pod, State
+from extender.scheduling.evaluator import bind, likeness, unplaced
+from extender.scheduling.rule import Scope
+
+# Among pods of one priority, a DaemonSet's come first, and then those that were Pending already.
+_PINNED, _PENDING, _NEW = range(3)
+
+
+class Controller(Protocol):
+    def step(self, trial: "Trial") -> bool:
+        """Deletes and creates whatever pods it may by now. Returns whether there were any."""
+
+
+class Victim(NamedTuple):
+    pod: Pod
+    preemptor: Pod
+
+
+class Trial:
+    """It changes the cluster, so make it inside a fork. A pod's replacement keeps its name and its UID."""
+
+    def __init__(self, scheduler: Scheduler, order: Order) -> None:
+        self.scheduler, self.order, self.cluster = scheduler, order, scheduler.cluster
+        self.waiting: dict[str, Pod] = {}  # by UID, as are the next three
+        self.origins: dict[str, str | None] = {}  # Every pod that has waited has the node it left here.
+        self.pins: dict[str, str] = {}  # These pods can go to only one node.
+        self.refusals: dict[str, Refusals] = {}
+        self.lost: list[Pod] = []  # Nothing will replace these.
+        self.victims: list[Victim] = []
+        self.readiness: list[
+            tuple[Pod, int]
+        ] = []  # Each pod that became ready has 1, and each that ceased -1.
+        self._queue: list[tuple[Any, ...]] = []
+        self._parked: list[tuple[Any, ...]] = []
+        self._refused_alike: dict[Hashable, Refusals] = {}
+        self._changed_since_parking = False
+        self._serial = count()
+
+    def exists(self, uid: str) -> bool:
+        return uid in self.waiting or uid in self.cluster.pods
+
+    def is_available(self, uid: str) -> bool:
+        pod = self.cluster.pods.get(uid)
+        return pod is not None and pod.node is not None and pod.health is not Health.UNHEALTHY
+
+    def create(self, pod: Pod, on: str | None = None) -> None:
+        self.scheduler.expect_priority(pod.priority)
+        self._wait(_fresh(pod), None, on or pod.node)
+
+    def resume(self, pod: Pod) -> None:
+        """Let a pod that is Pending already compete for the room."""
+        if pod.nominated:
+            # It has preempted, and its victims are on their way out.
+            for other in list(self.cluster.placed.on(pod.nominated)):
+                if other.terminating and other.priority < pod.priority:
+                    self.cluster.remove_pod(other.uid)
+        pod = replace(pod, nominated=None, state=State.RUNNING, health=Health.HEALTHY)
+        self.cluster.put_pod(pod)
+        self.waiting[pod.uid], self.origins[pod.uid] = pod, None
+        if pod.eviction.daemon and (node := pod.constraints.pinned_to):
+            self.pins[pod.uid] = node
+        self._push(pod, _PENDING, (pod.created, pod.key))
+
+    def displace(self, pod: Pod) -> None:
+        """Take a pod off its node. Its controller, if it has one, makes a replacement."""
+        if pod.health is Health.HEALTHY and not pod.terminating:
+            self.readiness.append((pod, -1))
+        # A StatefulSet waits until its pod has gone. The others have replaced a terminating pod already.
+        if pod.owner is None or (pod.terminating and pod.owner.kind != "StatefulSet"):
+            self.cluster.remove_pod(pod.uid)
+            if not pod.terminating:
+                self.lost.append(pod)
+        elif pod.eviction.daemon:
+            self._wait(_fresh(unplaced(self.cluster, pod)), pod.node, pod.node)
+        else:
+            self._wait(_fresh(pod, node=None), pod.node, None)
+
+    def delete(self, uid: str) -> None:
+        self.waiting.pop(uid, None)
+        self.cluster.remove_pod(uid)
+        self._retry_parked()
+
+    def run(self, controllers: Sequence[Controller] = ()) -> None:
+        """Goes on until nothing more can happen."""
+        while True:
+            acted = [each.step(self) for each in controllers]
+            if self._queue or any(acted):
+                self._schedule()
+            elif self._parked and self._changed_since_parking:
+                self._retry_parked()
+            else:
+                return
+
+    def placed(self) -> Iterable[Pod]:
+        pods = self.cluster.pods
+        return (pods[uid] for uid in self.origins if uid in pods and uid not in self.waiting)
+
+    def _wait(self, pod: Pod, origin: str | None, pin: str | None) -> None:
+        self._changed_since_parking = True
+        # Until the cluster holds it, a pod has new ephemeral claims, takes no quota and is on no node.
+        if pod.eviction.ephemeral_claim or (pod.admission and pod.admission.charges) or pod.node:
+            self.cluster.remove_pod(pod.uid)
+        else:
+            self.cluster.put_pod(pod)
+        self.waiting[pod.uid] = pod
+        self.origins.setdefault(pod.uid, origin)
+        if pin is not None:
+            self.pins[pod.uid] = pin
+        self._push(pod, _NEW if pin is None else _PINNED, self.order.rank(pod))
+
+    def _push(self, pod: Pod, turn: int, rank: tuple[Any, ...]) -> None:
+        heapq.heappush(self._queue, (-pod.priority, turn, rank, next(self._serial), pod))
+
+    def _schedule(self) -> None:
+        while self._queue:
+            entry = heapq.heappop(self._queue)
+            pod: Pod = entry[-1]
+            if self.waiting.get(pod.uid) is not pod:
+                continue
+            found = self._find_node(pod)
+            if isinstance(found, str):
+                del self.waiting[pod.uid]
+                bind(self.cluster, pod, found)
+                self.readiness.append((pod, 1))
+                self._changed_since_parking = True
+            else:
+                if not self._parked:
+                    self._changed_since_parking = False
+                self.refusals[pod.uid] = found
+                self._parked.append(entry)
+
+    def _find_node(self, pod: Pod) -> str | Refusals:
+        pin, random = self.pins.get(pod.uid), self.order.random
+        if self._refused_alike and (known := self._refused_alike.get(self._likeness(pod))) is not None:
+            return known
+        found = self.scheduler.find_node(pod, random, pin)
+        if isinstance(found, str):
+            return found
+        if preemption := self.scheduler.find_victims(pod, random, pin):
+            for victim in preemption.victims:
+                self.displace(victim)
+                if not victim.terminating:
+                    self.victims.append(Victim(victim, pod))
+            self._retry_parked()
+            return preemption.node
+        self._refused_alike[self._likeness(pod)] = found
+        return found
+
+    def _likeness(self, pod: Pod) -> Hashable:
+        return self.pins.get(pod.uid), pod.may_preempt, likeness(self.cluster, pod, Scope.ALL)
+
+    def _retry_parked(self) -> None:
+        self._refused_alike.clear()
+        while self._parked:
+            heapq.heappush(self._queue, self._parked.pop())
+
+
+def _fresh(pod: Pod, **changes: Any) -> Pod:
+    """A pod that has just been made. It is taken to become ready once it has a node."""
+    return replace(
+        pod,
+        created="",
+        state=State.RUNNING,
+        health=Health.HEALTHY,
+        terminating=False,
+        nominated=None,
+        **changes,
+    )

@@ -1,0 +1,230 @@
+"""The answer of `berth simulate`: the verdict, what goes wrong by workload, and the bars."""
+
+from collections import Counter
+from collections.abc import Iterable
+from typing import Any
+
+from extender.analysis.simulate.losses import EACH_NODE, Loss
+from extender.analysis.simulate.outcome import Outcome, Result, Unplaced, Usage
+from extender.analysis.simulate.release import title_of, titles_of
+from extender.analysis.simulate.simulation import Simulation
+from extender.cli.output import DIM, GREEN, RED, YELLOW, print_table, say
+from extender.cli.views.bars import LEGEND, Use, bar
+from extender.cli.views.explanation import print_notes
+from extender.model.pod import Pod
+from extender.model.resources import is_extended
+from extender.model.units import counted, in_usual_order, show_amount
+from extender.scheduling.registry import rule_named
+from extender.scheduling.rule import standing_alone
+from extender_core.ledger import Plane
+
+SHOWN_WORKLOADS, SHOWN_REASONS, SHOWN_LOSSES, SHOWN_NODES = 15, 4, 10, 40
+_BAR_CELLS = 12
+_PLANES = {
+    "allocatable": Plane.ALLOCATABLE,
+    "requested": Plane.REQUESTED,
+    "daemonSetRequested": Plane.DAEMON,
+    "reserved": Plane.RESERVED,
+}
+
+
+def simulation_data(answer: Simulation) -> dict[str, Any]:
+    outcome, question = answer.outcome, answer.question
+
+    def unplaced(each: Unplaced) -> dict[str, Any]:
+        about = {"pod": each.pod.key, "workload": title_of(each.pod), "reasons": _reasons(each)}
+        about["rules"] = sorted({reason.rule for reason in each.refusals})
+        return about | ({"node": each.only_node} if each.only_node else {})
+
+    data: dict[str, Any] = {
+        "result": outcome.result.value,
+        "orders": {"tried": outcome.orders_tried, "fit": outcome.orders_that_fit},
+        "placements": _by_pod(
+            {"pod": pod.key, "from": origin, "to": pod.node} for pod, origin in outcome.placements
+        ),
+        "stranded": _by_pod(map(unplaced, outcome.stranded)),
+        "blocked": _by_pod({"pod": pod.key, "node": pod.node, "reason": why} for pod, why in outcome.blocked),
+        "lost": _by_pod({"pod": pod.key, "node": pod.node} for pod in outcome.lost),
+        "preempted": _by_pod({"pod": pod.key, "node": pod.node, "by": by.key} for pod, by in outcome.victims),
+        "stillPending": _by_pod(map(unplaced, outcome.still_pending)),
+    }
+    if question.add:
+        data |= {"addedNodes": sum(answer.added.values()), "added": dict(answer.added)}
+    if question.spare:
+        data["spare"] = answer.spare
+    if question.lose_each:
+        data["losses"] = list(map(_loss_data, answer.losses))
+    return data | {
+        "before": _usage_data(answer.before),
+        "after": _usage_data(outcome.after),
+        "notes": answer.notes,
+    }
+
+
+def _by_pod(items: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:
+    return sorted(items, key=lambda item: item["pod"])
+
+
+def _loss_data(loss: Loss) -> dict[str, Any]:
+    return {
+        "name": loss.name,
+        "nodes": loss.nodes,
+        "result": loss.result.value,
+        "placed": loss.moved,
+        "preempted": loss.preempted,
+        "stranded": sorted(pod.key for pod in loss.stranded),
+        "lost": sorted(pod.key for pod in loss.lost),
+    }
+
+
+def _usage_data(usage: Usage | None) -> dict[str, Any] | None:
+    if usage is None:
+        return None
+    return {"nodes": usage.nodes} | {
+        key: dict(sorted(usage.planes[each].items())) for key, each in _PLANES.items()
+    }
+
+
+def _reasons(unplaced: Unplaced) -> list[str]:
+    """Shortages come before the reasons that no pod's leaving would change."""
+    counts: Counter[tuple[bool, str]] = Counter()
+    for reason, nodes in unplaced.refusals.items():
+        counts[rule_named(reason.rule).reads_only_the_node, standing_alone(reason.text)] += nodes
+    ordered = sorted(counts, key=lambda key: (key[0], -counts[key], key[1]))
+    if unplaced.only_node:
+        return [f"{unplaced.only_node}: {text}" for _, text in ordered] or [f"no node {unplaced.only_node}"]
+    return [f"{counted(counts[key], 'node')}: {key[1]}" for key in ordered] or ["no nodes are left"]
+
+
+def print_simulation(answer: Simulation) -> None:
+    outcome, question = answer.outcome, answer.question
+    _print_verdict(answer)
+    if question.add:
+        _print_added(answer)
+    if question.spare:
+        _print_spare(answer.spare)
+    if answer.losses:
+        _print_losses(answer.losses, question.lose_each or EACH_NODE)
+    sections: dict[str, list[tuple[Pod, list[str]]]] = {
+        "Stranded": [(each.pod, _reasons(each)) for each in outcome.stranded],
+        "Blocked": [(pod, [why]) for pod, why in outcome.blocked],
+        "Lost for good": [(pod, ["it has no owner, so nothing would replace it"]) for pod in outcome.lost],
+        "Preempted": [(pod, [f"by {title_of(by)}"]) for pod, by in outcome.victims],
+    }
+    for heading, pods in sections.items():
+        _print_by_workload(heading, pods)
+    if outcome.still_pending:
+        which = titles_of([each.pod for each in outcome.still_pending])
+        print()
+        say(f"Not counted: {counted(len(outcome.still_pending), 'Pending pod')}, of {which}.", hang=2)
+    if outcome.after is not None:
+        _print_bars(answer.before, outcome.after)
+    print_notes(answer.notes)
+
+
+def _print_verdict(answer: Simulation) -> None:
+    outcome, placed = answer.outcome, len(answer.outcome.placements)
+    nowhere = f"{_pods_have(len(outcome.stranded))} nowhere to go"
+    worst = f" if {answer.losses[0].name} is lost" if answer.losses else ""
+    if outcome.result is Result.STRANDED:
+        say(f"Stranded: {nowhere}{worst}.", RED)
+    elif outcome.result is Result.TIGHT:
+        orders = f"{outcome.orders_that_fit} of {outcome.orders_tried} orders"
+        say(f"Tight: everything fits in only {orders}{worst}. In the worst, {nowhere}.", YELLOW)
+    if outcome.blocked:
+        say(f"Blocked: the drain could not evict {counted(len(outcome.blocked), 'pod')}.", RED)
+    if outcome.result is Result.FITS and outcome.blocked:
+        say(f"The rest fits: {counted(placed, 'pod')} to place.")
+    elif outcome.result is Result.FITS and answer.losses:
+        say(f"Fits: no pod is stranded by any of the {len(answer.losses):,} losses.", GREEN)
+    elif outcome.result is Result.FITS:
+        say(f"Fits: {counted(placed, 'pod')} to place, and none is stranded.", GREEN)
+    _print_side_effects(outcome)
+
+
+def _print_side_effects(outcome: Outcome) -> None:
+    effects = [(len(outcome.lost), "lost for good"), (len(outcome.victims), "preempted")]
+    if said := [f"{counted(pods, 'pod')} would be {effect}" for pods, effect in effects if pods]:
+        say(f"{', and '.join(said)}.", YELLOW)
+
+
+def _pods_have(number: int) -> str:
+    return f"{counted(number, 'pod')} {'has' if number == 1 else 'have'}"
+
+
+def _print_added(answer: Simulation) -> None:
+    copies = " and ".join(f"{counted(count, 'node')} like {name}" for name, count in answer.added.items())
+    if None not in answer.question.add.values():
+        say(f"This is with {copies} added.")
+    elif answer.outcome.stranded:
+        say(f"This is with {copies} added. More would not help.")
+    else:
+        say(f"The fewest to add: {copies}.")
+
+
+def _print_spare(spare: list[str]) -> None:
+    if not spare:
+        say("No node is spare.")
+        return
+    say(f"{counted(len(spare), 'node')} could be drained{' together' * (len(spare) > 1)}:")
+    for name in spare[:SHOWN_NODES]:
+        say(name, indent=2)
+    _print_rest(len(spare) - SHOWN_NODES)
+
+
+def _print_losses(losses: list[Loss], label: str) -> None:
+    rows = [
+        [each.name, each.result.value]
+        + [f"{count:,}" for count in (len(each.nodes), each.moved, len(each.stranded), len(each.lost))]
+        for each in losses[:SHOWN_LOSSES]
+    ]
+    print()
+    header = [label.rpartition("/")[2].upper(), "RESULT", "NODES", "PLACED", "STRANDED", "LOST"]
+    print_table(header, rows, right=range(2, 6))
+    if rest := losses[SHOWN_LOSSES:]:
+        results = Counter(each.result.value for each in rest)
+        say(f"and {len(rest):,} more: {', '.join(f'{count:,} {name}' for name, count in results.items())}")
+    print()
+    say(f"The rest of this answer is for the loss of {losses[0].name}.")
+
+
+def _print_by_workload(heading: str, pods: list[tuple[Pod, list[str]]]) -> None:
+    groups: dict[str, list[list[str]]] = {}
+    for pod, reasons in pods:
+        groups.setdefault(title_of(pod), []).append(reasons)
+    if not groups:
+        return
+    print()
+    say(f"{heading}:", YELLOW)
+    for title in sorted(groups, key=lambda title: (-len(groups[title]), title))[:SHOWN_WORKLOADS]:
+        say(title if title.startswith("Pod ") else f"{title}, {counted(len(groups[title]), 'pod')}", indent=2)
+        reasons = list(dict.fromkeys(reason for each in groups[title] for reason in each))
+        for reason in reasons[:SHOWN_REASONS]:
+            say(reason, indent=4, hang=2)
+        _print_rest(len(reasons) - SHOWN_REASONS, indent=4)
+    _print_rest(len(groups) - SHOWN_WORKLOADS)
+
+
+def _print_rest(number: int, indent: int = 2) -> None:
+    if number > 0:
+        say(f"and {number:,} more (-o json lists all)", indent=indent)
+
+
+def _print_bars(before: Usage, after: Usage) -> None:
+    rows = []
+    for resource in in_usual_order(before.planes[Plane.ALLOCATABLE] | after.planes[Plane.ALLOCATABLE]):
+        uses = [
+            Use(*(usage.planes[each][resource] for each in _PLANES.values())) for usage in (before, after)
+        ]
+        if (
+            resource in ("cpu", "memory", "pods")
+            or is_extended(resource)
+            or any(use.requested for use in uses)
+        ):
+            cells = [cell for use in uses for cell in (bar(use, _BAR_CELLS), show_amount(resource, use.free))]
+            rows.append([resource, *cells])
+    print()
+    titles = f"BEFORE, {counted(before.nodes, 'node')}", f"AFTER, {counted(after.nodes, 'node')}"
+    print_table(["SCHEDULABLE", titles[0].upper(), "FREE", titles[1].upper(), "FREE"], rows, right=(2, 4))
+    print()
+    say(LEGEND, DIM)

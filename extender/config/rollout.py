@@ -1,0 +1,106 @@
+"""How many pods a manifest's workload wants, and how its controller replaces the ones that it has."""
+
+import re
+from enum import Enum, auto
+from typing import Annotated, Any, NamedTuple
+
+from pydantic import BeforeValidator, Field
+
+from extender.config.manifests import Workload
+from extender.config.validation import Section, suggest, validate
+from extender.model.errors import InputError
+
+MOST_REPLICAS = 150_000  # Kubernetes supports no more pods than this in a cluster.
+
+
+class Strategy(Enum):
+    ROLLING = auto()
+    RECREATE = auto()
+    NEVER = auto()  # The pods that exist stay as they are, and only their number changes.
+
+
+class Rollout(NamedTuple):
+    replicas: int | None  # None keeps the number that there is, as a manifest does beside an autoscaler.
+    strategy: Strategy
+    max_surge: int | str = 0
+    max_unavailable: int | str = 0
+    partition: int = 0
+
+    def limits(self, replicas: int) -> tuple[int, int]:
+        """How many pods there may be above `replicas`, and how many fewer may be available."""
+        surge, unavailable = self.max_surge, self.max_unavailable
+        if isinstance(surge, str):
+            surge = -(-int(surge[:-1]) * replicas // 100)
+        if isinstance(unavailable, str):
+            unavailable = int(unavailable[:-1]) * replicas // 100
+        # The controller would make no progress if both were rounded to zero.
+        return surge, unavailable if surge or unavailable else 1
+
+
+def _count_or_percentage(value: object) -> object:
+    if (type(value) is int and value >= 0) or (isinstance(value, str) and re.fullmatch("[0-9]{1,9}%", value)):
+        return value
+    raise ValueError("must be a whole number, or a percentage such as 25%")
+
+
+_Count = Annotated[int, Field(ge=0, le=MOST_REPLICAS)]
+_Share = Annotated[int | str | None, BeforeValidator(_count_or_percentage)]
+
+
+class _RollingUpdate(Section, extra="ignore"):
+    max_surge: _Share = None
+    max_unavailable: _Share = None
+    partition: Annotated[int, Field(ge=0)] = 0
+
+
+class _UpdateStrategy(Section, extra="ignore"):
+    type: str = ""
+    rolling_update: _RollingUpdate | None = None
+
+
+class _Spec(Section, extra="ignore"):
+    replicas: _Count | None = None
+    parallelism: _Count = 1
+    completions: Annotated[int, Field(ge=0)] | None = None
+    suspend: bool = False
+    paused: bool = False
+    strategy: _UpdateStrategy | None = None
+    update_strategy: _UpdateStrategy | None = None
+
+
+_STRATEGIES = {"RollingUpdate": Strategy.ROLLING, "Recreate": Strategy.RECREATE, "OnDelete": Strategy.NEVER}
+_DEFAULT_SURGE_AND_UNAVAILABLE: dict[str, tuple[int | str, int | str]] = {
+    "Deployment": ("25%", "25%"),
+    "StatefulSet": (0, 1),
+    "DaemonSet": (0, 1),
+}
+
+
+def read_rollout(workload: Workload) -> Rollout:
+    kind, place = workload.kind, f"{workload.kind} {workload.pod.name}"
+    if kind == "Pod":
+        return Rollout(1, Strategy.RECREATE)
+    written: dict[str, Any] = dict(workload.spec)
+    if kind not in (*_DEFAULT_SURGE_AND_UNAVAILABLE, "Job", "CronJob"):
+        # A custom resource's other keys may mean anything.
+        written = {"replicas": workload.replicas if {"replicas", "parallelism"} & written.keys() else None}
+    spec = validate(_Spec, written, f"{place}: spec")
+    if kind in ("Job", "CronJob"):
+        at_once = spec.parallelism if spec.completions is None else min(spec.parallelism, spec.completions)
+        return Rollout(0 if spec.suspend else at_once, Strategy.RECREATE)
+    if kind in ("ReplicaSet", "ReplicationController"):
+        return Rollout(spec.replicas, Strategy.NEVER)
+    given = spec.strategy or spec.update_strategy or _UpdateStrategy()
+    if (strategy := _STRATEGIES.get(given.type or "RollingUpdate")) is None:
+        raise InputError(
+            f"{place}: unknown strategy {given.type[:40]}{suggest(given.type, _STRATEGIES) or ''}"
+        )
+    rolling = given.rolling_update or _RollingUpdate()
+    surge, unavailable = _DEFAULT_SURGE_AND_UNAVAILABLE.get(kind, ("25%", "25%"))
+    return Rollout(
+        spec.replicas,
+        Strategy.NEVER if spec.paused else strategy,
+        surge if rolling.max_surge is None else rolling.max_surge,
+        unavailable if rolling.max_unavailable is None else rolling.max_unavailable,
+        rolling.partition,
+    )
