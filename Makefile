@@ -7,7 +7,7 @@ CORE := $(wildcard fastcore/extender_core/*.pyx fastcore/extender_core/*.pxd)
 # BERTH_CONTROL_PLANE names a folder with etcd and the Kubernetes binaries; without it they are installed.
 WITH_CONTROL_PLANE := BERTH_CONTROL_PLANE="$${BERTH_CONTROL_PLANE:-$$(scripts/control-plane $(KUBERNETES))}"
 
-.PHONY: demo test lint fuzz soak bench bench-scale bench-gpu bench-report clean
+.PHONY: demo test lint fuzz soak bench bench-scale bench-shipped bench-gpu bench-report clean
 
 demo: .venv/built
 	@$(BIN)/berth demo
@@ -34,6 +34,9 @@ bench: .venv/built .venv/bench
 bench-scale: .venv/built .venv/bench
 	$(BIN)/python -m bench.scale $(ARGS)
 
+bench-shipped: .venv/built .venv/bench
+	$(BIN)/python -m bench.shipped $(ARGS)
+
 bench-gpu: .venv/built .venv/bench
 	$(BIN)/python -m bench.gpu $(ARGS)
 
@@ -44,8 +47,8 @@ SOAK_SECONDS ?= 600
 HISTORIES ?= 100
 FIRST_SEED ?= 1
 soak: .venv/built .venv/dev
-	BERTH_SOAK_SECONDS=$(SOAK_SECONDS) BERTH_HISTORIES=$(HISTORIES) BERTH_FIRST_SEED=$(FIRST_SEED) $(WITH_CONTROL_PLANE) \
-		$(BIN)/pytest -s tests/differential/test_differential.py tests/e2e/test_soak.py $(ARGS)
+	BERTH_SCORE_SEEDS=30 BERTH_SOAK_SECONDS=$(SOAK_SECONDS) BERTH_HISTORIES=$(HISTORIES) BERTH_FIRST_SEED=$(FIRST_SEED) $(WITH_CONTROL_PLANE) \
+		$(BIN)/pytest -s tests/scores/test_against_kube_scheduler.py tests/differential/test_differential.py tests/e2e/test_soak.py $(ARGS)
 
 clean:
 	rm -rf .venv .tools build fastcore/extender_core/*.so

@@ -101,13 +101,13 @@ class Pod(NamedTuple):
 class Fleet:
     """`pods` counts the DaemonSets' pods too, and there are never fewer than those."""
 
-    def __init__(self, nodes: int, pods: int, seed: int = 1) -> None:
+    def __init__(self, nodes: int, pods: int, seed: int = 1, daemon_sets: int = len(_DAEMONS)) -> None:
         self._random = random.Random(seed)
         self._serial = itertools.count()
         pools = self._random.choices(_POOLS, [pool[-1] for pool in _POOLS], k=nodes)
         self.nodes = [self._node(*pool[:-1]) for pool in pools]
         self.names: list[str] = [node["metadata"]["name"] for node in self.nodes]
-        self.daemon_sets = [self.daemon_set(*daemon) for daemon in _DAEMONS]
+        self.daemon_sets = [self.daemon_set(*daemon) for daemon in _DAEMONS[:daemon_sets]]
         daemons = [_daemon_workload(daemon_set) for daemon_set in self.daemon_sets]
         self.pods = [self.pod(daemon, name) for name in self.names for daemon in daemons]
         others = max(0, pods - len(self.pods))

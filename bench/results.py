@@ -44,6 +44,9 @@ class Target(NamedTuple):
 _MODEL, _GO, _DEFAULT = "the Python reference model", "the idle Go extender", "the default policy"
 _ALONE, _REST, _NONE = "no extender", "at rest", "with none"
 TARGETS = {
+    "shipped-ownerless": Target("As shipped, ownerless pods", _ALONE, "pods/s", at_least=0.8),
+    "shipped-replicas": Target("As shipped, a Deployment's replicas", _ALONE, "pods/s", at_least=2.5),
+    "shipped-anti-affinity": Target("The same, with preferred anti-affinity", _ALONE, "pods/s", at_least=2.5),
     "fit-100": Target("Compiled fit, 100 nodes", _MODEL, "µs"),
     "fit-500": Target("Compiled fit, 500 nodes", _MODEL, "µs"),
     "fit-5000": Target("Compiled fit, 5,000 nodes", _MODEL, "µs", 0.033),

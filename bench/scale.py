@@ -47,14 +47,14 @@ def _options() -> Namespace:
         ("--held", 10_000, "pods that wait for a queue"),
         ("--seconds", 5, "length of one turn of stalls, and half of one of held"),
     ):
-        parser.add_argument(flag, type=_positive, default=default, metavar="N", help=f"{meaning} ({default})")
+        parser.add_argument(flag, type=positive, default=default, metavar="N", help=f"{meaning} ({default})")
     options = parser.parse_args()
     if unknown := set(options.rows) - set(ROWS):
         parser.error(f"no row is called {min(unknown)}: choose from {', '.join(ROWS)}")
     return options
 
 
-def _positive(text: str) -> int:
+def positive(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
         raise argparse.ArgumentTypeError(f"{text} is not a whole number above 0")
     return int(text)

@@ -35,9 +35,9 @@ def key_of(pod: Pod) -> str:
 class Stage(ExitStack):
     """Each part starts when it is first used."""
 
-    def __init__(self, nodes: int, pods: int) -> None:
+    def __init__(self, nodes: int, pods: int, daemon_sets: int = 10) -> None:
         super().__init__()
-        self.fleet = Fleet(nodes, pods)
+        self.fleet = Fleet(nodes, pods, daemon_sets=daemon_sets)
         gc.freeze()  # Or a collection in the client would be timed.
         self._protobuf: dict[Workload, bytes] = {}
 

@@ -114,9 +114,7 @@ def _without_room(cluster: Cluster) -> Iterator[Finding]:
 def _is_counted(cluster: Cluster, node: Node, resource: str) -> bool:
     if resource in cluster.device_resources and not node.allocatable.get(resource):
         return False
-    return not resource.startswith(limit_column("")) and not is_ignored(
-        resource, cluster.policy.ignored_resources
-    )
+    return " " not in resource and not is_ignored(resource, cluster.policy.ignored_resources)
 
 
 def _without_room_for_all(cluster: Cluster, reported: set[str]) -> Iterator[Finding]:

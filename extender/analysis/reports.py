@@ -8,12 +8,9 @@ from extender.model.pod import Pod
 from extender.state.apps import App, AppKey
 from extender.state.cluster import Cluster
 from extender.state.queues import add_to, lineage
-from extender_core.footprint import limit_column
 from extender_core.ledger import Plane
 
 Item = dict[str, Any]
-
-_LIMIT = limit_column("")
 
 
 def node_items(cluster: Cluster) -> Iterator[Item]:
@@ -27,9 +24,8 @@ def node_item(cluster: Cluster, node: Node) -> Item:
     zeros = dict.fromkeys(node.allocatable, 0)
 
     def amounts(plane: Plane) -> dict[str, int]:
-        return zeros | {
-            each: amount for each, amount in ledger.read(plane, name).items() if not each.startswith(_LIMIT)
-        }
+        # The columns with a space in their names, such as those of limits, are not resources.
+        return zeros | {each: amount for each, amount in ledger.read(plane, name).items() if " " not in each}
 
     return {
         "name": name,

@@ -41,6 +41,10 @@ Snapshot = Annotated[
         "`kubectl cluster-info dump`, not a live cluster. Repeatable.",
     ),
 ]
+SchedulerConfigFile = Annotated[
+    Path | None,
+    Option("--scheduler-config", metavar="FILE", help="kube-scheduler's --config, for its node scores."),
+]
 PolicyFile = Annotated[Path | None, Option("--policy", metavar="FILE", help="The policy, in YAML or JSON.")]
 MetricsListen = Annotated[
     str | None,

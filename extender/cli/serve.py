@@ -12,6 +12,7 @@ def serve(
     context: options.Context = None,
     snapshot: options.Snapshot = None,
     policy: options.PolicyFile = None,
+    scheduler_config: options.SchedulerConfigFile = None,
     listen: Annotated[
         str,
         Option("--listen", metavar="HOST:PORT", help="Where kube-scheduler calls. It has no authentication."),
@@ -23,6 +24,10 @@ def serve(
             "--scheduler-name", metavar="NAME", help="At start-up, wake only this scheduler's waiting pods."
         ),
     ] = None,
+    seed: Annotated[
+        int | None,
+        Option("--seed", metavar="NUMBER", help="Break ties between nodes the same way in every run."),
+    ] = None,
     log_format: options.LogFormat = options.LogStyle.TEXT,
     log_level: options.LogLevel = options.Level.INFO,
 ) -> None:
@@ -32,17 +37,26 @@ def serve(
 
     import uvloop
 
-    from extender.cli.source import check_one_source, cluster_from_snapshot, load_policy
+    from extender.cli.source import (
+        check_one_source,
+        cluster_from_snapshot,
+        load_policy,
+        load_scheduler_config,
+    )
     from extender.kube.connection import connect
     from extender.runtime import server
     from extender.runtime.logs import configure_logs
+    from extender.scheduling.scoring import SCORED_KINDS
     from extender.sidecar.sidecar import SIDECAR_KINDS, run_sidecar
     from extender.state.cluster import Cluster
 
     check_one_source(kubeconfig, context, snapshot)
     configure_logs(log_format, log_level)
     rules = load_policy(policy)
-    cluster = cluster_from_snapshot(snapshot, rules) if snapshot else Cluster(rules, kinds=SIDECAR_KINDS)
+    config = load_scheduler_config(scheduler_config, server.split_address(listen)[1])
+    kinds = (*SIDECAR_KINDS, *(SCORED_KINDS if config else ()))
+    cluster = cluster_from_snapshot(snapshot, rules) if snapshot else Cluster(rules, kinds=kinds)
+    cluster.scheduler_config = config
 
     async def run() -> None:
         async with AsyncExitStack() as stack:
@@ -60,6 +74,7 @@ def serve(
                 metrics_listener=metrics_listener,
                 policy_file=policy if policy and policy.is_file() else None,
                 scheduler_name=scheduler_name,
+                seed=seed,
             )
 
     uvloop.run(server.until_signalled(run()))

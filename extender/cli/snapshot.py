@@ -13,6 +13,7 @@ def snapshot(kubeconfig: options.Kubeconfig = None, context: options.Context = N
     from extender.config.saving import Header, snapshot_text
     from extender.kube.connection import connect
     from extender.kube.saving import list_everything
+    from extender.kube.version import read_minor_version
     from extender.model.kinds import Kind
     from extender.runtime.logs import configure_logs
 
@@ -22,7 +23,8 @@ def snapshot(kubeconfig: options.Kubeconfig = None, context: options.Context = N
     async def read() -> Header:
         async with await connect(kubeconfig, context) as connection:
             await list_everything(connection, objects)
-        return Header(taken=datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"))
+            version = await read_minor_version(connection)
+        return Header(minor_version=version, taken=datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"))
 
     def so_far() -> str:
         return f"{len(objects.get(Kind.NODE, ())):,} nodes, {len(objects.get(Kind.POD, ())):,} pods"

@@ -12,6 +12,8 @@ from extender.config.files import STANDARD_INPUT, name_of, read_file
 from extender.config.installed import installed_policy
 from extender.config.manifests import Workload
 from extender.config.policy import Policy, read_policy
+from extender.config.profile import SchedulerConfig
+from extender.config.scheduler import read_scheduler_config
 from extender.config.snapshot import load_snapshot
 from extender.model.errors import InputError
 from extender.model.kinds import Kind
@@ -25,6 +27,10 @@ def load_policy(path: Path | None) -> Policy:
     return Policy() if path is None else read_policy(read_file(path), name_of(path))
 
 
+def load_scheduler_config(path: Path | None, port: int | None = None) -> SchedulerConfig | None:
+    return None if path is None else read_scheduler_config(read_file(path), name_of(path), port)
+
+
 def check_one_source(kubeconfig: Path | None, context: str | None, snapshot: list[Path] | None) -> None:
     if snapshot and (kubeconfig is not None or context is not None):
         raise InputError("--snapshot can't be used with --kubeconfig or --context")
@@ -32,7 +38,7 @@ def check_one_source(kubeconfig: Path | None, context: str | None, snapshot: lis
 
 def cluster_from_snapshot(path: Path | list[Path], policy: Policy) -> Cluster:
     cluster = Cluster(policy)
-    load_snapshot(path, cluster.apply)
+    cluster.server_version = load_snapshot(path, cluster.apply).minor_version
     cluster.settle()
     return cluster
 
@@ -76,7 +82,8 @@ class Source:
 
                 asyncio.run(self._load_live(cluster))
             else:
-                taken = load_snapshot(self.snapshot, cluster.apply).unix_time()
+                header = load_snapshot(self.snapshot, cluster.apply)
+                taken, cluster.server_version = header.unix_time(), header.minor_version
                 cluster.is_dated = taken is not None
                 if taken is not None:
                     cluster.unix_time = lambda: taken
@@ -141,9 +148,11 @@ class Source:
         # The Kubernetes client is slow to import, and a snapshot doesn't need it.
         from extender.kube.connection import connect
         from extender.kube.feed import Feed
+        from extender.kube.version import read_minor_version
 
         async with await connect(self.kubeconfig, self.context) as connection:
             await Feed(connection, cluster).load()
+            cluster.server_version = await read_minor_version(connection)
 
     def follow(self, show: Callable[[Cluster], None]) -> None:
         """Calls `show` once the cluster is loaded and again when it may have changed, until interrupted."""

@@ -17,6 +17,7 @@ class Header(Shape):
     """What a snapshot knows beyond its objects. One that kubectl wrote has none of this."""
 
     taken: str | None = None
+    minor_version: int | None = None  # This is the 34 of Kubernetes 1.34.
 
     def unix_time(self) -> float | None:
         try:

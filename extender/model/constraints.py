@@ -2,12 +2,16 @@
 
 import re
 from collections.abc import Iterable, Mapping
+from typing import Annotated
 
-from msgspec import field
+from msgspec import Meta, field
 
 from extender.model.decoding import Record, Shape
 
 Labels = Mapping[str, str]
+Int32 = Annotated[int, Meta(ge=-(2**31), lt=2**31)]
+
+HOSTNAME = "kubernetes.io/hostname"
 
 # In node affinity both sides are label values, which have no sign and may have leading zeros.
 _LABEL_INTEGER = re.compile(r"[0-9]{1,63}")
@@ -85,9 +89,14 @@ class Opaque(Shape):
     """Something whose presence matters and whose content doesn't."""
 
 
+class PreferredNodes(Shape):
+    weight: Int32 = 0
+    preference: NodeTerm = NodeTerm()
+
+
 class NodeAffinity(Shape):
     required: NodeSelector | None = field(default=None, name="requiredDuringSchedulingIgnoredDuringExecution")
-    preferred: tuple[Opaque, ...] | None = field(
+    preferred: tuple[PreferredNodes, ...] | None = field(
         default=None, name="preferredDuringSchedulingIgnoredDuringExecution"
     )
 
@@ -100,12 +109,22 @@ class PodTerm(Shape):
     match_label_keys: tuple[str, ...] | None = None
     mismatch_label_keys: tuple[str, ...] | None = None
 
+    @property
+    def is_local(self) -> bool:
+        """Whether it is about its own pod's namespace alone."""
+        return self.namespace_selector is None and not self.namespaces
+
+
+class PreferredPods(Shape):
+    weight: Int32 = 0
+    pod_affinity_term: PodTerm = PodTerm()
+
 
 class PodAffinity(Shape):
     required: tuple[PodTerm, ...] | None = field(
         default=None, name="requiredDuringSchedulingIgnoredDuringExecution"
     )
-    preferred: tuple[Opaque, ...] | None = field(
+    preferred: tuple[PreferredPods, ...] | None = field(
         default=None, name="preferredDuringSchedulingIgnoredDuringExecution"
     )
 
@@ -117,7 +136,7 @@ class Affinity(Shape):
 
 
 class Spread(Shape):
-    max_skew: int = 1
+    max_skew: Int32 = 1
     topology_key: str = ""
     when_unsatisfiable: str = "DoNotSchedule"
     label_selector: LabelSelector | None = None
@@ -125,6 +144,10 @@ class Spread(Shape):
     node_affinity_policy: str | None = None
     node_taints_policy: str | None = None
     match_label_keys: tuple[str, ...] | None = None
+
+    @property
+    def is_soft(self) -> bool:
+        return self.when_unsatisfiable == "ScheduleAnyway"
 
 
 class Taint(Shape):
@@ -157,9 +180,12 @@ class Constraints(Record):
     node_selector: tuple[tuple[str, str], ...] = ()
     node_terms: tuple[NodeTerm, ...] | None = None  # None means that it requires no node affinity.
     tolerations: tuple[Toleration, ...] = ()
-    affinity: tuple[PodTerm, ...] = ()  # Only the required terms are kept.
+    affinity: tuple[PodTerm, ...] = ()  # These are the required terms.
     anti_affinity: tuple[PodTerm, ...] = ()
-    spread: tuple[Spread, ...] = ()  # Only the DoNotSchedule constraints are kept.
+    spread: tuple[Spread, ...] = ()  # These are the DoNotSchedule constraints.
+    soft_spread: tuple[Spread, ...] = ()
+    preferred_nodes: tuple[PreferredNodes, ...] = ()
+    preferred_pods: tuple[tuple[PodTerm, int], ...] = ()  # The weight of anti-affinity is negative.
     has_preferences: bool = False  # It has preferred affinity or a ScheduleAnyway spread.
 
     def selects(self, name: str, labels: Labels) -> bool:
@@ -197,7 +223,7 @@ def make_constraints(
     to_nodes = affinity.node_affinity or NodeAffinity()
     to_pods = affinity.pod_affinity or PodAffinity()
     against_pods = affinity.pod_anti_affinity or PodAffinity()
-    required_spread = tuple(each for each in spread or () if each.when_unsatisfiable != "ScheduleAnyway")
+    required_spread = tuple(each for each in spread or () if not each.is_soft)
     return Constraints(
         node_selector=tuple((node_selector or {}).items()),
         node_terms=None if to_nodes.required is None else to_nodes.required.node_selector_terms or (),
@@ -205,6 +231,12 @@ def make_constraints(
         affinity=to_pods.required or (),
         anti_affinity=against_pods.required or (),
         spread=required_spread,
+        soft_spread=tuple(each for each in spread or () if each.is_soft),
+        preferred_nodes=to_nodes.preferred or (),
+        preferred_pods=(
+            *((each.pod_affinity_term, each.weight) for each in to_pods.preferred or ()),
+            *((each.pod_affinity_term, -each.weight) for each in against_pods.preferred or ()),
+        ),
         has_preferences=bool(to_nodes.preferred or to_pods.preferred or against_pods.preferred)
         or len(required_spread) < len(spread or ()),
     )

@@ -15,6 +15,7 @@ from extender.model.decoding import Shared
 from extender.model.errors import InputError
 from extender.model.resources import from_milli, is_tracked, to_milli
 from extender.model.shapes import Container, ContainerStatus, PodSpec, PodStatus, ResourceList, Resources
+from extender.model.stand_ins import STAND_INS, corrections
 from extender_core.footprint import Footprint
 from extender_core.ports import HostPort
 
@@ -72,12 +73,15 @@ def _work_out(
         return _largest(limits, requests_of(container, keeps_running))
 
     requests, limits = _peak(spec, requests_of), _peak(spec, limits_of)
+    padded = _peak(spec, lambda container, keeps_running: STAND_INS | requests_of(container, keeps_running))
+    pod_requests: _Milli = {}
     if spec.resources is not None:
         pod_limits = _pod_level(spec.resources.limits)
         defaults = {
             name: limit for name, limit in pod_limits.items() if name not in requests or _is_huge(name)
         }
-        requests |= defaults | _pod_level(spec.resources.requests)
+        pod_requests = defaults | _pod_level(spec.resources.requests)
+        requests |= pod_requests
         if pod_status is not None:
             actual = (pod_status.resources or _NO_RESOURCES).requests, pod_status.allocated_resources
             requests = _largest(requests, *map(_pod_level, actual))
@@ -87,6 +91,7 @@ def _work_out(
         _amounts(_total(requests, overhead)) | {"pods": 1},
         _amounts(_total(limits, overhead)),
         tuple(dict.fromkeys(_host_ports(spec))),
+        corrections(requests, overhead, pod_requests, padded, _phases(spec, requests_of)),
     )
 
 
@@ -108,6 +113,17 @@ def _peak(spec: PodSpec, load_of: Callable[[Container, bool], _Milli]) -> _Milli
         else:
             peak = _largest(peak, _total(sidecars, load_of(container, False)))
     return _largest(peak, _total(sidecars, *(load_of(each, True) for each in spec.containers or ())))
+
+
+def _phases(spec: PodSpec, load_of: Callable[[Container, bool], _Milli]) -> list[list[_Milli]]:
+    """Each init container beside the sidecars before it, and then the other containers without any."""
+    sidecars: _Milli = {}
+    phases = []
+    for container in spec.init_containers or ():
+        load = _total(sidecars, load_of(container, False))
+        sidecars = load if _is_sidecar(container) else sidecars
+        phases.append([load])
+    return [*phases, [load_of(each, True) for each in spec.containers or ()]]
 
 
 def _host_ports(spec: PodSpec) -> Iterator[HostPort]:

@@ -7,8 +7,9 @@ from extender.model.decoding import Json, Record, decoder, read_version
 from extender.model.errors import InputError
 from extender.model.eviction import node_opt_out
 from extender.model.footprint import MAX_RESOURCES
+from extender.model.images import shared_image
 from extender.model.resources import Amounts, Quantity, to_amounts
-from extender.model.shapes import NodeObject, NodeSpec, NodeStatus
+from extender.model.shapes import NodeImage, NodeObject, NodeSpec, NodeStatus
 
 _POOL_LABELS = (
     "karpenter.sh/nodepool",
@@ -39,6 +40,7 @@ class Node(Record):
     allocatable: Amounts
     reported: Amounts | None  # the room in the `berth.internal/available` annotation
     fault: str | None  # why that annotation is ignored
+    images: tuple[NodeImage, ...] = ()
     opt_out: str | None = None  # the annotation that asks for its pods to be left alone
 
     @property
@@ -92,6 +94,7 @@ def read_node(raw: Json) -> Node:
         allocatable=allocatable,
         reported=reported,
         fault=fault,
+        images=tuple(map(shared_image, status.images or ())),
         opt_out=node_opt_out(metadata.annotations),
     )
 

@@ -14,6 +14,7 @@ from extender.model.decoding import Json, Record, Shared, decoder, encode, read_
 from extender.model.errors import InputError
 from extender.model.eviction import EvictionTraits, traits_of, with_start, with_volumes
 from extender.model.footprint import footprint_of
+from extender.model.images import PodImages, images_of
 from extender.model.membership import Membership, membership_of
 from extender.model.shapes import (
     Annotations,
@@ -85,7 +86,7 @@ class Pod(Record):
     workload: str | None  # Pods that are spread or split together have the same value.
     eviction: EvictionTraits
     footprint: Footprint
-    constraints: Constraints  # A DaemonSet's bound pod keeps only its node selector, unless it repels others.
+    constraints: Constraints  # A DaemonSet's bound pod without pod affinity keeps only its node selector.
     scheduler: str
     priority: int
     node: str | None
@@ -97,6 +98,7 @@ class Pod(Record):
     berth_set_deletion_cost: bool
     unschedulable: bool
     unschedulable_since: str | None
+    images: PodImages = PodImages()
     scheduler_message: str | None = None  # This is why its scheduler says that it has no node.
     gates: tuple[str, ...] = ()
     volumes: PodVolumes = NO_VOLUMES
@@ -209,6 +211,7 @@ def reduce_pod(pod: PodObject) -> Pod:
         workload=shared.workload,
         eviction=with_volumes(shared.eviction, spec.volumes),
         footprint=footprint,
+        images=images_of(spec),
         constraints=_constraints_of(spec, bound_daemon=bool(node and shared.daemon_set)),
         scheduler=intern(spec.scheduler_name or "default-scheduler"),
         priority=priority,
@@ -256,7 +259,9 @@ def _workload_of(namespace: str, metadata: Metadata) -> _Workload:
 
 def _constraints_of(spec: PodSpec, *, bound_daemon: bool) -> Constraints:
     # A DaemonSet pins each pod to its node by affinity, which no longer matters once the pod is bound.
-    if bound_daemon and (spec.affinity is None or spec.affinity.pod_anti_affinity is None):
+    if bound_daemon and not (
+        spec.affinity and (spec.affinity.pod_anti_affinity or spec.affinity.pod_affinity)
+    ):
         if not (selector := spec.node_selector):
             return _NO_CONSTRAINTS
         return _constraints.get(selector, lambda: Constraints(node_selector=tuple(selector.items())))

@@ -6,10 +6,10 @@ from msgspec import Meta, field
 from msgspec.structs import replace
 
 from extender.model.constraints import Affinity, LabelSelector, Opaque, Spread, Taint, Toleration
+from extender.model.constraints import Int32 as Int32
 from extender.model.decoding import Shape, read_version
 from extender.model.resources import Quantity
 
-Int32 = Annotated[int, Meta(ge=-(2**31), lt=2**31)]
 ResourceList = dict[str, Quantity] | None
 
 DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"
@@ -115,6 +115,7 @@ class ContainerPort(Shape):
 
 class Container(Shape):
     name: str | None = None
+    image: str | None = None
     resources: Resources | None = None
     ports: tuple[ContainerPort, ...] | None = None
     restart_policy: str | None = None
@@ -178,8 +179,13 @@ class DiskSources(Shape):
     rbd: DiskSource | None = None
 
 
+class ImageSource(Shape):
+    reference: str | None = None
+
+
 class Volume(DiskSources):
     name: str = ""
+    image: ImageSource | None = None
     persistent_volume_claim: ClaimSource | None = None
     ephemeral: EphemeralSource | None = None
     empty_dir: Opaque | None = None
@@ -255,7 +261,13 @@ class NodeSpec(Shape):
     taints: tuple[Taint, ...] | None = None
 
 
+class NodeImage(Shape):
+    names: tuple[str, ...] | None = None
+    size_bytes: int = 0
+
+
 class NodeStatus(Shape):
+    images: tuple[NodeImage, ...] | None = None
     capacity: ResourceList = None
     allocatable: ResourceList = None
     conditions: tuple[Condition, ...] | None = None

@@ -25,16 +25,20 @@ _CHECK_SECONDS = 1.0
 _SHUTDOWN_SECONDS = 3
 
 
-def listen(address: str) -> socket.socket:
-    """Bind HOST:PORT. An empty host is every interface, as in Go."""
+def split_address(address: str) -> tuple[str, int]:
     host, colon, port = address.rpartition(":")
     if not (colon and port.isascii() and port.isdigit() and len(port) < 6 and int(port) < 65536):
         raise BerthError(f"cannot listen on {address!r}: expected HOST:PORT, such as 127.0.0.1:8888")
-    host = host.removeprefix("[").removesuffix("]")
+    return host.removeprefix("[").removesuffix("]"), int(port)
+
+
+def listen(address: str) -> socket.socket:
+    """Bind HOST:PORT. An empty host is every interface, as in Go."""
+    host, port = split_address(address)
     both = not host and socket.has_dualstack_ipv6()
     family = socket.AF_INET6 if both or ":" in host else socket.AF_INET
     try:
-        return socket.create_server((host, int(port)), family=family, dualstack_ipv6=both)
+        return socket.create_server((host, port), family=family, dualstack_ipv6=both)
     except (OSError, TypeError, ValueError) as error:
         cause = getattr(error.__context__ or error, "strerror", error)
         raise BerthError(f"cannot listen on {address}: {cause}") from None

@@ -1,14 +1,44 @@
-"""Which of the nodes that pass are best."""
+"""Which of the nodes that pass are best: by kube-scheduler's scores, and by those of the policy."""
 
+from collections.abc import Callable, Iterator
+from functools import partial
 from math import log
 from random import Random
 
+from extender.config.profile import Plugin, Profile, SchedulerConfig
 from extender.model.kinds import Kind
 from extender.model.pod import Pod
 from extender.scheduling.scarce import protect_scarce
+from extender.scheduling.upstream.scores import (
+    image_locality,
+    inter_pod_affinity,
+    node_affinity,
+    node_resources_balanced_allocation,
+    node_resources_fit,
+    pod_topology_spread,
+    taint_toleration,
+)
 from extender.state.cluster import Cluster
+from extender.state.peers import PEER_KINDS
 from extender_core import score as core
 from extender_core.offer import Offer
+
+# The optional kinds that a cluster should hold, for `choose_node` to choose as kube-scheduler does.
+SCORED_KINDS = (Kind.NAMESPACE, *PEER_KINDS)
+OWN_SCORE = "Berth"
+
+_PLUGINS = {
+    Plugin.TAINTS: taint_toleration.add_score,
+    Plugin.NODE_AFFINITY: node_affinity.add_score,
+    Plugin.SPREAD: pod_topology_spread.add_score,
+    Plugin.POD_AFFINITY: inter_pod_affinity.add_score,
+    Plugin.RESOURCES: node_resources_fit.add_score,
+    Plugin.BALANCE: node_resources_balanced_allocation.add_score,
+    Plugin.IMAGES: image_locality.add_score,
+}
+_STOCK_PROFILE, _STOCK_CONFIG = Profile(), SchedulerConfig({})
+# kube-scheduler stretches an extender's scores to run up to this, times the extender's weight.
+_EXTENDER_POINTS = 100
 
 # The strategy's own term spans 1. Each of these outweighs those before it.
 _SIBLINGS = 2.0
@@ -16,29 +46,81 @@ _SOFT_TAINT = 1e6
 # kube-scheduler weighs a sibling in the zone against one on the node by how many zones and nodes there are.
 _USUAL_ZONES = 3
 
-# The optional kinds that a cluster should hold, for `choose_node` to choose as kube-scheduler does.
-SCORED_KINDS = (
-    Kind.NAMESPACE,
-    Kind.SERVICE,
-    Kind.REPLICA_SET,
-    Kind.STATEFUL_SET,
-    Kind.REPLICATION_CONTROLLER,
-)
-
 
 def choose_node(cluster: Cluster, pod: Pod, offer: Offer, rng: Random | None = None) -> int:
-    """The position of the best node that passed, or -1. The pod must not be on a node, or assumed.
+    """The position of the node that the pod would get, or -1. The pod must not be on a node, or assumed.
 
     `rng` breaks ties. Without it the first name in alphabetical order wins.
     """
     core.clear(offer)
-    score(cluster, pod, offer)
+    if cluster.policy.candidates and not pod.constraints.has_preferences:
+        _score_candidates(cluster, pod, offer)
+    else:
+        for _, add_score in score_terms(cluster, pod):
+            add_score(offer)
     return core.pick_best(offer, rng.random() if rng else -1)
+
+
+def score_terms(cluster: Cluster, pod: Pod) -> Iterator[tuple[str, Callable[[Offer], None]]]:
+    """What kube-scheduler would add up for each node, by name. Berth's own term must be added first.
+
+    The profile is the one that the pod names, or else that of a stock scheduler.
+    """
+    profile = (cluster.scheduler_config or _STOCK_CONFIG).profiles.get(pod.scheduler, _STOCK_PROFILE)
+    yield OWN_SCORE, partial(add_own_score, cluster, pod)
+    for name, add_score in _PLUGINS.items():
+        if weight := profile.weights.get(name):
+            yield name, partial(add_score, cluster, pod, profile, weight=weight)
+
+
+def add_own_score(cluster: Cluster, pod: Pod, offer: Offer) -> None:
+    """Protects scarce resources, and adds a strategy only if the policy names one."""
+    points = _EXTENDER_POINTS * (cluster.scheduler_config or _STOCK_CONFIG).extender_weight
+    if not cluster.policy.score.model_fields_set & {"strategy", "weights"}:
+        protect_scarce(cluster, pod, offer, points)
+        return
+    # The protection takes precedence over the strategy.
+    protect_scarce(cluster, pod, offer, 2 * points)
+    by_strategy = core.twin(offer)
+    _add_strategy(cluster, pod, by_strategy)
+    core.add_stretched(offer, by_strategy, points)
+
+
+def follows_scheduler(cluster: Cluster) -> bool:
+    """Whether the sidecar goes by kube-scheduler's scores, as opposed to the policy's alone."""
+    return cluster.scheduler_config is not None and not cluster.policy.candidates
+
+
+def score_as_extender(cluster: Cluster, pod: Pod, offer: Offer) -> int:
+    """Adds the scores of a prioritize reply. Returns the position of the pod's likeliest node, or -1."""
+    if len(offer) < 2:
+        return core.best(offer)
+    if not follows_scheduler(cluster):
+        score(cluster, pod, offer)
+        return core.best(offer)
+    likeliest = choose_node(cluster, pod, offer)
+    core.clear(offer)
+    add_own_score(cluster, pod, offer)
+    return likeliest
 
 
 def score(cluster: Cluster, pod: Pod, offer: Offer) -> None:
     """Add the policy's score. Reserved room, and room that assumed pods will likely take, count as used."""
     protect_scarce(cluster, pod, offer)
+    _add_strategy(cluster, pod, offer)
+
+
+def narrow(cluster: Cluster, pod: Pod, offer: Offer) -> None:
+    """Leave out the nodes that assumed pods crowd, and those beyond `candidates`. The best one stays."""
+    if follows_scheduler(cluster):
+        core.leave_out_crowded(offer, choose_node(cluster, pod, offer))
+        return
+    _score_candidates(cluster, pod, offer)
+    core.leave_out_crowded(offer, core.best(offer))
+    core.keep_best(offer, cluster.policy.candidates)
+
+
+def _add_strategy(cluster: Cluster, pod: Pod, offer: Offer) -> None:
     policy = cluster.policy.score
     total = sum(policy.weights.values()) * (1 if policy.strategy == "spread" else -1)
     for resource, weight in policy.weights.items():
@@ -46,8 +128,7 @@ def score(cluster: Cluster, pod: Pod, offer: Offer) -> None:
             core.add_free_share(offer, pod.footprint, resource, weight / total)
 
 
-def narrow(cluster: Cluster, pod: Pod, offer: Offer) -> None:
-    """Leave out the nodes that assumed pods crowd, and those beyond `candidates`. The best one stays."""
+def _score_candidates(cluster: Cluster, pod: Pod, offer: Offer) -> None:
     score(cluster, pod, offer)
     # Narrowing takes the choice from kube-scheduler, so add what it would have preferred.
     if soft_taints := cluster.columns.soft_taints(pod.constraints):
@@ -56,5 +137,3 @@ def narrow(cluster: Cluster, pod: Pod, offer: Offer) -> None:
         on_node, in_zone = log(len(offer) + 2), log(_USUAL_ZONES + 2)
         zones = cluster.columns.domains("zones", lambda node: node.zone).column
         core.subtract_siblings(offer, siblings, zones, on_node=on_node, in_zone=in_zone, weight=_SIBLINGS)
-    core.leave_out_crowded(offer, core.best(offer))
-    core.keep_best(offer, cluster.policy.candidates)

@@ -1,5 +1,6 @@
 """The three verbs of kube-scheduler's extender protocol, put together."""
 
+from extender.sidecar.choice import NodeChoice
 from extender.sidecar.filter import Filter
 from extender.sidecar.health import Health
 from extender.sidecar.metrics import Metrics
@@ -10,9 +11,11 @@ from extender.state.cluster import Cluster
 
 
 class Extender:
-    def __init__(self, cluster: Cluster, health: Health, metrics: Metrics, *, live: bool) -> None:
+    def __init__(
+        self, cluster: Cluster, health: Health, metrics: Metrics, *, live: bool, seed: int | None = None
+    ) -> None:
         state = VerbState(cluster, health, metrics, live)
         self.unschedulable = state.unschedulable
         self.prioritize = Prioritize(state)
-        self.filter = Filter(state, self.prioritize)
+        self.filter = Filter(state, self.prioritize, NodeChoice(state, seed))
         self.preempt = Preempt(state)

@@ -8,7 +8,8 @@ from extender.config.split import read_split
 from extender.model.pod import Pod
 from extender.scheduling.evaluator import evaluate, needs_one_node, passes_any
 from extender.scheduling.rule import Scope
-from extender.scheduling.scoring import choose_node, narrow, score
+from extender.scheduling.scoring import choose_node, narrow, score_as_extender
+from extender.sidecar.choice import NodeChoice
 from extender.sidecar.metrics import STALE
 from extender.sidecar.prioritize import Prioritize
 from extender.sidecar.refusals import Refusals
@@ -17,7 +18,7 @@ from extender.sidecar.waiting import is_nominated_alone
 from extender.sidecar.wire import Call
 from extender_core.fit import SharedLimit, fit
 from extender_core.offer import Offer, Reason, Verdict
-from extender_core.score import best, keep_best
+from extender_core.score import keep_best
 
 _STALE = Reason(STALE, "Berth's view of the cluster is stale")
 # kube-scheduler reads the reasons only when no node passes, and it pays to decode each one.
@@ -27,11 +28,12 @@ log = logging.getLogger(__name__)
 
 
 class Filter:
-    def __init__(self, state: VerbState, prioritize: Prioritize) -> None:
+    def __init__(self, state: VerbState, prioritize: Prioritize, choice: NodeChoice) -> None:
         self.unreadable_splits: deque[tuple[Pod, str]] = deque(maxlen=1000)
         self._state = state
         self._cluster = state.cluster
         self._prioritize = prioritize
+        self._choice = choice
         self.refusals = Refusals(state.cluster, state.metrics)
         self._warned_of_whole_nodes = False
 
@@ -92,6 +94,8 @@ class Filter:
             )
             offer = self._evaluate(pod, call.offer(cluster.ledger))
         self.refusals.report(pod, offer)
+        if self._choice.keep_best(pod, offer):
+            return offer
         may_narrow = cluster.policy.candidates or offer.counts()[Verdict.CROWDED]
         if may_narrow and not pod.constraints.has_preferences:
             narrow(cluster, pod, offer)
@@ -109,12 +113,11 @@ class Filter:
     def _assume(self, pod: Pod, offer: Offer) -> tuple[Offer, int]:
         """Returns the nodes that passed, scored, and the position of the one where the pod is expected."""
         survivors = offer.survivors()
-        score(self._cluster, pod, survivors)
+        chosen = score_as_extender(self._cluster, pod, survivors)
         if not self._state.live:
             return survivors, -1
         if offer and not passes_any(offer):
             self._state.unschedulable.refuse(pod, offer)
             return survivors, -1
         self._state.unschedulable.forget(pod.uid)
-        chosen = best(survivors)
         return survivors, chosen if self._cluster.assume(pod, survivors, chosen) else -1

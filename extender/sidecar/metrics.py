@@ -11,6 +11,7 @@ from prometheus_client.registry import Collector
 
 from extender.kube.feed import Feed
 from extender.runtime.reload import PolicyMetrics
+from extender.scheduling.doubts import Cause
 from extender.scheduling.registry import RULES
 from extender.scheduling.rule import Scope
 from extender.sidecar.health import Health
@@ -39,6 +40,10 @@ class Metrics:
             "refusals", "Filter calls in which a rule refused a node.", rule=rules, mode=modes
         )
         self.holds = self._counter("holds", "The refusals in which no node passed.", rule=rules, mode=modes)
+        self.chosen = self._counter("chosen_nodes", "Filter calls in which Berth chose the node.")
+        self.full_replies = self._counter(
+            "full_replies", "Filter calls that left the choice to kube-scheduler.", reason=tuple(Cause)
+        )
         self.vetoes = self._counter("preemption_vetoes", "Preempt calls that kept no node.")
         self.wakeups = self._counter("wakeups", "Waiting pods touched.", result=("sent", "failed"))
         self.policy = PolicyMetrics(self.registry)

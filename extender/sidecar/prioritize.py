@@ -2,12 +2,11 @@
 
 from typing import NamedTuple
 
-from extender.scheduling.scoring import score
+from extender.scheduling.scoring import follows_scheduler, score_as_extender
 from extender.sidecar.verb import VerbState
 from extender.sidecar.wire import asks_about_survivors
 from extender_core.offer import Offer
 from extender_core.reply import priority_list
-from extender_core.score import best
 
 # Scores this young are as good as new ones, even if an event has come since.
 _FRESH_SECONDS = 0.02
@@ -28,8 +27,14 @@ class Prioritize:
 
     def prepare(self, filter_body: bytes, filter_reply: bytes, scored: Offer, favourite: int) -> None:
         """Keep filter's scores for the call that usually follows it, which then needs no decoding."""
-        cluster, scores = self._state.cluster, priority_list(scored, favourite)
-        self._prepared = _Prepared(filter_body, filter_reply, scores, cluster.generation, cluster.clock())
+        cluster, self._prepared = self._state.cluster, None
+        if len(scored) > 1:
+            scores = self._reply(scored, favourite)
+            self._prepared = _Prepared(filter_body, filter_reply, scores, cluster.generation, cluster.clock())
+
+    def _reply(self, scored: Offer, favourite: int) -> bytes:
+        # Putting the likeliest node on top makes the guess come true, but it overrides the profile's choice.
+        return priority_list(scored, -1 if follows_scheduler(self._state.cluster) else favourite)
 
     async def __call__(self, body: bytes) -> bytes:
         self._state.catch_up()
@@ -46,9 +51,9 @@ class Prioritize:
             return b"[]"
         with cluster.fork():
             cluster.assumed.forget(call.pod.uid)
-            score(cluster, call.pod, offer)
-        own, favourite = cluster.assumed.get(call.pod.uid), best(offer)
+            favourite = score_as_extender(cluster, call.pod, offer)
+        own = cluster.assumed.get(call.pod.uid)
         if own is None or favourite < 0:
             return priority_list(offer)
         cluster.assumed.expect(own, offer, favourite)
-        return priority_list(offer, favourite)
+        return self._reply(offer, favourite)

@@ -3,11 +3,13 @@
 import asyncio
 import gc
 import socket
+from functools import partial
 from pathlib import Path
 
 from extender.kube.connection import Connection
 from extender.kube.feed import Feed
 from extender.kube.tasks import run_together
+from extender.kube.version import follow_minor_version
 from extender.model.kinds import Kind
 from extender.runtime.probes import probes_app
 from extender.runtime.reload import follow_policy
@@ -31,12 +33,13 @@ async def run_sidecar(
     metrics_listener: socket.socket | None = None,
     policy_file: Path | None = None,
     scheduler_name: str | None = None,
+    seed: int | None = None,
 ) -> None:
     """Runs until cancelled. Without a connection, the cluster is a snapshot that is loaded already."""
     feed = Feed(connection, cluster) if connection else None
     health = Health(cluster, feed)
     metrics = Metrics(cluster, health, feed)
-    extender = Extender(cluster, health, metrics, live=feed is not None)
+    extender = Extender(cluster, health, metrics, live=feed is not None, seed=seed)
     metrics.count_unschedulable(extender.unschedulable)
     app = build_app(cluster, extender, health, metrics)
     jobs = [serve_http(app, listener), _spare_the_collector(cluster)]
@@ -47,6 +50,8 @@ async def run_sidecar(
     if connection and feed:
         wakeups = Wakeups(cluster, extender, health, metrics, connection, scheduler_name)
         jobs += [feed.run(), health.run(), wakeups.run()]
+        if cluster.scheduler_config is not None:
+            jobs.append(follow_minor_version(connection, partial(setattr, cluster, "server_version")))
     await run_together(*jobs)
 
 

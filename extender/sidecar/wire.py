@@ -19,11 +19,11 @@ from extender_core.reply import filter_result
 
 MAX_OBJECT_BYTES = 8 << 20  # etcd stores no object over 1.5 MiB.
 MAX_NAMES_BYTES = 16 << 20
-MAX_NODE_RULES = 256  # Each toleration or node affinity requirement is checked against every node.
+MAX_NODE_RULES = 256  # Each toleration, affinity requirement or spread constraint visits every node.
 UNSEEN = Reason("unseen", "node(s) were not yet known to Berth")
 
 T = TypeVar("T")
-_ANY_NODE = Constraints(tolerations=(Toleration(operator="Exists"),), has_preferences=True)
+ANY_NODE = Constraints(tolerations=(Toleration(operator="Exists"),), has_preferences=True)
 _BEFORE, _BETWEEN = b'{"Pod":', b',"Nodes":null,"NodeNames":'
 _NAMES_IN_REPLY = len(b'{"NodeNames":')
 
@@ -169,11 +169,12 @@ def _small(raw: Json) -> Json:
 
 
 def _few_rules(pod: Pod) -> Pod:
-    rules = len(pod.constraints.tolerations)
-    for term in pod.constraints.node_terms or ():
+    own = pod.constraints
+    rules = len(own.tolerations) + len(own.preferred_pods) + len(own.soft_spread)
+    for term in (*(own.node_terms or ()), *(each.preference for each in own.preferred_nodes)):
         rules += max(1, len(term.match_expressions or ()) + len(term.match_fields or ()))
     # kube-scheduler has already applied these rules, so Berth can ignore a set that is too costly to check.
-    return pod if rules <= MAX_NODE_RULES else replace(pod, constraints=_ANY_NODE)
+    return pod if rules <= MAX_NODE_RULES else replace(pod, constraints=ANY_NODE)
 
 
 def _whole_nodes(raw: Json) -> tuple[bytes, list[memoryview]]:

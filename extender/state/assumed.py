@@ -7,6 +7,7 @@ from typing import NamedTuple
 from extender.model.pod import Pod
 from extender.state.apps import AppKey, app_key, seniority
 from extender.state.journal import Journal
+from extender.state.placed import PlacedPods
 from extender.state.queues import Account, Usage
 from extender.state.workloads import Workloads
 from extender_core.assumed import AssumedCharge
@@ -45,7 +46,12 @@ class AssumedPods:
     """A pod is assumed until it is bound, deleted or filtered again. Its deadline is only a backstop."""
 
     def __init__(
-        self, usage: Usage, workloads: Workloads, journal: Journal, clock: Callable[[], float]
+        self,
+        usage: Usage,
+        workloads: Workloads,
+        placed: PlacedPods,
+        journal: Journal,
+        clock: Callable[[], float],
     ) -> None:
         self.usage = usage
         self.promised: dict[str, Pod] = {}  # by UID
@@ -53,6 +59,7 @@ class AssumedPods:
         self.on_forgotten: Callable[[AssumedPod], None] = lambda assumed: None
         self._last_bound = -math.inf, math.inf  # when an assumed pod was last seen bound, and its `since`
         self._workloads = workloads
+        self._placed = placed
         self._journal = journal
         self._clock = clock
         self._by_uid: dict[str, AssumedPod] = {}
@@ -221,4 +228,5 @@ class AssumedPods:
         assumed.possible.post(sign > 0)
         assumed.expected.post(sign > 0)
         self._workloads.count(assumed.pod, assumed.expected.first_row, sign)
+        self._placed.count_assumed(assumed.pod, assumed.expected.first_row, sign)
         self.usage.post(assumed.account, assumed.pod.footprint.requests, sign)

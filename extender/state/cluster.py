@@ -8,6 +8,7 @@ from typing import Any, Self
 from msgspec.structs import replace
 
 from extender.config.policy import Policy
+from extender.config.profile import SchedulerConfig
 from extender.model.claims import NO_VOLUMES
 from extender.model.daemonset import DaemonSet
 from extender.model.events import Deleted, Event, Kind, ListBegan, ListEnded, Seen
@@ -23,7 +24,9 @@ from extender.state.columns import NodeColumns
 from extender.state.demand import Demand
 from extender.state.foreign import ForeignBindings
 from extender.state.freshness import Freshness
+from extender.state.images import NodeImages
 from extender.state.journal import Journal
+from extender.state.peers import Peers
 from extender.state.placed import PlacedPods
 from extender.state.queues import Account, Tree, Usage
 from extender.state.reported import ReportedRoom
@@ -42,6 +45,8 @@ class Cluster:
         """`kinds` names the optional kinds to watch. The stores of the others stay empty."""
         self.kinds = tuple(dict.fromkeys((*ALWAYS, *kinds)))
         self.policy = policy
+        self.scheduler_config: SchedulerConfig | None = None
+        self.server_version: int | None = None  # This is the minor version, once the API server has said it.
         self.clock = clock
         self.unix_time: Callable[[], float] = time.time  # For a snapshot, this is when it was taken.
         self.is_dated = True  # False for a snapshot that does not say when it was taken.
@@ -63,8 +68,10 @@ class Cluster:
 
         self.ledger = Ledger()
         self.columns = NodeColumns(self.ledger, self.nodes)
+        self.images = NodeImages()
         self.placed = PlacedPods()
         self.volumes = Volumes(self.stores)
+        self.peers = Peers(self.stores)
         self.reported = ReportedRoom(self.ledger, journal)
         self.reservations = Reservations(
             self.ledger, self.nodes, policy, journal, clock, lambda name: name in self.device_resources
@@ -73,7 +80,7 @@ class Cluster:
         self.usage = Usage(self.queues)  # by bound and nominated pods
         self.apps = Apps(self.usage)
         self.workloads = Workloads()
-        self.assumed = AssumedPods(Usage(self.queues), self.workloads, journal, clock)
+        self.assumed = AssumedPods(Usage(self.queues), self.workloads, self.placed, journal, clock)
         self.demand = Demand(policy.score.scarce, journal)
         self.assumed.on_forgotten = self._restore_nomination
         self.foreign = ForeignBindings(self.ledger, clock)
@@ -81,6 +88,11 @@ class Cluster:
         self.stores[Kind.VOLUME_CLAIM].observers.append(self._follow_selected_node)
         self.stores[Kind.DEVICE_CLASS].observers.append(lambda old, new: self._collect_device_resources())
         self.stores[Kind.NAMESPACE].observers.append(self._swap_namespace)
+
+    @property
+    def minor_version(self) -> int:
+        """The 34 of Kubernetes 1.34. Where it is unknown, this is the newest that Berth is tested with."""
+        return self.server_version or 34
 
     def pod_named(self, namespace: str, name: str) -> Pod | None:
         return self._pods_by_name.get(namespace, {}).get(name)
@@ -369,12 +381,15 @@ class Cluster:
         if new is None:
             del self.nodes[name]
             self.columns.swap(self.ledger.row(name), old, None)
+            self.images.swap(self.ledger.row(name), old, None)
             self.ledger.delete_node(name)
             return True
         self.nodes[name] = new
         if old is not None and replace(old, version=new.version) == new:
             return False
-        self.columns.swap(self.ledger.set_node(name, new.capacity, new.allocatable), old, new)
+        row = self.ledger.set_node(name, new.capacity, new.allocatable)
+        self.columns.swap(row, old, new)
+        self.images.swap(row, old, new)
         return True
 
     def _set_daemon_set(self, key: str, new: DaemonSet | None) -> Iterable[str]:

@@ -1,9 +1,10 @@
-"""The pods that are bound or nominated to nodes, indexed for the rules that look at a pod's neighbours."""
+"""The pods that are on nodes or on their way, indexed for the rules and scores that look at neighbours."""
 
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
 
 from extender.model.pod import Pod
+from extender.state.affinities import Affinities
 from extender.state.counts import add_count
 
 MAX_QUERIES = 1024
@@ -11,11 +12,12 @@ MAX_QUERIES = 1024
 
 @dataclass(slots=True, eq=False)
 class _Family:
-    """Bound pods that no selector can tell apart, so that a selector is tried once for all of them."""
+    """Pods that no selector can tell apart, so that a selector is tried once for all of them."""
 
     example: Pod
     queries: list["_Query"]
-    rows: dict[int, int] = field(default_factory=dict)
+    rows: dict[int, int] = field(default_factory=dict)  # of the bound pods
+    assumed: dict[int, int] = field(default_factory=dict)
 
 
 @dataclass(slots=True, eq=False)
@@ -24,12 +26,14 @@ class _Query:
     matches: Callable[[Pod], object]
     families: set[_Family] = field(default_factory=set)
     rows: dict[int, int] = field(default_factory=dict)
+    assumed: dict[int, int] = field(default_factory=dict)
 
 
 class PlacedPods:
     def __init__(self) -> None:
         self.nominated: dict[str, Pod] = {}  # by UID
         self.anti_affinity_keys: dict[str, int] = {}  # how many of their terms use each topology key
+        self.affinities = Affinities()
         self._by_node: dict[str, dict[str, Pod]] = {}
         self._families: dict[str, dict[Hashable, _Family]] = {}  # by namespace
         self._queries: dict[Hashable, _Query] = {}
@@ -40,7 +44,8 @@ class PlacedPods:
 
     def examples(self) -> list[Pod]:
         """One bound pod of each family."""
-        return [each.example for families in self._families.values() for each in families.values()]
+        families = (each for in_namespace in self._families.values() for each in in_namespace.values())
+        return [each.example for each in families if each.rows]
 
     def matching(
         self, key: Hashable, matches: Callable[[Pod], object], namespace: str | None = None
@@ -50,6 +55,12 @@ class PlacedPods:
         `matches` may read only a pod's namespace, labels and constraints, and whether it is terminating.
         `key` must stand for everything else that it depends on.
         """
+        return self.bound_and_assumed(key, matches, namespace)[0]
+
+    def bound_and_assumed(
+        self, key: Hashable, matches: Callable[[Pod], object], namespace: str | None = None
+    ) -> tuple[dict[int, int], dict[int, int]]:
+        """The counts of `matching`, and those of the assumed pods, each on its likeliest node."""
         query = self._queries.pop((key, namespace), None)
         if query is None:
             query = _Query(namespace, matches)
@@ -60,9 +71,11 @@ class PlacedPods:
                         query.families.add(family)
                         for row, count in family.rows.items():
                             add_count(query.rows, row, count)
+                        for row, count in family.assumed.items():
+                            add_count(query.assumed, row, count)
             self.forget_queries(keep=MAX_QUERIES - 1)
         self._queries[key, namespace] = query
-        return query.rows
+        return query.rows, query.assumed
 
     def forget_queries(self, keep: int = 0) -> None:
         while len(self._queries) > keep:
@@ -84,15 +97,21 @@ class PlacedPods:
         if pod.node:
             self._count_in_family(pod, row, sign)
 
-    def _count_in_family(self, pod: Pod, row: int, sign: int) -> None:
+    def count_assumed(self, pod: Pod, row: int, sign: int) -> None:
+        if row:
+            self._count_in_family(pod, row, sign, assumed=True)
+
+    def _count_in_family(self, pod: Pod, row: int, sign: int, *, assumed: bool = False) -> None:
+        if pod.constraints.preferred_pods or pod.constraints.affinity:
+            self.affinities.count(pod, row, sign)
         # The pods of one workload share these objects, and the family's example keeps them alive.
         key = id(pod.labels), id(pod.constraints), pod.terminating
         families = self._families.get(pod.namespace) or self._families.setdefault(pod.namespace, {})
         family = families.get(key) or families.setdefault(key, self._new_family(pod))
-        add_count(family.rows, row, sign)
+        add_count(family.assumed if assumed else family.rows, row, sign)
         for query in family.queries:
-            add_count(query.rows, row, sign)
-        if not family.rows:
+            add_count(query.assumed if assumed else query.rows, row, sign)
+        if not (family.rows or family.assumed):
             for query in families.pop(key).queries:
                 query.families.remove(family)
             if not families:

@@ -15,25 +15,35 @@ def limit_column(str resource not None):
 @cython.final
 @cython.no_gc
 cdef class Footprint:
-    """Zeros are left out, and an amount beyond int64 becomes its largest value, which fits nowhere."""
+    """Zeros are left out, and an amount beyond int64 becomes its largest value, which fits nowhere.
 
-    def __cinit__(self, requests, limits, tuple ports not None = ()):
+    Corrections take no room, so they play no part in equality.
+    """
+
+    def __cinit__(self, requests, limits, tuple ports not None = (), corrections=None):
         if not all([isinstance(port, HostPort) for port in ports]):
             raise TypeError("ports must be HostPorts")
         self.requests = {<str?>name: clamped(amount) for name, amount in requests.items() if amount}
         self.limits = {<str?>name: clamped(amount) for name, amount in limits.items() if amount}
         self.ports = ports
+        self.corrections = {
+            <str?>name: clamped(abs(amount)) * (1 if amount > 0 else -1)
+            for name, amount in (corrections or {}).items()
+        }
         self._hash = hash((sum(self.requests.values()), sum(self.limits.values()), ports[:1]))
-        self.columns = (*self.requests, *[limit_column(name) for name in self.limits])
+        self.columns = (*self.requests, *[limit_column(name) for name in self.limits], *self.corrections)
         self.amounts = <int64_t*>grown(NULL, 0, len(self.columns), sizeof(int64_t))
-        for index, amount in enumerate([*self.requests.values(), *self.limits.values()]):
+        amounts = [*self.requests.values(), *self.limits.values(), *self.corrections.values()]
+        for index, amount in enumerate(amounts):
             self.amounts[index] = amount
 
     def __dealloc__(self):
         PyMem_Free(self.amounts)
 
     def by_column(self):
-        return {name: self.amounts[index] for index, name in enumerate(self.columns)}
+        """The room that it takes."""
+        count = len(self.requests) + len(self.limits)
+        return {name: self.amounts[index] for index, name in enumerate(self.columns[:count])}
 
     def __eq__(self, other):
         return self is other or (

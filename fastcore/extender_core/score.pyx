@@ -4,7 +4,7 @@ cimport cython
 from cpython.mem cimport PyMem_Free
 from libc.math cimport INFINITY
 from libc.stdint cimport int32_t, int64_t
-from libc.string cimport memcmp
+from libc.string cimport memcmp, memcpy
 
 from extender_core.column cimport Column, approximate, grown, wide
 from extender_core.footprint cimport Footprint
@@ -132,6 +132,46 @@ def clear(Offer offer not None):
     cdef Py_ssize_t at
     for at in range(offer.size):
         offer.scores[at] = 0
+
+
+@cython.cdivision(True)
+def add_stretched(Offer offer not None, Offer other not None, double points):
+    """Add the scores of another offer of the same nodes, stretched from 0 to `points` where they pass."""
+    if other.size != offer.size:
+        raise ValueError("the offers differ in size")
+    cdef double least = INFINITY, most = -INFINITY
+    cdef Py_ssize_t at
+    for at in range(offer.size):
+        if passes(offer.verdicts[at]):
+            least, most = min(least, other.scores[at]), max(most, other.scores[at])
+    # Scores that are closer than this differ only by rounding.
+    for at in range(offer.size if most - least > 1e-12 else 0):
+        offer.scores[at] += points * (other.scores[at] - least) / (most - least)
+
+
+def twin(Offer offer not None):
+    """An offer of the same nodes, to hold other scores."""
+    cdef Offer other = Offer(offer.ledger)
+    other.allocate(offer.size)
+    other.size, other.strangers = offer.size, offer.strangers.copy()
+    memcpy(other.rows, offer.rows, offer.size * sizeof(int32_t))
+    other.reset()
+    return other
+
+
+def count_passing(Offer offer not None):
+    cdef Py_ssize_t at, count = 0
+    for at in range(offer.size):
+        count += passes(offer.verdicts[at])
+    return count
+
+
+def keep_only(Offer offer not None, Py_ssize_t position):
+    """Leave out every other node that passed."""
+    cdef Py_ssize_t at
+    for at in range(offer.size):
+        if passes(offer.verdicts[at]) and at != position:
+            offer.verdicts[at] = LEFT_OUT
 
 
 def pick_best(Offer offer not None, double luck):

@@ -59,12 +59,14 @@ spec:
           args:
             - serve
             - --policy=/etc/berth/policy.yaml
+            - --scheduler-config=/etc/kube-scheduler/config.yaml
             - --listen=127.0.0.1:8888
             - --scheduler-name={{ .Values.schedulerName }}
             {{- include "berth.commonArgs" . | nindent 12 }}
           resources: {{ toJson .Values.resources }}
           {{- include "berth.container" . | nindent 10 }}
           volumeMounts:
+            - {name: scheduler-config, mountPath: /etc/kube-scheduler, readOnly: true}
             {{- /* No subPath: the kubelet never updates one. */}}
             - {name: policy, mountPath: /etc/berth, readOnly: true}
       volumes:

@@ -18,6 +18,7 @@ spec:
         - serve
         - --kubeconfig=/etc/kubernetes/scheduler.conf
         - --policy=/etc/kubernetes/berth/policy.yaml
+        - --scheduler-config=/etc/kubernetes/scheduler-config.yaml
         - --listen=127.0.0.1:8888
         - --metrics-listen=:9888
         - --scheduler-name=default-scheduler
@@ -47,6 +48,9 @@ spec:
         # The folder around it holds admin.conf and the cluster's keys.
         - name: kubeconfig
           mountPath: /etc/kubernetes/scheduler.conf
+          readOnly: true
+        - name: scheduler-config
+          mountPath: /etc/kubernetes/scheduler-config.yaml
           readOnly: true
         - name: berth-policy
           mountPath: /etc/kubernetes/berth

@@ -1,0 +1,62 @@
+"""How kube-scheduler scores nodes, reduced from its configuration. The defaults are those of a stock one."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from extender.model.constraints import HOSTNAME, PreferredNodes, Spread
+
+
+class Plugin(StrEnum):
+    """The score plugins of kube-scheduler's default profile."""
+
+    TAINTS = "TaintToleration"
+    NODE_AFFINITY = "NodeAffinity"
+    SPREAD = "PodTopologySpread"
+    POD_AFFINITY = "InterPodAffinity"
+    RESOURCES = "NodeResourcesFit"
+    BALANCE = "NodeResourcesBalancedAllocation"
+    IMAGES = "ImageLocality"
+    VOLUMES = "VolumeBinding"
+    DEVICES = "DynamicResources"
+
+
+class Strategy(StrEnum):
+    LEAST = "LeastAllocated"
+    MOST = "MostAllocated"
+    RATIO = "RequestedToCapacityRatio"
+
+
+DEFAULT_WEIGHTS: Mapping[str, int] = dict.fromkeys(Plugin, 1) | {
+    Plugin.TAINTS: 3,
+    Plugin.NODE_AFFINITY: 2,
+    Plugin.SPREAD: 2,
+    Plugin.POD_AFFINITY: 2,
+    Plugin.DEVICES: 2,
+}
+DEFAULT_RESOURCES = (("cpu", 1), ("memory", 1))
+SYSTEM_SPREAD = (
+    Spread(3, HOSTNAME, "ScheduleAnyway"),
+    Spread(5, "topology.kubernetes.io/zone", "ScheduleAnyway"),
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Profile:
+    weights: Mapping[str, int] = field(default_factory=lambda: DEFAULT_WEIGHTS)  # of each enabled plugin
+    strategy: Strategy = Strategy.LEAST
+    resources: tuple[tuple[str, int], ...] = DEFAULT_RESOURCES  # each with its weight
+    shape: tuple[tuple[int, int], ...] = ()  # pairs of a utilization and a score, both from 0 to 100
+    balanced: tuple[tuple[str, int], ...] = DEFAULT_RESOURCES
+    added_affinity: tuple[PreferredNodes, ...] = ()
+    default_spread: tuple[Spread, ...] | None = None  # None stands for the system's defaults.
+    hard_affinity_weight: int = 1
+    ignores_existing_preferences: bool = False
+    unknown_plugins: tuple[str, ...] = ()  # These may score too, and Berth has no model of them.
+
+
+@dataclass(frozen=True, slots=True)
+class SchedulerConfig:
+    profiles: Mapping[str, Profile]  # by scheduler name
+    extender_weight: int = 1  # This is 0 if kube-scheduler doesn't ask for Berth's scores.
+    other_extender: str | None = None  # This says how another extender has a say in the choice of node.

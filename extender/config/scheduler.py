@@ -1,0 +1,304 @@
+"""kube-scheduler's own configuration file, which is read as strictly as kube-scheduler reads it."""
+
+import re
+from collections.abc import Iterable
+from itertools import pairwise
+from typing import Annotated, Any, Self, TypeVar
+
+import msgspec
+from pydantic import AfterValidator, Field, PlainValidator, model_validator
+
+from extender.config.documents import read_documents
+from extender.config.profile import (
+    DEFAULT_RESOURCES,
+    DEFAULT_WEIGHTS,
+    Plugin,
+    Profile,
+    SchedulerConfig,
+    Strategy,
+)
+from extender.config.validation import KeyFault, Section, one_of, validate
+from extender.model.constraints import NodeAffinity, Spread
+from extender.model.errors import InputError
+
+API_VERSION, KIND = "kubescheduler.config.k8s.io/v1", "KubeSchedulerConfiguration"
+
+# These plugins of kube-scheduler never score. Any other that is enabled under `multiPoint` might.
+_NEVER_SCORE = {
+    "AzureDiskLimits",
+    "CinderLimits",
+    "DefaultBinder",
+    "DefaultPreemption",
+    "EBSLimits",
+    "GCEPDLimits",
+    "GangScheduling",
+    "NodeDeclaredFeatures",
+    "NodeName",
+    "NodePorts",
+    "NodeUnschedulable",
+    "NodeVolumeLimits",
+    "PrioritySort",
+    "SchedulingGates",
+    "VolumeRestrictions",
+    "VolumeZone",
+}
+_PORT = re.compile(r"[a-z]+://[^/]*:([0-9]+)(?:/|$)")
+
+Arguments = TypeVar("Arguments", bound=Section)
+
+
+def _shaped(shape: type) -> PlainValidator:
+    """Reads a part that has the form of a pod's field. msgspec's ValidationError is a ValueError."""
+    return PlainValidator(lambda value: msgspec.convert(value, shape))
+
+
+def _check_unique(key: str, names: Iterable[str]) -> None:
+    seen = set()
+    for index, name in enumerate(names):
+        if name in seen:
+            raise KeyFault(f"{key}[{index}]", f"{name[:100]} is listed twice")
+        seen.add(name)
+
+
+class _Resource(Section):
+    name: str
+    weight: Annotated[int, Field(ge=0, le=100)] = 1
+
+
+class _Point(Section):
+    utilization: Annotated[int, Field(ge=0, le=100)] = 0
+    score: Annotated[int, Field(ge=0, le=10)] = 0
+
+
+def _rising(points: list[_Point]) -> list[_Point]:
+    if not points:
+        raise ValueError("must have at least one point")
+    if any(before.utilization >= after.utilization for before, after in pairwise(points)):
+        raise ValueError("must be in rising order of utilization")
+    return points
+
+
+class _Ratio(Section):
+    shape: Annotated[list[_Point], AfterValidator(_rising)]
+
+
+class _ScoringStrategy(Section):
+    type: Annotated[str, one_of(*Strategy)]
+    resources: list[_Resource] = []
+    requested_to_capacity_ratio: _Ratio | None = None
+
+    @model_validator(mode="after")
+    def _has_its_shape(self) -> Self:
+        if self.type == Strategy.RATIO and self.requested_to_capacity_ratio is None:
+            raise KeyFault("requestedToCapacityRatio", "is missing")
+        return self
+
+
+class _Arguments(Section):
+    api_version: str = ""
+    kind: str = ""
+
+
+class _FitArguments(_Arguments):
+    scoring_strategy: _ScoringStrategy | None = None
+    ignored_resources: Any = None
+    ignored_resource_groups: Any = None
+
+
+class _BalanceArguments(_Arguments):
+    resources: list[_Resource] = []
+
+
+class _NodeAffinityArguments(_Arguments):
+    added_affinity: Annotated[NodeAffinity, _shaped(NodeAffinity)] = NodeAffinity()
+
+
+class _SpreadArguments(_Arguments):
+    defaulting_type: Annotated[str, one_of("System", "List")] = "System"
+    default_constraints: list[Annotated[Spread, _shaped(Spread)]] = []
+
+    @model_validator(mode="after")
+    def _is_usable(self) -> Self:
+        if self.default_constraints and self.defaulting_type == "System":
+            raise KeyFault("defaultingType", "must be List when there are defaultConstraints")
+        for index, each in enumerate(self.default_constraints):
+            known = each.when_unsatisfiable in ("DoNotSchedule", "ScheduleAnyway")
+            if not (0 < each.max_skew < 2**31 and each.topology_key and known):
+                cause = "needs a positive maxSkew, a topologyKey, and DoNotSchedule or ScheduleAnyway"
+                raise KeyFault(f"defaultConstraints[{index}]", cause)
+        return self
+
+
+class _PodAffinityArguments(_Arguments):
+    hard_pod_affinity_weight: Annotated[int, Field(ge=0, le=100)] = 1
+    ignore_preferred_terms_of_existing_pods: bool = False
+
+
+class _Plugin(Section):
+    name: str
+    weight: Annotated[int, Field(ge=-(2**31), lt=2**31)] = 0
+
+
+class _PluginSet(Section):
+    enabled: list[_Plugin] = []
+    disabled: list[_Plugin] = []
+
+    @model_validator(mode="after")
+    def _enables_each_once(self) -> Self:
+        _check_unique("enabled", (each.name for each in self.enabled))
+        return self
+
+    def applied_to(self, weights: dict[str, int]) -> dict[str, int]:
+        disabled = {each.name for each in self.disabled}
+        kept = {name: weight for name, weight in weights.items() if not disabled & {name, "*"}}
+        # A plugin that is listed without a weight gets 1, and not its default weight.
+        return kept | {each.name: each.weight or 1 for each in self.enabled}
+
+
+class _Plugins(Section):
+    multi_point: _PluginSet = Field(default_factory=_PluginSet)
+    score: _PluginSet = Field(default_factory=_PluginSet)
+    pre_enqueue: Any = None
+    queue_sort: Any = None
+    pre_filter: Any = None
+    filter: Any = None
+    post_filter: Any = None
+    pre_score: Any = None
+    reserve: Any = None
+    permit: Any = None
+    pre_bind: Any = None
+    bind: Any = None
+    post_bind: Any = None
+    placement_generate: Any = None
+    placement_score: Any = None
+    pod_group_post_filter: Any = None
+
+
+class _PluginConfig(Section):
+    name: str
+    args: dict[str, Any] = {}
+
+
+class _Profile(Section):
+    scheduler_name: str = ""
+    percentage_of_nodes_to_score: Any = None
+    plugins: _Plugins = Field(default_factory=_Plugins)
+    plugin_config: list[_PluginConfig] = []
+
+    @model_validator(mode="after")
+    def _configures_each_once(self) -> Self:
+        _check_unique("pluginConfig", (each.name for each in self.plugin_config))
+        return self
+
+
+class _Extender(Section):
+    url_prefix: str
+    filter_verb: str = ""
+    prioritize_verb: str = ""
+    weight: Annotated[int, Field(lt=2**63)] = 0
+    preempt_verb: Any = None
+    bind_verb: Any = None
+    enable_https: Any = Field(None, alias="enableHTTPS")
+    tls_config: Any = None
+    http_timeout: Any = None
+    node_cache_capable: Any = None
+    managed_resources: Any = None
+    ignorable: Any = None
+
+    @model_validator(mode="after")
+    def _has_a_weight(self) -> Self:
+        if self.prioritize_verb and self.weight < 1:
+            raise KeyFault("weight", "must be 1 or more when there is a prioritizeVerb")
+        return self
+
+
+class _Configuration(Section):
+    api_version: Annotated[str, one_of(API_VERSION)]
+    kind: str
+    profiles: list[_Profile] = []
+    extenders: list[_Extender] = []
+    parallelism: Any = None
+    leader_election: Any = None
+    client_connection: Any = None
+    enable_profiling: Any = None
+    enable_contention_profiling: Any = None
+    percentage_of_nodes_to_score: Any = None
+    pod_initial_backoff_seconds: Any = None
+    pod_max_backoff_seconds: Any = None
+    delay_cache_until_active: Any = None
+
+    @model_validator(mode="after")
+    def _names_each_profile(self) -> Self:
+        names = [each.scheduler_name for each in self.profiles]
+        if len(names) > 1 and "" in names:
+            raise KeyFault(f"profiles[{names.index('')}].schedulerName", "is missing")
+        _check_unique("profiles", names)
+        return self
+
+
+def read_scheduler_config(data: bytes, source: str, port: int | None = None) -> SchedulerConfig:
+    """Among several extenders, Berth is the one whose URL has this port."""
+    documents = read_documents(data, source)
+    if len(documents) != 1:
+        found = f"holds {len(documents)} documents" if documents else "is empty"
+        raise InputError(f"{source}: {found}, and should hold one {KIND}")
+    if isinstance(documents[0], dict) and documents[0].get("kind") != KIND:
+        raise InputError(f"{source}: kind: must be {KIND} (this is the file of kube-scheduler's --config)")
+    config = validate(_Configuration, documents[0], source)
+    profiles = {
+        each.scheduler_name or "default-scheduler": _reduce(each, f"{source}: profiles[{index}]")
+        for index, each in enumerate(config.profiles or [_Profile()])
+    }
+    return SchedulerConfig(profiles, *_among_extenders(config.extenders, port))
+
+
+def _reduce(profile: _Profile, place: str) -> Profile:
+    def arguments(plugin: Plugin, model: type[Arguments]) -> Arguments:
+        for index, each in enumerate(profile.plugin_config):
+            if each.name == plugin:
+                return validate(model, each.args, f"{place}.pluginConfig[{index}].args")
+        return model()
+
+    everywhere = profile.plugins.multi_point.applied_to(dict(DEFAULT_WEIGHTS))
+    weights = profile.plugins.score.applied_to(
+        {name: weight for name, weight in everywhere.items() if name not in _NEVER_SCORE}
+    )
+    strategy = arguments(Plugin.RESOURCES, _FitArguments).scoring_strategy
+    strategy = strategy or _ScoringStrategy(type=Strategy.LEAST.value)
+    ratio = strategy.requested_to_capacity_ratio
+    spread = arguments(Plugin.SPREAD, _SpreadArguments)
+    soft_spread = tuple(each for each in spread.default_constraints if each.is_soft)
+    affinity = arguments(Plugin.POD_AFFINITY, _PodAffinityArguments)
+    return Profile(
+        weights=weights,
+        strategy=Strategy(strategy.type),
+        resources=_weighted(strategy.resources),
+        shape=tuple((each.utilization, each.score * 10) for each in ratio.shape) if ratio else (),
+        balanced=_weighted(arguments(Plugin.BALANCE, _BalanceArguments).resources),
+        added_affinity=arguments(Plugin.NODE_AFFINITY, _NodeAffinityArguments).added_affinity.preferred or (),
+        default_spread=soft_spread if spread.defaulting_type == "List" else None,
+        hard_affinity_weight=affinity.hard_pod_affinity_weight,
+        ignores_existing_preferences=affinity.ignore_preferred_terms_of_existing_pods,
+        unknown_plugins=tuple(name for name in weights if name not in DEFAULT_WEIGHTS),
+    )
+
+
+def _weighted(resources: list[_Resource]) -> tuple[tuple[str, int], ...]:
+    return tuple((each.name, each.weight or 1) for each in resources) or DEFAULT_RESOURCES
+
+
+def _among_extenders(extenders: list[_Extender], port: int | None) -> tuple[int, str | None]:
+    """Returns Berth's weight, and how another extender has a say in the choice, if one does."""
+    if not extenders:
+        return 1, None
+    ports = [int(found[1]) if (found := _PORT.match(each.url_prefix)) else 0 for each in extenders]
+    if len(extenders) > 1 and ports.count(port or -1) != 1:
+        return 1, "there are several extenders, and their ports don't show which is Berth"
+    own = ports.index(port or -1) if len(extenders) > 1 else 0
+    weight = extenders[own].weight if extenders[own].prioritize_verb else 0
+    for index, other in enumerate(extenders):
+        if index != own and other.prioritize_verb:
+            return weight, f"extenders[{index}] scores nodes too"
+        if index > own and other.filter_verb:
+            return weight, f"extenders[{index}] filters after Berth"
+    return weight, None

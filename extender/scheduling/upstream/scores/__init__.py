@@ -1,0 +1,1 @@
+"""Models of kube-scheduler's score plugins. Each adds its weighted score to the nodes that passed."""

@@ -1,0 +1,50 @@
+"""Choosing the node in kube-scheduler's place, which spares it its own scoring."""
+
+import logging
+from random import Random
+
+from extender.model.pod import Pod
+from extender.scheduling.doubts import TOO_MANY_RULES, Doubt, doubt_about, unseen_inputs
+from extender.scheduling.scoring import choose_node, follows_scheduler
+from extender.sidecar.verb import VerbState
+from extender.sidecar.wire import ANY_NODE
+from extender_core.offer import Offer
+from extender_core.score import count_passing, keep_only
+
+_MOST_LOGGED = 100
+
+log = logging.getLogger(__name__)
+
+
+class NodeChoice:
+    def __init__(self, state: VerbState, seed: int | None = None) -> None:
+        self.rng = Random(seed)
+        self._state = state
+        self._logged: set[Doubt] = set()
+
+    def keep_best(self, pod: Pod, offer: Offer) -> bool:
+        """Leaves only the node that kube-scheduler would choose. Returns False if it left them all."""
+        cluster = self._state.cluster
+        if not follows_scheduler(cluster) or count_passing(offer) < 2:
+            return False
+        if doubt := self._doubt_about(pod):
+            self._report(pod, doubt)
+            return False
+        keep_only(offer, choose_node(cluster, pod, offer, self.rng))
+        self._state.metrics.chosen.inc()
+        return True
+
+    def _doubt_about(self, pod: Pod) -> Doubt | None:
+        if pod.constraints is ANY_NODE:
+            return TOO_MANY_RULES
+        # A snapshot is taken to be whole: a kind that it lacks has no objects.
+        cluster = self._state.cluster
+        return doubt_about(cluster, pod) or (unseen_inputs(cluster) if self._state.live else None)
+
+    def _report(self, pod: Pod, doubt: Doubt) -> None:
+        self._state.metrics.full_replies.labels(doubt.cause).inc()
+        is_news = doubt not in self._logged and len(self._logged) < _MOST_LOGGED
+        if is_news:
+            self._logged.add(doubt)
+        message = "kube-scheduler chooses the node for pod %s and any like it: %s"
+        log.log(logging.INFO if is_news else logging.DEBUG, message, pod.key, doubt.text)
