@@ -44,6 +44,31 @@ def listen(address: str) -> socket.socket:
         raise BerthError(f"cannot listen on {address}: {cause}") from None
 
 
+class _JoiningTransport:
+    """Sends a verb's status line and headers together with its body, which follows at once.
+
+    uvicorn writes the two apart. That costs a second system call, and wakes the caller twice.
+    """
+
+    __slots__ = ("_head", "_transport")
+
+    def __init__(self, transport: asyncio.Transport) -> None:
+        self._transport = transport
+        self._head: bytes | None = None
+
+    def write(self, data: bytes) -> None:
+        if self._head is None and data.startswith(b"HTTP/1.1 200 "):
+            self._head = data
+        elif self._head:
+            self._transport.write(self._head + data)
+            self._head = b""
+        else:
+            self._transport.write(data)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._transport, name)
+
+
 class _GuardedProtocol(HttpToolsProtocol):
     """Adds the limits that uvicorn lacks: on headers, on pipelining, and on slow requests and replies."""
 
@@ -81,6 +106,11 @@ class _GuardedProtocol(HttpToolsProtocol):
     def on_message_begin(self) -> None:
         self._send_by = self._active_at + REQUEST_SECONDS
         super().on_message_begin()
+
+    def on_headers_complete(self) -> None:
+        super().on_headers_complete()
+        if self.cycle is not None and self.scope["method"] == "POST":
+            self.cycle.transport = _JoiningTransport(self.transport)  # type: ignore[assignment]
 
     def on_body(self, body: bytes) -> None:
         self._bytes_without_body = 0

@@ -6,7 +6,7 @@ from time import perf_counter
 from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
 from starlette.routing import Route, Router
-from starlette.types import Receive, Scope, Send
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from extender.analysis.reports import Item, app_items, node_items, queue_items
 from extender.kube.pacing import Pacer
@@ -90,7 +90,7 @@ async def _read_body(scope: Scope, receive: Receive) -> bytes:
     raise _Rejected(413, f"the body is larger than {MAX_BODY_BYTES >> 20} MiB")
 
 
-def build_app(cluster: Cluster, extender: Extender, health: Health, metrics: Metrics) -> Router:
+def build_app(cluster: Cluster, extender: Extender, health: Health, metrics: Metrics) -> ASGIApp:
     def report(head: Callable[[], bytes], items: Callable[[Cluster], Iterator[Item]]) -> Response:
         if not cluster.synced:
             return Response(encode({"Error": health.staleness()}), 503, media_type=_JSON)
@@ -105,10 +105,17 @@ def build_app(cluster: Cluster, extender: Extender, health: Health, metrics: Met
     async def refusals(_: Request) -> Response:
         return Response(encode(extender.filter.refusals.history.report()), media_type=_JSON)
 
-    verbs = {name: _Verb(name, getattr(extender, name), metrics) for name in VERBS}
-    routes = [Route(f"/{name}", verb, methods=["POST"]) for name, verb in verbs.items()]
+    verbs = {f"/{name}": _Verb(name, getattr(extender, name), metrics) for name in VERBS}
+    routes = [Route(path, verb, methods=["POST"]) for path, verb in verbs.items()]
     routes += [Route("/v1/nodes", nodes), Route("/v1/apps", apps), Route("/v1/refusals", refusals)]
-    return Router(routes + probe_routes(metrics.registry, health.staleness))
+    router = Router(routes + probe_routes(metrics.registry, health.staleness))
+
+    async def app(scope: Scope, receive: Receive, send: Send) -> None:
+        # Every pod waits for the verbs, so they skip the router.
+        verb = verbs.get(scope["path"]) if scope.get("method") == "POST" else None
+        await (verb or router)(scope, receive, send)
+
+    return app
 
 
 async def _stream(head: bytes, items: Iterator[Item]) -> AsyncIterator[bytes]:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any, TypeVar
 
 from msgspec import field
@@ -12,6 +13,7 @@ from extender.model.constraints import Constraints, Toleration
 from extender.model.decoding import MAX_VALUES, Json, Shape, decoder, elements, encode, members, parse
 from extender.model.errors import InputError
 from extender.model.pod import Pod, reduce_pod
+from extender.model.replicas import read_replica
 from extender.model.shapes import AnyObject, PodObject
 from extender_core.ledger import Ledger
 from extender_core.offer import MAX_NODES, Offer, Reason, Verdict
@@ -24,6 +26,8 @@ UNSEEN = Reason("unseen", "node(s) were not yet known to Berth")
 
 T = TypeVar("T")
 ANY_NODE = Constraints(tolerations=(Toleration(operator="Exists"),), has_preferences=True)
+_preference = attrgetter("preference")
+_USUAL_POD_BYTES = 256 << 10
 _BEFORE, _BETWEEN = b'{"Pod":', b',"Nodes":null,"NodeNames":'
 _NAMES_IN_REPLY = len(b'{"NodeNames":')
 
@@ -119,11 +123,24 @@ class CallReader:
 
     def _read_pod(self, raw: bytes) -> Pod:
         if self._last is None or self._last[0] != raw:
-            pod = _at("Pod", _decode_pod, _at("Pod", _small, raw))
-            if pod.metadata is None and pod.spec is None:
-                raise InputError("Pod: has neither metadata nor a spec")
-            self._last = raw, _few_rules(reduce_pod(pod))
+            self._last = raw, _few_rules(_read_stored_pod(raw) or _read_any_pod(raw))
         return self._last[1]
+
+
+def _read_stored_pod(raw: bytes) -> Pod | None:
+    """The quick way, for a pod as the API server spells it. The watch has often read one like it already."""
+    try:
+        pod = read_replica(raw) if len(raw) <= _USUAL_POD_BYTES else None
+    except InputError:
+        return None  # The other way names the fault.
+    return pod if pod is not None and pod.version and pod.images.containers else None
+
+
+def _read_any_pod(raw: bytes) -> Pod:
+    pod = _at("Pod", _decode_pod, _at("Pod", _small, raw))
+    if pod.metadata is None and pod.spec is None:
+        raise InputError("Pod: has neither metadata nor a spec")
+    return reduce_pod(pod)
 
 
 def asks_about_survivors(body: bytes, filter_body: bytes, filter_reply: bytes) -> bool:
@@ -171,7 +188,7 @@ def _small(raw: Json) -> Json:
 def _few_rules(pod: Pod) -> Pod:
     own = pod.constraints
     rules = len(own.tolerations) + len(own.preferred_pods) + len(own.soft_spread)
-    for term in (*(own.node_terms or ()), *(each.preference for each in own.preferred_nodes)):
+    for term in (*(own.node_terms or ()), *map(_preference, own.preferred_nodes)):
         rules += max(1, len(term.match_expressions or ()) + len(term.match_fields or ()))
     # kube-scheduler has already applied these rules, so Berth can ignore a set that is too costly to check.
     return pod if rules <= MAX_NODE_RULES else replace(pod, constraints=ANY_NODE)
