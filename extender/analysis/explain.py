@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from extender.analysis.hidden_admission import hidden_admission_notes
 from extender.analysis.numbered import replica_to_explain
+from extender.analysis.ranking import Ranking, rank
 from extender.model.pod import Pod
 from extender.scheduling.evaluator import evaluate, unplaced
 from extender.scheduling.rule import Obstacle
@@ -22,6 +23,7 @@ class Explanation:
     refused: dict[str, list[Obstacle]]
     nearest_miss: Miss | None
     notes: list[str]
+    ranking: Ranking
 
 
 def explain(cluster: Cluster, pod: Pod, replicas: int = 1) -> Explanation:
@@ -43,11 +45,12 @@ def explain(cluster: Cluster, pod: Pod, replicas: int = 1) -> Explanation:
             future.remove_pod(uid)
         evaluation = evaluate(future, pod)
         fits, obstacles = sorted(evaluation.passing), evaluation.obstacles()
+        ranking = rank(future, pod, fits)
     refused = {name: obstacles[name] for name in sorted(obstacles) if obstacles[name]}
     if not fits and any(other.node and other.priority < pod.priority for other in cluster.pods.values()):
         notes.append("It outranks some running pods, and Berth doesn't model preemption.")
     return Explanation(
-        fits, refused, None if fits else _nearest_miss(pod, refused), notes + evaluation.notes()
+        fits, refused, None if fits else _nearest_miss(pod, refused), notes + evaluation.notes(), ranking
     )
 
 

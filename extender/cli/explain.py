@@ -11,16 +11,20 @@ def explain(
     context: options.Context = None,
     snapshot: options.Snapshot = None,
     policy: options.PolicyFile = None,
+    scheduler_config: options.SchedulerConfigFile = None,
     server_dry_run: options.ServerDryRun = False,
     output: options.Output = options.Format.TABLE,
 ) -> None:
     """Say why a pod is Pending, or whether a manifest would schedule."""
     from extender.analysis import explain as placement
-    from extender.cli.source import Source
+    from extender.cli.source import Source, load_scheduler_config
     from extender.cli.subject import load_subjects, print_answers
     from extender.cli.views.explanation import explanation_data, print_explanation
+    from extender.scheduling.scoring import SCORED_KINDS
 
     source = Source(kubeconfig, context, snapshot, policy, server_dry_run)
-    cluster, workloads = load_subjects(source, pod, filename, namespace)
+    config = load_scheduler_config(scheduler_config)
+    cluster, workloads = load_subjects(source, pod, filename, namespace, SCORED_KINDS)
+    cluster.scheduler_config = config
     answers = [(each, placement.explain(cluster, each.pod, each.replicas)) for each in workloads]
     print_answers(answers, output, explanation_data, print_explanation)

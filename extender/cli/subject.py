@@ -22,16 +22,21 @@ T = TypeVar("T")
 
 
 def load_subjects(
-    source: Source, name: str | None, manifest: list[Path] | None, namespace: str | None
+    source: Source,
+    name: str | None,
+    manifest: list[Path] | None,
+    namespace: str | None,
+    more_kinds: Iterable[Kind] = (),
 ) -> tuple[Cluster, list[Workload]]:
     if (name is None) == (manifest is None):
         raise InputError("give either a pod's name or -f FILE")
+    kinds = [*kinds_read_by(Scope.ALL), *more_kinds]
     if name is None:
-        return load_manifests(source, manifest or [], namespace, kinds_read_by(Scope.ALL))
+        return load_manifests(source, manifest or [], namespace, kinds)
     if source.server_dry_run:
         raise InputError("--server-dry-run needs -f FILE, since a pod of the cluster was admitted already")
     namespace = namespace or source.default_namespace()
-    cluster = source.load(kinds_read_by(Scope.ALL))
+    cluster = source.load(kinds)
     return cluster, [Workload("Pod", _find_pod(cluster, name, namespace))]
 
 

@@ -18,6 +18,11 @@ _CONTROLLERS = {
 PEER_KINDS = (Kind.SERVICE, *_CONTROLLERS.values())
 
 
+def controller_kind(pod: Pod) -> Kind | None:
+    """The kind of the pod's controller, if kube-scheduler spreads the pods of that kind."""
+    return _CONTROLLERS.get((pod.owner.api_version, pod.owner.kind)) if pod.owner else None
+
+
 class Peers:
     def __init__(self, stores: Mapping[Kind, Store[Any]]) -> None:
         self._controllers = {owner: stores[kind].items for owner, kind in _CONTROLLERS.items()}

@@ -5,6 +5,7 @@ from typing import Any
 from extender.analysis.explain import Explanation
 from extender.cli.output import GREEN, RED, YELLOW, say, width
 from extender.cli.subject import identity, print_heading
+from extender.cli.views.ranking import print_ranking, ranking_data
 from extender.config.manifests import Workload
 from extender.model.units import counted, show_shortage
 from extender.scheduling.registry import rule_named
@@ -44,6 +45,7 @@ def explanation_data(workload: Workload, explanation: Explanation) -> dict[str, 
         ],
         "nearestMiss": miss and {"node": miss.node, "short": miss.short},
         "notes": explanation.notes,
+        **ranking_data(explanation.ranking),
     }
 
 
@@ -57,6 +59,7 @@ def print_explanation(workload: Workload, explanation: Explanation) -> None:
     if miss := explanation.nearest_miss:
         lacks = " and ".join(show_shortage(name, amount) for name, amount in miss.short.items())
         say(f"Nearest miss: {miss.node} is {lacks} short.", hang=2)
+    print_ranking(explanation.ranking)
 
     relevant = {node: _foremost(obstacles) for node, obstacles in explanation.refused.items()}
     for (_, reason), nodes in _grouped(relevant).items():

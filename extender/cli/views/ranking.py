@@ -1,0 +1,43 @@
+"""The scores in the answer of `berth explain`."""
+
+from typing import Any
+
+from extender.analysis.ranking import Ranking
+from extender.cli.output import print_table, say
+from extender.config.profile import Plugin
+from extender.scheduling.scoring import OWN_SCORE
+
+_TITLES = {
+    Plugin.RESOURCES: "RESOURCES",
+    Plugin.BALANCE: "BALANCE",
+    Plugin.TAINTS: "TAINTS",
+    Plugin.NODE_AFFINITY: "NODE-AFFINITY",
+    Plugin.POD_AFFINITY: "POD-AFFINITY",
+    Plugin.SPREAD: "SPREAD",
+    Plugin.IMAGES: "IMAGES",
+    OWN_SCORE: "BERTH",
+}
+
+
+def ranking_data(ranking: Ranking) -> dict[str, Any]:
+    return {
+        "scores": [
+            {"node": each.node, "total": each.total, "plugins": each.plugins} for each in ranking.nodes
+        ],
+        "scoresCaveat": ranking.caveat,
+    }
+
+
+def print_ranking(ranking: Ranking) -> None:
+    """With one node there is no choice, and nothing is printed."""
+    if len(ranking.nodes) < 2:
+        return
+    shown = [name for name in _TITLES if any(each.plugins.get(name) for each in ranking.nodes)]
+    header = ["BEST NODES", "SCORE", *(_TITLES[name] for name in shown)]
+    rows = (
+        [each.node, str(each.total), *(str(each.plugins[name]) for name in shown)] for each in ranking.nodes
+    )
+    print()
+    print_table(header, rows, right=range(1, len(header)))
+    if ranking.caveat:
+        say(f"The real choice may differ: {ranking.caveat}.", hang=2)
