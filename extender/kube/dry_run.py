@@ -17,14 +17,10 @@ async def dry_run(
     """Returns the admitted pod, or the server's reason for refusing it."""
     given = template["metadata"]
     metadata = {key: given[key] for key in ("labels", "annotations", "ownerReferences") if given.get(key)}
-    spec = template["spec"]
-    if claim_templates:
-        # A StatefulSet's controller adds these volumes, and the containers' mounts are invalid without them.
-        names = [(each.get("metadata") or {}).get("name") for each in claim_templates]
-        volumes = [{"name": each, "persistentVolumeClaim": {"claimName": each}} for each in names]
-        spec = spec | {
-            "volumes": volumes + [v for v in spec.get("volumes") or () if v.get("name") not in names]
-        }
+    # A StatefulSet's controller adds these volumes, and the containers' mounts are invalid without them.
+    names = [(each.get("metadata") or {}).get("name") for each in claim_templates or ()]
+    stand_ins = [{"name": each, "persistentVolumeClaim": {"claimName": each}} for each in names]
+    spec = template["spec"] | {"volumes": stand_ins + _volumes_except(template["spec"], names)}
     body = {"metadata": metadata | {"generateName": f"{pod.name[:57].rstrip('.-')}-"}, "spec": spec}
     try:
         admitted = await api.create(connection, api.PODS, pod.namespace, body, dry_run=True)
@@ -37,7 +33,12 @@ async def dry_run(
         )
     for key in ("affinity", "topologySpreadConstraints"):
         _unmerge_label_keys(admitted["spec"].get(key))
-    return {"metadata": admitted["metadata"], "spec": admitted["spec"]}
+    spec = admitted["spec"] | {"volumes": _volumes_except(admitted["spec"], names)}
+    return {"metadata": admitted["metadata"], "spec": spec}
+
+
+def _volumes_except(spec: api.Object, names: list[str]) -> list[api.Object]:
+    return [each for each in spec.get("volumes") or () if each and each.get("name") not in names]
 
 
 def _unmerge_label_keys(part: Any) -> None:

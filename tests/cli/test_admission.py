@@ -164,6 +164,10 @@ def test_a_dry_run_shows_what_no_model_knows_and_stores_nothing(strict, berth):
 
     wait_until(lambda: cpu("--server-dry-run") == 3000, what="the policy to take effect")
     assert cpu() == 1000
+    modelled, asked = (
+        berth.json("explain", *source, *flag, manifest=db) for flag in ([], ["--server-dry-run"])
+    )
+    assert asked["reasons"] == modelled["reasons"]
     invalid = berth.json("explain", *source, "--server-dry-run", manifest=pod(restartPolicy="Sometimes"))
     assert invalid["reasons"][0]["reason"].startswith("the API server would refuse it: spec.restartPolicy")
     assert strict.api.list("pods") == []
