@@ -7,6 +7,7 @@ import time
 import pytest
 
 from extender.cli.source import Source
+from extender.config.saving import trimmed
 from extender.model.kinds import SERVED, Kind
 from tests.cli.test_live import READ_ONLY
 from tests.harness import Proxy, wait_until
@@ -81,6 +82,14 @@ def test_a_kind_that_may_not_be_listed_is_not_saved_as_empty(plane, api, berth):
     cluster = Source(None, None, [berth.write("saved.json", saved.out)], None).load()
     available = {kind for kind in Kind if cluster.stores[kind].available}
     assert (available, list(cluster.nodes)) == ({Kind.NODE, Kind.POD, Kind.DAEMON_SET}, ["n1"])
+
+
+@pytest.mark.parametrize("kind", Kind)
+def test_every_kind_is_saved_by_its_shape(kind):
+    raw = b'{"metadata": {"name": "a", "namespace": "b"}, "unread": 1}'
+    saved = trimmed(kind, raw)
+    assert json.loads(saved).keys() == {"apiVersion", "kind", "metadata"}
+    assert SERVED[kind].read(saved) == SERVED[kind].read(raw)
 
 
 def test_a_failed_list_writes_nothing(plane, berth):

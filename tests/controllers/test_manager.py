@@ -1,9 +1,16 @@
 """`berth control` as a process, under the released role that has no right to nodes or pods."""
 
+import asyncio
 import subprocess
 
+from extender.config.policy import Policy
+from extender.controllers.manager import Manager
+from extender.kube.connection import connect
+from extender.model.kinds import Kind
 from tests.controllers.control import Control
 from tests.harness.berth import BERTH
+from tests.harness.objects import node
+from tests.harness.waiting import eventually
 
 
 def test_policy_is_reloaded_and_an_idle_manager_reads_no_pods(plane):
@@ -17,6 +24,25 @@ def test_policy_is_reloaded_and_an_idle_manager_reads_no_pods(plane):
         assert "did you mean shadow?" in control.log()
         assert control.endpoint.answers("/readyz")
         assert not [seen for seen in control.proxy.requests if seen.resource in ("pods", "nodes")]
+
+
+def test_a_kind_that_is_needed_later_is_watched_from_then_on(plane, api):
+    async def scenario():
+        async with await connect(plane.kubeconfig, None) as connection:
+            manager = Manager(connection, Policy())
+            running = asyncio.create_task(manager.run())
+            manager.need_cluster()
+            await eventually(lambda: manager.cluster_is_current)
+            manager.need_cluster(Kind.NAMESPACE)
+            assert not manager.cluster_is_current
+            await eventually(lambda: manager.cluster_is_current)
+            assert "kube-system" in manager.cluster.namespaces
+            api.create(node("n1"))
+            await eventually(lambda: "n1" in manager.cluster.nodes)
+            running.cancel()
+            await asyncio.wait([running])
+
+    asyncio.run(scenario())
 
 
 def test_a_bad_policy_stops_start_up(tmp_path):
