@@ -73,7 +73,7 @@ def load_snapshot(paths: Path | Sequence[Path], apply: Callable[[Event], None]) 
 
 
 def _not_a_snapshot(source: str) -> InputError:
-    cure = "make one with: kubectl get nodes,pods,daemonsets -A -o json"
+    cure = "make one with `berth snapshot`, or with: kubectl get nodes,pods,daemonsets -A -o json"
     return InputError(f"{source}: holds no nodes, pods or DaemonSets ({cure})")
 
 
