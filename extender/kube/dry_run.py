@@ -37,7 +37,7 @@ async def dry_run(
     return {"metadata": admitted["metadata"], "spec": spec}
 
 
-def _volumes_except(spec: api.Object, names: list[str]) -> list[api.Object]:
+def _volumes_except(spec: api.Object, names: list[Any]) -> list[api.Object]:
     return [each for each in spec.get("volumes") or () if each and each.get("name") not in names]
 
 

@@ -235,3 +235,10 @@ def test_a_namespace_adds_its_default_tolerations(berth):
 def test_a_bad_quantity_in_a_limit_range_names_its_cause(berth):
     manifest = [pod(), limit_range({"type": "Container", "max": {"cpu": "lots"}})]
     assert "Pod default/pod: in admission: " in berth.error("explain", cluster=[node()], manifest=manifest)
+
+
+def test_a_simulated_release_stops_at_the_quota(berth):
+    cluster = [node("n1"), quota({"cpu": "2"}, used={"cpu": "0"})]
+    answer = berth.json("simulate", cluster=cluster, manifest=deployment(cpu="1", replicas=3))
+    assert (len(answer["placements"]), len(answer["stranded"])) == (2, 1)
+    assert "ResourceQuota team" in str(answer["stranded"])

@@ -88,7 +88,7 @@ def test_a_piece_that_is_cut_wrongly_or_has_a_fault_is_read_again_whole(berth, m
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ("", "saved: holds no nodes, pods or DaemonSets (make one with: kubectl get"),
+        ("", "saved: holds no nodes, pods or DaemonSets (make one with `berth snapshot`"),
         (json.dumps(FOREIGN), "saved: holds no nodes, pods or DaemonSets"),
         ("NAME   STATUS\nn1     Ready\n", "saved: Expected `object`, got `str`"),
         (json.dumps(LIST, indent=1)[:-9], "not valid JSON: unexpected end of data"),
