@@ -1,6 +1,7 @@
 """A full queue under churn, with and without thousands of pods that wait for it."""
 
 import time
+from collections.abc import Sequence
 from statistics import median
 from typing import NamedTuple
 
@@ -23,9 +24,11 @@ class Churned(NamedTuple):
 
 
 class FullQueue:
-    def __init__(self, stage: Stage, bindings: Bindings, seconds: float) -> None:
+    def __init__(self, stage: Stage, bindings: Bindings, seconds: float, gates: Sequence[str] = ()) -> None:
         self._stage, self._bindings, self._seconds = stage, bindings, seconds
         self._workload = rules.newcomer(rules.ruled(stage.fleet.workloads[0], None))
+        if gates:
+            self._workload.spec["schedulingGates"] = [{"name": name} for name in gates]
         self._members: list[str] = []
 
     def join(self, count: int) -> list[str]:

@@ -77,6 +77,8 @@ TARGETS = {
     "held-wakeups": Target("Wake-ups with pods waiting for a queue", "freed slots", "in all", 2),
     "held-others": Target("Other pods' time to bind with pods queued", _NONE, "ms", 2),
     "held-urgent": Target("The same, at a priority above the queued pods'", _NONE, "ms"),
+    "gated-others": Target("Other pods' time to bind with pods gated", _NONE, "ms", 2),
+    "gated-refill": Target("Gates lifted when room is freed", "plain patches", "pods/s", at_least=0.8),
 }
 
 

@@ -6,7 +6,7 @@ import traceback
 from argparse import Namespace
 from collections.abc import Callable
 
-from bench import held, ingest, results, stalls, start, throughput, trips
+from bench import gated, held, ingest, results, stalls, start, throughput, trips
 from bench.results import Recorder
 from bench.stage import Stage, say
 
@@ -31,6 +31,9 @@ ROWS: dict[str, Callable[[Stage, Recorder, Namespace], None]] = {
     ),
     "slow-binding": lambda stage, record, size: throughput.with_slow_binding(stage, record, size.burst, 1),
     "held": lambda stage, record, size: held.with_pods_held(stage, record, size.held, 2 * size.seconds),
+    "gated": lambda stage, record, size: gated.with_pods_gated(
+        stage, record, size.held, size.burst, 2 * size.seconds
+    ),
     "stalls": lambda stage, record, size: stalls.stalls(stage, record, size.seconds, size.rounds),
 }
 

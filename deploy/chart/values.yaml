@@ -17,6 +17,14 @@ routing:
   # It needs MutatingAdmissionPolicy.
   namespaces: []
 
+# Pods with the scheduling gate berth.internal/queue wait at no cost to the scheduler. See docs/queues.md.
+gates:
+  # `berth control` lifts the gates, and may patch pods. It needs control.enabled.
+  enabled: false
+  # New pods in these namespaces get the gate. "*" is all but kube-system and the release's own.
+  # It needs MutatingAdmissionPolicy.
+  namespaces: []
+
 replicas: 2
 resources:
   requests: {cpu: 100m, memory: 128Mi}

@@ -78,3 +78,15 @@ groups:
         annotations:
           summary: A queue is near its max.
           description: "{{ $labels.queue }} uses {{ $value | humanizePercentage }} of its {{ $labels.resource }}."
+      # The oldest wait falls whenever the oldest pod starts, so a long queue that moves is not stuck.
+      - alert: BerthQueueStuck
+        expr: |
+          max by (queue) (
+            berth_queue_oldest_wait_seconds > 3600
+            and resets(berth_queue_oldest_wait_seconds[1h]) == 0
+          )
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: A queue's oldest pod has not moved for an hour.
+          description: "A pod in {{ $labels.queue }} has waited {{ $value | humanizeDuration }}. `berth apps` shows what for."

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from extender.analysis.hidden_admission import hidden_admission_notes
+from extender.analysis.line import Places
 from extender.analysis.numbered import replica_to_explain
 from extender.analysis.ranking import Ranking, rank
 from extender.model.pod import Pod
@@ -36,6 +37,8 @@ def explain(cluster: Cluster, pod: Pod, replicas: int = 1) -> Explanation:
             notes.append(f"It is nominated to {pod.nominated}, where it waits for pods to leave.")
         if not pod.node and pod.scheduler != "default-scheduler":
             notes.append(f"Only the scheduler named {pod.scheduler} will place it.")
+        if place := Places(cluster).of(pod):
+            notes.append(str(place))
         pod = unplaced(cluster, pod)
     else:
         pod, which = replica_to_explain(cluster, pod, replicas)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+from extender.analysis.line import Places
 from extender.model.node import Node
 from extender.model.pod import Pod
 from extender.state.apps import App, AppKey
@@ -56,6 +57,9 @@ def queue_items(cluster: Cluster) -> list[Item]:
     for account, amounts in cluster.usage.by_account.items():
         for name in lineage(cluster.queues.route(account).queue):
             add_to(used.setdefault(name, {}), amounts)
+    waiting: dict[str, int] = {}
+    for path, lanes in cluster.line.queues.items():
+        add_to(waiting, dict.fromkeys(path, lanes.count))
     items = []
     for name in sorted(used, key=lambda name: name.split(".")):
         queue = configured.get(name)
@@ -67,17 +71,19 @@ def queue_items(cluster: Cluster) -> list[Item]:
                 "used": dict.fromkeys(most, 0) | dict(sorted(used[name].items())),
                 "namespaces": None if namespaces is None else list(namespaces),
             }
+            | ({"waiting": waiting[name]} if name in waiting else {})
         )
     return items
 
 
 def app_items(cluster: Cluster) -> Iterator[Item]:
+    places = Places(cluster)
     for key in sorted(cluster.apps.items):
         if app := cluster.apps.items.get(key):
-            yield app_item(cluster, key, app)
+            yield app_item(cluster, key, app, places)
 
 
-def app_item(cluster: Cluster, key: AppKey, app: App) -> Item:
+def app_item(cluster: Cluster, key: AppKey, app: App, places: Places) -> Item:
     allocated: dict[str, int] = {}
     pending: dict[str, int] = {}
     for task in app.tasks.values():
@@ -89,11 +95,14 @@ def app_item(cluster: Cluster, key: AppKey, app: App) -> Item:
         "user": app.founder.membership.user,
         "allocated": allocated,
         "pending": pending,
-        "tasks": [_task_item(task) for task in sorted(app.tasks.values(), key=lambda task: task.name)],
+        "tasks": [
+            _task_item(task, places) for task in sorted(app.tasks.values(), key=lambda task: task.name)
+        ],
     }
 
 
-def _task_item(task: Pod) -> Item:
+def _task_item(task: Pod, places: Places) -> Item:
+    place = places.of(task)
     return {
         "name": task.name,
         "uid": task.uid,
@@ -101,4 +110,4 @@ def _task_item(task: Pod) -> Item:
         "health": task.health.value,
         "node": task.node,
         "requests": task.footprint.requests,
-    }
+    } | ({"line": place.as_item()} if place else {})

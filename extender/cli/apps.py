@@ -26,22 +26,27 @@ def apps(
     output: Output = Format.TABLE,
 ) -> None:
     """Show the queue tree, and what applications hold or wait for."""
+    from extender.analysis.line import Places
     from extender.analysis.reports import app_item, queue_items
     from extender.cli.output import print_data
     from extender.cli.source import Source
     from extender.cli.views import apps as view
 
     cluster = Source(kubeconfig, context, snapshot, policy).load()
+    places = Places(cluster)
     keys = sorted(key for key in cluster.apps.items if namespace in (None, key[0]))
     if application is not None:
         key = view.find_app(keys, application, namespace)
-        item = app_item(cluster, key, cluster.apps.items[key])
+        item = app_item(cluster, key, cluster.apps.items[key], places)
         if output == Format.TABLE:
             view.print_app(item)
         else:
             print_data(item, output)
         return
-    queues, items = queue_items(cluster), [app_item(cluster, key, cluster.apps.items[key]) for key in keys]
+    queues, items = (
+        queue_items(cluster),
+        [app_item(cluster, key, cluster.apps.items[key], places) for key in keys],
+    )
     if output == Format.TABLE:
         view.print_apps(queues, items)
     else:

@@ -22,6 +22,9 @@ def control(
     kubeconfig: Kubeconfig = None,
     context: Context = None,
     policy: PolicyFile = None,
+    gates: Annotated[
+        bool, Option("--gates/--no-gates", help="With --policy, lift the gates of queued pods in their turn.")
+    ] = True,
     members: Annotated[
         Path | None,
         Option(
@@ -48,6 +51,7 @@ def control(
     from extender.cli.source import load_policy
     from extender.controllers.canary.controller import CanaryController
     from extender.controllers.deletion_costs import DeletionCostController
+    from extender.controllers.gates import GateController
     from extender.controllers.manager import Manager
     from extender.controllers.replicas.controller import ReplicaController
     from extender.kube.connection import connect
@@ -67,6 +71,8 @@ def control(
             manager = Manager(connection, first_policy, policy if policy and policy.is_file() else None)
             manager.controllers.append(CanaryController(manager))
             manager.controllers.append(DeletionCostController(manager))
+            if policy and gates:
+                manager.controllers.append(GateController(manager))
             if members:
                 replicas = ReplicaController(manager, members, member_timeout)
                 manager.controllers += [replicas, *replicas.writers]

@@ -128,6 +128,18 @@ class Splits(Section):
 class Queue(Section):
     max: Annotated[dict[_Resource, Any], AfterValidator(_amounts)] = {}
     namespaces: Annotated[tuple[_Namespace, ...], _List] | None = None
+    weight: Annotated[float, Field(gt=0, le=1_000_000, allow_inf_nan=False)] | None = None
+    backfill_seconds: Annotated[float, Field(ge=0, allow_inf_nan=False)] | None = None
+    scale_up: bool = False
+
+
+_GangTool = Annotated[
+    Literal["yunikorn", "kueue", "coscheduling"], one_of("yunikorn", "kueue", "coscheduling")
+]
+
+
+class Gangs(Section):
+    recognise: Annotated[tuple[_GangTool, ...], _List] = ()
 
 
 class Policy(Section):
@@ -137,6 +149,7 @@ class Policy(Section):
     score: Score = Score()
     daemon_sets: DaemonSets = DaemonSets()
     splits: Splits = Splits()
+    gangs: Gangs = Gangs()
     ignored_resources: Annotated[tuple[Annotated[str, AfterValidator(_ignorable)], ...], _List] = ()
     reserved_ports: Annotated[tuple[Annotated[PortRange, PlainValidator(_port_range)], ...], _List] = ()
     limit_ratios: dict[_LimitedResource, Annotated[Fraction, PlainValidator(_ratio)]] = {}

@@ -1,4 +1,6 @@
-"""Which application, queue and user a pod names, by YuniKorn's labels and annotations."""
+"""Which application, queue, user and gang a pod names, by its labels and annotations."""
+
+from collections.abc import Iterator
 
 from extender.model.constraints import Labels
 from extender.model.decoding import Record, Shape, decoder
@@ -6,12 +8,27 @@ from extender.model.errors import InputError
 from extender.model.shapes import Annotations
 
 NOBODY = "nobody"
+OWN_TOOL = "berth"
+_COSCHEDULING_PREFIXES = ("pod-group.scheduling.x-k8s.io", "pod-group.scheduling.sigs.k8s.io")
+
+
+class GangMark(Record):
+    """What a pod says of its gang in one tool's terms. The text is parsed only when it is needed."""
+
+    tool: str
+    name: str | None = None  # None means that the gang is the pod's application.
+    size: str | None = None
+    starts_early: bool = False  # The gang may start before all of its members exist.
+    task_group: str | None = None
+    task_groups: str | None = None
+    parameters: str | None = None
 
 
 class Membership(Record):
     app_id: str | None  # None means that it belongs to its controller's application.
     queue: str | None
     user: str
+    gangs: tuple[GangMark, ...] = ()  # The policy decides which tools count, and the first of those wins.
 
 
 class _UserInfo(Shape):
@@ -29,7 +46,32 @@ def membership_of(labels: Labels, annotations: Annotations) -> Membership:
         or labels.get("spark-app-selector")
     )
     queue = labels.get("yunikorn.apache.org/queue") or annotations.queue or labels.get("queue")
-    return Membership(app_id or None, _qualified(queue or ""), _user(annotations.user_info))
+    gangs = tuple(_gang_marks(labels, annotations))
+    return Membership(app_id or None, _qualified(queue or ""), _user(annotations.user_info), gangs)
+
+
+def _gang_marks(labels: Labels, annotations: Annotations) -> Iterator[GangMark]:
+    # A label that names a PodGroup carries no size, so Berth's own annotation may supply it.
+    name = _coscheduling(labels, "/name") or _coscheduling(labels, "")
+    if name := name or labels.get("scheduling.x-k8s.io/pod-group"):
+        yield GangMark("coscheduling", name, annotations.gang_size or _coscheduling(labels, "/min-available"))
+    if name := annotations.pod_group_name or labels.get("kueue.x-k8s.io/pod-group-name"):
+        size = annotations.gang_size or annotations.pod_group_size
+        yield GangMark("kueue", name, size, annotations.fast_admission == "true")
+    if annotations.gang_size is not None:
+        yield GangMark(OWN_TOOL, size=annotations.gang_size)
+    if annotations.task_groups or annotations.task_group_name:
+        yield GangMark(
+            "yunikorn",
+            starts_early=True,
+            task_group=annotations.task_group_name,
+            task_groups=annotations.task_groups,
+            parameters=annotations.gang_parameters,
+        )
+
+
+def _coscheduling(labels: Labels, suffix: str) -> str | None:
+    return next(filter(None, (labels.get(prefix + suffix) for prefix in _COSCHEDULING_PREFIXES)), None)
 
 
 def _qualified(queue: str) -> str | None:

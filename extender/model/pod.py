@@ -103,6 +103,7 @@ class Pod(Record):
     gates: tuple[str, ...] = ()
     volumes: PodVolumes = NO_VOLUMES
     resource_claims: tuple[PodResourceClaim, ...] = ()
+    admitted: str | None = None  # This is when its gate was lifted. A bound pod no longer has it.
     may_preempt: bool = True
     group: str | None = None  # Its native PodGroup is named as namespace/name.
     attempt_failed: bool = False  # Its last attempt ended in an error, such as a refused binding.
@@ -181,6 +182,8 @@ def reduce_pod(pod: PodObject) -> Pod:
         # Each pod has its own cost, which would keep it from sharing the rest with its workload.
         cost, berth_cost = annotations.deletion_cost, annotations.berth_deletion_cost
         annotations = replace(annotations, deletion_cost=None, berth_deletion_cost=None)
+    if admitted := annotations.admitted if annotations is not None else None:
+        annotations = annotations and replace(annotations, admitted=None)
     shared = _workloads.get(
         (namespace, metadata.labels, annotations, metadata.owner_references),
         lambda: _workload_of(namespace, metadata),
@@ -228,6 +231,7 @@ def reduce_pod(pod: PodObject) -> Pod:
         gates=tuple(gate.name for gate in spec.scheduling_gates) if spec.scheduling_gates else (),
         volumes=volumes_of(name, spec.volumes) if spec.volumes else NO_VOLUMES,
         resource_claims=resource_claims_of(spec, status) if spec.resource_claims else (),
+        admitted=None if node else admitted,
         may_preempt=spec.preemption_policy != "Never",
         group=_group_of(namespace, spec),
         attempt_failed=failed and not node,

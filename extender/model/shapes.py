@@ -15,6 +15,9 @@ ResourceList = dict[str, Quantity] | None
 DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"
 # Berth repeats here each cost that it sets, so a cost that differs from this one is a user's.
 BERTH_DELETION_COST = "berth.internal/deletion-cost"
+GATE = "berth.internal/queue"
+ADMITTED = "berth.internal/admitted"  # This holds the time at which the gate was lifted.
+GANG_SIZE = "berth.internal/gang-size"
 
 
 class OwnerReference(Shape):
@@ -41,6 +44,14 @@ class Annotations(Shape):
         default=None, name="storageclass.beta.kubernetes.io/is-default-class"
     )
     template_generation: str | None = field(default=None, name="deprecated.daemonset.template.generation")
+    admitted: str | None = field(default=None, name=ADMITTED)
+    gang_size: str | None = field(default=None, name=GANG_SIZE)
+    task_groups: str | None = field(default=None, name="yunikorn.apache.org/task-groups")
+    task_group_name: str | None = field(default=None, name="yunikorn.apache.org/task-group-name")
+    gang_parameters: str | None = field(default=None, name="yunikorn.apache.org/schedulingPolicyParameters")
+    pod_group_name: str | None = field(default=None, name="kueue.x-k8s.io/pod-group-name")
+    pod_group_size: str | None = field(default=None, name="kueue.x-k8s.io/pod-group-total-count")
+    fast_admission: str | None = field(default=None, name="kueue.x-k8s.io/pod-group-fast-admission")
     mirror: str | None = field(default=None, name="kubernetes.io/config.mirror")
     do_not_disrupt: str | None = field(default=None, name="karpenter.sh/do-not-disrupt")
     do_not_evict: str | None = field(default=None, name="karpenter.sh/do-not-evict")

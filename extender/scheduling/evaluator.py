@@ -1,6 +1,6 @@
 """The one evaluator. The verbs, wake-ups, commands and controllers all get their verdicts here."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from itertools import starmap
 
@@ -36,7 +36,8 @@ def evaluate(
     if _takes_room(cluster, pod):
         with _without(cluster, pod):
             return evaluate(cluster, pod, offer, scope, sampled=sampled, last_resort=last_resort)
-    found = Evaluation(CycleState(cluster, pod), _rules_for(cluster, pod, scope), offer, sampled)
+    cycle = CycleState(cluster, pod, evaluate_out_of_turn=evaluate_out_of_turn)
+    found = Evaluation(cycle, _rules_for(cluster, pod, scope), offer, sampled)
     if not (cluster.assumed.promised or pod.priority >= SYSTEM_CRITICAL) or found.passes:
         return found
     # Room that was promised to a waiting pod is not kept from a pod that outranks it.
@@ -147,6 +148,30 @@ def bind(cluster: Cluster, pod: Pod, node: str) -> None:
     cluster.place(pod, node)
 
 
+class _OutOfTurn:
+    bind = staticmethod(bind)
+
+    def __call__(
+        self,
+        cluster: Cluster,
+        pod: Pod,
+        offer: Offer | None = None,
+        only: Callable[[Rule], bool] | None = None,
+    ) -> Offer:
+        """Verdicts for a waiting pod as if it were its turn, its gang were admitted and its gate lifted."""
+        pod = replace(pod, gates=()) if pod.gates else pod
+        rules = list(filter(only, _rules_for(cluster, pod, Scope.ALL)))
+        offer = Offer.of_all(cluster.ledger) if offer is None else offer
+        return Evaluation(CycleState(cluster, pod), rules, offer).offer
+
+
+evaluate_out_of_turn = _OutOfTurn()
+
+
+def allows_preemption(cluster: Cluster, pod: Pod) -> bool:
+    return all(rule.allows_preemption(cluster, pod) for rule in _rules_for(cluster, pod, Scope.POLICY))
+
+
 def likeness(cluster: Cluster, pod: Pod, scope: Scope) -> Hashable:
     """Pods that are equal in this get the same verdicts."""
     # A nominated pod counts against the others and not against itself.
@@ -189,7 +214,10 @@ def _outranks(cluster: Cluster, pod: Pod, other: Pod) -> bool:
 
 def _rules_for(cluster: Cluster, pod: Pod, scope: Scope, *, last_resort: bool = False) -> list[Rule]:
     of_daemon_set, names_its_node = pod.daemon_set is not None, pod.node is not None and scope is Scope.ALL
-    key = scope, of_daemon_set, names_its_node, last_resort
+    has_line = bool(
+        cluster.line.queues or cluster.holds.items or pod.membership.gangs or cluster.assumed.promised
+    )
+    key = scope, of_daemon_set, names_its_node, last_resort, has_line
     rules: list[Rule] | None = cluster.memo.get(key)
     if rules is None:
         rules = cluster.memo[key] = [
@@ -199,6 +227,7 @@ def _rules_for(cluster: Cluster, pod: Pod, scope: Scope, *, last_resort: bool = 
             and (rule.binds_daemon_set_pods or not of_daemon_set)
             and (rule.checked_by_kubelet or not names_its_node)
             and (rule.binds_critical_pods or not last_resort)
+            and (has_line or not rule.needs_the_line)
         ]
     return rules
 

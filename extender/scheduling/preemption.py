@@ -5,9 +5,11 @@ from contextlib import contextmanager
 from itertools import combinations, islice
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from extender.model.pod import Pod
 from extender.scheduling.budgets import count_violations
-from extender.scheduling.evaluator import Evaluation, evaluate
+from extender.scheduling.evaluator import Evaluation, allows_preemption, evaluate
 from extender.scheduling.registry import rule_named
 from extender.scheduling.rule import Scope
 from extender.state.assumed import AssumedPod
@@ -55,7 +57,7 @@ def choose_victims(cluster: Cluster, pod: Pod, node: str) -> list[Pod] | None:
     Returns None if that does not help, or if only Berth's rules refuse the node: they begin no preemption.
     """
     lower = _outranked(cluster, pod, node)
-    if not (lower and _could_free_enough(cluster, pod, node, lower)):
+    if not (lower and _could_free_enough(cluster, pod, node, lower) and allows_preemption(cluster, pod)):
         return None
     if not _fails_upstream(cluster, pod, node) or not _lets_in(cluster, pod, node, lower):
         return None
@@ -88,7 +90,8 @@ def amend_victims(cluster: Cluster, pod: Pod, node: str, proposed: Sequence[Pod]
         if _lets_in(cluster, pod, node, proposed):
             return None  # Nobody is evicted for the sake of a pod that may never arrive.
     with without_assumed(cluster, cluster.assumed.is_fleeting):
-        victims = _add_victims(cluster, pod, node, proposed)
+        # A nominated pod waits for no turn, so no victim is added for the pods that are ahead in line.
+        victims = _add_victims(cluster, replace(pod, nominated=node), node, proposed)
     return victims if victims and _lets_in(cluster, pod, node, victims) else None
 
 

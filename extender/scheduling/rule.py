@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import cache, lru_cache
 from operator import attrgetter
-from typing import Any, ClassVar, NamedTuple, TypeVar, cast
+from typing import Any, ClassVar, NamedTuple, Protocol, TypeVar, cast
 
 from extender.model.kinds import Kind
 from extender.model.pod import Pod
@@ -28,6 +28,16 @@ class Scope(IntEnum):
     ALL = 2  # The models of kube-scheduler's other filters too.
 
 
+class OutOfTurn(Protocol):
+    """The evaluator, as a rule sees it when it has to ask about other waiting pods."""
+
+    def __call__(
+        self, cluster: Cluster, pod: Pod, offer: Offer | None, only: Callable[["Rule"], bool] | None
+    ) -> Offer: ...
+
+    def bind(self, cluster: Cluster, pod: Pod, node: str) -> None: ...
+
+
 @dataclass(slots=True)
 class CycleState:
     """One evaluation of one pod."""
@@ -35,6 +45,8 @@ class CycleState:
     cluster: Cluster
     pod: Pod
     counting_replicas: bool = False  # A rule then leaves to `limit_replicas` what each replica would shift.
+    # A rule asks about other pods with this. Without it, the pod's turn and its gang are taken for granted.
+    evaluate_out_of_turn: OutOfTurn | None = None
     _data: dict[Hashable, Any] = field(default_factory=dict)
 
     def once(self, build: Callable[["CycleState"], T]) -> T:
@@ -125,6 +137,8 @@ class Rule:
     checked_by_kubelet: ClassVar[bool] = False  # If so, it binds even a pod that names its node.
     reads_only_the_node: ClassVar[bool] = False  # If so, no pod's leaving could change its answer.
     selects_nodes: ClassVar[bool] = False  # If so, a node that it refuses is one that the pod never wanted.
+    counts_room: ClassVar[bool] = False  # If so, it refuses only for want of an amount that other pods hold.
+    needs_the_line: ClassVar[bool] = False  # If so, it is left out while no pod waits and no room is held.
     kinds: ClassVar[tuple[Kind, ...]] = ()  # It reads these optional kinds, if the cluster holds them.
     # The fields of the pod that it reads, such as "footprint.ports". By default no two pods are alike.
     reads: ClassVar[tuple[str, ...]] = ("uid",)
@@ -155,6 +169,10 @@ class Rule:
 
     def reserve(self, cycle: CycleState, node: str) -> None:
         """In a fork, take what the pod would take on being bound to this node, beyond its room."""
+
+    def allows_preemption(self, cluster: Cluster, pod: Pod) -> bool:
+        """Whether the pod may evict others at all."""
+        return True
 
     def limit_replicas(self, cycle: CycleState, limits: ReplicaLimits) -> None:
         """Add any bound that replicas put on each other, beyond the room that each takes."""

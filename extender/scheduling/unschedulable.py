@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from itertools import chain, islice
 
 from extender.model.pod import Pod
+from extender.scheduling.admissions import Admissions, admit_gang
 from extender.scheduling.evaluator import evaluate, likeness, passes_any
 from extender.scheduling.preemption import without_assumed
 from extender.scheduling.registry import rule_named
@@ -65,6 +66,7 @@ class UnschedulablePods:
         self._groups: dict[Hashable, _Group] = {}
         self._retry_at: dict[str, float] = {}
         self._to_wake: deque[Pod] = deque()
+        self.admissions = Admissions(cluster)
         cluster.on_placed_or_gone = self.forget
 
     def __len__(self) -> int:
@@ -99,6 +101,7 @@ class UnschedulablePods:
             entry.offer_size = len(offer)
             entry.sampled = self._may_be_sample(offer) or len(offer) > KEPT_NODES
         self._regroup(entry, likeness(cluster, pod, Scope.OFFERED))
+        cluster.line.set_refused(pod.uid, True)
         if len(self._entries) > MAX_PODS:
             self.forget(next(iter(self._entries)))
 
@@ -107,6 +110,7 @@ class UnschedulablePods:
         if entry is not None:
             self._regroup(entry, None)
             self._retry_at.pop(uid, None)
+            self._cluster.line.set_refused(uid, False)
 
     def drop(self, pod: Pod) -> None:
         """Take back a wake-up for a pod that turned out to be gone."""
@@ -168,6 +172,11 @@ class UnschedulablePods:
         for uid in [uid for uid, due_at in self._retry_at.items() if due_at <= now]:
             if self._retry_at.pop(uid, None) is not None:
                 yield self._entries[uid].pod
+        # A group's first pod may be further back in line than the one whose turn it is.
+        for uid in self.admissions.due():
+            entry = self._entries.get(uid)
+            room = self._room_for(entry, set()) if entry and entry.likeness is not None else None
+            yield self._wake(entry, room) if entry and room and passes_any(room) else None
         for group in sorted(self._groups.values(), key=self._turn):
             if group.entries:
                 yield from self._sweep_group(group)
@@ -199,17 +208,21 @@ class UnschedulablePods:
             if room is None:
                 yield None
                 continue
-            self._regroup(entry, None)
-            self._retry_at.pop(entry.pod.uid, None)
-            if cluster.policy.mode == "enforce":
-                self._promise(entry, room)
-            yield entry.pod
+            yield self._wake(entry, room)
             if group.entries and not self._may_have_room(group.first.pod):
                 return
+
+    def _wake(self, entry: _Entry, room: Offer) -> Pod:
+        self._regroup(entry, None)
+        self._retry_at.pop(entry.pod.uid, None)
+        if self._cluster.policy.mode == "enforce":
+            self._promise(entry, room)
+        return entry.pod
 
     def _promise(self, entry: _Entry, room: Offer) -> None:
         cluster, pod = self._cluster, entry.pod
         chosen = choose_node(cluster, pod, room)
+        admit_gang(cluster, pod, room, chosen)
         if not cluster.assume(pod, room, chosen, promised=True) or not (entry.sampled and entry.nodes):
             return
         # The sidecar doesn't model volumes or devices, so it can't vouch for a node for such a pod.

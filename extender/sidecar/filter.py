@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable
 
 from extender.config.split import read_split
 from extender.model.pod import Pod
+from extender.scheduling.admissions import admit_gang
 from extender.scheduling.evaluator import evaluate, needs_one_node, passes_any
 from extender.scheduling.rule import Scope
 from extender.scheduling.scoring import choose_node, narrow, score_as_extender
@@ -53,6 +54,7 @@ class Filter:
             self._state.unschedulable.serve_healthy_first()
         self._cluster.foreign.note_caller(pod.scheduler)
         self._cluster.freshness.asked_about(pod)
+        self._state.unschedulable.admissions.begin_attempt(pod)
         if pod.split and isinstance(fault := read_split(pod.split), str):
             self.unreadable_splits.append((pod, fault))
         if call.whole_nodes is not None and not self._warned_of_whole_nodes:
@@ -120,4 +122,6 @@ class Filter:
             self._state.unschedulable.refuse(pod, offer)
             return survivors, -1
         self._state.unschedulable.forget(pod.uid)
+        if pod.membership.gangs and len(survivors) == 1 and not self._state.in_shadow:
+            admit_gang(self._cluster, pod, survivors, chosen)
         return survivors, chosen if self._cluster.assume(pod, survivors, chosen) else -1

@@ -10,6 +10,7 @@ from prometheus_client.metrics import disable_created_metrics
 from prometheus_client.registry import Collector
 
 from extender.kube.feed import Feed
+from extender.runtime.line_metrics import LineCollector
 from extender.runtime.reload import PolicyMetrics
 from extender.scheduling.doubts import Cause
 from extender.scheduling.registry import RULES
@@ -57,6 +58,7 @@ class Metrics:
         gauge("claims", "Assumed pods, not yet seen bound.", lambda: len(assumed) - len(assumed.promised))
         gauge("reservations", "DaemonSet pods that room is kept for.", lambda: sum(map(len, reserved)))
         self.registry.register(_ClusterCollector(cluster, feed))
+        self.registry.register(LineCollector(cluster))
         ProcessCollector(registry=self.registry)
 
     def count_answer(self, verb: str, seconds: float) -> None:

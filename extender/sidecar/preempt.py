@@ -7,7 +7,7 @@ from extender.kube.pacing import Pacer
 from extender.model.kinds import Kind
 from extender.model.pod import Pod
 from extender.scheduling.budgets import count_violations
-from extender.scheduling.evaluator import passes_any
+from extender.scheduling.evaluator import allows_preemption, passes_any
 from extender.scheduling.preemption import (
     amend_victims,
     disagrees_with_scheduler,
@@ -38,7 +38,11 @@ class Preempt:
         if state.is_trusted(pod):
             return preemption_result(kept)
         refuses_all = stale and state.cluster.policy.when_stale == "refuse"
-        if state.unschedulable.vetoes_preemption(pod) or refuses_all:
+        if (
+            state.unschedulable.vetoes_preemption(pod)
+            or refuses_all
+            or not (stale or allows_preemption(state.cluster, pod))
+        ):
             kept = {}
         elif not stale:
             kept = await self._worth_evicting(pod, offered)

@@ -11,6 +11,7 @@ from extender.kube.feed import Feed
 from extender.kube.tasks import run_together
 from extender.kube.version import follow_minor_version
 from extender.model.kinds import Kind
+from extender.runtime.gang_warnings import GangWarnings
 from extender.runtime.probes import probes_app
 from extender.runtime.reload import follow_policy
 from extender.runtime.server import serve_http
@@ -52,6 +53,11 @@ async def run_sidecar(
         jobs += [feed.run(), health.run(), wakeups.run()]
         if cluster.scheduler_config is not None:
             jobs.append(follow_minor_version(connection, partial(setattr, cluster, "server_version")))
+        # `berth control` warns the gated pods.
+        warnings = GangWarnings(
+            cluster, connection, lambda pod: not pod.gates and scheduler_name in (None, pod.scheduler)
+        )
+        jobs.append(warnings.run(lambda: health.staleness() is None))
     await run_together(*jobs)
 
 

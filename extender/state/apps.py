@@ -1,5 +1,7 @@
 """Applications: the pods that share a namespace and an id, and so a queue."""
 
+from collections.abc import Callable
+
 from extender.model.pod import Pod
 from extender.state.queues import Account, Usage
 
@@ -56,6 +58,9 @@ class App:
 class Apps:
     def __init__(self, usage: Usage) -> None:
         self.items: dict[AppKey, App] = {}
+        self.on_moved: Callable[[str], None] = lambda uid: (
+            None
+        )  # This hears of each pod whose account changes.
         self._usage = usage
 
     def swap(self, old: Pod | None, new: Pod | None) -> None:
@@ -79,6 +84,8 @@ class Apps:
                 self._post(app.account, task, -1)
                 self._post(account, task, 1)
             app.account = account
+            for uid in app.tasks:
+                self.on_moved(uid)
 
     def _post(self, account: Account, pod: Pod | None, sign: int) -> None:
         if pod is not None and pod.holds_room:

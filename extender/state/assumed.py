@@ -58,6 +58,7 @@ class AssumedPods:
         self.failing: set[str] = set()  # These pods have passed filter before, and were not bound.
         self.on_forgotten: Callable[[AssumedPod], None] = lambda assumed: None
         self._last_bound = -math.inf, math.inf  # when an assumed pod was last seen bound, and its `since`
+        self.on_changed: Callable[[str], None] = lambda uid: None
         self._workloads = workloads
         self._placed = placed
         self._journal = journal
@@ -223,6 +224,7 @@ class AssumedPods:
             self._by_app.setdefault(app_key(new.pod), {})[uid] = new.pod
             self._by_uid[uid] = new
             self._next_deadline = min(self._next_deadline, new.deadline)
+        self.on_changed(uid)
 
     def _post(self, assumed: AssumedPod, sign: int) -> None:
         assumed.possible.post(sign > 0)

@@ -24,8 +24,10 @@ from extender.state.columns import NodeColumns
 from extender.state.demand import Demand
 from extender.state.foreign import ForeignBindings
 from extender.state.freshness import Freshness
+from extender.state.holds import Hold, Holds
 from extender.state.images import NodeImages
 from extender.state.journal import Journal
+from extender.state.line import Line
 from extender.state.peers import Peers
 from extender.state.placed import PlacedPods
 from extender.state.queues import Account, Tree, Usage
@@ -36,6 +38,7 @@ from extender.state.volumes import Volumes
 from extender.state.workloads import Workloads
 from extender_core.ledger import Ledger
 from extender_core.offer import Offer
+from extender_core.score import name_at
 
 
 class Cluster:
@@ -84,6 +87,12 @@ class Cluster:
         self.demand = Demand(policy.score.scarce, journal)
         self.assumed.on_forgotten = self._restore_nomination
         self.foreign = ForeignBindings(self.ledger, clock)
+        self.line = Line(
+            self.pods, self.assumed, self.foreign.callers, self.account_for, journal, lambda: self.unix_time()
+        )
+        self.line.configure(self.queues, policy.gangs.recognise)
+        self.apps.on_moved = self.assumed.on_changed = self.line.refresh
+        self.holds = Holds(self.ledger, Usage(self.queues), journal, clock)
         self.freshness = Freshness(clock)
         self.stores[Kind.VOLUME_CLAIM].observers.append(self._follow_selected_node)
         self.stores[Kind.DEVICE_CLASS].observers.append(lambda old, new: self._collect_device_resources())
@@ -113,12 +122,24 @@ class Cluster:
         founder = app.founder if app else self.assumed.founder_of(key) or pod
         return account_of(min(founder, pod, key=seniority))
 
+    def holds_open_to(self, pod: Pod) -> list[Hold]:
+        """The room that is held for a gang's member. It takes one of these."""
+        mark = self.line.mark_of(pod) if self.holds.by_gang else None
+        return self.holds.open_to(pod, self.line.gang_key_of(pod), mark.task_group) if mark else []
+
+    def take_hold(self, pod: Pod, node: str | None) -> None:
+        """The pod is on its way to a node, so the room that was held for it is used up."""
+        held = self.holds_open_to(pod)
+        self.holds.drop(min(held, key=lambda each: each.node != node).pod.uid if held else pod.uid)
+
     def set_policy(self, policy: Policy) -> None:
         self.policy = policy
         self.memo.clear()
         self.queues = Tree(policy.queues)
         self.usage.set_tree(self.queues)
         self.assumed.usage.set_tree(self.queues)
+        self.holds.usage.set_tree(self.queues)
+        self.line.configure(self.queues, policy.gangs.recognise)
         self.demand.set_resources(policy.score.scarce, self.pods.values())
         self.reservations.set_policy(policy, self.daemon_sets.values())
         self.generation += 1
@@ -163,6 +184,10 @@ class Cluster:
         known = self.pods.get(pod.uid)
         if promised and known is not None and known.nominated:
             return False  # Its nomination keeps its room.
+        if self.holds.items:
+            if promised and self.holds_open_to(pod):
+                return False
+            self.take_hold(pod, name_at(offer, best))
         slow = self.may_bind_slowly(pod)
         self.assumed.assume(pod, self.account_for(pod), offer, best, promised=promised, slow=slow)
         if (known := self.pods.get(pod.uid)) is not None and known.nominated:
@@ -193,6 +218,7 @@ class Cluster:
             self.ledger.pin(name, 1)
             self._journal.record(self.ledger.pin, name, -1)
         self.assumed.leave_row(self.ledger.row(name))
+        self.holds.leave_node(name)
         self.reported.report(name, None)
         self.reservations.clear(name)
         self._set_node(name, None)
@@ -228,7 +254,7 @@ class Cluster:
         loaded = self.synced or all(self.stores[kind].listed for kind in self.kinds)
         if self._gone_unnoticed:
             self._delete(self._gone_unnoticed.pop())
-        elif not (loaded and (self.assumed.expire() or self.foreign.expire() or self.reservations.step())):
+        elif not (loaded and (self._expire() or self.reservations.step())):
             self.synced = loaded
             return False
         self.generation += 1
@@ -237,6 +263,9 @@ class Cluster:
     def settle(self) -> None:
         while self.step():
             pass
+
+    def _expire(self) -> bool:
+        return self.assumed.expire() or self.foreign.expire() or self.holds.expire() or self.line.expire()
 
     def _see(self, kind: Kind, record: AnyRecord, listed: bool) -> None:
         if isinstance(record, Pod):
@@ -301,11 +330,14 @@ class Cluster:
         old = self.pods.get(uid)
         if new is None and old is not None and old.daemon_set:
             self.reservations.learn_size(old.daemon_set)
+        self.line.before_change(uid, new)
         if outdated := self._swap_pod(old, new):
             self.reservations.refresh_later(self.reservations.note_progress(old, new))
             self._refresh_reservations(outdated[0])
             self.reservations.refresh_later(outdated[1])
         self.demand.swap(old, new)
+        if self.holds.items or self.holds.granted:
+            self._settle_holds(uid, old, new)
         if self.reported.by_node and self._pods.listed:
             self.reported.swap(old, new)
         if new is None or (new.node is not None and (old is None or old.node is None)):
@@ -335,6 +367,14 @@ class Cluster:
             if any(f"{assumed.pod.namespace}/{each.name}" == new.key for each in assumed.pod.volumes.claims):
                 self.assumed.settle_on(assumed, new.selected_node, self.ledger)
 
+    def _settle_holds(self, uid: str, old: Pod | None, new: Pod | None) -> None:
+        if new is None or new.terminating:
+            self.holds.drop(uid)
+        elif new.node and not (old and old.node) and self.assumed.get(uid) is None:
+            self.take_hold(new, new.node)
+        if old and (gang := self.line.gang_key_of(old)) and gang not in self.line.gangs:
+            self.holds.forget_gang(gang)
+
     def _swap_pod(self, old: Pod | None, new: Pod | None) -> tuple[set[str], set[str]] | None:
         """Returns the nodes whose reservations must be refreshed now, and those that can wait."""
         self._journal.record(self._swap_pod, new, old)
@@ -343,6 +383,8 @@ class Cluster:
         if new is not None:
             self._count_pod(new)
         self.apps.swap(old, new)
+        if changed := new or old:
+            self.line.refresh(changed.uid)
         of_daemon_set = (old is not None and old.daemon_set) or (new is not None and new.daemon_set)
         return self.reservations.swap_pod(old, new) if of_daemon_set else None
 
@@ -380,6 +422,7 @@ class Cluster:
         self._journal.record(self._set_node, name, old)
         if new is None:
             del self.nodes[name]
+            self.line.swap_node(old, None)
             self.columns.swap(self.ledger.row(name), old, None)
             self.images.swap(self.ledger.row(name), old, None)
             self.ledger.delete_node(name)
@@ -390,6 +433,7 @@ class Cluster:
         row = self.ledger.set_node(name, new.capacity, new.allocatable)
         self.columns.swap(row, old, new)
         self.images.swap(row, old, new)
+        self.line.swap_node(old, new)
         return True
 
     def _set_daemon_set(self, key: str, new: DaemonSet | None) -> Iterable[str]:

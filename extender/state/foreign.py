@@ -17,17 +17,17 @@ class ForeignBindings:
         self.by_scheduler: dict[str, Column] = {}  # how many pods it has just bound to each node
         self._ledger = ledger
         self._clock = clock
-        self._callers: set[str] = set()
+        self.callers: set[str] = set()
         self._recent: deque[tuple[float, str, int]] = deque()  # when it expires, the scheduler and the row
 
     def note_caller(self, scheduler: str) -> None:
         """A scheduler, or one of its profiles, stops being foreign once it has called Berth."""
-        if scheduler not in self._callers and len(self._callers) < _MOST_SCHEDULERS:
-            self._callers.add(scheduler)
+        if scheduler not in self.callers and len(self.callers) < _MOST_SCHEDULERS:
+            self.callers.add(scheduler)
             self.by_scheduler.pop(scheduler, None)
 
     def note_binding(self, scheduler: str, node: str) -> None:
-        if scheduler not in self._callers:
+        if scheduler not in self.callers:
             column, row = self.by_scheduler.setdefault(scheduler, Column()), self._ledger.row(node)
             column[row] += 1
             self._recent.append((self._clock() + SEEN_WITHIN_SECONDS, scheduler, row))

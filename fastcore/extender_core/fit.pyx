@@ -7,7 +7,7 @@ from libc.stdint cimport int32_t, int64_t, uint8_t
 
 from extender_core.column cimport Column, clamped, grown, wide
 from extender_core.ledger cimport Ledger
-from extender_core.offer cimport CONTESTED, CROWDED, REFUSED, UNSEEN, Offer, Reason
+from extender_core.offer cimport CONTESTED, CROWDED, REFUSED, UNSEEN, Offer, Reason, passes
 from extender_core.ports cimport HostPorts
 
 cdef Column ZEROS = Column()
@@ -123,6 +123,10 @@ cdef class NodeLimit(Check):
                 elif in_flight > 0 and 2 * (in_flight + amount) > room:
                     judge(offer, at, CROWDED, self.contested)
         return 0
+
+    cdef wide room_on(self, int32_t row) except? -1:
+        cdef wide taken = cells_of(self.used, row + 1)[row] + cells_of(self.reserved, row + 1)[row]
+        return self.ceiling.cells(row + 1)[row] * self.numerator // self.denominator - taken
 
     cdef Reason reason_on(self, int32_t row, bint too_small, Offer offer):
         if self.blame is None or self.where is None:
@@ -293,3 +297,32 @@ def measure(Offer offer not None, checks, int32_t priority=0, str uid not None="
     finally:
         offer.ledger.post_nominated(priority, uid, -1)
     return nodes
+
+
+def count_copies(Offer offer not None, list limits not None, int32_t most):
+    """How many times, up to `most`, the amounts of all the limits fit on the nodes that passed."""
+    cdef NodeLimit limit
+    cdef Py_ssize_t at
+    cdef wide total = 0, copies
+    for at in range(offer.size):
+        if total < most and passes(offer.verdicts[at]):
+            copies = most - total
+            for each in limits:
+                limit = <NodeLimit?>each
+                if limit.amount:
+                    copies = min(copies, max(limit.room_on(offer.rows[at]), 0) // limit.amount)
+            total += copies
+    return <int32_t>total
+
+
+def score_nearness(Offer offer not None, list limits not None):
+    """Score each node that passed by what it lacks, as a share of each limit's amount. The best is 0."""
+    cdef NodeLimit limit
+    cdef Py_ssize_t at
+    for at in range(offer.size):
+        offer.scores[at] = 0
+        if passes(offer.verdicts[at]):
+            for each in limits:
+                limit = <NodeLimit?>each
+                if limit.amount:
+                    offer.scores[at] += min(<double>limit.room_on(offer.rows[at]) / limit.amount - 1, 0)

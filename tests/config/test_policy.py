@@ -73,7 +73,7 @@ queues:
         ("limitRatio: {}", "limitRatio: unknown key (did you mean limitRatios?)"),
         ("when_stale: pass", "when_stale: unknown key (did you mean whenStale?)"),
         ("score: {stratgy: pack}", "score.stratgy: unknown key (did you mean strategy?)"),
-        ("queues: {root.a: {limit: 1}}", "queues.root.a.limit: unknown key (use max or namespaces)"),
+        ("queues: {root.a: {limit: 1}}", "queues.root.a.limit: unknown key (use max, namespaces, weight,"),
         ("mode: shadwo", "mode: must be enforce or shadow, not 'shadwo' (did you mean shadow?)"),
         ("candidates: true", "candidates: must be a whole number, not true"),
         ("candidates: '3'", "candidates: must be a whole number, not '3'"),

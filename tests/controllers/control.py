@@ -14,14 +14,14 @@ ROLES = Path(__file__).parents[2] / "deploy" / "control"
 
 
 class Control(Process):
-    def __init__(self, plane, policy, *roles):
+    def __init__(self, plane, policy, *roles, flags=()):
         for role in ("host.yaml", *roles):
             plane.api.apply((ROLES / role).read_text())
         self.proxy = Proxy(plane, plane.service_account_token("berth-control", "berth-system"))
         self.endpoint = Endpoint(port := free_port())
         self._policy_file = scratch_folder("control") / "policy.json"
         self.write_policy(policy)
-        flags = ["--kubeconfig", self.proxy.kubeconfig, "--policy", self._policy_file]
+        flags = ["--kubeconfig", self.proxy.kubeconfig, "--policy", self._policy_file, *flags]
         super().__init__("control", [BERTH, "control", *flags, f"--metrics-listen=127.0.0.1:{port}"])
 
     def __exit__(self, *error):

@@ -14,7 +14,7 @@ from tests.harness.waiting import eventually
 
 
 def test_policy_is_reloaded_and_an_idle_manager_reads_no_pods(plane):
-    with Control(plane, {}) as control:
+    with Control(plane, {}, flags=["--no-gates"]) as control:
         control.wait_for(lambda: control.metric("berth_control_leader"), "to lead")
         control.write_policy({"mode": "shadow"})
         control.wait_for(lambda: "reloaded; mode is shadow" in control.log(), "to reload")

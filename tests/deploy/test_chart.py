@@ -56,7 +56,7 @@ def test_everything_installs_under_restricted_and_uninstalls(plane, api):
     assert api.get("customresourcedefinitions", "canarysets.berth.internal")
 
 
-def test_routing_moves_only_the_chosen_pods(binaries, new_plane):
+def test_routing_and_gates_touch_only_the_chosen_pods(binaries, new_plane):
     minor = minor_version(binaries)
     if minor < 32:
         pytest.skip("MutatingAdmissionPolicy came with Kubernetes 1.32")
@@ -78,7 +78,24 @@ def test_routing_moves_only_the_chosen_pods(binaries, new_plane):
     for spared in (pod(), pod(namespace="shop", owner=agent), pod(namespace="shop", node="n1")):
         assert scheduler_of(spared) == "default-scheduler"
 
-    recipe.upgrade({"routing": {"namespaces": ["*"]}})
+    def gates_of(body):
+        return [each["name"] for each in api.create(body, dryRun="All")["spec"].get("schedulingGates", ())]
+
+    ours, theirs = "berth.internal/queue", "example.com/other"
+    assert gates_of(pod(namespace="shop")) == []
+    gates = {"control": {"enabled": True, "crds": False}, "gates": {"enabled": True, "namespaces": ["shop"]}}
+    recipe.upgrade({"routing": {"namespaces": ["*"]}} | gates)
+    wait_until(lambda: gates_of(pod(namespace="shop")) == [ours], what="the gate to be added")
+    for given, expected in ((ours, [ours]), (theirs, [theirs, ours])):
+        assert gates_of(pod(namespace="shop", schedulingGates=[{"name": given}])) == expected
+    for options in (
+        {"owner": agent},
+        {"node": "n1"},
+        {"schedulerName": "volcano"},
+        {"priorityClassName": "system-cluster-critical"},
+    ):
+        assert gates_of(pod(namespace="shop", **options)) == gates_of(pod()) == []
+    assert api.get("clusterroles", f"{NAME}-control-gates")
     wait_until(lambda: scheduler_of(pod()) == "berth", what="the routing to widen")
     own = {"kind": "Pod", "metadata": {"name": "own", "namespace": NAMESPACE}, "spec": recipe.spec}
     assert scheduler_of(own) == scheduler_of(pod(namespace="kube-system")) == "default-scheduler"
@@ -97,6 +114,8 @@ def test_scheduler_has_the_version_of_the_cluster(binaries, cluster):
     ("values", "cause"),
     [
         ({"replica": 3}, "replica"),
+        ({"gates": {"enabled": True}}, "set control.enabled too"),
+        ({"gates": {"namespaces": ["shop"]}}, "set gates.enabled too"),
         ({"replicas": 0}, "replicas"),
         ({"policy": {"mode": "shadows"}}, "mode"),
         ({"policy": {"limitRatio": {}}}, "limitRatio"),

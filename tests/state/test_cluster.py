@@ -192,9 +192,13 @@ def test_any_run_of_events_leaves_what_a_fresh_list_would(seed):
             truth[key] = world.send("MODIFIED", stored(body, **kept))
 
     def picture(cluster):
+        apps = list(app_items(cluster))
+        # Pods that were made in the same second line up by the version at which each was first seen.
+        for task in (task for app in apps for task in app["tasks"] if "line" in task):
+            task["line"] = task["line"]["queue"], task["line"]["length"]
         return (
             list(node_items(cluster)),
-            list(app_items(cluster)),
+            apps,
             queue_items(cluster),
             cluster.usage.by_queue,
         )

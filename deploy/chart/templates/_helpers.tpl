@@ -131,3 +131,14 @@ spec:
   ports:
     - {name: metrics, port: 9888, targetPort: metrics}
 {{- end }}
+
+{{- /* The newest apiVersion of MutatingAdmissionPolicy that the cluster serves, or nothing. */}}
+{{- define "berth.admissionPolicyVersion" -}}
+{{- $apiVersion := "" }}
+{{- range list "v1alpha1" "v1beta1" "v1" }}
+{{- if $.Capabilities.APIVersions.Has (printf "admissionregistration.k8s.io/%s/MutatingAdmissionPolicy" .) }}
+{{- $apiVersion = printf "admissionregistration.k8s.io/%s" . }}
+{{- end }}
+{{- end }}
+{{- $apiVersion }}
+{{- end }}

@@ -5,6 +5,9 @@
 {{- if include "berth.policyEnables" (list . "splits" "keepOnScaleDown") }}
 {{- $files = append $files "control/deletion-costs.yaml" }}
 {{- end }}
+{{- if (.Values.gates).enabled }}
+{{- $files = append $files "control/gates.yaml" }}
+{{- end }}
 {{- range $file := $files }}
 {{- range $text := include "berth.file" (list $ $file) | splitList "\n---\n" }}
 {{- $object := fromYaml $text }}

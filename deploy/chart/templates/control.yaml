@@ -30,6 +30,9 @@ spec:
           args:
             - control
             - --policy=/etc/berth-policy/policy.yaml
+            {{- if not (.Values.gates).enabled }}
+            - --no-gates
+            {{- end }}
             {{- if $members }}
             - --members=/etc/berth/kubeconfig
             - --member-timeout={{ .Values.control.memberTimeoutSeconds }}

@@ -6,12 +6,7 @@
 {{- fail (printf "routing.namespaces: %s must stay with the default scheduler, which starts this one and the cluster's add-ons" .) }}
 {{- end }}
 {{- end }}
-{{- $apiVersion := "" }}
-{{- range list "v1alpha1" "v1beta1" "v1" }}
-{{- if $.Capabilities.APIVersions.Has (printf "admissionregistration.k8s.io/%s/MutatingAdmissionPolicy" .) }}
-{{- $apiVersion = printf "admissionregistration.k8s.io/%s" . }}
-{{- end }}
-{{- end }}
+{{- $apiVersion := include "berth.admissionPolicyVersion" $ }}
 {{- if not $apiVersion }}
 {{- fail "routing.namespaces: the cluster does not serve MutatingAdmissionPolicy: see \"Send pods to it\" in docs/install.md" }}
 {{- end }}

@@ -37,6 +37,22 @@ def _app_row(app: Item) -> list[str]:
     return [f"{app['namespace']}/{app['id']}", app["user"], placed, holds, waits]
 
 
+def _print_line(apps: list[Item]) -> None:
+    """Shows each application by its first waiting task."""
+    firsts = []
+    for app in apps:
+        if places := [task["line"] for task in app["tasks"] if "line" in task]:
+            firsts.append((min(places, key=lambda place: place["position"]), len(places), app))
+    firsts.sort(key=lambda first: first[0]["position"])
+    rows = [
+        [str(place["position"]), f"{app['namespace']}/{app['id']}", str(count), place["waitsFor"]]
+        for place, count, app in firsts
+    ]
+    if rows:
+        print()
+        print_table(["PLACE", "IN LINE", "PODS", "NEEDS"], rows, right=[0, 2])
+
+
 def print_apps(queues: list[Item], apps: list[Item]) -> None:
     rows = []
     for queue in queues:
@@ -58,6 +74,7 @@ def print_apps(queues: list[Item], apps: list[Item]) -> None:
         print()
         say(f"In {name}", BOLD)
         print_table(["APPLICATION", "USER", "PODS", "HOLDS", "WAITS FOR"], rows, right=[2])
+        _print_line([app for app in apps if app["queue"] == name])
 
 
 def print_app(app: Item) -> None:
@@ -71,3 +88,13 @@ def print_app(app: Item) -> None:
         for task in app["tasks"]
     ]
     print_table(["TASK", "STATE", "HEALTH", "NODE", "REQUESTS"], rows)
+    waiting = sorted(
+        (task for task in app["tasks"] if "line" in task), key=lambda task: task["line"]["position"]
+    )
+    rows = [
+        [f"{task['line']['position']} of {task['line']['length']}", task["name"], task["line"]["waitsFor"]]
+        for task in waiting
+    ]
+    if rows:
+        print()
+        print_table(["PLACE", "IN LINE", "NEEDS"], rows)

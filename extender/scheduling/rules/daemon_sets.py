@@ -14,6 +14,7 @@ class DaemonSetReservations(Rule):
     name = RULE
     binds_critical_pods = False
     reusable = True
+    counts_room = True
     reads = ("footprint",)
 
     def counts_assumed_pods(self, cluster: Cluster) -> bool:

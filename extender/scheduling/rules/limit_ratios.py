@@ -12,6 +12,7 @@ from extender_core.ledger import Plane
 class LimitRatios(Rule):
     name = "limit_ratio"
     reusable = True
+    counts_room = True
     reads = ("footprint",)
 
     def counts_assumed_pods(self, cluster: Cluster) -> bool:

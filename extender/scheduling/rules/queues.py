@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Iterator
 
 from extender.model.pod import Pod
+from extender.scheduling.queue_room import rooms
 from extender.scheduling.rule import CycleState, Rule
 from extender.state.cluster import Cluster
 from extender_core.fit import Check, SharedLimit
@@ -10,6 +11,7 @@ from extender_core.fit import Check, SharedLimit
 
 class Queues(Rule):
     name = "queue"
+    counts_room = True
 
     def depends_on(self, cluster: Cluster, pod: Pod) -> Hashable:
         return cluster.account_for(pod), pod.footprint
@@ -23,11 +25,12 @@ class Queues(Rule):
             text = f"queue {route.forbidden} is not open to namespace {pod.namespace[:63]}"
             yield SharedLimit(self.reason(text))
             return
-        # An assumed pod takes its queue's room whichever node it lands on.
-        used, assumed = cluster.usage.by_queue, cluster.assumed.usage.by_queue
-        for queue in route.charged:
-            for name, most in cluster.policy.queues[queue].max.items():
-                if amount := pod.footprint.requests.get(name):
-                    room = most - used[queue].get(name, 0) - assumed[queue].get(name, 0)
-                    reason = self.reason(f"queue {queue} would exceed its max for {name}")
-                    yield SharedLimit(reason, name, amount, room)
+        requests = pod.footprint.requests
+        # Room that is held for the pod does not count against it.
+        held = cluster.holds_open_to(pod)
+        own = held[0].pod.footprint.requests if held and held[0].account else {}
+        for queue, name, room in rooms(
+            cluster, route.charged, requests, admitted=cluster.line.is_admitted(pod)
+        ):
+            reason = self.reason(f"queue {queue} would exceed its max for {name}")
+            yield SharedLimit(reason, name, requests[name], room + own.get(name, 0))

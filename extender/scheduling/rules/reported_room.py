@@ -12,6 +12,7 @@ from extender_core.ledger import Plane
 class ReportedRoom(Rule):
     name = "reported_room"
     reusable = True
+    counts_room = True
     reads = ("footprint",)
 
     def counts_assumed_pods(self, cluster: Cluster) -> bool:

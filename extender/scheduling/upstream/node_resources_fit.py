@@ -16,6 +16,7 @@ class NodeResourcesFit(UpstreamFilter):
     name = "resources"
     scope = Scope.OFFERED
     checked_by_kubelet = reusable = True
+    counts_room = True
     reads = ("footprint",)
 
     def checks(self, cycle: CycleState) -> Iterator[Check]:

@@ -1,0 +1,103 @@
+"""A waiting pod's place in line, and what it waits for."""
+
+from collections.abc import Hashable
+from typing import Any, NamedTuple
+
+from extender.model.pod import Pod
+from extender.model.units import show_shortage
+from extender.scheduling.evaluator import evaluate_out_of_turn, passes_any
+from extender.scheduling.gang_plan import Candidate, Hindrance, examine
+from extender.scheduling.queue_room import exceeded_max, rooms
+from extender.scheduling.seating import Seating
+from extender.scheduling.wants import has_started
+from extender.state.cluster import Cluster
+from extender.state.gangs import Gang
+from extender.state.lanes import Lane, Path, Rank, Standing
+from extender.state.line import Entry
+
+
+class Place(NamedTuple):
+    queue: str
+    position: int  # from 1; a gang that has not started takes one place
+    length: int
+    waits_for: str
+
+    def __str__(self) -> str:
+        place = f"number {self.position:,} of {self.length:,} in line in {self.queue}"
+        return f"It is {place}, and waits for {self.waits_for}."
+
+    def as_item(self) -> dict[str, Any]:
+        return {
+            "queue": self.queue,
+            "position": self.position,
+            "length": self.length,
+            "waitsFor": self.waits_for,
+        }
+
+
+class Places:
+    """It numbers a queue once, when it is first asked about, so make a new one for each report."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._positions: dict[Path, dict[Hashable, int]] = {}
+        self._needs: dict[Hashable, str | None] = {}
+
+    def of(self, pod: Pod) -> Place | None:
+        """None unless the pod waits in a configured queue, in a gang or behind the gate."""
+        cluster = self._cluster
+        entry = cluster.line.entries.get(pod.uid)
+        if entry is None or (lane := entry.lane) is None or lane.key.standing is Standing.ADMITTED:
+            return None
+        positions = self._positions.get(path := lane.key.path) or self._positions.setdefault(
+            path, self._number(path)
+        )
+        ticket = self._ticket(lane, entry.rank)
+        position = positions.setdefault(ticket, len(positions) + 1)
+        alike = ticket if self._goes_as_one(entry.gang) or not lane.is_uniform else lane.key
+        if alike not in self._needs:
+            self._needs[alike] = self._need(entry, path)
+        last_step = "berth control to lift its gate" if pod.gates else "the scheduler"
+        waits_for = self._needs[alike] or (last_step if position == 1 else f"its turn, and then {last_step}")
+        return Place(cluster.queues.route(entry.account).queue, position, len(positions), waits_for)
+
+    def _number(self, path: Path) -> dict[Hashable, int]:
+        line, positions = self._cluster.line, dict[Hashable, int]()
+        waiting = [
+            (lane.key.gang not in line.partly_started, rank, self._ticket(lane, rank))
+            for lane in line.queues[path]
+            for rank in lane.ranks
+        ]
+        for _, _, ticket in sorted(waiting):
+            positions.setdefault(ticket, len(positions) + 1)
+        return positions
+
+    def _ticket(self, lane: Lane, rank: Rank) -> Hashable:
+        gang = self._cluster.line.gangs[lane.key.gang] if lane.key.gang else None
+        return lane.key.gang if self._goes_as_one(gang) else rank.uid
+
+    def _goes_as_one(self, gang: Gang | None) -> bool:
+        if gang is None or gang.admitted or has_started(self._cluster, gang):
+            return False
+        return gang.terms is not None
+
+    def _need(self, entry: Entry, path: Path) -> str | None:
+        """What the pod would still lack if it were first in line."""
+        cluster, pod = self._cluster, entry.pod
+        if forbidden := cluster.queues.route(entry.account).forbidden:
+            return f"queue {forbidden} to be opened to its namespace"
+        found = examine(cluster, entry.gang, pod) if entry.gang and self._goes_as_one(entry.gang) else None
+        if isinstance(found, Hindrance):
+            return f"its gang, which {found.text}"
+        if isinstance(found, Candidate):
+            fits = Seating(cluster, evaluate_out_of_turn).seat_together(found.wants)
+            return None if fits else f"room on nodes for its gang of {found.terms.size}"
+        requests = pod.footprint.requests
+        if exceeded := exceeded_max(cluster, path, requests):
+            return "a larger max for {1} in queue {0}".format(*exceeded)
+        if passes_any(evaluate_out_of_turn(cluster, pod)):
+            return None
+        for queue, name, room in rooms(cluster, path, requests):
+            if requests[name] > room:
+                return f"{show_shortage(name, requests[name] - room)} to be freed in queue {queue}"
+        return "room on a node"

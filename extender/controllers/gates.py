@@ -1,0 +1,206 @@
+"""Lifts the gate `berth.internal/queue` from pods when it is their turn and there is room for them.
+
+All that lasts is on the pods: the patch that lifts a gate also writes the time, and from then on every
+process counts the pod against its queue. So this is safe to kill between any two patches.
+"""
+
+import asyncio
+import logging
+import time
+from collections.abc import Iterable
+from itertools import islice
+
+from prometheus_client import Counter
+
+from extender.analysis.line import Places
+from extender.controllers.manager import Manager
+from extender.controllers.reconcile import WorkQueue
+from extender.kube import api
+from extender.kube.connection import Request
+from extender.kube.errors import ApiError
+from extender.model.decoding import read_version
+from extender.model.errors import BerthError
+from extender.model.events import Bookmark, Event
+from extender.model.pod import Pod
+from extender.model.shapes import ADMITTED, GATE
+from extender.runtime.gang_warnings import GangWarnings, record_on
+from extender.runtime.line_metrics import LineCollector
+from extender.scheduling.admissions import Patience
+from extender.scheduling.queue_room import seconds_waited
+from extender.scheduling.registry import kinds_read_by
+from extender.scheduling.releases import next_releases, resume_releases
+from extender.scheduling.rule import Scope
+from extender.state.lanes import Standing
+
+BATCH = 128
+CONCURRENT_PATCHES = 16
+IDLE_SECONDS = 1.0
+# A pod whose patch is refused, perhaps by a webhook, stands aside for this long so that others can go.
+SET_ASIDE_SECONDS = 30.0
+# A pod that is still gated after this long is told why, if it is among the first of its kind.
+TELL_AFTER_SECONDS, MOST_TOLD_IN_A_LANE, MOST_TOLD_IN_A_ROUND = 3.0, 20, 10
+_SEEN = "berth.internal/seen"
+_GATES, _EVENTS = "gates", "events"
+
+log = logging.getLogger(__name__)
+
+
+class GateController:
+    name = "gates"
+
+    def __init__(self, manager: Manager) -> None:
+        self.queue = WorkQueue()
+        self._manager, self._cluster = manager, manager.cluster
+        self._patience = Patience(self._cluster)
+        self._warnings = GangWarnings(self._cluster, manager.connection, lambda pod: GATE in pod.gates)
+        self._lifted = Counter("berth_control_gates_lifted", "Gates lifted.", registry=manager.registry)
+        self._patches = asyncio.Semaphore(CONCURRENT_PATCHES)
+        self._unsent: set[str] = set()  # These pods are released, and their patch may not have arrived.
+        self._set_aside: dict[str, float] = {}
+        self._told: set[str] = set()
+        self._has_caught_up = False
+        self._rest_until = 0.0
+        manager.registry.register(LineCollector(self._cluster))
+        manager.on_event.append(self._notice)
+        manager.on_policy.append(self._policy_changed)
+
+    @property
+    def synced(self) -> bool:
+        """Gates are on by default, so a role that can't list pods must still let the process be ready."""
+        return True
+
+    async def watch(self) -> None:
+        """The manager's cluster is the only cache that this controller needs."""
+
+    def start_term(self) -> Iterable[str]:
+        for uid in self._cluster.line.released():
+            self._take_back(uid)
+        self._has_caught_up = False
+        return _GATES, _EVENTS
+
+    async def reconcile(self, key: str) -> float | None:
+        if self._cluster.line.gated:
+            # Volumes and the like are watched only from the first gated pod on.
+            self._manager.need_cluster(*kinds_read_by(Scope.ALL))
+        if not self._manager.cluster_is_current:
+            return IDLE_SECONDS / 5
+        if key == _EVENTS:
+            await self._warnings.examine_all()
+            await self._tell_why()
+        elif (rest := self._rest_until - self._cluster.clock()) > 0:
+            return rest
+        elif (self._cluster.line.gated or self._unsent) and await self._lift_next():
+            return 0
+        return IDLE_SECONDS
+
+    def _policy_changed(self) -> None:
+        self._manager.need_cluster()
+        self.queue.add(_GATES)
+
+    def _notice(self, event: Event) -> None:
+        if not isinstance(event, Bookmark):
+            self.queue.add(_GATES)
+
+    async def _lift_next(self) -> bool:
+        """Returns whether it lifted any gate."""
+        cluster = self._cluster
+        if not self._has_caught_up:
+            await self._catch_up()
+            resume_releases(cluster)
+            self._has_caught_up = True
+        began = cluster.clock()
+        self._set_aside = {uid: until for uid, until in self._set_aside.items() if until > began}
+        self._unsent.intersection_update(cluster.line.released())
+        # A patch that got no answer is sent again before any other pod is released.
+        pods = [cluster.pods[uid] for uid in self._unsent]
+        pods = pods or next_releases(cluster, self._patience, BATCH, self._set_aside)
+        if not pods:
+            self._rest_until = began + 4 * (cluster.clock() - began)
+            return False
+        self._unsent.update(pod.uid for pod in pods)
+        for outcome in await asyncio.gather(*map(self._lift, pods), return_exceptions=True):
+            if isinstance(outcome, BaseException):
+                self._rest_until = cluster.clock() + IDLE_SECONDS
+                raise outcome
+        return True
+
+    async def _catch_up(self) -> None:
+        """Waits until the watch shows a write of our own, and so every gate that an earlier leader lifted."""
+        cluster = self._cluster
+        gated = (each.pod for each in reversed(cluster.line.entries.values()) if each.pod.gates)
+        patch, refusal = {"metadata": {"annotations": {_SEEN: str(time.time_ns())}}}, None
+        for pod in list(islice(gated, BATCH)):
+            try:
+                stored = await api.merge_patch(
+                    self._manager.connection, api.PODS, pod.namespace, pod.name, patch
+                )
+            except ApiError as error:
+                if not _is_refusal(error):
+                    raise
+                refusal = error
+                continue
+            version = read_version(stored["metadata"].get("resourceVersion")) or 0
+            while (seen := cluster.pods.get(pod.uid)) and (seen.version or version) < version:
+                await asyncio.sleep(0.01)
+            return
+        if refusal:
+            self._rest_until = cluster.clock() + SET_ASIDE_SECONDS / 3
+            raise refusal
+
+    async def _lift(self, pod: Pod) -> None:
+        cluster = self._cluster
+        # This clock may be behind the API server's, and a time from before the pod was made would not count.
+        now = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(cluster.unix_time()))
+        patch = {
+            # With the UID, the patch can't reach a newer pod of the same name.
+            "metadata": {"uid": pod.uid, "annotations": {ADMITTED: max(now, pod.created)}},
+            "spec": {"schedulingGates": [{"name": GATE, "$patch": "delete"}]},
+        }
+        action, path = (
+            f"patch {api.PODS.describe(pod.namespace, pod.name)}",
+            api.PODS.path(pod.namespace, pod.name),
+        )
+        async with self._patches:
+            if not self._manager.lease.held:
+                raise BerthError("no longer the leader")
+            try:
+                await self._manager.connection.fetch(
+                    Request(action, "PATCH", path, {}, patch, "application/strategic-merge-patch+json")
+                )
+            except ApiError as error:
+                if not _is_refusal(error):
+                    raise
+                self._take_back(pod.uid)
+                self._set_aside[pod.uid] = cluster.clock() + SET_ASIDE_SECONDS
+                if error.status != 404:
+                    raise
+                return
+        self._unsent.discard(pod.uid)
+        self._lifted.inc()
+        log.debug("lifted the gate of %s", pod.key)
+
+    def _take_back(self, uid: str) -> None:
+        self._cluster.line.set_released(uid, None)
+        self._cluster.holds.drop(uid)
+        self._unsent.discard(uid)
+
+    async def _tell_why(self) -> None:
+        cluster, line = self._cluster, self._cluster.line
+        self._told.intersection_update(line.entries)
+        lanes = (lane for lanes in line.queues.values() for lane in islice(lanes, BATCH))
+        due = (
+            lane.pods[rank.uid]
+            for lane in lanes
+            if lane.key.standing is Standing.GATED
+            for rank in lane.ranks[:MOST_TOLD_IN_A_LANE]
+            if rank.uid not in self._told and seconds_waited(cluster, rank) >= TELL_AFTER_SECONDS
+        )
+        places = Places(cluster)
+        for pod, place in [(pod, places.of(pod)) for pod in islice(due, MOST_TOLD_IN_A_ROUND)]:
+            self._told.add(pod.uid)
+            await record_on(self._manager.connection, pod, "Queued", str(place), warning=False)
+
+
+def _is_refusal(error: ApiError) -> bool:
+    """Whether the write is known not to have happened, and would only be refused again."""
+    return error.status in (400, 403, 404, 409, 422)

@@ -1,0 +1,47 @@
+"""Why a gang will not start unless someone changes something."""
+
+from typing import NamedTuple
+
+from extender.model.units import show_amount
+from extender.scheduling.evaluator import evaluate_out_of_turn
+from extender.scheduling.queue_room import exceeded_max, scales_up, seconds_waited
+from extender.scheduling.seating import Seating
+from extender.scheduling.wants import has_started, total_of, wants_of
+from extender.state.cluster import Cluster
+from extender.state.gangs import Gang
+
+# A controller needs a moment to create all the members.
+INCOMPLETE_SECONDS = 60
+
+
+class Fault(NamedTuple):
+    reason: str  # as in an Event
+    message: str
+
+
+def fault_of(cluster: Cluster, gang: Gang) -> Fault | None:
+    terms = gang.terms
+    if terms is None or not gang.waiting.count or gang.admitted or has_started(cluster, gang):
+        return None
+    if isinstance(terms, str):
+        return Fault("InvalidGang", f"Gang {gang.name} can't start: {terms}.")
+    lane = next(iter(gang.waiting))
+    never = f"Gang {gang.name} can never start"
+    if gang.key[2].startswith("Pod/") and terms.size > 1 and not terms.starts_early:
+        cause = "the pod has no controller and no applicationId label, so no other pod can join it"
+        return Fault("InvalidGang", f"{never}: {cause}.")
+    if (wants := wants_of(cluster, gang, terms)) is None:
+        if seconds_waited(cluster, gang.waiting.heads[0]) < INCOMPLETE_SECONDS:
+            return None
+        message = f"Gang {gang.name} has only {gang.waiting.count} of its {terms.size} members."
+        return Fault("IncompleteGang", message)
+    total, path = total_of(wants), lane.key.path
+    if exceeded := exceeded_max(cluster, path, total):
+        queue, name = exceeded
+        most = show_amount(name, cluster.policy.queues[queue].max[name])
+        cause = f"it needs {show_amount(name, total[name])} {name}, and the max of queue {queue} is {most}"
+        return Fault("GangTooLarge", f"{never}: {cause}.")
+    if not scales_up(cluster, path) and not Seating(cluster, evaluate_out_of_turn).seat_when_emptied(wants):
+        cause = f"its {terms.size} members would not fit even if all the room on the nodes were free"
+        return Fault("GangTooLarge", f"{never} on these nodes: {cause}.")
+    return None

@@ -1,0 +1,115 @@
+"""Whether a gang can start with one of its members on an offered node, and where the others would go."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from extender.config.gangs import Terms
+from extender.model.pod import Pod
+from extender.scheduling.queue_room import exceeded_max, rooms
+from extender.scheduling.rivals import Rivals
+from extender.scheduling.rule import OutOfTurn
+from extender.scheduling.seating import Seat, Seating
+from extender.scheduling.wants import Want, has_started, total_of, wants_of
+from extender.state.cluster import Cluster
+from extender.state.gangs import Gang
+from extender.state.holds import Hold
+from extender_core.offer import Offer
+
+
+class Hindrance(NamedTuple):
+    """Why a gang can't start. The text follows the gang's name."""
+
+    text: str
+    resource: str = ""
+    needed: int = 1
+    room: int = 0
+
+
+class Candidate(NamedTuple):
+    """A gang that has not started, has all its members, and fits in its queue."""
+
+    gang: Gang
+    terms: Terms
+    wants: list[Want]
+
+
+@contextmanager
+def as_member(cluster: Cluster, pod: Pod) -> Iterator[Gang | None]:
+    """A fork in which the pod waits in its gang, even if the watch has not shown it so yet."""
+    with cluster.fork():
+        if cluster.pods.get(pod.uid) != pod:
+            cluster.put_pod(pod)
+        entry = cluster.line.entries.get(pod.uid)
+        yield entry.gang if entry and entry.lane else None
+
+
+def examine(cluster: Cluster, gang: Gang, pod: Pod) -> Candidate | Hindrance | None:
+    """None means that the member may go ahead by itself. This looks at no node."""
+    terms = gang.terms
+    if terms is None or has_started(cluster, gang):
+        return None
+    if isinstance(terms, str):
+        return Hindrance(f"can't start: {terms}")
+    wants = wants_of(cluster, gang, terms, pod)
+    if wants is None:
+        return Hindrance(f"waits until all of its {terms.size} members exist and can be scheduled")
+    total, path = total_of(wants), cluster.queues.route(cluster.account_for(pod)).charged
+    never = exceeded_max(cluster, path, total)
+    for queue, name, room in rooms(cluster, path, total, admitted=bool(gang.admitted)):
+        if never == (queue, name):
+            return Hindrance(
+                f"can't start: it needs more {name} than queue {queue}'s max", name, total[name], room
+            )
+        if total[name] > room and not never:
+            return Hindrance(f"would take queue {queue} past its max for {name}", name, total[name], room)
+    return Candidate(gang, terms, wants)
+
+
+def plan_start(
+    cluster: Cluster, evaluate: OutOfTurn, candidate: Candidate, pod: Pod, offer: Offer
+) -> list[Seat] | Hindrance:
+    gang, terms, wants = candidate
+    if unproven := _unproven_member(cluster, wants, pod):
+        return Hindrance(f"waits until the scheduler finds a node for its member {unproven.name[:253]}")
+    with cluster.fork():
+        total = total_of(wants)
+        rivals = Rivals(cluster, pod, total, gang.key)
+        if not gang.admitted:
+            rivals.let_go_first(evaluate, gang.waiting.heads[0])
+        for queue, name, room in rivals.queue_rooms():
+            if total[name] > room:
+                return Hindrance(f"waits for its turn in queue {queue}", name, total[name], room)
+        if seats := Seating(cluster, evaluate).seat_together(wants, pod, offer):
+            return seats
+    if rivals.first:
+        return Hindrance("waits for its turn, and for room on nodes")
+    return Hindrance(f"waits for room on nodes for all of its {terms.size} members")
+
+
+def plan_again(cluster: Cluster, evaluate: OutOfTurn, held: list[Hold], pod: Pod, offer: Offer) -> list[Seat]:
+    """New seats for all that a gang holds, because no node that is `held` for the pod was offered."""
+    key = held[0].gang
+    others = [each for each in cluster.holds.by_gang[key].values() if each is not held[0]] if key else []
+    others.sort(key=lambda each: each.pod.uid)
+    wants = [Want.of(pod), *(Want.of(each.pod) for each in others)]
+    with cluster.fork():
+        for hold in (held[0], *others):
+            cluster.holds.drop(hold.pod.uid)
+        seats = Seating(cluster, evaluate).seat_together(wants, pod, offer)
+    awaited = {each.pod.uid: each.task_group for each in others if each.awaited}
+    return [Seat(each.pod, each.node, each.pod.uid in awaited, awaited.get(each.pod.uid)) for each in seats]
+
+
+def _unproven_member(cluster: Cluster, wants: list[Want], asking: Pod) -> Pod | None:
+    """The sidecar knows that a pod's volumes and devices will do only once it is asked about the pod."""
+    if asking.scheduler not in cluster.line.schedulers:
+        return None
+    for pod in (pod for want in wants if want.source is not None for pod in want.pods()):
+        has_claims = pod.volumes.claims or pod.resource_claims
+        # A member that must be near another comes only after that one.
+        if has_claims and not (
+            pod.uid == asking.uid or pod.uid in cluster.line.refused or pod.constraints.affinity
+        ):
+            return pod
+    return None

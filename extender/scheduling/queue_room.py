@@ -1,0 +1,78 @@
+"""How much of a queue is taken, and what its policy says."""
+
+import math
+from collections.abc import Iterator
+
+from extender.model.resources import Amounts
+from extender.state.cluster import Cluster
+from extender.state.lanes import Path, Rank
+from extender.state.line import unix_time_of
+from extender.state.queues import add_to, lineage
+
+
+def rooms(
+    cluster: Cluster, path: Path, amounts: Amounts, *, admitted: bool = False
+) -> Iterator[tuple[str, str, int]]:
+    """Yields the queue, the resource and the room that is left, for each max that bears on the amounts.
+
+    Pods that are `admitted` don't count against each other, or a lowered max would stop every one of them.
+    """
+    # An assumed pod takes its queue's room whichever node it lands on.
+    bound, assumed = cluster.usage.by_queue, cluster.assumed.usage.by_queue
+    for queue in path:
+        for name, most in cluster.policy.queues[queue].max.items():
+            if amounts.get(name):
+                room = most - bound[queue].get(name, 0) - assumed[queue].get(name, 0)
+                if cluster.holds.items:
+                    room -= cluster.holds.usage.by_queue[queue].get(name, 0)
+                if not admitted:
+                    room -= cluster.line.admitted.by_queue[queue].get(name, 0)
+                yield queue, name, room
+
+
+def fits_queue(cluster: Cluster, path: Path, amounts: Amounts) -> bool:
+    return all(amounts[name] <= room for _, name, room in rooms(cluster, path, amounts))
+
+
+def exceeded_max(cluster: Cluster, path: Path, amounts: Amounts) -> tuple[str, str] | None:
+    """A queue and a resource for which the amounts would not fit even if the queue were empty."""
+    for queue in path:
+        for name, most in cluster.policy.queues[queue].max.items():
+            if amounts.get(name, 0) > most:
+                return queue, name
+    return None
+
+
+def share_for_weight(cluster: Cluster, queue: str) -> float | None:
+    """The queue's largest share of any resource, of the nearest max above it or else of all nodes."""
+    configured = cluster.policy.queues
+    if (weight := configured[queue].weight) is None:
+        return None
+    used: dict[str, int] = {}
+    for usage in (cluster.usage, cluster.assumed.usage, cluster.holds.usage, cluster.line.admitted):
+        add_to(used, usage.by_queue[queue])
+    whole = dict(cluster.line.allocatable)
+    for above in reversed([name for name in lineage(queue) if name != queue and name in configured]):
+        whole |= configured[above].max
+    return max((used[name] / whole[name] for name in used if whole.get(name)), default=0.0) / weight
+
+
+def backfill_seconds(cluster: Cluster, path: Path) -> float:
+    """The nearest queue that sets a time decides."""
+    for queue in path:
+        if (seconds := cluster.policy.queues[queue].backfill_seconds) is not None:
+            return seconds
+    return math.inf
+
+
+def seconds_waited(cluster: Cluster, rank: Rank) -> float:
+    return max(cluster.unix_time() - unix_time_of(rank.created), 0.0)
+
+
+def is_overdue(cluster: Cluster, path: Path, rank: Rank) -> bool:
+    seconds = backfill_seconds(cluster, path)
+    return seconds < math.inf and seconds_waited(cluster, rank) >= seconds
+
+
+def scales_up(cluster: Cluster, path: Path) -> bool:
+    return any(cluster.policy.queues[queue].scale_up for queue in path)

@@ -1,0 +1,123 @@
+"""The waiting pods that are ahead of one pod and could use the same room."""
+
+import math
+from itertools import islice
+
+from extender.model.pod import Pod
+from extender.model.resources import Amounts
+from extender.scheduling.queue_room import backfill_seconds, is_overdue, rooms
+from extender.scheduling.rule import OutOfTurn
+from extender.scheduling.turns import Turns
+from extender.state.cluster import Cluster
+from extender.state.lanes import GangKey, Lane, LaneKey, Path, Rank, Standing
+
+# These bound the work of one call, however many pods wait.
+MOST_TURNS = 16
+MOST_VISITS = 64  # in each queue
+
+
+def can_be_counted_on(lane: Lane) -> bool:
+    """Whether the pods would start if they had room, as far as Berth can tell."""
+    if lane.key.standing is not Standing.UNSCHEDULABLE:
+        return lane.key.standing is not Standing.NEW
+    # kube-scheduler may be refusing them over a volume or a device.
+    pod = lane.head
+    return not (pod.volumes.claims or pod.volumes.disks or pod.resource_claims)
+
+
+class Rivals:
+    """`amounts` is what the pod, or its whole gang, asks of its queue."""
+
+    def __init__(self, cluster: Cluster, pod: Pod, amounts: Amounts, gang: GangKey | None = None) -> None:
+        self.nodes: set[str] = set()  # Room on these nodes is kept for the rivals.
+        self.first: Pod | None = None
+        self._cluster, self._pod, self._amounts, self._gang = cluster, pod, amounts, gang
+        self._path = path = cluster.queues.route(cluster.account_for(pod)).charged
+        self._charged: set[str] = set()
+        self._saw_all = True
+        wanted = cluster.line.wanted.by_queue
+        # A queue that has room for all its waiting pods needs no order.
+        self._scarce = {
+            queue
+            for queue, name, room in rooms(cluster, path, amounts)
+            if room < wanted[queue].get(name, 0) + amounts[name]
+        }
+
+    def let_go_first(self, evaluate: OutOfTurn, rank: Rank) -> None:
+        """Place those that are ahead of `rank`. The caller must hold a fork."""
+        cluster = self._cluster
+        self._note_promises()
+        paths = [path for path in cluster.line.queues if self._bears_on(path)]
+        if not paths:
+            return
+        turns = Turns(cluster, evaluate, self._takes_part, MOST_VISITS).take(paths, (self._path, rank))
+        seated = 0
+        for turn in turns:
+            self.first = self.first or turn.seats[0].pod
+            self._charged.update(turn.lane.path)
+            if self._competes_for_nodes(turn.lane, turn.rank):
+                self.nodes.update(seat.node for seat in turn.seats if seat.node)
+            if (seated := seated + len(turn.seats)) >= MOST_TURNS:
+                self._saw_all = next(turns, None) is None
+                return
+
+    def queue_rooms(self) -> list[tuple[str, str, int]]:
+        """What the rivals have left in the pod's queues. Call it in the same fork."""
+        wanted = self._cluster.line.wanted.by_queue
+        # Behind more pods than were looked at, a pod goes on only if there is room for all who wait.
+        return [
+            (queue, name, room if self._saw_all else room - wanted[queue].get(name, 0))
+            for queue, name, room in rooms(self._cluster, self._path, self._amounts)
+            if queue in self._charged and queue in self._scarce
+        ]
+
+    def _note_promises(self) -> None:
+        """A woken pod's room is safe in its queue already, but not on its node."""
+        cluster = self._cluster
+        for other in islice(cluster.assumed.promised.values(), MOST_VISITS):
+            assumed = cluster.assumed.get(other.uid)
+            if assumed is None or other.priority < self._pod.priority:
+                continue
+            path = cluster.queues.route(assumed.account).charged
+            is_rival = self._shares_an_order(path) or is_overdue(cluster, path, cluster.line.rank_of(other))
+            if (
+                is_rival
+                and len(assumed.expected)
+                and (node := cluster.ledger.name(assumed.expected.first_row))
+            ):
+                self.first = self.first or other
+                self.nodes.add(node)
+
+    def _bears_on(self, path: Path) -> bool:
+        if self._gang or not self._scarce.isdisjoint(path):
+            return True
+        return self._shares_an_order(path) or backfill_seconds(self._cluster, path) < math.inf
+
+    def _takes_part(self, lane: Lane, rank: Rank) -> bool:
+        key, line = lane.key, self._cluster.line
+        if key.scheduler != self._pod.scheduler and key.scheduler not in line.schedulers:
+            return False
+        if (self._gang and key.gang == self._gang) or (line.absent and line.is_absent(key)):
+            return False
+        return self._competes_for_nodes(key, rank) or (self._shares_a_max(key) and can_be_counted_on(lane))
+
+    def _shares_a_max(self, key: LaneKey) -> bool:
+        return not self._scarce.isdisjoint(key.path)
+
+    def _competes_for_nodes(self, key: LaneKey, rank: Rank) -> bool:
+        """Where the user has asked for no more than a max, nodes are left to kube-scheduler's own order."""
+        if key.gang and (self._gang or self._shares_a_max(key)):
+            return True
+        return self._shares_an_order(key.path) or is_overdue(self._cluster, key.path, rank)
+
+    def _shares_an_order(self, other: Path) -> bool:
+        """Whether both are in one queue that has a weight or a backfill time, or in siblings with weights."""
+        memo, key = self._cluster.memo, (Rivals, self._path, other)
+        if key not in memo:
+            memo[key] = not self._orders_over(self._path).isdisjoint(self._orders_over(other))
+        return bool(memo[key])
+
+    def _orders_over(self, path: Path) -> set[Path | str]:
+        queues = self._cluster.policy.queues
+        parents = (path[depth + 1 :] for depth, queue in enumerate(path) if queues[queue].weight is not None)
+        return {*parents, *(queue for queue in path if queues[queue].backfill_seconds is not None)}
