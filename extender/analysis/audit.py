@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from extender.analysis.finding import Finding as Finding
 from extender.analysis.queue_audit import queues_over_max, unknown_queues
+from extender.model import room_taint
 from extender.model.daemonset import DaemonSet
 from extender.model.node import Node
 from extender.model.pod import Pod
@@ -40,6 +41,7 @@ def audit(cluster: Cluster, scheduler: str | None = None) -> list[Finding]:
     findings += _overcommitted(cluster)
     findings += queues_over_max(cluster)
     findings += unknown_queues(cluster)
+    findings += _expired_taints(cluster)
     if scheduler is not None:
         findings += _bypassing(cluster, scheduler)
     return findings
@@ -201,6 +203,13 @@ def _may_bypass(pod: Pod) -> bool:
     # These must start without Berth, and a canary tests the scheduler that its owner chose.
     is_own = _OWN_LABEL in pod.labels.items() or "berth.internal/canary-set" in pod.labels
     return is_own or pod.namespace == "kube-system"
+
+
+def _expired_taints(cluster: Cluster) -> Iterator[Finding]:
+    for name, node in sorted(cluster.nodes.items()):
+        if (expiry := room_taint.expiry_on(node)) is not None and expiry <= cluster.unix_time():
+            cause = "a run of `berth make-room --apply` was cut short, and the next run lifts it"
+            yield Finding("expired_taint", f"{name} has an expired {room_taint.KEY} taint", (cause,), (name,))
 
 
 def _bypassing(cluster: Cluster, scheduler: str) -> Iterator[Finding]:

@@ -54,6 +54,7 @@ def control(
     from extender.controllers.gates import GateController
     from extender.controllers.manager import Manager
     from extender.controllers.replicas.controller import ReplicaController
+    from extender.controllers.room.controller import RoomController
     from extender.kube.connection import connect
     from extender.kube.tasks import run_together
     from extender.runtime.logs import configure_logs
@@ -73,6 +74,7 @@ def control(
             manager.controllers.append(DeletionCostController(manager))
             if policy and gates:
                 manager.controllers.append(GateController(manager))
+            manager.controllers.append(RoomController(manager))
             if members:
                 replicas = ReplicaController(manager, members, member_timeout)
                 manager.controllers += [replicas, *replicas.writers]

@@ -11,6 +11,7 @@ from extender.cli.capacity import capacity
 from extender.cli.control import control
 from extender.cli.demo import demo
 from extender.cli.explain import explain
+from extender.cli.make_room import make_room
 from extender.cli.nodes import nodes
 from extender.cli.output import complain
 from extender.cli.plan import plan
@@ -60,6 +61,7 @@ app.command()(explain)
 app.command()(capacity)
 app.command()(simulate)
 app.command()(audit)
+app.command()(make_room)
 app.command()(apps)
 app.command()(snapshot)
 app.command()(plan)

@@ -119,6 +119,7 @@ class DaemonSets(Section):
     namespaces: Annotated[tuple[_NamespacePattern, ...], _List] = ("*",)
     exempt: Annotated[tuple[_DaemonSetPattern, ...], _List] = ()
     startup_taints: Annotated[tuple[_TaintPattern, ...], _List] = ()
+    make_room: bool = False
 
 
 class Splits(Section):

@@ -178,6 +178,18 @@ async def delete(
     return True
 
 
+async def evict(connection: Connection, namespace: str, name: str, uid: str) -> None:
+    """Raises ApiError with status 429 if a budget forbids it, and 409 if the name has another UID."""
+    eviction = {
+        "apiVersion": "policy/v1",
+        "kind": "Eviction",
+        "metadata": {"namespace": namespace, "name": name},
+        "deleteOptions": {"preconditions": {"uid": uid}},
+    }
+    path = PODS.path(namespace, name, "eviction")
+    await connection.fetch(Request(f"evict pod {namespace}/{name}", "POST", path, body=eviction))
+
+
 async def record_event(
     connection: Connection,
     resource: Resource,

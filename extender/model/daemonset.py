@@ -1,5 +1,6 @@
 """A DaemonSet, reduced to the pod that it would make and the nodes that it would make it for."""
 
+from msgspec import ValidationError, convert
 from msgspec.structs import replace
 
 from extender.model.constraints import Taint, Toleration
@@ -29,6 +30,8 @@ class DaemonSet(Record):
     rolled_out: bool  # Its controller has seen this template and finds no outdated pod.
     surges: bool
     terminating: bool
+    updates_on_delete: bool = False  # Its controller leaves outdated pods alone.
+    min_ready_seconds: int = 0
 
     def selects(self, node: Node) -> bool:
         template = self.template
@@ -60,6 +63,8 @@ def read_daemon_set(raw: Json) -> DaemonSet:
         and status.updated_number_scheduled >= status.current_number_scheduled,
         surges=_surges(spec.update_strategy),
         terminating=metadata.deletion_timestamp is not None,
+        updates_on_delete=spec.update_strategy is not None and spec.update_strategy.type == "OnDelete",
+        min_ready_seconds=spec.min_ready_seconds or 0,
     )
 
 
@@ -68,6 +73,14 @@ def as_daemon_pod(template: Pod, *, host_network: bool) -> Pod:
     added = _ADDED_BY_CONTROLLER + (_ADDED_FOR_HOST_NETWORK if host_network else ())
     constraints = replace(template.constraints, tolerations=template.constraints.tolerations + added)
     return replace(template, constraints=constraints, daemon_set=template.key, workload=None)
+
+
+def strategy_surges(strategy: object) -> bool:
+    """Reads a manifest's `updateStrategy`."""
+    try:
+        return _surges(convert(strategy, UpdateStrategy | None))
+    except ValidationError as error:
+        raise InputError(f"spec.updateStrategy: {error}") from None
 
 
 def _surges(strategy: UpdateStrategy | None) -> bool:

@@ -28,7 +28,16 @@ class Service(ApiObject):
     spec: ServiceSpec = ServiceSpec()
 
 
+class TemplateSpec(Shape):
+    node_name: str | None = None
+
+
+class Template(Shape):
+    spec: TemplateSpec = TemplateSpec()
+
+
 class ReplicationControllerSpec(Shape):
+    template: Template = Template()
     selector: dict[str, str] | None = None
 
 
@@ -37,6 +46,7 @@ class ReplicationController(ApiObject):
 
 
 class ReplicaSetSpec(Shape):
+    template: Template = Template()
     selector: LabelSelector | None = None
 
 
@@ -45,6 +55,7 @@ class ReplicaSet(ApiObject):
 
 
 class StatefulSetSpec(Shape):
+    template: Template = Template()
     selector: LabelSelector | None = None
 
 

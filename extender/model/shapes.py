@@ -302,6 +302,7 @@ class UpdateStrategy(Shape):
 class DaemonSetSpec(Shape):
     template: PodObject = PodObject()
     update_strategy: UpdateStrategy | None = None
+    min_ready_seconds: int | None = None
 
 
 class DaemonSetStatus(Shape):

@@ -3,7 +3,7 @@
 from msgspec import field
 
 from extender.model.claims import Disk, disk_in
-from extender.model.constraints import LabelSelector, NodeSelector, NodeTerm, Requirement
+from extender.model.constraints import LabelSelector, NodeSelector, NodeTerm, Opaque, Requirement
 from extender.model.decoding import Shape
 from extender.model.resources import Quantity, to_amount
 from extender.model.shapes import Annotations, ApiObject, ClaimSpec, DiskSources, ResourceList
@@ -82,6 +82,8 @@ class VolumeSpec(DiskSources):
     capacity: ResourceList = None
     claim_ref: ClaimReference | None = None
     csi: CsiSource | None = None
+    host_path: Opaque | None = None
+    local: Opaque | None = None
     node_affinity: VolumeAffinity | None = None
     storage_class_name: str | None = None
     volume_attributes_class_name: str | None = None

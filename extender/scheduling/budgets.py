@@ -1,7 +1,7 @@
 """PodDisruptionBudgets, as the Eviction API enforces them and as kube-scheduler counts them."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from extender.model.budget import PodDisruptionBudget
@@ -53,8 +53,10 @@ def count_violations(cluster: Cluster, victims: Iterable[Pod]) -> int:
 class Allowances:
     """A running count of the evictions that each budget still allows, if no evicted pod comes back."""
 
-    def __init__(self, cluster: Cluster) -> None:
+    def __init__(self, cluster: Cluster, ceilings: Mapping[str, int] | None = None) -> None:
+        """`ceilings` has the most that some budgets may give, whatever their status says."""
         self._cluster = cluster
+        self._ceilings = ceilings or {}
         self._spent: Counter[str] = Counter()
 
     def refusal(self, pod: Pod) -> Refusal | None:
@@ -72,6 +74,8 @@ class Allowances:
         if spent := self._spent[key]:
             evictions = "1 eviction" if spent == 1 else f"{spent} evictions"
             return Refusal(f"disruption budget {key} allows only {evictions} at a time", (key,), passes=True)
+        if key in self._ceilings:
+            return Refusal(f"this run has used all that disruption budget {key} allowed", (key,), passes=True)
         return Refusal(f"disruption budget {key} allows no eviction", (key,))
 
     def charged_for(self, pod: Pod) -> PodDisruptionBudget | None:
@@ -90,7 +94,8 @@ class Allowances:
     def left(self, budget: PodDisruptionBudget) -> int:
         if _is_outdated(budget) or len(budget.status.disrupted_pods or ()) > _MOST_DISRUPTED_PODS:
             return 0
-        return max(budget.status.disruptions_allowed - self._spent[budget.key], 0)
+        allowed = budget.status.disruptions_allowed
+        return max(min(allowed, self._ceilings.get(budget.key, allowed)) - self._spent[budget.key], 0)
 
     def spend(self, pod: Pod) -> None:
         if budget := self.charged_for(pod):

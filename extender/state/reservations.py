@@ -10,6 +10,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from extender.config.policy import Policy
+from extender.model import room_taint
 from extender.model.daemonset import DaemonSet
 from extender.model.node import Node
 from extender.model.pod import Pod
@@ -29,6 +30,7 @@ STARTUP_TAINTS = (
     "node.cluster.x-k8s.io/uninitialized",
     "karpenter.sh/unregistered",
     "*/agent-not-ready",  # Cilium and many CSI drivers use this name.
+    room_taint.KEY,
 )
 _NO_DAEMONS = Daemons()
 

@@ -20,6 +20,7 @@ def test_the_manual_shows_every_command():
         "explain",
         "capacity",
         "audit",
+        "make-room",
         "apps",
     }
 

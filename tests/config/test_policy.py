@@ -36,7 +36,8 @@ mode: shadow
 whenStale: refuse
 candidates: 16
 score: {strategy: pack, weights: {cpu: 2.5}, scarce: []}
-daemonSets: {reserve: false, namespaces: [kube-*], exempt: [dev/*], startupTaints: [example.com/booting]}
+daemonSets: {reserve: false, namespaces: [kube-*], exempt: [dev/*], startupTaints: [example.com/booting],
+  makeRoom: true}
 ignoredResources: [example.com/licence, example.org]
 reservedPorts: [10250, "30000-32767/TCP", 53/udp]
 limitRatios: {memory: 1.1}
@@ -52,6 +53,7 @@ queues:
         "namespaces": ("kube-*",),
         "exempt": ("dev/*",),
         "startup_taints": ("example.com/booting",),
+        "make_room": True,
     }
     assert policy.ignored_resources == ("example.com/licence", "example.org")
     assert policy.reserved_ports == (

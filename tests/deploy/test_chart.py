@@ -174,6 +174,14 @@ def test_the_right_to_patch_pods_comes_only_with_deletion_costs(binaries, policy
     assert any("pods" in rule["resources"] and "patch" in rule["verbs"] for rule in rules) is granted
 
 
+@pytest.mark.parametrize("on", [False, True])
+def test_the_right_to_evict_comes_only_with_making_room(binaries, on):
+    objects = render(binaries, {"policy": {"daemonSets": {"makeRoom": on}}, "control": {"enabled": True}})
+    rules = [rule for each in objects.values() for rule in each.get("rules", ())]
+    assert any("pods/eviction" in rule["resources"] for rule in rules) is on
+    assert any("nodes" in rule["resources"] and "patch" in rule["verbs"] for rule in rules) is on
+
+
 def test_schema_knows_every_key_of_the_policy():
     schema = orjson.loads((CHART / "values.schema.json").read_bytes())
     keys = {field.alias for field in Policy.model_fields.values()}

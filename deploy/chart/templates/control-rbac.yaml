@@ -8,6 +8,9 @@
 {{- if (.Values.gates).enabled }}
 {{- $files = append $files "control/gates.yaml" }}
 {{- end }}
+{{- if include "berth.policyEnables" (list . "daemonSets" "makeRoom") }}
+{{- $files = append $files "control/make-room.yaml" }}
+{{- end }}
 {{- range $file := $files }}
 {{- range $text := include "berth.file" (list $ $file) | splitList "\n---\n" }}
 {{- $object := fromYaml $text }}

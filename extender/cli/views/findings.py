@@ -16,6 +16,7 @@ _TITLES = {
     "overcommitted": "Overcommitted nodes",
     "queue_over_max": "Queues that are over their max",
     "unknown_queue": "Queues that the policy doesn't have",
+    "expired_taint": "Taints that making room has left behind",
     "bypass": "Applications that bypass the scheduler",
 }
 

@@ -1,0 +1,43 @@
+# What `berth control` needs for the policy's daemonSets.makeRoom. host.yaml defines the ServiceAccount.
+# Bind the same role to whoever runs `berth make-room --apply`.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: berth-control-make-room
+rules:
+  # The changes: a taint on the node, a toleration on the DaemonSet's pod, the evictions and their Events.
+  - apiGroups: [""]
+    resources: [nodes, pods]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [""]
+    resources: [pods/eviction, events]
+    verbs: [create]
+  # What decides which pods may move, and where the scheduler will put them.
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [list, watch]
+  - apiGroups: [apps]
+    resources: [daemonsets, replicasets, statefulsets]
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [namespaces, services, replicationcontrollers, persistentvolumeclaims, persistentvolumes]
+    verbs: [list, watch]
+  - apiGroups: [storage.k8s.io]
+    resources: [storageclasses, csinodes, csidrivers, csistoragecapacities, volumeattachments]
+    verbs: [list, watch]
+  - apiGroups: [resource.k8s.io]
+    resources: [deviceclasses, resourceclaims]
+    verbs: [list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: berth-control-make-room
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: berth-control-make-room
+subjects:
+  - kind: ServiceAccount
+    name: berth-control
+    namespace: berth-system

@@ -1,0 +1,1 @@
+"""The plan for getting DaemonSets onto nodes that were full first."""

@@ -1,0 +1,78 @@
+"""The plan of `berth make-room`, and what came of it."""
+
+from typing import Any
+
+from extender.analysis.room.records import Move, Plan, Unresolved
+from extender.cli.output import GREEN, RED, YELLOW, complain, print_table, say
+from extender.model.kinds import Kind
+from extender.model.units import counted, show_amounts
+from extender.state.cluster import Cluster
+
+SHOWN_NODES = 20
+
+
+def plan_data(moves: list[Move], unresolved: list[Unresolved]) -> dict[str, Any]:
+    return {
+        "moves": [{"pod": pod.key, "from": pod.node, "to": to, "daemonSet": key} for pod, to, key in moves],
+        "unresolved": [
+            {"node": each.node, "daemonSet": each.daemon_set, "reason": each.reason, "remedy": each.remedy}
+            for each in unresolved
+        ],
+    }
+
+
+def warn_of_limits(cluster: Cluster, plan: Plan) -> None:
+    if plan.moves and not cluster.stores[Kind.DISRUPTION_BUDGET].available:
+        complain("warning: no PodDisruptionBudgets could be read, so the plan counts none")
+    if nodes := [step.node for step in plan.steps if not step.exact]:
+        complain(
+            f"note: the search was cut short on {counted(len(nodes), 'node')}, such as {nodes[0]}, "
+            "so cheaper moves may exist"
+        )
+
+
+def summary_of(plan: Plan) -> str:
+    helped = {move.pod.node for move in plan.moves}
+    stuck = {each.node for each in plan.unresolved}
+    parts = [
+        f"Moving {counted(len(plan.moves), 'pod')} makes room on {counted(len(helped), 'node')}."
+    ] * bool(helped)
+    if stranded := sum(move.to is None for move in plan.moves):
+        parts.append(f"{counted(stranded, 'pod')} would be left Pending.")
+    if stuck:
+        parts.append(f"{counted(len(stuck), 'node')} can't be helped.")
+    return " ".join(parts) or "No pod needs to move."
+
+
+def print_plan(plan: Plan, *, can_apply: bool) -> None:
+    _print_details(plan.moves, plan.unresolved)
+    advice = " Add --apply to do it." * bool(can_apply and plan.moves)
+    say(summary_of(plan) + advice, RED if plan.unresolved else GREEN)
+
+
+def print_outcome(moves: list[Move], unresolved: list[Unresolved]) -> None:
+    _print_details(moves, unresolved)
+    left = counted(len({each.node for each in unresolved}), "node")
+    ending = f"Room is still lacking on {left}." if unresolved else "No node lacks room."
+    say(f"Moved {counted(len(moves), 'pod')}. {ending}", RED if unresolved else GREEN)
+
+
+def _print_details(moves: list[Move], unresolved: list[Unresolved]) -> None:
+    for key in sorted({move.daemon_set for move in moves}):
+        say(f"Moves for DaemonSet {key}", YELLOW)
+        rows = [
+            (pod.node or "", pod.key, show_amounts(pod.footprint.requests) or "nothing", to or "nowhere")
+            for pod, to, daemon_set in moves
+            if daemon_set == key
+        ]
+        print_table(("FROM", "POD", "REQUESTS", "TO"), rows)
+        print()
+    for key in sorted({each.daemon_set for each in unresolved}):
+        nodes = [each for each in unresolved if each.daemon_set == key]
+        say(f"No room for DaemonSet {key} ({len(nodes):,})", YELLOW)
+        for each in nodes[:SHOWN_NODES]:
+            say(f"{each.node}: {each.reason}", indent=2, hang=4)
+            say(f"To fix it, {each.remedy}.", indent=4, hang=2)
+        if len(nodes) > SHOWN_NODES:
+            say(f"and {len(nodes) - SHOWN_NODES:,} more (-o json lists all)", indent=2)
+        print()

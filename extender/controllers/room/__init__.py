@@ -1,0 +1,1 @@
+"""Carries out a plan for making room, for `berth make-room --apply` and for `berth control`."""

@@ -1,0 +1,143 @@
+"""With `daemonSets.makeRoom`, makes room for any DaemonSet's pod that the scheduler has refused."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Iterable
+
+from prometheus_client import Counter, Gauge
+
+from extender.analysis.room.plan import KINDS
+from extender.analysis.room.records import Move, Unresolved
+from extender.controllers.manager import Manager
+from extender.controllers.reconcile import WorkQueue
+from extender.controllers.room.mover import Mover
+from extender.controllers.room.writes import check_rights
+from extender.model.events import Event, Kind, Seen
+from extender.model.node import Node
+from extender.model.pod import Pod
+from extender.model.room_taint import expiry_on
+from extender.runtime.token_bucket import TokenBucket
+
+EVICTIONS_A_MINUTE = 6
+EVICTIONS_AT_ONCE = 10
+RETRY_SECONDS = 10.0
+_GATHER_SECONDS = 0.5  # A new DaemonSet's pods arrive together, and are planned together.
+_KEY = "cluster"  # Moves draw on the same room and budgets, so there is one key and one sweep at a time.
+
+log = logging.getLogger(__name__)
+
+
+class _Stopped(Exception):
+    """The policy has changed, or the Lease was lost."""
+
+
+class RoomController:
+    name = "make-room"
+
+    def __init__(self, manager: Manager) -> None:
+        self.queue = WorkQueue()
+        self._manager, self._cluster = manager, manager.cluster
+        pace = TokenBucket(EVICTIONS_A_MINUTE / 60, EVICTIONS_AT_ONCE, time.monotonic)
+        self._mover = Mover(manager.connection, manager.cluster, self, pace=pace)
+        self._has_rights = False
+        self._logged: set[str] = set()
+        self._evictions = Counter(
+            "berth_control_room_evictions_total", "Pods evicted to make room.", registry=manager.registry
+        )
+        self._unresolved = Gauge(
+            "berth_control_room_unresolved_nodes",
+            "Nodes where a DaemonSet's pod is stuck and no room can be made.",
+            registry=manager.registry,
+        )
+        manager.on_policy.append(self._policy_changed)
+        manager.on_event.append(self._heard)
+
+    @property
+    def synced(self) -> bool:
+        return not self._is_on or self._cluster.synced
+
+    @property
+    def is_current(self) -> bool:
+        return self._manager.cluster_is_current
+
+    def check(self) -> None:
+        if not (self._is_on and self._cluster.policy.mode == "enforce" and self._manager.lease.held):
+            raise _Stopped
+
+    def report(self, text: str) -> None:
+        log.info("%s: %s", self.name, text)
+
+    def evicted(self, move: Move) -> None:
+        self._evictions.inc()
+        self.report(f"{move.pod.node}: evicted {move.pod.key} for {move.daemon_set}")
+
+    async def watch(self) -> None:
+        """The manager's cluster has all that it reads."""
+
+    def start_term(self) -> Iterable[str]:
+        self._has_rights = False
+        return [_KEY] if self._is_on else []
+
+    async def reconcile(self, key: str) -> float | None:
+        if not self._is_on:
+            self._unresolved.set(0)
+            return None
+        if not self.is_current:
+            return _GATHER_SECONDS
+        if self._cluster.policy.mode == "shadow":
+            await self._log_plans()
+            return RETRY_SECONDS
+        if not self._has_rights:
+            await check_rights(self._manager.connection)
+            self._has_rights = True
+        mover = self._mover
+        try:
+            self._log_news(await mover.sweep())
+        except _Stopped:
+            pass
+        finally:
+            moved = len(mover.moves)
+            mover.start_afresh()
+        return _GATHER_SECONDS if moved else RETRY_SECONDS
+
+    @property
+    def _is_on(self) -> bool:
+        return self._cluster.policy.daemon_sets.make_room
+
+    def _policy_changed(self) -> None:
+        if self._is_on:
+            self._manager.need_cluster(*KINDS)
+        self.queue.add(_KEY)
+
+    def _heard(self, event: Event) -> None:
+        if self._is_on and isinstance(event, Seen):
+            record = event.record
+            is_stuck = isinstance(record, Pod) and record.daemon_set and record.unschedulable
+            is_new_node = isinstance(record, Node) and record.name not in self._cluster.nodes
+            may_help = self._logged and (is_new_node or event.kind is Kind.DISRUPTION_BUDGET)
+            if is_stuck or may_help or (isinstance(record, Node) and expiry_on(record) is not None):
+                self.queue.add(_KEY, _GATHER_SECONDS)
+
+    async def _log_plans(self) -> None:
+        lines, unresolved = [], []
+        for plan in self._mover.plans():
+            unresolved += plan.unresolved
+            lines += [
+                f"shadow mode: would move {pod.key} from {pod.node} to {to} for {daemon_set}"
+                for pod, to, daemon_set in plan.moves
+            ]
+            await asyncio.sleep(_GATHER_SECONDS / 10)
+        self._log_news(unresolved, lines)
+
+    def _log_news(self, unresolved: list[Unresolved], others: Iterable[str] = ()) -> None:
+        self._unresolved.set(len({each.node for each in unresolved}))
+        lines = [*others]
+        lines += [
+            f"{each.node} has no room for {each.daemon_set}: {each.reason}. To fix it, {each.remedy}"
+            for each in unresolved
+        ]
+        for line in lines:
+            if line not in self._logged:
+                self.report(line)
+        self._logged = set(lines)

@@ -1,0 +1,147 @@
+"""The taints of one run, which are kept from expiring while it waits and are lifted however it ends."""
+
+import asyncio
+import time
+from collections.abc import Callable, Coroutine
+from typing import Any, Protocol, TypeVar
+
+from extender.analysis.room.needs import waiting_needs
+from extender.analysis.room.records import Move
+from extender.controllers.room import writes
+from extender.kube.connection import Connection
+from extender.kube.errors import ApiError
+from extender.model.pod import Pod
+from extender.model.room_taint import ANY_ROOM_TAINT, KEY, expiry_on
+from extender.state.cluster import Cluster
+
+POLL_SECONDS = 0.05
+WATCH_SECONDS = 60.0  # This is the longest wait for the watch to show a change.
+
+T = TypeVar("T")
+
+
+class Host(Protocol):
+    """The command or the controller."""
+
+    @property
+    def is_current(self) -> bool:
+        """Whether the cluster is being kept up to date."""
+
+    def check(self) -> None:
+        """Raises to stop the run, which then lifts its taints."""
+
+    def report(self, text: str) -> None: ...
+
+    def evicted(self, move: Move) -> None: ...
+
+
+class GaveUp(Exception):
+    """One node can't be helped, and the run goes on to the next."""
+
+    def __init__(self, reason: str, remedy: str) -> None:
+        self.reason, self.remedy = reason, remedy
+
+
+class Guard:
+    def __init__(self, connection: Connection, cluster: Cluster, host: Host) -> None:
+        self.nodes: dict[str, list[Pod]] = {}  # Each node that it must untaint has the pods that wait there.
+        self._connection, self._cluster, self._host = connection, cluster, host
+        self._lifted: set[str] = set()  # The watch may still show these as tainted.
+
+    def unbound(self, pods: list[Pod]) -> list[Pod]:
+        """Those that are still waiting, as they are now."""
+        current = filter(None, (self._cluster.pods.get(pod.uid) for pod in pods))
+        return [pod for pod in current if not (pod.node or pod.terminating)]
+
+    def keeps(self, node: str, pods: list[Pod]) -> bool:
+        """Whether the watch shows the node as closed to all but these pods."""
+        tolerant = all(pod.constraints.tolerates(ANY_ROOM_TAINT) for pod in self.unbound(pods))
+        return tolerant and node in self.nodes and not self._needs_taint(node)
+
+    async def close(self, node: str, pods: list[Pod]) -> None:
+        try:
+            for pod in pods:
+                if not pod.constraints.tolerates(ANY_ROOM_TAINT):
+                    await writes.tolerate(self._connection, pod)
+            self.nodes[node] = pods
+            await to_the_end(writes.set_taint(self._connection, node))
+        except ApiError as error:
+            if error.status not in (400, 403, 422):
+                raise
+            raise GaveUp(str(error), "have admission allow the taint and the toleration") from None
+        if not await self.until(lambda: node not in self.nodes or self.keeps(node, pods), WATCH_SECONDS):
+            raise GaveUp("the taint did not stay on the node", "find what removes it")
+        self._host.report(f"{node}: tainted, to keep the room for {', '.join(pod.key for pod in pods)}")
+
+    async def adopt_leftovers(self, daemon_sets: list[str]) -> None:
+        """A taint that still guards some other DaemonSet's pod may belong to a run that is alive."""
+        cluster = self._cluster
+        expiries = {name: at for name, node in cluster.nodes.items() if (at := expiry_on(node)) is not None}
+        needs = [need for key in cluster.daemon_sets for need in waiting_needs(cluster, key, expiries)]
+        for node, expiry in sorted(expiries.items()):
+            there = [need for need in needs if need.node == node]
+            if ours := [need.pod for need in there if need.daemon_set in daemon_sets]:
+                self.nodes[node] = ours
+            elif not there or expiry <= time.time():
+                self._host.report(f"{node}: an earlier run left its taint")
+                self.nodes[node] = []
+                await self.lift(node)
+        await self.await_lifts()
+
+    async def until(self, condition: Callable[[], bool], seconds: float) -> bool:
+        """False if the time ran out. Meanwhile each taint is renewed, or lifted once its pods are bound."""
+        deadline = time.monotonic() + seconds
+        next_care = time.monotonic() + 1
+        self._host.check()
+        while not condition():
+            if (now := time.monotonic()) >= deadline:
+                return False
+            if now >= next_care:
+                next_care = now + 1
+                await self.lift_finished()
+                for node in [*filter(self._needs_taint, self.nodes)] if self._host.is_current else ():
+                    await to_the_end(writes.set_taint(self._connection, node))
+            await asyncio.sleep(POLL_SECONDS)
+            self._host.check()
+        return True
+
+    async def lift_finished(self) -> None:
+        for node in [node for node, pods in self.nodes.items() if not self.unbound(pods)]:
+            await self.lift(node)
+
+    async def lift(self, node: str) -> None:
+        if node in self.nodes:
+            await writes.lift_taint(self._connection, node)
+            self._lifted.add(node)
+            current = filter(None, (self._cluster.pods.get(pod.uid) for pod in self.nodes.pop(node)))
+            bound = "".join(f"{pod.key} is bound; " for pod in current if pod.node)
+            self._host.report(f"{node}: {bound}lifted the taint")
+
+    async def await_lifts(self) -> None:
+        nodes, lifted = self._cluster.nodes, self._lifted - self.nodes.keys()
+        await self.until(
+            lambda: all(expiry_on(nodes[name]) is None for name in lifted & nodes.keys()), WATCH_SECONDS
+        )
+        self._lifted -= lifted
+
+    async def lift_all(self) -> None:
+        for node in list(self.nodes):
+            try:
+                await self.lift(node)
+            except ApiError as error:
+                del self.nodes[node]
+                self._host.report(f"{node} may keep the taint {KEY} until the next run: {error}")
+
+    def _needs_taint(self, name: str) -> bool:
+        node = self._cluster.nodes.get(name)
+        return node is not None and (expiry_on(node) or 0) < time.time() + writes.TAINT_SECONDS / 2
+
+
+async def to_the_end(job: Coroutine[Any, Any, T]) -> T:
+    """Runs a write to its end even if the caller is cancelled, so that the clean-up sees what it did."""
+    task = asyncio.ensure_future(job)
+    try:
+        return await asyncio.shield(task)
+    except asyncio.CancelledError:
+        await asyncio.gather(task, return_exceptions=True)
+        raise

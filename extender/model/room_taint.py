@@ -1,0 +1,18 @@
+"""The taint that keeps other pods off a node while room is being made there for a DaemonSet's pod."""
+
+from extender.model.constraints import Taint, Toleration
+from extender.model.node import Node
+
+KEY = "berth.internal/making-room"
+# A real one has its expiry for a value, so only a toleration for any value counts.
+ANY_ROOM_TAINT = Taint(KEY, "NoSchedule", "any expiry")
+TOLERATION = Toleration(KEY, "Exists", effect="NoSchedule")
+
+
+def expiry_on(node: Node) -> int | None:
+    """When a node's taint expires, in Unix seconds. A value that can't be read has expired."""
+    for taint in node.taints:
+        if taint.key == KEY:
+            value = taint.value or ""
+            return int(value) if value.isascii() and value.isdecimal() and len(value) < 12 else 0
+    return None

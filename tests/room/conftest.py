@@ -1,0 +1,3 @@
+from tests.cli.conftest import berth
+
+__all__ = ["berth"]
