@@ -44,6 +44,7 @@ def simulate(
     context: options.Context = None,
     snapshot: options.Snapshot = None,
     policy: options.PolicyFile = None,
+    scheduler_config: options.SchedulerConfigFile = None,
     output: options.Output = options.Format.TABLE,
 ) -> None:
     """Say what a drain, a loss, a release or new nodes would do.
@@ -55,7 +56,7 @@ def simulate(
     from extender.analysis.simulate.scheduler import Progress
     from extender.cli.output import print_data
     from extender.cli.progress import showing_progress
-    from extender.cli.source import Source
+    from extender.cli.source import Source, load_scheduler_config
     from extender.cli.subject import load_manifests
     from extender.cli.views.simulation import print_simulation, simulation_data
 
@@ -65,10 +66,12 @@ def simulate(
         raise InputError("--server-dry-run needs -f FILE")
     counts = _read_counts(add or [])
     source = Source(kubeconfig, context, snapshot, policy, server_dry_run)
+    config = load_scheduler_config(scheduler_config)
     if filename:
         cluster, workloads = load_manifests(source, filename, namespace, simulation.SIMULATED_KINDS)
     else:
         cluster, workloads = source.load(simulation.SIMULATED_KINDS), []
+    cluster.scheduler_config = config
     if lose_each is not None:
         check_label(cluster, "--lose-each", lose_each)
     question = simulation.Question(

@@ -3,6 +3,7 @@
 import pytest
 
 from tests.cli.commands import daemon_pod, pod_term, required
+from tests.harness.components import DEFAULT_CONFIG
 from tests.harness.objects import daemon_set, deployment, node, pod, stored
 from tests.simulate.clusters import HOST, moves, names, nodes, owner, replicas
 
@@ -61,6 +62,22 @@ def test_anti_affinity_stalls_a_surge_on_a_cluster_with_room(berth):
     cluster = [*nodes("n1", "n2"), *replicas("web", "n1", "n2", **apart)]
     answer = release(berth, cluster, deployment("web", replicas=2, **apart))
     assert answer["stranded"][0]["rules"] == ["pod_anti_affinity"]
+
+
+@pytest.mark.parametrize("kind", ["Deployment", "StatefulSet", "ReplicaSet"])
+def test_new_replicas_are_spread_as_kube_scheduler_spreads_them(berth, kind):
+    cluster = [node("large", cpu="64", memory="256Gi"), node("small"), pod("other", node="small", cpu="1")]
+    answer = release(berth, cluster, workload(kind, "web", {}, replicas=2, cpu="100m"))
+    assert sorted(each["to"] for each in answer["placements"]) == ["large", "small"]
+
+
+def test_the_schedulers_own_configuration_chooses_the_nodes(berth):
+    cluster = [*nodes("busy", "idle"), pod("other", node="busy", cpu="2", memory="8Gi")]
+    packing = {"name": "NodeResourcesFit", "args": {"scoringStrategy": {"type": "MostAllocated"}}}
+    config = berth.write("scheduler.json", DEFAULT_CONFIG | {"profiles": [{"pluginConfig": [packing]}]})
+    files = {"cluster": cluster, "manifest": pod("web", cpu="1", memory="4Gi")}
+    assert moves(berth.json("simulate", **files)) == {"web": (None, "idle")}
+    assert moves(berth.json("simulate", "--scheduler-config", config, **files)) == {"web": (None, "busy")}
 
 
 def test_only_the_workloads_own_pods_are_replaced(berth):

@@ -131,6 +131,9 @@ def _has_room_to_spare(trial: Trial, outcome: Outcome) -> bool:
     pods = [each.pod for each in outcome.placements if each.pod.uid not in trial.pins]
     counts = Counter(pod.workload or pod.uid for pod in pods)
     for workload, pod in {pod.workload or pod.uid: pod for pod in pods}.items():
+        # The others can't have filled the nodes of a pod that had far more of them than there are pods.
+        if trial.choices[pod.uid] > 2 * len(pods) + _SPARE_NODES:
+            continue
         another = replace(pod, uid="another replica", node=None)
         if trial.scheduler.count_nodes(another, trial.order.random) < counts[workload] + _SPARE_NODES:
             return False

@@ -15,6 +15,7 @@ from extender.state.cluster import Cluster
 class Update(NamedTuple):
     kind: str
     template: Pod
+    selector: dict[str, str]
     rollout: Rollout
     replicas: int
     old: list[Pod]
@@ -51,25 +52,27 @@ def plan_release(cluster: Cluster, workloads: Iterable[Workload]) -> list[Update
 
 
 def _update(cluster: Cluster, workload: Workload, old: list[Pod]) -> Update:
-    rollout = read_rollout(workload)
-    if workload.kind == "Deployment" and not old:
-        old = list(_adopted(cluster, workload))
+    rollout, selector = read_rollout(workload), _selected_labels(workload)
+    if workload.kind == "Deployment" and selector and not old:
+        # A Deployment takes over the ReplicaSets that it selects, if nothing else controls them.
+        selected = (
+            pod for pod in cluster.pods_in(workload.pod.namespace) if selector.items() <= pod.labels.items()
+        )
+        old = [pod for pod in selected if not pod.terminating and applied_as(pod)[0] == "ReplicaSet"]
     replicas = rollout.replicas
     if replicas is None and workload.kind == "Deployment":
         deployment = cluster.stores[Kind.DEPLOYMENT].items.get(workload.pod.key)
         replicas = deployment.spec.replicas if deployment else None
     if replicas is None:
         replicas = len(old) or 1
-    return Update(workload.kind, workload.pod, rollout, replicas, sorted(old, key=lambda pod: pod.uid))
+    return Update(
+        workload.kind, workload.pod, selector, rollout, replicas, sorted(old, key=lambda pod: pod.uid)
+    )
 
 
-def _adopted(cluster: Cluster, deployment: Workload) -> Iterable[Pod]:
-    """A Deployment takes over the ReplicaSets that it selects, if nothing else controls them."""
-    selector = deployment.spec.get("selector")
-    labels = selector.get("matchLabels") if isinstance(selector, dict) else None
-    if not labels or not isinstance(labels, dict):
-        return
-    for pod in cluster.pods_in(deployment.pod.namespace):
-        is_selected = all(pod.labels.get(key) == value for key, value in labels.items())
-        if is_selected and not pod.terminating and applied_as(pod)[0] == "ReplicaSet":
-            yield pod
+def _selected_labels(workload: Workload) -> dict[str, str]:
+    selector = workload.spec.get("selector")
+    keys = selector.get("matchLabels") if isinstance(selector, dict) else None
+    return {
+        key: value for key, value in workload.pod.labels.items() if isinstance(keys, dict) and key in keys
+    }

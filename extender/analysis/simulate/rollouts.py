@@ -9,9 +9,14 @@ from extender.analysis.simulate.daemons import daemon_pods, unused_name
 from extender.analysis.simulate.release import Update
 from extender.analysis.simulate.trial import Trial
 from extender.config.rollout import Strategy
+from extender.model.constraints import LabelSelector
 from extender.model.daemonset import DaemonSet
+from extender.model.kinds import Kind
 from extender.model.ordinals import numbered, ordinal_of
+from extender.model.owners import ReplicaSet, ReplicaSetSpec, StatefulSet, StatefulSetSpec
 from extender.model.pod import Pod
+from extender.model.shapes import Metadata
+from extender.state.cluster import Cluster
 from extender.state.daemons import node_of
 
 
@@ -21,7 +26,9 @@ class Replicas:
     def __init__(self, update: Update, trial: Trial, number: int) -> None:
         self.update = update
         # Two workloads may have one name, if their kinds differ or the name is generated.
-        self._template = replace(update.template, uid=f"{update.template.uid} {number}")
+        self._template = replace(
+            _with_controller(trial.cluster, update), uid=f"{update.template.uid} {number}"
+        )
         self._serial = count()
         self._new: list[str] = []
         self._old = _in_order_of_deletion(trial, [pod for pod in update.old if trial.exists(pod.uid)])
@@ -87,11 +94,12 @@ class Ordinals:
     def __init__(self, update: Update, trial: Trial, number: int) -> None:
         self.update = update
         rollout, first = update.rollout, ordinal_of(update.template) or 0
+        template = _with_controller(trial.cluster, update)
         old = {pod.name: pod.uid for pod in update.old if trial.exists(pod.uid)}
         self._new: list[str] = []
         self._outdated: list[tuple[str, Pod]] = []
         for index in range(update.replicas):
-            pod = numbered(update.template, first + index)
+            pod = numbered(template, first + index)
             pod = replace(pod, uid=f"{pod.uid} {number}")
             if (uid := old.pop(pod.name, None)) is None:
                 self._create(trial, pod)
@@ -161,6 +169,26 @@ class OnEachNode:
 
     def left_over(self) -> int:
         return len(self._surging)
+
+
+def _with_controller(cluster: Cluster, update: Update) -> Pod:
+    """Adds the object by whose selector kube-scheduler spreads the new pods. Returns their template."""
+    template, owner = update.template, update.template.owner
+    if owner is None or not update.selector:
+        return template
+    if update.kind == "StatefulSet":
+        metadata = Metadata(name=owner.name, namespace=template.namespace)
+        spec = StatefulSetSpec(LabelSelector(update.selector))
+        cluster.put_object(Kind.STATEFUL_SET, template.key, StatefulSet(metadata, spec))
+    elif update.kind in ("Deployment", "ReplicaSet"):
+        revision = {
+            key: template.labels[key] for key in ("pod-template-hash",) if update.kind == "Deployment"
+        }
+        owner = replace(owner, kind="ReplicaSet", name="-".join([owner.name, *revision.values()]))
+        metadata = Metadata(name=owner.name, namespace=template.namespace)
+        replica_set = ReplicaSet(metadata, ReplicaSetSpec(LabelSelector(update.selector | revision)))
+        cluster.put_object(Kind.REPLICA_SET, replica_set.key, replica_set)
+    return replace(template, owner=owner)
 
 
 def start_rollout(update: Update, trial: Trial, number: int) -> Replicas | Ordinals | OnEachNode:

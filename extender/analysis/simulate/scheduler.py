@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass
 from random import Random
+from typing import NamedTuple
 
 from extender.model.pod import Pod
-from extender.scheduling.evaluator import evaluate, passes_any
+from extender.scheduling.evaluator import evaluate
 from extender.scheduling.preemption import Preemption, choose_victims, harm
 from extender.scheduling.registry import rule_named
 from extender.scheduling.rule import Scope
@@ -14,11 +15,17 @@ from extender_core.offer import Offer, Reason, Verdict
 from extender_core.score import name_at
 
 # Like kube-scheduler, this scores only a sample of a large cluster, and looks further if few nodes pass.
-SAMPLE_NODES = 128
+SAMPLE_NODES = 100
 _ENOUGH_TO_CHOOSE_FROM = 16
 _CANDIDATES_IN_A_LARGE_CLUSTER = 4
+_PASSED, _CROWDED = Verdict.PASSED, Verdict.CROWDED
 
 Refusals = dict[Reason, int]  # how many nodes gave each reason
+
+
+class Found(NamedTuple):
+    node: str
+    choices: int  # About this many nodes would have taken the pod.
 
 
 @dataclass
@@ -43,16 +50,15 @@ class Scheduler:
         count = len(names) // SAMPLE_NODES
         self._samples = [Offer.of(cluster.ledger, names[at::count]) for at in range(count) if count > 1]
 
-    def find_node(self, pod: Pod, random: Random, only: str | None = None) -> str | Refusals:
+    def find_node(self, pod: Pod, random: Random, only: str | None = None) -> Found | Refusals:
         self.progress.attempts += 1
-        offer = self._judged(pod, random, only)
-        position = choose_node(self.cluster, pod, offer, random) if passes_any(offer) else -1
-        return offer.refusal_counts() if position < 0 else name_at(offer, position)
+        offer, choices = self._judged(pod, random, only)
+        if not choices:
+            return offer.refusal_counts()
+        return Found(name_at(offer, choose_node(self.cluster, pod, offer, random)), choices)
 
     def count_nodes(self, pod: Pod, random: Random) -> int:
-        """About how many nodes would take the pod."""
-        offer = self._judged(pod, random, None)
-        return _passing(offer) * len(self._whole) // max(len(offer), 1)
+        return self._judged(pod, random, None)[1]
 
     def find_victims(self, pod: Pod, random: Random, only: str | None = None) -> Preemption | None:
         """Chooses among the nodes as kube-scheduler does, but from fewer candidates in a large cluster."""
@@ -75,12 +81,14 @@ class Scheduler:
         """Call this for each pod that the cluster did not have."""
         self._lowest_priority = min(self._lowest_priority, priority)
 
-    def _judged(self, pod: Pod, random: Random, only: str | None) -> Offer:
+    def _judged(self, pod: Pod, random: Random, only: str | None) -> tuple[Offer, int]:
+        """Returns the verdicts, and about how many of the cluster's nodes would take the pod."""
         if self._samples and only is None:
             sample = evaluate(self.cluster, pod, random.choice(self._samples), sampled=True).offer
-            if _passing(sample) >= _ENOUGH_TO_CHOOSE_FROM:
-                return sample
-        return evaluate(self.cluster, pod, self._offer(only)).offer
+            if (passing := _passing(sample)) >= _ENOUGH_TO_CHOOSE_FROM:
+                return sample, passing * len(self._samples)
+        offer = evaluate(self.cluster, pod, self._offer(only)).offer
+        return offer, _passing(offer)
 
     def _offer(self, only: str | None) -> Offer:
         return self._whole if only is None else Offer.of(self.cluster.ledger, [only])
@@ -88,7 +96,7 @@ class Scheduler:
 
 def _passing(offer: Offer) -> int:
     counts = offer.counts()
-    return counts[Verdict.PASSED] + counts[Verdict.CROWDED]
+    return counts[_PASSED] + counts[_CROWDED]
 
 
 def _is_curable(reason: Reason) -> bool:

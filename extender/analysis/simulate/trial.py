@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Protocol
 from msgspec.structs import replace
 
 from extender.analysis.simulate.orders import Order
-from extender.analysis.simulate.scheduler import Refusals, Scheduler
+from extender.analysis.simulate.scheduler import Found, Refusals, Scheduler
 from extender.model.pod import Health, Pod, State
 from extender.scheduling.evaluator import bind, likeness, unplaced
 from extender.scheduling.rule import Scope
@@ -32,9 +32,10 @@ class Trial:
 
     def __init__(self, scheduler: Scheduler, order: Order) -> None:
         self.scheduler, self.order, self.cluster = scheduler, order, scheduler.cluster
-        self.waiting: dict[str, Pod] = {}  # by UID, as are the next three
+        self.waiting: dict[str, Pod] = {}  # by UID, as are the next four
         self.origins: dict[str, str | None] = {}  # Every pod that has waited has the node it left here.
         self.pins: dict[str, str] = {}  # These pods can go to only one node.
+        self.choices: dict[str, int] = {}  # About this many nodes would have taken each pod that was placed.
         self.refusals: dict[str, Refusals] = {}
         self.lost: list[Pod] = []  # Nothing will replace these.
         self.victims: list[Victim] = []
@@ -129,9 +130,10 @@ class Trial:
             if self.waiting.get(pod.uid) is not pod:
                 continue
             found = self._find_node(pod)
-            if isinstance(found, str):
+            if isinstance(found, Found):
                 del self.waiting[pod.uid]
-                bind(self.cluster, pod, found)
+                bind(self.cluster, pod, found.node)
+                self.choices[pod.uid] = found.choices
                 self.readiness.append((pod, 1))
                 self._changed_since_parking = True
             else:
@@ -140,12 +142,12 @@ class Trial:
                 self.refusals[pod.uid] = found
                 self._parked.append(entry)
 
-    def _find_node(self, pod: Pod) -> str | Refusals:
+    def _find_node(self, pod: Pod) -> Found | Refusals:
         pin, random = self.pins.get(pod.uid), self.order.random
         if self._refused_alike and (known := self._refused_alike.get(self._likeness(pod))) is not None:
             return known
         found = self.scheduler.find_node(pod, random, pin)
-        if isinstance(found, str):
+        if isinstance(found, Found):
             return found
         if preemption := self.scheduler.find_victims(pod, random, pin):
             for victim in preemption.victims:
@@ -153,7 +155,7 @@ class Trial:
                 if not victim.terminating:
                     self.victims.append(Victim(victim, pod))
             self._retry_parked()
-            return preemption.node
+            return Found(preemption.node, 1)
         self._refused_alike[self._likeness(pod)] = found
         return found
 
