@@ -9,7 +9,7 @@ from tests.cli.commands import EXAMPLES
 ROOT = EXAMPLES.parents[1]
 SESSIONS = [
     session
-    for page in ("README.md", "docs/commands.md", "docs/starved-daemonset.md")
+    for page in ("README.md", "docs/commands.md", "docs/starved-daemonset.md", "docs/node-pool-upgrade.md")
     for session in re.findall(r"```console\n\$ berth (.*)\n((?:.*\n)*?)```", (ROOT / page).read_text())
 ]
 
@@ -22,6 +22,7 @@ def test_the_manual_shows_every_command():
         "audit",
         "make-room",
         "apps",
+        "simulate",
     }
 
 

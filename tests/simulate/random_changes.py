@@ -8,6 +8,7 @@ from tests.harness.objects import daemon_set, deployment, node, pod
 
 HOST, ZONE = "kubernetes.io/hostname", "topology.kubernetes.io/zone"
 PRIORITIES = {"high": 100, "agents": 1000}
+FULLER_FROM_SEED = 1000
 KINDS = ("drain", "lose", "release")
 
 
@@ -19,7 +20,7 @@ class Case:
         self.agents = [self._agent("logs")] if self.chance(0.5) else []
         self.workloads, self.others = [], []
         room = sum(int(each["status"]["allocatable"]["cpu"]) for each in self.nodes) * 1000
-        wanted = room * self.random.uniform(0.2, 0.55)
+        wanted = room * (self.random.uniform(0.2, 0.55) + 0.15 * (seed >= FULLER_FROM_SEED))
         while wanted > 0 and len(self.workloads) < 7:
             self.workloads.append(self._workload(f"app{len(self.workloads)}"))
             wanted -= self.workloads[-1]["spec"]["replicas"] * _millicores(self.workloads[-1])
