@@ -19,7 +19,7 @@ from extender.analysis.simulate.trial import Trial
 from extender.model.pod import Pod
 from extender.model.units import counted
 
-MOST_ORDERS, FEWEST_ORDERS = 16, 3
+MOST_ORDERS, FEWEST_ORDERS = 32, 3
 # The orders between those two numbers are tried as far as this many placements pay for them.
 _PLACEMENTS = 20_000
 _SPARE_NODES = 10

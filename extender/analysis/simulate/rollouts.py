@@ -178,7 +178,7 @@ def _with_controller(cluster: Cluster, update: Update) -> Pod:
         return template
     if update.kind == "StatefulSet":
         metadata = Metadata(name=owner.name, namespace=template.namespace)
-        spec = StatefulSetSpec(LabelSelector(update.selector))
+        spec = StatefulSetSpec(selector=LabelSelector(update.selector))
         cluster.put_object(Kind.STATEFUL_SET, template.key, StatefulSet(metadata, spec))
     elif update.kind in ("Deployment", "ReplicaSet"):
         revision = {
@@ -186,7 +186,7 @@ def _with_controller(cluster: Cluster, update: Update) -> Pod:
         }
         owner = replace(owner, kind="ReplicaSet", name="-".join([owner.name, *revision.values()]))
         metadata = Metadata(name=owner.name, namespace=template.namespace)
-        replica_set = ReplicaSet(metadata, ReplicaSetSpec(LabelSelector(update.selector | revision)))
+        replica_set = ReplicaSet(metadata, ReplicaSetSpec(selector=LabelSelector(update.selector | revision)))
         cluster.put_object(Kind.REPLICA_SET, replica_set.key, replica_set)
     return replace(template, owner=owner)
 
