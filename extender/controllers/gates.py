@@ -20,7 +20,7 @@ from extender.kube.connection import Request
 from extender.kube.errors import ApiError
 from extender.model.decoding import read_version
 from extender.model.errors import BerthError
-from extender.model.events import Bookmark, Event
+from extender.model.events import Deleted, Event, Seen
 from extender.model.pod import Pod
 from extender.model.shapes import ADMITTED, GATE
 from extender.runtime.gang_warnings import GangWarnings, record_on
@@ -98,7 +98,12 @@ class GateController:
         self.queue.add(_GATES)
 
     def _notice(self, event: Event) -> None:
-        if not isinstance(event, Bookmark):
+        """Most events are a running pod's status or a node's heartbeat. The idle round covers the rest."""
+        if isinstance(event, Seen) and isinstance(pod := event.record, Pod):
+            # A released pod that lands may let the next ones go.
+            if pod.gates or pod.state.finished or (pod.node and pod.uid in self._cluster.holds.items):
+                self.queue.add(_GATES)
+        elif isinstance(event, Deleted):
             self.queue.add(_GATES)
 
     async def _lift_next(self) -> bool:

@@ -8,9 +8,9 @@ from extender.model.pod import Pod
 from extender.scheduling.evaluator import evaluate_out_of_turn
 from extender.scheduling.gang_plan import Candidate, as_member, examine, plan_again, plan_start
 from extender.scheduling.queue_room import rooms
-from extender.scheduling.rivals import MOST_TURNS, MOST_VISITS
+from extender.scheduling.rivals import MOST_TURNS
 from extender.scheduling.seating import Seat, Seating
-from extender.scheduling.turns import Turn, Turns
+from extender.scheduling.turns import MOST_VISITS, Turn, Turns
 from extender.scheduling.wants import members_of, total_of, wants_of
 from extender.state.cluster import Cluster
 from extender.state.gangs import Gang
@@ -115,7 +115,9 @@ class Admissions:
     def due(self) -> Iterator[str]:
         """The UIDs of the pods whose turn it is, and of those that room is held for."""
         cluster, line = self._cluster, self._cluster.line
-        if cluster.policy.mode != "enforce" or not (line.entries or line.absent):
+        if cluster.policy.mode != "enforce" or not (
+            line.may_hold_anyone_up or line.absent or cluster.holds.items
+        ):
             return
         if not self._has_resumed:
             self._resume()

@@ -214,9 +214,7 @@ def _outranks(cluster: Cluster, pod: Pod, other: Pod) -> bool:
 
 def _rules_for(cluster: Cluster, pod: Pod, scope: Scope, *, last_resort: bool = False) -> list[Rule]:
     of_daemon_set, names_its_node = pod.daemon_set is not None, pod.node is not None and scope is Scope.ALL
-    has_line = bool(
-        cluster.line.queues or cluster.holds.items or pod.membership.gangs or cluster.assumed.promised
-    )
+    has_line = bool(cluster.line.may_hold_anyone_up or cluster.holds.items or pod.membership.gangs)
     key = scope, of_daemon_set, names_its_node, last_resort, has_line
     rules: list[Rule] | None = cluster.memo.get(key)
     if rules is None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import islice
 from typing import NamedTuple
 
 from extender.config.gangs import Terms
@@ -14,6 +15,7 @@ from extender.scheduling.wants import Want, has_started, total_of, wants_of
 from extender.state.cluster import Cluster
 from extender.state.gangs import Gang
 from extender.state.holds import Hold
+from extender.state.lanes import Standing, has_claims
 from extender_core.offer import Offer
 
 
@@ -105,11 +107,14 @@ def _unproven_member(cluster: Cluster, wants: list[Want], asking: Pod) -> Pod | 
     """The sidecar knows that a pod's volumes and devices will do only once it is asked about the pod."""
     if asking.scheduler not in cluster.line.schedulers:
         return None
-    for pod in (pod for want in wants if want.source is not None for pod in want.pods()):
-        has_claims = pod.volumes.claims or pod.resource_claims
+    for want in wants:
         # A member that must be near another comes only after that one.
-        if has_claims and not (
-            pod.uid == asking.uid or pod.uid in cluster.line.refused or pod.constraints.affinity
+        if want.source is None or not has_claims(want.example) or want.example.constraints.affinity:
+            continue
+        lane = cluster.line.entries[want.example.uid].lane
+        for pod in (
+            islice(want.source, want.number) if lane and lane.key.standing is not Standing.REFUSED else ()
         ):
-            return pod
+            if pod.uid != asking.uid and pod.uid not in cluster.line.refused:
+                return pod
     return None

@@ -1,28 +1,30 @@
 """The waiting pods that are ahead of one pod and could use the same room."""
 
 import math
+from collections.abc import Hashable
+from functools import partial
 from itertools import islice
 
 from extender.model.pod import Pod
 from extender.model.resources import Amounts
 from extender.scheduling.queue_room import backfill_seconds, is_overdue, rooms
 from extender.scheduling.rule import OutOfTurn
-from extender.scheduling.turns import Turns
+from extender.scheduling.seating import shape_of
+from extender.scheduling.turns import MOST_VISITS, Turns
 from extender.state.cluster import Cluster
 from extender.state.lanes import GangKey, Lane, LaneKey, Path, Rank, Standing
+from extender_core.offer import Verdict
 
-# These bound the work of one call, however many pods wait.
+# This bounds the work of one call, however many pods wait.
 MOST_TURNS = 16
-MOST_VISITS = 64  # in each queue
 
 
 def can_be_counted_on(lane: Lane) -> bool:
     """Whether the pods would start if they had room, as far as Berth can tell."""
-    if lane.key.standing is not Standing.UNSCHEDULABLE:
-        return lane.key.standing is not Standing.NEW
-    # kube-scheduler may be refusing them over a volume or a device.
-    pod = lane.head
-    return not (pod.volumes.claims or pod.volumes.disks or pod.resource_claims)
+    # kube-scheduler may be refusing a pod over a volume or a device.
+    if lane.key.standing is Standing.UNSCHEDULABLE:
+        return not lane.key.has_claims
+    return lane.key.standing is not Standing.NEW
 
 
 class Rivals:
@@ -35,6 +37,7 @@ class Rivals:
         self._path = path = cluster.queues.route(cluster.account_for(pod)).charged
         self._charged: set[str] = set()
         self._saw_all = True
+        self._roomy: dict[Hashable, bool] = {}
         wanted = cluster.line.wanted.by_queue
         # A queue that has room for all its waiting pods needs no order.
         self._scarce = {
@@ -50,7 +53,9 @@ class Rivals:
         paths = [path for path in cluster.line.queues if self._bears_on(path)]
         if not paths:
             return
-        turns = Turns(cluster, evaluate, self._takes_part, MOST_VISITS).take(paths, (self._path, rank))
+        turns = Turns(cluster, evaluate, partial(self._takes_part, evaluate), MOST_VISITS).take(
+            paths, (self._path, rank)
+        )
         seated = 0
         for turn in turns:
             self.first = self.first or turn.seats[0].pod
@@ -93,13 +98,25 @@ class Rivals:
             return True
         return self._shares_an_order(path) or backfill_seconds(self._cluster, path) < math.inf
 
-    def _takes_part(self, lane: Lane, rank: Rank) -> bool:
+    def _takes_part(self, evaluate: OutOfTurn, lane: Lane, rank: Rank) -> bool:
         key, line = lane.key, self._cluster.line
         if key.scheduler != self._pod.scheduler and key.scheduler not in line.schedulers:
             return False
         if (self._gang and key.gang == self._gang) or (line.absent and line.is_absent(key)):
             return False
-        return self._competes_for_nodes(key, rank) or (self._shares_a_max(key) and can_be_counted_on(lane))
+        if self._shares_a_max(key):
+            return can_be_counted_on(lane) or self._competes_for_nodes(key, rank)
+        return self._competes_for_nodes(key, rank) and not self._has_many_nodes(lane, evaluate)
+
+    def _has_many_nodes(self, lane: Lane, evaluate: OutOfTurn) -> bool:
+        """No node need be kept for pods that could use more nodes than the look ahead can fill."""
+        if lane.key.gang or len(self._cluster.nodes) <= MOST_TURNS:
+            return False
+        pod = lane.head
+        if (shape := shape_of(pod)) not in self._roomy:
+            counts = evaluate(self._cluster, pod, None, None).counts()
+            self._roomy[shape] = counts[Verdict.PASSED] > MOST_TURNS
+        return self._roomy[shape]
 
     def _shares_a_max(self, key: LaneKey) -> bool:
         return not self._scarce.isdisjoint(key.path)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Hashable, Iterable
 from typing import NamedTuple
 
 from extender.model.pod import Pod
+from extender.model.resources import Amounts
 from extender.scheduling.rule import CycleState, OutOfTurn, Rule
 from extender.scheduling.scoring import choose_node
 from extender.scheduling.upstream.node_resources_fit import counted_requests
@@ -58,10 +59,16 @@ class Seating:
     def __init__(self, cluster: Cluster, evaluate: OutOfTurn) -> None:
         self._cluster, self._evaluate = cluster, evaluate
         self._most: dict[Hashable, tuple[int, Pod]] = {}
+        self._scarce: dict[str, int] = {}  # No node at all has this much free.
+
+    def is_known_to_lack(self, amounts: Amounts) -> bool:
+        return any(amounts.get(name, 0) >= amount for name, amount in self._scarce.items())
 
     def is_known_to_lack_room(self, want: Want) -> bool:
         known = self._most.get(shape_of(want.example))
-        return known is not None and known[0] < want.number
+        return (known is not None and known[0] < want.number) or self.is_known_to_lack(
+            want.example.footprint.requests
+        )
 
     def lacks_room(self, want: Want) -> bool:
         """A quick test, which looks only at amounts and at what selects nodes."""
@@ -69,7 +76,11 @@ class Seating:
             return True
         pod = want.example
         offer = self._evaluate(self._cluster, pod, None, lambda rule: rule.reads_only_the_node)
-        copies = core.count_copies(offer, self._limits(pod, Plane.EXPECTED), want.number)
+        limits = self._limits(pod, Plane.EXPECTED)
+        copies = core.count_copies(offer, limits, want.number)
+        for limit in limits if not copies else ():
+            if not core.count_copies(Offer.of_all(self._cluster.ledger), [limit], 1):
+                self._scarce[limit.resource] = pod.footprint.requests[limit.resource]
         if copies < want.number:
             self._most[shape_of(pod)] = copies, pod
         return copies < want.number

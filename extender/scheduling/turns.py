@@ -9,6 +9,7 @@ from typing import NamedTuple
 from extender.config.gangs import Terms
 from extender.scheduling.order import who_is_next
 from extender.scheduling.queue_room import (
+    backfill_seconds,
     exceeded_max,
     fits_queue,
     is_overdue,
@@ -24,6 +25,9 @@ from extender.state.gangs import Gang
 from extender.state.holds import Hold
 from extender.state.lanes import Cursor, GangKey, Lane, LaneKey, Path, Rank, Standing
 from extender_core.offer import Offer
+
+# Where the work must be bounded, this many pods or lanes of each queue are looked at.
+MOST_VISITS = 64
 
 
 class Turn(NamedTuple):
@@ -113,12 +117,18 @@ class Turns:
     def _head(self, path: Path, cursor: Cursor, before: Rank | None) -> _Head | None:
         """The queue's first pod or gang that a quick look doesn't rule out."""
         cluster, lanes = self._cluster, self._line.queues.get(path)
-        if lanes is None or any(
-            room <= 0 and lanes.asking[name] == lanes.count
-            for _, name, room in rooms(cluster, path, lanes.asking)
-        ):
+        if lanes is None:
             return None
-        while cursor.visits < self._most_visits and (found := cursor.peek()):
+        least, most_visits = lanes.least, self._most_visits
+        left = [(room, least[name]) for _, name, room in rooms(cluster, path, least)]
+        if any(room <= 0 for room, _ in left):
+            return None
+        lacks_nodes = self._seating.is_known_to_lack(least) and not scales_up(cluster, path)
+        if lacks_nodes or any(room < amount for room, amount in left):
+            # None of them can start, so all that is left is to keep room for one near the front.
+            may_keep = path not in self._keeping and backfill_seconds(cluster, path) < math.inf
+            most_visits = min(most_visits, MOST_VISITS) if may_keep else 0
+        while cursor.visits < most_visits and (found := cursor.peek()):
             rank, lane = found
             if before is not None and rank >= before:
                 return None

@@ -41,6 +41,7 @@ class LaneKey(NamedTuple):
     priority: int
     footprint: Footprint
     constraints: int  # The pods of one workload share the object that has this id.
+    has_claims: bool  # They need volumes or devices.
 
 
 class Lane:
@@ -76,30 +77,45 @@ class Lane:
         add_count(self._variants, _variant(self.pods.pop(rank.uid)), -1)
 
 
+def has_claims(pod: Pod) -> bool:
+    return bool(pod.volumes.claims or pod.volumes.disks or pod.resource_claims)
+
+
 def _variant(pod: Pod) -> Hashable:
-    return pod.uid if pod.volumes.claims or pod.volumes.disks or pod.resource_claims else id(pod.labels)
+    return pod.uid if has_claims(pod) else id(pod.labels)
 
 
 class Lanes:
     """Some lanes, in the order of their first pods."""
 
-    __slots__ = ("asking", "by_head", "count", "heads")
+    __slots__ = ("_amounts", "by_head", "count", "heads")
 
     def __init__(self) -> None:
         self.heads: list[Rank] = []
         self.by_head: dict[Rank, Lane] = {}
         self.count = 0  # of pods
-        self.asking: dict[str, int] = {}  # how many of the pods ask for each resource
+        self._amounts: dict[str, list[int]] = {}  # what the lanes ask of each resource, sorted
 
     def __iter__(self) -> Iterator[Lane]:
         return (self.by_head[rank] for rank in self.heads)
 
+    @property
+    def least(self) -> dict[str, int]:
+        """Every one of the pods asks for at least this."""
+        return {name: each[0] for name, each in self._amounts.items() if len(each) == len(self.heads)}
+
     def update(self, lane: Lane, old_head: Rank | None, sign: int) -> None:
         """Call this after the lane has gained or lost one pod."""
         self.count += sign
-        for name in lane.key.footprint.requests:
-            add_count(self.asking, name, sign)
         head = lane.ranks[0] if lane.ranks else None
+        for name, amount in lane.key.footprint.requests.items() if None in (head, old_head) else ():
+            amounts = self._amounts.setdefault(name, [])
+            if head is not None:
+                insort(amounts, amount)
+                continue
+            del amounts[bisect_left(amounts, amount)]
+            if not amounts:
+                del self._amounts[name]
         if head != old_head:
             if old_head is not None:
                 del self.heads[bisect_left(self.heads, old_head)], self.by_head[old_head]

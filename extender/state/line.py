@@ -14,7 +14,7 @@ from extender.state.assumed import AssumedPods
 from extender.state.counts import add_count
 from extender.state.gangs import Gang, gang_key, mark_of
 from extender.state.journal import Journal
-from extender.state.lanes import GangKey, Lane, LaneKey, Lanes, Path, Rank, Standing
+from extender.state.lanes import GangKey, Lane, LaneKey, Lanes, Path, Rank, Standing, has_claims
 from extender.state.queues import Account, Tree, Usage, add_to
 
 # A pod whose gate was lifted counts against its queue for this long, if it stays unbound.
@@ -57,6 +57,8 @@ class Line:
         self.gated: dict[str, int] = {}  # how many gated pods each scheduler has
         self.allocatable: dict[str, int] = {}  # of all nodes together
         self._tree = Tree({})
+        self._tried = 0  # how many of the pods in `queues` are gated, refused or in a gang
+        self._asks_for_order = False  # Some queue has a weight or a backfill time.
         self.wanted = Usage(self._tree)  # by the pods in `queues`
         self.admitted = Usage(self._tree)  # by the admitted pods that are not yet bound, nominated or assumed
 
@@ -84,10 +86,18 @@ class Line:
         for uid in list(self.entries):
             self._count(self.entries.pop(uid), -1)
         self._tree, self._recognised = tree, recognised
+        self._asks_for_order = any(
+            each.weight is not None or each.backfill_seconds is not None for each in tree.configured.values()
+        )
         self.wanted.set_tree(tree)
         self.admitted.set_tree(tree)
         for uid in {*self._pods, *(each.pod.uid for each in self._assumed)}:
             self.refresh(uid)
+
+    @property
+    def may_hold_anyone_up(self) -> bool:
+        """Under a plain max, kube-scheduler's own order is right for the pods that it has not tried yet."""
+        return bool(self._tried or (self._asks_for_order and (self.queues or self._assumed.promised)))
 
     def mark_of(self, pod: Pod) -> GangMark | None:
         return mark_of(pod, self._recognised) if pod.membership.gangs else None
@@ -179,6 +189,7 @@ class Line:
                 pod.priority,
                 pod.footprint,
                 id(pod.constraints),
+                has_claims(pod),
             )
             lane = self._lanes.get(lane_key) or Lane(lane_key)
         self.entries[uid] = entry = Entry(pod, account, self.rank_of(pod), lane, gang, mark)
@@ -249,6 +260,8 @@ class Line:
             return
         if key.standing is Standing.GATED:
             add_count(self.gated, key.scheduler, sign)
+        if key.standing is not Standing.NEW or key.gang:
+            self._tried += sign
         self.wanted.post(entry.account, pod.footprint.requests, sign)
         lanes = self.queues.get(key.path) or self.queues.setdefault(key.path, Lanes())
         lanes.update(lane, old_head, sign)

@@ -17,8 +17,10 @@ class Stage(World):
     """With `gated`, pods wait behind the gate, and there is no sidecar."""
 
     def __init__(self, *objects, policy=None, gated=False):
-        super().__init__(*objects, policy=policy)
+        super().__init__(policy=policy)
         self.cluster.unix_time = lambda: EPOCH + self.now
+        for body in objects:
+            self.add(body)
         self.gated = gated
         self.bodies = {}
         self._patience = Patience(self.cluster)

@@ -253,3 +253,21 @@ def test_a_pod_outside_every_queue_is_not_asked_to_wait_for_a_plain_max():
     stage = Stage(gpu_node("n1", 1), policy=batch(1))
     stage.create(job("queued", priority=9) | {"status": UNSCHEDULABLE})
     assert stage.filter(stored(pod("outsider", requests={GPU: "1"}))) == ["n1"]
+
+
+@pytest.mark.parametrize(("most", "gpus"), [(1, 8), (None, 1)], ids=["the queue", "the nodes"])
+def test_the_gate_controller_passes_over_a_line_that_is_all_too_large_at_once(monkeypatch, most, gpus):
+    stage = Stage(gpu_node("n1", gpus), policy=batch(most), gated=True)
+    stage.create(*(job(f"p{number}", 2, cpu=f"{number + 1}m") for number in range(100)))
+    looked_at, real = [], turns.Turns._describe
+    monkeypatch.setattr(turns.Turns, "_describe", lambda *given: looked_at.append(1) or real(*given))
+    assert stage.release() == []
+    assert len(looked_at) <= 1
+    stage.create(job("small"))
+    assert stage.release() == ["small"]
+
+
+def test_siblings_share_the_last_nodes_of_a_large_cluster(staged):
+    stage = staged(*(gpu_node(f"n{number}", 1) for number in range(24)), policy=teams(a=1, b=1))
+    stage.submit(*jobs("b", 8, queue="batch.b"), *jobs("a", 30, queue="batch.a"))
+    assert Counter(name[0] for name in stage.running) == {"a": 16, "b": 8}

@@ -1,8 +1,12 @@
 """What a lifted gate means to each process."""
 
+import random
+
+import pytest
+
 from extender.scheduling.releases import resume_releases
 from tests.harness.objects import stored
-from tests.queues.pods import batch, gpu_node, job, member
+from tests.queues.pods import GPU, batch, gpu_node, job, member
 from tests.queues.stage import UNSCHEDULABLE, Stage
 
 
@@ -109,3 +113,23 @@ def test_a_large_pod_or_a_gang_is_released_once_the_small_ones_before_it_have_la
             stage.lift(name)
             stage.change(name, spec={"nodeName": "n1"})
         assert len(stage.release()) == len(large)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_the_max_holds_whichever_patches_arrived_before_a_kill(seed):
+    draw, bodies = random.Random(seed), {}
+    gangs = [member(f"g{number // 3}", number % 3, 3) for number in range(9)]
+    arriving = gangs + [job(f"p{number}", draw.choice([1, 2]), priority=number % 3) for number in range(12)]
+    draw.shuffle(arriving)
+    for _ in range(7):
+        stage = Stage(gpu_node("n1", 100), *bodies.values(), policy=batch(7), gated=True)
+        stage.bodies = bodies
+        stage.create(*(arriving.pop() for _ in range(3)))
+        resume_releases(stage.cluster)
+        for name in (name for name in stage.release() if draw.random() < 0.6):
+            stage.lift(name)
+        lifted = [name for name, body in bodies.items() if not body["spec"]["schedulingGates"]]
+        assert sum(stage.record(name).footprint.requests[GPU] for name in lifted) <= 7
+        for name in (name for name in lifted if draw.random() < 0.5):
+            stage.attempt(name)
+    assert lifted
