@@ -129,7 +129,8 @@ def compare(stage: Stage, record: Recorder, burst: int, rounds: int) -> dict[tup
             for marker in (_BERTH, _ALONE)[:: -1 if number % 2 else 1]:
                 if marker != current:
                     contest.switch_to(current := marker)
-                for sort in SORTS:
+                # Ownerless turns are short, so one garbage collection can halve a rate. They get two.
+                for sort in (*SORTS, "ownerless"):
                     # The yardstick is several times as slow with replicas, so it gets fewer.
                     count = burst // 2 if marker == _ALONE and sort != "ownerless" else burst
                     turns[sort, marker].append(turn := contest.turn(sort, marker, count))
@@ -138,7 +139,7 @@ def compare(stage: Stage, record: Recorder, burst: int, rounds: int) -> dict[tup
     for sort in SORTS:
         ours, theirs = ([turn.rate for turn in turns[sort, marker]] for marker in (_BERTH, _ALONE))
         ratios = [one / other for one, other in zip(ours, theirs, strict=True)]
-        notes = f"{rounds} turns, from {min(ratios):.2f} to {max(ratios):.2f} x"
+        notes = f"{len(ratios)} turns, from {min(ratios):.2f} to {max(ratios):.2f} x"
         short = len(stage.fleet.nodes) < 5000 or len(stage.fleet.pods) < 50_000
         figures = harmonic_mean(ours), harmonic_mean(theirs)
         record.add(f"shipped-{sort}", *figures, notes, short=short, rates=ours, yardstickRates=theirs)
@@ -160,7 +161,7 @@ def main() -> None:
     for flag, default, meaning in (
         ("--nodes", 5000, "nodes in the cluster"),
         ("--pods", 50_000, f"its pods, with {DAEMON_SETS} DaemonSet pods on each node"),
-        ("--rounds", 4, "turns that each side gets with each sort of pod"),
+        ("--rounds", 4, "times that each side gets its bursts"),
         ("--burst", 600, "pods in one turn"),
     ):
         parser.add_argument(flag, type=positive, default=default, metavar="N", help=f"{meaning} ({default})")

@@ -1,4 +1,4 @@
-# Registers Berth with kube-scheduler: pass it as --config.
+# Registers Berth with kube-scheduler: pass it as --config, and to Berth as --scheduler-config.
 apiVersion: kubescheduler.config.k8s.io/v1
 kind: KubeSchedulerConfiguration
 clientConnection:

@@ -3,11 +3,14 @@
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
 
+from extender.model.constraints import LabelSelector
 from extender.model.pod import Pod
 from extender.state.affinities import Affinities
 from extender.state.counts import add_count
+from extender.state.selector_index import SelectorIndex
 
 MAX_QUERIES = 1024
+_ANY_LABELS = LabelSelector()
 
 
 @dataclass(slots=True, eq=False)
@@ -23,6 +26,7 @@ class _Family:
 @dataclass(slots=True, eq=False)
 class _Query:
     namespace: str | None
+    selector: LabelSelector
     matches: Callable[[Pod], object]
     families: set[_Family] = field(default_factory=set)
     rows: dict[int, int] = field(default_factory=dict)
@@ -37,6 +41,7 @@ class PlacedPods:
         self._by_node: dict[str, dict[str, Pod]] = {}
         self._families: dict[str, dict[Hashable, _Family]] = {}  # by namespace
         self._queries: dict[Hashable, _Query] = {}
+        self._queries_by_label: SelectorIndex[_Query] = SelectorIndex()
 
     def on(self, node: str) -> Iterable[Pod]:
         """The pods that are bound or nominated to a node, in no fixed order."""
@@ -58,12 +63,20 @@ class PlacedPods:
         return self.bound_and_assumed(key, matches, namespace)[0]
 
     def bound_and_assumed(
-        self, key: Hashable, matches: Callable[[Pod], object], namespace: str | None = None
+        self,
+        key: Hashable,
+        matches: Callable[[Pod], object],
+        namespace: str | None = None,
+        selector: LabelSelector = _ANY_LABELS,
     ) -> tuple[dict[int, int], dict[int, int]]:
-        """The counts of `matching`, and those of the assumed pods, each on its likeliest node."""
+        """The counts of `matching`, and those of the assumed pods, each on its likeliest node.
+
+        If only pods that `selector` selects can match, naming it spares other pods the test.
+        """
         query = self._queries.pop((key, namespace), None)
         if query is None:
-            query = _Query(namespace, matches)
+            query = _Query(namespace, selector, matches)
+            self._queries_by_label.add(namespace, selector, query, query)
             for each in self._families if namespace is None else [namespace]:
                 for family in self._families.get(each, {}).values():
                     if matches(family.example):
@@ -80,6 +93,7 @@ class PlacedPods:
     def forget_queries(self, keep: int = 0) -> None:
         while len(self._queries) > keep:
             oldest = self._queries.pop(next(iter(self._queries)))
+            self._queries_by_label.remove(oldest.namespace, oldest.selector, oldest)
             for family in oldest.families:
                 family.queries.remove(oldest)
 
@@ -119,8 +133,8 @@ class PlacedPods:
 
     def _new_family(self, pod: Pod) -> _Family:
         family = _Family(pod, [])
-        for query in self._queries.values():
-            if query.namespace in (None, pod.namespace) and query.matches(pod):
+        for query in self._queries_by_label.candidates(pod.namespace, pod.labels):
+            if query.matches(pod):
                 family.queries.append(query)
                 query.families.add(family)
         return family

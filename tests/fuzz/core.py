@@ -3,7 +3,7 @@
 import json
 import math
 
-from extender_core import fragmentation, score
+from extender_core import fragmentation, plugins, score
 from extender_core.assumed import AssumedCharge
 from extender_core.column import Column
 from extender_core.fit import Check, FreePorts, NodeLimit, OneOf, SharedLimit, fit, measure
@@ -80,6 +80,16 @@ def _one_ledger(rng):
         charges.append(call(AssumedCharge, offer, plane, size(), rng.choice((-1, number()))))
         charges[-1].post(True)
 
+    def resources():
+        return [(name, number(), number(), "cpu") for name in rng.choices(RESOURCES, k=rng.randint(0, 3))]
+
+    def counts():
+        return rng.choice(({number(): number(), 1: 2}, {}, rng.choice(JUNK)))
+
+    def topology():
+        options = {"per_node": rng.random() < 0.5, "counted": rng.choice((None, column())), "blank": number()}
+        return rng.choice((call(plugins.Topology, column(), (counts(),), number(), **options), None))
+
     def grow(_):
         for _ in range(rng.randint(1, 40)):
             call(ledger.set_node, f"extra-{rng.randrange(300)}", {}, {"cpu": abs(number())})
@@ -127,6 +137,24 @@ def _one_ledger(rng):
             **weights("weight"),
         ),
         lambda offer: call(fragmentation.reward_best, offer, **weights("points", "tolerance")),
+        lambda offer: call(
+            plugins.add_allocation, offer, resources(), 1, shape=((number(), number()),) * rng.randint(0, 2)
+        ),
+        lambda offer: call(plugins.add_balance, offer, resources(), 1, by_change=rng.random() < 0.5),
+        lambda offer: call(
+            plugins.add_images,
+            offer,
+            [(rng.choice((rng.randbytes(rng.randrange(9)), None)), number())],
+            **weights("least", "most", "weight"),
+        ),
+        lambda offer: call(plugins.add_share_of_highest, offer, column(), **weights("weight")),
+        lambda offer: call(plugins.add_spread, offer, [topology()], 1, every_label=rng.random() < 0.5),
+        lambda offer: call(
+            plugins.add_affinity, offer, [(rng.choice((column(), None)), [(counts(), number())])], 1
+        ),
+        lambda offer: call(score.add_stretched, offer, rng.choice((score.twin(offer), offers[0])), number()),
+        lambda offer: call(score.name_at, offer, call(score.pick_best, offer, rng.choice(WEIGHTS))),
+        lambda offer: call(score.keep_only, offer, number()),
         lambda offer: call(score.leave_out_crowded, offer, score.best(offer)),
         lambda offer: call(score.keep_best, offer, number()),
         lambda offer: call(filter_result, offer, reason(), [b"{}"] * rng.choice((len(offer), 1))),

@@ -17,9 +17,11 @@ def add_score(cluster: Cluster, pod: Pod, profile: Profile, offer: Offer, weight
         return
     pulls: dict[str, list[tuple[dict[int, int], int]]] = {}  # by topology key
     for term, pull in preferred:
-        key = pod.namespace, encode((selector_of(term, pod), term.namespaces, term.namespace_selector))
+        if (selector := selector_of(term, pod)) is None:
+            continue
+        key = pod.namespace, encode((selector, term.namespaces, term.namespace_selector))
         matches, namespace = partial(selects, cluster, term, pod), pod.namespace if term.is_local else None
-        for rows in cluster.placed.bound_and_assumed(key, matches, namespace):
+        for rows in cluster.placed.bound_and_assumed(key, matches, namespace, selector):
             if rows:
                 pulls.setdefault(term.topology_key, []).append((rows, pull))
     for held in cluster.placed.affinities.candidates(pod):

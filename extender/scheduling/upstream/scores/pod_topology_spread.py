@@ -45,6 +45,7 @@ def _matching(cluster: Cluster, pod: Pod, selector: LabelSelector | None) -> tup
         encode(selector),
         lambda other: not other.terminating and selector.matches(other.labels),
         pod.namespace,
+        selector,
     )
 
 
