@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from itertools import islice
 
@@ -49,7 +49,7 @@ class GangWarnings:
             key = cluster.holds.timed_out.popleft().gang
             if key and (gang := gangs.get(key)):
                 message = f"Gang {gang.name} gave back the room of the members that did not come in time."
-                await self._warn(gang, Fault("GangTimedOut", message))
+                await self._warn(gang, Fault("GangTimedOut", message), members_of(gang))
         for key in self._examined.keys() - gangs.keys():
             del self._examined[key]
             self._warned.pop(key, None)
@@ -59,7 +59,7 @@ class GangWarnings:
                 if cluster.policy.mode == "enforce":
                     resume_gang(cluster, gang)
                 if fault := fault_of(cluster, gang):
-                    await self._warn(gang, fault)
+                    await self._warn(gang, fault, filter(self._is_ours, members_of(gang)))
 
     def _is_due(self, gang: Gang) -> bool:
         now, members = self._cluster.clock(), (gang.waiting.count, len(gang.placed), set(gang.marks))
@@ -69,9 +69,9 @@ class GangWarnings:
         self._examined[gang.key] = members, now
         return True
 
-    async def _warn(self, gang: Gang, fault: Fault) -> None:
+    async def _warn(self, gang: Gang, fault: Fault, members: Iterable[Pod]) -> None:
         warned = self._warned.setdefault(gang.key, set())
-        for pod in list(islice(filter(self._is_ours, members_of(gang)), MEMBERS_WARNED)):
+        for pod in list(islice(members, MEMBERS_WARNED)):
             if (pod.uid, fault) in warned:
                 continue
             warned.add((pod.uid, fault))

@@ -10,13 +10,13 @@ from extender.model.pod import Pod
 from extender.scheduling.queue_room import exceeded_max, rooms
 from extender.scheduling.rivals import Rivals
 from extender.scheduling.rule import OutOfTurn
-from extender.scheduling.seating import Seat, Seating
+from extender.scheduling.seating import Seat, Seating, shape_of, without_holds
 from extender.scheduling.wants import Want, has_started, total_of, wants_of
 from extender.state.cluster import Cluster
 from extender.state.gangs import Gang
 from extender.state.holds import Hold
 from extender.state.lanes import Standing, has_claims
-from extender_core.offer import Offer
+from extender_core.offer import Offer, Verdict
 
 
 class Hindrance(NamedTuple):
@@ -90,10 +90,18 @@ def plan_start(
 
 
 def plan_again(cluster: Cluster, evaluate: OutOfTurn, held: list[Hold], pod: Pod, offer: Offer) -> list[Seat]:
-    """New seats for all that a gang holds, because no node that is `held` for the pod was offered."""
-    key = held[0].gang
+    """No node that is `held` for the pod was offered. Returns its new seat, and any that change with it."""
+    key, passing = held[0].gang, set(offer.names(Verdict.PASSED, Verdict.CROWDED))
     others = [each for each in cluster.holds.by_gang[key].values() if each is not held[0]] if key else []
     others.sort(key=lambda each: each.pod.uid)
+    # Planning the whole gang again for each member would take a time that grows with the square of its size.
+    for other in (each for each in others if each.node in passing) if not has_claims(pod) else ():
+        if shape_of(other.pod) == shape_of(held[0].pod) == shape_of(pod) and not has_claims(other.pod):
+            return [Seat(pod, other.node), Seat(other.pod, held[0].node, other.awaited, other.task_group)]
+    if not any(_minds_neighbours(each.pod) for each in (held[0], *others)) and not _minds_neighbours(pod):
+        with without_holds(cluster, held):
+            if node := Seating(cluster, evaluate).node_for(pod, offer.survivors()):
+                return [Seat(pod, node)]
     wants = [Want.of(pod), *(Want.of(each.pod) for each in others)]
     with cluster.fork():
         for hold in (held[0], *others):
@@ -101,6 +109,10 @@ def plan_again(cluster: Cluster, evaluate: OutOfTurn, held: list[Hold], pod: Pod
         seats = Seating(cluster, evaluate).seat_together(wants, pod, offer)
     awaited = {each.pod.uid: each.task_group for each in others if each.awaited}
     return [Seat(each.pod, each.node, each.pod.uid in awaited, awaited.get(each.pod.uid)) for each in seats]
+
+
+def _minds_neighbours(pod: Pod) -> bool:
+    return bool(pod.constraints.affinity or pod.constraints.anti_affinity or pod.constraints.spread)
 
 
 def _unproven_member(cluster: Cluster, wants: list[Want], asking: Pod) -> Pod | None:

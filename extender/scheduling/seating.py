@@ -1,6 +1,8 @@
 """Finding nodes for a pod, or for all of a gang, in one fork."""
 
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from contextlib import contextmanager
+from itertools import product
 from typing import NamedTuple
 
 from extender.model.pod import Pod
@@ -10,6 +12,7 @@ from extender.scheduling.scoring import choose_node
 from extender.scheduling.upstream.node_resources_fit import counted_requests
 from extender.scheduling.wants import Want
 from extender.state.cluster import Cluster
+from extender.state.holds import Hold
 from extender_core import fit as core
 from extender_core import score
 from extender_core.column import Column
@@ -51,6 +54,16 @@ def amounts_on_nodes(cluster: Cluster, pod: Pod) -> list[tuple[str, int]]:
     """The pod's requests, without those that the ledger doesn't count."""
     requests = counted_requests(CycleState(cluster, pod))
     return [each for each in requests if each[0] not in cluster.device_resources]
+
+
+@contextmanager
+def without_holds(cluster: Cluster, held: list[Hold]) -> Iterator[None]:
+    """A fork in which a member has given up the room `held` for it, and looks for room like any pod."""
+    with cluster.fork():
+        for hold in held:
+            cluster.holds.add(hold._replace(gang=None))
+        cluster.holds.drop(held[0].pod.uid)
+        yield
 
 
 class Seating:
@@ -98,10 +111,13 @@ class Seating:
         offers = {first.uid: offer} if first and offer is not None else {}
         is_mixed = len({want.example.footprint for want in wants}) > 1
         terms = [term for want in wants for term in want.example.constraints.affinity]
-        for choose in (choose_node, _tightest) if is_mixed else (choose_node,):
+        # The other members could take all of a small offer, so that pod is also tried before them.
+        orders = [sorted(seats, key=lambda seat: seat.pod.uid not in offers), seats]
+        choices = (choose_node, _tightest) if is_mixed else (choose_node,)
+        for choose, order in product(choices, orders if orders[0] != seats else [seats]):
             avoided: list[Check] = []
             for _ in range(MOST_DOMAINS):
-                found = self._try(seats, offers, choose, avoided)
+                found = self._try(order, offers, choose, avoided)
                 if len(found) == len(seats):
                     return found
                 if not (terms and found):

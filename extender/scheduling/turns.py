@@ -18,7 +18,7 @@ from extender.scheduling.queue_room import (
     share_for_weight,
 )
 from extender.scheduling.rule import OutOfTurn
-from extender.scheduling.seating import Seat, Seating, seats_without_nodes
+from extender.scheduling.seating import Seat, Seating, seats_without_nodes, without_holds
 from extender.scheduling.wants import Want, has_started, total_of, wants_of
 from extender.state.cluster import Cluster
 from extender.state.gangs import Gang
@@ -212,9 +212,5 @@ class Turns:
         nodes = list({each.node for each in held if each.node})
         if node := self._seating.node_for(pod, Offer.of(cluster.ledger, nodes)):
             return [Seat(pod, node)]
-        with cluster.fork():
-            # It keeps its room in the queue, and looks for a node like any other pod.
-            for hold in held:
-                cluster.holds.add(hold._replace(gang=None))
-            cluster.holds.drop(held[0].pod.uid)
+        with without_holds(cluster, held):
             return self._seat(head)

@@ -1,6 +1,7 @@
 """Gangs start whole or not at all, through filter and through gates."""
 
 import json
+import random
 
 import pytest
 
@@ -251,3 +252,22 @@ def test_a_gang_that_only_lacks_free_room_has_no_fault():
 def test_a_manifest_is_judged_as_its_whole_gang(size, fits):
     template = read_template(member("g", 0, size), "default", "g")
     assert bool(explain(Stage(*nodes(2, 1)).cluster, template).fits) == fits
+
+
+@pytest.mark.parametrize("one_to_a_node", [False, True])
+@pytest.mark.parametrize("seed", range(5))
+def test_a_gang_starts_whole_from_small_samples_of_the_nodes(seed, one_to_a_node):
+    draw, stage = random.Random(seed), Stage(*nodes(14, 2))
+    term = {"labelSelector": {"matchLabels": {"applicationId": "g"}}, "topologyKey": "kubernetes.io/hostname"}
+    apart = {"affinity": {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}}
+    stage.create(
+        *(member("g", number, 12, 1 + number % 2, **(apart if one_to_a_node else {})) for number in range(12))
+    )
+    for name in draw.sample(names("g", 12), 12):
+        empty = [each for each in stage.cluster.nodes if not stage.cluster.placed.on(each)]
+        [chosen] = stage.filter(stage.bodies[name], draw.sample(empty, 2))
+        stage.change(name, spec={"nodeName": chosen})
+        assert len(stage.cluster.holds.items) == 12 - len(stage.running)
+        for each in stage.cluster.nodes:
+            held = stage.cluster.holds.columns[GPU][stage.cluster.ledger.row(each)]
+            assert held <= stage.cluster.ledger.available(each)[GPU]

@@ -83,8 +83,13 @@ def test_the_higher_priority_always_gets_the_next_room(api, start, way):
     cluster.finish(running)
     assert cluster.wait_for(1) == ["low0"]
 
+    if way == "gates":
+        # A pod whose gate can't be lifted holds up nobody.
+        cluster.control.proxy.fail(403, math.inf, when=lambda seen: seen.path.endswith("/pods/low1"))
+        cluster.finish("low0")
+        assert cluster.wait_for(1) == ["low2"]
 
-@pytest.mark.parametrize("way", ["filter", "gates", "both"])
+
 def test_three_interleaved_gangs_run_one_at_a_time_the_oldest_first(start, way):
     cluster = start(batch(), gpu_node("n1", 4), gpu_node("n2", 4), way=way)
     cluster.submit(*(member(gang, number, 6) for number in range(6) for gang in "zma"))
@@ -142,6 +147,8 @@ def test_a_gang_whose_driver_creates_the_other_members_starts(start, way):
         )
         assert told[0]["message"].endswith(f"waits for 1 {GPU} to be freed in queue root.batch.")
         assert cluster.control.metric("berth_queue_depth", queue="root.batch") == 3
+    cluster.finish("odd-0", "odd-1")
+    assert not cluster.api.list("pods", labels="applicationId=odd")
 
 
 def test_the_max_holds_when_berth_is_killed_at_any_point(api, start, way):
@@ -168,13 +175,3 @@ def test_the_max_holds_when_berth_is_killed_at_any_point(api, start, way):
         lambda: served("berth_queue_depth", queue="root.batch") == 52 - 3 * most, what="the rest to wait"
     )
     assert len(cluster.running()) == most
-
-
-def test_a_pod_whose_patch_is_refused_holds_up_nobody(plane, api, start):
-    cluster = start(batch(1), gpu_node("n1", 8), way="gates")
-    cluster.submit(job("first"))
-    cluster.wait_for(1)
-    cluster.submit(job("refused"), job("next"))
-    cluster.control.proxy.fail(403, math.inf, when=lambda seen: seen.path.endswith("/pods/refused"))
-    cluster.finish("first")
-    assert cluster.wait_for(1) == ["next"]

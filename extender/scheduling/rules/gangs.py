@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable
 from extender.model.pod import Pod
 from extender.scheduling.gang_plan import Candidate, Hindrance, as_member, examine, plan_again, plan_start
 from extender.scheduling.rule import CycleState, OutOfTurn, Rule
-from extender.scheduling.seating import Seat, Seating
+from extender.scheduling.seating import Seat, Seating, without_holds
 from extender.scheduling.wants import has_started
 from extender.state.cluster import Cluster
 from extender.state.holds import Hold
@@ -77,10 +77,7 @@ class Gangs(Rule):
         ):
             return [self._refusal(cycle, Hindrance("holds room for it on a node that was not offered"))]
         # The plan is broken, and some members may be running, so this one takes any room that is not held.
-        with cluster.fork():
-            for hold in held:
-                cluster.holds.add(hold._replace(gang=None))
-            cluster.holds.drop(held[0].pod.uid)
+        with without_holds(cluster, held):
             node = Seating(cluster, evaluate).node_for(pod, offer.survivors())
         if node is None:
             return [self._refusal(cycle, Hindrance("has lost the room that it held for this member"))]
