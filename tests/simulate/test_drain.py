@@ -176,6 +176,18 @@ def test_a_moved_pod_counts_once_in_its_queue(berth):
     assert drain(berth, cluster, policy=policy)["result"] == "fits"
 
 
+def test_a_replacement_waits_behind_a_pod_that_its_queue_was_holding(berth):
+    policy = {"queues": {"root.default": {"max": {"cpu": "2"}}}}
+    cluster = [*nodes("n1", "n2"), *replicas("web", "n1", "n2", cpu="1"), *replicas("job", None, cpu="1")]
+    answer = drain(berth, cluster, policy=policy)
+    assert (list(moves(answer)), names(answer["stranded"])) == (["job-0"], ["web-0"])
+
+
+def test_a_running_gangs_member_is_replaced_by_itself(berth):
+    members = replicas("train", "n1", "n2", cpu="1", annotations={"berth.internal/gang-size": "2"})
+    assert moves(drain(berth, [*nodes("n1", "n2"), *members])) == {"train-0": ("n1", "n2")}
+
+
 def test_the_result_is_tight_if_the_order_decides(berth):
     cluster = [
         node("n1"),

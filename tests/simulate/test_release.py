@@ -161,6 +161,14 @@ def test_a_daemon_set_that_exists_replaces_its_pods(berth, cpu, surge, result):
     assert result == "stranded" or answer["after"]["daemonSetRequested"]["cpu"] == 1000 * int(cpu)
 
 
+@pytest.mark.parametrize(("size", "placed"), [(4, 4), (5, 0)])
+def test_a_gang_is_placed_whole_or_not_at_all(berth, size, placed):
+    gang = {"berth.internal/gang-size": str(size)}
+    job = workload("Job", "train", {"parallelism": size, "replicas": None}, cpu="2", annotations=gang)
+    answer = release(berth, nodes("n1", "n2"), job)
+    assert (len(answer["placements"]), len(answer["stranded"])) == (placed, size - placed)
+
+
 def test_a_release_is_held_to_its_queue(berth):
     policy = {"queues": {"root.default": {"max": {"cpu": "2"}}}}
     answer = release(berth, [node()], deployment(replicas=3, cpu="1"), policy=policy)

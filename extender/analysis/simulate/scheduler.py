@@ -5,7 +5,7 @@ from random import Random
 from typing import NamedTuple
 
 from extender.model.pod import Pod
-from extender.scheduling.evaluator import evaluate
+from extender.scheduling.evaluator import allows_preemption, evaluate
 from extender.scheduling.preemption import Preemption, choose_victims, harm
 from extender.scheduling.registry import rule_named
 from extender.scheduling.rule import Scope
@@ -63,6 +63,8 @@ class Scheduler:
     def find_victims(self, pod: Pod, random: Random, only: str | None = None) -> Preemption | None:
         """Chooses among the nodes as kube-scheduler does, but from fewer candidates in a large cluster."""
         if not pod.may_preempt or pod.node or pod.priority <= self._lowest_priority:
+            return None
+        if not allows_preemption(self.cluster, pod):
             return None
         outcomes = evaluate(self.cluster, pod, self._offer(only)).offer.outcomes()
         random.shuffle(outcomes)

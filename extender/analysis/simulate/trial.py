@@ -109,11 +109,11 @@ class Trial:
 
     def _wait(self, pod: Pod, origin: str | None, pin: str | None) -> None:
         self._changed_since_parking = True
-        # Until the cluster holds it, a pod has new ephemeral claims, takes no quota and is on no node.
-        if pod.eviction.ephemeral_claim or (pod.admission and pod.admission.charges) or pod.node:
-            self.cluster.remove_pod(pod.uid)
-        else:
+        # A pod is made when the order comes to it, but one that starts with others must be there for them.
+        if pod.membership.gangs and not pod.node:
             self.cluster.put_pod(pod)
+        elif origin is not None:
+            self.cluster.remove_pod(pod.uid)
         self.waiting[pod.uid] = pod
         self.origins.setdefault(pod.uid, origin)
         if pin is not None:
@@ -141,6 +141,8 @@ class Trial:
                     self._changed_since_parking = False
                 self.refusals[pod.uid] = found
                 self._parked.append(entry)
+                if pod.uid not in self.cluster.pods and _can_wait_in_the_cluster(pod):
+                    self.cluster.put_pod(pod)
 
     def _find_node(self, pod: Pod) -> Found | Refusals:
         pin, random = self.pins.get(pod.uid), self.order.random
@@ -168,6 +170,11 @@ class Trial:
             heapq.heappush(self._queue, self._parked.pop())
 
 
+def _can_wait_in_the_cluster(pod: Pod) -> bool:
+    """There it would take over its predecessor's ephemeral claims, take quota, or be on the node it names."""
+    return not (pod.eviction.ephemeral_claim or (pod.admission and pod.admission.charges) or pod.node)
+
+
 def _fresh(pod: Pod, **changes: Any) -> Pod:
     """A pod that has just been made. It is taken to become ready once it has a node."""
     return replace(
@@ -177,5 +184,6 @@ def _fresh(pod: Pod, **changes: Any) -> Pod:
         health=Health.HEALTHY,
         terminating=False,
         nominated=None,
+        gates=(),
         **changes,
     )
