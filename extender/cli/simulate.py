@@ -72,6 +72,8 @@ def simulate(
     else:
         cluster, workloads = source.load(simulation.SIMULATED_KINDS), []
     cluster.scheduler_config = config
+    # A simulation keeps coming back to every workload, so the counts of all their pods are worth keeping.
+    cluster.placed.max_queries = max(len(cluster.pods), cluster.placed.max_queries)
     if lose_each is not None:
         check_label(cluster, "--lose-each", lose_each)
     question = simulation.Question(

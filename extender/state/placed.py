@@ -42,6 +42,8 @@ class PlacedPods:
         self._families: dict[str, dict[Hashable, _Family]] = {}  # by namespace
         self._queries: dict[Hashable, _Query] = {}
         self._queries_by_label: SelectorIndex[_Query] = SelectorIndex()
+        self._repelling: SelectorIndex[_Family] = SelectorIndex()  # by the selectors of their anti-affinity
+        self.max_queries = MAX_QUERIES
 
     def on(self, node: str) -> Iterable[Pod]:
         """The pods that are bound or nominated to a node, in no fixed order."""
@@ -86,9 +88,18 @@ class PlacedPods:
                             add_count(query.rows, row, count)
                         for row, count in family.assumed.items():
                             add_count(query.assumed, row, count)
-            self.forget_queries(keep=MAX_QUERIES - 1)
+            self.forget_queries(keep=self.max_queries - 1)
         self._queries[key, namespace] = query
         return query.rows, query.assumed
+
+    def repelling(self, pod: Pod, matches: Callable[[Pod], object]) -> dict[int, int]:
+        """Like `matching`, for a test that only pods whose anti-affinity selects this one can pass."""
+        rows: dict[int, int] = {}
+        for family in set(self._repelling.candidates(pod.namespace, pod.labels)):
+            if matches(family.example):
+                # Most pods are repelled by one family alone, whose counts are copied in one step.
+                rows |= {row: rows.get(row, 0) + n for row, n in family.rows.items()} if rows else family.rows
+        return rows
 
     def forget_queries(self, keep: int = 0) -> None:
         while len(self._queries) > keep:
@@ -128,11 +139,17 @@ class PlacedPods:
         if not (family.rows or family.assumed):
             for query in families.pop(key).queries:
                 query.families.remove(family)
+            for number, term in enumerate(pod.constraints.anti_affinity):
+                if term.label_selector is not None:
+                    self._repelling.remove(None, term.label_selector, (family, number))
             if not families:
                 del self._families[pod.namespace]
 
     def _new_family(self, pod: Pod) -> _Family:
         family = _Family(pod, [])
+        for number, term in enumerate(pod.constraints.anti_affinity):
+            if term.label_selector is not None:
+                self._repelling.add(None, term.label_selector, (family, number), family)
         for query in self._queries_by_label.candidates(pod.namespace, pod.labels):
             if query.matches(pod):
                 family.queries.append(query)

@@ -29,18 +29,21 @@ def notes_on(cluster: Cluster, change: Change, outcome: Outcome) -> list[str]:
 def _from_the_rules(cluster: Cluster, pods: list[Pod]) -> list[str]:
     alike: dict[Hashable, list[Pod]] = {}
     for pod in pods:
-        devices = tuple(filter(is_extended, pod.footprint.requests))
-        is_new = pod.uid not in cluster.pods
-        key = (
-            id(pod.constraints),
-            bool(pod.volumes.claims),
-            bool(pod.resource_claims),
-            devices,
-            is_new and pod.owner,
-        )
-        alike.setdefault(key, []).append(pod)
+        alike.setdefault(_traits(cluster, pod), []).append(pod)
     found: dict[str, list[Pod]] = {}
     for group in alike.values():
         for note in evaluate(cluster, unplaced(cluster, group[0]), Offer.of(cluster.ledger, [])).notes():
             found.setdefault(note, []).extend(group)
     return [f"{titles_of(about)}: {note}" for note, about in found.items()]
+
+
+def _traits(cluster: Cluster, pod: Pod) -> Hashable:
+    """A note may take a walk over the cluster, so one pod is asked for all that use the same features."""
+    terms = (*pod.constraints.affinity, *pod.constraints.anti_affinity)
+    return (
+        any(term.namespace_selector for term in terms) and id(pod.constraints),
+        bool(pod.volumes.claims),
+        bool(pod.resource_claims),
+        tuple(filter(is_extended, pod.footprint.requests)),
+        pod.uid not in cluster.pods and (pod.owner or pod.name),
+    )

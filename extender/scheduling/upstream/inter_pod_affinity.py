@@ -162,7 +162,7 @@ class ExistingAntiAffinity(_AntiAffinity):
         cluster, pod, clashes = cycle.cluster, cycle.pod, []
         for key in sorted(cluster.placed.anti_affinity_keys):
             matches = partial(_repels, cluster, key, target=pod)
-            rows = cluster.placed.matching((self.name, key, pod.namespace, *pod.labels.items()), matches)
+            rows = cluster.placed.repelling(pod, matches)
             clashes.append(_Clash(cluster, f"another pod's anti-affinity (by {key})", key, matches, rows))
         return clashes
 
