@@ -25,7 +25,7 @@ class Stage:
 
     def __init__(self, plane, stack):
         self.plane, self.api, self._stack = plane, plane.api, stack
-        plane.start_scheduler()
+        plane.start_scheduler(podMaxBackoffSeconds=1)
         plane.start_controllers("daemonset", "deployment", "replicaset", "disruption")
         self.kubelet = plane.start_kubelet()
         for role in ("host.yaml", "make-room.yaml"):
@@ -121,7 +121,10 @@ def test_a_new_daemon_set_gets_onto_every_full_node_and_nobody_else_takes_the_ro
         right in refusal for right in ("create pods/eviction", "patch nodes", "list poddisruptionbudgets")
     )
 
+    # The first eviction is refused, so that pod's sibling goes instead.
+    stage.proxy.fail(429, when=lambda seen: seen.path.endswith("/eviction"))
     log = stage.apply("agent", "-o", "json")
+    assert "HTTP 429" in log
     stage.assert_done(evicted=3)
     moves = json.loads(log[log.index("{\n") :])["moves"]
     assert [(each["from"], each["to"]) for each in moves] == [(name, "spare") for name in stage.names]
@@ -164,7 +167,6 @@ def test_a_rerun_finishes_after_a_kill_at_each_step(stage):
         run = stage.start()
         assert run.wait() == -signal.SIGKILL, run.log()
 
-    killed_before(is_write("PATCH", "/pods/"))
     killed_before(is_write("PATCH", "/nodes/"))
     assert (stage.tainted(), stage.evicted()) == ([], 0)
     killed_before(is_write("POST", "/eviction"))

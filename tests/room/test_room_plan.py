@@ -103,6 +103,8 @@ def test_a_pod_that_repels_the_daemon_set_is_moved(plan):
         ({"annotations": {f"{AUTOSCALER}safe-to-evict": "false"}}, "safe-to-evict"),
         ({"annotations": {f"{AUTOSCALER}safe-to-evict": "on-completion"}}, "safe-to-evict"),
         ({"annotations": {"descheduler.alpha.kubernetes.io/prefer-no-eviction": ""}}, "prefer-no-eviction"),
+        ({"annotations": {"berth.internal/gang-size": "2"}}, "in a gang"),
+        ({"labels": {"kueue.x-k8s.io/pod-group-name": "job"}}, "in a gang"),
         ({"tolerations": [{"operator": "Exists"}]}, "tolerates the taint"),
     ],
 )

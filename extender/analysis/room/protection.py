@@ -25,6 +25,8 @@ def protection_of(cluster: Cluster, pod: Pod, now: float) -> str | None:
         return "is system-critical"
     if traits.opts_out(now):
         return f"has the annotation {traits.opt_out}"
+    if pod.group or pod.membership.gangs:
+        return "is in a gang, whose other members could not go on without it"
     if volume := traits.local_data or (pod.volumes.claims and _local_volume(cluster, pod)):
         return f"has local data ({volume})"
     if pod.constraints.tolerates(ANY_ROOM_TAINT):

@@ -97,16 +97,14 @@ class Search:
         with self._cluster.fork() as future:
             for need in self._needs:
                 offer = Offer.of(future.ledger, [name])
-                evaluation = evaluate(future, need.pod, offer)
+                # Under another UID, it sets off no work on the DaemonSet's reservations.
+                probe = replace(need.pod, uid=f"for {need.pod.uid}")
+                evaluation = evaluate(future, probe, offer)
                 if not evaluation.passes:
                     found += evaluation.obstacles()[name]
                     self._blocked_for.append(need.daemon_set)
                 if need is not self._needs[-1]:
-                    # As a plain pod, it sets off no work on the DaemonSet's reservations.
-                    stand_in = replace(
-                        need.pod, uid=f"for {need.pod.uid}", name="", daemon_set=None, admission=None
-                    )
-                    future.place(stand_in, name)
+                    future.place(replace(probe, name="", daemon_set=None, admission=None), name)
         return found
 
     def _measure(self) -> None:
