@@ -13,6 +13,7 @@ from bench.gpu_workload import Size, as_node, as_pod, workloads
 from bench.shapes import GPU, Json
 from bench.tools import control_plane_folder
 from tests.harness import Berth, ControlPlane, Proxy, wait_until
+from tests.harness.components import SHIPPED_CONFIG
 
 POLICY = {"candidates": 1, "score": {"strategy": "pack"}}
 WATCH_DELAY_SECONDS = 0.2
@@ -31,6 +32,7 @@ SET_UPS: dict[str, tuple[Json, Json | None]] = {
     "default": ({}, None),
     "most-allocated": (_most_allocated(cpu=1, memory=1), None),
     "most-allocated-gpu": (_most_allocated(cpu=1, memory=1, **{GPU: 5}), None),
+    "berth": ({}, {}),
     "berth-pack": ({}, POLICY),
 }
 
@@ -46,7 +48,8 @@ def allocate(plane: ControlPlane, nodes: list[Size], pods: list[Size], set_up: s
         if policy is not None:
             proxy = stack.enter_context(Proxy(plane))
             proxy.delay_watches(WATCH_DELAY_SECONDS)
-            berth = stack.enter_context(Berth(kubeconfig=proxy.kubeconfig, policy=policy))
+            flags = ["--scheduler-config", SHIPPED_CONFIG]
+            berth = stack.enter_context(Berth(kubeconfig=proxy.kubeconfig, policy=policy, flags=flags))
         scheduler = plane.start_scheduler(berth and berth.url, qps=5000, **options)
         stack.callback(plane.stop_components)
         placed = wait_until(lambda: _final_places(plane, nodes, pods), 300, "every pod that fits to be bound")
