@@ -6,7 +6,7 @@ from sys import intern
 import msgspec
 from msgspec.structs import replace
 
-from extender.model.constraints import Constraints, NodeTerm
+from extender.model.constraints import NodeTerm
 from extender.model.decoding import Json, Shape, outline_of, parse, read_version
 from extender.model.errors import InputError
 from extender.model.pod import Pod, read_pod
@@ -95,7 +95,7 @@ def _with_own(replica: Pod, own: _Own) -> Pod:
 
 def _could_stand_for_others(pod: Pod, own: _Own) -> bool:
     """Two replicas may share a time or a pinned node by chance, so comparing them would prove nothing."""
-    pinned = own.match_fields is not None and pod.constraints != Constraints()
+    pinned = own.match_fields is not None and (pod.constraints.node_terms or pod.constraints.preferred_nodes)
     return not pinned and pod.unschedulable_since is None and not pod.eviction.opt_out_seconds
 
 

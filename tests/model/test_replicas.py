@@ -89,3 +89,14 @@ def test_an_opt_out_counts_from_each_replicas_own_start():
     ]
     first, second, third = (read(text).eviction.opt_out_until for text in texts)
     assert first == second < third
+
+
+@pytest.mark.parametrize(("bound", "full_reads"), [(True, 2), (False, 4)])
+def test_a_daemon_sets_pods_are_shared_only_once_their_pins_no_longer_matter(bound, full_reads):
+    in_full = []
+    read = ReplicaReader(read=lambda raw: in_full.append(raw) or read_pod(raw))
+    for node in (FLEET.names[0], *FLEET.names[:3]):
+        body = orjson.loads(FLEET.pod(FLEET.pods[0].workload, node).json())
+        body["spec"] |= {"nodeSelector": {"kubernetes.io/os": "linux"}, "nodeName": node if bound else None}
+        assert read(orjson.dumps(body)) == read_pod(orjson.dumps(body))
+    assert len(in_full) == full_reads
