@@ -3,7 +3,9 @@
 import random
 
 from extender.model.pod import SYSTEM_CRITICAL
+from tests.harness import storage
 from tests.harness.objects import daemon_set, deployment, node, pod, stored
+from tests.harness.volumes import SELECTED_NODE
 from tests.world import World
 
 ZONE = "topology.kubernetes.io/zone"
@@ -13,6 +15,7 @@ POLICY = {
     "reservedPorts": [81],
 }
 NODES = [f"n{number}" for number in range(6)]
+CLAIMS = ["data", "logs"]
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 
 
@@ -72,6 +75,59 @@ class Draw(random.Random):
     def objects(self):
         bodies = [self.node(name) for name in NODES[:5]] + [self.resident(f"r{each}") for each in range(8)]
         return [stored(each) for each in bodies] + [self.daemon_set(name) for name in self.daemon_sets]
+
+
+class BusyDraw(Draw):
+    """Also has rollouts, waiting DaemonSet pods, volumes, budgets, and what the scores read."""
+
+    def node(self, name):
+        body = super().node(name)
+        body["status"]["images"] = self.choice([[], [{"names": ["pause:latest"], "sizeBytes": 5 * 10**8}]])
+        return body
+
+    def daemon_set(self, name):
+        body = super().daemon_set(name)
+        body["spec"]["updateStrategy"] = self.choice([{}, {"rollingUpdate": {"maxSurge": 1}}])
+        return stored(body, annotations={"deprecated.daemonset.template.generation": self.choice("123")})
+
+    def resident(self, name):
+        if self.random() < 0.6:
+            return super().resident(name)
+        where, owner = self.choice(NODES), self.choice(list(self.daemon_sets.values()))
+        term = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [where]}]}
+        waiting = {"affinity": {"nodeAffinity": {_REQUIRED: {"nodeSelectorTerms": [term]}}}}
+        place = self.choice([{"node": where}, waiting, waiting | {"status": {"nominatedNodeName": where}}])
+        labels = {"pod-template-generation": self.choice("123")}
+        return pod(name, cpu=self.cpu(), owner=owner, labels=labels, **place)
+
+    def pod(self, name, **options):
+        term = {"topologyKey": ZONE, "labelSelector": {"matchLabels": {"app": self.choice("xyz")}}}
+        preferred = {_REQUIRED.replace("required", "preferred"): [{"weight": 9, "podAffinityTerm": term}]}
+        extras = [{"volumes": storage.mounts(self.choice(CLAIMS))}, {"affinity": {"podAffinity": preferred}}]
+        return super().pod(name, **options | self.choice([*extras, {}]))
+
+    def companion(self):
+        """An object of an optional kind."""
+        name, where, app = self.choice(CLAIMS), self.choice(NODES), {"app": self.choice("xyz")}
+        metadata = {"name": app["app"], "namespace": "default"}
+        budget = {"kind": "PodDisruptionBudget", "spec": {"selector": {"matchLabels": app}}}
+        return self.choice(
+            [
+                storage.claim(name, "slow"),
+                storage.claim(name, "slow", annotations={SELECTED_NODE: where}),
+                *storage.bound_pair(name, storage.among(ZONE, self.choice("abc"))),
+                storage.csi_node(where, {storage.DRIVER: self.randint(0, 2)}),
+                storage.attachment(f"pv-{name}", where),
+                budget | {"metadata": metadata, "status": {"disruptionsAllowed": self.randint(0, 1)}},
+                {"kind": "Service", "metadata": metadata, "spec": {"selector": app}},
+            ]
+        )
+
+    def objects(self):
+        bodies = [storage.storage_class("slow"), *(storage.claim(name, "slow") for name in CLAIMS)]
+        bodies += (self.companion() for _ in range(6))
+        by_name = {(each["kind"], each["metadata"]["name"]): each for each in bodies}
+        return super().objects() + [stored(each) for each in by_name.values()]
 
 
 def world_of(objects, **options):

@@ -87,7 +87,7 @@ class Evaluation:
         cycle, offer = self.cycle, self.offer if offer is None else offer
         with _without(cycle.cluster, cycle.pod):
             final = _measure(cycle, self._final_checks, offer)
-            # A final check passes over nodes that failed anyway, which is no further reason against them.
+            # A final check only chooses among the nodes that passed, so it is named only for those.
             return {
                 node: self._describe(node, measures) or self._describe(node, final[node])
                 for node, measures in _measure(cycle, self._checks, offer).items()
@@ -134,7 +134,7 @@ class Evaluation:
 
 
 def evaluate_replicas(cluster: Cluster, template: Pod) -> Evaluation:
-    """For `replica_limits`. System-critical replicas would in the end take what gives way to them."""
+    """An evaluation for `replica_limits`. Enough system-critical replicas would use reserved room too."""
     rules = _rules_for(cluster, template, Scope.ALL, last_resort=template.priority >= SYSTEM_CRITICAL)
     cycle = CycleState(cluster, template, counting_replicas=True)
     return Evaluation(cycle, rules, Offer.of_all(cluster.ledger))
@@ -173,7 +173,7 @@ def allows_preemption(cluster: Cluster, pod: Pod) -> bool:
 
 
 def likeness(cluster: Cluster, pod: Pod, scope: Scope) -> Hashable:
-    """Pods that are equal in this get the same verdicts."""
+    """A key that two pods share only if they get the same verdicts."""
     # A nominated pod counts against the others and not against itself.
     own = pod.uid if pod.holds_room else None
     rules = _rules_for(cluster, pod, scope)

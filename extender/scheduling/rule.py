@@ -44,20 +44,22 @@ class CycleState:
 
     cluster: Cluster
     pod: Pod
-    counting_replicas: bool = False  # A rule then leaves to `limit_replicas` what each replica would shift.
+    # While replicas are counted, a rule skips any check whose answer each new replica would change, and
+    # states that bound in `limit_replicas` instead.
+    counting_replicas: bool = False
     # A rule asks about other pods with this. Without it, the pod's turn and its gang are taken for granted.
     evaluate_out_of_turn: OutOfTurn | None = None
     _data: dict[Hashable, Any] = field(default_factory=dict)
 
     def once(self, build: Callable[["CycleState"], T]) -> T:
-        """What `build` works out for this pod, worked out only the first time."""
+        """Returns `build(self)`, which is called only once in an evaluation."""
         if build not in self._data:
             self._data[build] = build(self)
         return self._data[build]  # type: ignore[no-any-return]
 
     def assumed(self, column: str) -> Column:
         """What assumed pods may take on each node."""
-        # In shadow mode every pod is given every node, so only the best guess says anything.
+        # In shadow mode every pod is given every node, so a pod counts only on its likeliest one.
         plane = Plane.EXPECTED if self.cluster.policy.mode == "shadow" else Plane.ASSUMED
         return self.cluster.ledger.column(plane, column)
 
@@ -146,11 +148,11 @@ class Rule:
     reusable: ClassVar[bool] = False
 
     def depends_on(self, cluster: Cluster, pod: Pod) -> Hashable:
-        """Pods for which this is equal are treated alike. Override it where `reads` can't say enough."""
+        """Pods with equal values are treated alike. Override it if the rule reads more than pod fields."""
         return cast(Hashable, _getter(*self.reads)(pod))
 
     def checks(self, cycle: CycleState) -> Iterable[Check]:
-        """What the core puts to each node."""
+        """The tests that the core applies to each node."""
         return ()
 
     def counts_assumed_pods(self, cluster: Cluster) -> bool:
@@ -198,6 +200,6 @@ _reason, _getter = lru_cache(maxsize=4096)(Reason), cache(attrgetter)
 
 @lru_cache(maxsize=1024)
 def standing_alone(reason: str) -> str:
-    """A reason that was written for kube-scheduler's message, made to stand alone."""
+    """Turns "node(s) had a taint", which suits kube-scheduler's message, into "a taint" for tables."""
     text = re.sub(r"^node\(s\) (had |were )?", "", reason).replace("didn't have free", "no free")
     return text[:1].lower() + text[1:]

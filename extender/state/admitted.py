@@ -7,9 +7,9 @@ from extender_core.footprint import Footprint
 
 
 class Admitted(NamedTuple):
-    uid: str  # the DaemonSet's
+    uid: str  # This is the DaemonSet's UID.
     template: Footprint | None  # None if Berth never saw the template that the pods were made from
-    size: Footprint
+    size: Footprint  # This is the size of those pods, after admission.
 
     def applied_to(self, template: Footprint) -> Footprint:
         old = self.template
@@ -25,9 +25,9 @@ def _carried_over(
     amounts = dict(new)
     for name, amount in admitted.items():
         if old is not None and name in old:
-            # This much was added on top, as an injected sidecar is.
+            # Admission added to the template's amount, as it does when it injects a sidecar.
             amounts[name] = new.get(name, 0) + max(0, amount - old[name])
         else:
-            # This was filled in, as a LimitRange's default is until the template has its own value.
+            # Admission filled in a default, as a LimitRange does. A value in the new template replaces it.
             amounts.setdefault(name, amount)
     return {name: amount for name, amount in amounts.items() if amount or name in new}

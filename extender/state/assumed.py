@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from extender.model.pod import Pod
+from extender.model.volumes import PersistentVolumeClaim
 from extender.state.apps import AppKey, app_key, seniority
 from extender.state.journal import Journal
 from extender.state.placed import PlacedPods
@@ -19,20 +20,23 @@ MAX_ASSUMED_PODS = 50_000
 BINDING_SECONDS = 11 * 60
 # This is longer than kube-scheduler's ten-second back-off.
 PROMISE_SECONDS = 12
-# A binding that is likely to fail keeps its room for this long, once those ahead of it have been written.
+# A pod whose binding is likely to fail keeps its room this long after the earlier bindings were written.
 DOUBT_SECONDS = 3
 # A pod that has not been bound by now is waiting for something, such as a volume.
 USUAL_BINDING_SECONDS = 2
+# A failure that the watch shows this soon after filter may belong to the pod's previous attempt.
+LATE_WATCH_SECONDS = 5
+_NO_FAILURE = False, False
 
 
 class AssumedPod(NamedTuple):
     pod: Pod
     account: Account
-    possible: AssumedCharge  # on each node where it may land
-    expected: AssumedCharge  # on the node where it most likely will
+    possible: AssumedCharge  # This charges each node where it may land.
+    expected: AssumedCharge  # This charges the node where it will most likely land.
     since: float
     promised: bool  # It was woken for this room, and has not come back to filter yet.
-    doubted_at: float | None = None  # There is evidence that it will not be bound.
+    doubted_at: float | None = None  # From this time there was evidence that it will not be bound.
     nominated: str | None = None  # The cluster hides its nomination meanwhile, so that it counts once.
 
     @property
@@ -57,7 +61,8 @@ class AssumedPods:
         self.promised: dict[str, Pod] = {}  # by UID
         self.failing: set[str] = set()  # These pods have passed filter before, and were not bound.
         self.on_forgotten: Callable[[AssumedPod], None] = lambda assumed: None
-        self._last_bound = -math.inf, math.inf  # when an assumed pod was last seen bound, and its `since`
+        # These are the time when an assumed pod was last seen bound, and the time when it passed filter.
+        self._last_bound = -math.inf, math.inf
         self.on_changed: Callable[[str], None] = lambda uid: None
         self._workloads = workloads
         self._placed = placed
@@ -107,7 +112,7 @@ class AssumedPods:
         self.forget(pod.uid)
         possible = AssumedCharge(offer, Plane.ASSUMED, pod.footprint, best if promised else -1)
         expected, now = AssumedCharge(offer, Plane.EXPECTED, pod.footprint, best), self._clock()
-        # A failure that repeats changes nothing in the pod, so no event would ever tell of it.
+        # If it fails in the same way again, its status does not change, so the watch will show nothing.
         may_fail = pod.unschedulable if pod.group else pod.uid in self.failing
         doubted_at = now if may_fail and not (promised or slow) else None
         self._set(pod.uid, AssumedPod(pod, account, possible, expected, now, promised, doubted_at))
@@ -123,25 +128,35 @@ class AssumedPods:
             self._note_failure(pod.uid)
         self.forget(pod.uid)
 
-    def follow(self, assumed: AssumedPod, pod: Pod, ledger: Ledger, *, slow: bool) -> None:
-        """Take in what the watch shows of an assumed pod that is not bound yet."""
-        asked = assumed.pod
+    def follow(self, assumed: AssumedPod, old: Pod | None, pod: Pod, ledger: Ledger, *, slow: bool) -> None:
+        """Take in a change that the watch shows, from `old` to `pod`, while the pod is not bound yet."""
+        asked, now = assumed.pod, self._clock()
         is_news = (pod.version or 0) > (asked.version or 0)
-        fails = (pod.attempt_failed, pod.unschedulable) not in (
-            (False, False),
-            (asked.attempt_failed, asked.unschedulable),
-        )
+        fails = is_news and _failure_of(pod) not in (_NO_FAILURE, _failure_of(asked))
         if is_news and pod.nominated and pod.nominated != asked.nominated and not fails:
-            # From 1.35, kube-scheduler names the node that it chose when the binding has to wait.
-            assumed = self._only_on(assumed, pod.nominated, ledger)
-        elif is_news and fails and not slow and assumed.doubted_at is None:
-            self._note_failure(pod.uid)
-            assumed = assumed._replace(doubted_at=self._clock())
+            # From 1.35, kube-scheduler names the node that it chose when the binding has to wait. But a
+            # node that the pod was not given may come from a wake-up that crossed the filter call.
+            was_given = len(assumed.possible.without(ledger.row(pod.nominated))) < len(assumed.possible)
+            if was_given or slow or pod.group:
+                assumed = self._only_on(assumed, pod.nominated, ledger)
+        elif fails and assumed.doubted_at is None:
+            # A slow pod would go uncounted for minutes, so its failure must clearly belong to this attempt.
+            has_changed = old is not None and _failure_of(old) != _failure_of(pod)
+            if not slow or (has_changed and now - assumed.since >= LATE_WATCH_SECONDS):
+                self._note_failure(pod.uid)
+                assumed = assumed._replace(doubted_at=now)
         self._set(pod.uid, assumed._replace(nominated=pod.nominated))
 
-    def settle_on(self, assumed: AssumedPod, node: str, ledger: Ledger) -> None:
-        """There is evidence of where the pod is going, so it gives up its room on the other nodes."""
-        self._set(assumed.pod.uid, self._only_on(assumed, node, ledger))
+    def follow_claim(
+        self, old: PersistentVolumeClaim | None, new: PersistentVolumeClaim | None, ledger: Ledger
+    ) -> None:
+        """A claim's `selected-node` shows where its pods are going, and its removal that they are not."""
+        claim, node = new or old, new.selected_node if new else None
+        if claim is None or node == (old.selected_node if old else None) or (node is None and claim.is_bound):
+            return
+        for each in [each for each in self if not each.promised and claim.key in each.pod.claim_keys]:
+            moved = self._only_on(each, node, ledger) if node else each._replace(doubted_at=self._clock())
+            self._set(each.pod.uid, moved)
 
     def conclude(self, uid: str, *, bound: bool) -> None:
         """The watch has shown the pod on a node, or gone."""
@@ -156,9 +171,11 @@ class AssumedPods:
         self._set(assumed.pod.uid, assumed._replace(expected=expected))
 
     def forget(self, uid: str) -> None:
+        """The pod gets its hidden nomination back, except in a fork, which asks what if it took no room."""
         if (assumed := self._by_uid.get(uid)) is not None:
             self._set(uid, None)
-            self.on_forgotten(assumed)
+            if not self._journal.forked:
+                self.on_forgotten(assumed)
 
     def leave_row(self, row: int) -> None:
         """Give up the room on a deleted node, so that the next node in its ledger row starts empty."""
@@ -180,7 +197,7 @@ class AssumedPods:
         return bool(overdue)
 
     def _extend_doubts(self, now: float) -> None:
-        """A binding's turn has not come while earlier ones are written, or while its group is filtered."""
+        """Give a doubted pod more time while earlier pods are still being bound, or its group filtered."""
         bound_at, bound_since = self._last_bound
         filtered_at: dict[str | None, float] = {}
         for each in self:
@@ -232,3 +249,7 @@ class AssumedPods:
         self._workloads.count(assumed.pod, assumed.expected.first_row, sign)
         self._placed.count_assumed(assumed.pod, assumed.expected.first_row, sign)
         self.usage.post(assumed.account, assumed.pod.footprint.requests, sign)
+
+
+def _failure_of(pod: Pod) -> tuple[bool, bool]:
+    return pod.attempt_failed, pod.unschedulable

@@ -17,7 +17,6 @@ from extender.model.namespace import Namespace, NamespaceLabels
 from extender.model.node import Node
 from extender.model.pod import Pod
 from extender.model.shapes import ApiObject
-from extender.model.volumes import PersistentVolumeClaim
 from extender.state.apps import Apps, account_of, app_key, seniority
 from extender.state.assumed import AssumedPod, AssumedPods
 from extender.state.columns import NodeColumns
@@ -94,7 +93,6 @@ class Cluster:
         self.apps.on_moved = self.assumed.on_changed = self.line.refresh
         self.holds = Holds(self.ledger, Usage(self.queues), journal, clock)
         self.freshness = Freshness(clock)
-        self.stores[Kind.VOLUME_CLAIM].observers.append(self._follow_selected_node)
         self.stores[Kind.DEVICE_CLASS].observers.append(lambda old, new: self._collect_device_resources())
         self.stores[Kind.NAMESPACE].observers.append(self._swap_namespace)
 
@@ -199,7 +197,7 @@ class Cluster:
         if not pod.volumes.claims:
             return bool(pod.resource_claims)
         known = self.stores[Kind.VOLUME_CLAIM].items
-        claims = (known.get(f"{pod.namespace}/{each.name}") for each in pod.volumes.claims)
+        claims = map(known.get, pod.claim_keys)
         return bool(pod.resource_claims) or not all(claim and claim.is_bound for claim in claims)
 
     def put_node(self, node: Node) -> None:
@@ -233,7 +231,13 @@ class Cluster:
 
     def put_object(self, kind: Kind, key: str, new: ApiObject | None) -> None:
         """Add, replace or remove an object of an optional kind."""
-        self._journal.record(self.put_object, kind, key, self.stores[kind].put(key, new))
+        old = self.stores[kind].put(key, new)
+        self._journal.record(self.stores[kind].put, key, old)
+        # A store's observers run again when a fork is undone, so these steps can't be among them.
+        if kind is Kind.VOLUME_CLAIM:
+            self.assumed.follow_claim(old, self.volumes.claims.get(key), self.ledger)
+        elif kind is Kind.DEVICE_CLASS:
+            self.reservations.refresh_later(self.nodes)
 
     def apply(self, event: Event) -> None:
         """Work that touches many nodes is put off. Follow with `settle`, or with `step` until it is done."""
@@ -347,25 +351,18 @@ class Cluster:
 
     def _count_once(self, assumed: AssumedPod, pod: Pod) -> Pod:
         """Returns the pod as it is to be stored, so that it is never both assumed and nominated."""
-        if not assumed.promised:
-            self.assumed.follow(assumed, pod, self.ledger, slow=self.may_bind_slowly(pod))
-            return replace(pod, nominated=None)
-        if pod.nominated:
+        # The API server refuses to bind a pod that is being deleted.
+        if pod.terminating or (assumed.promised and pod.nominated):
             self.assumed.forget(pod.uid)
+        elif not assumed.promised:
+            old, slow = self.pods.get(pod.uid), self.may_bind_slowly(pod)
+            self.assumed.follow(assumed, old, pod, self.ledger, slow=slow)
+            return replace(pod, nominated=None)
         return pod
 
     def _restore_nomination(self, assumed: AssumedPod) -> None:
         if assumed.nominated and (pod := self.pods.get(assumed.pod.uid)) and pod.node is None:
             self._change_pod(pod.uid, replace(pod, nominated=assumed.nominated))
-
-    def _follow_selected_node(
-        self, old: PersistentVolumeClaim | None, new: PersistentVolumeClaim | None
-    ) -> None:
-        if new is None or not new.selected_node or (old and old.selected_node) == new.selected_node:
-            return
-        for assumed in [each for each in self.assumed if not each.promised]:
-            if any(f"{assumed.pod.namespace}/{each.name}" == new.key for each in assumed.pod.volumes.claims):
-                self.assumed.settle_on(assumed, new.selected_node, self.ledger)
 
     def _settle_holds(self, uid: str, old: Pod | None, new: Pod | None) -> None:
         if new is None or new.terminating:
@@ -461,7 +458,6 @@ class Cluster:
         classes = self.stores[Kind.DEVICE_CLASS].items.values()
         self.device_resources = frozenset().union(*(each.resources for each in classes))
         self.memo.clear()
-        self.reservations.refresh_later(self.nodes)
 
 
 def _accepts(store: Store[Any], listed: bool, key: str, record: AnyRecord) -> bool:

@@ -1,13 +1,13 @@
 """The nodes to which another scheduler has just bound a pod."""
 
-import math
 from collections import deque
 from collections.abc import Callable
 
+from extender.state.counts import add_count
 from extender_core.column import Column
 from extender_core.ledger import Ledger
 
-# By then, the kube-scheduler that calls Berth has seen the pod too.
+# Within this time, the kube-scheduler that calls Berth is taken to have seen the pod too.
 SEEN_WITHIN_SECONDS = 10.0
 _MOST_SCHEDULERS = 64
 
@@ -19,6 +19,7 @@ class ForeignBindings:
         self._clock = clock
         self.callers: set[str] = set()
         self._recent: deque[tuple[float, str, int]] = deque()  # when it expires, the scheduler and the row
+        self._counts: dict[str, int] = {}  # how many of `_recent` each scheduler has
 
     def note_caller(self, scheduler: str) -> None:
         """A scheduler, or one of its profiles, stops being foreign once it has called Berth."""
@@ -30,15 +31,17 @@ class ForeignBindings:
         if scheduler not in self.callers:
             column, row = self.by_scheduler.setdefault(scheduler, Column()), self._ledger.row(node)
             column[row] += 1
+            add_count(self._counts, scheduler, 1)
             self._recent.append((self._clock() + SEEN_WITHIN_SECONDS, scheduler, row))
 
     def expire(self) -> bool:
-        """Returns whether any binding has just grown old."""
+        """Forget the bindings that kube-scheduler has seen by now. Returns whether there were any."""
         now, before = self._clock(), len(self._recent)
-        while (self._recent[0][0] if self._recent else math.inf) <= now:
+        while self._recent and self._recent[0][0] <= now:
             _, scheduler, row = self._recent.popleft()
-            if column := self.by_scheduler.get(scheduler):
-                column[row] -= 1
-        if not self._recent:
-            self.by_scheduler.clear()
+            add_count(self._counts, scheduler, -1)
+            if scheduler not in self._counts:
+                self.by_scheduler.pop(scheduler, None)
+            elif scheduler in self.by_scheduler:
+                self.by_scheduler[scheduler][row] -= 1
         return len(self._recent) < before

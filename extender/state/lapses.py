@@ -25,15 +25,16 @@ class Wait(NamedTuple):
         """When the reservation lapses, or when to look again whether a starved pod has got its room."""
         if self.cause is Cause.STARVED:
             return self.since + _STARVED_CHECK_SECONDS
-        # A rollout reaches each node in its turn, but the controller creates all missing pods at once.
+        # A rollout reaches each node in its turn, so progress on other nodes extends the wait. That does
+        # not hold for a missing pod, because the controller creates all of those at once.
         return (self.since if self.cause is Cause.UNCREATED else max(self.since, progress_at)) + LAPSE_SECONDS
 
 
-def continued(old: Wait | None, new: Wait, progress_at: float) -> Wait:
-    """Returns the old wait if the new one, which starts now, only carries it on."""
+def continued(old: Wait | None, new: Wait, progress_at: float, *, has_lapsed: bool) -> Wait:
+    """Chooses between the wait so far and one that starts now. `has_lapsed` is about the old one."""
     if old is None or old.revision != new.revision:
         return new
     is_due = old.due(progress_at) <= new.since
-    if old.cause is Cause.UNBOUND and new.cause is Cause.STARVED and is_due:
-        return old  # It let its room go unused, and other pods have taken that since.
+    if old.cause is Cause.UNBOUND and new.cause is Cause.STARVED and is_due and has_lapsed:
+        return old  # The pod lacks room only because its reservation lapsed, so that must not bring it back.
     return old if old.cause is new.cause and not (is_due and old.cause is Cause.STARVED) else new

@@ -38,6 +38,7 @@ _NO_DAEMONS = Daemons()
 class Reservation(NamedTuple):
     size: Footprint  # of the pod to come
     replaces: tuple[Footprint, ...] = ()  # of the pods that will make way for it
+    nominee: str | None = None  # This is the pod's UID, if kube-scheduler has nominated it to the node.
 
     def held(self) -> dict[str, int]:
         """What must stay free meanwhile, by ledger column."""
@@ -50,7 +51,7 @@ class Reservation(NamedTuple):
 
 
 class _Needs(NamedTuple):
-    """What one node knows of the DaemonSets that have no current pod on it."""
+    """The DaemonSets that should run on one node and have no current pod there, and what each is owed."""
 
     daemon_sets: frozenset[str] = frozenset()
     reservations: Mapping[str, Reservation] = {}
@@ -85,9 +86,8 @@ class Reservations:
         self._needs: dict[str, _Needs] = {}  # by node
         self._needed_on: dict[str, tuple[int, set[str]]] = {}  # by DaemonSet: its number, and the nodes
         self._lapsed_on: dict[str, set[str]] = {}  # by DaemonSet
-        self._progress_at: dict[
-            str, float
-        ] = {}  # by DaemonSet: when a pod of it last came, was bound or went
+        # For each DaemonSet, this is when one of its pods was last created, bound or deleted.
+        self._progress_at: dict[str, float] = {}
         self._admitted: dict[str, Admitted] = {}  # by DaemonSet
         self._numbers = count(1)
         self._outdated: OrderedDict[str, None] = OrderedDict()  # the nodes that are still to be refreshed
@@ -107,10 +107,11 @@ class Reservations:
         return () if old and replace(old, version=daemon_set.version) == daemon_set else self._nodes
 
     def swap_pod(self, old: Pod | None, new: Pod | None) -> tuple[set[str], set[str]]:
-        """Follow a DaemonSet's pod. Returns its own nodes, and the other nodes to refresh."""
+        """Follow a change to a DaemonSet's pod. Returns the pod's nodes, and the other nodes to refresh."""
         own: set[str] = set()
         others: set[str] = set()
-        # The new one goes first, so that a plain update never looks like the loss of a size.
+        # The new version is counted first. Otherwise an update to the only pod of some size would seem to
+        # change the DaemonSet's size, and every node that waits for it would be refreshed.
         for pod, sign in ((new, 1), (old, -1)):
             if pod is None or pod.daemon_set is None or (node := node_of(pod)) is None:
                 continue
@@ -140,7 +141,7 @@ class Reservations:
         return list(self._lapsed_on.get(pod.daemon_set, ()))
 
     def learn_size(self, key: str) -> None:
-        """Call this before a DaemonSet changes or loses a pod, since its pods show what admission adds."""
+        """Remember what admission added to its pods. Call this before a DaemonSet changes or loses one."""
         daemon_set, daemons = self._covered.get(key), self.daemons.get(key, _NO_DAEMONS)
         if daemon_set is None:
             return
@@ -216,12 +217,10 @@ class Reservations:
             reservations[key] = reservation
             if daemon_set.forbidding(node):
                 continue  # The wait begins when the node's start-up taints are lifted.
-            revision, progress_at = (
-                (daemon_set.uid, daemon_set.generation),
-                self._progress_at.get(key, -math.inf),
-            )
+            revision = daemon_set.uid, daemon_set.generation
+            progress_at = self._progress_at.get(key, -math.inf)
             wait = Wait(revision, self._cause(daemon_set, name, reservation), now)
-            wait = waits[key] = continued(old.waits.get(key), wait, progress_at)
+            wait = waits[key] = continued(old.waits.get(key), wait, progress_at, has_lapsed=key in old.lapsed)
             if now < (due := wait.due(progress_at)):
                 self._next_lapse = min(self._next_lapse, due)
                 continue
@@ -255,7 +254,7 @@ class Reservations:
 
     def _wanted(self, daemon_set: DaemonSet, node: Node) -> Reservation | None:
         daemons = self.daemons.get(daemon_set.key, _NO_DAEMONS)
-        waiting, leaving = [], []
+        waiting, leaving, nominee = [], [], None
         for pod in daemons.on_node.get(node.name, ()):
             current = not pod.terminating and daemons.is_current(pod, daemon_set)
             if current and pod.node:
@@ -264,6 +263,7 @@ class Reservations:
                 return None  # Admission has barred this pod from its own node.
             if current:
                 waiting.append(pod.footprint)
+                nominee = pod.uid if pod.nominated == node.name else nominee
             elif pod.node:
                 leaving.append(pod.footprint)
         if not daemons.may_run_on(daemon_set, node):
@@ -271,7 +271,7 @@ class Reservations:
         if not all(self._is_startup_taint(taint.key) for taint in daemon_set.forbidding(node)):
             return None
         size = largest(waiting) if waiting else self.next_size(daemon_set)
-        return Reservation(size, () if daemon_set.surges else tuple(leaving))
+        return Reservation(size, () if daemon_set.surges else tuple(leaving), nominee)
 
     def _set(self, name: str, new: _Needs) -> None:
         old = self._needs.get(name, _NO_NEEDS)
@@ -301,9 +301,12 @@ class Reservations:
                 del self._lapsed_on[key]
         self._write_to_ledger(name, old.reservations, new.reservations)
 
-    def _write_to_ledger(self, name: str, old: Iterable[str], new: Mapping[str, Reservation]) -> None:
+    def _write_to_ledger(
+        self, name: str, old: Mapping[str, Reservation], new: Mapping[str, Reservation]
+    ) -> None:
         ports = self._ledger.reserved_ports
-        for key in old:
+        for key, reservation in old.items():
+            self._ledger.reserved_for.pop(reservation.nominee or "", None)
             ports.delete(f"{key} {name}")
             self.port_reasons.pop(f"{key} {name}", None)
         reserved: dict[str, int] = {}
@@ -316,6 +319,8 @@ class Reservations:
                 reserved[column] = reserved.get(column, 0) + amount
                 if amount > most.get(column, -1):
                     most[column], guarded[column] = amount, self._needed_on[key][0]
+            if reservation.nominee:
+                self._ledger.reserved_for[reservation.nominee] = reservation.held()
             if reservation.size.ports:
                 ports.add(f"{key} {name}", self._ledger.row(name), reservation.size.ports)
                 text = f"node(s) had a host port reserved for DaemonSet {key}"

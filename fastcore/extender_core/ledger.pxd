@@ -33,6 +33,7 @@ cdef class Ledger:
     cdef readonly HostPorts ports
     cdef readonly HostPorts reserved_ports
     cdef readonly Py_ssize_t layout  # changes whenever a column is made or dropped
+    cdef readonly dict reserved_for  # UID of a nominated pod -> the part of RESERVED that stands for it
     cdef Column _anchors        # how many things keep each row from being reused
     cdef list _planes           # by Plane: resource -> Column
     cdef dict _bound            # UID -> Charge

@@ -1,7 +1,7 @@
 """One row for each node, and what has been charged to it."""
 
 cimport cython
-from libc.stdint cimport INT64_MAX
+from libc.stdint cimport INT64_MAX, int64_t
 
 from extender_core.column cimport clamped, wide
 from extender_core.names cimport NOWHERE
@@ -24,6 +24,7 @@ cdef class Ledger:
         self.present = Column()
         self.ports = HostPorts()
         self.reserved_ports = HostPorts()
+        self.reserved_for = {}
         self._anchors = Column()
         self._planes = [{} for _ in range(EXPECTED + 1)]
         self._bound = {}
@@ -162,9 +163,17 @@ cdef class Ledger:
 
     cdef int post_nominated(self, int32_t priority, str asker, int sign) except -1:
         cdef Charge charge
+        cdef Column column
+        cdef int64_t amount
         for uid, charge in self._nominated.items():
             if charge.priority >= priority and uid != asker:
                 self._post_charge(uid, charge, sign)
+                # The pod counts once, so its reservation is left out while its nomination counts.
+                for name in self.reserved_for.get(uid, ()):
+                    column = self._planes[RESERVED].get(name)
+                    if column is not None:
+                        amount = clamped(self.reserved_for[uid][name])
+                        column.cells(self.rows())[charge.row] -= sign * <wide>amount
         return 0
 
     cdef int anchor(self, int32_t row, int sign) except -1:

@@ -2,7 +2,7 @@
 
 import pytest
 
-from extender.state.assumed import DOUBT_SECONDS
+from extender.state.assumed import DOUBT_SECONDS, LATE_WATCH_SECONDS
 from extender_core.ledger import Plane
 from tests.harness.objects import daemon_set, node, pod, stored
 from tests.harness.volumes import SELECTED_NODE, mounting, slow_claim
@@ -55,6 +55,52 @@ def test_a_pod_that_is_assumed_and_nominated_counts_once_and_keeps_its_nominatio
     assert world.filter(first, ["unknown"]) == []
     assert world.cluster.pod_named("default", "first").nominated == "n2"
     assert world.cluster.usage.by_queue["root"]["cpu"] == 1000
+
+
+def test_a_late_nomination_does_not_move_a_pod_off_the_nodes_that_it_was_given():
+    world = room_for_one_on_each()
+    woken = world.add(pod("woken", cpu="1"))
+    assert world.filter(woken, ["n0"]) == ["n0"]
+    world.update(woken, status={"nominatedNodeName": "n1"})
+    assert world.filter(stored(pod("second", cpu="1")), ["n0", "n1"]) == ["n1"]
+
+
+def wait_for_a_volume(world):
+    claim = world.add(slow_claim("data"))
+    slow = world.add(pod("slow", cpu="2", volumes=mounting("data")))
+    assert world.filter(slow) == ["n1"]
+    return slow, world.update(claim, annotations={SELECTED_NODE: "n1"})
+
+
+@pytest.mark.parametrize(
+    "evidence",
+    [
+        lambda world, slow, claim: world.update(slow, status=failed("SchedulerError")),
+        lambda world, slow, claim: world.update(slow, deletionTimestamp="2025-01-01T00:00:00Z"),
+        lambda world, slow, claim: world.update(claim, annotations={}),
+        lambda world, slow, claim: world.delete(claim),
+    ],
+    ids=["binding failed", "pod terminating", "provisioner gave up", "claim deleted"],
+)
+def test_a_pod_whose_volume_will_not_come_gives_its_room_back_without_being_filtered_again(evidence):
+    world = World(node("n1"), policy=QUEUE_OF_TWO)
+    slow, claim = wait_for_a_volume(world)
+    world.pass_time(LATE_WATCH_SECONDS)
+    evidence(world, slow, claim)
+    world.pass_time(DOUBT_SECONDS)
+    assert world.filter(stored(pod("healthy", cpu="1"))) == ["n1"]
+
+
+def test_late_news_of_an_earlier_attempt_takes_no_room_from_a_pod_that_waits_for_a_volume():
+    world = World(node("n1"), policy=QUEUE_OF_TWO)
+    slow, claim = wait_for_a_volume(world)
+    slow = world.update(slow, status=failed("Unschedulable"))
+    world.update(claim, annotations={})
+    world.update(claim, annotations={SELECTED_NODE: "n1"})
+    world.pass_time(60)
+    world.update(slow, annotations={"touched": "yes"})
+    world.pass_time(60)
+    assert assumed_on(world) == ["n1"]
 
 
 def test_a_nominated_pod_that_passes_filter_counts_once():
@@ -123,6 +169,14 @@ def test_assumed_pods_count_against_plain_room_just_after_another_scheduler_bind
     assert [world.filter(stored(pod(name, **ours))) for name in "abc"] == [["n1"], ["n1"], []]
     world.pass_time(10)
     assert world.filter(stored(pod("c", **ours))) == ["n1"]
+
+
+def test_a_scheduler_that_binds_no_more_pods_is_forgotten_while_others_go_on():
+    world = World(node("n1"))
+    for number in range(10):
+        world.add(pod(f"p{number}", node="n1", schedulerName=f"scheduler-{number}"))
+        world.pass_time(6)
+    assert list(world.cluster.foreign.by_scheduler) == ["scheduler-9"]
 
 
 def test_a_wake_up_after_a_refusal_on_a_sample_names_a_node():

@@ -90,11 +90,14 @@ def test_nothing_is_added_while_berth_sees_a_pod_that_kube_scheduler_has_seen_go
 
 
 @pytest.mark.parametrize("policy", [{}, {"queues": {"root": {"max": {"cpu": 3}}}}], ids=["node", "queue"])
-def test_a_refusal_that_rests_on_an_assumed_pod_never_leads_to_an_eviction(policy):
+@pytest.mark.parametrize("status", [{}, {"nominatedNodeName": "n1"}], ids=["assumed", "also nominated"])
+def test_a_refusal_that_rests_on_an_assumed_pod_never_leads_to_an_eviction(policy, status):
     bystander = stored(pod("bystander", node="full", cpu="2"))
     guarded = node("n1", cpu="8" if policy else "2", taints=["node.kubernetes.io/not-ready"])
     world = World(guarded, node("full", cpu="2"), AGENT, bystander, policy=policy)
-    assert world.filter(world.add(pod("slow", cpu="1", volumes=mounting("data"))), ["n1"]) == ["n1"]
+    slow = world.add(pod("slow", cpu="1", priority=100, volumes=mounting("data")))
+    assert world.filter(slow, ["n1"]) == ["n1"]
+    world.update(slow, status=status)
     urgent = world.add(pod("urgent", cpu="1", priority=100))
     for _ in range(10):
         assert (world.filter(urgent, ["n1"]), world.preempt(urgent, full=[bystander])) == ([], [])

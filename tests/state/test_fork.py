@@ -1,5 +1,6 @@
 """A fork answers as the real changes would, and leaves no trace."""
 
+import os
 from itertools import permutations
 
 import orjson
@@ -10,11 +11,18 @@ from extender.analysis.capacity import capacity
 from extender.analysis.explain import explain
 from extender.analysis.reports import app_items, node_items, queue_items
 from extender.model.events import Kind, listed
+from extender.scheduling.evaluator import bind, evaluate
+from extender.scheduling.preemption import choose_victims
+from extender.scheduling.scoring import choose_node
 from extender.state.lapses import LAPSE_SECONDS
 from extender_core.ledger import Plane
+from extender_core.offer import Offer
 from tests.harness.objects import daemon_set, node, pod, stored
-from tests.random_world import NODES, Draw, world_of
+from tests.harness.volumes import SELECTED_NODE, mounting, slow_claim
+from tests.random_world import CLAIMS, NODES, BusyDraw, world_of
 from tests.world import World
+
+SEEDS = range(int(os.environ.get("BERTH_FORK_SEEDS", "30")))
 
 
 def record_of(body):
@@ -28,8 +36,13 @@ def cells(cluster, plane, name):
     return found
 
 
+def victims(cluster, probe, name):
+    return {each.name for each in choose_victims(cluster, probe, name) or ()}
+
+
 def picture(cluster, probes):
     """All that can be asked of a cluster."""
+    names = sorted(cluster.nodes)
     return (
         list(node_items(cluster)),
         list(app_items(cluster)),
@@ -37,6 +50,12 @@ def picture(cluster, probes):
         audit(cluster),
         {name: [cells(cluster, plane, name) for plane in Plane] for name in cluster.nodes},
         [(explain(cluster, each), capacity(cluster, each, limit=50)) for each in probes],
+        [choose_node(cluster, each, Offer.of(cluster.ledger, names)) for each in probes],
+        [{name: victims(cluster, each, name) for name in names} for each in probes],
+        {key: cluster.reservations.next_size(each) for key, each in cluster.daemon_sets.items()},
+        {each.pod.uid: (each.deadline, each.nominated) for each in cluster.assumed},
+        {uid: each.nominated for uid, each in cluster.pods.items()},
+        dict(cluster.ledger.reserved_for),
     )
 
 
@@ -49,7 +68,10 @@ def random_changes(draw, objects, count):
             continue
         name = draw.choice([*NODES, *draw.daemon_sets, *(f"r{each}" for each in range(12))])
         make = draw.node if name in NODES else draw.daemon_set if name in draw.daemon_sets else draw.resident
-        body = make(name)
+        body = draw.companion() if draw.random() < 0.3 else make(name)
+        if ("Pod", "slow") in known and draw.random() < 0.1:
+            body = known["Pod", "slow"] | {"status": {"nominatedNodeName": draw.choice(NODES)}}
+        name = body["metadata"]["name"]
         old = known.get((body["kind"], name))
         uid = old["metadata"]["uid"] if old and draw.random() < 0.7 else f"new-{number}"
         known[body["kind"], name] = body = stored(body, uid=uid)
@@ -58,6 +80,9 @@ def random_changes(draw, objects, count):
 
 def change_in_fork(future, deleted, body):
     record = record_of(body)
+    if body["kind"] not in ("Pod", "Node", "DaemonSet"):
+        future.put_object(Kind(body["kind"]), record.key, None if deleted else record)
+        return
     put, remove, key = {
         "Pod": (future.put_pod, future.remove_pod, "uid"),
         "Node": (future.put_node, future.remove_node, "name"),
@@ -67,35 +92,40 @@ def change_in_fork(future, deleted, body):
 
 
 def twins(draw):
-    """Two equal worlds, each with an assumed pod and with reservations that are half-way to lapsing."""
-    objects, assumed = draw.objects(), stored(draw.pod("assumed", selective=False))
+    """Two equal worlds, each with assumed pods and with reservations that are half-way to lapsing."""
+    slow = stored(pod("slow", cpu="100m", volumes=mounting(CLAIMS[0]), status={"nominatedNodeName": "n2"}))
+    objects, assumed = [*draw.objects(), slow], stored(draw.pod("assumed", selective=False))
     worlds = world_of(objects), world_of(objects)
     for world in worlds:
+        world.filter(slow, ["n2"])
         world.filter(assumed, ["n1"])
         world.now = 1000 + LAPSE_SECONDS / 2
         world.cluster.settle()
     return objects, *worlds, [record_of(stored(draw.pod(f"probe-{each}"))) for each in range(3)]
 
 
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", SEEDS)
 def test_inside_a_fork_every_answer_is_that_of_the_real_changes(seed):
-    draw = Draw(seed)
+    draw = BusyDraw(seed)
     objects, forked, real, probes = twins(draw)
     with forked.cluster.fork() as future:
         for deleted, body in random_changes(draw, objects, 10):
-            change_in_fork(future, deleted, body)
-            real.send("DELETED" if deleted else "MODIFIED", stored(body))
+            newest = stored(body)
+            change_in_fork(future, deleted, newest)
+            real.send("DELETED" if deleted else "MODIFIED", newest)
             assert picture(future, probes) == picture(real.cluster, probes)
 
 
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", SEEDS)
 def test_after_nested_forks_the_cluster_is_as_it_was_and_stays_so(seed):
-    draw = Draw(seed)
+    draw = BusyDraw(seed)
     objects, forked, untouched, probes = twins(draw)
     changes = list(random_changes(draw, objects, 12))
     with forked.cluster.fork() as future:
         for change in changes[:6]:
             change_in_fork(future, *change)
+        for name in evaluate(future, probes[0]).passing[:1]:
+            bind(future, probes[0], name)
         outer = picture(future, probes)
         with pytest.raises(KeyboardInterrupt), future.fork() as further:
             for change in changes[6:]:
@@ -105,9 +135,10 @@ def test_after_nested_forks_the_cluster_is_as_it_was_and_stays_so(seed):
     # A timer or a learned size that the fork had changed would show only later.
     for deleted, body in random_changes(draw, objects, 4):
         assert picture(forked.cluster, probes) == picture(untouched.cluster, probes)
+        newest = stored(body)
         for world in (forked, untouched):
             world.pass_time(LAPSE_SECONDS * 0.6)
-            world.send("DELETED" if deleted else "MODIFIED", stored(body))
+            world.send("DELETED" if deleted else "MODIFIED", newest)
     assert picture(forked.cluster, probes) == picture(untouched.cluster, probes)
 
 
@@ -160,3 +191,13 @@ def test_a_daemon_set_that_is_created_again_starts_afresh(deletion_is_seen):
         world.delete(first)
     world.add(daemon_set(cpu="1"))
     assert reserved(world, "n1") == 1000
+
+
+def test_taking_back_a_change_to_a_claim_moves_no_assumed_pod():
+    claim = stored(slow_claim("data"), annotations={SELECTED_NODE: "n1"})
+    world = World(node("n1"), node("n2"), claim)
+    world.filter(world.add(pod(cpu="1", volumes=mounting("data"))), ["n2"])
+    before = list(world.cluster.assumed)
+    with world.cluster.fork() as future:
+        future.put_object(Kind.VOLUME_CLAIM, "default/data", record_of(stored(slow_claim("data"))))
+    assert list(world.cluster.assumed) == before

@@ -16,14 +16,15 @@ def agent(generation, cpu=None, **options):
     return stored(daemon_set(cpu=cpu, **options), uid="agent", annotations=annotations)
 
 
-def agent_pod(where, generation, cpu, *, bound=True):
+def agent_pod(where, generation, cpu, *, bound=True, **options):
     field = {"key": "metadata.name", "operator": "In", "values": [where]}
     required = {
         "requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [{"matchFields": [field]}]}
     }
     place = {"node": where} if bound else {"affinity": {"nodeAffinity": required}}
     labels = {"pod-template-generation": str(generation)}
-    return stored(pod(f"agent-{where}-{generation}", owner=agent(1), labels=labels, cpu=cpu, **place))
+    name = f"agent-{where}-{generation}"
+    return stored(pod(name, owner=agent(1), labels=labels, cpu=cpu, **place, **options))
 
 
 def reserved(world, name):
@@ -94,3 +95,38 @@ def test_a_starved_pods_reservation_lasts_until_it_has_had_its_room_for_five_min
     assert reserved(world, "n1") == 1000
     world.pass_time(1)
     assert reserved(world, "n1") == 0
+
+
+def test_a_pod_whose_room_was_taken_before_its_reservation_lapsed_keeps_the_reservation():
+    world = World(node("n1"), agent(1, "1"), agent_pod("n1", 1, "1", bound=False))
+    world.add(pod("bypassed-berth", node="n1", cpu="3500m"))
+    for _ in range(3):
+        world.pass_time(LAPSE_SECONDS)
+        assert reserved(world, "n1") == 1000
+
+
+def test_a_lapsed_reservation_does_not_return_because_other_pods_took_its_room():
+    world = World(node("n1"), agent(1, "1"), agent_pod("n1", 1, "1", bound=False))
+    world.pass_time(LAPSE_SECONDS)
+    assert world.place(pod("web", cpu="3500m")) == "n1"
+    world.set_policy({})
+    assert reserved(world, "n1") == 0
+
+
+def nominated_agent():
+    return agent_pod("n1", 1, "1", bound=False, priority=500, status={"nominatedNodeName": "n1"})
+
+
+@pytest.mark.parametrize("priority", [0, 1000])
+def test_a_nominated_pod_and_its_reservation_count_once_at_any_priority(priority):
+    world = World(node("n1"), agent(1, "1"), nominated_agent(), policy={"limitRatios": {"cpu": 1}})
+    assert world.filter(stored(pod("too-large", cpu="3001m", priority=priority))) == []
+    assert world.filter(stored(pod("fits", cpu="3", priority=priority))) == ["n1"]
+    assert reserved(world, "n1") == 1000
+
+
+def test_no_victim_is_added_for_the_reservation_of_a_nominated_pod():
+    pods = [stored(pod(f"batch-{number}", node="n1", cpu="1")) for number in range(3)]
+    world = World(node("n1"), agent(1, "1"), nominated_agent(), *pods)
+    assert world.preempt(world.add(pod("urgent", cpu="1", priority=100)), n1=pods[:1]) == ["n1"]
+    assert len(world.victims["n1"]["Pods"]) == 1
