@@ -51,7 +51,8 @@ class Daemons:
         pods = list(self.on_node.pop(node, ()))
         (pods.append if sign > 0 else pods.remove)(pod)
         if pods:
-            self.on_node[node] = tuple(pods)
+            # Undoing a fork adds pods back in another order, which must not show in any answer.
+            self.on_node[node] = tuple(sorted(pods, key=lambda each: each.name))
         key = _revision_of(pod)
         revision = self._revisions.get(key) or self._revisions.setdefault(key, _Revision())
         before = len(revision.hashes), len(revision.sizes)

@@ -201,3 +201,17 @@ def test_taking_back_a_change_to_a_claim_moves_no_assumed_pod():
     with world.cluster.fork() as future:
         future.put_object(Kind.VOLUME_CLAIM, "default/data", record_of(stored(slow_claim("data"))))
     assert list(world.cluster.assumed) == before
+
+
+def test_a_fork_does_not_reorder_the_findings_of_an_audit():
+    agent = stored(daemon_set(cpu="1"))
+    term = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": ["n1"]}]}
+    pinned = {
+        "nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}
+    }
+    waiting = [stored(pod(name, cpu="1", owner=agent, affinity=pinned)) for name in "ab"]
+    cluster = World(node("n1"), pod("filler", node="n1", cpu="4"), agent, *waiting).cluster
+    before = audit(cluster)
+    with cluster.fork() as future:
+        future.remove_pod(waiting[0]["metadata"]["uid"])
+    assert len(before) == 2 and audit(cluster) == before
