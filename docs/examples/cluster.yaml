@@ -186,7 +186,7 @@ items:
   metadata:
     name: api-6d5f8-c8k2f
     namespace: shop
-    labels: {app: api}
+    labels: {app: api, pod-template-hash: 6d5f8}
     ownerReferences: [{apiVersion: apps/v1, kind: ReplicaSet, name: api-6d5f8, controller: true}]
   spec:
     nodeName: n1
@@ -197,7 +197,7 @@ items:
   metadata:
     name: api-6d5f8-h5w9n
     namespace: shop
-    labels: {app: api}
+    labels: {app: api, pod-template-hash: 6d5f8}
     ownerReferences: [{apiVersion: apps/v1, kind: ReplicaSet, name: api-6d5f8, controller: true}]
   spec:
     nodeName: n2
@@ -208,7 +208,7 @@ items:
   metadata:
     name: api-6d5f8-l2p7d
     namespace: shop
-    labels: {app: api}
+    labels: {app: api, pod-template-hash: 6d5f8}
     ownerReferences: [{apiVersion: apps/v1, kind: ReplicaSet, name: api-6d5f8, controller: true}]
   spec:
     nodeName: n2
@@ -219,7 +219,7 @@ items:
   metadata:
     name: api-6d5f8-q6x4t
     namespace: shop
-    labels: {app: api}
+    labels: {app: api, pod-template-hash: 6d5f8}
     ownerReferences: [{apiVersion: apps/v1, kind: ReplicaSet, name: api-6d5f8, controller: true}]
   spec:
     nodeName: n3
@@ -230,7 +230,7 @@ items:
   metadata:
     name: api-6d5f8-v9m3b
     namespace: shop
-    labels: {app: api}
+    labels: {app: api, pod-template-hash: 6d5f8}
     ownerReferences: [{apiVersion: apps/v1, kind: ReplicaSet, name: api-6d5f8, controller: true}]
   spec:
     containers: [{name: main, resources: {requests: {cpu: 1200m, memory: 2Gi}}}]

@@ -1,15 +1,22 @@
 """Which nodes a pod can use, and every reason that each of the others refuses it."""
 
 from dataclasses import dataclass
+from itertools import islice
 
+from extender.analysis.diagnosis import Cause, Diagnosis, leaving_victims, show_preemption
 from extender.analysis.hidden_admission import hidden_admission_notes
+from extender.analysis.holds import DEFAULT_SCHEDULER, Hold, Holds
 from extender.analysis.line import Places
+from extender.analysis.misses import find_misses
 from extender.analysis.numbered import replica_to_explain
 from extender.analysis.ranking import Ranking, rank
 from extender.model.pod import Pod
 from extender.scheduling.evaluator import evaluate, unplaced
+from extender.scheduling.preemption import Preemption, find_preemption
 from extender.scheduling.rule import Obstacle
 from extender.state.cluster import Cluster
+
+MOST_REMEDIES = 3
 
 
 @dataclass(frozen=True)
@@ -25,36 +32,49 @@ class Explanation:
     nearest_miss: Miss | None
     notes: list[str]
     ranking: Ranking
+    holds: list[Hold]
+    cause: Cause | None
+    remedies: list[str]
+    preemption: Preemption | None  # These are the victims that it could have, or that it is waiting for.
+    is_waiting_for_victims: bool
 
 
 def explain(cluster: Cluster, pod: Pod, replicas: int = 1) -> Explanation:
     """A pod of the cluster is judged as if it had yet to be placed. Any other is judged as a new one."""
-    notes = []
     if pod.uid in cluster.pods:
-        if pod.node:
-            notes.append(f"It is already on {pod.node}. This is where it could go if it were not.")
-        elif pod.nominated:
-            notes.append(f"It is nominated to {pod.nominated}, where it waits for pods to leave.")
-        if not pod.node and pod.scheduler != "default-scheduler":
-            notes.append(f"Only the scheduler named {pod.scheduler} will place it.")
-        if place := Places(cluster).of(pod):
-            notes.append(str(place))
-        pod = unplaced(cluster, pod)
+        judged, notes = unplaced(cluster, pod), _notes_on_stored(pod)
     else:
-        pod, which = replica_to_explain(cluster, pod, replicas)
-        notes += which + hidden_admission_notes(cluster, pod)
+        pod, notes = replica_to_explain(cluster, pod, replicas)
+        judged = pod
+        notes += hidden_admission_notes(cluster, pod)
+    place = Places(cluster).of(pod)
+    notes += [str(place)] if place else []
+    holds, leaving = Holds(cluster).on(pod), leaving_victims(cluster, pod)
+    preemption = Preemption(pod.nominated or "", leaving) if leaving else None
     with cluster.fork() as future:
         for uid in _replaced_by(future, pod):
             future.remove_pod(uid)
-        evaluation = evaluate(future, pod)
+        evaluation = evaluate(future, judged)
         fits, obstacles = sorted(evaluation.passing), evaluation.obstacles()
-        ranking = rank(future, pod, fits)
+        ranking = rank(future, judged, fits)
+        diagnosis = Diagnosis(future, pod, holds, find_misses(future, judged), place)
+        cause, remedies = diagnosis.cause, list(islice(diagnosis.remedies(), MOST_REMEDIES))
+        if not (fits or leaving or pod.node):
+            preemption = find_preemption(future, judged)
+            notes += [f"It {show_preemption(preemption)}."] if preemption else []
     refused = {name: obstacles[name] for name in sorted(obstacles) if obstacles[name]}
-    if not fits and any(other.node and other.priority < pod.priority for other in cluster.pods.values()):
-        notes.append("It outranks some running pods, and Berth doesn't model preemption.")
-    return Explanation(
-        fits, refused, None if fits else _nearest_miss(pod, refused), notes + evaluation.notes(), ranking
-    )
+    miss = None if fits else _nearest_miss(pod, refused)
+    notes += evaluation.notes()
+    return Explanation(fits, refused, miss, notes, ranking, holds, cause, remedies, preemption, bool(leaving))
+
+
+def _notes_on_stored(pod: Pod) -> list[str]:
+    if pod.node:
+        return [f"It is already on {pod.node}. This is where it could go if it were not."]
+    notes = [f"It is nominated to {pod.nominated}."] if pod.nominated else []
+    if pod.scheduler != DEFAULT_SCHEDULER:
+        notes.append(f"Only the scheduler named {pod.scheduler} will place it.")
+    return notes
 
 
 def _replaced_by(cluster: Cluster, pod: Pod) -> list[str]:

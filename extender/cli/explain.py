@@ -1,12 +1,20 @@
 """`berth explain`"""
 
+from functools import partial
+from typing import Annotated
+
+import typer
+
 from extender.cli import options
+
+_Verbose = Annotated[bool, typer.Option("--verbose", "-v", help="Show every reason, with its nodes.")]
 
 
 def explain(
     pod: options.PodName = None,
     filename: options.Manifest = None,
     namespace: options.Namespace = None,
+    verbose: _Verbose = False,
     kubeconfig: options.Kubeconfig = None,
     context: options.Context = None,
     snapshot: options.Snapshot = None,
@@ -20,11 +28,14 @@ def explain(
     from extender.cli.source import Source, load_scheduler_config
     from extender.cli.subject import load_subjects, print_answers
     from extender.cli.views.explanation import explanation_data, print_explanation
+    from extender.model.kinds import Kind
     from extender.scheduling.scoring import SCORED_KINDS
 
     source = Source(kubeconfig, context, snapshot, policy, server_dry_run)
     config = load_scheduler_config(scheduler_config)
-    cluster, workloads = load_subjects(source, pod, filename, namespace, SCORED_KINDS)
+    cluster, workloads = load_subjects(
+        source, pod, filename, namespace, [*SCORED_KINDS, Kind.DISRUPTION_BUDGET]
+    )
     cluster.scheduler_config = config
     answers = [(each, placement.explain(cluster, each.pod, each.replicas)) for each in workloads]
-    print_answers(answers, output, explanation_data, print_explanation)
+    print_answers(answers, output, explanation_data, partial(print_explanation, verbose=verbose))

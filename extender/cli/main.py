@@ -14,6 +14,7 @@ from extender.cli.explain import explain
 from extender.cli.make_room import make_room
 from extender.cli.nodes import nodes
 from extender.cli.output import complain
+from extender.cli.pending import pending
 from extender.cli.plan import plan
 from extender.cli.repeated import WarnsOfDroppedFiles
 from extender.cli.serve import serve
@@ -56,6 +57,7 @@ def _berth(
 # --help lists the commands in this order.
 app.command()(demo)
 app.command()(serve)
+app.command()(pending)
 app.command()(nodes)
 app.command()(explain)
 app.command()(capacity)

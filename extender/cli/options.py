@@ -76,5 +76,9 @@ ServerDryRun = Annotated[
 ]
 PodName = Annotated[
     str | None,
-    Argument(metavar="POD", help="A pod of the cluster: NAME or NAMESPACE/NAME.", show_default=False),
+    Argument(
+        metavar="POD",
+        help="A pod or a workload of the cluster: NAME, NAMESPACE/NAME or KIND/NAME.",
+        show_default=False,
+    ),
 ]

@@ -5,6 +5,7 @@ from itertools import starmap
 from pathlib import Path
 from typing import Any, TypeVar
 
+from extender.cli.named import load_named
 from extender.cli.options import Format
 from extender.cli.output import BOLD, print_data, say
 from extender.cli.source import Source
@@ -12,7 +13,6 @@ from extender.config.companions import ADMISSION_KINDS
 from extender.config.manifests import Workload, read_manifests
 from extender.model.errors import InputError
 from extender.model.kinds import Kind
-from extender.model.pod import Pod
 from extender.model.units import show_amounts
 from extender.scheduling.registry import kinds_read_by
 from extender.scheduling.rule import Scope
@@ -35,9 +35,8 @@ def load_subjects(
         return load_manifests(source, manifest or [], namespace, kinds)
     if source.server_dry_run:
         raise InputError("--server-dry-run needs -f FILE, since a pod of the cluster was admitted already")
-    namespace = namespace or source.default_namespace()
-    cluster = source.load(kinds)
-    return cluster, [Workload("Pod", _find_pod(cluster, name, namespace))]
+    cluster, workload = load_named(source, name, namespace or source.default_namespace(), kinds)
+    return cluster, [workload]
 
 
 def load_manifests(
@@ -51,23 +50,13 @@ def load_manifests(
     return cluster, source.admit(cluster, workloads)
 
 
-def _find_pod(cluster: Cluster, given: str, namespace: str) -> Pod:
-    prefix, _, name = given.rpartition("/")
-    if prefix not in ("", "po", "pod", "pods"):
-        namespace = prefix
-    if pod := cluster.pod_named(namespace, name):
-        return pod
-    elsewhere = min((pod.namespace for pod in cluster.pods.values() if pod.name == name), default=None)
-    hint = f"did you mean {elsewhere}/{name}?" if elsewhere else "a finished pod doesn't count"
-    raise InputError(f"no pod {name} in namespace {namespace} ({hint})")
-
-
 def identity(workload: Workload) -> dict[str, Any]:
     pod = workload.pod
     return {
         "kind": workload.kind,
         "namespace": pod.namespace,
-        "name": pod.name,
+        "name": workload.name or pod.name,
+        "pod": pod.key if workload.name or workload.kind == "Pod" else None,
         "requests": dict(pod.footprint.requests),
     }
 
@@ -92,4 +81,7 @@ def print_heading(workload: Workload) -> None:
     footprint = workload.pod.footprint
     wants = [show_amounts(footprint.requests), *(f"host port {port}" for port in footprint.ports)]
     asked = ", ".join(filter(None, wants)) or "no resources"
-    say(f"{workload.kind} {workload.pod.key} asks for {asked}.", BOLD)
+    subject = f"{workload.kind} {workload.pod.key}"
+    if workload.name:
+        subject = f"Pod {workload.pod.key} of {workload.kind} {workload.name}"
+    say(f"{subject} asks for {asked}.", BOLD)

@@ -52,6 +52,7 @@ class Workload(NamedTuple):
     replicas: int = 1
     spec: Mapping[str, Any] = {}  # This is the mapping that holds the pod template, as it was written.
     origin: Origin | None = None
+    name: str | None = None  # This is set where a stored pod stands for its workload.
 
 
 class _Metadata(Section, extra="ignore"):
@@ -80,7 +81,7 @@ def read_manifests(paths: Sequence[Path], namespace: str | None, default_namespa
     workloads, faults = [], []
     for place, manifest in found:
         try:
-            workloads += _workloads(manifest, namespace, default_namespace)
+            workloads += workloads_of(manifest, namespace, default_namespace)
         except InputError as error:
             if _is_built_in(manifest):
                 raise InputError(f"{place}: {error}") from None
@@ -134,7 +135,7 @@ def _is_helm_test(manifest: dict[str, Any]) -> bool:
     return isinstance(annotations, dict) and str(annotations.get("helm.sh/hook")).startswith("test")
 
 
-def _workloads(manifest: dict[str, Any], namespace: str | None, default_namespace: str) -> list[Workload]:
+def workloads_of(manifest: dict[str, Any], namespace: str | None, default_namespace: str) -> list[Workload]:
     kind, whole = manifest["kind"], validate(_Object, manifest, "")
     metadata = validate(_Metadata, whole.metadata, "metadata")
     name = metadata.name or metadata.generate_name or "unnamed"

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from itertools import starmap
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -16,6 +17,20 @@ from extender_core.offer import Offer, Reason, Verdict
 _MOST_REMEMBERED = 8192
 _PASSED, _CROWDED = Verdict.PASSED, Verdict.CROWDED
 _COUNTABLE = (core.NodeLimit, core.SharedLimit, core.FreePorts)
+
+
+class FailedCheck(NamedTuple):
+    rule: str
+    resource: str | None
+    shared: bool  # It fails on every node alike.
+
+
+class RefusedGroup(NamedTuple):
+    """Nodes that fail the same checks, and that have the same taints."""
+
+    failed: list[FailedCheck]
+    size: int
+    nearest: str  # This node lacks the least.
 
 
 def evaluate(
@@ -92,6 +107,26 @@ class Evaluation:
                 node: self._describe(node, measures) or self._describe(node, final[node])
                 for node, measures in _measure(cycle, self._checks, offer).items()
             }
+
+    def refused_groups(self, offer: Offer) -> list[RefusedGroup]:
+        """What refuses the nodes of `offer`, whose verdicts are lost. No Python runs for each node."""
+        cluster, pod, checks = self.cycle.cluster, self.cycle.pod, self._checks + self._final_checks
+        taints = cluster.columns.domains("taints", lambda node: " ".join(each.key for each in node.taints))
+        with _without(cluster, pod):
+            found = core.group_failures(offer, checks, taints.column, pod.priority, pod.uid)
+        named = [
+            FailedCheck(
+                each.reason.rule, getattr(each, "resource", "") or None, isinstance(each, core.SharedLimit)
+            )
+            for each in checks
+        ]
+        # A final check passes over nodes that failed anyway, which is no further reason against them.
+        return [
+            RefusedGroup(
+                [named[at] for at in [at for at in failed if at < len(self._checks)] or failed], size, node
+            )
+            for failed, size, node in sorted(found, key=lambda group: group[2])
+        ]
 
     def notes(self) -> list[str]:
         """What the verdicts can't vouch for."""

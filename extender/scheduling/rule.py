@@ -141,6 +141,7 @@ class Rule:
     selects_nodes: ClassVar[bool] = False  # If so, a node that it refuses is one that the pod never wanted.
     counts_room: ClassVar[bool] = False  # If so, it refuses only for want of an amount that other pods hold.
     needs_the_line: ClassVar[bool] = False  # If so, it is left out while no pod waits and no room is held.
+    confines_pod: ClassVar[bool] = False  # If so, it refuses the nodes that can't reach what the pod uses.
     kinds: ClassVar[tuple[Kind, ...]] = ()  # It reads these optional kinds, if the cluster holds them.
     # The fields of the pod that it reads, such as "footprint.ports". By default no two pods are alike.
     reads: ClassVar[tuple[str, ...]] = ("uid",)

@@ -1,7 +1,7 @@
 """The cluster: the ledger and everything kept beside it, changed by events or inside a fork."""
 
 import time
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, Self
 
@@ -228,6 +228,13 @@ class Cluster:
     def remove_daemon_set(self, key: str) -> None:
         self.reservations.forget(key)
         self.reservations.refresh_later(self._set_daemon_set(key, None))
+
+    def set_queue_max(self, queue: str, amounts: Mapping[str, int]) -> None:
+        """For forks, which can't take a whole new policy."""
+        old = self.policy.queues[queue]
+        self._journal.record(setattr, self, "policy", self.policy)
+        queues = self.policy.queues | {queue: old.model_copy(update={"max": {**old.max, **amounts}})}
+        self.policy = self.policy.model_copy(update={"queues": queues})
 
     def put_object(self, kind: Kind, key: str, new: ApiObject | None) -> None:
         """Add, replace or remove an object of an optional kind."""

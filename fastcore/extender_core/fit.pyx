@@ -3,9 +3,9 @@
 cimport cython
 from cpython.mem cimport PyMem_Free
 from cpython.object cimport PyObject
-from libc.stdint cimport int32_t, int64_t, uint8_t
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint64_t
 
-from extender_core.column cimport Column, clamped, grown, wide
+from extender_core.column cimport Column, approximate, clamped, grown, wide
 from extender_core.ledger cimport Ledger
 from extender_core.offer cimport CONTESTED, CROWDED, REFUSED, UNSEEN, Offer, Reason, passes
 from extender_core.ports cimport HostPorts
@@ -65,6 +65,10 @@ cdef class Check:
     cdef tuple measure(self, Ledger ledger, int32_t row):
         """(reason, amount needed, room), or None where the check has nothing to say."""
         raise NotImplementedError()
+
+    cdef double shortfall(self, int32_t row) except -1:
+        """The share of what is needed that a node lacks, given that it fails."""
+        return 1
 
 
 @cython.final
@@ -127,6 +131,9 @@ cdef class NodeLimit(Check):
     cdef wide room_on(self, int32_t row) except? -1:
         cdef wide taken = cells_of(self.used, row + 1)[row] + cells_of(self.reserved, row + 1)[row]
         return self.ceiling.cells(row + 1)[row] * self.numerator // self.denominator - taken
+
+    cdef double shortfall(self, int32_t row) except -1:
+        return approximate(max(self.amount - self.room_on(row), 0)) / max(self.amount, 1)
 
     cdef Reason reason_on(self, int32_t row, bint too_small, Offer offer):
         if self.blame is None or self.where is None:
@@ -326,3 +333,57 @@ def score_nearness(Offer offer not None, list limits not None):
                 limit = <NodeLimit?>each
                 if limit.amount:
                     offer.scores[at] += min(<double>limit.room_on(offer.rows[at]) / limit.amount - 1, 0)
+
+
+cdef struct Failure:
+    uint64_t checks
+    double shortfall
+
+
+def group_failures(Offer offer not None, checks, Column apart not None, int32_t priority=0,
+                   str uid not None=""):
+    """Groups the nodes that fail the same checks and have the same value in `apart`.
+
+    Returns (the positions of those checks, the number of nodes, the node that lacks least) for each group.
+    Checks from the 64th on count as one. The offer's verdicts are lost.
+    """
+    cdef Check check
+    cdef list listed = checked(checks), group
+    cdef dict groups = {}
+    cdef Py_ssize_t at, position
+    cdef Shortlist everyone = Shortlist(offer)
+    cdef Failure* failures = <Failure*>grown(NULL, 0, offer.size, sizeof(Failure))
+    offer.ledger.post_nominated(priority, uid, 1)
+    try:
+        for position, check in enumerate(listed):
+            offer.reset()
+            everyone.prune(offer.verdicts)
+            check.apply(offer, everyone)
+            for at in range(offer.size):
+                if offer.verdicts[at] == REFUSED or offer.verdicts[at] == CONTESTED:
+                    failures[at].checks |= <uint64_t>1 << min(position, 63)
+                    failures[at].shortfall += check.shortfall(offer.rows[at])
+        for at in range(offer.size):
+            if not failures[at].checks:
+                continue
+            key = failures[at].checks, <int64_t>apart.cells(offer.rows[at] + 1)[offer.rows[at]]
+            group = groups.get(key)
+            if group is None:
+                groups[key] = [1, at]
+                continue
+            group[0] += 1
+            position = group[1]
+            # Names break ties, so that the order in which nodes arrived makes no difference.
+            if failures[at].shortfall < failures[position].shortfall or (
+                failures[at].shortfall == failures[position].shortfall
+                and offer.name(at) < offer.name(position)
+            ):
+                group[1] = at
+    finally:
+        PyMem_Free(failures)
+        offer.ledger.post_nominated(priority, uid, -1)
+        offer.reset()
+    return [
+        ([bit for bit in range(min(len(listed), 64)) if key[0] >> bit & 1], group[0], offer.name(group[1]))
+        for key, group in groups.items()
+    ]

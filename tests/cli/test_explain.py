@@ -26,7 +26,7 @@ def test_a_shortage_has_its_numbers_its_holders_and_the_nearest_miss(berth):
         "short": 120,
         "holders": ["default/a", "default/b"],
     }
-    result = berth.run("explain", "pod/web", cluster=cluster)
+    result = berth.run("explain", "pod/web", "--verbose", cluster=cluster)
     assert result.code == 0
     assert "Nearest miss: n7 is 120m cpu short." in result.out
 

@@ -16,6 +16,7 @@ SESSIONS = [
 
 def test_the_manual_shows_every_command():
     assert {command.split()[0] for command, _ in SESSIONS} == {
+        "pending",
         "nodes",
         "explain",
         "capacity",

@@ -33,7 +33,7 @@ def protection_of(cluster: Cluster, pod: Pod, now: float) -> str | None:
         return f"tolerates the taint {KEY}, so its replacement could come back"
     if kind := _OWNER_KINDS.get(pod.owner.kind):
         owner = cluster.stores[kind].items.get(f"{pod.namespace}/{pod.owner.name}")
-        if owner is not None and owner.spec.template.spec.node_name:
+        if owner is not None and (spec := owner.spec.template.spec) and spec.node_name:
             return "has a template that names its node"
     return None
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 from extender.analysis.explain import Explanation
-from extender.cli.output import GREEN, RED, YELLOW, say, width
+from extender.cli.output import BOLD, DIM, GREEN, RED, YELLOW, say, width
 from extender.cli.subject import identity, print_heading
 from extender.cli.views.ranking import print_ranking, ranking_data
 from extender.config.manifests import Workload
@@ -12,6 +12,8 @@ from extender.scheduling.registry import rule_named
 from extender.scheduling.rule import Obstacle
 
 SHOWN_NODES = 5
+SHOWN_REASONS = 5
+SHOWN_MESSAGE = 400  # characters
 
 _Groups = dict[tuple[str, str], dict[str, Obstacle]]
 
@@ -27,11 +29,25 @@ def _grouped(refused: dict[str, list[Obstacle]]) -> _Groups:
 
 
 def explanation_data(workload: Workload, explanation: Explanation) -> dict[str, Any]:
-    miss = explanation.nearest_miss
+    miss, cause, preemption = explanation.nearest_miss, explanation.cause, explanation.preemption
+    holds: list[dict[str, Any]] = [
+        {"rule": each.rule, "reason": each.reason, "resource": None, "nodes": []}
+        for each in explanation.holds
+    ]
     return identity(workload) | {
         "schedulable": bool(explanation.fits),
         "fits": explanation.fits,
-        "reasons": [
+        "cause": cause and {"rule": cause.rule, "reason": cause.reason},
+        "remedies": explanation.remedies,
+        "schedulerMessage": workload.pod.scheduler_message,
+        "preemption": preemption
+        and {
+            "node": preemption.node,
+            "victims": sorted(each.key for each in preemption.victims),
+            "underWay": explanation.is_waiting_for_victims,
+        },
+        "reasons": holds
+        + [
             {
                 "rule": rule,
                 "reason": reason,
@@ -49,24 +65,50 @@ def explanation_data(workload: Workload, explanation: Explanation) -> dict[str, 
     }
 
 
-def print_explanation(workload: Workload, explanation: Explanation) -> None:
+def print_explanation(workload: Workload, explanation: Explanation, *, verbose: bool) -> None:
     fits, total = explanation.fits, len(explanation.fits) + len(explanation.refused)
     print_heading(workload)
     if fits:
         say(f"It fits on {len(fits):,} of {counted(total, 'node')}: {_some(fits)}", GREEN, hang=2)
     else:
         say(f"It fits on none of {counted(total, 'node')}.", RED)
+    if cause := explanation.cause:
+        say(f"Cause: {cause.reason}", BOLD, hang=7)
+    for hold in explanation.holds[1:]:
+        say(f"Also:  {hold.reason}", BOLD, hang=7)
+    for index, remedy in enumerate(explanation.remedies):
+        say(f"{'Or:    ' if index else 'Fix:   '}{remedy}", hang=7)
+    print_ranking(explanation.ranking)
+
+    groups = _grouped({node: _foremost(obstacles) for node, obstacles in explanation.refused.items()})
+    if verbose:
+        _print_everything(explanation, groups)
+    elif groups:
+        _print_summary(groups, cause.reason if cause else "")
+    if message := workload.pod.scheduler_message:
+        print()
+        cut = not verbose and len(message) > SHOWN_MESSAGE
+        say(f"Its scheduler says: {f'{message[:SHOWN_MESSAGE]}...' if cut else message}", hang=2)
+    print_notes(explanation.notes)
+
+
+def _print_summary(groups: _Groups, cause: str) -> None:
+    print()
+    order = sorted(groups, key=lambda key: key[1] != cause)
+    for key in order[:SHOWN_REASONS]:
+        say(f"{counted(len(groups[key]), 'node')}: {key[1]}", YELLOW, hang=4)
+    more = f"{counted(len(order) - SHOWN_REASONS, 'more reason')}, and " if len(order) > SHOWN_REASONS else ""
+    say(f"--verbose shows {more}each node's numbers.", DIM)
+
+
+def _print_everything(explanation: Explanation, groups: _Groups) -> None:
     if miss := explanation.nearest_miss:
         lacks = " and ".join(show_shortage(name, amount) for name, amount in miss.short.items())
         say(f"Nearest miss: {miss.node} is {lacks} short.", hang=2)
-    print_ranking(explanation.ranking)
-
-    relevant = {node: _foremost(obstacles) for node, obstacles in explanation.refused.items()}
-    for (_, reason), nodes in _grouped(relevant).items():
+    for (_, reason), nodes in groups.items():
         print()
         say(f"{counted(len(nodes), 'node')}: {reason}", YELLOW, hang=4)
         _print_group(nodes)
-    print_notes(explanation.notes)
 
 
 def _foremost(obstacles: list[Obstacle]) -> list[Obstacle]:

@@ -74,7 +74,10 @@ def _find(cycle: CycleState, wanted: PodClaim, mounts: Mounts) -> Mount | None:
         template, own = replace(claim.spec, volume_name=None, storage_class_name=claim.class_name), True
     # A pod that the cluster doesn't hold is yet to be made, and so are its ephemeral claims.
     afresh = pod.uid not in cluster.pods if wanted.ephemeral else claim is None
-    if template is not None and (afresh or (own and cycle.counting_replicas)):
+    if template is not None and own and cycle.counting_replicas:
+        # A volume that is kept for this replica's claim would serve no other.
+        name, afresh = f"like {name}", True
+    if template is not None and afresh:
         return Mount(_new_claim(cluster, pod, name, wanted, template), None, True, own, wanted.ephemeral)
     if claim is None:
         if cluster.stores[Kind.VOLUME_CLAIM].available:

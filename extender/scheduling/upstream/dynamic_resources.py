@@ -14,7 +14,7 @@ from extender_core.fit import Check, SharedLimit
 
 class DynamicResources(UpstreamFilter):
     name = "resource_claim"
-    reads_only_the_node = True
+    reads_only_the_node = confines_pod = True
     kinds = (Kind.RESOURCE_CLAIM,)
 
     def depends_on(self, cluster: Cluster, pod: Pod) -> Hashable:

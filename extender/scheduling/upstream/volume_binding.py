@@ -32,7 +32,7 @@ from extender_core.fit import Check, SharedLimit
 
 
 class VolumeBinding(VolumeFilter):
-    reads_only_the_node = True
+    reads_only_the_node = confines_pod = True
     kinds = (Kind.VOLUME_CLAIM, *SUPPLY_KINDS)
 
     def checks(self, cycle: CycleState) -> Iterator[Check]:
@@ -67,7 +67,7 @@ class VolumeBinding(VolumeFilter):
         elif not supply.provisions:
             yield SharedLimit(self.reason(f"no free volume matches claim {name} ({_wants(supply)})"))
         elif supply.topology is not None:
-            text = f"its StorageClass makes volumes only elsewhere ({show_terms(supply.topology)})"
+            text = f"claim {name} can get a volume only elsewhere ({show_terms(supply.topology)})"
             yield selected_by(cluster, self.reason(text), supply.topology)
         if supply.pools is not None:
             yield cluster.columns.predicate(

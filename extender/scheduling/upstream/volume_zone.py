@@ -20,7 +20,7 @@ _CURRENT = {
 
 
 class VolumeZone(VolumeFilter):
-    reads_only_the_node = True
+    reads_only_the_node = confines_pod = True
     kinds = (Kind.VOLUME_CLAIM, Kind.VOLUME)
 
     def checks(self, cycle: CycleState) -> Iterator[Check]:

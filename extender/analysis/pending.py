@@ -1,0 +1,103 @@
+"""Every pod that waits for a node, grouped by workload and cause."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from functools import cached_property
+
+from extender.analysis.diagnosis import Cause, Diagnosis, show_preemption
+from extender.analysis.holds import Holds
+from extender.analysis.line import Place, Places
+from extender.analysis.misses import Misses, find_misses
+from extender.model.kinds import Kind
+from extender.model.owners import applied_as
+from extender.model.pod import Pod
+from extender.scheduling.evaluator import likeness, unplaced
+from extender.scheduling.preemption import Preemption, choose_victims
+from extender.scheduling.registry import kinds_read_by
+from extender.scheduling.rule import Scope
+from extender.state.cluster import Cluster
+
+PENDING_KINDS = [*kinds_read_by(Scope.ALL), Kind.DISRUPTION_BUDGET]
+MOST_PREEMPTION_TRIALS = 10
+NO_REMEDY = "No small change lets it in. `berth explain --verbose` has every reason."
+
+
+@dataclass
+class Waiting:
+    workload: str
+    pods: list[Pod]  # The oldest comes first, and the remedy is for it.
+    rule: str
+    reason: str
+    remedy: str
+    notes: list[str]
+    place: Place | None  # This is the oldest pod's place in its queue.
+
+
+def pending(cluster: Cluster, namespace: str | None = None) -> list[Waiting]:
+    """Those that have waited longest come first."""
+    pods = cluster.pods.values() if namespace is None else cluster.pods_in(namespace)
+    waiting = [pod for pod in pods if pod.node is None and not pod.terminating]
+    report = _Report(cluster)
+    for pod in sorted(waiting, key=lambda pod: (pod.created, pod.key)):
+        report.add(pod)
+    return list(report.groups.values())
+
+
+class _Report:
+    def __init__(self, cluster: Cluster) -> None:
+        self.groups: dict[Hashable, Waiting] = {}
+        self._cluster, self._holds, self._places = cluster, Holds(cluster), Places(cluster)
+        self._misses: dict[Hashable, Misses] = {}
+        self._remedies: dict[Hashable, str] = {}
+
+    def add(self, pod: Pod) -> None:
+        cluster, holds = self._cluster, self._holds.on(pod)
+        alike, place = likeness(cluster, pod, Scope.ALL), self._places.of(pod)
+        # A pod that is further back in line may be refused where one that is alike passes.
+        if alike not in self._misses or (place and not holds and self._misses[alike].evaluation.passes):
+            self._misses[alike] = find_misses(cluster, unplaced(cluster, pod))
+        diagnosis = Diagnosis(cluster, pod, holds, self._misses[alike], place)
+        cause, workload = diagnosis.cause, "/".join(applied_as(pod))
+        assert cause is not None
+        # Each replica's claims are named after it, which makes no new cause.
+        reason = cause.reason.replace(pod.name, "<pod>") if pod.volumes.claims and pod.name else cause.reason
+        key = pod.namespace, workload, cause.rule, reason
+        if group := self.groups.get(key):
+            group.pods.append(pod)
+            group.reason = group.reason if group.reason == cause.reason else reason
+            return
+        # A cure may reach the pod's siblings, so only those share a remedy.
+        same = alike, cause, tuple(holds), pod.workload, pod.may_preempt
+        if same not in self._remedies:
+            self._remedies[same] = self._remedy(pod, cause, diagnosis, self._misses[alike], held=bool(holds))
+        notes = self._misses[alike].notes
+        self.groups[key] = Waiting(
+            workload, [pod], cause.rule, cause.reason, self._remedies[same], notes, place
+        )
+
+    def _remedy(self, pod: Pod, cause: Cause, diagnosis: Diagnosis, misses: Misses, *, held: bool) -> str:
+        if not (held or cause.advice) and (preemption := self._preemption(pod, misses)):
+            return f"Wait: it {show_preemption(preemption)}."
+        return next(diagnosis.remedies(), NO_REMEDY)
+
+    def _preemption(self, pod: Pod, misses: Misses) -> Preemption | None:
+        """A scheduler preempts within moments, so this is rare, and a few likely nodes are enough to try."""
+        if not (pod.may_preempt and self._lowest_priorities and self._lowest_priorities[0][0] < pod.priority):
+            return None
+        outranked = [
+            node for least, node in self._lowest_priorities[:MOST_PREEMPTION_TRIALS] if least < pod.priority
+        ]
+        nearest = [group.nearest for group in misses.groups[:MOST_PREEMPTION_TRIALS]]
+        for node in dict.fromkeys(nearest + outranked):
+            if victims := choose_victims(self._cluster, misses.evaluation.cycle.pod, node):
+                return Preemption(node, victims)
+        return None
+
+    @cached_property
+    def _lowest_priorities(self) -> list[tuple[int, str]]:
+        """The lowest priority on each node that has pods, in rising order."""
+        on = self._cluster.placed.on
+        found = (
+            (min((each.priority for each in on(node)), default=None), node) for node in self._cluster.nodes
+        )
+        return sorted((least, node) for least, node in found if least is not None)

@@ -1,0 +1,66 @@
+"""The report of `berth pending`."""
+
+from collections import Counter
+from typing import Any
+
+from extender.analysis.holds import seconds_since
+from extender.analysis.pending import Waiting
+from extender.cli.output import BOLD, GREEN, YELLOW, say
+from extender.model.units import counted
+from extender.state.cluster import Cluster
+
+SHOWN_GROUPS = 20
+
+
+def waiting_data(group: Waiting) -> dict[str, Any]:
+    oldest = group.pods[0]
+    return {
+        "namespace": oldest.namespace,
+        "workload": group.workload,
+        "pods": sorted(pod.key for pod in group.pods),
+        "rule": group.rule,
+        "reason": group.reason,
+        "remedy": group.remedy,
+        "since": oldest.created or None,
+        "schedulerMessage": oldest.scheduler_message,
+        "line": group.place and group.place.as_item(),
+        "notes": group.notes,
+    }
+
+
+def print_pending(cluster: Cluster, groups: list[Waiting], namespace: str | None, *, verbose: bool) -> None:
+    where = f" in namespace {namespace}" if namespace else ""
+    if not groups:
+        say(f"No pod{where} is waiting for a node.", GREEN)
+        return
+    pods = sum(len(each.pods) for each in groups)
+    say(f"{counted(pods, 'pod')}{where} {'is' if pods == 1 else 'are'} waiting for a node.", BOLD)
+    print()
+    shown = groups if verbose else groups[:SHOWN_GROUPS]
+    for group in shown:
+        oldest = group.pods[0]
+        age = seconds_since(cluster, oldest.created) if cluster.is_dated else None
+        waited = f", {_age(age)}" if age is not None else f", since {oldest.created}" * bool(oldest.created)
+        who = f"{oldest.namespace} {group.workload} ({counted(len(group.pods), 'pod')}{waited})"
+        say(f"{who}: {group.reason}", YELLOW, hang=4)
+        place = group.place
+        line = f" (Number {place.position:,} of {place.length:,} in {place.queue}.)" if place else ""
+        say(group.remedy + line, indent=2, hang=2)
+        if verbose:
+            say(f"Pods: {', '.join(sorted(pod.name for pod in group.pods))}", indent=2, hang=6)
+    if rest := groups[len(shown) :]:
+        by_rule = Counter(group.rule for group in rest for _ in group.pods)
+        rules = ", ".join(f"{rule} {count:,}" for rule, count in by_rule.most_common())
+        print()
+        say(f"And {counted(by_rule.total(), 'newer pod')} (--verbose shows all), by rule: {rules}.")
+    notes = list(dict.fromkeys(note for group in shown for note in group.notes))
+    print("\n" * bool(notes), end="")
+    for note in notes:
+        say(f"Note: {note}", hang=6)
+
+
+def _age(seconds: float) -> str:
+    for unit, length in (("d", 86_400), ("h", 3600), ("m", 60)):
+        if seconds >= 2 * length:
+            return f"{int(seconds // length)}{unit}"
+    return f"{int(seconds)}s"
