@@ -85,6 +85,7 @@ class Cluster:
         self.assumed = AssumedPods(Usage(self.queues), self.workloads, self.placed, journal, clock)
         self.demand = Demand(policy.score.scarce, journal)
         self.assumed.on_forgotten = self._restore_nomination
+        self.reservations.on_reserved = self._leave_to_reservation
         self.foreign = ForeignBindings(self.ledger, clock)
         self.line = Line(
             self.pods, self.assumed, self.foreign.callers, self.account_for, journal, lambda: self.unix_time()
@@ -180,6 +181,8 @@ class Cluster:
         if best < 0 or (reserved and pod.daemon_set in reserved) or self.is_placed_or_gone(pod.uid):
             return False
         known = self.pods.get(pod.uid)
+        if known is not None and known.terminating:
+            return False  # It can no longer be bound.
         if promised and known is not None and known.nominated:
             return False  # Its nomination keeps its room.
         if self.holds.items:
@@ -366,6 +369,13 @@ class Cluster:
             self.assumed.follow(assumed, old, pod, self.ledger, slow=slow)
             return replace(pod, nominated=None)
         return pod
+
+    def _leave_to_reservation(self, uid: str) -> None:
+        """A reservation that has come back stands for its pod, which must not stay assumed as well."""
+        if (assumed := self.assumed.get(uid)) is not None:
+            self.assumed.forget(uid)
+            if self._journal.forked:
+                self._restore_nomination(assumed)
 
     def _restore_nomination(self, assumed: AssumedPod) -> None:
         if assumed.nominated and (pod := self.pods.get(assumed.pod.uid)) and pod.node is None:

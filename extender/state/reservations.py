@@ -76,6 +76,7 @@ class Reservations:
         self.daemons: dict[str, Daemons] = {}  # by DaemonSet, even one that is not known
         self.room_reasons: dict[int, Reason] = {}  # by the number in the GUARDED plane
         self.port_reasons: dict[str, Reason] = {}  # by holder in the ledger's reserved ports
+        self.on_reserved: Callable[[str], None] = lambda uid: None  # Room is now kept for this waiting pod.
         self._ledger = ledger
         self._nodes = nodes
         self._policy = policy
@@ -232,6 +233,10 @@ class Reservations:
         self._set(
             name, _Needs(frozenset(needed), dict(sorted(reservations.items())), waits, frozenset(lapsed))
         )
+        for key in reservations:
+            for pod in self.daemons.get(key, _NO_DAEMONS).on_node.get(name, ()):
+                if pod.node is None:
+                    self.on_reserved(pod.uid)
 
     def _cause(self, daemon_set: DaemonSet, node: str, reservation: Reservation) -> Cause:
         daemons, ledger = self.daemons.get(daemon_set.key, _NO_DAEMONS), self._ledger

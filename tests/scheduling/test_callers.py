@@ -65,3 +65,13 @@ def test_a_promise_gives_way_to_a_higher_priority():
     assert world.woken() == ["waiting"]
     assert world.filter(stored(pod("equal", cpu="1"))) == []
     assert world.filter(stored(pod("urgent", cpu="1", priority=1))) == ["n1"]
+
+
+def test_no_room_is_promised_to_a_pod_that_is_being_deleted():
+    world = World(node("n1"), policy={"queues": {"root.default": {"max": {"cpu": 1}}}})
+    holder, leaving = world.add(pod("holder", node="n1", cpu="1")), world.add(pod("leaving", cpu="1"))
+    assert world.filter(leaving) == []
+    world.update(leaving, deletionTimestamp="2025-01-01T00:00:00Z")
+    world.delete(holder)
+    world.woken()
+    assert world.filter(stored(pod("newcomer", cpu="1"))) == ["n1"]

@@ -130,3 +130,14 @@ def test_no_victim_is_added_for_the_reservation_of_a_nominated_pod():
     world = World(node("n1"), agent(1, "1"), nominated_agent(), *pods)
     assert world.preempt(world.add(pod("urgent", cpu="1", priority=100)), n1=pods[:1]) == ["n1"]
     assert len(world.victims["n1"]["Pods"]) == 1
+
+
+@pytest.mark.parametrize("is_shown_first", [True, False])
+def test_an_assumed_pod_counts_once_when_its_lapsed_reservation_returns(is_shown_first):
+    late = agent_pod("n1", 1, "1", bound=False)
+    world = World(node("n1"), agent(1, "1"), *[late] * is_shown_first)
+    world.pass_time(LAPSE_SECONDS)
+    assert world.filter(late) == ["n1"]
+    world.send("ADDED", agent_pod("n2", 1, "1") if is_shown_first else late)
+    assert world.filter(stored(pod("too-large", cpu="3001m"))) == []
+    assert world.filter(stored(pod("fits", cpu="3"))) == ["n1"]
