@@ -25,7 +25,7 @@ from extender.model.pod import Pod
 from extender.model.shapes import ADMITTED, GATE
 from extender.runtime.gang_warnings import GangWarnings, record_on
 from extender.runtime.line_metrics import LineCollector
-from extender.scheduling.admissions import Patience
+from extender.scheduling.admissions import TurnTimer
 from extender.scheduling.queue_room import seconds_waited
 from extender.scheduling.registry import kinds_read_by
 from extender.scheduling.releases import next_releases, resume_releases
@@ -51,7 +51,7 @@ class GateController:
     def __init__(self, manager: Manager) -> None:
         self.queue = WorkQueue()
         self._manager, self._cluster = manager, manager.cluster
-        self._patience = Patience(self._cluster)
+        self._turn_timer = TurnTimer(self._cluster)
         self._warnings = GangWarnings(self._cluster, manager.connection, lambda pod: GATE in pod.gates)
         self._lifted = Counter("berth_control_gates_lifted", "Gates lifted.", registry=manager.registry)
         self._patches = asyncio.Semaphore(CONCURRENT_PATCHES)
@@ -118,7 +118,7 @@ class GateController:
         self._unsent.intersection_update(cluster.line.released())
         # A patch that got no answer is sent again before any other pod is released.
         pods = [cluster.pods[uid] for uid in self._unsent]
-        pods = pods or next_releases(cluster, self._patience, BATCH, self._set_aside)
+        pods = pods or next_releases(cluster, self._turn_timer, BATCH, self._set_aside)
         if not pods:
             self._rest_until = began + 4 * (cluster.clock() - began)
             return False

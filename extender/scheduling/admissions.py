@@ -20,7 +20,7 @@ from extender_core.offer import Offer
 from extender_core.score import name_at
 
 # This is longer than kube-scheduler's ten-second back-off.
-PATIENCE_SECONDS = 12
+TURN_SECONDS = 12
 # kube-scheduler retries every waiting pod within this time.
 ABSENT_SECONDS = 300
 
@@ -80,7 +80,7 @@ def due_turns(cluster: Cluster, takes_part: Callable[[Lane, Rank], bool]) -> lis
         return list(islice((turn for turn in turns if turn.starts), 2 * MOST_TURNS))
 
 
-class Patience:
+class TurnTimer:
     """A pod that could start and doesn't is held up by something unseen, so it loses its turn."""
 
     def __init__(self, cluster: Cluster) -> None:
@@ -92,7 +92,7 @@ class Patience:
         since = {uid: when for uid, when in self._due_since.items() if uid in cluster.assumed.promised}
         for turn in due:
             since[turn.rank.uid] = self._due_since.get(turn.rank.uid, now)
-            if now - since[turn.rank.uid] >= PATIENCE_SECONDS:
+            if now - since[turn.rank.uid] >= TURN_SECONDS:
                 line.set_absent(turn.lane, now)
                 del since[turn.rank.uid]
         self._due_since = since
@@ -104,7 +104,7 @@ class Admissions:
 
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
-        self._patience = Patience(cluster)
+        self._turn_timer = TurnTimer(cluster)
         self._has_resumed = False
 
     def begin_attempt(self, pod: Pod) -> None:
@@ -124,7 +124,7 @@ class Admissions:
         turns = due_turns(
             cluster, lambda lane, _: lane.key.scheduler in line.schedulers and not line.is_absent(lane.key)
         )
-        self._patience.note(turns)
+        self._turn_timer.note(turns)
         yield from list(cluster.holds.items)
         yield from (seat.pod.uid for turn in turns for seat in turn.seats)
 

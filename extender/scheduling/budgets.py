@@ -50,7 +50,7 @@ def count_violations(cluster: Cluster, victims: Iterable[Pod]) -> int:
     return violations
 
 
-class Allowances:
+class DisruptionsAllowed:
     """A running count of the evictions that each budget still allows, if no evicted pod comes back."""
 
     def __init__(self, cluster: Cluster, ceilings: Mapping[str, int] | None = None) -> None:

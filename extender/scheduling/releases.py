@@ -5,7 +5,7 @@ from collections.abc import Container, Hashable, Iterable
 from itertools import islice
 
 from extender.model.pod import Pod
-from extender.scheduling.admissions import Patience, hold_seats, resume_gang
+from extender.scheduling.admissions import TurnTimer, hold_seats, resume_gang
 from extender.scheduling.evaluator import evaluate_out_of_turn
 from extender.scheduling.rivals import can_be_counted_on
 from extender.scheduling.seating import Seat, Seating, shape_of
@@ -21,7 +21,7 @@ PLACING_SECONDS = 3
 
 
 def next_releases(
-    cluster: Cluster, patience: Patience, most: int, set_aside: Container[str] = ()
+    cluster: Cluster, turn_timer: TurnTimer, most: int, set_aside: Container[str] = ()
 ) -> list[Pod]:
     """Returns about `most` gated pods, and counts them as admitted. A gang is never divided."""
     line, now = cluster.line, cluster.unix_time()
@@ -36,7 +36,7 @@ def next_releases(
             line.set_released(pod.uid, now)
         return pods
     turns = _take_turns(cluster, most, set_aside)
-    patience.note([turn for turn in turns if not any(seat.pod.gates for seat in turn.seats)])
+    turn_timer.note([turn for turn in turns if not any(seat.pod.gates for seat in turn.seats)])
     released = []
     for turn in turns:
         if gated_seats := [seat for seat in turn.seats if seat.pod.gates]:

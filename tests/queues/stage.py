@@ -2,7 +2,7 @@
 
 from datetime import UTC, datetime
 
-from extender.scheduling.admissions import Patience
+from extender.scheduling.admissions import TurnTimer
 from extender.scheduling.evaluator import evaluate_out_of_turn
 from extender.scheduling.releases import next_releases
 from extender_core.offer import Verdict
@@ -23,7 +23,7 @@ class Stage(World):
             self.add(body)
         self.gated = gated
         self.bodies = {}
-        self._patience = Patience(self.cluster)
+        self._turn_timer = TurnTimer(self.cluster)
 
     @property
     def timestamp(self):
@@ -66,7 +66,7 @@ class Stage(World):
         return [name for name in self.running if name not in before]
 
     def release(self):
-        return [pod.name for pod in next_releases(self.cluster, self._patience, 1000)]
+        return [pod.name for pod in next_releases(self.cluster, self._turn_timer, 1000)]
 
     def lift(self, name):
         annotations = self.bodies[name]["metadata"].get("annotations", {})

@@ -1,7 +1,7 @@
 import pytest
 
 from extender.model.kinds import Kind
-from extender.scheduling.budgets import Allowances, budgets_of, count_violations
+from extender.scheduling.budgets import DisruptionsAllowed, budgets_of, count_violations
 from tests.harness.objects import pod
 from tests.world import World
 
@@ -44,7 +44,7 @@ def test_which_budgets_select_a_pod():
 
 def test_an_allowance_is_spent_and_refunded():
     cluster, pods = cluster_and_pods(budget(allowed=2))
-    allowances = Allowances(cluster)
+    allowances = DisruptionsAllowed(cluster)
     for each in pods[:2]:
         assert allowances.refusal(each) is None
         allowances.spend(each)
@@ -67,7 +67,7 @@ def test_an_allowance_is_spent_and_refunded():
 )
 def test_the_eviction_apis_rules(budgets, state, reason):
     cluster, pods = cluster_and_pods(*budgets, **state)
-    refusal = Allowances(cluster).refusal(pods[0])
+    refusal = DisruptionsAllowed(cluster).refusal(pods[0])
     assert reason in refusal.reason if reason else refusal is None
 
 

@@ -12,7 +12,7 @@ from extender.model.constraints import Constraints
 from extender.model.kinds import Kind
 from extender.model.pod import Pod
 from extender.model.room_taint import ANY_ROOM_TAINT
-from extender.scheduling.budgets import Allowances
+from extender.scheduling.budgets import DisruptionsAllowed
 from extender.scheduling.evaluator import bind
 from extender.scheduling.registry import kinds_read_by
 from extender.scheduling.rule import Scope
@@ -41,7 +41,7 @@ class _Planner:
     def __init__(self, cluster: Cluster, terms: Terms) -> None:
         self._cluster, self._terms = cluster, terms
         self._destinations = Destinations(cluster)
-        self._scene = Scene(cluster, terms, Allowances(cluster, terms.ceilings), self._destinations)
+        self._scene = Scene(cluster, terms, DisruptionsAllowed(cluster, terms.ceilings), self._destinations)
         self._plan = Plan()
         self._stalled: dict[str, bool] = {}
         # The fork's own stand-ins and new pods would confuse this, so it is worked out first.

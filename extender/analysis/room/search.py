@@ -17,7 +17,7 @@ from extender.model.kinds import Kind
 from extender.model.pod import Pod
 from extender.model.room_taint import ANY_ROOM_TAINT, KEY
 from extender.model.units import show_amounts, show_shortage
-from extender.scheduling.budgets import Allowances
+from extender.scheduling.budgets import DisruptionsAllowed
 from extender.scheduling.evaluator import evaluate
 from extender.scheduling.rule import Obstacle
 from extender.state.cluster import Cluster
@@ -35,7 +35,7 @@ class Scene:
 
     cluster: Cluster
     terms: Terms
-    allowances: Allowances
+    allowances: DisruptionsAllowed
     destinations: Destinations
     # The scheduler has refused a pod of each of these workloads, although it seems to fit.
     doubted: set[str | None] = field(default_factory=set)

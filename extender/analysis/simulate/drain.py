@@ -12,7 +12,7 @@ from extender.model.errors import InputError
 from extender.model.kinds import Kind
 from extender.model.node import CORDON
 from extender.model.pod import Health, Pod, State
-from extender.scheduling.budgets import Allowances, budgets_of
+from extender.scheduling.budgets import DisruptionsAllowed, budgets_of
 from extender.state.cluster import Cluster
 
 
@@ -83,7 +83,7 @@ class Drain:
         return self._cluster.pods.get(pod.uid) is pod
 
 
-class _Budgets(Allowances):
+class _Budgets(DisruptionsAllowed):
     """The allowances as the disruption controller would keep them, while pods go and others become ready."""
 
     def __init__(self, cluster: Cluster) -> None:

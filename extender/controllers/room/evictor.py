@@ -16,7 +16,7 @@ from extender.model.node import read_node
 from extender.model.pod import Health, Pod, read_pod
 from extender.model.room_taint import expiry_on
 from extender.runtime.token_bucket import TokenBucket
-from extender.scheduling.budgets import Allowances
+from extender.scheduling.budgets import DisruptionsAllowed
 from extender.state.cluster import Cluster
 
 SCHEDULING_SECONDS = 30.0  # This is the longest wait for a pod to be created or bound.
@@ -113,7 +113,7 @@ class Evictor:
         return False
 
     async def _evict(self, move: Move) -> bool:
-        pod, allowances = move.pod, Allowances(self._cluster, self.ceilings)
+        pod, allowances = move.pod, DisruptionsAllowed(self._cluster, self.ceilings)
         budget = allowances.charged_for(pod)
         ceiling = {budget.key: allowances.left(budget) - 1} if budget else {}
         daemon_set = self._cluster.daemon_sets.get(move.daemon_set)
