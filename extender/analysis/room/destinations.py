@@ -77,8 +77,9 @@ class Destinations:
 
     def choose(self, pod: Pod) -> str | None:
         """The pod must not be on a node."""
-        offer = evaluate(self._cluster, pod).offer
-        best = choose_node(self._cluster, pod, offer)
+        # Most nodes are full, and scoring them would be wasted.
+        offer = evaluate(self._cluster, pod).offer.survivors()
+        best = choose_node(self._cluster, pod, offer) if len(offer) else -1
         return name_at(offer, best) if best >= 0 else None
 
     def route(self, pods: Sequence[Pod], succeeds: Callable[[], bool], *, may_strand: bool) -> Route | None:
