@@ -20,7 +20,7 @@ from extender.kube.connection import Request
 from extender.kube.errors import ApiError
 from extender.model.decoding import read_version
 from extender.model.errors import BerthError
-from extender.model.events import Deleted, Event, Seen
+from extender.model.events import Deleted, Event, Kind, ListBegan, Seen
 from extender.model.pod import Pod
 from extender.model.shapes import ADMITTED, GATE
 from extender.runtime.gang_warnings import GangWarnings, record_on
@@ -105,12 +105,16 @@ class GateController:
                 self.queue.add(_GATES)
         elif isinstance(event, Deleted):
             self.queue.add(_GATES)
+        elif isinstance(event, ListBegan) and event.kind is Kind.POD:
+            self._has_caught_up = False  # A list from the API server's cache may be behind.
 
     async def _lift_next(self) -> bool:
         """Returns whether it lifted any gate."""
         cluster = self._cluster
         if not self._has_caught_up:
             await self._catch_up()
+            if not self._manager.cluster_is_current:
+                return False
             resume_releases(cluster)
             self._has_caught_up = True
         began = cluster.clock()

@@ -13,6 +13,7 @@ from extender.scheduling.turns import Turn, Turns
 from extender.scheduling.wants import Want
 from extender.state.cluster import Cluster
 from extender.state.lanes import Lane, Rank, Standing
+from extender_core.ledger import Plane
 
 # A released pod's node is held until the pod is bound, or for this long.
 NODE_HOLD_SECONDS = 30
@@ -35,6 +36,7 @@ def next_releases(
         for pod in pods:
             line.set_released(pod.uid, now)
         return pods
+    _move_displaced_holds(cluster)
     turns = _take_turns(cluster, most, set_aside)
     turn_timer.note([turn for turn in turns if not any(seat.pod.gates for seat in turn.seats)])
     released = []
@@ -64,6 +66,23 @@ def resume_releases(cluster: Cluster) -> None:
             and (node := seating.node_for(pod))
         ):
             hold_seats(cluster, pod, [Seat(pod, node)], None, cluster.clock() + NODE_HOLD_SECONDS)
+
+
+def _move_displaced_holds(cluster: Cluster) -> None:
+    """kube-scheduler may put a pod where room was held for another, which will then take room elsewhere."""
+    holds, column = cluster.holds, cluster.ledger.column
+    columns = {
+        name: (held, column(Plane.REQUESTED, name), column(Plane.ALLOCATABLE, name))
+        for name, held in holds.columns.items()
+    }
+    for hold in [each for each in holds.items.values() if each.node]:
+        row = cluster.ledger.row(hold.node or "")
+        amounts = (columns[name] for name in hold.pod.footprint.requests)
+        # A resource that the node doesn't list is not counted there.
+        if any(0 < whole[row] < held[row] + used[row] for held, used, whole in amounts):
+            holds.drop(hold.pod.uid)
+            node = Seating(cluster, evaluate_out_of_turn).node_for(hold.pod)
+            holds.add(hold._replace(node=node or hold.node))
 
 
 def _take_turns(cluster: Cluster, most: int, set_aside: Container[str]) -> list[Turn]:

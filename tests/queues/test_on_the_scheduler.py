@@ -169,6 +169,7 @@ def test_the_max_holds_when_berth_is_killed_at_any_point(api, start, way):
         # The next leader need not wait for the dead one's Lease to run out.
         api.delete("leases", "berth-control", "berth-system")
         process.start()
+        process.wait_for(lambda: process.endpoint.answers("/readyz"), "to be ready")
     assert len(cluster.wait_for(most)) == most
     served = process.metric
     wait_until(

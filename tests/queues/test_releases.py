@@ -133,3 +133,12 @@ def test_the_max_holds_whichever_patches_arrived_before_a_kill(seed):
         for name in (name for name in lifted if draw.random() < 0.5):
             stage.attempt(name)
     assert lifted
+
+
+def test_a_pod_that_lands_on_anothers_planned_node_frees_no_room():
+    stage = Stage(gpu_node("n1", 1), gpu_node("n2", 1), gated=True)
+    stage.create(job("a"), job("b"), job("c"))
+    assert stage.release() == ["a", "b"]
+    stage.lift("a")
+    stage.change("a", spec={"nodeName": stage.cluster.holds.items[stage.record("b").uid].node})
+    assert stage.release() == []
