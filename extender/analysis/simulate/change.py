@@ -21,7 +21,7 @@ from extender.model.units import counted
 
 MOST_ORDERS, FEWEST_ORDERS = 32, 3
 # The orders between those two numbers are tried as far as this many placements pay for them.
-_PLACEMENTS = 20_000
+_PLACEMENTS = 10_000
 _SPARE_NODES = 10
 
 
@@ -71,12 +71,19 @@ def playing(scheduler: Scheduler, change: Change, order: int) -> Iterator[Played
         yield Played(trial, outcome)
 
 
-def try_orders(scheduler: Scheduler, change: Change, *, cases: int = 1, measure: bool = True) -> Outcome:
-    """Returns the worst order's outcome. `cases` says how many such changes share the effort."""
+def try_orders(
+    scheduler: Scheduler, change: Change, *, cases: int = 1, measure: bool = True, stop_early: bool = False
+) -> Outcome:
+    """Returns the worst order's outcome. `cases` says how many such changes share the effort.
+
+    `stop_early` is for a caller that needs to know only whether every order succeeds.
+    """
     with playing(scheduler, change, 0) as (trial, worst):
         orders, fitting = _orders_to_try(trial, worst, cases), int(not worst.stranded)
         worst.after = usage_of(trial.cluster) if measure else None
     for order in range(1, orders):
+        if stop_early and not worst.succeeds:
+            break
         with playing(scheduler, change, order) as (trial, outcome):
             fitting += not outcome.stranded
             if outcome.harm > worst.harm:

@@ -54,9 +54,9 @@ def simulate(cluster: Cluster, question: Question, progress: Progress | None = N
         scheduler = Scheduler(cluster, progress or Progress())
         change = _change_for(scheduler, question)
 
-        def judge(change: Change) -> tuple[Outcome, list[Loss]]:
+        def judge(change: Change, *, stop_early: bool = False) -> tuple[Outcome, list[Loss]]:
             if question.lose_each is None:
-                return try_orders(scheduler, change), []
+                return try_orders(scheduler, change, stop_early=stop_early), []
             return lose_each(scheduler, change, question.lose_each)
 
         def with_copies(counts: Mapping[str, int]) -> Change:
@@ -67,11 +67,9 @@ def simulate(cluster: Cluster, question: Question, progress: Progress | None = N
 
         if uncounted := [name for name, count in question.add.items() if count is None]:
             change = with_copies(fewest_copies(uncounted, lambda counts: judge(with_copies(counts))[0]))
-        spare = (
-            find_spare(scheduler, change, lambda nodes: judge(with_drained(nodes))[0])
-            if question.spare
-            else []
-        )
+        spare = []
+        if question.spare:
+            spare = find_spare(scheduler, change, lambda more: judge(with_drained(more), stop_early=True)[0])
         change = with_drained(spare)
         outcome, losses = judge(change)
         notes = notes_on(cluster, change, outcome)

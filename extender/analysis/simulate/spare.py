@@ -11,7 +11,7 @@ from extender_core.ledger import Plane
 
 _CONTROL_PLANE_LABELS = ("node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master")
 _EASIEST_ORDER = 1
-_PLACEMENTS_FOR_SECOND_TRIES = 30_000
+_PLACEMENTS_FOR_SECOND_TRIES = 20_000
 
 
 def find_spare(scheduler: Scheduler, change: Change, judge: Callable[[list[str]], Outcome]) -> list[str]:
