@@ -2,7 +2,9 @@
 
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from itertools import starmap
+from operator import attrgetter
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -13,6 +15,7 @@ from extender.scheduling.rule import CycleState, Measure, Obstacle, ReplicaLimit
 from extender.state.cluster import Cluster
 from extender_core import fit as core
 from extender_core.offer import Offer, Reason, Verdict
+from extender_core.score import count_passing
 
 _MOST_REMEMBERED = 8192
 _PASSED, _CROWDED = Verdict.PASSED, Verdict.CROWDED
@@ -76,10 +79,11 @@ class Evaluation:
 
     def __init__(self, cycle: CycleState, rules: list[Rule], offer: Offer, sampled: bool = False) -> None:
         self.cycle, self.offer, self._rules = cycle, offer, rules
-        self._checks = _apply(cycle, rules, offer)
+        plan = _plan_for(tuple(rules))
+        self._checks = _apply(cycle, plan, offer)
         self._final_checks: list[core.Check] = []
         whole_cluster = self._whole_cluster if sampled else None
-        for rule in rules:
+        for rule in plan.final:
             if checks := list(rule.final_checks(cycle, offer, whole_cluster)):
                 core.fit(offer, checks)
                 self._final_checks += checks
@@ -164,7 +168,7 @@ class Evaluation:
         cluster, pod = self.cycle.cluster, self.cycle.pod
         offer = Offer.of_all(cluster.ledger)
         upstream = [rule for rule in _rules_for(cluster, pod, Scope.ALL) if rule.scope > Scope.POLICY]
-        _apply(self.cycle, list(dict.fromkeys([*upstream, *self._rules])), offer)
+        _apply(self.cycle, _plan_for(tuple(dict.fromkeys([*upstream, *self._rules]))), offer)
         return offer
 
 
@@ -231,8 +235,7 @@ def needs_one_node(cluster: Cluster, pod: Pod) -> bool:
 
 
 def passes_any(offer: Offer) -> bool:
-    counts = offer.counts()
-    return counts[_PASSED] + counts[_CROWDED] > 0
+    return count_passing(offer) > 0
 
 
 def unplaced(cluster: Cluster, pod: Pod, *, anywhere: bool = False) -> Pod:
@@ -265,19 +268,35 @@ def _rules_for(cluster: Cluster, pod: Pod, scope: Scope, *, last_resort: bool = 
     return rules
 
 
-def _apply(cycle: CycleState, rules: list[Rule], offer: Offer) -> list[core.Check]:
+class _Plan:
+    """What some rules have in common. Every pod waits for the evaluator, so this is worked out once."""
+
+    def __init__(self, rules: tuple[Rule, ...]) -> None:
+        self.final = [rule for rule in rules if type(rule).final_checks is not Rule.final_checks]
+        self.asked = [rule for rule in rules if type(rule).checks is not Rule.checks]
+        self.reusable = {rule for rule in rules if rule.reusable and type(rule).depends_on is Rule.depends_on}
+        reads = sorted({field for rule in self.reusable for field in rule.reads})
+        self.read: Callable[[Pod], Hashable] = attrgetter(*reads) if reads else lambda pod: None
+
+    def steps(self, cycle: CycleState) -> list[Rule | list[core.Check]]:
+        """In order: the checks that can serve the next pod that is alike, and the rules to ask each time."""
+        steps = (list(rule.checks(cycle)) if rule in self.reusable else rule for rule in self.asked)
+        return [step for step in steps if step]
+
+
+_plan_for = lru_cache(maxsize=256)(_Plan)
+
+
+def _apply(cycle: CycleState, plan: _Plan, offer: Offer) -> list[core.Check]:
     cluster, pod, memo = cycle.cluster, cycle.pod, cycle.cluster.memo
+    key = plan, plan.read(pod), cluster.ledger.layout
+    if (steps := memo.get(key)) is None:
+        if len(memo) >= _MOST_REMEMBERED:
+            memo.clear()
+        steps = memo[key] = plan.steps(cycle)
     checks: list[core.Check] = []
-    for rule in rules:
-        if not rule.reusable:
-            checks += rule.checks(cycle)
-            continue
-        key = rule, rule.depends_on(cluster, pod), cluster.ledger.layout
-        if (known := memo.get(key)) is None:
-            if len(memo) >= _MOST_REMEMBERED:
-                memo.clear()
-            known = memo[key] = list(rule.checks(cycle))
-        checks += known
+    for step in steps:
+        checks += step if isinstance(step, list) else step.checks(cycle)
     offer.reset()
     core.fit(offer, checks, pod.priority, pod.uid)
     return checks

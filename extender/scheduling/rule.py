@@ -145,7 +145,7 @@ class Rule:
     kinds: ClassVar[tuple[Kind, ...]] = ()  # It reads these optional kinds, if the cluster holds them.
     # The fields of the pod that it reads, such as "footprint.ports". By default no two pods are alike.
     reads: ClassVar[tuple[str, ...]] = ("uid",)
-    # If so, its checks only point at the ledger's columns, so they can serve the next pod that is alike.
+    # If so, its checks only point at the ledger's columns, so they can serve a pod with equal `reads`.
     reusable: ClassVar[bool] = False
 
     def depends_on(self, cluster: Cluster, pod: Pod) -> Hashable:

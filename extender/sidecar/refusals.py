@@ -9,6 +9,7 @@ from extender.sidecar.refusal_history import RefusalHistory
 from extender.sidecar.wire import UNSEEN
 from extender.state.cluster import Cluster
 from extender_core.offer import Offer, Verdict
+from extender_core.score import count_passing
 
 log = logging.getLogger(__name__)
 
@@ -21,10 +22,9 @@ class Refusals:
         self._log_lines = TokenBucket(10, 200, cluster.clock)
 
     def report(self, pod: Pod, offer: Offer) -> None:
-        counts, mode = offer.counts(), self._cluster.policy.mode
-        refused = len(offer) - counts[Verdict.PASSED] - counts[Verdict.CROWDED]
-        if not refused:
+        if not (refused := len(offer) - count_passing(offer)):
             return
+        counts, mode = offer.counts(), self._cluster.policy.mode
         reasons = offer.refusals() + ([UNSEEN] if counts[Verdict.UNSEEN] else [])
         for rule, text in {reason.rule: reason.text for reason in reversed(reasons)}.items():
             self.history.add(pod, mode, rule, text, held=refused == len(offer))

@@ -1,7 +1,6 @@
 """kube-scheduler's extender protocol: reading calls and writing replies."""
 
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any, TypeVar
@@ -16,8 +15,9 @@ from extender.model.pod import Pod, reduce_pod
 from extender.model.replicas import read_replica
 from extender.model.shapes import AnyObject, PodObject
 from extender_core.ledger import Ledger
-from extender_core.offer import MAX_NODES, Offer, Reason, Verdict
+from extender_core.offer import MAX_NODES, Offer, Reason
 from extender_core.reply import filter_result
+from extender_core.score import count_passing
 
 MAX_OBJECT_BYTES = 8 << 20  # etcd stores no object over 1.5 MiB.
 MAX_NAMES_BYTES = 16 << 20
@@ -69,7 +69,7 @@ class Call:
             raise InputError(f"NodeNames: {error}") from None
 
     def filtered(self, offer: Offer, most_reasons: int = -1) -> bytes:
-        if offer.counts()[Verdict.PASSED] < len(offer):
+        if count_passing(offer) < len(offer):
             return filter_result(offer, UNSEEN, self.whole_nodes, most_reasons)
         if self.whole_nodes is None:
             nodes = b'"NodeNames":' + self.names
@@ -87,9 +87,11 @@ class CallReader:
         # In kube-scheduler's own layout, the pod and the names can be found without a pass over the names.
         if (seam := _seam(body)) and len(body) <= MAX_NAMES_BYTES:
             names = memoryview(body)[seam + len(_BETWEEN) : body.rindex(b"}")]
-            with suppress(ValueError):
+            try:
                 if (offer := Offer.from_json(self._ledger, names)) is not None:
                     return Call(self._read_pod(body[len(_BEFORE) : seam]), names, None), offer
+            except ValueError:
+                pass  # The slower way names the fault.
         call = self._read_any_call(body)
         if len(call.names) > MAX_NAMES_BYTES:
             raise InputError(f"NodeNames: larger than {MAX_NAMES_BYTES >> 20} MiB")

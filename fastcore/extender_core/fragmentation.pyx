@@ -4,11 +4,10 @@ cimport cython
 from libc.math cimport INFINITY
 from libc.stdint cimport int32_t
 
-from extender_core.column cimport Column, approximate, wide
+from extender_core.column cimport approximate, wide
 from extender_core.footprint cimport Footprint
+from extender_core.ledger cimport ALLOCATABLE, EXPECTED, REQUESTED, RESERVED
 from extender_core.offer cimport Offer, passes
-
-from extender_core.ledger import Plane
 
 
 cdef enum:
@@ -37,16 +36,16 @@ cdef struct Planes:
     const wide* expected
 
 
-cdef const wide* cells(Offer offer, plane, str resource) except NULL:
-    return (<Column>offer.ledger.column(plane, resource)).cells(offer.ledger.rows())
+cdef const wide* cells(Offer offer, int plane, str resource) except NULL:
+    return offer.ledger.column(plane, resource).cells(offer.ledger.rows())
 
 
 cdef Planes planes_of(Offer offer, str resource) except *:
     return Planes(
-        cells(offer, Plane.ALLOCATABLE, resource),
-        cells(offer, Plane.REQUESTED, resource),
-        cells(offer, Plane.RESERVED, resource),
-        cells(offer, Plane.EXPECTED, resource),
+        cells(offer, ALLOCATABLE, resource),
+        cells(offer, REQUESTED, resource),
+        cells(offer, RESERVED, resource),
+        cells(offer, EXPECTED, resource),
     )
 
 

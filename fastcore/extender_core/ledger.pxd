@@ -48,4 +48,5 @@ cdef class Ledger:
     cdef int _post_charge(self, str uid, Charge charge, int sign) except -1
     cdef Charge _open(self, str uid, str node, Footprint footprint)
     cdef dict _plane(self, int plane)
+    cpdef Column column(self, int plane, str resource)
     cpdef refund(self, str uid)

@@ -92,7 +92,7 @@ cdef class Ledger:
         """Keep a node's row from being reused, until a call with a sign of -1."""
         self.anchor(self.table.intern(node), sign)
 
-    def column(self, int plane, str resource not None):
+    cpdef Column column(self, int plane, str resource):
         """For reading only: a resource that nothing has used gets a shared column of zeros."""
         return self._plane(plane).get(resource, self._zeros)
 

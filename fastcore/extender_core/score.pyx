@@ -8,10 +8,9 @@ from libc.string cimport memcmp, memcpy
 
 from extender_core.column cimport Column, approximate, grown, wide
 from extender_core.footprint cimport Footprint
+from extender_core.ledger cimport ALLOCATABLE, EXPECTED, REQUESTED, RESERVED
 from extender_core.names cimport NOWHERE
 from extender_core.offer cimport CROWDED, LEFT_OUT, Offer, passes
-
-from extender_core.ledger import Plane
 
 
 cdef struct Usage:
@@ -24,16 +23,16 @@ cdef struct Usage:
 
 cdef Usage usage_of(Offer offer, str resource, Footprint footprint) except *:
     cdef Usage usage
-    usage.allocatable = cells(offer, Plane.ALLOCATABLE, resource)
-    usage.requested = cells(offer, Plane.REQUESTED, resource)
-    usage.reserved = cells(offer, Plane.RESERVED, resource)
-    usage.expected = cells(offer, Plane.EXPECTED, resource)
+    usage.allocatable = cells(offer, ALLOCATABLE, resource)
+    usage.requested = cells(offer, REQUESTED, resource)
+    usage.reserved = cells(offer, RESERVED, resource)
+    usage.expected = cells(offer, EXPECTED, resource)
     usage.asked = footprint.requests.get(resource, 0)
     return usage
 
 
-cdef const wide* cells(Offer offer, plane, str resource) except NULL:
-    return (<Column>offer.ledger.column(plane, resource)).cells(offer.ledger.rows())
+cdef const wide* cells(Offer offer, int plane, str resource) except NULL:
+    return offer.ledger.column(plane, resource).cells(offer.ledger.rows())
 
 
 cdef inline double free(const Usage* usage, int32_t row) noexcept:
