@@ -119,7 +119,10 @@ def pod(metadata: Json, spec: Json, *, suffix: str, uid: str, node: str | None, 
     # Admission and the scheduler add these, and own no fields.
     stored["spec"] |= {
         "containers": [each | {"volumeMounts": mounts} for each in spec["containers"]],
-        "volumes": [{"name": token, "projected": {"sources": _TOKEN_SOURCES, "defaultMode": 420}}],
+        "volumes": [
+            *spec.get("volumes", ()),
+            {"name": token, "projected": {"sources": _TOKEN_SOURCES, "defaultMode": 420}},
+        ],
     }
     stored["spec"] |= {"nodeName": node} if node else {}
     return {**stored, "status": stored.get("status", {"phase": "Pending", "qosClass": "Burstable"})}

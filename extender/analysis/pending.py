@@ -4,7 +4,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import cached_property
 
-from extender.analysis.diagnosis import Cause, Diagnosis, show_preemption
+from extender.analysis.diagnosis import Cause, Diagnosis
 from extender.analysis.holds import Holds
 from extender.analysis.line import Place, Places
 from extender.analysis.misses import Misses, find_misses
@@ -12,13 +12,13 @@ from extender.model.kinds import Kind
 from extender.model.owners import applied_as
 from extender.model.pod import Pod
 from extender.scheduling.evaluator import likeness, unplaced
-from extender.scheduling.preemption import Preemption, choose_victims
-from extender.scheduling.registry import kinds_read_by
+from extender.scheduling.preemption import could_preempt
+from extender.scheduling.registry import kinds_read_by, rule_named
 from extender.scheduling.rule import Scope
 from extender.state.cluster import Cluster
 
 PENDING_KINDS = [*kinds_read_by(Scope.ALL), Kind.DISRUPTION_BUDGET]
-MOST_PREEMPTION_TRIALS = 10
+MOST_PREEMPTION_TRIALS = 3
 NO_REMEDY = "No small change lets it in. `berth explain --verbose` has every reason."
 
 
@@ -76,22 +76,26 @@ class _Report:
         )
 
     def _remedy(self, pod: Pod, cause: Cause, diagnosis: Diagnosis, misses: Misses, *, held: bool) -> str:
-        if not (held or cause.advice) and (preemption := self._preemption(pod, misses)):
-            return f"Wait: it {show_preemption(preemption)}."
+        if not (held or cause.advice) and (node := self._node_to_preempt_on(pod, misses)):
+            return f"Wait: it could preempt pods of a lower priority on {node}."
         return next(diagnosis.remedies(), NO_REMEDY)
 
-    def _preemption(self, pod: Pod, misses: Misses) -> Preemption | None:
+    def _node_to_preempt_on(self, pod: Pod, misses: Misses) -> str | None:
         """A scheduler preempts within moments, so this is rare, and a few likely nodes are enough to try."""
-        if not (pod.may_preempt and self._lowest_priorities and self._lowest_priorities[0][0] < pod.priority):
-            return None
-        outranked = [
-            node for least, node in self._lowest_priorities[:MOST_PREEMPTION_TRIALS] if least < pod.priority
+        curable = [
+            group.nearest
+            for group in misses.groups
+            if not any(rule_named(each.rule).reads_only_the_node for each in group.failed)
         ]
-        nearest = [group.nearest for group in misses.groups[:MOST_PREEMPTION_TRIALS]]
-        for node in dict.fromkeys(nearest + outranked):
-            if victims := choose_victims(self._cluster, misses.evaluation.cycle.pod, node):
-                return Preemption(node, victims)
-        return None
+        if not (pod.may_preempt and curable):
+            return None
+        lowest = self._lowest_priorities[:MOST_PREEMPTION_TRIALS]
+        if not (outranked := [node for least, node in lowest if least < pod.priority]):
+            return None
+        # Where only a few nodes have pods to preempt, they matter more than the nearest misses do.
+        likely = outranked if len(outranked) < MOST_PREEMPTION_TRIALS else [*curable[:2], outranked[0]]
+        judged = misses.evaluation.cycle.pod
+        return next((node for node in likely if could_preempt(self._cluster, judged, node)), None)
 
     @cached_property
     def _lowest_priorities(self) -> list[tuple[int, str]]:

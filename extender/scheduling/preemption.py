@@ -43,9 +43,14 @@ def without_assumed(cluster: Cluster, chosen: Callable[[AssumedPod], bool] | Non
 
 def find_preemption(cluster: Cluster, pod: Pod) -> Preemption | None:
     """The node and victims that kube-scheduler would most likely choose, for a pod that fits nowhere."""
+    curable = sorted(
+        node
+        for node, _, reason, _ in evaluate(cluster, pod).offer.outcomes()
+        if reason and (reason.resolvable or not rule_named(reason.rule).reads_only_the_node)
+    )
     found = (
         Preemption(node, victims)
-        for node in cluster.nodes
+        for node in curable
         if pod.may_preempt and (victims := choose_victims(cluster, pod, node))
     )
     return min(islice(found, MOST_CANDIDATES), key=lambda each: harm(cluster, each.victims), default=None)
@@ -56,12 +61,18 @@ def choose_victims(cluster: Cluster, pod: Pod, node: str) -> list[Pod] | None:
 
     Returns None if that does not help, or if only Berth's rules refuse the node: they begin no preemption.
     """
+    if not could_preempt(cluster, pod, node):
+        return None
+    lower = _outranked(cluster, pod, node)
+    return _spare(lower, _most_valued_first(cluster, lower), lambda rest: _lets_in(cluster, pod, node, rest))
+
+
+def could_preempt(cluster: Cluster, pod: Pod, node: str) -> bool:
+    """This is far quicker than choosing the victims."""
     lower = _outranked(cluster, pod, node)
     if not (lower and _could_free_enough(cluster, pod, node, lower) and allows_preemption(cluster, pod)):
-        return None
-    if not _fails_upstream(cluster, pod, node) or not _lets_in(cluster, pod, node, lower):
-        return None
-    return _spare(lower, _most_valued_first(cluster, lower), lambda rest: _lets_in(cluster, pod, node, rest))
+        return False
+    return _fails_upstream(cluster, pod, node) and _lets_in(cluster, pod, node, lower)
 
 
 def harm(cluster: Cluster, victims: Sequence[Pod]) -> tuple[int, ...]:

@@ -281,7 +281,9 @@ def test_it_says_when_a_pod_could_preempt(berth):
     urgent = pod(cpu="2", priority=10)
     answer = berth.json("explain", "pod", cluster=[*cluster, urgent])
     assert answer["preemption"] == {"node": "n1", "victims": ["default/low"], "underWay": False}
-    assert only(berth, [*cluster, urgent])["remedy"] == "Wait: it could preempt default/low on n1."
+    assert (
+        only(berth, [*cluster, urgent])["remedy"] == "Wait: it could preempt pods of a lower priority on n1."
+    )
     for unable in (
         pod(cpu="2"),
         pod(cpu="5", priority=10),

@@ -58,8 +58,16 @@ class PodAffinity(_PodTerms):
                 limits.lower(node, 0, Obstacle(self.name, _about("affinity", terms[0], cycle.pod)))
 
     def notes(self, cycle: CycleState) -> Iterator[str]:
-        pod, others = cycle.pod, cycle.cluster.placed.examples()
+        pod, placed = cycle.pod, cycle.cluster.placed
         own = (*pod.constraints.affinity, *pod.constraints.anti_affinity)
+        if not (
+            _selects_namespaces(own)
+            or placed.matching(
+                "selects namespaces", lambda other: _selects_namespaces(other.constraints.anti_affinity)
+            )
+        ):
+            return
+        others = placed.examples()
         pairs = [(term, pod, other) for term in own for other in (pod, *others)]
         pairs += [(term, other, pod) for other in others for term in other.constraints.anti_affinity]
         if any(_needs_unknown_labels(cycle.cluster, *each) for each in pairs):
@@ -184,6 +192,11 @@ def _is_outside(nodes: set[str], node: str) -> bool:
 
 def _about(kind: str, term: PodTerm, owner: Pod) -> str:
     return f"pod {kind} ({show_selector(selector_of(term, owner))} by {term.topology_key})"
+
+
+def _selects_namespaces(terms: tuple[PodTerm, ...]) -> bool:
+    selectors = (term.namespace_selector for term in terms)
+    return any(each and (each.match_labels or each.match_expressions) for each in selectors)
 
 
 def _needs_unknown_labels(cluster: Cluster, term: PodTerm, owner: Pod, other: Pod) -> bool:
