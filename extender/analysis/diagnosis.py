@@ -107,7 +107,8 @@ class Diagnosis:
 def leaving_victims(cluster: Cluster, pod: Pod) -> list[Pod]:
     """kube-scheduler preempts no more for a pod while its nominated node has any of these."""
     there = cluster.placed.on(pod.nominated) if pod.nominated in cluster.nodes and pod.nominated else ()
-    return [each for each in there if each.node and each.terminating and each.priority < pod.priority]
+    leaving = (each for each in there if each.node and each.terminating and each.priority < pod.priority)
+    return sorted(leaving, key=lambda each: each.key)
 
 
 def show_preemption(preemption: Preemption) -> str:

@@ -49,7 +49,7 @@ def find_preemption(cluster: Cluster, pod: Pod) -> Preemption | None:
         if reason and (reason.resolvable or not rule_named(reason.rule).reads_only_the_node)
     )
     found = (
-        Preemption(node, victims)
+        Preemption(node, sorted(victims, key=lambda each: each.key))
         for node in curable
         if pod.may_preempt and (victims := choose_victims(cluster, pod, node))
     )

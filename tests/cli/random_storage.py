@@ -14,6 +14,8 @@ CLASSES = ["local"] * 6 + ["zonal", "pooled"] * 3 + ["disk", "ebs", "at-once", "
 
 
 class StorageGenerator(Generator):
+    mixes_terms = True  # Some older schedulers read only the host's term where a volume has two.
+
     def nodes(self):
         def labels():
             return self.some(**{ZONE: (0.8, self.choice("abc")), OLD_ZONE: (0.2, "a"), REGION: (0.5, "r")})
@@ -50,7 +52,15 @@ class StorageGenerator(Generator):
         named = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": ["n1"]}]}
         return self.choice(
             [[host]] * 4
-            + [[zone], [zone], [host, zone], [both], [among(ZONE, "a", operator="NotIn")], [named], []]
+            + [
+                [zone],
+                [zone],
+                [host, zone] if self.mixes_terms else [host],
+                [both],
+                [among(ZONE, "a", operator="NotIn")],
+                [named],
+                [],
+            ]
         )
 
     def _traits(self):

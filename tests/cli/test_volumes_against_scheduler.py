@@ -13,10 +13,11 @@ from tests.harness.storage import create_storage
 @pytest.mark.parametrize("seed", range(int(os.environ.get("BERTH_VOLUME_SEEDS", "2"))))
 def test_explain_names_the_nodes_that_the_volume_filters_pass(seed, plane, api, recorder, berth):
     generator = StorageGenerator(seed)
+    generator.mixes_terms = plane.minor_version >= 32
     api.create_all(generator.nodes())
     objects = generator.storage(claims=70)
-    if int(api.request("GET", "/version")["minor"].rstrip("+")) < 32:
-        # Older schedulers don't count attachments, and count the built-in drivers' disks in another way.
+    if plane.minor_version < 32:
+        # Older schedulers don't count attachments.
         objects = [each for each in objects if each["kind"] != "VolumeAttachment"]
     create_storage(api, objects)
     api.create_all([generator.pod(f"placed-{n}", node=generator.choice(NODES)) for n in range(14)])
