@@ -3,12 +3,15 @@
 from collections.abc import Hashable
 from typing import Any, NamedTuple
 
+from msgspec.structs import replace
+
 from extender.model.pod import Pod
 from extender.model.units import show_shortage
-from extender.scheduling.evaluator import evaluate_out_of_turn, passes_any
+from extender.scheduling.evaluator import evaluate, evaluate_out_of_turn, passes_any
 from extender.scheduling.gang_plan import Candidate, Hindrance, examine
 from extender.scheduling.queue_room import exceeded_max, rooms
 from extender.scheduling.seating import Seating
+from extender.scheduling.turns import MOST_VISITS
 from extender.scheduling.wants import has_started
 from extender.state.cluster import Cluster
 from extender.state.gangs import Gang
@@ -58,7 +61,11 @@ class Places:
         if alike not in self._needs:
             self._needs[alike] = self._need(entry, path)
         last_step = "berth control to lift its gate" if pod.gates else "the scheduler"
-        waits_for = self._needs[alike] or (last_step if position == 1 else f"its turn, and then {last_step}")
+        waits_for = self._needs[alike]
+        if waits_for is None:
+            # It may pass those ahead that don't fit. Further back, finding that out is not worth the time.
+            may_go = position <= MOST_VISITS and evaluate(cluster, replace(pod, gates=())).passes
+            waits_for = last_step if position == 1 or may_go else "its turn"
         return Place(cluster.queues.route(entry.account).queue, position, len(positions), waits_for)
 
     def _number(self, path: Path) -> dict[Hashable, int]:

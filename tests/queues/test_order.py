@@ -271,3 +271,10 @@ def test_siblings_share_the_last_nodes_of_a_large_cluster(staged):
     stage = staged(*(gpu_node(f"n{number}", 1) for number in range(24)), policy=teams(a=1, b=1))
     stage.submit(*jobs("b", 8, queue="batch.b"), *jobs("a", 30, queue="batch.a"))
     assert Counter(name[0] for name in stage.running) == {"a": 16, "b": 8}
+
+
+def test_a_pod_waits_for_its_turn_only_if_one_ahead_would_take_its_room():
+    stage = Stage(gpu_node("n1", 8), policy=batch(1), gated=True)
+    stage.create(job("too-large", 2), job("first"), job("second"))
+    told = [Places(stage.cluster).of(stage.record(name)).waits_for for name in ("first", "second")]
+    assert told == ["berth control to lift its gate", "its turn"]
