@@ -194,7 +194,8 @@ def _most_valued_first(cluster: Cluster, pods: Iterable[Pod]) -> list[Pod]:
 
 
 def _outranked(cluster: Cluster, pod: Pod, node: str) -> list[Pod]:
-    return [each for each in cluster.placed.on(node) if each.node and each.priority < pod.priority]
+    lower = (each for each in cluster.placed.on(node) if each.node and each.priority < pod.priority)
+    return sorted(lower, key=lambda each: each.key)
 
 
 def _could_free_enough(cluster: Cluster, pod: Pod, node: str, victims: list[Pod]) -> bool:
