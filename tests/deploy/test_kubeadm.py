@@ -27,8 +27,11 @@ def test_nothing_of_the_sidecar_can_hold_up_the_static_pod(recipe, api):
     mounted = [named(recipe.spec["volumes"], mount["name"])["hostPath"] for mount in berth["volumeMounts"]]
     assert mounted == [
         {"path": "/etc/kubernetes/scheduler.conf", "type": "FileOrCreate"},
+        {"path": "/etc/kubernetes/scheduler-config.yaml", "type": "File"},
         {"path": "/etc/kubernetes/berth", "type": "DirectoryOrCreate"},
     ]
+    # The one file that must exist is one that kube-scheduler can't start without either.
+    assert named(scheduler["volumeMounts"], "scheduler-config") in berth["volumeMounts"]
 
 
 def test_pods_schedule_when_the_policy_file_is_missing(recipe, api):
