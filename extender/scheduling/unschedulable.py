@@ -1,6 +1,7 @@
 """The pods that Berth refused, and which of them could pass now."""
 
 import math
+import random
 from collections import OrderedDict, deque
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
@@ -9,7 +10,7 @@ from itertools import chain, islice
 from extender.model.pod import Pod
 from extender.scheduling.admissions import Admissions, admit_gang
 from extender.scheduling.evaluator import evaluate, likeness, passes_any
-from extender.scheduling.preemption import without_assumed
+from extender.scheduling.preemption import choose_victims, without_assumed
 from extender.scheduling.registry import rule_named
 from extender.scheduling.rule import Scope
 from extender.scheduling.scoring import choose_node
@@ -30,6 +31,8 @@ DOUBT_SECONDS, LONGEST_DOUBT_SECONDS = 3.0, 60.0
 COVERAGE = 3
 FIRST_BACK_OFF_SECONDS, LONGEST_BACK_OFF_SECONDS = 0.25, 8.0
 _STEPS_IN_A_CALL = 20
+# Looking for victims runs Python for each node, so only this many nodes are tried in each period.
+_PREEMPTION_NODES, _PREEMPTION_PERIOD_SECONDS = 200, 1.0
 
 
 @dataclass(slots=True)
@@ -44,6 +47,8 @@ class _Entry:
     doubted_since: float = -math.inf
     doubted_until: float = -math.inf
     nominate: str | None = None
+    vetoed_on: str | None = None  # This is set if its last attempt found the cluster full.
+    preemptions: int = 0  # how often it was woken because it could preempt
     likeness: Hashable = None  # its group, or None once it has been woken
 
 
@@ -52,6 +57,7 @@ class _Group:
     """Pods that the sidecar's rules treat alike. If one of them passes nowhere, none does."""
 
     entries: dict[str, _Entry] = field(default_factory=dict)
+    searched_at: float = -math.inf  # when victims were last looked for
     full_at: float = -math.inf  # when the cluster last had no room for them
 
     @property
@@ -67,6 +73,8 @@ class UnschedulablePods:
         self._retry_at: dict[str, float] = {}
         self._to_wake: deque[Pod] = deque()
         self.admissions = Admissions(cluster)
+        self._searched_at = -math.inf
+        self._last_refused: _Entry | None = None  # A preempt call follows its filter call at once.
         cluster.on_placed_or_gone = self.forget
 
     def __len__(self) -> int:
@@ -95,7 +103,8 @@ class UnschedulablePods:
                 entry.doubted_until = now + DOUBT_SECONDS
         else:
             entry.doubted_since = -math.inf
-        entry.pod, entry.refused_at = pod, now
+        entry.pod, entry.refused_at, entry.vetoed_on = pod, now, None
+        self._last_refused = None if offer is None else entry
         if offer is not None:
             entry.nodes = offer.names(Verdict.PASSED, Verdict.REFUSED, KEPT_NODES)
             entry.offer_size = len(offer)
@@ -138,10 +147,19 @@ class UnschedulablePods:
             return True
         return self._may_find_other_nodes(entry) and evaluate(self._cluster, pod).passes
 
-    def retry_after_doubt(self, pod: Pod) -> None:
-        """Wake a pod in a moment, because Berth's view was too late to choose its victims."""
-        if (entry := self._entries.get(pod.uid)) is not None:
-            self._retry_at[pod.uid] = max(entry.refused_at, self._cluster.clock()) + DOUBT_SECONDS
+    def note_veto(self, pod: Pod, node: str) -> None:
+        """Berth has kept the pod from preempting on this node and all others, so it must wake it later."""
+        entry = self._entries.get(pod.uid)
+        if entry is not None and self._last_refused is entry and self._cluster.clock() < entry.refused_at + 1:
+            self._last_refused = None
+            return
+        self.refuse(pod, None)
+        if entry := self._entries.get(pod.uid):
+            entry.vetoed_on = node
+
+    def node_to_nudge(self, pod: Pod) -> str | None:
+        """Some node, if the last attempt never reached filter. kube-scheduler then ignores a wake-up."""
+        return self._entries[pod.uid].vetoed_on if pod.uid in self._entries else None
 
     def take_nomination(self, pod: Pod) -> str | None:
         """The node to name in a pod's wake-up, so that kube-scheduler tries it whatever its sample is."""
@@ -180,6 +198,34 @@ class UnschedulablePods:
         for group in sorted(self._groups.values(), key=self._turn):
             if group.entries:
                 yield from self._sweep_group(group)
+        if now >= self._searched_at + _PREEMPTION_PERIOD_SECONDS:
+            self._searched_at = now
+            yield from islice(self._find_preemptors(), _PREEMPTION_NODES)
+
+    def _find_preemptors(self) -> Iterator[Pod | None]:
+        """A pod that has no room may have become able to preempt, and no event tells kube-scheduler so."""
+        cluster = self._cluster
+        lowest, no_nodes = min(cluster.placed.priorities, default=math.inf), Offer.of(cluster.ledger, [])
+        groups = [each for each in self._groups.values() if each.first.pod.priority > lowest]
+        for group in sorted(groups, key=lambda each: each.searched_at):
+            if not group.entries:
+                continue
+            entry, now = group.first, cluster.clock()
+            pod, group.searched_at = cluster.pods.get(entry.pod.uid), now
+            if pod is None or pod.nominated or not pod.may_preempt:
+                continue
+            if now < entry.refused_at + min(2.0**entry.preemptions, FORGET_SECONDS):
+                continue
+            yield None
+            if evaluate(cluster, pod, no_nodes, Scope.POLICY).exceeds_shared_limit:
+                continue
+            for node in random.sample(list(cluster.nodes), min(len(cluster.nodes), _PREEMPTION_NODES)):
+                if entry.likeness is not None and choose_victims(cluster, pod, node):
+                    entry.preemptions += 1
+                    self._regroup(entry, None)
+                    yield pod
+                    break
+                yield None
 
     def _turn(self, group: _Group) -> tuple[bool, int, float]:
         """Pods whose bindings have failed go last, since they may not be able to use the room."""
@@ -226,7 +272,10 @@ class UnschedulablePods:
         if not cluster.assume(pod, room, chosen, promised=True) or not (entry.sampled and entry.nodes):
             return
         # The sidecar doesn't model volumes or devices, so it can't vouch for a node for such a pod.
-        is_modelled = not (pod.volumes.claims or pod.volumes.disks or pod.resource_claims or pod.group)
+        # kube-scheduler would never clear the nomination of a pod that may not preempt.
+        is_modelled = pod.may_preempt and not (
+            pod.volumes.claims or pod.volumes.disks or pod.resource_claims or pod.group
+        )
         node = name_at(room, chosen)
         if is_modelled and evaluate(cluster, pod, Offer.of(cluster.ledger, [node]), sampled=True).passes:
             entry.nominate = node

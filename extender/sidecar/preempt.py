@@ -1,5 +1,6 @@
 """The preempt verb: which victims, on which nodes, would really let the pod in."""
 
+import logging
 from functools import partial
 from time import perf_counter
 
@@ -20,6 +21,8 @@ from extender.sidecar.wire import MetaPod, Victims, preemption_result
 
 # If the call timed out, kube-scheduler would evict its own victims in vain.
 _AMENDING_SECONDS = 0.3
+
+log = logging.getLogger(__name__)
 
 
 class Preempt:
@@ -46,8 +49,11 @@ class Preempt:
             kept = {}
         elif not stale:
             kept = await self._worth_evicting(pod, offered)
+        log.debug("pod %.320s may preempt on %d of %d nodes", pod.key, len(kept), len(offered))
         if offered and not kept:
             state.metrics.vetoes.inc()
+            if state.live:
+                state.unschedulable.note_veto(pod, next(iter(offered)))
         return preemption_result(kept)
 
     async def _worth_evicting(self, pod: Pod, offered: dict[str, Victims]) -> dict[str, Victims]:
@@ -81,14 +87,15 @@ class Preempt:
             found = (cluster.pods.get(victim.uid) for victim in lacking[node].pods)
             return [each for each in found if each is not None and each.node == node]
 
+        def is_late(node: str) -> bool:
+            proposed = known(node)
+            if len(proposed) < len(lacking[node].pods):
+                return True
+            return state.live and bool(proposed) and disagrees_with_scheduler(cluster, pod, node, proposed)
+
         pacer, deadline = Pacer(), perf_counter() + _AMENDING_SECONDS
         for node in sorted(lacking, key=lambda node: harm(cluster, known(node))):
-            proposed = known(node)
-            if len(proposed) < len(lacking[node].pods) or (
-                state.live and proposed and disagrees_with_scheduler(cluster, pod, node, proposed)
-            ):
-                state.unschedulable.retry_after_doubt(pod)
-            elif victims := amend_victims(cluster, pod, node, proposed):
+            if not is_late(node) and (victims := amend_victims(cluster, pod, node, known(node))):
                 uids = tuple(MetaPod(each.uid) for each in victims)
                 amended[node] = Victims(uids, count_violations(cluster, victims))
             if perf_counter() > deadline:

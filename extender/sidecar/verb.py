@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from extender.model.kinds import Kind
 from extender.model.pod import Pod
 from extender.scheduling.evaluator import is_bound_by_policy
 from extender.scheduling.unschedulable import UnschedulablePods
@@ -12,6 +13,7 @@ from extender.sidecar.metrics import Metrics
 from extender.sidecar.waiting import WatchWait
 from extender.sidecar.wire import CallReader
 from extender.state.cluster import Cluster
+from extender_core.offer import Offer
 
 
 @dataclass
@@ -26,6 +28,17 @@ class VerbState:
         self.unschedulable = UnschedulablePods(self.cluster)
         self.watch = WatchWait(self.cluster, self.metrics.waits)
         self._left_over: list[Callable[[], None]] = []
+        if self.live:
+            self.cluster.on_synced = self._assume_pods_with_a_selected_node
+
+    def _assume_pods_with_a_selected_node(self) -> None:
+        """A restart forgets the assumed pods, but those that wait for a volume have left a trace."""
+        cluster = self.cluster
+        claims = cluster.stores[Kind.VOLUME_CLAIM].items
+        for pod in [each for each in cluster.pods.values() if each.volumes.claims and each.node is None]:
+            waiting = (claim for claim in map(claims.get, pod.claim_keys) if claim and not claim.is_bound)
+            if node := next((claim.selected_node for claim in waiting if claim.selected_node), None):
+                cluster.assume(pod, Offer.of(cluster.ledger, [node]), 0)
 
     def after_reply(self, job: Callable[[], None]) -> None:
         """Does the job while kube-scheduler reads the reply, so that the pod need not wait for it."""

@@ -6,6 +6,7 @@ import time
 from collections import deque
 from contextlib import suppress
 from datetime import UTC, datetime
+from functools import partial
 
 from extender.kube import api
 from extender.kube.connection import ApiError, Connection
@@ -113,12 +114,18 @@ class Wakeups:
         patch: api.Object = {
             "metadata": {"uid": pod.uid, "annotations": {ANNOTATION: datetime.now(UTC).isoformat()}}
         }
-        if node := self._unschedulable.take_nomination(pod):
+        nudged = self._unschedulable.node_to_nudge(pod)
+        if node := nudged or self._unschedulable.take_nomination(pod):
             patch["status"] = {"nominatedNodeName": node}
+        write = partial(
+            api.merge_patch, self._connection, api.PODS, pod.namespace, pod.name, subresource="status"
+        )
         try:
-            await api.merge_patch(
-                self._connection, api.PODS, pod.namespace, pod.name, patch, subresource="status"
-            )
+            written = await write(patch)
+            if nudged:
+                # Such a pod is retried only when room may have been freed, as it is by a lost nomination.
+                unchanged = {"resourceVersion": written["metadata"]["resourceVersion"]}
+                await write({"metadata": unchanged, "status": {"nominatedNodeName": None}})
         except InputError:
             self._unschedulable.drop(pod)
         except ApiError as error:
@@ -132,6 +139,7 @@ class Wakeups:
             await asyncio.sleep(1)
         else:
             self._wakeups.labels("sent").inc()
+            log.debug("woke pod %.320s", pod.key)
 
     async def _warn(self, pod: Pod, fault: str) -> None:
         if pod.uid in self._warned:

@@ -55,6 +55,7 @@ class Cluster:
         self.synced = False  # Every kind has been listed, and the reservations are worked out.
         self.generation = 0  # This grows with every event.
         self.memo: dict[Hashable, Any] = {}  # This is emptied when the policy or the DeviceClasses change.
+        self.on_synced: Callable[[], None] = lambda: None
         self.on_placed_or_gone: Callable[[str], None] = lambda uid: None
 
         self.stores: dict[Kind, Store[Any]] = {kind: Store() for kind in Kind}
@@ -269,6 +270,8 @@ class Cluster:
         if self._gone_unnoticed:
             self._delete(self._gone_unnoticed.pop())
         elif not (loaded and (self._expire() or self.reservations.step())):
+            if loaded and not self.synced:
+                self.on_synced()
             self.synced = loaded
             return False
         self.generation += 1

@@ -38,6 +38,7 @@ class PlacedPods:
         self.nominated: dict[str, Pod] = {}  # by UID
         self.anti_affinity_keys: dict[str, int] = {}  # how many of their terms use each topology key
         self.affinities = Affinities()
+        self.priorities: dict[int, int] = {}  # how many of them have each
         self._by_node: dict[str, dict[str, Pod]] = {}
         self._families: dict[str, dict[Hashable, _Family]] = {}  # by namespace
         self._queries: dict[Hashable, _Query] = {}
@@ -117,6 +118,7 @@ class PlacedPods:
                 del pods[pod.uid]
         if not on_node:
             del self._by_node[node]
+        add_count(self.priorities, pod.priority, sign)
         for term in pod.constraints.anti_affinity:
             add_count(self.anti_affinity_keys, term.topology_key, sign)
         if pod.node:

@@ -87,6 +87,10 @@ class Cluster:
         """Berth's own rules begin no preemption, so only a node that is short of plain cpu counts."""
         if self.is_queue_full_for(pod, rules):
             return set()
+        # The manual says that a refusal which rests on an assumed pod never leads to an eviction.
+        in_flight = {name for name, each in self.pods.items() if name in self.selected and not each.bound_to}
+        if self.free_nodes(pod, None) & self.without(in_flight).free_nodes(pod, rules):
+            return set()
         victims = {
             each.name
             for each in self.pods.values()

@@ -85,3 +85,16 @@ def test_nobody_is_evicted_where_the_added_victim_would_break_its_budget(api, gu
     why_pending(api, "urgent")
     wait_until(lambda: berth.metric("berth_preemption_vetoes_total"), PROMPTLY, "the veto")
     assert survivors(api) == {"budgeted", "first", "urgent"}
+
+
+def test_a_pod_that_was_vetoed_on_a_full_cluster_preempts_once_its_queue_has_room(plane, api, guard):
+    api.create_all([node("n1", cpu="1"), running("batch", "1", "low")])
+    berth = guard({"queues": {"root.a": {"max": {"cpu": 0}}}})
+    plane.start_kubelet()
+    api.create(pod("urgent", cpu="1", labels={"queue": "a"}, priorityClassName="high"))
+    why_pending(api, "urgent")
+    assert survivors(api) == {"batch", "urgent"}
+
+    berth.write_policy({})
+
+    assert node_of(api, "urgent", timeout=PROMPTLY) == "n1"

@@ -187,3 +187,8 @@ def test_a_wake_up_after_a_refusal_on_a_sample_names_a_node():
     world.pass_time(1)
     assert world.woken() == ["web"]
     assert world.extender.unschedulable.take_nomination(world.cluster.pod_named("default", "web")) == "large"
+
+
+def test_a_pod_that_waits_for_a_volume_is_assumed_again_after_a_restart():
+    claim = stored(slow_claim("data"), annotations={SELECTED_NODE: "n3"})
+    assert assumed_on(World(*map(node, NODES), claim, pod(cpu="1", volumes=mounting("data")))) == ["n3"]

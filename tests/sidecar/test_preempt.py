@@ -123,3 +123,14 @@ def test_the_likeliest_preemption_has_the_victims_of_lowest_priority():
     found = find_preemption(world.cluster, world.cluster.pod_named("default", "urgent"))
     assert (found.node, [each.name for each in found.victims]) == ("b", ["on-b"])
     assert find_preemption(world.cluster, world.cluster.pod_named("default", "meek")) is None
+
+
+def test_a_vetoed_pod_is_woken_once_it_could_preempt():
+    batch = running("batch", 1)
+    world = World(node("n1", cpu="1"), batch, policy={"queues": {"root.a": {"max": {"cpu": 0}}}})
+    assert victims(world, 1, batch, labels={"queue": "a"}) is None
+    world.pass_time(5)
+    assert world.woken() == []
+    world.set_policy({})
+    world.pass_time(1)
+    assert (world.woken(), world.woken()) == (["urgent"], [])
