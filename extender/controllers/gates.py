@@ -89,9 +89,13 @@ class GateController:
             await self._tell_why()
         elif (rest := self._rest_until - self._cluster.clock()) > 0:
             return rest
-        elif (self._cluster.line.gated or self._unsent) and await self._lift_next():
+        elif self._may_have_gates_to_lift() and await self._lift_next():
             return 0
         return IDLE_SECONDS
+
+    def _may_have_gates_to_lift(self) -> bool:
+        # Shadow mode also lifts the gates of pods that are not in line.
+        return bool(self._cluster.line.gated or self._unsent) or self._cluster.policy.mode == "shadow"
 
     def _policy_changed(self) -> None:
         self._manager.need_cluster()

@@ -14,7 +14,7 @@ from extender.scheduling.turns import MOST_VISITS, Turn, Turns
 from extender.scheduling.wants import members_of, total_of, wants_of
 from extender.state.cluster import Cluster
 from extender.state.gangs import Gang
-from extender.state.holds import Hold
+from extender.state.holds import HeldPlace
 from extender.state.lanes import GangKey, Lane, Rank
 from extender_core.offer import Offer
 from extender_core.score import name_at
@@ -51,7 +51,7 @@ def hold_seats(
     account = cluster.account_for(member)
     for pod, node, awaited, task_group in seats:
         charged = None if cluster.line.is_admitted(pod) else account
-        cluster.holds.add(Hold(pod, node, charged, deadline, gang, awaited, task_group))
+        cluster.holds.add(HeldPlace(pod, node, charged, deadline, gang, awaited, task_group))
     if gang is not None:
         cluster.holds.granted.add(gang)
 
@@ -62,7 +62,10 @@ def resume_gang(cluster: Cluster, gang: Gang) -> None:
         return
     if not isinstance(terms := gang.terms, Terms) or (wants := wants_of(cluster, gang, terms)) is None:
         return
-    member = next(members_of(gang))
+    member, line = next(members_of(gang)), cluster.line
+    # Another scheduler, such as YuniKorn itself, looks after its own gangs.
+    if not (member.scheduler in line.schedulers or member.scheduler in line.gated or member.admitted):
+        return
     total, path = total_of(wants), cluster.queues.route(cluster.account_for(member)).charged
     if not wants:
         cluster.holds.granted.add(gang.key)
@@ -81,7 +84,7 @@ def due_turns(cluster: Cluster, takes_part: Callable[[Lane, Rank], bool]) -> lis
 
 
 class TurnTimer:
-    """A pod that could start and doesn't is held up by something unseen, so it loses its turn."""
+    """Takes the turn from a pod that could start and doesn't. Something that Berth can't see holds it up."""
 
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
@@ -100,17 +103,16 @@ class TurnTimer:
 
 
 class Admissions:
-    """The sidecar's part."""
+    """Tells the sidecar whose turn it is, and holds room again for gangs after a restart."""
 
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
         self._turn_timer = TurnTimer(cluster)
-        self._has_resumed = False
+        self._resumed_for: set[str] = set()  # These schedulers' gangs have had their room held again.
 
     def begin_attempt(self, pod: Pod) -> None:
         self._cluster.line.set_present(pod.uid)
-        if not self._has_resumed:
-            self._resume()
+        self._resume()
 
     def due(self) -> Iterator[str]:
         """The UIDs of the pods whose turn it is, and of those that room is held for."""
@@ -119,8 +121,7 @@ class Admissions:
             line.may_hold_anyone_up or line.absent or cluster.holds.items
         ):
             return
-        if not self._has_resumed:
-            self._resume()
+        self._resume()
         turns = due_turns(
             cluster, lambda lane, _: lane.key.scheduler in line.schedulers and not line.is_absent(lane.key)
         )
@@ -129,9 +130,11 @@ class Admissions:
         yield from (seat.pod.uid for turn in turns for seat in turn.seats)
 
     def _resume(self) -> None:
+        """Holds room for the partly started gangs of each scheduler, when it first calls this process."""
         cluster = self._cluster
-        self._has_resumed = cluster.synced
-        for gang in (
-            list(cluster.line.gangs.values()) if cluster.synced and cluster.policy.mode == "enforce" else ()
-        ):
-            resume_gang(cluster, gang)
+        if not cluster.synced or len(self._resumed_for) == len(cluster.line.schedulers):
+            return
+        self._resumed_for = set(cluster.line.schedulers)
+        if cluster.policy.mode == "enforce":
+            for gang in list(cluster.line.gangs.values()):
+                resume_gang(cluster, gang)

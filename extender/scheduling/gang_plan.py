@@ -14,7 +14,7 @@ from extender.scheduling.seating import Seat, Seating, shape_of, without_holds
 from extender.scheduling.wants import Want, has_started, total_of, wants_of
 from extender.state.cluster import Cluster
 from extender.state.gangs import Gang
-from extender.state.holds import Hold
+from extender.state.holds import HeldPlace
 from extender.state.lanes import Standing, has_claims
 from extender_core.offer import Offer, Verdict
 
@@ -89,7 +89,9 @@ def plan_start(
     return Hindrance(f"waits for room on nodes for all of its {terms.size} members")
 
 
-def plan_again(cluster: Cluster, evaluate: OutOfTurn, held: list[Hold], pod: Pod, offer: Offer) -> list[Seat]:
+def plan_again(
+    cluster: Cluster, evaluate: OutOfTurn, held: list[HeldPlace], pod: Pod, offer: Offer
+) -> list[Seat]:
     """No node that is `held` for the pod was offered. Returns its new seat, and any that change with it."""
     key, passing = held[0].gang, set(offer.names(Verdict.PASSED, Verdict.CROWDED))
     others = [each for each in cluster.holds.by_gang[key].values() if each is not held[0]] if key else []

@@ -5,6 +5,7 @@ from collections.abc import Container, Hashable, Iterable
 from itertools import islice
 
 from extender.model.pod import Pod
+from extender.model.shapes import GATE
 from extender.scheduling.admissions import TurnTimer, hold_seats, resume_gang
 from extender.scheduling.evaluator import evaluate_out_of_turn
 from extender.scheduling.rivals import can_be_counted_on
@@ -27,11 +28,8 @@ def next_releases(
     """Returns about `most` gated pods, and counts them as admitted. A gang is never divided."""
     line, now = cluster.line, cluster.unix_time()
     if cluster.policy.mode == "shadow":
-        gated = (
-            each.pod
-            for each in line.entries.values()
-            if each.lane and each.lane.key.standing is Standing.GATED
-        )
+        # This includes the pods that are not in line yet, because they have another tool's gate too.
+        gated = (pod for pod in cluster.pods.values() if GATE in pod.gates and not line.is_admitted(pod))
         pods = list(islice((pod for pod in gated if pod.uid not in set_aside), most))
         for pod in pods:
             line.set_released(pod.uid, now)
@@ -90,7 +88,7 @@ def _take_turns(cluster: Cluster, most: int, set_aside: Container[str]) -> list[
     schedulers = set(line.gated)
 
     def takes_part(lane: Lane, rank: Rank) -> bool:
-        # A pod without a gate keeps its place too, once the same scheduler has shown that it waits.
+        # A pod without a gate keeps its place too, if gated pods use its scheduler and that has tried it.
         if lane.key.standing is Standing.GATED:
             return True
         return lane.key.scheduler in schedulers and can_be_counted_on(lane) and not line.is_absent(lane.key)
@@ -125,7 +123,10 @@ class _JustReleased:
             self._has_gang = self._has_gang or self._cluster.line.mark_of(pod) is not None
 
     def could_clash_with(self, seats: list[Seat]) -> bool:
-        """If so, the next pods wait to see where these land. Pods that are alike can swap nodes freely."""
+        """Whether a pod that was just released could land on the nodes that these seats need.
+
+        Pods that are alike never clash, because they can swap nodes.
+        """
         pod, shapes = seats[0].pod, {shape_of(seat.pod) for seat in seats}
         if not (self._shapes and seats[0].node) or len(shapes | self._shapes.keys()) == 1:
             return False

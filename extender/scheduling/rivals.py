@@ -77,7 +77,7 @@ class Rivals:
         ]
 
     def _note_promises(self) -> None:
-        """A woken pod's room is safe in its queue already, but not on its node."""
+        """Keeps the nodes of the rivals that have been woken. Their queues count them already."""
         cluster = self._cluster
         for other in islice(cluster.assumed.promised.values(), MOST_VISITS):
             assumed = cluster.assumed.get(other.uid)
@@ -109,7 +109,7 @@ class Rivals:
         return self._competes_for_nodes(key, rank) and not self._has_many_nodes(lane, evaluate)
 
     def _has_many_nodes(self, lane: Lane, evaluate: OutOfTurn) -> bool:
-        """No node need be kept for pods that could use more nodes than the look ahead can fill."""
+        """Whether the lane's pods fit on more than MOST_TURNS nodes, so that none need be kept for them."""
         if lane.key.gang or len(self._cluster.nodes) <= MOST_TURNS:
             return False
         pod = lane.head

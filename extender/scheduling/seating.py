@@ -12,7 +12,7 @@ from extender.scheduling.scoring import choose_node
 from extender.scheduling.upstream.node_resources_fit import counted_requests
 from extender.scheduling.wants import Want
 from extender.state.cluster import Cluster
-from extender.state.holds import Hold
+from extender.state.holds import HeldPlace
 from extender_core import fit as core
 from extender_core import score
 from extender_core.column import Column
@@ -57,7 +57,7 @@ def amounts_on_nodes(cluster: Cluster, pod: Pod) -> list[tuple[str, int]]:
 
 
 @contextmanager
-def without_holds(cluster: Cluster, held: list[Hold]) -> Iterator[None]:
+def without_holds(cluster: Cluster, held: list[HeldPlace]) -> Iterator[None]:
     """A fork in which a member has given up the room `held` for it, and looks for room like any pod."""
     with cluster.fork():
         for hold in held:

@@ -22,7 +22,7 @@ from extender.scheduling.seating import Seat, Seating, seats_without_nodes, with
 from extender.scheduling.wants import Want, has_started, total_of, wants_of
 from extender.state.cluster import Cluster
 from extender.state.gangs import Gang
-from extender.state.holds import Hold
+from extender.state.holds import HeldPlace
 from extender.state.lanes import Cursor, GangKey, Lane, LaneKey, Path, Rank, Standing
 from extender_core.offer import Offer
 
@@ -65,7 +65,7 @@ class Turns:
         # By default these are the pods whose bindings fail, since they may not be able to use the room.
         self._stand_aside = cluster.assumed.failing if stand_aside is None else stand_aside
         self._gangs_done: set[GangKey] = set()
-        # Behind a long backlog every pod is overdue, so room is kept for only the first of each queue.
+        # In a long backlog every pod is overdue, so room is kept for only the first of each queue.
         self._keeping: set[Path] = set()
 
     def take(self, paths: Iterable[Path], until: tuple[Path, Rank] | None = None) -> Iterator[Turn]:
@@ -161,18 +161,23 @@ class Turns:
 
     def _may_keep(self, head: _Head) -> bool:
         cluster, path = self._cluster, head.lane.key.path
-        if path in self._keeping or not is_overdue(cluster, path, head.rank):
+        if path in self._keeping or not is_overdue(cluster, path, head.rank) or self._is_shut_out(head):
             return False
         total = total_of(head.wants)
         # While its queue is quite full, nodes that were kept for it would only stand idle.
         has_freed_room = all(room > 0 for _, _, room in rooms(cluster, path, total))
         return has_freed_room and not exceeded_max(cluster, path, total)
 
+    def _is_shut_out(self, head: _Head) -> bool:
+        """Whether it names a queue that is not open to its namespace."""
+        account = self._cluster.account_for(head.wants[0].example)
+        return self._cluster.queues.route(account).forbidden is not None
+
     def _needs_no_node(self, head: _Head) -> bool:
         key = head.lane.key
         return key.standing is Standing.GATED and scales_up(self._cluster, key.path)
 
-    def _attempt(self, head: _Head, cursor: Cursor, held: Iterable[Hold] = ()) -> Turn | None:
+    def _attempt(self, head: _Head, cursor: Cursor, held: Iterable[HeldPlace] = ()) -> Turn | None:
         cluster, (rank, lane, wants, terms) = self._cluster, head
         key, pod = lane.key, wants[0].example
         is_uniform = lane.is_uniform
@@ -191,12 +196,12 @@ class Turns:
             elif seat.pod.gates:
                 cluster.line.set_released(seat.pod.uid, cluster.unix_time())
             else:
-                cluster.holds.add(Hold(seat.pod, None, cluster.account_for(pod), math.inf))
+                cluster.holds.add(HeldPlace(seat.pod, None, cluster.account_for(pod), math.inf))
         return Turn(key, rank, seats, starts, terms) if seats else None
 
     def _seat(self, head: _Head) -> list[Seat]:
         pod = head.wants[0].example
-        if not self._may_start(head) or self._cluster.queues.route(self._cluster.account_for(pod)).forbidden:
+        if not self._may_start(head) or self._is_shut_out(head):
             return []
         if head.terms:
             seats = self._seating.seat_together(head.wants)
@@ -207,7 +212,7 @@ class Turns:
             self._seating.lacks_room(head.wants[0])  # This spares the other lanes of the same shape.
         return seats or (seats_without_nodes(head.wants) if self._needs_no_node(head) else [])
 
-    def _seat_where_held(self, head: _Head, held: list[Hold]) -> list[Seat]:
+    def _seat_where_held(self, head: _Head, held: list[HeldPlace]) -> list[Seat]:
         cluster, pod = self._cluster, head.wants[0].example
         nodes = list({each.node for each in held if each.node})
         if node := self._seating.node_for(pod, Offer.of(cluster.ledger, nodes)):

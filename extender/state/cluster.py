@@ -23,7 +23,7 @@ from extender.state.columns import NodeColumns
 from extender.state.demand import Demand
 from extender.state.foreign import ForeignBindings
 from extender.state.freshness import Freshness
-from extender.state.holds import Hold, Holds
+from extender.state.holds import HeldPlace, HeldPlaces
 from extender.state.images import NodeImages
 from extender.state.journal import Journal
 from extender.state.line import Line
@@ -93,7 +93,7 @@ class Cluster:
         )
         self.line.configure(self.queues, policy.gangs.recognise)
         self.apps.on_moved = self.assumed.on_changed = self.line.refresh
-        self.holds = Holds(self.ledger, Usage(self.queues), journal, clock)
+        self.holds = HeldPlaces(self.ledger, Usage(self.queues), journal, clock)
         self.freshness = Freshness(clock)
         self.stores[Kind.DEVICE_CLASS].observers.append(lambda old, new: self._collect_device_resources())
         self.stores[Kind.NAMESPACE].observers.append(self._swap_namespace)
@@ -122,7 +122,7 @@ class Cluster:
         founder = app.founder if app else self.assumed.founder_of(key) or pod
         return account_of(min(founder, pod, key=seniority))
 
-    def holds_open_to(self, pod: Pod) -> list[Hold]:
+    def holds_open_to(self, pod: Pod) -> list[HeldPlace]:
         """The room that is held for a gang's member. It takes one of these."""
         mark = self.line.mark_of(pod) if self.holds.by_gang else None
         return self.holds.open_to(pod, self.line.gang_key_of(pod), mark.task_group) if mark else []
@@ -389,6 +389,9 @@ class Cluster:
             self.holds.drop(uid)
         elif new.node and not (old and old.node) and self.assumed.get(uid) is None:
             self.take_hold(new, new.node)
+        elif (held := self.holds.items.get(uid)) and held.account and self.line.is_admitted(new):
+            # Its gate has been lifted, so the line now charges it to its queue.
+            self.holds.add(held._replace(account=None))
         if old and (gang := self.line.gang_key_of(old)) and gang not in self.line.gangs:
             self.holds.forget_gang(gang)
 

@@ -14,29 +14,29 @@ from extender_core.ledger import Ledger
 from extender_core.ports import HostPorts
 
 
-class Hold(NamedTuple):
+class HeldPlace(NamedTuple):
     pod: Pod
     node: str | None  # None holds room only in the queue, while an autoscaler adds the node.
-    account: Account | None  # This is None for an admitted pod, which the line charges to its queue.
+    account: Account | None  # This is None once the pod's gate is lifted, since the line then counts it.
     deadline: float
     gang: GangKey | None = None
     awaited: bool = False  # The pod stands for a member of `task_group` that doesn't exist yet.
     task_group: str | None = None
 
 
-class Holds:
+class HeldPlaces:
     def __init__(self, ledger: Ledger, usage: Usage, journal: Journal, clock: Callable[[], float]) -> None:
-        self.items: dict[str, Hold] = {}  # by the pod's UID
-        self.by_gang: dict[GangKey, dict[str, Hold]] = {}
+        self.items: dict[str, HeldPlace] = {}  # by the pod's UID
+        self.by_gang: dict[GangKey, dict[str, HeldPlace]] = {}
         self.usage = usage
         self.columns: dict[str, Column] = {}  # by resource
         self.ports = HostPorts()
         self.granted: set[GangKey] = set()  # These gangs have been given their room once.
-        self.timed_out: deque[Hold] = deque(maxlen=1000)
+        self.timed_out: deque[HeldPlace] = deque(maxlen=1000)
         self._ledger, self._journal, self._clock = ledger, journal, clock
         self._next_deadline = math.inf  # No deadline is earlier than this.
 
-    def open_to(self, pod: Pod, gang: GangKey | None, task_group: str | None) -> list[Hold]:
+    def open_to(self, pod: Pod, gang: GangKey | None, task_group: str | None) -> list[HeldPlace]:
         """The pod's own hold, or else those for the members of its task group that were still to come."""
         if own := self.items.get(pod.uid):
             return [own]
@@ -44,7 +44,7 @@ class Holds:
         found = (each for each in held.values() if each.awaited and each.task_group == task_group)
         return sorted(found, key=lambda each: each.pod.uid)
 
-    def add(self, hold: Hold) -> None:
+    def add(self, hold: HeldPlace) -> None:
         self._set(hold.pod.uid, hold)
 
     def drop(self, uid: str) -> None:
@@ -72,7 +72,7 @@ class Holds:
         self._next_deadline = min((each.deadline for each in self.items.values()), default=math.inf)
         return bool(overdue)
 
-    def _set(self, uid: str, new: Hold | None) -> None:
+    def _set(self, uid: str, new: HeldPlace | None) -> None:
         old = self.items.pop(uid, None)
         self._journal.record(self._set, uid, old)
         if old is not None:
@@ -88,7 +88,7 @@ class Holds:
                 self.by_gang.setdefault(new.gang, {})[uid] = new
             self._next_deadline = min(self._next_deadline, new.deadline)
 
-    def _post(self, hold: Hold, sign: int) -> None:
+    def _post(self, hold: HeldPlace, sign: int) -> None:
         footprint = hold.pod.footprint
         if hold.account is not None:
             self.usage.post(hold.account, footprint.requests, sign)

@@ -82,6 +82,7 @@ def has_claims(pod: Pod) -> bool:
 
 
 def _variant(pod: Pod) -> Hashable:
+    # Pods share one labels object only if their namespace, annotations and owner agree too.
     return pod.uid if has_claims(pod) else id(pod.labels)
 
 

@@ -1,7 +1,7 @@
 """The line: the pods that wait for a queue, a gang or a gate. All of it follows from the pods themselves."""
 
 import math
-from collections.abc import Callable, Container, Hashable, Mapping
+from collections.abc import Callable, Collection, Hashable, Mapping
 from datetime import datetime
 from functools import lru_cache
 from typing import NamedTuple
@@ -45,7 +45,7 @@ class Line:
         self,
         pods: Mapping[str, Pod],
         assumed: AssumedPods,
-        schedulers: Container[str],
+        schedulers: Collection[str],
         account_for: Callable[[Pod], Account],
         journal: Journal,
         unix_time: Callable[[], float],
@@ -96,7 +96,10 @@ class Line:
 
     @property
     def may_hold_anyone_up(self) -> bool:
-        """Under a plain max, kube-scheduler's own order is right for the pods that it has not tried yet."""
+        """Whether any pod can be ahead of another.
+
+        Where a queue has only a max, the pods that kube-scheduler has not tried yet are left to its order.
+        """
         return bool(self._tried or (self._asks_for_order and (self.queues or self._assumed.promised)))
 
     def mark_of(self, pod: Pod) -> GangMark | None:
@@ -120,7 +123,7 @@ class Line:
         self.absent[_absence_key(key)] = now
 
     def set_present(self, uid: str) -> None:
-        """The pod has shown that its lane can move."""
+        """The pod has been tried, bound or released, so the pods in its lane get their turns again."""
         if self.absent and (entry := self.entries.get(uid)) and entry.lane:
             self.absent.pop(_absence_key(entry.lane.key), None)
 
@@ -144,7 +147,7 @@ class Line:
         add_to(self.allocatable, new.allocatable if new else {}, 1)
 
     def before_change(self, uid: str, new: Pod | None) -> None:
-        """Note what an event says about a pod, beyond what `refresh` could work out again."""
+        """Records what only the event shows: when the pod arrived, and that its release has been seen."""
         if self._journal.forked:
             return
         if new is None or new.node:

@@ -1,12 +1,12 @@
 import json
 import random
-from collections import Counter
+from collections import Counter, defaultdict
 
 import orjson
 import pytest
 
 from extender.config.preference import Preference
-from extender.controllers.deletion_costs import SURPLUS_COST, cost_changes
+from extender.controllers.deletion_costs import SURPLUS_COST, _key_of, cost_changes
 from extender.model.node import read_node
 from extender.model.pod import read_pod
 from extender.model.shapes import BERTH_DELETION_COST, DELETION_COST
@@ -14,6 +14,7 @@ from extender.scheduling.planner import needed_at, next_due
 from tests.controllers.control import Control
 from tests.harness import wait_until
 from tests.harness.objects import deployment, node, pod, stored
+from tests.world import World
 
 POOLS = {"spot": {"weight": 3}, "fixed": {"weight": 1, "minReplicas": 2}}
 SPLIT = {"berth.internal/split": json.dumps({"label": "pool", "pools": POOLS})}
@@ -83,6 +84,40 @@ def test_sizes_follow_the_order_in_which_the_split_places_pods(seed):
     found = needed_at(pools, dict.fromkeys(placed, 40), "key")
 
     assert {name: [size for size in found.get(name, ()) if size <= 40] for name in placed} == placed
+
+
+def in_thirds(revision, number, **options):
+    pools = {"spot": {"weight": 34}, "fixed": {"weight": 33}, "other": {"weight": 33}}
+    owner = OWNER | {"metadata": {"name": f"web-{revision}", "uid": revision}}
+    annotations = {"berth.internal/split": json.dumps({"label": "pool", "pools": pools})}
+    labels = {"app": "web", "pod-template-hash": revision}
+    return pod(f"{revision}-{number}", owner=owner, labels=labels, annotations=annotations, **options)
+
+
+def test_a_split_in_thirds_holds_on_the_way_down_as_on_the_way_up():
+    world = World(*NODES)
+    placed = [world.place(in_thirds("old", number)) for number in range(100)]
+    assert Counter(placed) == {"spot": 34, "fixed": 33, "other": 33}
+
+    costs = cost_changes(list(world.cluster.pods.values()), world.cluster.nodes)
+
+    last_deleted_first = [each.node for each, _ in reversed(costs)]
+    assert last_deleted_first == placed
+    for size in range(3, 101):
+        counts = Counter(last_deleted_first[:size]).values()
+        assert (len(counts), max(counts) - min(counts) <= 1) == (3, True)
+
+
+def test_the_surge_pods_of_a_rollout_are_split_and_ranked_apart_from_the_old_revision():
+    world = World(*NODES, *(in_thirds("old", number, node="spot") for number in range(6)))
+
+    assert sorted(world.place(in_thirds("new", number)) for number in range(3)) == ["fixed", "other", "spot"]
+
+    revisions = defaultdict(list)
+    for each in world.cluster.pods.values():
+        revisions[_key_of(each)].append(each)
+    old, new = sorted(revisions.values(), key=len, reverse=True)
+    assert (len(old), [cost for _, cost in cost_changes(new, world.cluster.nodes)]) == (6, [-3, -2, -1])
 
 
 def test_split_is_right_after_each_scale_down(plane, api, start_berth):

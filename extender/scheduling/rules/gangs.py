@@ -8,7 +8,7 @@ from extender.scheduling.rule import CycleState, OutOfTurn, Rule
 from extender.scheduling.seating import Seat, Seating, without_holds
 from extender.scheduling.wants import has_started
 from extender.state.cluster import Cluster
-from extender.state.holds import Hold
+from extender.state.holds import HeldPlace
 from extender_core.column import Column
 from extender_core.fit import Check, OneOf, SharedLimit
 from extender_core.offer import Offer, Verdict
@@ -61,7 +61,7 @@ class Gangs(Rule):
         self,
         cycle: CycleState,
         evaluate: OutOfTurn,
-        held: list[Hold],
+        held: list[HeldPlace],
         offer: Offer,
         whole_cluster: Callable[[], Offer] | None,
     ) -> list[Check]:

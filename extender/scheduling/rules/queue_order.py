@@ -20,7 +20,7 @@ class QueueOrder(Rule):
     needs_the_line = counts_room = True
 
     def depends_on(self, cluster: Cluster, pod: Pod) -> Hashable:
-        """Among pods that are alike in this, one that is further back may be refused where another passes."""
+        """The pod's place in line is left out, so of two pods that agree in this, only one may pass."""
         return cluster.account_for(pod), pod.footprint, cluster.line.is_admitted(pod)
 
     def checks(self, cycle: CycleState) -> list[Check]:

@@ -28,9 +28,10 @@ class Queues(Rule):
         requests = pod.footprint.requests
         # Room that is held for the pod does not count against it.
         held = cluster.holds_open_to(pod)
-        own = held[0].pod.footprint.requests if held and held[0].account else {}
+        held_in = cluster.queues.route(held[0].account).charged if held and held[0].account else ()
         for queue, name, room in rooms(
             cluster, route.charged, requests, admitted=cluster.line.is_admitted(pod)
         ):
             reason = self.reason(f"queue {queue} would exceed its max for {name}")
-            yield SharedLimit(reason, name, requests[name], room + own.get(name, 0))
+            own = held[0].pod.footprint.requests.get(name, 0) if queue in held_in else 0
+            yield SharedLimit(reason, name, requests[name], room + own)
