@@ -21,7 +21,7 @@ class World:
         self.during_wait = lambda: None  # what the watch shows while a call waits for it
         self.cluster = Cluster(Policy.model_validate(policy or {}), lambda: self.now, Kind)
         self.metrics = Metrics(self.cluster, self, None)
-        self.extender = Extender(self.cluster, self, self.metrics, live=live)
+        self.extender = Extender(self.cluster, self, self.metrics, live=live, seed=0)
         objects = [each if "uid" in each["metadata"] else stored(each) for each in objects]
         for kind in Kind:
             self.relist(kind, *(each for each in objects if each["kind"] == kind.value))

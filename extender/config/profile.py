@@ -60,3 +60,4 @@ class SchedulerConfig:
     profiles: Mapping[str, Profile]  # by scheduler name
     extender_weight: int = 1  # This is 0 if kube-scheduler doesn't ask for Berth's scores.
     other_extender: str | None = None  # This says how another extender has a say in the choice of node.
+    filtered_again: bool = False  # Another extender may filter the nodes that Berth returns.

@@ -1,4 +1,4 @@
-"""kube-scheduler's own configuration file, which is read as strictly as kube-scheduler reads it."""
+"""Reads kube-scheduler's configuration file. Unknown keys are refused, as kube-scheduler refuses them."""
 
 import re
 from collections.abc import Iterable
@@ -287,18 +287,19 @@ def _weighted(resources: list[_Resource]) -> tuple[tuple[str, int], ...]:
     return tuple((each.name, each.weight or 1) for each in resources) or DEFAULT_RESOURCES
 
 
-def _among_extenders(extenders: list[_Extender], port: int | None) -> tuple[int, str | None]:
-    """Returns Berth's weight, and how another extender has a say in the choice, if one does."""
+def _among_extenders(extenders: list[_Extender], port: int | None) -> tuple[int, str | None, bool]:
+    """Returns Berth's weight, how another extender has a say, and whether one may filter after Berth."""
     if not extenders:
-        return 1, None
+        return 1, None, False
     ports = [int(found[1]) if (found := _PORT.match(each.url_prefix)) else 0 for each in extenders]
     if len(extenders) > 1 and ports.count(port or -1) != 1:
-        return 1, "there are several extenders, and their ports don't show which is Berth"
+        return 1, "there are several extenders, and their ports don't show which is Berth", True
     own = ports.index(port or -1) if len(extenders) > 1 else 0
     weight = extenders[own].weight if extenders[own].prioritize_verb else 0
     for index, other in enumerate(extenders):
-        if index != own and other.prioritize_verb:
-            return weight, f"extenders[{index}] scores nodes too"
         if index > own and other.filter_verb:
-            return weight, f"extenders[{index}] filters after Berth"
-    return weight, None
+            return weight, f"extenders[{index}] filters after Berth", True
+    for index, other in enumerate(extenders):
+        if index != own and other.prioritize_verb:
+            return weight, f"extenders[{index}] scores nodes too", False
+    return weight, None, False

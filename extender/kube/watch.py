@@ -79,7 +79,7 @@ class Watch:
         self._optional = optional
         self._cached = cached
         self._avoid_cache = False  # The next list must be a consistent one, in pages.
-        self._seen_up_to = 0  # This is the latest version that the sink had before the current list.
+        self._seen_up_to = 0  # A cached list that is older than this version would undo events.
         self._silence_seconds = silence_seconds
         self._recheck_seconds = recheck_seconds
         self._pacer = Pacer()

@@ -8,6 +8,7 @@ from extender.model.kinds import SERVED
 from extender.model.pod import Pod
 from extender.scheduling.scoring import SCORED_KINDS
 from extender.state.cluster import Cluster
+from extender.state.peers import controller_kind
 
 NEWEST_MINOR_VERSION = 37  # The scores of later versions have not been checked.
 
@@ -18,6 +19,7 @@ class Cause(StrEnum):
     EXTENDER = "extender"
     VERSION = "version"
     RIGHTS = "rights"
+    CONTROLLER = "controller"
     VOLUMES = "volumes"
     DEVICES = "devices"
     RULES = "rules"
@@ -31,13 +33,13 @@ class Doubt(NamedTuple):
 TOO_MANY_RULES = Doubt(Cause.RULES, "the pod has too many tolerations, affinity terms or spread constraints")
 _VOLUMES = Doubt(Cause.VOLUMES, "the pod has volume claims, which VolumeBinding may score")
 _DEVICES = Doubt(Cause.DEVICES, "the pod asks for devices, which DynamicResources may score")
+_CONTROLLER = Doubt(Cause.CONTROLLER, "Berth has not seen the pod's controller, whose selector spreads it")
 _STOCK_PROFILE = Profile()
 
 
 def doubt_about(cluster: Cluster, pod: Pod) -> Doubt | None:
     """Why `choose_node` may differ from kube-scheduler for this pod, or None."""
-    config = cluster.scheduler_config
-    profile = config.profiles.get(pod.scheduler) if config else _STOCK_PROFILE
+    config, profile = cluster.scheduler_config, _profile_of(cluster, pod)
     if profile is None:
         return Doubt(Cause.PROFILE, f"the configuration has no profile named {pod.scheduler[:253]!r}")
     if profile.unknown_plugins:
@@ -54,9 +56,30 @@ def doubt_about(cluster: Cluster, pod: Pod) -> Doubt | None:
     return None
 
 
-def unseen_inputs(cluster: Cluster) -> Doubt | None:
-    """What the scores depend on, and a live cluster has not shown."""
+def unseen_inputs(cluster: Cluster, pod: Pod) -> Doubt | None:
+    """Something that the pod's scores depend on, and that Berth has not seen in a live cluster."""
     if cluster.server_version is None:
         return Doubt(Cause.VERSION, "the API server has not said its version")
     missing = [SERVED[kind].plural for kind in SCORED_KINDS if not cluster.stores[kind].available]
-    return Doubt(Cause.RIGHTS, f"Berth can't list {', '.join(missing)}") if missing else None
+    if missing:
+        return Doubt(Cause.RIGHTS, f"Berth can't list {', '.join(missing)}")
+    return _CONTROLLER if _lacks_controller(cluster, pod) and _spreads_by_default(cluster, pod) else None
+
+
+def _profile_of(cluster: Cluster, pod: Pod) -> Profile | None:
+    config = cluster.scheduler_config
+    return config.profiles.get(pod.scheduler) if config else _STOCK_PROFILE
+
+
+def _lacks_controller(cluster: Cluster, pod: Pod) -> bool:
+    """A controller is created just before its pods, so kube-scheduler may see it before Berth does."""
+    if pod.owner is None or (kind := controller_kind(pod)) is None:
+        return False
+    return f"{pod.namespace}/{pod.owner.name}" not in cluster.stores[kind].items
+
+
+def _spreads_by_default(cluster: Cluster, pod: Pod) -> bool:
+    profile = _profile_of(cluster, pod)
+    if profile is None or pod.constraints.spread or pod.constraints.soft_spread:
+        return False
+    return Plugin.SPREAD in profile.weights and profile.default_spread != ()

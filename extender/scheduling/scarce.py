@@ -7,9 +7,9 @@ from extender_core.ledger import Plane
 from extender_core.offer import Offer
 from extender_core.score import subtract_stranding
 
-# The policy's strategy spans 1, so every one of these outweighs it.
+# These are costs. The policy's strategy ranges from 0 to 1, so each of them outweighs it.
 _FRAGMENTING_A_UNIT = 64.0
-# These three need no forecast. They break ties, and they act alone until a pod has asked for the resource.
+# The next three don't depend on demand. They break ties, and decide until a pod has asked for the resource.
 _STRANDING_A_UNIT = 4.0
 _INTRUDING = 4.0
 _LEAVING_A_UNIT_IDLE = 4.0

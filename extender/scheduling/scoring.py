@@ -40,10 +40,10 @@ _STOCK_PROFILE, _STOCK_CONFIG = Profile(), SchedulerConfig({})
 # kube-scheduler stretches an extender's scores to run up to this, times the extender's weight.
 _EXTENDER_POINTS = 100
 
-# The strategy's own term spans 1. Each of these outweighs those before it.
+# These weights are for `candidates`. The strategy ranges from 0 to 1, and each outweighs the one before.
 _SIBLINGS = 2.0
 _SOFT_TAINT = 1e6
-# kube-scheduler weighs a sibling in the zone against one on the node by how many zones and nodes there are.
+# kube-scheduler's spreading depends on the number of zones. `candidates` assumes this many.
 _USUAL_ZONES = 3
 
 

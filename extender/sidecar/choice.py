@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 
 class NodeChoice:
     def __init__(self, state: VerbState, seed: int | None = None) -> None:
-        self.rng = Random(seed)
+        self._rng = Random(seed)
         self._state = state
         self._logged: set[Doubt] = set()
 
@@ -30,16 +30,26 @@ class NodeChoice:
         if doubt := self._doubt_about(pod):
             self._report(pod, doubt)
             return False
-        keep_only(offer, choose_node(cluster, pod, offer, self.rng))
+        self.keep_likeliest(pod, offer)
         self._state.metrics.chosen.inc()
         return True
+
+    def keep_likeliest(self, pod: Pod, offer: Offer) -> None:
+        """Leaves one node, even in doubt. Ties break afresh, so a pod that fails on one node tries others."""
+        keep_only(offer, choose_node(self._state.cluster, pod, offer, self._rng))
+
+    @property
+    def has_last_word(self) -> bool:
+        """False if a later extender may refuse the nodes that Berth keeps, and pass those that it drops."""
+        config = self._state.cluster.scheduler_config
+        return config is None or not config.filtered_again
 
     def _doubt_about(self, pod: Pod) -> Doubt | None:
         if pod.constraints is ANY_NODE:
             return TOO_MANY_RULES
-        # A snapshot is taken to be whole: a kind that it lacks has no objects.
         cluster = self._state.cluster
-        return doubt_about(cluster, pod) or (unseen_inputs(cluster) if self._state.live else None)
+        # A snapshot is taken to be complete: what it lacks does not exist.
+        return doubt_about(cluster, pod) or (unseen_inputs(cluster, pod) if self._state.live else None)
 
     def _report(self, pod: Pod, doubt: Doubt) -> None:
         self._state.metrics.full_replies.labels(doubt.cause).inc()

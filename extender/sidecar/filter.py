@@ -9,7 +9,7 @@ from extender.model.pod import Pod
 from extender.scheduling.admissions import admit_gang
 from extender.scheduling.evaluator import evaluate, needs_one_node, passes_any
 from extender.scheduling.rule import Scope
-from extender.scheduling.scoring import choose_node, narrow, score_as_extender
+from extender.scheduling.scoring import narrow, score_as_extender
 from extender.sidecar.choice import NodeChoice
 from extender.sidecar.metrics import STALE
 from extender.sidecar.prioritize import Prioritize
@@ -19,7 +19,6 @@ from extender.sidecar.waiting import is_nominated_alone
 from extender.sidecar.wire import Call
 from extender_core.fit import SharedLimit, fit
 from extender_core.offer import Offer, Reason, Verdict
-from extender_core.score import keep_best
 
 _STALE = Reason(STALE, "Berth's view of the cluster is stale")
 # kube-scheduler reads the reasons only when no node passes, and it pays to decode each one.
@@ -98,11 +97,12 @@ class Filter:
         self.refusals.report(pod, offer)
         if self._choice.keep_best(pod, offer):
             return offer
-        may_narrow = cluster.policy.candidates or offer.counts()[Verdict.CROWDED]
+        has_last_word = self._choice.has_last_word
+        may_narrow = cluster.policy.candidates or (has_last_word and offer.counts()[Verdict.CROWDED])
         if may_narrow and not pod.constraints.has_preferences:
             narrow(cluster, pod, offer)
-        if live and needs_one_node(cluster, pod) and choose_node(cluster, pod, offer) >= 0:
-            keep_best(offer, 1)
+        if live and has_last_word and needs_one_node(cluster, pod):
+            self._choice.keep_likeliest(pod, offer)
         return offer
 
     def _evaluate(self, pod: Pod, offer: Offer, *, last_resort: bool = True) -> Offer:

@@ -108,6 +108,47 @@ def test_a_kind_that_may_not_be_listed_is_a_doubt(caplog):
     assert "can't list replicasets" in caplog.text
 
 
+def test_replicas_keep_every_node_until_the_watch_shows_their_controller():
+    selector = {"selector": {"matchLabels": {"app": "web"}}}
+    metadata = {"name": "web", "namespace": "default"}
+    owner = stored({"apiVersion": "apps/v1", "kind": "ReplicaSet", "metadata": metadata, "spec": selector})
+    world, replica = configured(*NODES, BUSY, config=PACKED), small(labels={"app": "web"}, owner=owner)
+    assert world.filter(replica) == ["a", "b", "c"]
+    assert world.metric("berth_full_replies_total", reason="controller") == 1
+    own_spread = [{"maxSkew": 1, "topologyKey": HOST, "whenUnsatisfiable": "ScheduleAnyway"}]
+    assert len(world.filter(small("own", owner=owner, topologySpreadConstraints=own_spread))) == 1
+    unspread = {"profiles": [{"plugins": {"score": {"disabled": [{"name": "PodTopologySpread"}]}}}]}
+    assert len(configured(*NODES, config=unspread).filter(replica)) == 1
+    assert len(configured(*NODES, live=False).filter(replica)) == 1
+    world.add(owner)
+    assert len(world.filter(replica)) == 1
+
+
+@pytest.mark.parametrize(
+    ("extenders", "count"),
+    [
+        ([BERTH, OTHER], 3),
+        ([BERTH, OTHER | {"prioritizeVerb": "rank", "weight": 1}], 3),
+        ([OTHER, OTHER], 3),
+        ([OTHER, BERTH], 1),
+    ],
+)
+def test_a_pod_that_binds_slowly_is_not_held_to_a_node_that_a_later_extender_may_refuse(extenders, count):
+    world = configured(*NODES, daemon_set(cpu="1"), config={"extenders": extenders})
+    assert len(world.filter(small(volumes=CLAIM))) == count
+
+
+def test_crowded_nodes_stay_in_the_reply_for_a_later_extender():
+    world = configured(*NODES, daemon_set(cpu="1"), config={"extenders": [BERTH, OTHER]})
+    assert [len(world.filter(stored(pod(f"p{each}", cpu="1")))) for each in range(7)] == [3] * 7
+
+
+@pytest.mark.parametrize("make", [configured, World])
+def test_a_pod_whose_volume_fails_on_one_node_gets_to_try_its_equals(make):
+    world, body = make(*NODES, daemon_set(cpu="1")), small(volumes=CLAIM)
+    assert {tuple(world.filter(body)) for _ in range(30)} == {("a",), ("b",), ("c",)}
+
+
 def test_what_cannot_change_the_choice_is_no_doubt():
     plugins = {
         "multiPoint": {"enabled": [{"name": "X"}]},
