@@ -51,7 +51,7 @@ class _Command:
 
     @property
     def is_current(self) -> bool:
-        return self.cluster.synced and not self._feed.cut_off_for()
+        return self.cluster.synced and self._feed.is_current
 
     def check(self) -> None:
         """Only a signal stops the command."""

@@ -54,9 +54,7 @@ class Manager:
     @property
     def cluster_is_current(self) -> bool:
         listed = all(self.cluster.stores[kind].listed for kind in self.kinds)
-        # Half-way through a later list, some pods are up to date and others are not.
-        relisting = self._feed.watches[Kind.POD].listing
-        return self.cluster.synced and listed and not (relisting or self._feed.cut_off_for())
+        return self.cluster.synced and listed and self._feed.is_current
 
     def need_cluster(self, *kinds: Kind) -> None:
         """Starts to watch the cluster, with these optional kinds. An idle manager needs no right to pods."""

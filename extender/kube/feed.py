@@ -78,6 +78,11 @@ class Feed:
         # An optional kind is no reason to distrust the rest.
         return max(watch.cut_off_for() for watch in self._required)
 
+    @property
+    def is_current(self) -> bool:
+        # Half-way through a later list, some objects are up to date and others are not.
+        return not (self.cut_off_for() or any(watch.listing for watch in self._required))
+
     def reconnect(self) -> None:
         for watch in self.watches.values():
             watch.reconnect()

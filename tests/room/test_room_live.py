@@ -1,4 +1,4 @@
-"""Making room under a real control plane, with a stock scheduler and no sidecar."""
+"""Making room under a real control plane, with a stock scheduler unless a test adds the sidecar."""
 
 import json
 import signal
@@ -23,9 +23,9 @@ ON = {"daemonSets": {"makeRoom": True}}
 class Stage:
     """Workers of 4 cpu, each filled by one protected pod of 1 cpu and by a Deployment's replicas."""
 
-    def __init__(self, plane, stack):
+    def __init__(self, plane, stack, sidecar_url=None):
         self.plane, self.api, self._stack = plane, plane.api, stack
-        plane.start_scheduler(podMaxBackoffSeconds=1)
+        plane.start_scheduler(sidecar_url, podMaxBackoffSeconds=1)
         plane.start_controllers("daemonset", "deployment", "replicaset", "disruption")
         self.kubelet = plane.start_kubelet()
         for role in ("host.yaml", "make-room.yaml"):
@@ -145,6 +145,15 @@ def test_it_follows_a_daemon_set_that_grows(stage):
         each["spec"]["containers"][0]["resources"]["requests"]["cpu"] for each in stage.pods("agent")
     } == {"1"}
     stage.assert_done(evicted=3)
+
+
+def test_it_follows_a_rollout_with_the_sidecar_in_place(plane, start_berth):
+    with ExitStack() as stack:
+        stage = Stage(plane, stack, start_berth(kubeconfig=plane.kubeconfig).url)
+        stage.fill(2, agent_cpu="200m", web_cpu="1400m")
+        stage.api.patch("daemonsets", "agent", {"spec": {"template": agent(cpu="1")["spec"]["template"]}})
+        assert "Moved 2 pods. No node lacks room." in stage.apply("agent")
+        stage.assert_done(evicted=2)
 
 
 def test_a_rerun_finishes_after_a_kill_at_each_step(stage):

@@ -134,6 +134,25 @@ def test_volumes_hold_a_pod_to_their_zone_or_their_node(plan):
     assert "volumes that could not be read" in plan(cluster=cluster)[1]["n1"]
 
 
+def test_allow_pending_moves_no_pod_whose_volume_may_be_local(plan):
+    mounts = [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]
+    host = worker("n1", labels={"kubernetes.io/hostname": "host-1"})
+    cluster = [host, SPARE, *waiting_on("n1"), replica("db", "n1", "4", volumes=mounts)]
+    claim, volume = bound_pair("data", among("kubernetes.io/hostname", "host-1"))
+    for seen, reason in (([], "not be read"), ([claim], "not be read"), ([claim, volume], "has local data")):
+        moves, unresolved = plan("--allow-pending", cluster=[*cluster, *seen])
+        assert not moves
+        assert reason in unresolved["n1"]
+
+
+def test_a_pod_that_is_stopping_on_an_unreachable_node_frees_nothing(plan):
+    silent = worker("n1", ready=False, taints=["node.kubernetes.io/unreachable"])
+    stopping = stored(replica("web", "n1", "4"), deletionTimestamp="2025-01-01T00:00:00Z")
+    others = [SPARE, *waiting_on("n1", tolerations=[{"operator": "Exists"}]), stopping]
+    assert "not ready" in plan(cluster=[silent, *others])[1]["n1"]
+    assert plan(cluster=[worker("n1", annotations={KARPENTER: "true"}), *others]) == ([], {})
+
+
 def test_a_pod_whose_template_names_the_node_stays(plan):
     pinned = deployment("web", node="n1") | {"kind": "ReplicaSet"}
     assert "names its node" in plan(cluster=one_full_node(pinned, replica("web", "n1", "4")))[1]["n1"]

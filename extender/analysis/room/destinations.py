@@ -28,8 +28,8 @@ class Destinations:
 
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
-        self._gaps: list[dict[str, int]] = []
-        self._homeless: dict[Hashable, int] = {}  # by family: how many of the gaps are known to be no use
+        self._gaps: list[dict[str, int]] = []  # the free room of each node that a move has left
+        self._homeless: dict[Hashable, int] = {}  # by family: how many of `_gaps` are too small for it
 
     def room_freed(self, node: str) -> None:
         self._gaps.append(self._cluster.ledger.available(node))

@@ -44,7 +44,7 @@ class _Planner:
         self._scene = Scene(cluster, terms, DisruptionsAllowed(cluster, terms.ceilings), self._destinations)
         self._plan = Plan()
         self._stalled: dict[str, bool] = {}
-        # The fork's own stand-ins and new pods would confuse this, so it is worked out first.
+        # This names the rollout that delays each node. It is filled in before the fork gains any pod.
         self._put_off: dict[str, str] = {}
 
     def plan(self, needs: list[Need]) -> Plan:

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from extender.analysis.room.covers import Candidate, Covers, can_cover
 from extender.analysis.room.destinations import EXACT_MOVES, Destinations, Route, family_of
 from extender.analysis.room.needs import Need
-from extender.analysis.room.protection import node_protection, protection_of
+from extender.analysis.room.protection import is_silent, node_protection, protection_of
 from extender.analysis.room.records import Move, Step, Terms, Unresolved
 from extender.model.kinds import Kind
 from extender.model.pod import Pod
@@ -74,6 +74,9 @@ class Search:
         try:
             self._measure()
             route = self._find() if self._short or self._forced else []
+            if self._needs[0].waiting and is_silent(self._node):
+                reason = "the node is not ready, so the pods that are terminating there will not stop"
+                raise _Stuck(reason, "repair or replace the node")
         except _Stuck as stuck:
             found = stuck.reason, stuck.remedy, stuck.transient
             return [Unresolved(name, each.daemon_set, *found) for each in self._needs]
@@ -97,7 +100,7 @@ class Search:
         with self._cluster.fork() as future:
             for need in self._needs:
                 offer = Offer.of(future.ledger, [name])
-                # Under another UID, it sets off no work on the DaemonSet's reservations.
+                # With the pod's own UID, the DaemonSet's reservations would be worked out again.
                 probe = replace(need.pod, uid=f"for {need.pod.uid}")
                 evaluation = evaluate(future, probe, offer)
                 if not evaluation.passes:
@@ -236,7 +239,7 @@ class Search:
                 for pod in family:
                     if pod.uid in own or pod.uid not in future.pods or future.pods[pod.uid].node:
                         continue
-                    # A stock scheduler knows none of Berth's rules, and nor do they bind a DaemonSet's pod.
+                    # A stock scheduler ignores Berth's rules. Posing as a DaemonSet's pod skips them.
                     if not fits(future, replace(pod, daemon_set=pod.daemon_set or pod.key), name):
                         break
                     future.place(rival := pod, name)
@@ -303,7 +306,7 @@ class Search:
         return ", ".join(dict.fromkeys((*self._clashes, *short)))
 
     def _stuck(self, remedy: str) -> _Stuck:
-        # That DaemonSets' pods stay is no news, unless nothing else is in the way.
+        # DaemonSets' pods never move, so they are named only if nothing else is in the way.
         causes = [(cause, pods) for cause, pods in self._stays.items() if not pods[0].eviction.daemon]
         parts = [self._problem()]
         for cause, pods in (causes or list(self._stays.items()))[:_NAMED_CAUSES]:

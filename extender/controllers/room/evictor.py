@@ -22,7 +22,7 @@ from extender.state.cluster import Cluster
 SCHEDULING_SECONDS = 30.0  # This is the longest wait for a pod to be created or bound.
 STOPPING_SECONDS = 600.0  # This is the longest wait for an evicted pod to stop.
 STARTING_SECONDS = 180.0  # This is the longest wait for a replacement to be ready.
-SPARED_SECONDS = 600.0  # What went wrong is remembered this long.
+SPARED_SECONDS = 600.0  # A pod or a node that failed is tried again after this long.
 _REFUSALS = (400, 403, 404, 409, 422, 429, 500)
 
 
@@ -31,7 +31,7 @@ class Evictor:
         self, connection: Connection, cluster: Cluster, host: Host, guard: Guard, pace: TokenBucket | None
     ) -> None:
         self.moves: list[Move] = []  # Each has the node that the replacement really went to.
-        self.ceilings: dict[str, int] = {}  # While these are kept, a budget that recovers gives no more.
+        self.ceilings: dict[str, int] = {}  # the evictions left to each budget, even if it recovers
         self._connection, self._cluster, self._host = connection, cluster, host
         self._guard, self._pace = guard, pace
         self._spared: dict[str, tuple[float, str]] = {}  # until when and why, by UID or workload
@@ -59,20 +59,20 @@ class Evictor:
         workload = next((move.pod.workload for move in moves if move.pod.workload in self._starting), None)
         if workload is None:
             return False
-        starting = pods[self._starting.pop(workload)]
+        starting = pods[self._starting[workload]]
         self._host.report(f"{node}: waiting for {starting.key} to be ready")
         if not await self._guard.until(lambda: self._is_up(starting.uid), STARTING_SECONDS):
             self._spare(workload, f"has a sibling that was moved and is not ready ({starting.key})")
         return True
 
     async def confirms(self, node: str, waiting: list[Pod], moves: list[Move]) -> bool:
-        """The watch may be late, so the node and the pods are read once more, the next to go last."""
+        """The watch may be late, so the node and the pods are read again. The next victim is read last."""
         try:
             stored = read_node(encode(await api.get(self._connection, api.NODES, None, node)))
             if protected := node_protection(stored):
                 raise GaveUp(*protected)
             if expiry_on(stored) is None:
-                await writes.set_taint(self._connection, node)
+                await to_the_end(writes.set_taint(self._connection, node))
                 return False
             for pod in (*waiting, *(move.pod for move in reversed(moves))):
                 if not await self._is_unchanged(pod):
@@ -153,21 +153,23 @@ class Evictor:
 
     def _judge(self, pod: Pod, replacement: Pod | None) -> None:
         """A workload whose pod was not replaced as planned loses no more of them."""
+        if replacement is not None and pod.health is Health.HEALTHY:
+            self._starting[pod.workload] = replacement.uid
         if replacement is None:
             fate = "never came"
         elif replacement.node in (None, pod.node):
             fate = "came back to the same node" if replacement.node else "found no node"
         else:
             self._host.report(f"{pod.node}: its replacement {replacement.key} is on {replacement.node}")
-            if pod.health is Health.HEALTHY:
-                self._starting[pod.workload] = replacement.uid
             return
         self._host.report(f"{pod.node}: the replacement of {pod.key} {fate}, so its siblings will stay")
-        self._spare(pod.workload or "", f"has a sibling whose replacement {fate}")
+        # A Pending replacement may yet start. In the other cases, only another eviction could show a change.
+        may_start = replacement is not None and replacement.node is None
+        self._spare(pod.workload or "", f"has a sibling whose replacement {fate}", for_good=not may_start)
 
     def _is_up(self, uid: str) -> bool:
         pod = self._cluster.pods.get(uid)
         return pod is None or pod.health is Health.HEALTHY
 
-    def _spare(self, key: str, cause: str) -> None:
-        self._spared[key] = time.monotonic() + SPARED_SECONDS, cause
+    def _spare(self, key: str, cause: str, *, for_good: bool = False) -> None:
+        self._spared[key] = math.inf if for_good else time.monotonic() + SPARED_SECONDS, cause

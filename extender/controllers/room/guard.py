@@ -44,7 +44,7 @@ class GaveUp(Exception):
 
 class Guard:
     def __init__(self, connection: Connection, cluster: Cluster, host: Host) -> None:
-        self.nodes: dict[str, list[Pod]] = {}  # Each node that it must untaint has the pods that wait there.
+        self.nodes: dict[str, list[Pod]] = {}  # the waiting pods, by each node that it must untaint
         self._connection, self._cluster, self._host = connection, cluster, host
         self._lifted: set[str] = set()  # The watch may still show these as tainted.
 
@@ -74,7 +74,10 @@ class Guard:
         self._host.report(f"{node}: tainted, to keep the room for {', '.join(pod.key for pod in pods)}")
 
     async def adopt_leftovers(self, daemon_sets: list[str]) -> None:
-        """A taint that still guards some other DaemonSet's pod may belong to a run that is alive."""
+        """Takes over or lifts the taints of earlier runs.
+
+        An unexpired one that guards another DaemonSet's pod is left, since its run may still be alive.
+        """
         cluster = self._cluster
         expiries = {name: at for name, node in cluster.nodes.items() if (at := expiry_on(node)) is not None}
         needs = [need for key in cluster.daemon_sets for need in waiting_needs(cluster, key, expiries)]
@@ -111,11 +114,7 @@ class Guard:
 
     async def lift(self, node: str) -> None:
         if node in self.nodes:
-            await writes.lift_taint(self._connection, node)
-            self._lifted.add(node)
-            current = filter(None, (self._cluster.pods.get(pod.uid) for pod in self.nodes.pop(node)))
-            bound = "".join(f"{pod.key} is bound; " for pod in current if pod.node)
-            self._host.report(f"{node}: {bound}lifted the taint")
+            self._host.report(await self._lift(node))
 
     async def await_lifts(self) -> None:
         nodes, lifted = self._cluster.nodes, self._lifted - self.nodes.keys()
@@ -125,12 +124,24 @@ class Guard:
         self._lifted -= lifted
 
     async def lift_all(self) -> None:
+        """Reports only at the end, because that fails once the terminal or the pipe has closed."""
+        lines = []
         for node in list(self.nodes):
             try:
-                await self.lift(node)
+                lines.append(await self._lift(node))
             except ApiError as error:
                 del self.nodes[node]
-                self._host.report(f"{node} may keep the taint {KEY} until the next run: {error}")
+                lines.append(f"{node} may keep the taint {KEY} until the next run: {error}")
+        for line in lines:
+            self._host.report(line)
+
+    async def _lift(self, node: str) -> str:
+        """Returns the line to report."""
+        await writes.lift_taint(self._connection, node)
+        self._lifted.add(node)
+        current = filter(None, (self._cluster.pods.get(pod.uid) for pod in self.nodes.pop(node)))
+        bound = "".join(f"{pod.key} is bound; " for pod in current if pod.node)
+        return f"{node}: {bound}lifted the taint"
 
     def _needs_taint(self, name: str) -> bool:
         node = self._cluster.nodes.get(name)

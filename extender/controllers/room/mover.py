@@ -36,6 +36,7 @@ class Mover:
         self._guard = Guard(connection, cluster, host)
         self._evictor = Evictor(connection, cluster, host, self._guard, pace)
         self._failed: dict[str, tuple[float, list[Unresolved]]] = {}  # until when and why, by node
+        self._in_vain: dict[str, str] = {}  # why a pod was not bound although it had room, by UID
 
     @property
     def moves(self) -> list[Move]:
@@ -68,6 +69,7 @@ class Mover:
         """Goes once through the nodes where a pod is waiting. However it ends, it leaves no taint."""
         now = time.monotonic()
         self._failed = {node: each for node, each in self._failed.items() if each[0] > now}
+        self._in_vain = {uid: why for uid, why in self._in_vain.items() if uid in self._cluster.pods}
         unresolved: list[Unresolved] = []
         try:
             await self._await_watch()
@@ -100,7 +102,8 @@ class Mover:
             # A node's left-over room is open to the next replacement only once its taint has gone.
             await finish(0 if any(move.to in (None, *begun) for move in step.moves) else MOST_TAINTED - 1)
             found[step.node] = await self._clear(step.node, to_the_binding=False)
-            begun += [step.node] * (step.node in self._guard.nodes and step.node not in begun)
+            if step.node in self._guard.nodes and step.node not in begun:
+                begun.append(step.node)
         await finish()
         if not any(found.values()):
             return [each for each in plan.unresolved if each.node in passed_over]
@@ -123,7 +126,7 @@ class Mover:
         return unresolved or []
 
     async def _make_room(self, node: str, *, to_the_binding: bool) -> list[Unresolved] | None:
-        """Each turn plans afresh and does one thing. None means that only the binding is still to come."""
+        """Plans afresh before each write. Returns None if only the binding is still to come."""
         first_move, most_moves = len(self.moves), 0
         for _ in range(20 + 4 * len(list(self._cluster.placed.on(node)))):
             await self._await_watch()
@@ -137,6 +140,9 @@ class Mover:
                 reason = "the scheduler has not yet refused the pod, or is preempting for it"
                 remedy = "check that its scheduler is running"
                 return [Unresolved(node, need.daemon_set, reason, remedy, transient=True) for need in needs]
+            if futile := next((pod for pod in stuck if pod.uid in self._in_vain), None):
+                remedy = f"see `berth explain {futile.key}`, then delete that pod to have Berth try again"
+                raise GaveUp(self._in_vain[futile.uid], remedy)
             most_moves = most_moves or 2 * len(moves)
             if moves and len(self.moves) - first_move >= most_moves:
                 break
@@ -165,6 +171,7 @@ class Mover:
         if not await guard.until(lambda: not guard.unbound(pods), SCHEDULING_SECONDS):
             pod = guard.unbound(pods)[0]
             reason = f"{pod.key} was not bound in spite of the room: {pod.scheduler_message or 'no reason'}"
+            self._in_vain[pod.uid] = reason
             raise GaveUp(reason, f"see `berth explain {pod.key}`")
 
     async def _await_watch(self) -> None:
