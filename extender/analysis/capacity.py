@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from extender.analysis.hidden_admission import hidden_admission_notes
 from extender.analysis.numbered import MOST_TRIED, is_told_apart, next_ordinals
+from extender.model.kinds import Kind
 from extender.model.ordinals import numbered, standing_for_all_from
 from extender.model.pod import Pod
 from extender.scheduling.evaluator import evaluate, evaluate_replicas, unplaced
@@ -45,12 +46,19 @@ def capacity(cluster: Cluster, pod: Pod, *, limit: int | None = None) -> Capacit
     """Counts up to `limit`. To count as if some pods were gone, ask inside a fork."""
     if pod.uid in cluster.pods:
         pod = replace(unplaced(cluster, pod, anywhere=True), uid=f"replica of {pod.uid}", terminating=False)
-        notes = []
+        notes = _uncounted_quotas(cluster, pod)
     else:
         notes = hidden_admission_notes(cluster, pod)
     found = (_count_numbered if is_told_apart(cluster, pod) else _count_alike)(cluster, pod, limit)
     found.notes.extend(notes)
     return found
+
+
+def _uncounted_quotas(cluster: Cluster, pod: Pod) -> list[str]:
+    """A stored pod is read without the fields that say which quotas count it."""
+    quotas = (each.metadata for each in cluster.stores[Kind.RESOURCE_QUOTA].items.values())
+    names = " and ".join(sorted(each.name for each in quotas if each.namespace == pod.namespace))
+    return [f"ResourceQuota {names} may allow fewer. Give the manifest to -f to count that."] if names else []
 
 
 def _count_numbered(cluster: Cluster, pod: Pod, limit: int | None) -> Capacity:

@@ -3,15 +3,17 @@
 import re
 from collections.abc import Callable, Iterator
 from fnmatch import fnmatchcase
+from functools import partial
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
+from extender.model.admission import QuotaCharge
 from extender.model.constraints import Taint, Toleration
 from extender.model.kinds import Kind
 from extender.model.node import CORDON, Node
 from extender.model.pod import Pod
-from extender.model.resources import is_extended
+from extender.model.resources import is_extended, to_amount, to_milli
 from extender.model.selectors import show_taint
 from extender.model.shapes import Annotations, ClaimSpec, Metadata
 from extender.model.units import show_amount, show_shortage
@@ -24,8 +26,8 @@ from extender_core.footprint import Footprint
 MOST_REMOVED = 3
 NEW_NODE = "a new node"
 _MEBIBYTE = 2**20
-# Kubernetes and its autoscalers set these because of the node's state, so to tolerate one is no cure.
-_AILMENTS = (
+# Kubernetes and its autoscalers set these because of the node's state, so a toleration is not offered.
+_STATE_TAINTS = (
     "node.kubernetes.io/*",
     "ToBeDeletedByClusterAutoscaler",
     "karpenter.sh/disrupt*",
@@ -49,7 +51,7 @@ def cures_for(cluster: Cluster, pod: Pod, node: Node, obstacles: list[Obstacle])
         else:
             yield list(_cures(cluster, pod, node, each))
     for resource, short in shortages.items():
-        yield [*_lowering(pod, resource, short), *_freeing(cluster, pod, node, resource, short)]
+        yield [*_lowering(cluster, pod, resource, short), *_freeing(cluster, pod, node, resource, short)]
 
 
 def _cures(cluster: Cluster, pod: Pod, node: Node, obstacle: Obstacle) -> Iterator[Cure]:
@@ -87,9 +89,11 @@ def _cures(cluster: Cluster, pod: Pod, node: Node, obstacle: Obstacle) -> Iterat
             yield Cure("ports", text, 2.5, lambda pod: _with_footprint(pod, ports=()))
             yield from _removing(cluster, _holders(cluster, obstacle))
         case "limit_ratio" if obstacle.resource and obstacle.short:
-            yield from _lowering(pod, obstacle.resource, obstacle.short, "limits")
+            yield from _lowering(cluster, pod, obstacle.resource, obstacle.short, "limits")
         case "queue" if obstacle.resource and obstacle.short:
             yield from _for_queue(cluster, pod, obstacle, obstacle.resource, obstacle.short)
+        case "quota" if obstacle.resource and obstacle.short:
+            yield from _for_quota(pod, obstacle, obstacle.short)
         case "split":
             yield Cure(
                 "split",
@@ -115,7 +119,7 @@ def adding_node_like(cluster: Cluster, node: Node) -> Cure:
     def add(_: Pod) -> None:
         own = (node.name, node.labels.get("kubernetes.io/hostname"))
         labels = {key: NEW_NODE if value in own else value for key, value in node.labels.items()}
-        taints = tuple(each for each in node.taints if not _is_ailment(each))
+        taints = tuple(each for each in node.taints if not _shows_state(each))
         fresh = replace(node, name=NEW_NODE, uid="", labels=labels, taints=taints)
         cluster.put_node(replace(fresh, unschedulable=False, reported=None))
 
@@ -123,7 +127,7 @@ def adding_node_like(cluster: Cluster, node: Node) -> Cure:
 
 
 def _for_taint(cluster: Cluster, node: Node, taint: Taint) -> Cure:
-    if _is_ailment(taint):
+    if _shows_state(taint):
         text = f"get {node.name} working, so that it loses the taint {taint.key}"
         return Cure("repair", text, 3, lambda _: _untaint(cluster, node.name, taint))
     added = Toleration(taint.key, "Equal", taint.value, taint.effect)
@@ -140,8 +144,8 @@ def _for_taint(cluster: Cluster, node: Node, taint: Taint) -> Cure:
     )
 
 
-def _is_ailment(taint: Taint) -> bool:
-    return any(fnmatchcase(taint.key, each) for each in _AILMENTS)
+def _shows_state(taint: Taint) -> bool:
+    return any(fnmatchcase(taint.key, each) for each in _STATE_TAINTS)
 
 
 def _untaint(cluster: Cluster, name: str, taint: Taint) -> None:
@@ -150,7 +154,9 @@ def _untaint(cluster: Cluster, name: str, taint: Taint) -> None:
     cluster.put_node(replace(node, taints=taints, unschedulable=node.unschedulable and taint != CORDON))
 
 
-def _lowering(pod: Pod, resource: str, short: int, field: str = "requests") -> Iterator[Cure]:
+def _lowering(
+    cluster: Cluster, pod: Pod, resource: str, short: int, field: str = "requests"
+) -> Iterator[Cure]:
     asked = getattr(pod.footprint, field).get(resource, 0)
     left = asked - short
     shown = show_amount(resource, left)
@@ -158,21 +164,37 @@ def _lowering(pod: Pod, resource: str, short: int, field: str = "requests") -> I
         # A rounded amount may be more than there is room for.
         left -= left % _MEBIBYTE
         shown = f"{left >> 30}Gi" if left % 2**30 == 0 else f"{left >> 20}Mi"
-    if left > 0 and resource != "pods":
+    if left > 0 and resource != "pods" and _would_be_admitted(cluster, pod, resource, field, left):
 
         def lower(pod: Pod) -> Pod:
             amounts = dict(getattr(pod.footprint, field))
             return _with_footprint(pod, **{field: amounts | {resource: min(left, amounts[resource])}})
 
         cost = 1 + 5 * short / asked + 2 * is_extended(resource)
-        yield Cure(f"lower {field}", f"lower its {resource} {field[:-1]} to {shown}", cost, lower)
+        must_be_equal = is_extended(resource) or resource.startswith("hugepages-")
+        what = "request and limit" if must_be_equal else field[:-1]
+        yield Cure(f"lower {field}", f"lower its {resource} {what} to {shown}", cost, lower)
+
+
+def _would_be_admitted(cluster: Cluster, pod: Pod, resource: str, field: str, amount: int) -> bool:
+    """Whether the API server could accept a pod whose requests or limits add up to this amount."""
+    if field == "limits":
+        return amount >= pod.footprint.requests.get(resource, 0)
+    for each in cluster.stores[Kind.LIMIT_RANGE].items.values():
+        for item in each.spec.limits or () if each.metadata.namespace == pod.namespace else ():
+            least, ratio = (item.min or {}).get(resource), (item.max_limit_request_ratio or {}).get(resource)
+            if least is not None and amount < to_amount(resource, least):
+                return False
+            if ratio and pod.footprint.limits.get(resource, 0) * 1000 > amount * to_milli(resource, ratio):
+                return False
+    return True
 
 
 def _freeing(cluster: Cluster, pod: Pod, node: Node, resource: str, short: int) -> Iterator[Cure]:
     def size(other: Pod) -> int:
         return other.footprint.requests.get(resource, 0)
 
-    others = [each for each in cluster.placed.on(node.name) if size(each) and _may_be_removed(each)]
+    others = [each for each in cluster.placed.on(node.name) if size(each) and may_be_removed(each)]
     others = sorted(
         (each for each in others if each.uid != pod.uid and not _are_siblings(pod, each)),
         key=lambda each: (size(each), each.key),
@@ -196,12 +218,12 @@ def _removing(cluster: Cluster, pods: list[Pod]) -> Iterator[Cure]:
         for each in pods:
             cluster.remove_pod(each.uid)
 
-    if pods and all(map(_may_be_removed, pods)):
+    if pods and all(map(may_be_removed, pods)):
         text = "remove " + " and ".join(f"{each.key} from {each.node}" for each in pods)
         yield Cure("removal", text, 2.5 + len(pods) / 2, remove)
 
 
-def _may_be_removed(pod: Pod) -> bool:
+def may_be_removed(pod: Pod) -> bool:
     return pod.node is not None and not (pod.eviction.daemon or pod.eviction.static)
 
 
@@ -210,7 +232,7 @@ def _holders(cluster: Cluster, obstacle: Obstacle) -> list[Pod]:
 
 
 def _for_queue(cluster: Cluster, pod: Pod, obstacle: Obstacle, resource: str, short: int) -> Iterator[Cure]:
-    yield from _lowering(pod, resource, short)
+    yield from _lowering(cluster, pod, resource, short)
     charged = cluster.queues.route(cluster.account_for(pod)).charged
     if queue := next((each for each in charged if obstacle.reason.startswith(f"queue {each} ")), None):
         most = cluster.policy.queues[queue].max[resource]
@@ -218,6 +240,19 @@ def _for_queue(cluster: Cluster, pod: Pod, obstacle: Obstacle, resource: str, sh
         if pod.footprint.requests[resource] <= most:
             text += ", or wait for its pods to free that"
         yield Cure("queue", text, 1, lambda _: cluster.set_queue_max(queue, {resource: most + short}))
+
+
+def _for_quota(pod: Pod, obstacle: Obstacle, short: int) -> Iterator[Cure]:
+    def enlarge(full: QuotaCharge, pod: Pod) -> Pod:
+        assert pod.admission is not None
+        larger = replace(full, room=full.room + short)
+        charges = tuple(larger if each == full else each for each in pod.admission.charges)
+        return replace(pod, admission=replace(pod.admission, charges=charges))
+
+    for each in pod.admission.charges if pod.admission else ():
+        if obstacle.reason.endswith(f" {each.quota} for {each.entry}"):
+            text = f"raise {each.entry} in ResourceQuota {each.quota} by {show_amount(each.resource, short)}"
+            yield Cure("quota", text, 1, partial(enlarge, each))
 
 
 def _for_claims(cluster: Cluster, pod: Pod, node: Node, obstacle: Obstacle) -> Iterator[Cure]:
@@ -244,6 +279,9 @@ def _for_claims(cluster: Cluster, pod: Pod, node: Node, obstacle: Obstacle) -> I
         yield Cure("claim", f"create {names}{' anew' * obstacle.reason.endswith('deleted')}", 1, serve)
     elif missing := re.search(r"its (StorageClass \S+) does not exist", obstacle.reason):
         yield Cure("claim", f"create {missing[1]}, or a volume for {names}", 1, serve)
+    elif maker := re.search(r"(\S+) has made no volume", obstacle.reason):
+        text = f"get {maker[1]} to make the volume for {names} (the claim's events say what stops it)"
+        yield Cure("claim", text, 1, serve)
     elif "has its volume elsewhere" in obstacle.reason:
         yield Cure("claim", f"move the data of {names} to a volume that {node.name} can reach", 7, serve)
     else:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from extender.analysis.holds import Hold, was_tried
 from extender.analysis.line import Place
 from extender.analysis.misses import Misses
-from extender.analysis.remedies import Remedy, find_remedies
+from extender.analysis.remedies import Remedy, emptying, find_remedies
 from extender.model.pod import Pod
 from extender.model.shapes import GATE
 from extender.model.units import counted
@@ -42,7 +42,7 @@ class Diagnosis:
         pod, is_waiting = self._pod, self._pod.uid in self._cluster.pods and not self._pod.node
         obstacle = self._misses.cause()
         if self._holds:
-            # Berth's own gate is the queue's to lift, and to lift it by hand would jump the line.
+            # The queue lifts Berth's own gate. Lifting it by hand would jump the line.
             in_line = self._place is not None and pod.gates == (GATE,) and len(self._holds) == 1
             return Cause(self._holds[0].rule, self._holds[0].reason, self._in_line() if in_line else "")
         if is_waiting and (victims := leaving_victims(self._cluster, pod)):
@@ -50,6 +50,9 @@ class Diagnosis:
             reason = f"waiting for its victims to leave {pod.nominated}: {some_pods(victims)}"
             advice = "Wait for their grace period to end. If it has, check the node's kubelet."
             return Cause(there[0].rule if there else "none", reason, advice)
+        if obstacle is not None and obstacle.rule == "admission":
+            advice = "Correct the manifest, or the object that the cause names."
+            return Cause(obstacle.rule, obstacle.reason, advice)
         if obstacle is not None:
             in_line = rule_named(obstacle.rule).needs_the_line
             return Cause(obstacle.rule, obstacle.reason, self._in_line() if in_line else "")
@@ -65,11 +68,19 @@ class Diagnosis:
             yield self.cause.advice
         elif self._misses.evaluation.passes:
             yield str(Remedy(lifting, None))
+        elif self._pod.daemon_set and (emptied := emptying(self._misses)):
+            # Moving pods comes first, since any change to a DaemonSet restarts its pod on every node.
+            found = list(find_remedies(self._misses))
+            move = next((each for each in found if each.removes_pods and len(each.changes) == 1), emptied)
+            yield f"{move.after(lifting)} `berth make-room {self._make_room_argument()}` plans a safe move."
+            yield from (str(each.after(lifting)) for each in found if each is not move)
         else:
-            for remedy in find_remedies(self._misses):
-                text = str(Remedy(lifting + remedy.changes, remedy.node))
-                daemon_set = remedy.removes_pods and self._pod.daemon_set
-                yield f"{text} `berth make-room {daemon_set}` plans a safe move." if daemon_set else text
+            yield from (str(each.after(lifting)) for each in find_remedies(self._misses))
+
+    def _make_room_argument(self) -> str:
+        pod, stored = self._pod, self._cluster.daemon_sets.get(self._pod.daemon_set or "")
+        is_stored = pod.uid in self._cluster.pods or (stored and stored.template.owner == pod.owner)
+        return str(pod.daemon_set) if is_stored else "-f FILE"
 
     def _in_line(self) -> str:
         return (

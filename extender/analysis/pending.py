@@ -17,7 +17,7 @@ from extender.scheduling.registry import kinds_read_by, rule_named
 from extender.scheduling.rule import Scope
 from extender.state.cluster import Cluster
 
-PENDING_KINDS = [*kinds_read_by(Scope.ALL), Kind.DISRUPTION_BUDGET]
+PENDING_KINDS = [*kinds_read_by(Scope.ALL), Kind.DISRUPTION_BUDGET, Kind.LIMIT_RANGE]
 MOST_PREEMPTION_TRIALS = 3
 NO_REMEDY = "No small change lets it in. `berth explain --verbose` has every reason."
 
@@ -66,8 +66,8 @@ class _Report:
             group.pods.append(pod)
             group.reason = group.reason if group.reason == cause.reason else reason
             return
-        # A cure may reach the pod's siblings, so only those share a remedy.
-        same = alike, cause, tuple(holds), pod.workload, pod.may_preempt
+        # A remedy depends on the namespace's LimitRanges, and may change the pod's siblings too.
+        same = alike, pod.namespace, cause, tuple(holds), pod.workload, pod.may_preempt
         if same not in self._remedies:
             self._remedies[same] = self._remedy(pod, cause, diagnosis, self._misses[alike], held=bool(holds))
         notes = self._misses[alike].notes

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from itertools import count, islice, product
 from typing import NamedTuple
 
-from extender.analysis.cures import NEW_NODE, Cure, adding_node_like, cures_for
+from extender.analysis.cures import NEW_NODE, Cure, adding_node_like, cures_for, may_be_removed
 from extender.analysis.misses import Misses
 from extender.model.pod import Pod
 from extender.scheduling.evaluator import evaluate
@@ -23,6 +23,9 @@ class Remedy(NamedTuple):
     changes: tuple[str, ...]
     node: str | None  # The pod then fits here. None stands for the node that the changes add.
     removes_pods: bool = False
+
+    def after(self, changes: tuple[str, ...]) -> "Remedy":
+        return self._replace(changes=changes + self.changes)
 
     def __str__(self) -> str:
         text = "; ".join(self.changes)
@@ -73,10 +76,23 @@ def find_remedies(misses: Misses) -> Iterator[Remedy]:
                 None if plan.node == NEW_NODE else plan.node,
                 "removal" in sorts,
             )
-        # One obstacle can hide another, as room hides a split.
+        # One obstacle can hide another: a split is checked only on nodes that have room.
         for cures in further or ():
             if sorts.isdisjoint(each.sort for each in cures):
                 consider(plan.node, plan.cures + cures)
+
+
+def emptying(misses: Misses) -> Remedy | None:
+    """The remedy of moving any number of pods off the nearest node, if nothing else is in the way there."""
+    cluster, pod = misses.evaluation.cycle.cluster, misses.evaluation.cycle.pod
+    if not misses.groups:
+        return None
+    node = misses.groups[0].nearest
+    with cluster.fork() as future:
+        for each in list(filter(may_be_removed, future.placed.on(node))):
+            future.remove_pod(each.uid)
+        passes = evaluate(future, pod, Offer.of(future.ledger, [node])).passes
+    return Remedy((f"move other pods off {node}",), node, removes_pods=True) if passes else None
 
 
 def _try(cluster: Cluster, pod: Pod, plan: _Plan) -> list[tuple[Cure, ...]] | None:

@@ -19,8 +19,9 @@ def capacity(
     from extender.cli.source import Source
     from extender.cli.subject import load_subjects, print_answers
     from extender.cli.views.capacity import capacity_data, print_capacity
+    from extender.model.kinds import Kind
 
     source = Source(kubeconfig, context, snapshot, policy, server_dry_run)
-    cluster, workloads = load_subjects(source, pod, filename, namespace)
+    cluster, workloads = load_subjects(source, pod, filename, namespace, [Kind.RESOURCE_QUOTA])
     answers = [(each, placement.capacity(cluster, each.pod)) for each in workloads]
     print_answers(answers, output, capacity_data, print_capacity)

@@ -34,7 +34,7 @@ def explain(
     source = Source(kubeconfig, context, snapshot, policy, server_dry_run)
     config = load_scheduler_config(scheduler_config)
     cluster, workloads = load_subjects(
-        source, pod, filename, namespace, [*SCORED_KINDS, Kind.DISRUPTION_BUDGET]
+        source, pod, filename, namespace, [*SCORED_KINDS, Kind.DISRUPTION_BUDGET, Kind.LIMIT_RANGE]
     )
     cluster.scheduler_config = config
     answers = [(each, placement.explain(cluster, each.pod, each.replicas)) for each in workloads]

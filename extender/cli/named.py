@@ -4,10 +4,12 @@ import re
 from typing import Any, NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 from extender.cli.source import Source
 from extender.config.companions import ADMISSION_KINDS
 from extender.config.manifests import Workload, workloads_of
+from extender.model.admission import Admission
 from extender.model.errors import InputError
 from extender.model.kinds import Kind
 from extender.model.owners import applied_as
@@ -33,8 +35,11 @@ _TYPES = (
     _Type("apps", "Deployment", "deploy", Kind.DEPLOYMENT),
     _Type("apps", "ReplicaSet", "rs"),
     _Type("apps", "StatefulSet", "sts", Kind.STATEFUL_SET),
-    _Type("batch", "CronJob", "cj"),
-    _Type("batch", "Job", "job"),
+    _Type("batch", "CronJob", "cj", Kind.CRON_JOB),
+    _Type("batch", "Job", "job", Kind.JOB),
+)
+_UNTRIED = Admission(
+    notes=("Admission may change or refuse its pods. Give its manifest to -f to check that.",)
 )
 
 
@@ -111,7 +116,7 @@ def _template(
     key, manifest = f"{namespace}/{name}", None
     if its_type.kind == "DaemonSet":
         daemon_set = cluster.daemon_sets.get(key)
-        return Workload("DaemonSet", daemon_set.template) if daemon_set else None
+        return Workload("DaemonSet", replace(daemon_set.template, admission=_UNTRIED)) if daemon_set else None
     if source.snapshot is None:
         import asyncio
 

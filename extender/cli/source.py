@@ -57,7 +57,7 @@ class Source:
         check_one_source(self.kubeconfig, self.context, self.snapshot)
         if self.server_dry_run and self.snapshot:
             raise InputError("--server-dry-run needs a live cluster, so it can't be used with --snapshot")
-        # A snapshot from kubectl has only the kinds that were asked for, so a missing one is no news.
+        # A snapshot from kubectl has only the kinds that were asked for, and none of a kind that is empty.
         self._tried_every_kind = self.snapshot is None
         self.check_standard_input()
         configure_logs(level="warning")

@@ -58,7 +58,12 @@ def identity(workload: Workload) -> dict[str, Any]:
         "name": workload.name or pod.name,
         "pod": pod.key if workload.name or workload.kind == "Pod" else None,
         "requests": dict(pod.footprint.requests),
+        "notInSnapshot": _not_in_snapshot(workload),
     }
+
+
+def _not_in_snapshot(workload: Workload) -> list[str]:
+    return list(workload.pod.admission.not_in_snapshot) if workload.pod.admission else []
 
 
 def print_answers(
@@ -74,6 +79,10 @@ def print_answers(
     for index, answer in enumerate(answers):
         print("\n\n" * bool(index), end="")
         show(*answer)
+    # All the workloads share a snapshot, so this is said once.
+    if lacking := ", ".join(_not_in_snapshot(answers[0][0])):
+        print()
+        say(f"Note: The snapshot has no {lacking}. Any that exist may change or refuse a new pod.", hang=6)
     return None
 
 

@@ -4,6 +4,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
 from functools import cache
 
+from msgspec.structs import replace
+
+from extender.model.configmap import POLICY_KEY, ConfigMap
 from extender.model.decoding import Json, Shape, encode, outline_of
 from extender.model.errors import InputError
 from extender.model.kinds import SERVED, Kind
@@ -41,6 +44,10 @@ _SHAPES: dict[Kind, type] = {Kind.NODE: NodeObject, Kind.POD: _SavedPod, Kind.DA
 def trimmed(kind: Kind, raw: Json) -> bytes:
     """Returns a listed object as a snapshot holds it. Raises InputError if Berth can't read it."""
     record = SERVED[kind].read(raw)
+    if isinstance(record, ConfigMap) and len(data := record.data or {}) > 1:
+        # The other keys' names stay, since they decide which key holds the policy.
+        blanked = {key: text if key == POLICY_KEY else "" for key, text in data.items()}
+        raw = encode(replace(record, data=blanked))
     kept = bytes(_outline(_SHAPES.get(kind, type(record))).cut(raw)).strip()[1:].lstrip()
     return _opening(kind) + (b"" if kept == b"}" else b",") + kept
 

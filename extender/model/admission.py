@@ -82,3 +82,4 @@ class Admission(Record):
     refusals: tuple[str, ...] = ()  # The API server would not create the pod, for these reasons.
     notes: tuple[str, ...] = ()
     charges: tuple[QuotaCharge, ...] = ()
+    not_in_snapshot: tuple[str, ...] = ()  # The cluster may have none of these, or kubectl was not asked.

@@ -2,13 +2,13 @@
 
 from extender.model.constraints import LabelSelector
 from extender.model.decoding import Shape
-from extender.model.shapes import ApiObject, PodObject
+from extender.model.shapes import ApiObject, PodTemplate
 
 
 class DeploymentSpec(Shape):
     replicas: int | None = None
     selector: LabelSelector | None = None
-    template: PodObject = PodObject()
+    template: PodTemplate = PodTemplate()
 
 
 class Deployment(ApiObject):

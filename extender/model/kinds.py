@@ -11,6 +11,7 @@ from extender.model.daemonset import DaemonSet, read_daemon_set
 from extender.model.decoding import Json, decoder
 from extender.model.deployment import Deployment
 from extender.model.deviceclass import DeviceClass
+from extender.model.jobs import CronJob, Job
 from extender.model.namespace import Namespace
 from extender.model.node import Node, read_node
 from extender.model.owners import ReplicaSet, ReplicationController, Service, StatefulSet
@@ -46,6 +47,8 @@ class Kind(Enum):
     POD = "Pod"
     DAEMON_SET = "DaemonSet"
     DEPLOYMENT = "Deployment"
+    JOB = "Job"
+    CRON_JOB = "CronJob"
     DEVICE_CLASS = "DeviceClass"
     NAMESPACE = "Namespace"
     CONFIG_MAP = "ConfigMap"
@@ -73,6 +76,8 @@ SERVED: dict[Kind, Served[AnyRecord]] = {
     Kind.POD: Served("v1", "pods", read_replica),
     Kind.DAEMON_SET: Served("apps/v1", "daemonsets", read_daemon_set),
     Kind.DEPLOYMENT: Served("apps/v1", "deployments", decoder(Deployment)),
+    Kind.JOB: Served("batch/v1", "jobs", decoder(Job)),
+    Kind.CRON_JOB: Served("batch/v1", "cronjobs", decoder(CronJob)),
     Kind.DEVICE_CLASS: Served("resource.k8s.io/v1", "deviceclasses", decoder(DeviceClass)),
     Kind.NAMESPACE: Served("v1", "namespaces", decoder(Namespace)),
     Kind.CONFIG_MAP: Served("v1", "configmaps", decoder(ConfigMap), POLICY_LABEL),

@@ -3,7 +3,7 @@
 from extender.model.constraints import LabelSelector
 from extender.model.decoding import Shape
 from extender.model.pod import Pod
-from extender.model.shapes import ApiObject, ClaimTemplate, PodObject
+from extender.model.shapes import ApiObject, ClaimTemplate, PodTemplate
 
 _HASH_LABELS = {"pod-template-hash": "Deployment", "rollouts-pod-template-hash": "Rollout"}
 
@@ -55,7 +55,7 @@ class ReplicaSet(ApiObject):
 
 
 class StatefulSetSpec(Shape):
-    template: PodObject = PodObject()  # A set that has no pods is explained by this.
+    template: PodTemplate = PodTemplate()  # A set that has no pods is explained by this.
     selector: LabelSelector | None = None
     volume_claim_templates: tuple[ClaimTemplate, ...] | None = None
 

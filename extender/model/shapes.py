@@ -267,6 +267,18 @@ class PodObject(Shape):
     status: PodStatus | None = None
 
 
+class PodTemplateSpec(PodSpec):
+    """Only admission reads these fields, so a pod that exists is read without them."""
+
+    runtime_class_name: str | None = None
+    active_deadline_seconds: int | None = None
+
+
+class PodTemplate(Shape):
+    metadata: Metadata | None = None
+    spec: PodTemplateSpec | None = None
+
+
 class NodeSpec(Shape):
     unschedulable: bool | None = None
     taints: tuple[Taint, ...] | None = None

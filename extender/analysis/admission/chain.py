@@ -48,7 +48,7 @@ def admit(
     """Returns the workload as admission would leave it. The rules `admission` and `quota` do the refusing.
 
     `dry_run` is the server's own answer: a pod, which takes the place of the models, or a refusal.
-    `thorough` adds a note for each kind that could not be read.
+    `thorough` says that every kind was asked for, so one that is missing could not be read.
     """
     assert workload.origin is not None
     template = dry_run if isinstance(dry_run, dict) else workload.origin.template
@@ -72,9 +72,11 @@ def admit(
             "The API server admitted it in a dry run, and this answer is for the pod it returned."
         )
     kinds = [Kind.RESOURCE_QUOTA] if dry_run else ADMISSION_KINDS
-    if thorough and (unseen := [SERVED[each].plural for each in kinds if not cluster.stores[each].available]):
+    unseen = tuple(SERVED[each].plural for each in kinds if not cluster.stores[each].available)
+    if thorough and unseen:
         draft.notes.append(f"Berth could not list {', '.join(unseen)}, which may change or refuse the pod.")
-    admission = Admission(tuple(dict.fromkeys(draft.refusals)), tuple(draft.notes), charges)
+    refusals = tuple(dict.fromkeys(draft.refusals))
+    admission = Admission(refusals, tuple(draft.notes), charges, () if thorough else unseen)
     return workload._replace(pod=replace(pod, admission=admission))
 
 
