@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import NamedTuple
 
-from extender.analysis.holds import Hold, was_tried
+from extender.analysis.holds import Blocker, was_tried
 from extender.analysis.line import Place
 from extender.analysis.misses import Misses
 from extender.analysis.remedies import Remedy, emptying, find_remedies
@@ -31,7 +31,7 @@ class Diagnosis:
     """`misses` may be those of another pod that is alike."""
 
     def __init__(
-        self, cluster: Cluster, pod: Pod, holds: list[Hold], misses: Misses, place: Place | None
+        self, cluster: Cluster, pod: Pod, holds: list[Blocker], misses: Misses, place: Place | None
     ) -> None:
         self._cluster, self._pod, self._holds, self._misses = cluster, pod, holds, misses
         self._place = place

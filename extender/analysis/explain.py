@@ -5,7 +5,7 @@ from itertools import islice
 
 from extender.analysis.diagnosis import Cause, Diagnosis, leaving_victims, show_preemption
 from extender.analysis.hidden_admission import hidden_admission_notes
-from extender.analysis.holds import DEFAULT_SCHEDULER, Hold, Holds
+from extender.analysis.holds import DEFAULT_SCHEDULER, Blocker, Blockers
 from extender.analysis.line import Places
 from extender.analysis.misses import find_misses
 from extender.analysis.numbered import replica_to_explain
@@ -32,7 +32,7 @@ class Explanation:
     nearest_miss: Miss | None
     notes: list[str]
     ranking: Ranking
-    holds: list[Hold]
+    holds: list[Blocker]
     cause: Cause | None
     remedies: list[str]
     preemption: Preemption | None  # These are the victims that it could have, or that it is waiting for.
@@ -49,7 +49,7 @@ def explain(cluster: Cluster, pod: Pod, replicas: int = 1) -> Explanation:
         notes += hidden_admission_notes(cluster, pod)
     place = Places(cluster).of(pod)
     notes += [str(place)] if place else []
-    holds, leaving = Holds(cluster).on(pod), leaving_victims(cluster, pod)
+    holds, leaving = Blockers(cluster).on(pod), leaving_victims(cluster, pod)
     preemption = Preemption(pod.nominated or "", leaving) if leaving else None
     with cluster.fork() as future:
         for uid in _replaced_by(future, pod):

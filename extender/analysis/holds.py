@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from extender.model.pod import Pod
+from extender.model.shapes import GATE
 from extender.state.cluster import Cluster
 
 DEFAULT_SCHEDULER = "default-scheduler"
@@ -13,7 +14,7 @@ PATIENCE_SECONDS = 60  # A scheduler that is running has tried a new pod by then
 _GATED = "Scheduling is blocked"  # The API server writes this message, and no scheduler does.
 
 
-class Hold(NamedTuple):
+class Blocker(NamedTuple):
     rule: str
     reason: str
     remedy: str
@@ -31,23 +32,26 @@ def was_tried(pod: Pod) -> bool:
     return pod.unschedulable or not (pod.scheduler_message or _GATED).startswith(_GATED)
 
 
-class Holds:
+class Blockers:
     """It reads every pod once, so make one for each report."""
 
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
         self._has_pod: dict[str, bool] = {}
 
-    def on(self, pod: Pod) -> list[Hold]:
+    def on(self, pod: Pod) -> list[Blocker]:
         if pod.node:
             return []
         holds = []
         if pod.gates:
             gates = f"scheduling gate{'s' * (len(pod.gates) > 1)} {', '.join(pod.gates)}"
-            holds.append(Hold("gate", f"held by {gates}", f"have the controller that owns {gates} lift it"))
+            remedy = f"have the controller that owns {gates} lift it"
+            if pod.gates == (GATE,):
+                remedy = "wait for berth control to lift the gate in the pod's turn"
+            holds.append(Blocker("gate", f"held by {gates}", remedy))
         if pod.scheduler != DEFAULT_SCHEDULER and not self._shows_life(pod):
             reason = f"its scheduler, {pod.scheduler}, shows no sign of running"
-            holds.append(Hold("scheduler", reason, f"start {pod.scheduler} or correct schedulerName"))
+            holds.append(Blocker("scheduler", reason, f"start {pod.scheduler} or correct schedulerName"))
         return holds
 
     def _shows_life(self, pod: Pod) -> bool:

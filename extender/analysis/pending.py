@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from extender.analysis.diagnosis import Cause, Diagnosis
-from extender.analysis.holds import Holds
+from extender.analysis.holds import Blockers
 from extender.analysis.line import Place, Places
 from extender.analysis.misses import Misses, find_misses
 from extender.model.kinds import Kind
@@ -46,7 +46,7 @@ def pending(cluster: Cluster, namespace: str | None = None) -> list[Waiting]:
 class _Report:
     def __init__(self, cluster: Cluster) -> None:
         self.groups: dict[Hashable, Waiting] = {}
-        self._cluster, self._holds, self._places = cluster, Holds(cluster), Places(cluster)
+        self._cluster, self._holds, self._places = cluster, Blockers(cluster), Places(cluster)
         self._misses: dict[Hashable, Misses] = {}
         self._remedies: dict[Hashable, str] = {}
 

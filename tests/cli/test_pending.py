@@ -156,6 +156,13 @@ def test_a_toleration_is_a_smaller_cure_than_the_nearest_miss(berth):
     ]
 
 
+def test_nobody_is_told_to_lift_berths_own_gate(berth):
+    gated = pod(cpu="1", schedulingGates=[{"name": "berth.internal/queue"}])
+    assert remedies(berth, [node("n1")], gated) == [
+        "Wait for berth control to lift the gate in the pod's turn."
+    ]
+
+
 def test_a_remedy_has_every_change_that_it_takes(berth):
     cluster = [node("n1", taints=["team"], unschedulable=True, cpu="1")]
     assert remedies(berth, cluster, pod(cpu="2", schedulingGates=GATES)) == [
