@@ -15,7 +15,7 @@ _Drain = Annotated[
 ]
 _Lose = Annotated[list[str] | None, typer.Option("--lose", metavar="NODES", help=f"These vanish. {_NODES}")]
 _LoseEach = Annotated[
-    str | None,
+    list[str] | None,
     typer.Option(
         "--lose-each", metavar="node|LABEL", help="Lose each node, or each value of a label, in turn."
     ),
@@ -60,10 +60,12 @@ def simulate(
     from extender.cli.subject import load_manifests
     from extender.cli.views.simulation import print_simulation, simulation_data
 
-    if not (drain or lose or lose_each is not None or filename or add or spare):
+    if not (drain or lose or lose_each or filename or add or spare):
         raise InputError("give at least one of --drain, --lose, --lose-each, -f, --add and --spare")
     if server_dry_run and not filename:
         raise InputError("--server-dry-run needs -f FILE")
+    if lose_each and len(set(lose_each)) > 1:
+        raise InputError("--lose-each may be given only once")
     counts = _read_counts(add or [])
     source = Source(kubeconfig, context, snapshot, policy, server_dry_run)
     config = load_scheduler_config(scheduler_config)
@@ -74,12 +76,12 @@ def simulate(
     cluster.scheduler_config = config
     # A simulation keeps coming back to every workload, so the counts of all their pods are worth keeping.
     cluster.placed.max_queries = max(len(cluster.pods), cluster.placed.max_queries)
-    if lose_each is not None:
-        check_label(cluster, "--lose-each", lose_each)
+    if lose_each:
+        check_label(cluster, "--lose-each", lose_each[0])
     question = simulation.Question(
         drain=[name for each in drain or () for name in select_nodes(cluster, "--drain", each)],
         lose=[name for each in lose or () for name in select_nodes(cluster, "--lose", each)],
-        lose_each=lose_each,
+        lose_each=lose_each[0] if lose_each else None,
         workloads=workloads,
         add={node_named(cluster, "--add", name): count for name, count in counts.items()},
         spare=spare,

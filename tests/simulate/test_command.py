@@ -37,6 +37,7 @@ def test_nodes_are_named_or_selected(berth, flags):
         (["--drain", "pool in (a"], "--drain: can't read"),
         (["--lose-each", "zone"], f"no node has the label zone (did you mean {ZONE}?)"),
         (["--lose-each", "nodes"], "(did you mean node?)"),
+        (["--lose-each", ZONE, "--lose-each", "node"], "--lose-each may be given only once"),
         (["--add", "n9=1"], "--add: no node n9"),
         (["--add", "n1=-1"], "a count from 0 to 5,000"),
         (["--add", "pool=old"], "give a node's name"),

@@ -248,3 +248,10 @@ def test_a_nominated_pod_takes_the_room_that_its_victims_leave(berth):
     nominee = pod("nominee", cpu="3", priority=5, status={"nominatedNodeName": "n2"})
     answer = drain(berth, [*nodes("n1", "n2"), victim, nominee, *replicas("web", "n1", cpu="1")])
     assert (moves(answer), answer["preempted"]) == ({"nominee": (None, "n2"), "web-0": ("n1", "n2")}, [])
+
+
+@pytest.mark.parametrize(("ready", "place", "noted"), [(False, "n1", 1), (False, "n2", 0), (True, "n1", 0)])
+def test_a_drain_that_waits_for_a_dead_kubelet_is_noted(berth, ready, place, noted):
+    cluster = [node("n1", ready=ready), node("n2"), *replicas("web", place)]
+    notes = berth.json("simulate", "--drain", "n1", cluster=cluster)["notes"]
+    assert sum("n1 is not ready" in note for note in notes) == noted

@@ -79,3 +79,30 @@ def test_further_orders_are_spared_only_where_there_is_ample_room(berth, monkeyp
     assert (ample["result"], ample["orders"]["tried"]) == ("fits", 1)
     scant = berth.json("simulate", "--lose", f"{ZONE}=a", cluster=large_cluster("2"))
     assert (scant["result"], scant["orders"]["tried"]) == ("fits", 3)
+
+
+def test_a_loss_may_need_several_copies_that_nothing_else_uses(berth):
+    cluster = [node("big", cpu="16"), node("small"), *replicas("web", *["big"] * 4, cpu="3")]
+    answer = berth.json("simulate", "--lose-each", "node", "--add", "small", cluster=cluster)
+    assert (answer["result"], answer["addedNodes"]) == ("fits", 3)
+
+
+def test_copies_are_added_for_a_loss_that_is_not_the_worst(berth):
+    cluster = [node("gpu", cpu="3", labels={"gpu": "yes"}), node("big", cpu="6"), node("small")]
+    cluster += replicas("train", *["gpu"] * 3, cpu="1", nodeSelector={"gpu": "yes"})
+    cluster += replicas("web", "big", "big", cpu="3")
+    answer = berth.json("simulate", "--lose-each", "node", "--add", "small", cluster=cluster)
+    assert [each["name"] for each in answer["losses"] if each["stranded"]] == ["gpu"]
+    assert answer["addedNodes"] == 1
+
+
+def test_a_loss_is_not_blamed_for_what_the_change_strands(berth):
+    said = berth.run("simulate", "--lose-each", "node", cluster=UNEVEN, manifest=pod("huge", cpu="9")).out
+    assert said.startswith("Stranded: 1 pod has nowhere to go.\n")
+    said = berth.run("simulate", "--lose-each", ZONE, cluster=UNEVEN).out
+    assert said.startswith("Stranded: 1 pod has nowhere to go if b is lost.\n")
+
+
+def test_nodes_without_the_label_are_noted(berth):
+    answer = berth.json("simulate", "--lose-each", ZONE, cluster=[*UNEVEN, node("n5")])
+    assert answer["notes"] == [f"No loss includes the 1 node without the label {ZONE}."]

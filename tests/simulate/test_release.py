@@ -188,3 +188,23 @@ def test_a_release_is_held_to_its_queue(berth):
 def test_a_bad_count_or_strategy_is_named(berth, spec, cause):
     error = berth.error("simulate", cluster=[node()], manifest=workload("Deployment", "web", spec))
     assert "Deployment web" in error and cause in error
+
+
+def test_a_pending_replica_of_the_release_is_counted(berth):
+    cluster = [node("n1"), *replicas("db", "n1", None, kind="StatefulSet", cpu="3")]
+    manifest = workload("StatefulSet", "db", {"updateStrategy": {"type": "OnDelete"}}, replicas=2, cpu="3")
+    answer = release(berth, cluster, manifest)
+    assert (answer["result"], names(answer["stranded"])) == ("stranded", ["db-1"])
+
+
+def test_a_daemon_set_that_matches_no_node_is_noted(berth):
+    answer = release(berth, [node()], daemon_set(nodeSelector={"pool": "misspelt"}))
+    assert "DaemonSet default/agent matches no node, so it has no pods." in answer["notes"]
+    assert not any("matches no" in note for note in release(berth, [node()], daemon_set())["notes"])
+
+
+def test_the_fewest_copies_take_a_whole_gang(berth):
+    gang = {"berth.internal/gang-size": "4"}
+    job = workload("Job", "train", {"parallelism": 4, "replicas": None}, cpu="3", annotations=gang)
+    answer = berth.json("simulate", "--add", "n1", cluster=[node("n1")], manifest=job)
+    assert (answer["result"], answer["addedNodes"]) == ("fits", 3)

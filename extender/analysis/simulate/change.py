@@ -11,18 +11,18 @@ from msgspec.structs import replace
 from extender.analysis.simulate.copies import add_copies, pods_for
 from extender.analysis.simulate.drain import Drain, belongs_to_its_node, bound_to
 from extender.analysis.simulate.orders import Order
-from extender.analysis.simulate.outcome import Outcome, Placement, Unplaced, usage_of
+from extender.analysis.simulate.outcome import Outcome, Placement, Unplaced, has_run_out_of, usage_of
 from extender.analysis.simulate.release import Update
-from extender.analysis.simulate.rollouts import start_rollout
+from extender.analysis.simulate.rollouts import OnEachNode, start_rollout
 from extender.analysis.simulate.scheduler import Scheduler
 from extender.analysis.simulate.trial import Trial
 from extender.model.pod import Pod
 from extender.model.units import counted
 
 MOST_ORDERS, FEWEST_ORDERS = 32, 3
-# The orders between those two numbers are tried as far as this many placements pay for them.
+# Within those limits, orders are tried until they add up to about this many placements.
 _PLACEMENTS = 10_000
-_SPARE_NODES = 10
+_SPARE_NODES = 10  # Room is ample only if this many more nodes than are needed would take a pod.
 
 
 @dataclass(frozen=True)
@@ -66,8 +66,13 @@ def playing(scheduler: Scheduler, change: Change, order: int) -> Iterator[Played
                 outcome.notes.append(
                     f"The rollout of {each.update.title} stalls with {counted(left, 'old pod')} left."
                 )
-        used = {each.pod.node for each in outcome.placements if not each.pod.eviction.daemon}
-        outcome.has_filled_copies = any(all(node.name in used for node in each) for each in added.values())
+            if isinstance(each, OnEachNode) and not each.matches_a_node:
+                outcome.notes.append(f"{each.update.title} matches no node, so it has no pods.")
+        if added:
+            outcome.copies = [{node.name for node in each} for each in added.values()]
+            outcome.may_need_more_copies = has_run_out_of(
+                outcome.copies, outcome.placements, outcome.stranded
+            )
         yield Played(trial, outcome)
 
 

@@ -49,7 +49,7 @@ def pods_for(cluster: Cluster, original: str, copies: list[Node]) -> Iterable[tu
             model = replace(pod, node=None, constraints=replace(pod.constraints, node_terms=None))
             for copy in copies:
                 name = unused_name(cluster, pod, copy.name)
-                # Naming its node spares it the taints, whose tolerations a bound pod may not have kept.
+                # It names its node so that taints don't refuse it: Berth may not keep its tolerations.
                 yield replace(model, uid=f"{pod.uid} on {copy.name}", name=name, node=copy.name), copy.name
 
 

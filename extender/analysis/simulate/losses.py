@@ -3,9 +3,10 @@
 from typing import NamedTuple
 
 from extender.analysis.simulate.change import Change, playing, try_orders
-from extender.analysis.simulate.outcome import Outcome, Result
+from extender.analysis.simulate.outcome import Outcome, Result, has_run_out_of
 from extender.analysis.simulate.scheduler import Scheduler
 from extender.model.pod import Pod
+from extender.model.units import counted
 from extender.state.cluster import Cluster
 
 EACH_NODE = "node"
@@ -38,6 +39,10 @@ def lose_each(scheduler: Scheduler, change: Change, label: str) -> tuple[Outcome
     before = try_orders(scheduler, change, measure=False)
     with playing(scheduler, change, before.order) as (trial, _):
         domains = domains_of(trial.cluster, label)
+        if unlabelled := len(trial.cluster.nodes) - sum(map(len, domains.values())):
+            before.notes.append(
+                f"No loss includes the {counted(unlabelled, 'node')} without the label {label}."
+            )
         waiting = [each.pod for each in before.still_pending if not each.only_node]
         if len(waiting) * len(domains) > _MOST_RETRIES:
             waiting = []
@@ -51,7 +56,11 @@ def lose_each(scheduler: Scheduler, change: Change, label: str) -> tuple[Outcome
         losses = []
         for number, (name, nodes) in enumerate(domains.items(), 1):
             scheduler.progress.stage = f"loss {number:,} of {len(domains):,}"
-            losses.append(_summary(name, nodes, lose(nodes, measure=False)))
+            outcome = lose(nodes, measure=False)
+            losses.append(_summary(name, nodes, outcome))
+            if before.copies and outcome.stranded and not before.may_need_more_copies:
+                placements = before.placements + outcome.placements
+                before.may_need_more_copies = has_run_out_of(before.copies, placements, outcome.stranded)
         losses.sort(key=lambda each: (each.severity, each.moved), reverse=True)
         # Trials are repeatable, so only the worst one's details need be kept.
         return (before.then(lose(losses[0].nodes, measure=True)) if losses else before), losses

@@ -3,11 +3,13 @@
 from collections.abc import Hashable
 
 from extender.analysis.simulate.change import Change
+from extender.analysis.simulate.drain import belongs_to_its_node, bound_to
 from extender.analysis.simulate.outcome import Outcome
 from extender.analysis.simulate.release import titles_of
 from extender.model.kinds import Kind
 from extender.model.pod import Pod
 from extender.model.resources import is_extended
+from extender.model.units import counted
 from extender.scheduling.evaluator import evaluate, unplaced
 from extender.state.cluster import Cluster
 from extender_core.offer import Offer
@@ -19,6 +21,13 @@ def notes_on(cluster: Cluster, change: Change, outcome: Outcome) -> list[str]:
         notes.append(
             "No disruption budget was checked. If the cluster has any, "
             "add poddisruptionbudgets to the snapshot, or allow listing them."
+        )
+    unready = [name for name in change.drain if not cluster.nodes[name].ready]
+    if stuck := [name for name in unready if not all(map(belongs_to_its_node, bound_to(cluster, name)))]:
+        others = f", nor {'is' if len(stuck) == 2 else 'are'} {counted(len(stuck) - 1, 'other')}"
+        notes.append(
+            f"Drained node {stuck[0]} is not ready{others if stuck[1:] else ''}. While a kubelet is down, "
+            "its evicted pods stay Terminating: the drain waits for them, and so does a StatefulSet."
         )
     if outcome.returned:
         notes.append(f"{titles_of(outcome.returned)}: It tolerates the cordon, and lands on a cordoned node.")

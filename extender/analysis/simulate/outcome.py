@@ -49,7 +49,8 @@ class Outcome:
     returned: list[Pod] = field(default_factory=list)  # These were evicted, and came back to a cordoned node.
     notes: list[str] = field(default_factory=list)
     after: Usage | None = None
-    has_filled_copies: bool = False  # Every copy of some node was used, so more of them might help.
+    copies: list[set[str]] = field(default_factory=list)  # Each set names the copies of one node.
+    may_need_more_copies: bool = False
     order: int = 0
     orders_tried: int = 1
     orders_that_fit: int = 0
@@ -91,11 +92,20 @@ class Outcome:
             self.returned + later.returned,
             self.notes + later.notes,
             later.after,
-            self.has_filled_copies or later.has_filled_copies,
+            self.copies,
+            self.may_need_more_copies or later.may_need_more_copies,
             worse.order,
             worse.orders_tried,
             worse.orders_that_fit,
         )
+
+
+def has_run_out_of(copies: list[set[str]], placements: list[Placement], stranded: list[Unplaced]) -> bool:
+    """Whether more copies might help. One that stayed empty shows that the stranded pods can't use them."""
+    used = {each.pod.node for each in placements if not each.pod.eviction.daemon}
+    # A gang leaves every copy empty until there are enough for all of its members.
+    in_gangs = sum(bool(each.pod.membership.gangs) for each in stranded)
+    return bool(stranded) and any(names <= used or len(names) < in_gangs for names in copies)
 
 
 def usage_of(cluster: Cluster) -> Usage:

@@ -149,7 +149,9 @@ class OnEachNode:
         )
         cluster.put_daemon_set(daemon_set)
         self._surging: dict[str, list[str]] = {}  # These are the old pods, by the new one that they wait for.
-        for pod, node in list(daemon_pods(cluster, daemon_set, cluster.nodes.values())):
+        wanted = list(daemon_pods(cluster, daemon_set, cluster.nodes.values()))
+        self.matches_a_node = bool(wanted)
+        for pod, node in wanted:
             if rollout.strategy is Strategy.NEVER and node in old:
                 del old[node]
                 continue

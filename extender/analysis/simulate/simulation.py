@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from extender.analysis.simulate.change import Change, playing, try_orders
 from extender.analysis.simulate.drain import fill_in_budgets
-from extender.analysis.simulate.fewest import fewest_copies
+from extender.analysis.simulate.fewest import Shortfall, fewest_copies
 from extender.analysis.simulate.losses import Loss, lose_each
 from extender.analysis.simulate.notes import notes_on
 from extender.analysis.simulate.outcome import Outcome, Usage, usage_of
@@ -65,8 +65,14 @@ def simulate(cluster: Cluster, question: Question, progress: Progress | None = N
         def with_drained(nodes: list[str]) -> Change:
             return replace(change, drain=[*change.drain, *sorted(nodes)])
 
+        def shortfall(counts: Mapping[str, int]) -> Shortfall:
+            outcome, losses = judge(with_copies(counts))
+            # The outcome has only the worst loss, and copies that can't help with that one may with others.
+            stranded = len(outcome.stranded) + sum(len(each.stranded) for each in losses[1:])
+            return Shortfall(stranded, outcome.may_need_more_copies)
+
         if uncounted := [name for name, count in question.add.items() if count is None]:
-            change = with_copies(fewest_copies(uncounted, lambda counts: judge(with_copies(counts))[0]))
+            change = with_copies(fewest_copies(uncounted, shortfall))
         spare = []
         if question.spare:
             spare = find_spare(scheduler, change, lambda more: judge(with_drained(more), stop_early=True)[0])
@@ -83,11 +89,14 @@ def _change_for(scheduler: Scheduler, question: Question) -> Change:
     # If nodes are added and nothing else happens, then the question is about the Pending pods.
     if pending and not question.only_adds:
         excused |= _hopeless(scheduler, Change(pending=pending), list(question.add))
+    release = plan_release(cluster, question.workloads)
+    # A release fits only if all of its replicas do, even those that are Pending already.
+    excused -= {pod.uid for update in release for pod in update.old}
     return Change(
         copies={name: count for name, count in question.add.items() if count is not None},
         lose=sorted(lost),
         drain=sorted(set(question.drain) - lost),
-        release=plan_release(cluster, question.workloads),
+        release=release,
         pending=pending,
         excused=excused,
     )

@@ -33,15 +33,14 @@ class Trial:
     def __init__(self, scheduler: Scheduler, order: Order) -> None:
         self.scheduler, self.order, self.cluster = scheduler, order, scheduler.cluster
         self.waiting: dict[str, Pod] = {}  # by UID, as are the next four
-        self.origins: dict[str, str | None] = {}  # Every pod that has waited has the node it left here.
+        self.origins: dict[str, str | None] = {}  # This is the node that each pod left, if any.
         self.pins: dict[str, str] = {}  # These pods can go to only one node.
         self.choices: dict[str, int] = {}  # About this many nodes would have taken each pod that was placed.
         self.refusals: dict[str, Refusals] = {}
         self.lost: list[Pod] = []  # Nothing will replace these.
         self.victims: list[Victim] = []
-        self.readiness: list[
-            tuple[Pod, int]
-        ] = []  # Each pod that became ready has 1, and each that ceased -1.
+        # This logs 1 for each pod that becomes ready, and -1 for each ready pod that is displaced.
+        self.readiness: list[tuple[Pod, int]] = []
         self._queue: list[tuple[Any, ...]] = []
         self._parked: list[tuple[Any, ...]] = []
         self._refused_alike: dict[Hashable, Refusals] = {}
@@ -109,7 +108,7 @@ class Trial:
 
     def _wait(self, pod: Pod, origin: str | None, pin: str | None) -> None:
         self._changed_since_parking = True
-        # A pod is made when the order comes to it, but one that starts with others must be there for them.
+        # A pod enters the cluster only on its turn, except that a gang can't start without all its members.
         if pod.membership.gangs and not pod.node:
             self.cluster.put_pod(pod)
         elif origin is not None:
@@ -171,7 +170,7 @@ class Trial:
 
 
 def _can_wait_in_the_cluster(pod: Pod) -> bool:
-    """There it would take over its predecessor's ephemeral claims, take quota, or be on the node it names."""
+    """A stored pod would inherit its predecessor's ephemeral claims, use quota, or be bound by `nodeName`."""
     return not (pod.eviction.ephemeral_claim or (pod.admission and pod.admission.charges) or pod.node)
 
 

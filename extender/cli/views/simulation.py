@@ -125,7 +125,7 @@ def print_simulation(answer: Simulation) -> None:
 def _print_verdict(answer: Simulation) -> None:
     outcome, placed = answer.outcome, len(answer.outcome.placements)
     nowhere = f"{_pods_have(len(outcome.stranded))} nowhere to go"
-    worst = f" if {answer.losses[0].name} is lost" if answer.losses else ""
+    worst = f" if {answer.losses[0].name} is lost" if answer.losses and answer.losses[0].stranded else ""
     if outcome.result is Result.STRANDED:
         say(f"Stranded: {nowhere}{worst}.", RED)
     elif outcome.result is Result.TIGHT:
