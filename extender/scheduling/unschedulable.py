@@ -48,7 +48,7 @@ class _Entry:
     doubted_until: float = -math.inf
     nominate: str | None = None
     vetoed_on: str | None = None  # This is set if its last attempt found the cluster full.
-    preemptions: int = 0  # how often it was woken because it could preempt
+    preemptions: int = 0  # how often it was woken after a veto, or because it could preempt
     likeness: Hashable = None  # its group, or None once it has been woken
 
 
@@ -147,15 +147,14 @@ class UnschedulablePods:
             return True
         return self._may_find_other_nodes(entry) and evaluate(self._cluster, pod).passes
 
-    def note_veto(self, pod: Pod, node: str) -> None:
-        """Berth has kept the pod from preempting on this node and all others, so it must wake it later."""
-        entry = self._entries.get(pod.uid)
-        if entry is not None and self._last_refused is entry and self._cluster.clock() < entry.refused_at + 1:
-            self._last_refused = None
-            return
-        self.refuse(pod, None)
-        if entry := self._entries.get(pod.uid):
-            entry.vetoed_on = node
+    def note_preempt_call(self, pod: Pod, vetoed_on: str | None) -> None:
+        """`vetoed_on` is any of the nodes, if Berth kept none of them. It must then wake the pod later."""
+        entry, last, self._last_refused = self._entries.get(pod.uid), self._last_refused, None
+        was_filtered = entry is not None and last is entry and self._cluster.clock() < entry.refused_at + 1
+        if vetoed_on is not None and not was_filtered:
+            self.refuse(pod, None)
+            if entry := self._entries.get(pod.uid):
+                entry.vetoed_on = vetoed_on
 
     def node_to_nudge(self, pod: Pod) -> str | None:
         """Some node, if the last attempt never reached filter. kube-scheduler then ignores a wake-up."""
@@ -212,9 +211,9 @@ class UnschedulablePods:
                 continue
             entry, now = group.first, cluster.clock()
             pod, group.searched_at = cluster.pods.get(entry.pod.uid), now
-            if pod is None or pod.nominated or not pod.may_preempt:
+            if pod is None or pod.nominated or pod.terminating or not pod.may_preempt:
                 continue
-            if now < entry.refused_at + min(2.0**entry.preemptions, FORGET_SECONDS):
+            if not self._has_backed_off(entry):
                 continue
             yield None
             if evaluate(cluster, pod, no_nodes, Scope.POLICY).exceeds_shared_limit:
@@ -226,6 +225,10 @@ class UnschedulablePods:
                     yield pod
                     break
                 yield None
+
+    def _has_backed_off(self, entry: _Entry) -> bool:
+        """Berth's view may differ from kube-scheduler's, so wake-ups that lead to nothing grow rarer."""
+        return self._cluster.clock() >= entry.refused_at + 2 ** min(entry.preemptions, 8)
 
     def _turn(self, group: _Group) -> tuple[bool, int, float]:
         """Pods whose bindings have failed go last, since they may not be able to use the room."""
@@ -287,6 +290,11 @@ class UnschedulablePods:
 
     def _room_for(self, entry: _Entry, fit_nowhere: set[Hashable]) -> Offer | None:
         cluster, pod = self._cluster, entry.pod
+        if entry.vetoed_on and cluster.policy.mode == "enforce":
+            if not (self._has_backed_off(entry) and passes_any(offer := evaluate(cluster, pod).offer)):
+                return None
+            entry.preemptions += 1
+            return offer
         if entry.nodes is None or cluster.policy.mode == "shadow":
             return evaluate(cluster, pod).offer
         searching = self._may_find_other_nodes(entry)

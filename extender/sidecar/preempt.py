@@ -52,8 +52,8 @@ class Preempt:
         log.debug("pod %.320s may preempt on %d of %d nodes", pod.key, len(kept), len(offered))
         if offered and not kept:
             state.metrics.vetoes.inc()
-            if state.live:
-                state.unschedulable.note_veto(pod, next(iter(offered)))
+        if state.live:
+            state.unschedulable.note_preempt_call(pod, None if kept else next(iter(offered), None))
         return preemption_result(kept)
 
     async def _worth_evicting(self, pod: Pod, offered: dict[str, Victims]) -> dict[str, Victims]:

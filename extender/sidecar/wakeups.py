@@ -114,7 +114,9 @@ class Wakeups:
         patch: api.Object = {
             "metadata": {"uid": pod.uid, "annotations": {ANNOTATION: datetime.now(UTC).isoformat()}}
         }
-        nudged = self._unschedulable.node_to_nudge(pod)
+        # Clearing a nomination of kube-scheduler's own would give away the room that it has made.
+        known = self._cluster.pods.get(pod.uid)
+        nudged = None if known is None or known.nominated else self._unschedulable.node_to_nudge(pod)
         if node := nudged or self._unschedulable.take_nomination(pod):
             patch["status"] = {"nominatedNodeName": node}
         write = partial(

@@ -9,14 +9,18 @@ import pytest
 from tests.differential.history import SHORT_RUN, invent
 from tests.differential.player import Stage
 from tests.differential.verdict import broken_rules, findings, story
+from tests.harness.components import SHIPPED_CONFIG
 
 HISTORIES = int(os.environ.get("BERTH_HISTORIES", len(SHORT_RUN)))
 FIRST_SEED = int(os.environ.get("BERTH_FIRST_SEED", SHORT_RUN.start))
+# Berth runs as shipped. With BERTH_FULL_REPLIES set, it leaves the choice of node to kube-scheduler.
+FLAGS = [] if os.environ.get("BERTH_FULL_REPLIES") else ["--scheduler-config", SHIPPED_CONFIG]
 
 
 @pytest.mark.timeout(HISTORIES * 120 + 180)
 def test_random_histories_go_no_worse_with_berth(plane, proxy, start_berth):
-    stage = Stage(plane, proxy, start_berth(kubeconfig=proxy.kubeconfig, policy={}, wait=False))
+    berth = start_berth(kubeconfig=proxy.kubeconfig, policy={}, flags=FLAGS, wait=False)
+    stage = Stage(plane, proxy, berth)
     failures, totals = [], Counter()
 
     for seed in range(FIRST_SEED, FIRST_SEED + HISTORIES):

@@ -134,3 +134,17 @@ def test_a_vetoed_pod_is_woken_once_it_could_preempt():
     world.set_policy({})
     world.pass_time(1)
     assert (world.woken(), world.woken()) == (["urgent"], [])
+
+
+def test_a_pod_that_is_vetoed_again_and_again_is_woken_ever_more_rarely():
+    # Berth sees room on n2, where kube-scheduler has found none.
+    first = running("first", 1)
+    world = World(node("n1", cpu="1"), node("n2"), AGENT, first)
+    urgent, pauses = world.add(pod("urgent", cpu="1", priority=100)), []
+    for _ in range(4):
+        assert world.preempt(urgent, n1=[first]) == []
+        vetoed_at = world.now
+        while not world.woken():
+            world.pass_time(1)
+        pauses.append(world.now - vetoed_at)
+    assert pauses == [1, 2, 4, 8]
