@@ -228,7 +228,7 @@ class UnschedulablePods:
 
     def _has_backed_off(self, entry: _Entry) -> bool:
         """Berth's view may differ from kube-scheduler's, so wake-ups that lead to nothing grow rarer."""
-        return self._cluster.clock() >= entry.refused_at + 2 ** min(entry.preemptions, 8)
+        return self._cluster.clock() >= entry.refused_at + (1 << min(entry.preemptions, 8))
 
     def _turn(self, group: _Group) -> tuple[bool, int, float]:
         """Pods whose bindings have failed go last, since they may not be able to use the room."""
