@@ -1,7 +1,7 @@
 # Every target does its own set-up, in .venv and .tools.
 PYTHON ?= python3
 KUBERNETES ?= 1.34
-JOBS ?= 3
+JOBS ?= 4
 BIN := .venv/bin
 CORE := $(wildcard fastcore/extender_core/*.pyx fastcore/extender_core/*.pxd)
 # BERTH_CONTROL_PLANE names a folder with etcd and the Kubernetes binaries; without it they are installed.

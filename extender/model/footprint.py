@@ -11,6 +11,8 @@ from functools import partial
 from operator import add
 from typing import TypeVar
 
+from msgspec.structs import replace
+
 from extender.model.decoding import Shared
 from extender.model.errors import InputError
 from extender.model.resources import from_milli, is_tracked, to_milli
@@ -38,6 +40,13 @@ def footprint_of(spec: PodSpec, status: PodStatus) -> Footprint:
     actual = ContainerStatus(None, status.resources, status.allocated_resources) if spec.resources else None
     key = inputs, statuses, infeasible, actual
     return _footprints.get(key, lambda: _work_out(spec, statuses, infeasible, actual))
+
+
+def older_footprint_of(spec: PodSpec, status: PodStatus) -> Footprint:
+    """Before 1.37, kube-scheduler ignores the status of an init container that is not a sidecar."""
+    sidecars = {each.name for each in spec.init_containers or () if _is_sidecar(each)}
+    kept = tuple(each for each in status.init_container_statuses or () if each.name in sidecars)
+    return footprint_of(spec, replace(status, init_container_statuses=kept))
 
 
 def _resize_is_infeasible(status: PodStatus) -> bool:

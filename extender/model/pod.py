@@ -13,7 +13,7 @@ from extender.model.constraints import Constraints, Labels, make_constraints
 from extender.model.decoding import Json, Record, Shared, decoder, encode, read_version
 from extender.model.errors import InputError
 from extender.model.eviction import EvictionTraits, traits_of, with_start, with_volumes
-from extender.model.footprint import footprint_of
+from extender.model.footprint import footprint_of, older_footprint_of
 from extender.model.images import PodImages, images_of
 from extender.model.membership import Membership, membership_of
 from extender.model.shapes import (
@@ -106,6 +106,7 @@ class Pod(Record):
     admitted: str | None = None  # This is when its gate was lifted. A bound pod no longer has it.
     may_preempt: bool = True
     group: str | None = None  # Its native PodGroup is named as namespace/name.
+    older_footprint: Footprint | None = None  # Kubernetes before 1.37 counts this, if it differs.
     attempt_failed: bool = False  # Its last attempt ended in an error, such as a refused binding.
     admission: Admission | None = None  # Only a manifest's pod has this.
 
@@ -175,6 +176,7 @@ def reduce_pod(pod: PodObject) -> Pod:
     namespace, name = intern(metadata.namespace or "default"), metadata.name or ""
     try:
         footprint = footprint_of(spec, status)
+        older = older_footprint_of(spec, status) if status.init_container_statuses else footprint
     except InputError as error:
         raise InputError(f"pod {namespace[:63]}/{name[:253]}: {error}") from None
     annotations, cost, berth_cost = metadata.annotations, None, None
@@ -214,6 +216,7 @@ def reduce_pod(pod: PodObject) -> Pod:
         workload=shared.workload,
         eviction=with_volumes(shared.eviction, spec.volumes),
         footprint=footprint,
+        older_footprint=None if older == footprint else older,
         images=images_of(spec),
         constraints=_constraints_of(spec, bound_daemon=bool(node and shared.daemon_set)),
         scheduler=intern(spec.scheduler_name or "default-scheduler"),

@@ -51,8 +51,7 @@ async def run_sidecar(
     if connection and feed:
         wakeups = Wakeups(cluster, extender, health, metrics, connection, scheduler_name)
         jobs += [feed.run(), health.run(), wakeups.run()]
-        if cluster.scheduler_config is not None:
-            jobs.append(follow_minor_version(connection, partial(setattr, cluster, "server_version")))
+        jobs.append(follow_minor_version(connection, partial(setattr, cluster, "server_version")))
         # `berth control` warns the gated pods.
         warnings = GangWarnings(
             cluster, connection, lambda pod: not pod.gates and scheduler_name in (None, pod.scheduler)

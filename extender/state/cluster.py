@@ -48,7 +48,7 @@ class Cluster:
         self.kinds = tuple(dict.fromkeys((*ALWAYS, *kinds)))
         self.policy = policy
         self.scheduler_config: SchedulerConfig | None = None
-        self.server_version: int | None = None  # This is the minor version, once the API server has said it.
+        self._server_version: int | None = None
         self.clock = clock
         self.unix_time: Callable[[], float] = time.time  # For a snapshot, this is when it was taken.
         self.is_dated = True  # False for a snapshot that does not say when it was taken.
@@ -97,6 +97,18 @@ class Cluster:
         self.freshness = Freshness(clock)
         self.stores[Kind.DEVICE_CLASS].observers.append(lambda old, new: self._collect_device_resources())
         self.stores[Kind.NAMESPACE].observers.append(self._swap_namespace)
+
+    @property
+    def server_version(self) -> int | None:
+        """The minor version, once the API server or a snapshot has said it."""
+        return self._server_version
+
+    @server_version.setter
+    def server_version(self, version: int | None) -> None:
+        if version != self._server_version:
+            self._server_version = version
+            for pod in [each for each in self.pods.values() if each.older_footprint is not None]:
+                self._change_pod(pod.uid, self._as_its_version_counts(pod))
 
     @property
     def minor_version(self) -> int:
@@ -309,10 +321,16 @@ class Cluster:
             if (namesake.version or 0) > (pod.version or 0) and self._pods.is_listed(namesake.uid):
                 return
             self._delete(Deleted(Kind.POD, namesake.uid, namesake.uid, None))
+        pod = self._as_its_version_counts(pod)
         just_bound = self.synced and not self.is_placed_or_gone(pod.uid)
         self._change_pod(pod.uid, pod)
         if just_bound and pod.node:
             self.foreign.note_binding(pod.scheduler, pod.node)
+
+    def _as_its_version_counts(self, pod: Pod) -> Pod:
+        if pod.older_footprint is None or (self._server_version or 37) >= 37:
+            return pod
+        return replace(pod, footprint=pod.older_footprint, older_footprint=None)
 
     def _delete(self, event: Deleted) -> None:
         store = self.stores[event.kind]

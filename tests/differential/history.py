@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from tests.harness.admission import REFUSED_PREFIX
 
 ROUNDS = 14
-SHORT_RUN = range(5, 7)  # The seeds that `make test` plays.
+SHORT_RUN = range(25, 27)  # The seeds that `make test` plays.
 PRIORITIES = (10, 100, 1000)
 ABOVE_ALL = 10_000
 DAEMON_SIZES = (250, 500, 1000)

@@ -139,7 +139,10 @@ def test_berth_passes_the_nodes_that_kube_scheduler_does(plane, api, recorder, s
     assert sum("nominatedNodeName" in body["status"] for body in tried) == NOMINATED
     berth.wait_until_ready()
 
-    replies = {body["metadata"]["name"]: berth.filter(body, names) for body in tried}
+    replies = {}
+    for body in tried:
+        replies[body["metadata"]["name"]] = berth.filter(body, names)
+        berth.filter(body, [])  # kube-scheduler did not assume the pod, so Berth must not go on doing so.
     passed = {name: set(reply["NodeNames"]) for name, reply in replies.items()}
     feasible = {name: recorder.offered[name] for name in passed}
     assert feasible.pop("any-ipv6") ^ passed.pop("any-ipv6") == {"roomy"}

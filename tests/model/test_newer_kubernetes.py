@@ -73,3 +73,12 @@ def test_match_label_keys_give_the_same_answer_merged_or_not(kind):
 
     assert answer() == answer({"key": "track", "operator": "In", "values": ["new"]})
     assert answer()[0] == (["a"] if kind == "podAffinity" else ["b"])
+
+
+@pytest.mark.parametrize(("version", "expected"), [(36, 1000), (37, 4000), (None, 4000)])
+def test_a_shrinking_init_container_counts_as_in_the_clusters_own_version(version, expected):
+    world = World(node("n1"))
+    world.cluster.server_version = version
+    status = {"initContainerStatuses": [{"name": "up"} | asks(cpu="4")]}
+    world.add(pod(node="n1", init=[container("up", cpu="1")], status=status))
+    assert world.cluster.ledger.available("n1")["cpu"] == 4000 - expected
