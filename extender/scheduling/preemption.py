@@ -92,6 +92,18 @@ def disagrees_with_scheduler(cluster: Cluster, pod: Pod, node: str, victims: Ite
         return _fails_upstream(cluster, pod, node)
 
 
+def needless_daemon_pods(cluster: Cluster, pod: Pod, node: str, proposed: Sequence[Pod]) -> list[Pod]:
+    """The DaemonSets' pods among victims that are enough without them.
+
+    kube-scheduler names such a pod when it still sees another victim that has gone already.
+    """
+    if not any(each.daemon_set for each in proposed):
+        return []
+    spared = [each for each in _sparable(cluster, pod, node, proposed) if _returns(cluster, each, node)]
+    rest = [each for each in proposed if each not in spared]
+    return spared if spared and _lets_in(cluster, pod, node, rest) else []
+
+
 def amend_victims(cluster: Cluster, pod: Pod, node: str, proposed: Sequence[Pod]) -> list[Pod] | None:
     """Changes victims that would not let the pod in to some that would, or returns None.
 

@@ -14,6 +14,7 @@ from extender.scheduling.preemption import (
     disagrees_with_scheduler,
     evaluate_after_evicting,
     harm,
+    needless_daemon_pods,
 )
 from extender.scheduling.rule import Scope
 from extender.sidecar.verb import VerbState
@@ -57,7 +58,9 @@ class Preempt:
         return preemption_result(kept)
 
     async def _worth_evicting(self, pod: Pod, offered: dict[str, Victims]) -> dict[str, Victims]:
-        state, kept, pacer = self._state, {}, Pacer()
+        state, pacer = self._state, Pacer()
+        kept: dict[str, Victims] = {}
+        lacking: dict[str, Victims] = {}
         # kube-scheduler has checked plain room against a fresher view, and filter will take its word too.
         scope = Scope.POLICY if state.live else Scope.OFFERED
         may_wait = state.live and not await state.watch.wait_for_last_preemptor(pod)
@@ -69,12 +72,19 @@ class Preempt:
             if may_wait and await state.watch.wait_for_room(pod, offer, evaluate):
                 offer, may_wait = evaluate(), False
             if uids and passes_any(offer):
-                kept[node] = victims
-        lacking = {node: victims for node, victims in offered.items() if node not in kept}
+                spared = needless_daemon_pods(state.cluster, pod, node, self._known(node, victims))
+                if rest := tuple(MetaPod(uid) for uid in uids if all(each.uid != uid for each in spared)):
+                    kept[node] = Victims(rest, victims.violations)
+            else:
+                lacking[node] = victims
         kept |= await self._amended(pod, lacking, may_wait=may_wait and not kept)
         if kept:
             state.watch.last_preemptor = pod
         return kept
+
+    def _known(self, node: str, victims: Victims) -> list[Pod]:
+        found = (self._state.cluster.pods.get(victim.uid) for victim in victims.pods)
+        return [each for each in found if each is not None and each.node == node]
 
     async def _amended(self, pod: Pod, lacking: dict[str, Victims], *, may_wait: bool) -> dict[str, Victims]:
         state, cluster, amended = self._state, self._state.cluster, {}
@@ -84,8 +94,7 @@ class Preempt:
             await state.watch.wait_until_settled(pod)
 
         def known(node: str) -> list[Pod]:
-            found = (cluster.pods.get(victim.uid) for victim in lacking[node].pods)
-            return [each for each in found if each is not None and each.node == node]
+            return self._known(node, lacking[node])
 
         def is_late(node: str) -> bool:
             proposed = known(node)

@@ -114,6 +114,14 @@ class Churn(threading.Thread):
         self.broken += Books(self.api).broken_rules()
 
 
+def apps_of(berth):
+    report = berth.get("/v1/apps")
+    for task in (task for app in report["items"] for task in app["tasks"] if "line" in task):
+        # Only a Berth that saw them arrive knows the order of pods that were created in one second.
+        task["line"] = task["line"]["queue"], task["line"]["length"]
+    return report["queues"] + report["items"]
+
+
 @pytest.mark.timeout(SECONDS * 2 + 300)
 def test_churn_and_faults_break_no_rule_and_leave_no_trace(new_plane, start_berth):
     plane, chance = new_plane(), random.Random(SEED)
@@ -169,10 +177,13 @@ def test_churn_and_faults_break_no_rule_and_leave_no_trace(new_plane, start_bert
         nodes = [each["metadata"]["name"] for each in api.list("nodes")]
         wait_until(lambda: not Books(api).fitting_but_waiting(nodes), 150, "the pods that fit to be bound")
         fresh = start_berth(kubeconfig=plane.kubeconfig, policy=POLICY | {"mode": "shadow"})
+
+        def differences():
+            ours, theirs = ([*each.nodes().values(), *apps_of(each)] for each in (berth, fresh))
+            return [(one, other) for one, other in itertools.zip_longest(ours, theirs) if one != other]
+
         wait_until(
-            lambda: berth.nodes() == fresh.nodes() and berth.get("/v1/apps") == fresh.get("/v1/apps"),
-            150,
-            "the ledger to equal a fresh list",
+            lambda: not differences(), 150, lambda: f"the ledger to equal a fresh list: {differences()}"
         )
         growth = (process.memory_info().rss - memory_before) / 2**20
         print(f"{churn.steps} steps, {len(churn.bound)} pods bound, memory {growth:+.1f} MiB, {dict(seen)}")

@@ -36,6 +36,12 @@ def test_another_pod_goes_in_place_of_a_daemon_sets_pod():
     assert victims(World(node("n1", cpu="2"), AGENT, agent, running("batch", 1, 5)), 1, agent) == ["batch"]
 
 
+def test_a_daemon_sets_pod_is_spared_when_berth_has_seen_another_pod_go_first():
+    agent, batch = running("agent-1", 1, owner=AGENT), running("batch", 1)
+    assert victims(World(node("n1", cpu="3"), AGENT, agent, batch), 2, batch, agent) == ["batch"]
+    assert victims(World(node("n1", cpu="3"), AGENT, agent), 2, agent) is None
+
+
 def test_victims_are_listed_highest_priority_first_and_never_outrank_the_pod():
     first, peer = running("first", 1), running("peer", 1, 100)
     assert victims(World(node("n1", cpu="4"), AGENT, first, peer, running("b", 1, 5)), 2, first) == [
