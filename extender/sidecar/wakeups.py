@@ -6,7 +6,6 @@ import time
 from collections import deque
 from contextlib import suppress
 from datetime import UTC, datetime
-from functools import partial
 
 from extender.kube import api
 from extender.kube.connection import ApiError, Connection
@@ -119,15 +118,13 @@ class Wakeups:
         nudged = None if known is None or known.nominated else self._unschedulable.node_to_nudge(pod)
         if node := nudged or self._unschedulable.take_nomination(pod):
             patch["status"] = {"nominatedNodeName": node}
-        write = partial(
-            api.merge_patch, self._connection, api.PODS, pod.namespace, pod.name, subresource="status"
-        )
         try:
-            written = await write(patch)
+            written = await api.merge_patch(
+                self._connection, api.PODS, pod.namespace, pod.name, patch, subresource="status"
+            )
             if nudged:
                 # Such a pod is retried only when room may have been freed, as it is by a lost nomination.
-                unchanged = {"resourceVersion": written["metadata"]["resourceVersion"]}
-                await write({"metadata": unchanged, "status": {"nominatedNodeName": None}})
+                await self._clear_nomination(pod, written)
         except InputError:
             self._unschedulable.drop(pod)
         except ApiError as error:
@@ -142,6 +139,20 @@ class Wakeups:
         else:
             self._wakeups.labels("sent").inc()
             log.debug("woke pod %.320s", pod.key)
+
+    async def _clear_nomination(self, pod: Pod, written: api.Object) -> None:
+        """A conflict means that kube-scheduler has tried the pod meanwhile, so the pod must stay known."""
+        patch = {
+            "metadata": {"resourceVersion": written["metadata"]["resourceVersion"]},
+            "status": {"nominatedNodeName": None},
+        }
+        try:
+            await api.merge_patch(
+                self._connection, api.PODS, pod.namespace, pod.name, patch, subresource="status"
+            )
+        except ApiError as error:
+            if error.status != 409:
+                raise
 
     async def _warn(self, pod: Pod, fault: str) -> None:
         if pod.uid in self._warned:
