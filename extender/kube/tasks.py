@@ -1,6 +1,14 @@
+"""Running several jobs in one event loop."""
+
 import asyncio
-from collections.abc import Coroutine
+import logging
+import time
+from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any
+
+FIRST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS = 0.1, 10.0
+
+log = logging.getLogger(__name__)
 
 
 async def run_together(*jobs: Coroutine[Any, Any, None]) -> None:
@@ -11,3 +19,17 @@ async def run_together(*jobs: Coroutine[Any, Any, None]) -> None:
                 tasks.create_task(job)
     except ExceptionGroup as group:
         raise group.exceptions[0] from None
+
+
+async def keep_running(name: str, job: Callable[[], Awaitable[None]]) -> None:
+    """Starts the job again whenever it fails, so that a fault costs a piece of work and not the process."""
+    pause = FIRST_PAUSE_SECONDS
+    while True:
+        began = time.monotonic()
+        try:
+            return await job()
+        except Exception:
+            log.exception("%s failed, and will start again", name)
+        pause = FIRST_PAUSE_SECONDS if time.monotonic() - began > LONGEST_PAUSE_SECONDS else pause
+        await asyncio.sleep(pause)
+        pause = min(2 * pause, LONGEST_PAUSE_SECONDS)
