@@ -145,7 +145,9 @@ class Gangs(Section):
 
 class Policy(Section):
     mode: Annotated[Literal["enforce", "shadow"], one_of("enforce", "shadow")] = "enforce"
-    when_stale: Annotated[Literal["pass", "refuse"], one_of("pass", "refuse")] = "pass"
+    when_stale: Annotated[Literal["protect", "pass", "refuse"], one_of("protect", "pass", "refuse")] = (
+        "protect"
+    )
     candidates: Annotated[int, Field(ge=0, le=1_000_000)] = 0
     score: Score = Score()
     daemon_sets: DaemonSets = DaemonSets()

@@ -19,7 +19,7 @@ def read(text):
         "---\nscore:\ndaemonSets:\nqueues:\nreservedPorts:\n",
         """
 mode: enforce
-whenStale: pass
+whenStale: protect
 candidates: 0
 score: {strategy: spread, weights: {cpu: 1, memory: 1}, scarce: [nvidia.com/gpu, amd.com/gpu]}
 daemonSets: {reserve: true, namespaces: ["*"], exempt: [], startupTaints: []}
