@@ -9,6 +9,7 @@ from typing import Protocol
 from prometheus_client import Counter
 
 from extender.kube.errors import ApiError
+from extender.kube.retries import retry_while
 from extender.kube.tasks import run_together
 from extender.model.errors import BerthError
 
@@ -98,7 +99,8 @@ async def drive(controller: Controller, may_write: Callable[[], bool], reconcile
         if not may_write():
             return FIRST_RETRY_SECONDS
         try:
-            delay = await controller.reconcile(key)
+            with retry_while(may_write):
+                delay = await controller.reconcile(key)
         except Exception as error:
             conflict = isinstance(error, ApiError) and error.status == 409
             reconciles.labels(controller.name, "conflict" if conflict else "error").inc()

@@ -98,7 +98,10 @@ async def create(
 ) -> Object:
     action = f"create {resource.describe(namespace, body.get('metadata', {}).get('name'))}"
     query = {"dryRun": "All"} if dry_run else {}
-    request = Request(action, "POST", resource.path(namespace), query, _typed(resource, body))
+    idempotent = dry_run or "generateName" not in body.get("metadata", {})
+    request = Request(
+        action, "POST", resource.path(namespace), query, _typed(resource, body), idempotent=idempotent
+    )
     return await _send(connection, request)
 
 
@@ -169,8 +172,9 @@ async def delete(
     if grace_seconds is not None:
         options["gracePeriodSeconds"] = grace_seconds
     action = f"delete {resource.describe(namespace, name)}"
+    path = resource.path(namespace, name)
     try:
-        await connection.fetch(Request(action, "DELETE", resource.path(namespace, name), body=options))
+        await connection.fetch(Request(action, "DELETE", path, body=options, idempotent=uid is not None))
     except ApiError as error:
         if error.status == 404 or (error.status == 409 and uid is not None):
             return False
@@ -179,7 +183,7 @@ async def delete(
 
 
 async def evict(connection: Connection, namespace: str, name: str, uid: str) -> None:
-    """Raises ApiError with status 429 if a budget forbids it, and 409 if the name has another UID."""
+    """Raises ApiError with `is_budget` if a budget forbids it, and status 409 if the name has another UID."""
     eviction = {
         "apiVersion": "policy/v1",
         "kind": "Eviction",
@@ -187,7 +191,23 @@ async def evict(connection: Connection, namespace: str, name: str, uid: str) -> 
         "deleteOptions": {"preconditions": {"uid": uid}},
     }
     path = PODS.path(namespace, name, "eviction")
-    await connection.fetch(Request(f"evict pod {namespace}/{name}", "POST", path, body=eviction))
+    try:
+        await connection.fetch(Request(f"evict pod {namespace}/{name}", "POST", path, body=eviction))
+    except ApiError as error:
+        # A repeat is refused if the attempt whose answer was lost has removed the pod.
+        repeat_refused = error.may_have_applied and error.status in (404, 409, 429)
+        if not repeat_refused or await _is_running(connection, namespace, name, uid):
+            raise
+
+
+async def _is_running(connection: Connection, namespace: str, name: str, uid: str) -> bool:
+    try:
+        metadata = (await get(connection, PODS, namespace, name))["metadata"]
+    except ApiError as error:
+        if error.status != 404:
+            raise
+        return False
+    return metadata["uid"] == uid and "deletionTimestamp" not in metadata
 
 
 async def record_event(
@@ -216,7 +236,8 @@ async def record_event(
     try:
         await create(connection, EVENTS, metadata.get("namespace") or "default", event)
     except ApiError as error:
-        log.warning("%s", error)
+        if error.reason != "AlreadyExists":  # An attempt whose answer was lost has recorded it.
+            log.warning("%s", error)
 
 
 def _segment(name: str) -> str:

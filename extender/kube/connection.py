@@ -1,10 +1,10 @@
-"""A connection to one API server, which follows its credentials as they are rotated."""
+"""A connection to one API server, which retries requests and follows its credentials as they are rotated."""
 
 import asyncio
 import logging
 import time
-from collections.abc import AsyncGenerator, AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from io import BytesIO
 from pathlib import Path
 from typing import Self
@@ -14,6 +14,7 @@ import aiohttp
 from extender.kube.auth.credentials import load_credentials
 from extender.kube.auth.kubeconfig import Profile, read_profile
 from extender.kube.errors import ApiError, no_answer, refusal
+from extender.kube.retries import with_retries
 from extender.kube.transport import Request, Transport
 from extender.model.errors import BerthError
 
@@ -44,6 +45,7 @@ class Connection:
         self._context = profile.context
         self._transport = transport
         self._reloading: asyncio.Task[None] | None = None
+        self._has_answered = False
         self._next_reload = 0.0
         self._reload_failure: str | None = None
 
@@ -64,19 +66,26 @@ class Connection:
         await self._transport.close()
 
     async def fetch(self, request: Request, deadline: float = DEADLINE_SECONDS) -> bytes:
-        """Returns the body of a successful reply, or raises ApiError."""
-        try:
-            async with asyncio.timeout(deadline), self._respond(request) as response:
-                return await _read_body(request, response)
-        except (aiohttp.ClientError, OSError) as error:
-            raise no_answer(request.action, self.server, error) from None
+        """Returns the body of a successful reply, or raises ApiError. The deadline is for each attempt."""
+
+        async def attempt() -> bytes:
+            with self._explaining(request):
+                async with asyncio.timeout(deadline), self._respond(request) as response:
+                    return await _read_body(request, response)
+
+        return await with_retries(request, attempt, lambda: self._has_answered)
 
     async def stream(self, request: Request, silence: float) -> AsyncGenerator[bytes, None]:
         """Yields b"" once the server has accepted the request, then the reply as it arrives."""
-        try:
-            async with AsyncExitStack() as stack:
+
+        async def attempt() -> aiohttp.ClientResponse:
+            with self._explaining(request):
                 async with asyncio.timeout(min(silence, DEADLINE_SECONDS)):
-                    response = await stack.enter_async_context(self._respond(request))
+                    return await stack.enter_async_context(self._respond(request))
+
+        with self._explaining(request):
+            async with AsyncExitStack() as stack:
+                response = await with_retries(request, attempt, lambda: self._has_answered)
                 yield b""
                 while True:
                     async with asyncio.timeout(silence):
@@ -84,6 +93,11 @@ class Connection:
                     if not chunk:
                         return
                     yield chunk
+
+    @contextmanager
+    def _explaining(self, request: Request) -> Iterator[None]:
+        try:
+            yield
         except (aiohttp.ClientError, OSError) as error:
             raise no_answer(request.action, self.server, error) from None
 
@@ -94,6 +108,7 @@ class Connection:
         for may_retry in (True, False):
             transport = self._transport
             async with transport.send(request) as response:
+                self._has_answered = True
                 if response.status < 300:
                     yield response
                     return

@@ -11,6 +11,8 @@ from extender.config.validation import Section
 from extender.model.errors import BerthError
 
 LONGEST_DETAIL = 400
+# These causes say more than the Status's own reason, so they take its place.
+_TELLING_CAUSES = ("ResourceVersionTooLarge", "DisruptionBudget")
 
 
 class ApiError(BerthError):
@@ -21,6 +23,17 @@ class ApiError(BerthError):
         self.status = status
         self.reason = reason  # This is the API server's word, such as AlreadyExists.
         self.retry_after = retry_after
+        # This attempt, or an earlier one at the same request, may have been carried out.
+        self.may_have_applied = status == 0 or status >= 500
+
+    @property
+    def is_budget(self) -> bool:
+        """Whether a disruption budget refused an eviction. Any other 429 comes from a busy server."""
+        return self.status == 429 and self.reason == "DisruptionBudget"
+
+
+class Disconnected(ApiError):
+    """The connection could not be made, or was cut."""
 
 
 class Timeout(ApiError):
@@ -55,19 +68,25 @@ def refusal(action: str, body: bytes, status: int | None = None, retry_after: st
     detail = one_line(answer.message) or responses.get(status, "unknown error")
     if status == 401:
         detail = "the API server did not accept the credentials"
-    too_large = any(cause.get("reason") == "ResourceVersionTooLarge" for cause in answer.details.causes)
+    causes = [cause.get("reason") for cause in answer.details.causes]
+    asked = float(retry_after) if retry_after.isdecimal() else answer.details.retry_after_seconds
     return ApiError(
         f"cannot {action}: {detail} (HTTP {status})",
         status,
-        reason="ResourceVersionTooLarge" if too_large else answer.reason,
-        retry_after=float(retry_after) if retry_after.isdecimal() else answer.details.retry_after_seconds,
+        reason=next((cause for cause in _TELLING_CAUSES if cause in causes), answer.reason),
+        retry_after=max(asked, 0),
     )
 
 
 def no_answer(action: str, server: str, error: Exception) -> ApiError:
     if isinstance(error, TimeoutError):
         return Timeout(f"cannot {action}: {server} did not answer in time")
-    return ApiError(f"cannot {action}: no answer from {server}: {_cause(error)}")
+    lasting = isinstance(error, (aiohttp.ClientSSLError, aiohttp.ClientResponseError))
+    failure = (ApiError if lasting else Disconnected)(
+        f"cannot {action}: no answer from {server}: {_cause(error)}"
+    )
+    failure.may_have_applied = not isinstance(error, aiohttp.ClientConnectorError)
+    return failure
 
 
 def _cause(error: Exception) -> str:

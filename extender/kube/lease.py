@@ -13,6 +13,7 @@ from time import monotonic
 from extender.kube.api import LEASES, Object, create, get, replace
 from extender.kube.connection import Connection
 from extender.kube.errors import ApiError
+from extender.kube.retries import retry_while
 
 DURATION_SECONDS = 15
 # A leader that can't renew stops after this part of the duration. The rest allows for late writes and drift.
@@ -70,8 +71,10 @@ class Lease:
 
     async def _attempt(self, seconds: float) -> None:
         try:
-            async with asyncio.timeout(seconds):
-                await self._find_and_acquire()
+            # The next attempt is soon due, and a leader can't afford to wait for a Retry-After.
+            with retry_while(lambda: False):
+                async with asyncio.timeout(seconds):
+                    await self._find_and_acquire()
         except TimeoutError:
             self._note(logging.WARNING, f"cannot reach {self._place}: no answer in time")
         except ApiError as error:

@@ -29,6 +29,7 @@ class Request:
     query: Mapping[str, str] = field(default_factory=dict)
     body: object = None
     content_type: str = "application/json"
+    idempotent: bool = True  # Carrying it out twice does no more than carrying it out once.
 
 
 class Transport:

@@ -13,6 +13,7 @@ from extender.kube.collection import Change, Collection, EventReader, Garbled, P
 from extender.kube.connection import Connection
 from extender.kube.errors import ApiError, Timeout, one_line
 from extender.kube.pacing import Pacer
+from extender.kube.retries import retry_while
 from extender.model.decoding import Json, read_version
 from extender.model.errors import IgnoredField, InputError
 from extender.model.events import name_in
@@ -85,6 +86,7 @@ class Watch:
         self._pacer = Pacer()
         self._version: str | None = None  # The watch resumes here. None means that a list is needed.
         self._absent = False
+        self._between_pages = False
         self._interrupted = False
         self._setbacks = 0  # This counts the failures since a stream last worked.
         self._in_contact = False
@@ -125,6 +127,11 @@ class Watch:
 
     async def run(self) -> None:
         """Runs until cancelled. Raises ApiError only if the server refuses the first list."""
+        # This loop backs off by itself, but one 429 must not waste the pages before it.
+        with retry_while(lambda: self._between_pages):
+            await self._run()
+
+    async def _run(self) -> None:
         while True:
             try:
                 if self._version is None:
@@ -177,35 +184,30 @@ class Watch:
 
     async def _list_pages(self, cached: bool) -> None:
         page = await self._read_page("", cached)
-        while page.continue_token:
-            page = await self._read_page(page.continue_token, False)
+        self._between_pages = True
+        try:
+            while page.continue_token:
+                page = await self._read_page(page.continue_token, False)
+        finally:
+            self._between_pages = False
         await self._end_list(page.version)
         self._version = page.version
         self._interrupted = self._avoid_cache = False
 
     async def _read_page(self, continue_token: str, cached: bool) -> Page:
-        """Retries while the server is busy, so that one 429 doesn't waste the pages before it."""
-        attempt = 1
-        while True:
-            page = self._collection.page(self._connection, continue_token, cached=cached)
-            try:
-                async with aclosing(page.batches()) as batches:
-                    await anext(batches)
-                    if not continue_token:
-                        self._begin_list(page, cached)
-                    await self._deliver([])
-                    async for items in batches:
-                        await self._deliver(items)
-                return page
-            except ApiError as error:
-                if isinstance(error, Timeout) or error.status == 504:
-                    self._avoid_cache, cached = True, False
-                if not (error.status == 429 or error.status >= 500) or attempt == LIST_ATTEMPTS:
-                    raise
-                self.errors += 1
-                self._in_contact = False
-                await asyncio.sleep(_pause(attempt, error))
-                attempt += 1
+        page = self._collection.page(self._connection, continue_token, cached=cached)
+        try:
+            async with aclosing(page.batches()) as batches:
+                await anext(batches)
+                if not continue_token:
+                    self._begin_list(page, cached)
+                await self._deliver([])
+                async for items in batches:
+                    await self._deliver(items)
+        except ApiError as error:
+            self._avoid_cache |= isinstance(error, Timeout) or error.status == 504
+            raise
+        return page
 
     def _begin_list(self, page: Page, cached: bool) -> None:
         # The API server cuts off any reply after a minute. If this list fails, the next comes in pages.

@@ -1,6 +1,7 @@
 import pytest
 
 from extender.kube import api as kube
+from extender.kube import retries
 from extender.kube.api import DAEMON_SETS, LEASES, NODES, PODS
 from extender.kube.connection import ApiError, Request, connect
 from extender.model.errors import InputError
@@ -92,7 +93,8 @@ async def test_a_request_has_a_deadline(connection):
 @pytest.mark.parametrize(
     ("status", "says"), [(502, r"Bad Gateway \(HTTP 502\)"), (200, "with a JSON object")]
 )
-async def test_a_page_that_is_not_from_kubernetes_is_not_repeated(proxy, status, says):
+async def test_a_page_that_is_not_from_kubernetes_is_not_repeated(proxy, monkeypatch, status, says):
+    monkeypatch.setattr(retries, "RETRY_SECONDS", 0)
     proxy.fail(status, body=b"<html>Authorization: Bearer hunter2</html>")
     async with await connect(proxy.kubeconfig, None) as connection:
         with pytest.raises(ApiError, match=f"{says}$") as failure:

@@ -13,6 +13,7 @@ from extender.kube.auth.kubeconfig import contexts, read_profile
 from extender.kube.cache import Cache, key_of
 from extender.kube.connection import ApiError, Connection, connect
 from extender.kube.feed import Feed
+from extender.kube.retries import retry_while
 from extender.kube.tasks import run_together
 from extender.model.errors import BerthError, InputError
 from extender.model.namespace import NamespaceLabels
@@ -86,8 +87,9 @@ class Link:
         """Returns what is wrong, if anything. A request is needed, as a hung server keeps watches open."""
         was_silent, self._silent = self._silent, True
         try:
-            async with asyncio.timeout(deadline):
-                await api.get(self.connection, api.NAMESPACES, None, "default")
+            with retry_while(lambda: False):  # The next probe is the retry.
+                async with asyncio.timeout(deadline):
+                    await api.get(self.connection, api.NAMESPACES, None, "default")
         except TimeoutError:
             return f"{self.connection.server} did not answer in time"
         except ApiError as error:

@@ -10,6 +10,7 @@ from extender.controllers.replicas.member import WORKLOADS, Link, Member
 from extender.controllers.replicas.workload import Workload, manifest, template_digest
 from extender.kube import api
 from extender.kube.errors import ApiError
+from extender.kube.retries import retry_while
 
 FIELD_MANAGER = "berth"
 # No stored object has this version. An apply that demands it creates the object or fails with a conflict,
@@ -72,7 +73,9 @@ class Writer:
             return
         try:
             if order.basis == link.workload(order.preference.target_kind, key) and self._differs(order):
-                await self._write(link, order)
+                # The queue retries instead, since it first checks that the order still stands.
+                with retry_while(lambda: False):
+                    await self._write(link, order)
                 self.refusals.pop(key, None)
         except ApiError as error:
             # A conflict only means that the cache is behind, and the member's probe deals with no answer.
