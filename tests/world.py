@@ -29,6 +29,9 @@ class World:
     def staleness(self):
         return self.stale
 
+    def note_refusal(self):
+        pass
+
     def relist(self, kind, *objects):
         self.cluster.apply(ListBegan(kind))
         for each in objects:

@@ -7,9 +7,9 @@ from contextlib import suppress
 from typing import Protocol
 
 from extender.kube import api
-from extender.kube.connection import Connection
+from extender.kube.connection import ApiError, Connection
 from extender.kube.pacing import Pacer
-from extender.kube.tasks import run_together
+from extender.kube.tasks import keep_running, run_together
 from extender.kube.watch import Sink, Watch
 from extender.model.decoding import Json, read_version
 from extender.model.errors import IgnoredField, InputError
@@ -72,7 +72,11 @@ class Feed:
 
     async def run(self) -> None:
         """Runs until cancelled, or until a first list is refused."""
-        await run_together(self._keep_settled(), *(watch.run() for watch in self.watches.values()))
+        watching = (
+            keep_running(f"watching {watch.resource.plural}", watch.run, fatal=(ApiError,))
+            for watch in self.watches.values()
+        )
+        await run_together(keep_running("updating the cluster", self._keep_settled), *watching)
 
     def cut_off_for(self) -> float:
         # An optional kind is no reason to distrust the rest.
@@ -83,12 +87,14 @@ class Feed:
         # Half-way through a later list, some objects are up to date and others are not.
         return not (self.cut_off_for() or any(watch.listing for watch in self._required))
 
-    def reconnect(self) -> None:
-        for watch in self.watches.values():
-            watch.reconnect()
-
     def apply(self, event: Event) -> None:
-        self._cluster.apply(event)
+        try:
+            self._cluster.apply(event)
+        except InputError:
+            raise
+        except Exception:
+            # The watch would send the same event again, so going on without it is the only way forward.
+            log.exception("could not apply an event of kind %s", event.kind.value)
         self._changed.set()
         if isinstance(event, Seen) and isinstance(event.record, Node) and event.record.fault:
             raise IgnoredField(event.record.fault)

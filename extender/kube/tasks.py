@@ -21,13 +21,17 @@ async def run_together(*jobs: Coroutine[Any, Any, None]) -> None:
         raise group.exceptions[0] from None
 
 
-async def keep_running(name: str, job: Callable[[], Awaitable[None]]) -> None:
+async def keep_running(
+    name: str, job: Callable[[], Awaitable[None]], fatal: tuple[type[Exception], ...] = ()
+) -> None:
     """Starts the job again whenever it fails, so that a fault costs a piece of work and not the process."""
     pause = FIRST_PAUSE_SECONDS
     while True:
         began = time.monotonic()
         try:
             return await job()
+        except fatal:
+            raise
         except Exception:
             log.exception("%s failed, and will start again", name)
         pause = FIRST_PAUSE_SECONDS if time.monotonic() - began > LONGEST_PAUSE_SECONDS else pause

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import starmap
 from operator import attrgetter
 from typing import NamedTuple
@@ -10,7 +10,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from extender.model.pod import SYSTEM_CRITICAL, Pod
-from extender.scheduling.registry import RULES
+from extender.scheduling.registry import RULES, rule_named
 from extender.scheduling.rule import CycleState, Measure, Obstacle, ReplicaLimits, Rule, Scope
 from extender.state.cluster import Cluster
 from extender_core import fit as core
@@ -100,6 +100,11 @@ class Evaluation:
     def exceeds_shared_limit(self) -> bool:
         """Whether the pod would be refused on any node at all, as it is while its queue is full."""
         return any(isinstance(each, core.SharedLimit) and each.amount > each.room for each in self._checks)
+
+    def pass_unseen(self) -> None:
+        """Passes the nodes that Berth has not seen, unless a limit that all nodes share refuses them."""
+        self.offer.pass_all()
+        core.fit(self.offer, self._checks + self._final_checks, self.cycle.pod.priority, self.cycle.pod.uid)
 
     def obstacles(self, offer: Offer | None = None) -> dict[str, list[Obstacle]]:
         """Every reason against each node, in words. `offer` narrows the answer to some of the nodes."""
@@ -226,6 +231,41 @@ def likeness(cluster: Cluster, pod: Pod, scope: Scope) -> Hashable:
 
 def is_bound_by_policy(cluster: Cluster, pod: Pod) -> bool:
     return bool(_rules_for(cluster, pod, Scope.POLICY))
+
+
+def is_at_stake(cluster: Cluster, pod: Pod) -> bool:
+    """Whether any of Berth's rules could bear on the pod on a node that Berth has not seen yet."""
+    return any(rule.is_at_stake(cluster, pod) for rule in _rules_for(cluster, pod, Scope.POLICY))
+
+
+def is_limited(cluster: Cluster, pod: Pod) -> bool:
+    return any(rule.limits(cluster, pod) for rule in _rules_for(cluster, pod, Scope.POLICY))
+
+
+def disagrees_with_scheduler(offer: Offer) -> bool:
+    """Whether a node that kube-scheduler offered is unknown, or fails one of kube-scheduler's own filters."""
+    refused = (rule_named(reason.rule).scope > Scope.POLICY for reason in offer.refusals())
+    return bool(offer.counts()[Verdict.UNSEEN]) or any(refused)
+
+
+def evaluate_offer(
+    cluster: Cluster, pod: Pod, offer: Offer, *, sampled: bool = False, last_resort: bool = True
+) -> bool:
+    """Gives verdicts to nodes that kube-scheduler has filtered, against a view at least as fresh as Berth's.
+
+    Berth prefers the nodes on which it agrees. If there are none, only its own rules count, and the
+    result is False.
+    """
+    verdicts = partial(evaluate, cluster, pod, offer, sampled=sampled, last_resort=last_resort)
+    if verdicts(Scope.OFFERED).passes or not disagrees_with_scheduler(offer):
+        return True
+    found = verdicts(Scope.POLICY)
+    if not found.passes and not is_at_stake(cluster, pod):
+        found.pass_unseen()
+    if found.passes:
+        return False
+    verdicts(Scope.OFFERED)  # These reasons show that the refusal may come from a late watch.
+    return True
 
 
 def needs_one_node(cluster: Cluster, pod: Pod) -> bool:

@@ -156,6 +156,14 @@ class Rule:
         """The tests that the core applies to each node."""
         return ()
 
+    def is_at_stake(self, cluster: Cluster, pod: Pod) -> bool:
+        """Whether the rule could bear on the pod on a node that Berth has not seen yet."""
+        return True
+
+    def limits(self, cluster: Cluster, pod: Pod) -> bool:
+        """Whether the policy and the pod alone show a limit, which must hold even while Berth is stale."""
+        return False
+
     def counts_assumed_pods(self, cluster: Cluster) -> bool:
         """Whether a pod that is assumed on a node could now make this rule refuse that node to another."""
         return False

@@ -5,13 +5,18 @@ import random
 from collections import OrderedDict, deque
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
-from itertools import chain, islice
+from itertools import chain, islice, takewhile
 
 from extender.model.pod import Pod
 from extender.scheduling.admissions import Admissions, admit_gang
-from extender.scheduling.evaluator import evaluate, likeness, passes_any
+from extender.scheduling.evaluator import (
+    disagrees_with_scheduler,
+    evaluate,
+    evaluate_offer,
+    likeness,
+    passes_any,
+)
 from extender.scheduling.preemption import choose_victims, without_assumed
-from extender.scheduling.registry import rule_named
 from extender.scheduling.rule import Scope
 from extender.scheduling.scoring import choose_node
 from extender.state.cluster import Cluster
@@ -47,7 +52,7 @@ class _Entry:
     doubted_since: float = -math.inf
     doubted_until: float = -math.inf
     nominate: str | None = None
-    vetoed_on: str | None = None  # This is set if its last attempt found the cluster full.
+    vetoed: bool = False  # Its last attempt found the cluster full, and Berth kept it from preempting.
     preemptions: int = 0  # how often it was woken after a veto, or because it could preempt
     likeness: Hashable = None  # its group, or None once it has been woken
 
@@ -88,7 +93,7 @@ class UnschedulablePods:
         entry = self._entries.get(pod.uid)
         return self._may_be_sample(offer) and not (entry and self._has_covered_cluster(entry))
 
-    def refuse(self, pod: Pod, offer: Offer | None) -> None:
+    def refuse(self, pod: Pod, offer: Offer | None, *, vetoed: bool = False) -> None:
         cluster, now = self._cluster, self._cluster.clock()
         if cluster.is_placed_or_gone(pod.uid):
             return
@@ -103,7 +108,7 @@ class UnschedulablePods:
                 entry.doubted_until = now + DOUBT_SECONDS
         else:
             entry.doubted_since = -math.inf
-        entry.pod, entry.refused_at, entry.vetoed_on = pod, now, None
+        entry.pod, entry.refused_at, entry.vetoed = pod, now, vetoed
         self._last_refused = None if offer is None else entry
         if offer is not None:
             entry.nodes = offer.names(Verdict.PASSED, Verdict.REFUSED, KEPT_NODES)
@@ -126,13 +131,13 @@ class UnschedulablePods:
         self._withdraw_promise(pod)
         self.forget(pod.uid)
 
-    def keep_waiting(self, pod: Pod) -> None:
+    def keep_waiting(self, pod: Pod, *, vetoed: bool = False) -> None:
         """Take back a wake-up that could not be sent."""
         self._withdraw_promise(pod)
         if entry := self._entries.get(pod.uid):
             self._regroup(entry, likeness(self._cluster, pod, Scope.OFFERED))
         else:
-            self.refuse(pod, None)
+            self.refuse(pod, None, vetoed=vetoed)
 
     def vetoes_preemption(self, pod: Pod) -> bool:
         """Whether the pod may have room without evicting anyone. If so, it will be woken to try again."""
@@ -152,13 +157,15 @@ class UnschedulablePods:
         entry, last, self._last_refused = self._entries.get(pod.uid), self._last_refused, None
         was_filtered = entry is not None and last is entry and self._cluster.clock() < entry.refused_at + 1
         if vetoed_on is not None and not was_filtered:
-            self.refuse(pod, None)
-            if entry := self._entries.get(pod.uid):
-                entry.vetoed_on = vetoed_on
+            self.refuse(pod, None, vetoed=True)
 
-    def node_to_nudge(self, pod: Pod) -> str | None:
-        """Some node, if the last attempt never reached filter. kube-scheduler then ignores a wake-up."""
-        return self._entries[pod.uid].vetoed_on if pod.uid in self._entries else None
+    def was_vetoed(self, pod: Pod) -> bool:
+        """Whether the last attempt never reached filter. kube-scheduler then ignores a plain wake-up."""
+        return pod.uid in self._entries and self._entries[pod.uid].vetoed
+
+    def refused_since(self, when: float) -> list[Pod]:
+        recent = takewhile(lambda entry: entry.refused_at >= when, reversed(self._entries.values()))
+        return [entry.pod for entry in recent]
 
     def take_nomination(self, pod: Pod) -> str | None:
         """The node to name in a pod's wake-up, so that kube-scheduler tries it whatever its sample is."""
@@ -219,7 +226,10 @@ class UnschedulablePods:
             if evaluate(cluster, pod, no_nodes, Scope.POLICY).exceeds_shared_limit:
                 continue
             for node in random.sample(list(cluster.nodes), min(len(cluster.nodes), _PREEMPTION_NODES)):
-                if entry.likeness is not None and choose_victims(cluster, pod, node):
+                # The cluster may change at each yield.
+                if entry.likeness is None or pod.uid not in cluster.pods:
+                    break
+                if node in cluster.nodes and choose_victims(cluster, pod, node):
                     entry.preemptions += 1
                     self._regroup(entry, None)
                     yield pod
@@ -240,7 +250,8 @@ class UnschedulablePods:
         if not (entry.nodes and cluster.assumed):
             return False
         with without_assumed(cluster):
-            return evaluate(cluster, entry.pod, Offer.of(cluster.ledger, entry.nodes), Scope.OFFERED).passes
+            evaluate_offer(cluster, entry.pod, offer := Offer.of(cluster.ledger, entry.nodes))
+            return passes_any(offer)
 
     def _sweep_group(self, group: _Group) -> Iterator[Pod | None]:
         cluster, example = self._cluster, group.first.pod
@@ -290,7 +301,7 @@ class UnschedulablePods:
 
     def _room_for(self, entry: _Entry, fit_nowhere: set[Hashable]) -> Offer | None:
         cluster, pod = self._cluster, entry.pod
-        if entry.vetoed_on and cluster.policy.mode == "enforce":
+        if entry.vetoed and cluster.policy.mode == "enforce":
             if not (self._has_backed_off(entry) and passes_any(offer := evaluate(cluster, pod).offer)):
                 return None
             entry.preemptions += 1
@@ -339,6 +350,4 @@ class UnschedulablePods:
 
 def _looks_late(offer: Offer) -> bool:
     """Whether a refusal may come from a late watch, as it does if kube-scheduler's own filter disagrees."""
-    counts = offer.counts()
-    disagrees = any(rule_named(reason.rule).scope > Scope.POLICY for reason in offer.refusals())
-    return disagrees or bool(counts[Verdict.CONTESTED] or counts[Verdict.UNSEEN])
+    return disagrees_with_scheduler(offer) or bool(offer.counts()[Verdict.CONTESTED])

@@ -16,6 +16,7 @@ class Extender:
     ) -> None:
         state = VerbState(cluster, health, metrics, live)
         self.unschedulable = state.unschedulable
+        self.refuses_while_stale = state.refuses_while_stale
         self.prioritize = Prioritize(state)
         self.filter = Filter(state, self.prioritize, NodeChoice(state, seed))
         self.preempt = Preempt(state)

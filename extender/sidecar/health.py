@@ -2,13 +2,24 @@
 
 import asyncio
 import logging
+import math
 
+from extender.kube import api
+from extender.kube.connection import ApiError, Connection
 from extender.kube.feed import Feed
+from extender.model.decoding import read_version
+from extender.model.errors import InputError
+from extender.model.kinds import REQUIRED, Kind
+from extender.model.pod import Pod
 from extender.state.cluster import Cluster
+from extender.state.freshness import Awaited
 
 CUT_OFF_SECONDS = 15.0
 BEHIND_SECONDS = 5.0
+# A healthy watch has shown an object by this time.
+_USUAL_LAG_SECONDS = 1.0
 _CHECK_SECONDS = 0.25
+_LOOK_UP_SECONDS = 2.0
 _RECONNECT_SECONDS = 10.0
 
 log = logging.getLogger(__name__)
@@ -20,6 +31,8 @@ class Health:
         self._cluster = cluster
         self._feed = feed
         self._cut_off = False
+        self._refused_at: float | None = None
+        self._reopened_at: dict[Kind, float] = {}
 
     def staleness(self) -> str | None:
         """Why the view is stale, or None."""
@@ -33,21 +46,75 @@ class Health:
             return f"the watch is over {BEHIND_SECONDS:.0f} s behind kube-scheduler"
         return None
 
-    async def run(self) -> None:
-        """Logs each change, and reopens a watch that is behind, since it may have died silently."""
-        logged, reconnect_at = self.staleness(), 0.0
-        while self._feed is not None:
+    def note_refusal(self) -> None:
+        if self._refused_at is None:
+            self._refused_at = self._cluster.clock()
+
+    async def run(self, feed: Feed) -> None:
+        """Logs each change, and reopens the watches that may have died silently."""
+        logged, cluster = self.staleness(), self._cluster
+        while True:
             await asyncio.sleep(_CHECK_SECONDS)
-            cluster = self._cluster
             # After an outage, the view stays stale until the lists that it caused have ended.
-            catching_up = self._cut_off and any(watch.listing for watch in self._feed.watches.values())
-            self._cut_off = catching_up or self._feed.cut_off_for() > CUT_OFF_SECONDS
+            catching_up = self._cut_off and any(watch.listing for watch in feed.watches.values())
+            self._cut_off = catching_up or feed.cut_off_for() > CUT_OFF_SECONDS
             if (staleness := self.staleness()) != logged:
                 logged = staleness
                 if staleness:
                     log.warning("stale: %s; whenStale is %s", staleness, cluster.policy.when_stale)
                 else:
                     log.info("in sync: %d nodes, %d pods", len(cluster.nodes), len(cluster.pods))
-            if cluster.freshness.behind_for() > BEHIND_SECONDS and cluster.clock() >= reconnect_at:
-                reconnect_at = cluster.clock() + _RECONNECT_SECONDS
-                self._feed.reconnect()
+            for kind in self._suspects(feed):
+                if cluster.clock() >= self._reopened_at.get(kind, -math.inf) + _RECONNECT_SECONDS:
+                    self._reopened_at[kind] = cluster.clock()
+                    feed.watches[kind].reconnect()
+
+    def _suspects(self, feed: Feed) -> set[Kind]:
+        freshness, now = self._cluster.freshness, self._cluster.clock()
+        if freshness.behind_for() > BEHIND_SECONDS:
+            return set(feed.watches)
+        lacks_node = any(each.confirmed and isinstance(each.subject, str) for each in freshness.awaited())
+        suspects = {Kind.NODE} if lacks_node else set()
+        # A pod may be waiting for news that a dead watch will never bring.
+        if self._refused_at is not None and (waited := now - self._refused_at) >= BEHIND_SECONDS:
+            silent = {kind for kind in REQUIRED if feed.watches[kind].silent_for() > waited}
+            if all(now >= self._reopened_at.get(kind, -math.inf) + _RECONNECT_SECONDS for kind in silent):
+                self._refused_at = None
+            suspects |= silent
+        return suspects
+
+    async def confirm_lateness(self, connection: Connection) -> None:
+        """Asks the API server whether the objects that the watch has not shown exist."""
+        cluster = self._cluster
+        while True:
+            await asyncio.sleep(_CHECK_SECONDS)
+            due = cluster.clock() - _USUAL_LAG_SECONDS
+            for awaited in [each for each in cluster.freshness.awaited() if not each.confirmed]:
+                if awaited.since <= due and cluster.synced and self.staleness() is None:
+                    await self._look_up(connection, awaited)
+
+    async def _look_up(self, connection: Connection, awaited: Awaited) -> None:
+        subject = awaited.subject
+        try:
+            async with asyncio.timeout(_LOOK_UP_SECONDS):
+                if isinstance(subject, str):
+                    await api.get(connection, api.NODES, None, subject)
+                else:
+                    stored = await api.get(connection, api.PODS, subject.namespace, subject.name)
+                    awaited.version = min(awaited.version, _version_in_watch(stored, subject))
+        except (ApiError, InputError, TimeoutError) as error:
+            # A server that gives no answer leaves the call as the best evidence.
+            if isinstance(error, InputError) or (isinstance(error, ApiError) and error.status in (400, 404)):
+                self._cluster.freshness.dismiss(subject)
+                if isinstance(subject, Pod) and subject.uid not in self._cluster.pods:
+                    self._cluster.remove_pod(subject.uid)  # It must not stay assumed, or waiting.
+                return
+        awaited.confirmed = True
+
+
+def _version_in_watch(stored: api.Object, pod: Pod) -> int:
+    """The version that the pod watch must reach. It never shows a pod that has finished."""
+    has_finished = stored.get("status", {}).get("phase") in ("Succeeded", "Failed")
+    if has_finished or stored["metadata"].get("uid") != pod.uid:
+        return 0
+    return read_version(stored["metadata"].get("resourceVersion")) or 0

@@ -3,12 +3,14 @@
 import asyncio
 import gc
 import socket
+from collections.abc import Awaitable, Callable
 from functools import partial
+from itertools import starmap
 from pathlib import Path
 
 from extender.kube.connection import Connection
 from extender.kube.feed import Feed
-from extender.kube.tasks import run_together
+from extender.kube.tasks import keep_running, run_together
 from extender.kube.version import follow_minor_version
 from extender.model.kinds import Kind
 from extender.runtime.gang_warnings import GangWarnings
@@ -46,18 +48,26 @@ async def run_sidecar(
     jobs = [serve_http(app, listener), _spare_the_collector(cluster)]
     if metrics_listener is not None:
         jobs.append(serve_http(probes_app(metrics.registry, health.staleness), metrics_listener))
+    background: dict[str, Callable[[], Awaitable[None]]] = {}
     if policy_file is not None:
-        jobs.append(follow_policy(policy_file, cluster, metrics.policy))
+        background["following the policy"] = partial(follow_policy, policy_file, cluster, metrics.policy)
     if connection and feed:
         wakeups = Wakeups(cluster, extender, health, metrics, connection, scheduler_name)
-        jobs += [feed.run(), health.run(), wakeups.run()]
-        jobs.append(follow_minor_version(connection, partial(setattr, cluster, "server_version")))
+        jobs.append(feed.run())
         # `berth control` warns the gated pods.
         warnings = GangWarnings(
             cluster, connection, lambda pod: not pod.gates and scheduler_name in (None, pod.scheduler)
         )
-        jobs.append(warnings.run(lambda: health.staleness() is None))
-    await run_together(*jobs)
+        background |= {
+            "checking the watches": partial(health.run, feed),
+            "looking up late objects": partial(health.confirm_lateness, connection),
+            "waking pods": wakeups.run,
+            "warning of gangs": partial(warnings.run, lambda: health.staleness() is None),
+            "following the version": partial(
+                follow_minor_version, connection, partial(setattr, cluster, "server_version")
+            ),
+        }
+    await run_together(*jobs, *starmap(keep_running, background.items()))
 
 
 async def _spare_the_collector(cluster: Cluster) -> None:

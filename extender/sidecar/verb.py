@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from extender.model.kinds import Kind
 from extender.model.pod import Pod
-from extender.scheduling.evaluator import is_bound_by_policy
+from extender.scheduling.evaluator import is_at_stake, is_bound_by_policy, is_limited
 from extender.scheduling.unschedulable import UnschedulablePods
 from extender.sidecar.health import Health
 from extender.sidecar.metrics import Metrics
@@ -59,6 +59,15 @@ class VerbState:
         if stale:
             self.metrics.stale_answers.labels(verb).inc()
         return stale
+
+    def refuses_while_stale(self, pod: Pod) -> bool:
+        when_stale = self.cluster.policy.when_stale
+        if self.in_shadow or when_stale == "pass" or self.is_trusted(pod):
+            return False
+        return when_stale == "refuse" or is_limited(self.cluster, pod)
+
+    def is_at_stake(self, pod: Pod) -> bool:
+        return is_at_stake(self.cluster, pod)
 
     def is_trusted(self, pod: Pod) -> bool:
         """Whether only kube-scheduler's own filters bind the pod. It ran them on a fresher view than ours."""

@@ -54,7 +54,7 @@ class WatchWait:
         if counts[Verdict.UNSEEN] and not self._nodes_given_up.issuperset(_unseen(offer)):
             return True
         # Its victims are gone. Refusing it would end its nomination, and others would take their room.
-        return is_nominated_alone(pod, offer)
+        return _is_nominated_alone(pod, offer)
 
     def _may_land_soon(self, assumed: AssumedPod, asker: Pod) -> bool:
         # No member of a PodGroup is bound until all have been filtered.
@@ -105,7 +105,7 @@ class WatchWait:
         return met
 
 
-def is_nominated_alone(pod: Pod, offer: Offer) -> bool:
+def _is_nominated_alone(pod: Pod, offer: Offer) -> bool:
     """Whether kube-scheduler has found that preemption made the pod's room, and offers just that node."""
     return len(offer) == 1 and offer.names(Verdict.PASSED, Verdict.REFUSED) == [pod.nominated]
 

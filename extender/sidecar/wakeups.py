@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import time
 from collections import deque
 from contextlib import suppress
@@ -16,17 +17,21 @@ from extender.runtime.token_bucket import TokenBucket
 from extender.scheduling.evaluator import evaluate
 from extender.scheduling.rule import Scope
 from extender.sidecar.extender import Extender
-from extender.sidecar.health import Health
+from extender.sidecar.health import BEHIND_SECONDS, Health
 from extender.sidecar.metrics import Metrics
 from extender.state.cluster import Cluster
 from extender_core.offer import Offer
 
 ANNOTATION = "berth.internal/woken"
+# kube-scheduler retries a pod that found the cluster full only when room may have been freed, as it is by a
+# lost nomination. No node has this name, so the nomination holds no room, and a later process knows it.
+NO_NODE = "woken.berth.internal"
 WRITES_A_SECOND = 40
 _PAUSE_SECONDS = 0.05
 _IDLE_SWEEP_SECONDS = 0.5
 _REST_FOR_EACH_SECOND_OF_WORK = 9
 _REMEMBERED_WARNINGS = 10_000
+_MOST_WRITES = 8
 
 log = logging.getLogger(__name__)
 
@@ -51,7 +56,9 @@ class Wakeups:
         self._writes = TokenBucket(WRITES_A_SECOND, WRITES_A_SECOND, cluster.clock)
         self._complaints = TokenBucket(1 / 60, 1, cluster.clock)
         self._pacer = Pacer()
-        self._left_waiting: deque[Pod] = deque()
+        self._refuses_while_stale = extender.refuses_while_stale
+        self._left_waiting: deque[tuple[Pod, bool]] = deque()  # The flag says that it may have been vetoed.
+        self._is_behind = False
         self._warned: set[str] = set()
 
     async def run(self) -> None:
@@ -68,29 +75,57 @@ class Wakeups:
                     generation, swept_at = cluster.generation, cluster.clock()
                     work = await self._sweep()
                 await self._write_the_less_urgent()
+            await self._wake_if_behind()
             await asyncio.sleep(max(_PAUSE_SECONDS, work * _REST_FOR_EACH_SECOND_OF_WORK))
 
     async def _find_left_waiting(self) -> None:
         """A restart forgets who waits, so each unschedulable pod is woken once, when its queue has room."""
-        no_nodes = Offer.of(self._cluster.ledger, [])
-        for pod in list(self._cluster.pods.values()) if self._cluster.policy.mode == "enforce" else ():
+        cluster, retried = self._cluster, set()
+        no_nodes, lowest = Offer.of(cluster.ledger, []), min(cluster.placed.priorities, default=math.inf)
+        for pod in [each for each in cluster.pods.values() if each.unschedulable or each.nominated]:
             await self._pacer.breathe()
-            if (
-                pod.unschedulable
-                and self._scheduler_name in (None, pod.scheduler)
-                and pod.uid not in self._unschedulable
-            ):
-                if evaluate(self._cluster, pod, no_nodes, Scope.POLICY).exceeds_shared_limit:
-                    self._unschedulable.refuse(pod, None)
-                else:
-                    self._left_waiting.append(pod)
+            if self._scheduler_name not in (None, pod.scheduler):
+                continue
+            may_be_vetoed = pod.may_preempt and pod.priority > lowest and not pod.nominated
+            if self._is_falsely_nominated(pod):
+                self._left_waiting.append((pod, True))
+            elif not pod.unschedulable or pod.uid in self._unschedulable or cluster.policy.mode == "shadow":
+                continue
+            elif evaluate(cluster, pod, no_nodes, Scope.POLICY).exceeds_shared_limit:
+                self._unschedulable.refuse(pod, None, vetoed=may_be_vetoed)
+            else:
+                # One lost nomination makes kube-scheduler retry all the pods that are alike.
+                alike = pod.priority, pod.footprint, id(pod.constraints)
+                self._left_waiting.append((pod, may_be_vetoed and alike not in retried))
+                retried.add(alike)
+
+    def _is_falsely_nominated(self, pod: Pod) -> bool:
+        """Whether the pod has no room on its nominated node, and waits for no victim there."""
+        cluster, node = self._cluster, pod.nominated
+        if node is None or node == NO_NODE:
+            return node is not None
+        if not pod.unschedulable or any(each.terminating for each in cluster.placed.on(node)):
+            return False
+        return not evaluate(cluster, pod, Offer.of(cluster.ledger, [node]), Scope.OFFERED).passes
+
+    async def _wake_if_behind(self) -> None:
+        """The pods that were refused while the watch fell behind now get the answer of a stale Berth."""
+        behind_for = self._cluster.freshness.behind_for()
+        was_behind, self._is_behind = self._is_behind, behind_for > BEHIND_SECONDS
+        if self._is_behind and not was_behind:
+            for pod in self._unschedulable.refused_since(self._cluster.clock() - behind_for):
+                if not self._refuses_while_stale(pod):
+                    await self._wake(pod, vetoed=self._unschedulable.was_vetoed(pod))
 
     async def _sweep(self) -> float:
         """Returns the seconds that it spent deciding."""
         work, began, writes = 0.0, time.perf_counter(), 0
         for pod in self._unschedulable.sweep():
             work += time.perf_counter() - began
-            await (self._pacer.breathe() if pod is None else self._wake(pod))
+            if pod is None:
+                await self._pacer.breathe()
+            else:
+                await self._wake(pod, vetoed=self._unschedulable.was_vetoed(pod))
             began, writes = time.perf_counter(), writes + (pod is not None)
             # Start again from the highest priority, which may have found room meanwhile.
             if writes == WRITES_A_SECOND:
@@ -100,31 +135,28 @@ class Wakeups:
     async def _write_the_less_urgent(self) -> None:
         """Writes only a few at a time, so that a long backlog delays no real wake-up."""
         for _ in range(min(5, len(self._left_waiting))):
-            pod = self._left_waiting.popleft()
-            known = pod.uid in self._unschedulable or self._cluster.is_placed_or_gone(pod.uid)
-            if not known and self._cluster.policy.mode == "enforce":
-                await self._wake(pod)
+            pod, vetoed = self._left_waiting.popleft()
+            now = self._cluster.pods.get(pod.uid)
+            if now is None or now.node or now.nominated not in (pod.nominated, None, NO_NODE):
+                continue
+            is_due = pod.uid not in self._unschedulable and self._cluster.policy.mode == "enforce"
+            if is_due or now.nominated == NO_NODE:
+                await self._wake(now, vetoed=vetoed)
         for _ in range(min(5, len(self._unreadable_splits))):
             await self._warn(*self._unreadable_splits.popleft())
 
-    async def _wake(self, pod: Pod) -> None:
+    async def _wake(self, pod: Pod, *, vetoed: bool) -> None:
         await self._wait_for_token()
         # With the UID, the patch can't reach a newer pod of the same name.
         patch: api.Object = {
             "metadata": {"uid": pod.uid, "annotations": {ANNOTATION: datetime.now(UTC).isoformat()}}
         }
-        # Clearing a nomination of kube-scheduler's own would give away the room that it has made.
-        known = self._cluster.pods.get(pod.uid)
-        nudged = None if known is None or known.nominated else self._unschedulable.node_to_nudge(pod)
-        if node := nudged or self._unschedulable.take_nomination(pod):
-            patch["status"] = {"nominatedNodeName": node}
+        node = self._unschedulable.take_nomination(pod)
         try:
-            written = await api.merge_patch(
-                self._connection, api.PODS, pod.namespace, pod.name, patch, subresource="status"
-            )
-            if nudged:
-                # Such a pod is retried only when room may have been freed, as it is by a lost nomination.
-                await self._clear_nomination(pod, written)
+            if vetoed:
+                await self._lose_a_nomination(pod, patch)
+            else:
+                await self._patch(pod, patch | ({"status": {"nominatedNodeName": node}} if node else {}))
         except InputError:
             self._unschedulable.drop(pod)
         except ApiError as error:
@@ -134,25 +166,40 @@ class Wakeups:
             self._wakeups.labels("failed").inc()
             if self._complaints.take_one():
                 log.warning("wake-ups are failing: %s", error)
-            self._unschedulable.keep_waiting(pod)
+            self._unschedulable.keep_waiting(pod, vetoed=vetoed)
+            if vetoed:
+                self._left_waiting.append((pod, True))
             await asyncio.sleep(1)
         else:
             self._wakeups.labels("sent").inc()
             log.debug("woke pod %.320s", pod.key)
 
-    async def _clear_nomination(self, pod: Pod, written: api.Object) -> None:
-        """A conflict means that kube-scheduler has tried the pod meanwhile, so the pod must stay known."""
-        patch = {
-            "metadata": {"resourceVersion": written["metadata"]["resourceVersion"]},
-            "status": {"nominatedNodeName": None},
-        }
-        try:
-            await api.merge_patch(
-                self._connection, api.PODS, pod.namespace, pod.name, patch, subresource="status"
-            )
-        except ApiError as error:
-            if error.status != 409:
-                raise
+    async def _lose_a_nomination(self, pod: Pod, patch: api.Object) -> None:
+        """Each write names the version that it read, so no nomination of kube-scheduler's is overwritten."""
+        false_nomination, was_set = pod.nominated if self._is_falsely_nominated(pod) else None, False
+        for _ in range(_MOST_WRITES):
+            stored = await api.get(self._connection, api.PODS, pod.namespace, pod.name)
+            nominated = stored.get("status", {}).get("nominatedNodeName")
+            is_ours = nominated is not None and nominated in (NO_NODE, false_nomination)
+            if stored["spec"].get("nodeName") or (not is_ours and (nominated or was_set)):
+                return
+            metadata = patch["metadata"] | {"resourceVersion": stored["metadata"]["resourceVersion"]}
+            status = {"nominatedNodeName": None if nominated else NO_NODE}
+            try:
+                await self._patch(pod, {"metadata": metadata, "status": status})
+            except ApiError as error:
+                if error.status != 409:
+                    raise
+            else:
+                if nominated:
+                    return
+                was_set = True
+        raise ApiError(f"cannot wake pod {pod.key}: it keeps changing")
+
+    async def _patch(self, pod: Pod, patch: api.Object) -> None:
+        await api.merge_patch(
+            self._connection, api.PODS, pod.namespace, pod.name, patch, subresource="status"
+        )
 
     async def _warn(self, pod: Pod, fault: str) -> None:
         if pod.uid in self._warned:

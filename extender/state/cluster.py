@@ -94,7 +94,7 @@ class Cluster:
         self.line.configure(self.queues, policy.gangs.recognise)
         self.apps.on_moved = self.assumed.on_changed = self.line.refresh
         self.holds = HeldPlaces(self.ledger, Usage(self.queues), journal, clock)
-        self.freshness = Freshness(clock)
+        self.freshness = Freshness(clock, self.nodes)
         self.stores[Kind.DEVICE_CLASS].observers.append(lambda old, new: self._collect_device_resources())
         self.stores[Kind.NAMESPACE].observers.append(self._swap_namespace)
 

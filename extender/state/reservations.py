@@ -94,6 +94,10 @@ class Reservations:
         self._outdated: OrderedDict[str, None] = OrderedDict()  # the nodes that are still to be refreshed
         self._next_lapse = math.inf  # No reservation lapses earlier than this.
 
+    @property
+    def covers_any(self) -> bool:
+        return bool(self._covered)
+
     def set_policy(self, policy: Policy, daemon_sets: Iterable[DaemonSet]) -> None:
         self._policy = policy
         self._covered = {each.key: each for each in daemon_sets if self._covers(each)}

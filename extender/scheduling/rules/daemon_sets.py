@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from extender.model.pod import Pod
 from extender.scheduling.rule import CycleState, Measure, Obstacle, Rule
 from extender.scheduling.upstream.node_resources_fit import counted_requests
 from extender.state.cluster import Cluster
@@ -19,6 +20,9 @@ class DaemonSetReservations(Rule):
 
     def counts_assumed_pods(self, cluster: Cluster) -> bool:
         return bool(cluster.reservations.by_node)
+
+    def is_at_stake(self, cluster: Cluster, pod: Pod) -> bool:
+        return cluster.reservations.covers_any
 
     def checks(self, cycle: CycleState) -> Iterator[Check]:
         ledger, reservations = cycle.cluster.ledger, cycle.cluster.reservations

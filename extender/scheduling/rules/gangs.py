@@ -21,6 +21,12 @@ class Gangs(Rule):
     def depends_on(self, cluster: Cluster, pod: Pod) -> Hashable:
         return cluster.line.gang_key_of(pod)
 
+    def is_at_stake(self, cluster: Cluster, pod: Pod) -> bool:
+        return self.limits(cluster, pod)
+
+    def limits(self, cluster: Cluster, pod: Pod) -> bool:
+        return cluster.line.mark_of(pod) is not None
+
     def checks(self, cycle: CycleState) -> list[Check]:
         cluster, pod = cycle.cluster, cycle.pod
         if cycle.evaluate_out_of_turn is None or not self._awaits_its_gang(cluster, pod):

@@ -18,6 +18,9 @@ class HeldRoom(Rule):
     def depends_on(self, cluster: Cluster, pod: Pod) -> Hashable:
         return pod.footprint, cluster.line.gang_key_of(pod)
 
+    def is_at_stake(self, cluster: Cluster, pod: Pod) -> bool:
+        return False
+
     def checks(self, cycle: CycleState) -> Iterator[Check]:
         cluster, pod, holds = cycle.cluster, cycle.pod, cycle.cluster.holds
         # The gang's own rule sends a member to the room that is held for it.

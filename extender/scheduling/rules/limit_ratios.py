@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from extender.model.pod import Pod
 from extender.scheduling.rule import CycleState, Measure, Obstacle, Rule
 from extender.state.cluster import Cluster
 from extender_core.fit import Check, NodeLimit
@@ -17,6 +18,9 @@ class LimitRatios(Rule):
 
     def counts_assumed_pods(self, cluster: Cluster) -> bool:
         return bool(cluster.policy.limit_ratios)
+
+    def is_at_stake(self, cluster: Cluster, pod: Pod) -> bool:
+        return any(pod.footprint.limits.get(name) for name in cluster.policy.limit_ratios)
 
     def checks(self, cycle: CycleState) -> Iterator[Check]:
         column = cycle.cluster.ledger.column

@@ -1,11 +1,12 @@
 """kube-scheduler guards plain room only against the pods that it has seen.
 
-Where another scheduler has just bound a pod, Berth therefore counts assumed pods against that room too.
+Where another scheduler has just bound a pod, Berth's view may be the fresher, so it guards that room itself.
 """
 
 from collections.abc import Iterator
 
-from extender.scheduling.rule import CycleState, Measure, Obstacle, Rule, Scope
+from extender.model.pod import Pod
+from extender.scheduling.rule import CycleState, Measure, Obstacle, Rule
 from extender.scheduling.upstream.node_resources_fit import counted_requests
 from extender.state.cluster import Cluster
 from extender_core.fit import Check, NodeLimit
@@ -14,15 +15,17 @@ from extender_core.ledger import Plane
 
 class OtherSchedulers(Rule):
     name = "other_scheduler"
-    scope = Scope.OFFERED
     reads = ("footprint",)
 
     def counts_assumed_pods(self, cluster: Cluster) -> bool:
         return bool(cluster.foreign.by_scheduler)
 
+    def is_at_stake(self, cluster: Cluster, pod: Pod) -> bool:
+        return False
+
     def checks(self, cycle: CycleState) -> Iterator[Check]:
         cluster, column = cycle.cluster, cycle.cluster.ledger.column
-        for just_bound in cluster.foreign.by_scheduler.values() if cluster.assumed else ():
+        for just_bound in cluster.foreign.by_scheduler.values() if cluster.foreign.callers else ():
             reason = self.reason("node(s) had pods on their way from two schedulers")
             for name, amount in counted_requests(cycle):
                 if name not in cluster.device_resources:

@@ -23,6 +23,9 @@ class QueueOrder(Rule):
         """The pod's place in line is left out, so of two pods that agree in this, only one may pass."""
         return cluster.account_for(pod), pod.footprint, cluster.line.is_admitted(pod)
 
+    def is_at_stake(self, cluster: Cluster, pod: Pod) -> bool:
+        return False
+
     def checks(self, cycle: CycleState) -> list[Check]:
         return cycle.once(self._judge)[0]
 

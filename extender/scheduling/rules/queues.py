@@ -16,6 +16,13 @@ class Queues(Rule):
     def depends_on(self, cluster: Cluster, pod: Pod) -> Hashable:
         return cluster.account_for(pod), pod.footprint
 
+    def is_at_stake(self, cluster: Cluster, pod: Pod) -> bool:
+        return self.limits(cluster, pod)
+
+    def limits(self, cluster: Cluster, pod: Pod) -> bool:
+        route = cluster.queues.route(cluster.account_for(pod))
+        return bool(route.forbidden) or any(rooms(cluster, route.charged, pod.footprint.requests))
+
     def checks(self, cycle: CycleState) -> Iterator[Check]:
         cluster, pod = cycle.cluster, cycle.pod
         if not cluster.policy.queues:

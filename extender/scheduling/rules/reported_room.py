@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from extender.model.pod import Pod
 from extender.scheduling.rule import CycleState, Rule
 from extender.scheduling.upstream.node_resources_fit import counted_requests
 from extender.state.cluster import Cluster
@@ -16,6 +17,9 @@ class ReportedRoom(Rule):
     reads = ("footprint",)
 
     def counts_assumed_pods(self, cluster: Cluster) -> bool:
+        return bool(cluster.reported.by_node)
+
+    def is_at_stake(self, cluster: Cluster, pod: Pod) -> bool:
         return bool(cluster.reported.by_node)
 
     def checks(self, cycle: CycleState) -> Iterator[Check]:

@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator
 
+from extender.model.pod import Pod
 from extender.scheduling.rule import CycleState, Rule
+from extender.state.cluster import Cluster
 from extender_core.fit import Check, SharedLimit
 
 
@@ -10,6 +12,9 @@ class ReservedPorts(Rule):
     name = "reserved_ports"
     reusable = True
     reads = ("footprint.ports",)
+
+    def is_at_stake(self, cluster: Cluster, pod: Pod) -> bool:
+        return False
 
     def checks(self, cycle: CycleState) -> Iterator[Check]:
         for wanted in cycle.pod.footprint.ports:

@@ -20,6 +20,9 @@ class Splits(Rule):
     def depends_on(self, cluster: Cluster, pod: Pod) -> Hashable:
         return pod.split and (pod.split, pod.workload)
 
+    def is_at_stake(self, cluster: Cluster, pod: Pod) -> bool:
+        return _split_of(pod) is not None
+
     def final_checks(
         self, cycle: CycleState, offer: Offer, whole_cluster: Callable[[], Offer] | None
     ) -> list[Check]:
