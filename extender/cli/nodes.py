@@ -1,6 +1,5 @@
 """`berth nodes`"""
 
-import sys
 from typing import Annotated
 
 import typer
@@ -70,7 +69,8 @@ def nodes(
             view.print_groups(data["groups"], group_by)
         else:
             view.print_nodes(cluster, data["items"])
-        sys.stdout.flush()
+        if watch:
+            screen.end_answer()
 
     if watch:
         source.follow(show)

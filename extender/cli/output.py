@@ -96,6 +96,12 @@ class Screen:
         self._shown = answer
         return True
 
+    def end_answer(self) -> None:
+        """Without YAML's end marker, a pipe's reader can't tell a document is whole until the next begins."""
+        if self._output == Format.YAML:
+            print("...")
+        sys.stdout.flush()
+
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], *, right: Iterable[int] = ()) -> None:
     """Print columns as kubectl does. `right` holds the indexes of the columns to align right.

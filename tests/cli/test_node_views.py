@@ -1,5 +1,8 @@
 """`berth nodes --group-by` and `--watch`."""
 
+import os
+
+import pytest
 import yaml
 
 from tests.cli.test_snapshot import config_map
@@ -35,14 +38,15 @@ def test_flags_that_cannot_work_are_refused(berth):
     assert "needs a live cluster" in berth.error("nodes", "--watch", cluster=CLUSTER)
 
 
-def test_a_watch_follows_the_cluster_and_the_installed_policy(plane, api):
+@pytest.mark.parametrize("unbuffered", ["", "1"], ids=["buffered", "unbuffered"])
+def test_a_watch_follows_the_cluster_and_the_installed_policy(plane, api, unbuffered):
     api.create_all([node("n1"), daemon_set("logs", cpu="500m")])
     command = [BERTH, "nodes", "--watch", "-o", "yaml", "--kubeconfig", plane.kubeconfig]
-    with Process("nodes", command) as watch:
+    with Process("nodes", command, os.environ | {"PYTHONUNBUFFERED": unbuffered}) as watch:
 
         def shown():
-            text = watch.log().replace("Using the installed", "# Using the installed")
-            items = [each["items"][0] for each in yaml.safe_load_all(text)] if "instanceType" in text else []
+            ended = watch.log().rpartition("\n...\n")[0].replace("Using the", "# Using the")
+            items = [each["items"][0] for each in yaml.safe_load_all(ended)]
             return [(each["requested"]["cpu"], each["reserved"]["cpu"]) for each in items]
 
         watch.wait_for(lambda: shown() == [(0, 500)], "to show the node")
