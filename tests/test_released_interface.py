@@ -30,7 +30,7 @@ RELEASED = Path(__file__).with_name("released_interface.json")
 
 POLICY_DEFAULTS = """
 mode: enforce
-whenStale: pass
+whenStale: protect
 candidates: 0
 score: {strategy: spread, weights: {cpu: 1, memory: 1}, scarce: [nvidia.com/gpu, amd.com/gpu]}
 daemonSets: {reserve: true, namespaces: ["*"], exempt: [], startupTaints: []}

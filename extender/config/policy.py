@@ -21,6 +21,7 @@ _QUALIFIED_NAME = re.compile(rf"(?:{_DOMAIN}/)?[A-Za-z0-9](?:[-A-Za-z0-9_.]{{0,6
 _NAME_PATTERN = r"[-a-z0-9.*?\[\]!]+"
 _QUEUE = re.compile(r"root(?:\.[-a-z0-9_]{1,64})*")
 _PORTS = re.compile(r"([0-9]{1,9})(?: *- *([0-9]{1,9}))?(?: */ *([A-Za-z]+))?")
+_DEFAULT_WEIGHTS = {"cpu": 1.0, "memory": 1.0}
 _COMMON_RESOURCES = ("cpu", "memory", "ephemeral-storage", "pods", "nvidia.com/gpu", "amd.com/gpu")
 
 
@@ -110,8 +111,13 @@ _Weight = Annotated[float, Field(ge=0, le=1_000_000, allow_inf_nan=False)]
 
 class Score(Section):
     strategy: Annotated[Literal["spread", "pack"], one_of("spread", "pack")] = "spread"
-    weights: dict[_Resource, _Weight] = {"cpu": 1.0, "memory": 1.0}
+    weights: dict[_Resource, _Weight] = _DEFAULT_WEIGHTS
     scarce: Annotated[tuple[_Resource, ...], _List] = ("nvidia.com/gpu", "amd.com/gpu")
+
+    @property
+    def has_own_strategy(self) -> bool:
+        """Goes by the values and not by which keys are written, so writing out a default changes nothing."""
+        return self.strategy != "spread" or self.weights != _DEFAULT_WEIGHTS
 
 
 class DaemonSets(Section):
@@ -171,10 +177,10 @@ class Policy(Section):
         return self
 
 
-def read_policy(data: bytes, source: str, *, may_be_empty: bool = True) -> Policy:
+def read_policy(data: bytes, source: str) -> Policy:
     documents = read_documents(data, source, own_keys_win=True)
-    if not (documents or may_be_empty):
+    if not documents:
         raise InputError(f"{source}: is empty (write {{}} to ask for the defaults)")
     if len(documents) > 1:
         raise InputError(f"{source}: holds {len(documents)} documents, and a policy is one")
-    return validate(Policy, documents[0] if documents else {}, source)
+    return validate(Policy, documents[0], source)

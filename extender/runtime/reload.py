@@ -8,7 +8,7 @@ from pathlib import Path
 from prometheus_client import CollectorRegistry, Counter, Gauge
 
 from extender.config.files import read_file
-from extender.config.policy import Policy, read_policy
+from extender.config.policy import read_policy
 from extender.kube.pacing import Pacer
 from extender.model.errors import InputError
 from extender.state.cluster import Cluster
@@ -43,23 +43,19 @@ async def follow_policy(
             content = str(error)
         # A file that is being rewritten may be incomplete, so two readings in a row must agree.
         if content == previous != handled:
-            # A file that was empty at start-up is not a change. Later, it is one that is being rewritten.
-            may_be_empty = handled is None and cluster.policy == Policy()
-            await _apply(content, path, cluster, metrics, may_be_empty)
+            await _apply(content, path, cluster, metrics)
             handled = content
             on_reload()
         previous = content
         await asyncio.sleep(_POLL_SECONDS)
 
 
-async def _apply(
-    content: bytes | str, path: Path, cluster: Cluster, metrics: PolicyMetrics, may_be_empty: bool
-) -> None:
+async def _apply(content: bytes | str, path: Path, cluster: Cluster, metrics: PolicyMetrics) -> None:
     """`content` is the file's bytes, or the reason why it could not be read."""
     try:
         if isinstance(content, str):
             raise InputError(content)
-        policy = await asyncio.to_thread(read_policy, content, str(path), may_be_empty=may_be_empty)
+        policy = await asyncio.to_thread(read_policy, content, str(path))
     except InputError as error:
         log.error("%s; the previous policy stays in force", error)
         metrics.reloads.labels("rejected").inc()

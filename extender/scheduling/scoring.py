@@ -74,9 +74,9 @@ def score_terms(cluster: Cluster, pod: Pod) -> Iterator[tuple[str, Callable[[Off
 
 
 def add_own_score(cluster: Cluster, pod: Pod, offer: Offer) -> None:
-    """Protects scarce resources, and adds a strategy only if the policy names one."""
+    """Protects scarce resources, and adds a strategy only if the policy's is not the default."""
     points = _EXTENDER_POINTS * (cluster.scheduler_config or _STOCK_CONFIG).extender_weight
-    if not cluster.policy.score.model_fields_set & {"strategy", "weights"}:
+    if not cluster.policy.score.has_own_strategy:
         protect_scarce(cluster, pod, offer, points)
         return
     # The protection takes precedence over the strategy.

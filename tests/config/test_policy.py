@@ -13,8 +13,6 @@ def read(text):
 @pytest.mark.parametrize(
     "text",
     [
-        "",
-        "# nothing yet\n",
         "{}",
         "---\nscore:\ndaemonSets:\nqueues:\nreservedPorts:\n",
         """

@@ -22,7 +22,7 @@ def test_the_policy_follows_a_config_maps_symlink_swap_and_survives_a_bad_file(t
     def passes():
         return berth.filter(pod(ports=[80]), ["n1"])["NodeNames"] == ["n1"]
 
-    publish("1", "")
+    publish("1", "{}")
     (tmp_path / "policy.yaml").symlink_to("..data/policy.yaml")
     berth = start_berth(snapshot=[node("n1")], policy=tmp_path / "policy.yaml")
     assert passes()
@@ -47,10 +47,8 @@ def test_the_policy_follows_a_config_maps_symlink_swap_and_survives_a_bad_file(t
     assert berth.metric("berth_policy_reloads_total", result="rejected") == 2
 
 
-@pytest.mark.parametrize(("at_start_up", "valid"), [("", 1), ("reservedPorts: [80]", 0)])
-async def test_an_empty_file_is_valid_only_if_berth_started_with_it(
-    tmp_path, monkeypatch, at_start_up, valid
-):
+@pytest.mark.parametrize("at_start_up", ["{}", "reservedPorts: [80]"])
+async def test_a_file_that_is_emptied_just_after_start_up_is_bad(tmp_path, monkeypatch, at_start_up):
     monkeypatch.setattr(reload, "_POLL_SECONDS", 0.001)
     policy, registry = read_policy(at_start_up.encode(), "f"), CollectorRegistry()
     cluster, metrics = Cluster(policy), reload.PolicyMetrics(registry)
@@ -59,7 +57,7 @@ async def test_an_empty_file_is_valid_only_if_berth_started_with_it(
     following = asyncio.create_task(reload.follow_policy(tmp_path / "policy.yaml", cluster, metrics))
     await eventually(lambda: registry.get_sample_value("berth_policy_valid") >= 0)
     following.cancel()
-    assert (registry.get_sample_value("berth_policy_valid"), cluster.policy) == (valid, policy)
+    assert (registry.get_sample_value("berth_policy_valid"), cluster.policy) == (0, policy)
 
 
 def test_a_bad_policy_stops_start_up_with_one_line(tmp_path):
