@@ -8,7 +8,7 @@ from extender.model.node import Node
 from extender.model.pod import Pod
 from extender.model.selectors import show_selector
 from extender.scheduling.rule import CycleState, DomainLimit, Measure, Obstacle, ReplicaLimits, UpstreamFilter
-from extender.scheduling.upstream.terms import narrowed, nominees
+from extender.scheduling.upstream.terms import narrowed, nominees, spread_selector
 from extender.state.cluster import Cluster
 from extender.state.columns import Domains
 from extender_core.fit import Check, Predicate
@@ -48,16 +48,16 @@ class _Skew(DomainLimit):
         super().__init__(key, Obstacle(PodTopologySpread.name, text), {}, 0, shifts=True)
         self._nodes, self._max_skew = cluster.nodes, spread.max_skew
         self._itself = int(selector is not None and selector.matches(pod.labels))
+        counted = spread_selector(cluster, selector)
 
         def counts(other: Pod) -> bool:
-            # An empty selector matches the pod itself, yet kube-scheduler counts nothing for it.
-            if other.terminating or not (selector and (selector.match_labels or selector.match_expressions)):
+            if other.terminating or counted is None:
                 return False
-            return other.namespace == pod.namespace and selector.matches(other.labels)
+            return other.namespace == pod.namespace and counted.matches(other.labels)
 
         self.counts_replicas = counts(pod)
         domains = _eligible_domains(cluster, spread, pod)
-        rows = cluster.placed.matching(("spread", repr(selector)), counts, pod.namespace)
+        rows = cluster.placed.matching(("spread", repr(counted)), counts, pod.namespace)
         self._counts = domains.count(rows)
         self.nominees = {
             node: count

@@ -25,6 +25,12 @@ def narrowed(
     return LabelSelector(selector.match_labels, (*(selector.match_expressions or ()), *added))
 
 
+def spread_selector(cluster: Cluster, selector: LabelSelector | None) -> LabelSelector | None:
+    """The pods that a spread constraint counts. Before 1.38, an empty selector counts none."""
+    is_empty = selector is not None and not (selector.match_labels or selector.match_expressions)
+    return None if is_empty and cluster.minor_version < 38 else selector
+
+
 def selector_of(term: PodTerm, owner: Pod) -> LabelSelector | None:
     return narrowed(term.label_selector, owner.labels, term.match_label_keys, term.mismatch_label_keys)
 

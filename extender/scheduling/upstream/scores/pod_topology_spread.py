@@ -5,7 +5,7 @@ from extender.model.constraints import HOSTNAME, Constraints, LabelSelector, Spr
 from extender.model.decoding import encode
 from extender.model.node import Node
 from extender.model.pod import Pod
-from extender.scheduling.upstream.terms import narrowed
+from extender.scheduling.upstream.terms import narrowed, spread_selector
 from extender.state.cluster import Cluster
 from extender_core import plugins as core
 from extender_core.column import Column
@@ -38,8 +38,8 @@ def add_score(cluster: Cluster, pod: Pod, profile: Profile, offer: Offer, weight
         core.add_spread(offer, topologies, weight, every_label=every_label)
 
 
-def _matching(cluster: Cluster, pod: Pod, selector: LabelSelector | None) -> tuple[dict[int, int], ...]:
-    if selector is None or not (selector.match_labels or selector.match_expressions):
+def _matching(cluster: Cluster, pod: Pod, wanted: LabelSelector | None) -> tuple[dict[int, int], ...]:
+    if (selector := spread_selector(cluster, wanted)) is None:
         return ()
     return cluster.placed.bound_and_assumed(
         encode(selector),
