@@ -4,6 +4,7 @@ import base64
 import math
 import re
 from collections.abc import Iterator
+from itertools import islice
 from json import detect_encoding
 from typing import Any
 
@@ -64,12 +65,18 @@ def decode_text(data: bytes, source: str) -> str:
 
 
 def read_documents(
-    data: bytes, source: str, *, last_key_wins: bool = False, own_keys_win: bool = False
+    data: bytes,
+    source: str,
+    *,
+    last_key_wins: bool = False,
+    own_keys_win: bool = False,
+    most: int | None = None,
 ) -> list[Any]:
     """Returns the file's non-empty documents, made of JSON's types.
 
     A repeated key is an error, unless `last_key_wins`: kubectl and Helm allow it, so charts contain it.
     For kubectl, `<<` overrides the keys before it. With `own_keys_win` it overrides none, as YAML specifies.
+    What follows the first `most` documents need not be valid.
     """
     text = decode_text(data, source)
     json_fault = None
@@ -77,13 +84,14 @@ def read_documents(
         documents = [_as_sent(each, source) for each in _json_documents(text) if each is not None]
         # orjson drops a repeated key in silence, and its colon with it. The YAML loader can name the key.
         if last_key_wins or text.count(":") <= repr(documents).count(":"):
-            return documents
+            return documents[:most]
     except orjson.JSONDecodeError as error:
         if _LOOKS_LIKE_JSON.match(text):
             line = text.count("\n", 0, text.rfind(error.doc)) + error.lineno
             json_fault = DocumentError(source, line, f"not valid JSON: {error.msg}")
     try:
-        return [_as_sent(each, source) for each in _Loader(text, source, last_key_wins, own_keys_win)]
+        loader = _Loader(text, source, last_key_wins, own_keys_win)
+        return [_as_sent(each, source) for each in islice(loader, most)]
     except yaml.YAMLError as error:
         raise _yaml_fault(error, text, source, json_fault) from None
 

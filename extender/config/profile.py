@@ -1,4 +1,4 @@
-"""How kube-scheduler scores nodes, reduced from its configuration. The defaults are those of a stock one."""
+"""kube-scheduler's configuration, reduced to what Berth needs. The defaults are those of a stock one."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -53,6 +53,7 @@ class Profile:
     hard_affinity_weight: int = 1
     ignores_existing_preferences: bool = False
     unknown_plugins: tuple[str, ...] = ()  # These may score too, and Berth has no model of them.
+    ignored_resources: tuple[str, ...] = ()  # the names and domains that NodeResourcesFit does not check
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,3 +62,4 @@ class SchedulerConfig:
     extender_weight: int = 1  # This is 0 if kube-scheduler doesn't ask for Berth's scores.
     other_extender: str | None = None  # This says how another extender has a say in the choice of node.
     filtered_again: bool = False  # Another extender may filter the nodes that Berth returns.
+    not_understood: tuple[str, ...] = ()  # Each says which part of the file Berth left out, and why.

@@ -1,12 +1,16 @@
-"""Reads kube-scheduler's configuration file. Unknown keys are refused, as kube-scheduler refuses them."""
+"""Reads kube-scheduler's configuration file.
+
+Only kube-scheduler can say whether its file is valid, and it may be newer than Berth. So a part that Berth
+doesn't understand is left out and reported, and the rest is obeyed.
+"""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from itertools import pairwise
 from typing import Annotated, Any, Self, TypeVar
 
 import msgspec
-from pydantic import AfterValidator, Field, PlainValidator, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, model_validator
 
 from extender.config.documents import read_documents
 from extender.config.profile import (
@@ -17,7 +21,7 @@ from extender.config.profile import (
     SchedulerConfig,
     Strategy,
 )
-from extender.config.validation import KeyFault, Section, one_of, validate
+from extender.config.validation import KeyFault, Section, one_of, show, validate_leniently
 from extender.model.constraints import NodeAffinity, Spread
 from extender.model.errors import InputError
 
@@ -42,9 +46,9 @@ _NEVER_SCORE = {
     "VolumeRestrictions",
     "VolumeZone",
 }
-_PORT = re.compile(r"[a-z]+://[^/]*:([0-9]+)(?:/|$)")
+_PORT = re.compile(r"[a-z]+://[^/]*:([0-9]{1,5})(?:/|$)")
 
-Arguments = TypeVar("Arguments", bound=Section)
+Arguments = TypeVar("Arguments", bound="_Part")
 
 
 def _shaped(shape: type) -> PlainValidator:
@@ -60,12 +64,20 @@ def _check_unique(key: str, names: Iterable[str]) -> None:
         seen.add(name)
 
 
-class _Resource(Section):
-    name: str
+class _Part(Section):
+    @model_validator(mode="wrap")
+    @classmethod
+    def _null_is_empty(cls, entries: Any, handler: Callable[[Any], Self]) -> Self:
+        """Go reads a null entry of a list as one with nothing set."""
+        return handler({} if entries is None else entries)
+
+
+class _Resource(_Part):
+    name: str = ""
     weight: Annotated[int, Field(ge=0, le=100)] = 1
 
 
-class _Point(Section):
+class _Point(_Part):
     utilization: Annotated[int, Field(ge=0, le=100)] = 0
     score: Annotated[int, Field(ge=0, le=10)] = 0
 
@@ -78,11 +90,11 @@ def _rising(points: list[_Point]) -> list[_Point]:
     return points
 
 
-class _Ratio(Section):
+class _Ratio(_Part):
     shape: Annotated[list[_Point], AfterValidator(_rising)]
 
 
-class _ScoringStrategy(Section):
+class _ScoringStrategy(_Part):
     type: Annotated[str, one_of(*Strategy)]
     resources: list[_Resource] = []
     requested_to_capacity_ratio: _Ratio | None = None
@@ -94,15 +106,15 @@ class _ScoringStrategy(Section):
         return self
 
 
-class _Arguments(Section):
+class _Arguments(_Part):
     api_version: str = ""
     kind: str = ""
 
 
 class _FitArguments(_Arguments):
     scoring_strategy: _ScoringStrategy | None = None
-    ignored_resources: Any = None
-    ignored_resource_groups: Any = None
+    ignored_resources: list[str] = []
+    ignored_resource_groups: list[str] = []
 
 
 class _BalanceArguments(_Arguments):
@@ -114,7 +126,9 @@ class _NodeAffinityArguments(_Arguments):
 
 
 class _SpreadArguments(_Arguments):
-    defaulting_type: Annotated[str, one_of("System", "List")] = "System"
+    defaulting_type: Annotated[
+        str, one_of("System", "List"), BeforeValidator(lambda value: "System" if value == "" else value)
+    ] = "System"
     default_constraints: list[Annotated[Spread, _shaped(Spread)]] = []
 
     @model_validator(mode="after")
@@ -134,12 +148,12 @@ class _PodAffinityArguments(_Arguments):
     ignore_preferred_terms_of_existing_pods: bool = False
 
 
-class _Plugin(Section):
-    name: str
+class _Plugin(_Part):
+    name: str = ""
     weight: Annotated[int, Field(ge=-(2**31), lt=2**31)] = 0
 
 
-class _PluginSet(Section):
+class _PluginSet(_Part):
     enabled: list[_Plugin] = []
     disabled: list[_Plugin] = []
 
@@ -155,7 +169,7 @@ class _PluginSet(Section):
         return kept | {each.name: each.weight or 1 for each in self.enabled}
 
 
-class _Plugins(Section):
+class _Plugins(_Part):
     multi_point: _PluginSet = Field(default_factory=_PluginSet)
     score: _PluginSet = Field(default_factory=_PluginSet)
     pre_enqueue: Any = None
@@ -170,16 +184,17 @@ class _Plugins(Section):
     bind: Any = None
     post_bind: Any = None
     placement_generate: Any = None
+    placement_feasible: Any = None
     placement_score: Any = None
     pod_group_post_filter: Any = None
 
 
-class _PluginConfig(Section):
-    name: str
+class _PluginConfig(_Part):
+    name: str = ""
     args: dict[str, Any] = {}
 
 
-class _Profile(Section):
+class _Profile(_Part):
     scheduler_name: str = ""
     percentage_of_nodes_to_score: Any = None
     plugins: _Plugins = Field(default_factory=_Plugins)
@@ -191,8 +206,13 @@ class _Profile(Section):
         return self
 
 
-class _Extender(Section):
-    url_prefix: str
+class _ManagedResource(_Part):
+    name: str = ""
+    ignored_by_scheduler: bool = False
+
+
+class _Extender(_Part):
+    url_prefix: str = ""
     filter_verb: str = ""
     prioritize_verb: str = ""
     weight: Annotated[int, Field(lt=2**63)] = 0
@@ -202,7 +222,7 @@ class _Extender(Section):
     tls_config: Any = None
     http_timeout: Any = None
     node_cache_capable: Any = None
-    managed_resources: Any = None
+    managed_resources: list[_ManagedResource] = []
     ignorable: Any = None
 
     @model_validator(mode="after")
@@ -212,9 +232,9 @@ class _Extender(Section):
         return self
 
 
-class _Configuration(Section):
-    api_version: Annotated[str, one_of(API_VERSION)]
-    kind: str
+class _Configuration(_Part):
+    api_version: Annotated[str, one_of(API_VERSION)] = API_VERSION
+    kind: str = KIND
     profiles: list[_Profile] = []
     extenders: list[_Extender] = []
     parallelism: Any = None
@@ -238,33 +258,42 @@ class _Configuration(Section):
 
 def read_scheduler_config(data: bytes, source: str, port: int | None = None) -> SchedulerConfig:
     """Among several extenders, Berth is the one whose URL has this port."""
-    documents = read_documents(data, source)
-    if len(documents) != 1:
-        found = f"holds {len(documents)} documents" if documents else "is empty"
-        raise InputError(f"{source}: {found}, and should hold one {KIND}")
-    if isinstance(documents[0], dict) and documents[0].get("kind") != KIND:
+    # kube-scheduler reads the first document, and never looks at the rest.
+    documents = read_documents(data, source, most=1)
+    if not documents:
+        raise InputError(f"{source}: is empty, and should hold a {KIND}")
+    if not isinstance(documents[0], dict):
+        raise InputError(f"{source}: must be a mapping, not {show(documents[0])}")
+    if documents[0].get("kind") != KIND:
         raise InputError(f"{source}: kind: must be {KIND} (this is the file of kube-scheduler's --config)")
-    config = validate(_Configuration, documents[0], source)
+    faults: list[str] = []
+    config = validate_leniently(_Configuration, documents[0], source, faults)
+    managed = (resource for each in config.extenders for resource in each.managed_resources)
+    ignored = [each.name for each in managed if each.ignored_by_scheduler]
     profiles = {
-        each.scheduler_name or "default-scheduler": _reduce(each, f"{source}: profiles[{index}]")
+        each.scheduler_name or "default-scheduler": _reduce(
+            each, ignored, f"{source}: profiles[{index}]", faults
+        )
         for index, each in enumerate(config.profiles or [_Profile()])
     }
-    return SchedulerConfig(profiles, *_among_extenders(config.extenders, port))
+    return SchedulerConfig(profiles, *_among_extenders(config.extenders, port), tuple(faults))
 
 
-def _reduce(profile: _Profile, place: str) -> Profile:
+def _reduce(profile: _Profile, ignored_for_extenders: list[str], place: str, faults: list[str]) -> Profile:
     def arguments(plugin: Plugin, model: type[Arguments]) -> Arguments:
         for index, each in enumerate(profile.plugin_config):
             if each.name == plugin:
-                return validate(model, each.args, f"{place}.pluginConfig[{index}].args")
+                return validate_leniently(model, each.args, f"{place}.pluginConfig[{index}].args", faults)
         return model()
 
     everywhere = profile.plugins.multi_point.applied_to(dict(DEFAULT_WEIGHTS))
     weights = profile.plugins.score.applied_to(
         {name: weight for name, weight in everywhere.items() if name not in _NEVER_SCORE}
     )
-    strategy = arguments(Plugin.RESOURCES, _FitArguments).scoring_strategy
-    strategy = strategy or _ScoringStrategy(type=Strategy.LEAST.value)
+    fit = arguments(Plugin.RESOURCES, _FitArguments)
+    # kube-scheduler puts the extenders' list in place of the profile's own. The groups stay.
+    ignored = [name for name in ignored_for_extenders or fit.ignored_resources if "/" in name]
+    strategy = fit.scoring_strategy or _ScoringStrategy(type=Strategy.LEAST.value)
     ratio = strategy.requested_to_capacity_ratio
     spread = arguments(Plugin.SPREAD, _SpreadArguments)
     soft_spread = tuple(each for each in spread.default_constraints if each.is_soft)
@@ -280,6 +309,7 @@ def _reduce(profile: _Profile, place: str) -> Profile:
         hard_affinity_weight=affinity.hard_pod_affinity_weight,
         ignores_existing_preferences=affinity.ignore_preferred_terms_of_existing_pods,
         unknown_plugins=tuple(name for name in weights if name not in DEFAULT_WEIGHTS),
+        ignored_resources=(*ignored, *fit.ignored_resource_groups),
     )
 
 
@@ -289,12 +319,18 @@ def _weighted(resources: list[_Resource]) -> tuple[tuple[str, int], ...]:
 
 def _among_extenders(extenders: list[_Extender], port: int | None) -> tuple[int, str | None, bool]:
     """Returns Berth's weight, how another extender has a say, and whether one may filter after Berth."""
-    if not extenders:
+    # An extender with neither verb, such as one that only lists managedResources, has no say.
+    ports = {
+        index: int(found[1]) if (found := _PORT.match(each.url_prefix)) else 0
+        for index, each in enumerate(extenders)
+        if each.filter_verb or each.prioritize_verb
+    }
+    if not ports:
         return 1, None, False
-    ports = [int(found[1]) if (found := _PORT.match(each.url_prefix)) else 0 for each in extenders]
-    if len(extenders) > 1 and ports.count(port or -1) != 1:
+    candidates = [index for index, each in ports.items() if len(ports) == 1 or each == port]
+    if len(candidates) != 1:
         return 1, "there are several extenders, and their ports don't show which is Berth", True
-    own = ports.index(port or -1) if len(extenders) > 1 else 0
+    own = candidates[0]
     weight = extenders[own].weight if extenders[own].prioritize_verb else 0
     for index, other in enumerate(extenders):
         if index > own and other.filter_verb:

@@ -3,7 +3,8 @@
 import difflib
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from copy import deepcopy
 from typing import Any, TypeVar
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
@@ -61,13 +62,47 @@ def validate(model: type[Model], value: object, source: str, *, secret: bool = F
         return model.model_validate(value)
     except ValidationError as error:
         fault = error.errors()[0]
+    raise InputError(_describe(fault, source, secret=secret))
+
+
+def validate_leniently(model: type[Model], value: dict[str, Any], source: str, faults: list[str]) -> Model:
+    """Leaves out each part that has a fault, and adds its place and cause to `faults`.
+
+    The model must accept an empty mapping.
+    """
+    value = deepcopy(value)
+    while True:
+        try:
+            return model.model_validate(value)
+        except ValidationError as error:
+            fault = error.errors()[0]
+        faults.append(_describe(fault, source))
+        if not _remove(value, _steps(fault)):
+            return model()
+
+
+def _remove(value: Any, steps: list[Any]) -> bool:
+    """Removes the innermost part that exists along the steps. Returns False if there is none."""
+    has_step = steps and isinstance(value, dict | list)
+    if not has_step or steps[0] not in (value if isinstance(value, dict) else range(len(value))):
+        return False
+    if not _remove(value[steps[0]], steps[1:]):
+        del value[steps[0]]
+    return True
+
+
+def _steps(fault: Mapping[str, Any]) -> list[Any]:
     raised = fault.get("ctx", {}).get("error")
-    steps = [*fault["loc"], *([raised.key] if isinstance(raised, KeyFault) else [])]
+    return [*fault["loc"], *([raised.key] if isinstance(raised, KeyFault) else [])]
+
+
+def _describe(fault: Mapping[str, Any], source: str, *, secret: bool = False) -> str:
+    steps, raised = _steps(fault), fault.get("ctx", {}).get("error")
     place = "".join(f"[{s}]" if isinstance(s, int) else f".{s[:300]!r}".replace("'", "") for s in steps)
     expected = _EXPECTED.get(fault["type"]) or fault["msg"].removeprefix("Input should be ")
     cause = f"must be {expected}" if secret else f"must be {expected}, not {show(fault['input'])}"
     cause = "is missing" if fault["type"] == "missing" else str(raised or cause)
-    raise InputError(": ".join(filter(None, (source, place[1:].removesuffix(".[key]"), cause))))
+    return ": ".join(filter(None, (source, place[1:].removesuffix(".[key]"), cause)))
 
 
 def suggest(name: str, valid: Iterable[str]) -> str:

@@ -6,14 +6,14 @@ from typing import NamedTuple
 from extender.config.profile import Plugin, Profile
 from extender.model.kinds import SERVED
 from extender.model.pod import Pod
+from extender.model.versions import NEWEST_MINOR_VERSION
 from extender.scheduling.scoring import SCORED_KINDS
 from extender.state.cluster import Cluster
 from extender.state.peers import controller_kind
 
-NEWEST_MINOR_VERSION = 37  # The scores of later versions have not been checked.
-
 
 class Cause(StrEnum):
+    CONFIG = "config"
     PROFILE = "profile"
     PLUGIN = "plugin"
     EXTENDER = "extender"
@@ -40,6 +40,8 @@ _STOCK_PROFILE = Profile()
 def doubt_about(cluster: Cluster, pod: Pod) -> Doubt | None:
     """Why `choose_node` may differ from kube-scheduler for this pod, or None."""
     config, profile = cluster.scheduler_config, _profile_of(cluster, pod)
+    if config and config.not_understood:
+        return Doubt(Cause.CONFIG, f"Berth doesn't understand {config.not_understood[0]}")
     if profile is None:
         return Doubt(Cause.PROFILE, f"the configuration has no profile named {pod.scheduler[:253]!r}")
     if profile.unknown_plugins:

@@ -77,7 +77,13 @@ class Cluster:
         self.peers = Peers(self.stores)
         self.reported = ReportedRoom(self.ledger, journal)
         self.reservations = Reservations(
-            self.ledger, self.nodes, policy, journal, clock, lambda name: name in self.device_resources
+            self.ledger,
+            self.nodes,
+            policy,
+            journal,
+            clock,
+            lambda name: name in self.device_resources,
+            self.ignored_resources,
         )
         self.queues = Tree(policy.queues)
         self.usage = Usage(self.queues)  # by bound and nominated pods
@@ -114,6 +120,11 @@ class Cluster:
     def minor_version(self) -> int:
         """The 34 of Kubernetes 1.34. Where it is unknown, this is the newest that Berth is tested with."""
         return self.server_version or 34
+
+    def ignored_resources(self, pod: Pod) -> tuple[str, ...]:
+        """The names and domains that go unchecked: those of the policy, and of the pod's scheduler."""
+        profile = self.scheduler_config.profiles.get(pod.scheduler) if self.scheduler_config else None
+        return self.policy.ignored_resources + (profile.ignored_resources if profile else ())
 
     def pod_named(self, namespace: str, name: str) -> Pod | None:
         return self._pods_by_name.get(namespace, {}).get(name)

@@ -71,6 +71,7 @@ class Reservations:
         journal: Journal,
         clock: Callable[[], float],
         served_by_devices: Callable[[str], bool],
+        ignored_resources: Callable[[Pod], tuple[str, ...]],
     ) -> None:
         self.by_node: dict[str, Mapping[str, Reservation]] = {}  # then by DaemonSet
         self.daemons: dict[str, Daemons] = {}  # by DaemonSet, even one that is not known
@@ -83,6 +84,7 @@ class Reservations:
         self._journal = journal
         self._clock = clock
         self._served_by_devices = served_by_devices
+        self._ignored_resources = ignored_resources
         self._covered: dict[str, DaemonSet] = {}
         self._needs: dict[str, _Needs] = {}  # by node
         self._needed_on: dict[str, tuple[int, set[str]]] = {}  # by DaemonSet: its number, and the nodes
@@ -217,7 +219,7 @@ class Reservations:
             if (reservation := self._wanted(daemon_set, node)) is None:
                 continue
             needed.add(key)
-            if not self._could_fit(reservation.size, node):
+            if not self._could_fit(daemon_set, reservation.size, node):
                 continue
             reservations[key] = reservation
             if daemon_set.forbidding(node):
@@ -351,10 +353,10 @@ class Reservations:
             fnmatchcase(key, each) for each in STARTUP_TAINTS + self._policy.daemon_sets.startup_taints
         )
 
-    def _could_fit(self, size: Footprint, node: Node) -> bool:
+    def _could_fit(self, daemon_set: DaemonSet, size: Footprint, node: Node) -> bool:
         return all(
             amount <= node.allocatable.get(name, 0)
-            or is_ignored(name, self._policy.ignored_resources)
+            or is_ignored(name, self._ignored_resources(daemon_set.template))
             or (self._served_by_devices(name) and not node.allocatable.get(name))
             for name, amount in size.requests.items()
         )

@@ -33,10 +33,6 @@ def test_a_file_from_a_windows_editor_reads_the_same(encoding):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("", "f: is empty"),
-        ("mode: shadow", "f: kind: must be KubeSchedulerConfiguration"),
-        ("[1]", "f: must be a mapping"),
-        (HEAD + "---\n" + HEAD, "f: holds 2 documents"),
         (HEAD.replace("/v1", "/v1beta3"), "f: apiVersion: must be kubescheduler.config.k8s.io/v1"),
         (HEAD + "profile: []", "f: profile: unknown key (did you mean profiles?)"),
         (HEAD + "profiles: [{schedulerName: a}, {}]", "f: profiles[1].schedulerName: is missing"),
@@ -78,15 +74,27 @@ def test_a_file_from_a_windows_editor_reads_the_same(encoding):
     ],
 )
 def test_a_fault_is_named_with_its_place(text, message):
-    with pytest.raises(InputError) as raised:
+    assert message in read_scheduler_config(text.encode(), "f").not_understood[0]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "f: is empty"),
+        ("mode: shadow", "f: kind: must be KubeSchedulerConfiguration"),
+        ("[1]", "f: must be a mapping"),
+        (HEAD + "profiles: [", "not valid YAML"),
+    ],
+)
+def test_a_file_that_is_no_configuration_is_an_error(text, message):
+    with pytest.raises(InputError, match=message):
         read_scheduler_config(text.encode(), "f")
-    assert message in str(raised.value)
 
 
 def test_a_bad_file_stops_start_up_with_one_line(tmp_path):
-    (file := tmp_path / "config.yaml").write_text(HEAD + "profile: []")
+    (file := tmp_path / "config.yaml").write_text("mode: shadow")
     (snapshot := tmp_path / "snapshot.json").write_text('{"kind": "List", "items": []}')
     command = [BERTH, "serve", "--snapshot", snapshot, "--scheduler-config", file]
     done = subprocess.run(command, capture_output=True, text=True, timeout=60, check=False)
     assert done.returncode == 2
-    assert done.stderr.count("\n") == 1 and f"{file}: profile: unknown key" in done.stderr
+    assert done.stderr.count("\n") == 1 and f"{file}: kind: must be" in done.stderr

@@ -17,7 +17,7 @@ class NodeResourcesFit(UpstreamFilter):
     scope = Scope.OFFERED
     checked_by_kubelet = reusable = True
     counts_room = True
-    reads = ("footprint",)
+    reads = ("footprint", "scheduler")
 
     def checks(self, cycle: CycleState) -> Iterator[Check]:
         column = cycle.cluster.ledger.column
@@ -58,7 +58,7 @@ class NodeResourcesFit(UpstreamFilter):
 
 
 def counted_requests(cycle: CycleState) -> list[tuple[str, int]]:
-    ignored = cycle.cluster.policy.ignored_resources
+    ignored = cycle.cluster.ignored_resources(cycle.pod)
     return [each for each in cycle.pod.footprint.requests.items() if not is_ignored(each[0], ignored)]
 
 
