@@ -22,14 +22,14 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Berth's view of the cluster is stale.
-          description: "{{ $labels.instance }} judges no pod. Its /readyz and its log give the reason."
+          description: "{{ $labels.instance }} answers as whenStale says. Its /readyz and its log give the reason."
       - alert: BerthAnsweringStale
         expr: sum without (verb) (rate(berth_stale_answers_total[5m])) > 0
         for: 10m
         labels: {severity: critical}
         annotations:
           summary: kube-scheduler keeps getting answers from a stale Berth.
-          description: "{{ $labels.instance }} passes every node, or none under whenStale: refuse."
+          description: "{{ $labels.instance }} answers as whenStale says. By default, the pods of gangs and of queues with a max wait."
       # Only the leader's sidecar is called, and only while there are pods to place.
       - alert: BerthNotCalled
         expr: |
@@ -56,6 +56,13 @@ groups:
         annotations:
           summary: The policy file is bad.
           description: "{{ $labels.instance }} runs on an older policy, and would not start again."
+      - alert: BerthKubernetesTooNew
+        expr: berth_kubernetes_too_new == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The cluster's version of Kubernetes is newer than Berth knows.
+          description: "{{ $labels.instance }} leaves the choice of node to kube-scheduler, and may misjudge pods. Upgrade Berth."
       - alert: BerthWakeupsFailing
         expr: rate(berth_wakeups_total{result="failed"}[5m]) > 0
         for: 10m

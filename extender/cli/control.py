@@ -47,6 +47,7 @@ def control(
 ) -> None:
     """Run the controllers: canaries, those that the policy turns on, and with --members, replicas."""
     import asyncio
+    from functools import partial
 
     from extender.cli.source import load_policy
     from extender.controllers.canary.controller import CanaryController
@@ -57,6 +58,7 @@ def control(
     from extender.controllers.room.controller import RoomController
     from extender.kube.connection import connect
     from extender.kube.tasks import run_together
+    from extender.kube.version import follow_minor_version
     from extender.runtime.logs import configure_logs
     from extender.runtime.probes import probes_app
     from extender.runtime.server import listen, serve_http, until_signalled
@@ -79,6 +81,9 @@ def control(
                 replicas = ReplicaController(manager, members, member_timeout)
                 manager.controllers += [replicas, *replicas.writers]
             probes = probes_app(manager.registry, manager.not_ready)
-            await run_together(manager.run(), *(serve_http(probes, listener) for listener in listeners))
+            versions = follow_minor_version(connection, partial(setattr, manager.cluster, "server_version"))
+            await run_together(
+                manager.run(), versions, *(serve_http(probes, listener) for listener in listeners)
+            )
 
     asyncio.run(until_signalled(run()))

@@ -25,17 +25,15 @@ def explain(
 ) -> None:
     """Say why a pod is Pending, or whether a manifest would schedule."""
     from extender.analysis import explain as placement
-    from extender.cli.source import Source, load_scheduler_config
+    from extender.cli.source import Source
     from extender.cli.subject import load_subjects, print_answers
     from extender.cli.views.explanation import explanation_data, print_explanation
     from extender.model.kinds import Kind
     from extender.scheduling.scoring import SCORED_KINDS
 
-    source = Source(kubeconfig, context, snapshot, policy, server_dry_run)
-    config = load_scheduler_config(scheduler_config)
+    source = Source(kubeconfig, context, snapshot, policy, server_dry_run, scheduler_config)
     cluster, workloads = load_subjects(
         source, pod, filename, namespace, [*SCORED_KINDS, Kind.DISRUPTION_BUDGET, Kind.LIMIT_RANGE]
     )
-    cluster.scheduler_config = config
     answers = [(each, placement.explain(cluster, each.pod, each.replicas)) for each in workloads]
     print_answers(answers, output, explanation_data, partial(print_explanation, verbose=verbose))

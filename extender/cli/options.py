@@ -43,7 +43,11 @@ Snapshot = Annotated[
 ]
 SchedulerConfigFile = Annotated[
     Path | None,
-    Option("--scheduler-config", metavar="FILE", help="kube-scheduler's --config, for its node scores."),
+    Option(
+        "--scheduler-config",
+        metavar="FILE",
+        help="kube-scheduler's --config: its scores and ignored resources.",
+    ),
 ]
 PolicyFile = Annotated[Path | None, Option("--policy", metavar="FILE", help="The policy, in YAML or JSON.")]
 MetricsListen = Annotated[

@@ -55,7 +55,7 @@ def serve(
     rules = load_policy(policy)
     config = load_scheduler_config(scheduler_config, server.split_address(listen)[1])
     kinds = (*SIDECAR_KINDS, *(SCORED_KINDS if config else ()))
-    cluster = cluster_from_snapshot(snapshot, rules) if snapshot else Cluster(rules, kinds=kinds)
+    cluster = cluster_from_snapshot(snapshot, rules, config) if snapshot else Cluster(rules, kinds=kinds)
     cluster.scheduler_config = config
 
     async def run() -> None:

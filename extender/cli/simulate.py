@@ -56,7 +56,7 @@ def simulate(
     from extender.analysis.simulate.scheduler import Progress
     from extender.cli.output import print_data
     from extender.cli.progress import showing_progress
-    from extender.cli.source import Source, load_scheduler_config
+    from extender.cli.source import Source
     from extender.cli.subject import load_manifests
     from extender.cli.views.simulation import print_simulation, simulation_data
 
@@ -67,13 +67,11 @@ def simulate(
     if lose_each and len(set(lose_each)) > 1:
         raise InputError("--lose-each may be given only once")
     counts = _read_counts(add or [])
-    source = Source(kubeconfig, context, snapshot, policy, server_dry_run)
-    config = load_scheduler_config(scheduler_config)
+    source = Source(kubeconfig, context, snapshot, policy, server_dry_run, scheduler_config)
     if filename:
         cluster, workloads = load_manifests(source, filename, namespace, simulation.SIMULATED_KINDS)
     else:
         cluster, workloads = source.load(simulation.SIMULATED_KINDS), []
-    cluster.scheduler_config = config
     # A simulation keeps coming back to every workload, so the counts of all their pods are worth keeping.
     cluster.placed.max_queries = max(len(cluster.pods), cluster.placed.max_queries)
     if lose_each:

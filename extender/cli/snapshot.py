@@ -10,6 +10,7 @@ def snapshot(kubeconfig: options.Kubeconfig = None, context: options.Context = N
     from datetime import UTC, datetime
 
     from extender.cli.progress import showing_progress
+    from extender.cli.source import warn_of_version
     from extender.config.saving import Header, snapshot_text
     from extender.kube.connection import connect
     from extender.kube.saving import list_everything
@@ -31,6 +32,7 @@ def snapshot(kubeconfig: options.Kubeconfig = None, context: options.Context = N
 
     with showing_progress(so_far):
         header = asyncio.run(read())
+    warn_of_version(header.minor_version)
     # Nothing is written before every list has ended, so a failure never leaves half a cluster.
     sys.stdout.buffer.writelines(
         snapshot_text(header, {kind: objects[kind] for kind in Kind if kind in objects})

@@ -1,15 +1,18 @@
 """Where a command's cluster and policy come from."""
 
 import gc
+import logging
+import os
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from extender.cli.output import complain
 from extender.cli.progress import showing_progress
 from extender.config.files import STANDARD_INPUT, name_of, read_file
-from extender.config.installed import installed_policy
+from extender.config.installed import NAMESPACE_VARIABLE, installed_policy
 from extender.config.manifests import Workload
 from extender.config.policy import Policy, read_policy
 from extender.config.profile import SchedulerConfig
@@ -17,10 +20,13 @@ from extender.config.scheduler import read_scheduler_config
 from extender.config.snapshot import load_snapshot
 from extender.model.errors import InputError
 from extender.model.kinds import Kind
+from extender.model.versions import newer_version_warning
 from extender.runtime.logs import configure_logs
 from extender.state.cluster import Cluster
 
 FOLLOW_SECONDS = 1.0
+
+log = logging.getLogger(__name__)
 
 
 def load_policy(path: Path | None) -> Policy:
@@ -28,7 +34,17 @@ def load_policy(path: Path | None) -> Policy:
 
 
 def load_scheduler_config(path: Path | None, port: int | None = None) -> SchedulerConfig | None:
-    return None if path is None else read_scheduler_config(read_file(path), name_of(path), port)
+    if path is None:
+        return None
+    config = read_scheduler_config(read_file(path), name_of(path), port)
+    for fault in config.not_understood:
+        log.warning("%s; Berth leaves that out, so its scores may differ from kube-scheduler's", fault)
+    return config
+
+
+def warn_of_version(minor_version: int | None) -> None:
+    if warning := newer_version_warning(minor_version):
+        log.warning("%s", warning)
 
 
 def check_one_source(kubeconfig: Path | None, context: str | None, snapshot: list[Path] | None) -> None:
@@ -36,9 +52,13 @@ def check_one_source(kubeconfig: Path | None, context: str | None, snapshot: lis
         raise InputError("--snapshot can't be used with --kubeconfig or --context")
 
 
-def cluster_from_snapshot(path: Path | list[Path], policy: Policy) -> Cluster:
+def cluster_from_snapshot(
+    path: Path | list[Path], policy: Policy, scheduler_config: SchedulerConfig | None = None
+) -> Cluster:
     cluster = Cluster(policy)
+    cluster.scheduler_config = scheduler_config
     cluster.server_version = load_snapshot(path, cluster.apply).minor_version
+    warn_of_version(cluster.server_version)
     cluster.settle()
     return cluster
 
@@ -52,6 +72,7 @@ class Source:
     snapshot: list[Path] | None
     policy: Path | None
     server_dry_run: bool = False
+    scheduler_config: Path | None = None
 
     def __post_init__(self) -> None:
         check_one_source(self.kubeconfig, self.context, self.snapshot)
@@ -63,7 +84,9 @@ class Source:
         configure_logs(level="warning")
 
     def check_standard_input(self, manifests: list[Path] | None = None) -> None:
-        if [*(self.snapshot or ()), self.policy, *(manifests or ())].count(STANDARD_INPUT) > 1:
+        if [*(self.snapshot or ()), self.policy, self.scheduler_config, *(manifests or ())].count(
+            STANDARD_INPUT
+        ) > 1:
             raise InputError("only one file can come from standard input")
 
     def default_namespace(self) -> str:
@@ -76,6 +99,7 @@ class Source:
     def load(self, kinds: Iterable[Kind] = ()) -> Cluster:
         """`kinds` names the optional kinds that the command needs. A snapshot gives all that it has."""
         cluster = Cluster(load_policy(self.policy), kinds=self._with_policy(kinds))
+        cluster.scheduler_config = load_scheduler_config(self.scheduler_config)
         with showing_progress(lambda: f"{len(cluster.nodes):,} nodes, {len(cluster.pods):,} pods"):
             if self.snapshot is None:
                 import asyncio
@@ -94,6 +118,7 @@ class Source:
             cluster.settle()
         if notice:
             complain(notice)
+        warn_of_version(cluster.server_version)
         return cluster
 
     def admit(self, cluster: Cluster, workloads: list[Workload]) -> list[Workload]:
@@ -131,18 +156,17 @@ class Source:
         if self.policy is not None:
             return None
         store = cluster.stores[Kind.CONFIG_MAP]
-        installed, notice = None, None
         try:
             if not (store.available or self.snapshot):
                 raise InputError("can't look for an installed policy without the right to list ConfigMaps")
-            installed = installed_policy(store.items.values())
+            installed = installed_policy(store.items.values(), os.environ.get(NAMESPACE_VARIABLE))
         except InputError as error:
-            notice = f"warning: {error}. Using the default policy; --policy FILE gives another."
-        if installed:
-            notice = f"Using the installed policy, from ConfigMap {' and '.join(installed.config_maps)}."
+            raise InputError(f"{error}. --policy FILE gives the policy instead.") from None
         if installed or cluster.policy != Policy():
             cluster.set_policy(installed.policy if installed else Policy())
-        return notice
+        if not store.available and self._tried_every_kind:
+            return "warning: the snapshot could not list ConfigMaps. Using the default policy."
+        return installed.describe() if installed else None
 
     async def _load_live(self, cluster: Cluster) -> None:
         # The Kubernetes client is slow to import, and a snapshot doesn't need it.
@@ -161,6 +185,7 @@ class Source:
         from extender.kube.connection import connect
         from extender.kube.feed import Feed
         from extender.kube.tasks import run_together
+        from extender.kube.version import follow_minor_version
         from extender.runtime.server import until_signalled
 
         if self.snapshot:
@@ -169,10 +194,12 @@ class Source:
 
         async def keep_showing() -> None:
             shown = policy_revision = -1
+            notice = None
             while True:
-                revision = cluster.stores[Kind.CONFIG_MAP].revision
-                if revision != policy_revision and (notice := self._apply_installed_policy(cluster)):
-                    complain(notice)
+                if (revision := cluster.stores[Kind.CONFIG_MAP].revision) != policy_revision:
+                    earlier, notice = notice, self._apply_installed_policy(cluster)
+                    if notice and notice != earlier:
+                        complain(notice)
                 policy_revision = revision
                 cluster.settle()
                 if shown != cluster.generation:
@@ -184,6 +211,7 @@ class Source:
             async with await connect(self.kubeconfig, self.context) as connection:
                 # A first list that fails is an error. The watches then go on from it, and retry any fault.
                 await (feed := Feed(connection, cluster)).load()
-                await run_together(feed.run(), keep_showing())
+                versions = follow_minor_version(connection, partial(setattr, cluster, "server_version"))
+                await run_together(feed.run(), keep_showing(), versions)
 
         asyncio.run(until_signalled(run()))

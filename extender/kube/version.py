@@ -8,6 +8,7 @@ from collections.abc import Callable
 from extender.kube.connection import ApiError, Connection, Request
 from extender.model.decoding import Shape, decoder
 from extender.model.errors import InputError
+from extender.model.versions import newer_version_warning
 
 # A control plane is upgraded under a running Berth, so the version is read again and again.
 REFRESH_SECONDS, RETRY_SECONDS = 60.0, 1.0
@@ -34,7 +35,12 @@ async def read_minor_version(connection: Connection) -> int | None:
 
 
 async def follow_minor_version(connection: Connection, tell: Callable[[int], None]) -> None:
+    known = None
     while True:
-        if (version := await read_minor_version(connection)) is not None:
+        version = await read_minor_version(connection)
+        if version is not None and version != known:
+            known = version
             tell(version)
+            if warning := newer_version_warning(version):
+                log.warning("%s", warning)
         await asyncio.sleep(RETRY_SECONDS if version is None else REFRESH_SECONDS)

@@ -10,6 +10,7 @@ from prometheus_client.metrics import disable_created_metrics
 from prometheus_client.registry import Collector
 
 from extender.kube.feed import Feed
+from extender.model.versions import NEWEST_MINOR_VERSION
 from extender.runtime.line_metrics import LineCollector
 from extender.runtime.reload import PolicyMetrics
 from extender.scheduling.doubts import Cause
@@ -51,6 +52,8 @@ class Metrics:
         gauge, assumed, reserved = self._gauge, cluster.assumed, cluster.reservations.by_node.values()
         gauge("stale", "1 while Berth's view is not to be trusted.", lambda: health.staleness() is not None)
         gauge("shadow", "1 in shadow mode.", lambda: cluster.policy.mode == "shadow")
+        newer = "1 if the cluster's version of Kubernetes is newer than Berth knows."
+        gauge("kubernetes_too_new", newer, lambda: cluster.minor_version > NEWEST_MINOR_VERSION)
         since_call = "Time since the last call, or start-up."
         gauge("last_call_age_seconds", since_call, lambda: cluster.clock() - self._last_call_at)
         gauge("nodes", "Nodes in the ledger.", cluster.nodes.__len__)

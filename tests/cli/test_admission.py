@@ -173,7 +173,7 @@ def test_a_dry_run_shows_what_no_model_knows_and_stores_nothing(strict, berth):
     assert strict.api.list("pods") == []
 
     strict.api.apply(READ_ONLY)
-    reader = ("--kubeconfig", strict.kubeconfig_for("reader"))
+    reader = ("--kubeconfig", strict.kubeconfig_for("reader"), "--policy", berth.write("p.yaml", "{}"))
     wait_until(lambda: berth.run("nodes", *reader).code == 0, what="the role to take effect")
     assert "could not list namespaces, limitranges" in str(berth.json("explain", *reader, manifest=pod()))
     refused = berth.run("explain", *reader, "--server-dry-run", manifest=pod())

@@ -72,8 +72,9 @@ def test_a_kind_that_may_not_be_listed_is_not_saved_as_empty(plane, api, berth):
     api.create_all([node("n1"), config_map()])
     api.apply(READ_ONLY)
     source = ("--kubeconfig", plane.kubeconfig_for("reader"))
-    wait_until(lambda: berth.run("nodes", *source).code == 0, what="the role to take effect")
-    assert "without the right to list ConfigMaps. Using the default" in berth.run("nodes", *source).err
+    wait_until(lambda: berth.run("nodes", *source, policy="{}").code == 0, what="the role to take effect")
+    assert "without the right to list ConfigMaps. --policy FILE" in berth.run("nodes", *source).err
+    assert berth.run("nodes", *source).code == 2
 
     saved = berth.run("snapshot", *source)
 
@@ -125,11 +126,13 @@ def test_the_installed_policy_applies_unless_one_is_given(berth, config_maps):
     [
         ([config_map(), config_map("{}", "second")], "berth-policy, kube-system/second hold different"),
         ([config_map("queus: {}")], "ConfigMap kube-system/berth-policy: queus: unknown key"),
+        ([config_map("# nothing")], "ConfigMap kube-system/berth-policy: is empty"),
+        ([config_map("gone/policy", key="configMap")], "names 'gone/policy', which is missing"),
         ([config_map() | {"data": None}], "has no text under the key policy.yaml"),
     ],
 )
-def test_a_policy_in_doubt_gives_a_warning_and_the_default(berth, config_maps, cause):
+def test_a_policy_in_doubt_is_an_error(berth, config_maps, cause):
     result = explain(berth, *config_maps)
-    assert rules(result) == []
+    assert (result.code, result.out) == (2, "")
     assert cause in result.err
-    assert "Using the default policy" in result.err
+    assert explain(berth, *config_maps, policy="{}").code == 0
