@@ -4,12 +4,15 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from extender.model.budget import PodDisruptionBudget
 from extender.model.kinds import Kind
 from extender.model.pod import Health, Pod, State
 from extender.state.cluster import Cluster
 
 _MOST_DISRUPTED_PODS = 2000  # The API server refuses evictions while a budget lists more than this.
+_EMPTY_SELECTORS_COUNT_FROM = 38  # An older kube-scheduler skips them, and pods that have no labels.
 
 # A budget is filed under its namespace and one label that its selector requires, if there is one.
 _Index = dict[str, dict[tuple[str, str] | None, list[PodDisruptionBudget]]]
@@ -37,13 +40,13 @@ def budgets_of(cluster: Cluster, pod: Pod) -> list[PodDisruptionBudget]:
 def count_violations(cluster: Cluster, victims: Iterable[Pod]) -> int:
     """kube-scheduler's NumPDBViolations: the victims that take some budget below zero."""
     taken: Counter[str] = Counter()
-    violations = 0
+    violations, counts_all = 0, cluster.minor_version >= _EMPTY_SELECTORS_COUNT_FROM
     for pod in victims:
         violates = False
-        for budget in budgets_of(cluster, pod) if pod.labels else ():
+        for budget in budgets_of(cluster, pod) if pod.labels or counts_all else ():
             selector = budget.spec.selector
             is_empty = selector is None or not (selector.match_labels or selector.match_expressions)
-            if not is_empty and pod.name not in (budget.status.disrupted_pods or ()):
+            if (counts_all or not is_empty) and pod.name not in (budget.status.disrupted_pods or ()):
                 taken[budget.key] += 1
                 violates |= taken[budget.key] > budget.status.disruptions_allowed
         violations += violates
@@ -110,6 +113,29 @@ class DisruptionsAllowed:
         if pod.terminating or pod.state is State.PENDING or pod.state.finished:
             return []
         return budgets_of(self._cluster, pod)
+
+
+def disruptions_by(cluster: Cluster, deleted: Iterable[Pod]) -> Counter[str]:
+    """What deleting pods takes from each budget. No budget can stop that, and it may take from several."""
+    return Counter(
+        budget.key for pod in deleted if not pod.terminating for budget in budgets_of(cluster, pod)
+    )
+
+
+def evictable(cluster: Cluster, pods: Iterable[Pod], spent: Mapping[str, int]) -> list[Pod]:
+    """Those of the pods that the Eviction API would evict in this order, after `spent` disruptions."""
+    budgets = cluster.stores[Kind.DISRUPTION_BUDGET].items
+    ceilings = {key: budgets[key].status.disruptions_allowed - spent[key] for key in spent if key in budgets}
+    allowances, allowed = DisruptionsAllowed(cluster, ceilings), []
+    for pod in pods:
+        # A pod that is still starting may be ready by the time that it is deleted.
+        ready = (
+            replace(pod, state=State.RUNNING, health=Health.HEALTHY) if pod.state is State.PENDING else pod
+        )
+        if allowances.refusal(ready) is None:
+            allowances.spend(ready)
+            allowed.append(pod)
+    return allowed
 
 
 def _is_outdated(budget: PodDisruptionBudget) -> bool:

@@ -1,24 +1,33 @@
-"""Which pods would have to go, for another one to get in."""
+"""Which pods would have to go, for another one to get in.
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+A search is a generator that pauses between small steps. No fork is open then, and the cluster may change.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from itertools import combinations, islice
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
 from extender.model.pod import Pod
-from extender.scheduling.budgets import count_violations
-from extender.scheduling.evaluator import Evaluation, allows_preemption, evaluate
+from extender.scheduling.budgets import count_violations, disruptions_by, evictable
+from extender.scheduling.evaluator import Evaluation, allows_preemption, disagrees_with_scheduler, evaluate
 from extender.scheduling.registry import rule_named
 from extender.scheduling.rule import Scope
 from extender.state.assumed import AssumedPod
 from extender.state.cluster import Cluster
-from extender_core.offer import Offer
+from extender_core.offer import Offer, Verdict
 
 # Past this many sets, the search for the fewest victims settles for one from which none can be spared.
 MOST_SETS = 300
 MOST_CANDIDATES = 100  # kube-scheduler too stops looking at about this many nodes.
+# Taking pods off a node costs more than judging it, so this many trials share the pods that they all evict.
+_TRIALS_IN_A_STEP = 12
+
+T = TypeVar("T")
+Steps = Generator[None, None, T]
 
 
 class Preemption(NamedTuple):
@@ -64,12 +73,18 @@ def choose_victims(cluster: Cluster, pod: Pod, node: str) -> list[Pod] | None:
     if not could_preempt(cluster, pod, node):
         return None
     lower = _outranked(cluster, pod, node)
-    return _spare(lower, _most_valued_first(cluster, lower), lambda rest: _lets_in(cluster, pod, node, rest))
+    steps = _Search(cluster, pod, node).spare(lower, _most_valued_first(cluster, lower))
+    try:
+        while True:
+            next(steps)
+    except StopIteration as end:
+        victims: list[Pod] = end.value
+        return victims
 
 
 def could_preempt(cluster: Cluster, pod: Pod, node: str) -> bool:
-    """This is far quicker than choosing the victims."""
-    lower = _outranked(cluster, pod, node)
+    """Whether `choose_victims` would find any. This is one small step, however many pods the node has."""
+    lower = _outranked(cluster, pod, node) if node in cluster.nodes else []
     if not (lower and _could_free_enough(cluster, pod, node, lower) and allows_preemption(cluster, pod)):
         return False
     return _fails_upstream(cluster, pod, node) and _lets_in(cluster, pod, node, lower)
@@ -86,7 +101,12 @@ def harm(cluster: Cluster, victims: Sequence[Pod]) -> tuple[int, ...]:
     )
 
 
-def disagrees_with_scheduler(cluster: Cluster, pod: Pod, node: str, victims: Iterable[Pod]) -> bool:
+def looks_late(offer: Offer) -> bool:
+    """Whether a refusal may come from a late watch, as it does if kube-scheduler's own filter disagrees."""
+    return disagrees_with_scheduler(offer) or bool(offer.counts()[Verdict.CONTESTED])
+
+
+def doubts_victims(cluster: Cluster, pod: Pod, node: str, victims: Iterable[Pod]) -> bool:
     """Whether Berth's models of kube-scheduler's filters refuse what kube-scheduler has just accepted."""
     with _evicted(cluster, (each.uid for each in victims)):
         return _fails_upstream(cluster, pod, node)
@@ -100,50 +120,136 @@ def needless_daemon_pods(cluster: Cluster, pod: Pod, node: str, proposed: Sequen
     if not any(each.daemon_set for each in proposed):
         return []
     spared = [each for each in _sparable(cluster, pod, node, proposed) if _returns(cluster, each, node)]
-    rest = [each for each in proposed if each not in spared]
+    rest = _except(proposed, spared)
     return spared if spared and _lets_in(cluster, pod, node, rest) else []
 
 
-def amend_victims(cluster: Cluster, pod: Pod, node: str, proposed: Sequence[Pod]) -> list[Pod] | None:
+def amend_victims(
+    cluster: Cluster, pod: Pod, node: str, proposed: Sequence[Pod], spent: Counter[str]
+) -> Steps[list[Pod] | None]:
     """Changes victims that would not let the pod in to some that would, or returns None.
 
-    kube-scheduler deletes what it is told to and checks nothing, so the answer passes every rule.
+    `spent` has the disruptions that the budgets may not show yet. If the cluster changes between
+    steps, the answer must pass `is_sound_amendment` before it is used.
     """
-    with without_assumed(cluster):
-        if _lets_in(cluster, pod, node, proposed):
-            return None  # Nobody is evicted for the sake of a pod that may never arrive.
-    with without_assumed(cluster, cluster.assumed.is_fleeting):
-        # A nominated pod waits for no turn, so no victim is added for the pods that are ahead in line.
-        victims = _add_victims(cluster, replace(pod, nominated=node), node, proposed)
+    if not _need_amending(cluster, pod, node, proposed):
+        return None
+    yield
+    # kube-scheduler has counted a pod that binds slowly too, but it chose no victim for it if it chose none.
+    ignored = cluster.assumed.is_fleeting if proposed else lambda assumed: True
+    # A nominated pod waits for no turn, so no victim is added for the pods that are ahead in line.
+    search = _Search(cluster, replace(pod, nominated=node), node, ignored)
+    victims = yield from _add_victims(search, proposed, spent)
     return victims if victims and _lets_in(cluster, pod, node, victims) else None
 
 
-def _add_victims(cluster: Cluster, pod: Pod, node: str, proposed: Sequence[Pod]) -> list[Pod] | None:
-    lower = _outranked(cluster, pod, node)
-    sparable = _sparable(cluster, pod, node, proposed)
-    kept = [each for each in proposed if not (each in sparable and _returns(cluster, each, node))]
+def is_sound_amendment(
+    cluster: Cluster,
+    pod: Pod,
+    node: str,
+    proposed: Sequence[Pod],
+    victims: Sequence[Pod],
+    spent: Counter[str],
+) -> bool:
+    """kube-scheduler deletes what it is told to and checks nothing, so the victims must pass every rule."""
+    present = {each.uid: each for each in cluster.placed.on(node)}
+    if not all(each.uid in present for each in victims):
+        return False
+    named, victims = {each.uid for each in proposed}, [present[each.uid] for each in victims]
+    added = [each for each in victims if each.uid not in named]
+    spent = spent + disruptions_by(cluster, (each for each in victims if each.uid in named))
+    return (
+        len(evictable(cluster, added, spent)) == len(added)
+        and _need_amending(cluster, pod, node, proposed)
+        and _lets_in(cluster, pod, node, victims)
+    )
+
+
+def _need_amending(cluster: Cluster, pod: Pod, node: str, proposed: Sequence[Pod]) -> bool:
+    """Nobody is evicted for the sake of a pod that may never arrive."""
+    with without_assumed(cluster):
+        return node in cluster.nodes and not _lets_in(cluster, pod, node, proposed)
+
+
+class _Search(NamedTuple):
+    """Tries sets of victims on one node."""
+
+    cluster: Cluster
+    pod: Pod
+    node: str
+    ignored: Callable[[AssumedPod], bool] | None = None  # These assumed pods take no room.
+    gone: Sequence[Pod] = ()  # These are evicted in every trial.
+
+    def is_enough(self, victims: Sequence[Pod]) -> Steps[bool]:
+        yield
+        with self._evicting(victims):
+            return self._lets_in(())
+
+    def first_enough(self, sets: Iterator[Sequence[Pod]]) -> Steps[list[Pod] | None]:
+        while batch := list(islice(sets, _TRIALS_IN_A_STEP)):
+            yield
+            with self._evicting(()):
+                if (found := next(filter(self._lets_in, batch), None)) is not None:
+                    return list(found)
+        return None
+
+    def spare(self, victims: list[Pod], order: Sequence[Pod]) -> Steps[list[Pod]]:
+        """Takes each pod of `order` off a list of victims, if the rest are enough."""
+        start, size = 0, _TRIALS_IN_A_STEP
+        while batch := order[start : start + size]:
+            yield
+            rest = _except(victims, batch)
+            with self._evicting(rest):
+                if self._lets_in(()):
+                    # Most of a crowded node's pods stay, so they are put back ever more at a time.
+                    victims, start, size = rest, start + size, 2 * size
+                elif size > _TRIALS_IN_A_STEP:
+                    size = _TRIALS_IN_A_STEP
+                else:
+                    needed = list(batch)
+                    for each in batch:
+                        if self._lets_in(fewer := _except(needed, [each])):
+                            needed = fewer
+                    victims, start = _except(victims, _except(batch, needed)), start + size
+        return victims
+
+    def _lets_in(self, victims: Iterable[Pod]) -> bool:
+        return _lets_in(self.cluster, self.pod, self.node, victims)
+
+    @contextmanager
+    def _evicting(self, victims: Sequence[Pod]) -> Iterator[None]:
+        assumed = without_assumed(self.cluster, self.ignored) if self.ignored else nullcontext()
+        with assumed, _evicted(self.cluster, (each.uid for each in (*self.gone, *victims))):
+            yield
+
+
+def _add_victims(search: _Search, proposed: Sequence[Pod], spent: Counter[str]) -> Steps[list[Pod] | None]:
+    cluster, pod, node = search.cluster, search.pod, search.node
+    if node not in cluster.nodes:
+        return None
+    lower = _except(_outranked(cluster, pod, node), proposed)
+    with without_assumed(cluster, search.ignored):
+        sparable = _sparable(cluster, pod, node, proposed)
+    returning = [each for each in sparable if _returns(cluster, each, node)]
     # Naming a pod that is leaving anyway costs nothing, and makes kube-scheduler wait for it.
-    leaving = [each for each in lower if each.terminating and each not in proposed]
-    kept += leaving
-    allowed = count_violations(cluster, kept)
+    leaving = [each for each in lower if each.terminating]
+    kept = _except(proposed, returning) + leaving
+    spent = spent + disruptions_by(cluster, kept)
     others = [
         each
         for each in lower
-        if not (each.terminating or each.eviction.static or each.eviction.daemon or each in proposed)
-        and count_violations(cluster, [*kept, each]) <= allowed
+        if not (each.terminating or each.eviction.static or each.eviction.daemon)
+        and evictable(cluster, [each], spent)
     ]
-
-    def is_within_budgets(added: Sequence[Pod]) -> bool:
-        return count_violations(cluster, [*kept, *added]) <= allowed
-
-    with _evicted(cluster, (each.uid for each in kept)):
-        ranked = _most_valued_first(cluster, others)
-        added = _fewest(ranked, lambda some: _lets_in(cluster, pod, node, some), is_within_budgets)
+    ranked = _most_valued_first(cluster, others)
+    added = yield from _fewest(
+        search._replace(gone=kept), ranked, lambda some: evictable(cluster, some, spent)
+    )
     if added is None:
         return None
     # A large added victim can make one of kube-scheduler's needless.
-    order = _most_valued_first(cluster, [each for each in kept if each in sparable]) + leaving
-    victims = _spare([*kept, *added], order, lambda rest: _lets_in(cluster, pod, node, rest))
+    order = _most_valued_first(cluster, _except(sparable, returning)) + leaving
+    victims = yield from search.spare([*kept, *added], order)
     return sorted(victims, key=lambda each: -each.priority)
 
 
@@ -167,32 +273,43 @@ def _has_claims(pod: Pod) -> bool:
 
 def _returns(cluster: Cluster, victim: Pod, node: str) -> bool:
     """Whether its room would at once be reserved for its replacement, so that evicting it frees nothing."""
-    with _evicted(cluster, [victim.uid] if victim.daemon_set else []):
+    if victim.daemon_set is None:
+        return False
+    with _evicted(cluster, [victim.uid]):
         return victim.daemon_set in cluster.reservations.by_node.get(node, ())
 
 
 def _fewest(
-    pods: list[Pod], is_enough: Callable[[Sequence[Pod]], bool], is_allowed: Callable[[Sequence[Pod]], bool]
-) -> list[Pod] | None:
+    search: _Search, pods: list[Pod], within_budgets: Callable[[Sequence[Pod]], list[Pod]]
+) -> Steps[list[Pod] | None]:
     """The smallest set that is enough, from pods that are listed with the most valued first."""
-    if not is_enough(pods):
+
+    def is_allowed(some: Sequence[Pod]) -> bool:
+        return len(within_budgets(some)) == len(some)
+
+    def what_remains(order: list[Pod]) -> Steps[list[Pod] | None]:
+        if is_allowed(rest := (yield from search.spare(order, order))):
+            return rest
+        # Each budget's allowance goes to the pods that would be spared last.
+        order = within_budgets(order[::-1])[::-1]
+        return (yield from search.spare(order, order)) if (yield from search.is_enough(order)) else None
+
+    if not (yield from search.is_enough(pods)):
         return None
-    minimal = _spare(pods, pods, is_enough)
-    most = len(minimal) if is_allowed(minimal) else len(pods)
+    minimal = yield from what_remains(pods)
+    most = len(pods if minimal is None else minimal)
     sets = (some for size in range(most + 1) for some in combinations(pods[::-1], size))
-    for some in islice(sets, MOST_SETS):
-        if is_allowed(some) and is_enough(some):
-            return list(some)
+    if (exact := (yield from search.first_enough(filter(is_allowed, islice(sets, MOST_SETS))))) is not None:
+        return exact
     # Sparing the small pods first tends to leave fewer.
-    by_size = _spare(pods, sorted(pods, key=_size), is_enough)
-    return min(filter(is_allowed, (minimal, by_size)), key=len, default=None)
+    small_first = sorted(pods, key=_size)
+    by_size = None if small_first == pods else (yield from what_remains(small_first))
+    return min((each for each in (minimal, by_size) if each is not None), key=len, default=None)
 
 
-def _spare(victims: list[Pod], order: Iterable[Pod], is_enough: Callable[[Sequence[Pod]], bool]) -> list[Pod]:
-    for pod in order:
-        if is_enough(rest := [each for each in victims if each is not pod]):
-            victims = rest
-    return victims
+def _except(pods: Iterable[Pod], others: Iterable[Pod]) -> list[Pod]:
+    uids = {each.uid for each in others}
+    return [each for each in pods if each.uid not in uids]
 
 
 def _size(pod: Pod) -> tuple[int, int]:

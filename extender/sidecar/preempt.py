@@ -1,27 +1,41 @@
 """The preempt verb: which victims, on which nodes, would really let the pod in."""
 
+import asyncio
 import logging
+from collections import Counter, deque
 from functools import partial
-from time import perf_counter
 
 from extender.kube.pacing import Pacer
 from extender.model.kinds import Kind
 from extender.model.pod import Pod
-from extender.scheduling.budgets import count_violations
-from extender.scheduling.evaluator import allows_preemption, passes_any
+from extender.scheduling.budgets import count_violations, disruptions_by
+from extender.scheduling.evaluator import allows_preemption, evaluate, is_limited, passes_any
 from extender.scheduling.preemption import (
+    Steps,
     amend_victims,
-    disagrees_with_scheduler,
+    doubts_victims,
     evaluate_after_evicting,
     harm,
+    is_sound_amendment,
+    looks_late,
     needless_daemon_pods,
 )
 from extender.scheduling.rule import Scope
 from extender.sidecar.verb import VerbState
 from extender.sidecar.wire import MetaPod, Victims, preemption_result
+from extender_core.offer import Offer
 
-# If the call timed out, kube-scheduler would evict its own victims in vain.
-_AMENDING_SECONDS = 0.3
+# If the call timed out, after 2 s, kube-scheduler would evict its own victims in vain.
+_CALL_SECONDS = 1.25
+# A wait for the watch may take a second, so none begins later in the call than this.
+_LAST_WAIT_SECONDS = 0.1
+# Judging victims and changing them each stop after this long, unless no node has been found.
+_PASS_SECONDS = 0.3
+# The changed lists are checked once more without a pause. Those that this leaves no time for are dropped.
+_LAST_CHECK_SECONDS = 0.02
+# By then a budget's status shows the victims of a reply.
+_BUDGET_LAG_SECONDS = 5.0
+_REMEMBERED_PODS = 10_000
 
 log = logging.getLogger(__name__)
 
@@ -29,11 +43,18 @@ log = logging.getLogger(__name__)
 class Preempt:
     def __init__(self, state: VerbState) -> None:
         self._state = state
+        self._recent_disruptions: deque[tuple[float, Counter[str]]] = deque()
+        self._unshown: dict[str, Pod] = {}  # These pods were vetoed before the watch had shown them.
 
     async def __call__(self, body: bytes) -> bytes:
-        state = self._state
+        state, began = self._state, _now()
         state.catch_up()
         pod, offered = state.reader.read_preemption(body)
+        # On a full cluster, only this call can show that the watch has missed a node.
+        if state.live and (
+            unseen := next((node for node in offered if node not in state.cluster.nodes), None)
+        ):
+            state.cluster.freshness.asked_about(unseen)
         stale = state.is_stale("preempt")
         if state.in_shadow:
             return preemption_result(offered)
@@ -41,15 +62,10 @@ class Preempt:
         kept = {node: victims for node, victims in offered.items() if victims.pods}
         if state.is_trusted(pod):
             return preemption_result(kept)
-        refuses_all = stale and state.cluster.policy.when_stale == "refuse"
-        if (
-            state.unschedulable.vetoes_preemption(pod)
-            or refuses_all
-            or not (stale or allows_preemption(state.cluster, pod))
-        ):
+        if state.unschedulable.vetoes_preemption(pod) or (stale and state.refuses_while_stale(pod)):
             kept = {}
         elif not stale:
-            kept = await self._worth_evicting(pod, offered)
+            kept = await self._worth_evicting(pod, offered, began)
         log.debug("pod %.320s may preempt on %d of %d nodes", pod.key, len(kept), len(offered))
         if offered and not kept:
             state.metrics.vetoes.inc()
@@ -57,57 +73,189 @@ class Preempt:
             state.unschedulable.note_preempt_call(pod, None if kept else next(iter(offered), None))
         return preemption_result(kept)
 
-    async def _worth_evicting(self, pod: Pod, offered: dict[str, Victims]) -> dict[str, Victims]:
-        state, pacer = self._state, Pacer()
-        kept: dict[str, Victims] = {}
-        lacking: dict[str, Victims] = {}
-        # kube-scheduler has checked plain room against a fresher view, and filter will take its word too.
-        scope = Scope.POLICY if state.live else Scope.OFFERED
-        may_wait = state.live and not await state.watch.wait_for_last_preemptor(pod)
-        for node, victims in offered.items():
-            await pacer.breathe()
-            uids = [victim.uid for victim in victims.pods]
-            evaluate = partial(evaluate_after_evicting, state.cluster, pod, node, uids, scope)
-            offer = evaluate()
-            if may_wait and await state.watch.wait_for_room(pod, offer, evaluate):
-                offer, may_wait = evaluate(), False
-            if uids and passes_any(offer):
-                spared = needless_daemon_pods(state.cluster, pod, node, self._known(node, victims))
-                if rest := tuple(MetaPod(uid) for uid in uids if all(each.uid != uid for each in spared)):
-                    kept[node] = Victims(rest, victims.violations)
-            else:
-                lacking[node] = victims
-        kept |= await self._amended(pod, lacking, may_wait=may_wait and not kept)
-        if kept:
+    async def _worth_evicting(
+        self, pod: Pod, offered: dict[str, Victims], began: float
+    ) -> dict[str, Victims]:
+        state, cluster = self._state, self._state.cluster
+        if not allows_preemption(cluster, pod) or self._may_need_no_victim(pod, offered):
+            return {}
+        limited = state.live and is_limited(cluster, pod)
+        if limited:
+            await state.watch.wait_for_last_preemptor(pod)
+        # Each wake-up makes a newer version of the pod, which a watch that stays late never shows in time.
+        awaited = self._unshown.pop(pod.uid, pod)
+        review = _Review(state, pod, awaited, offered, self._unreported_disruptions(), began)
+        kept = await review.run()
+        if not kept and not cluster.freshness.has_shown(pod):
+            if len(self._unshown) >= _REMEMBERED_PODS:
+                self._unshown.clear()
+            self._unshown[pod.uid] = pod if cluster.freshness.has_shown(awaited) else awaited
+        # If it finds nobody left to delete, kube-scheduler may not try the pod again for five minutes.
+        # After a veto it does so as soon as it too has seen them go.
+        was_deleted = cluster.stores[Kind.POD].was_deleted
+        if not kept or any(all(was_deleted(each.uid) for each in victims.pods) for victims in kept.values()):
+            return {}
+        if limited:
             state.watch.last_preemptor = pod
+        if review.disruptions and state.live:
+            self._recent_disruptions.append((cluster.clock(), review.disruptions))
         return kept
 
-    def _known(self, node: str, victims: Victims) -> list[Pod]:
-        found = (self._state.cluster.pods.get(victim.uid) for victim in victims.pods)
+    def _may_need_no_victim(self, pod: Pod, offered: dict[str, Victims]) -> bool:
+        """From 1.38, an empty list names a node that has room, and that only an extender refused."""
+        state, cluster = self._state, self._state.cluster
+        nodes = [node for node, victims in offered.items() if not victims.pods]
+        if nodes and not state.is_at_stake(pod):
+            nodes = [node for node in nodes if node in cluster.nodes]
+        offer = Offer.of(cluster.ledger, nodes)
+        return bool(nodes) and looks_late(evaluate(cluster, pod, offer, Scope.OFFERED, sampled=True).offer)
+
+    def _unreported_disruptions(self) -> Counter[str]:
+        recent, now = self._recent_disruptions, self._state.cluster.clock()
+        while recent and now - recent[0][0] >= _BUDGET_LAG_SECONDS:
+            recent.popleft()
+        total: Counter[str] = Counter()
+        for _, disruptions in recent:
+            total.update(disruptions)
+        return total
+
+
+class _Review:
+    """One call's victims are judged, and changed where they must be, in small steps and in a bounded time."""
+
+    def __init__(
+        self,
+        state: VerbState,
+        pod: Pod,
+        awaited: Pod,
+        offered: dict[str, Victims],
+        spent: Counter[str],
+        began: float,
+    ) -> None:
+        self.disruptions: Counter[str] = Counter()  # This is the most that the reply takes from each budget.
+        self._state = state
+        self._cluster = state.cluster
+        self._pod = pod
+        self._awaited = awaited
+        self._offered = offered
+        self._spent = spent
+        self._began = began
+        self._pacer = Pacer()
+        self._kept: dict[str, Victims] = {}
+
+    async def run(self) -> dict[str, Victims]:
+        lists = self._offered
+        nodes = deque(sorted(lists, key=lambda node: (not lists[node].pods, lists[node].violations)))
+        may_wait = self._state.live
+        while nodes and not self._kept and self._is_within(_CALL_SECONDS):
+            lacking = await self._judge(nodes)
+            if may_wait and not self._kept and self._is_within(_LAST_WAIT_SECONDS):
+                await self._wait_for_watch(lacking)
+                nodes.extendleft(reversed(lacking))
+            else:
+                await self._amend(lacking)
+            may_wait = False
+        return self._kept
+
+    async def _judge(self, nodes: deque[str]) -> list[str]:
+        """Takes nodes until its time is up. Returns those whose victims won't do, the least harm first."""
+        cluster, pod, ends = self._cluster, self._pod, _now() + _PASS_SECONDS
+        lacking: dict[str, tuple[int, ...]] = {}
+        while nodes and _now() < ends and self._is_within(_CALL_SECONDS):
+            node = nodes.popleft()
+            victims, known = self._offered[node], self._known(node)
+            if victims.pods and self._victims_stand(node):
+                needless = needless_daemon_pods(cluster, pod, node, known)
+                spared = {each.uid for each in needless}
+                if rest := tuple(each for each in victims.pods if each.uid not in spared):
+                    self._kept[node] = Victims(rest, victims.violations)
+                    self.disruptions |= disruptions_by(cluster, known)
+            else:
+                lacking[node] = harm(cluster, known)
+            await self._pacer.breathe()
+        return sorted(lacking, key=lacking.__getitem__)
+
+    def _victims_stand(self, node: str) -> bool:
+        cluster, pod = self._cluster, self._pod
+        if node in cluster.nodes or not self._state.live or self._state.is_at_stake(pod):
+            return passes_any(self._evaluate(node))
+        return not evaluate(cluster, pod, Offer.of(cluster.ledger, []), Scope.POLICY).exceeds_shared_limit
+
+    def _evaluate(self, node: str) -> Offer:
+        # kube-scheduler has checked plain room against a fresher view, and filter will take its word too.
+        scope = Scope.POLICY if self._state.live else Scope.OFFERED
+        uids = [victim.uid for victim in self._offered[node].pods]
+        return evaluate_after_evicting(self._cluster, self._pod, node, uids, scope)
+
+    async def _wait_for_watch(self, lacking: list[str]) -> None:
+        watch, has_settled = self._state.watch, False
+        for node in lacking:
+            if not self._is_within(_LAST_WAIT_SECONDS):
+                return
+            # An empty list lacks nothing where only another extender has refused the node.
+            if not self._victims_stand(node):
+                if not has_settled:
+                    await watch.wait_until_settled(self._pod)
+                    has_settled = True
+                if self._is_within(_LAST_WAIT_SECONDS):
+                    await watch.wait_for_room(self._pod, self._evaluate(node), partial(self._evaluate, node))
+            await self._pacer.breathe()
+
+    async def _amend(self, lacking: list[str]) -> None:
+        cluster, ends = self._cluster, _now() + _PASS_SECONDS
+        found: dict[str, tuple[list[Pod], set[str]]] = {}
+        for node in lacking:
+            present = self._pods_on(node)
+            steps = self._search(node)
+            try:
+                while self._is_within(_CALL_SECONDS) and (_now() < ends or not (found or self._kept)):
+                    next(steps)
+                    await self._pacer.breathe()
+                break
+            except StopIteration as end:
+                if end.value:
+                    found[node] = end.value, present
+            await self._pacer.breathe()
+        # The cluster may have changed in any pause. A pod that has left may have made a victim needless.
+        ends = _now() + _LAST_CHECK_SECONDS
+        for node, (victims, present) in found.items():
+            if (
+                present <= self._pods_on(node)
+                and self._may_amend(node)
+                and is_sound_amendment(cluster, self._pod, node, self._known(node), victims, self._spent)
+            ):
+                uids = tuple(MetaPod(each.uid) for each in victims)
+                self._kept[node] = Victims(uids, count_violations(cluster, victims))
+                self.disruptions |= disruptions_by(cluster, victims)
+            if _now() >= ends:
+                break
+
+    def _search(self, node: str) -> Steps[list[Pod] | None]:
+        if not self._may_amend(node):
+            return None
+        return (yield from amend_victims(self._cluster, self._pod, node, self._known(node), self._spent))
+
+    def _may_amend(self, node: str) -> bool:
+        """Whether Berth sees the budgets, and sees the node as kube-scheduler does."""
+        cluster, proposed = self._cluster, self._known(node)
+        if node not in cluster.nodes or len(proposed) < len(self._offered[node].pods):
+            return False
+        return not self._state.live or (
+            cluster.stores[Kind.DISRUPTION_BUDGET].available
+            and cluster.freshness.has_shown(self._awaited)
+            and not doubts_victims(cluster, self._pod, node, proposed)
+        )
+
+    def _known(self, node: str) -> list[Pod]:
+        found = (self._cluster.pods.get(victim.uid) for victim in self._offered[node].pods)
         return [each for each in found if each is not None and each.node == node]
 
-    async def _amended(self, pod: Pod, lacking: dict[str, Victims], *, may_wait: bool) -> dict[str, Victims]:
-        state, cluster, amended = self._state, self._state.cluster, {}
-        if not lacking or (state.live and not cluster.stores[Kind.DISRUPTION_BUDGET].available):
-            return {}
-        if may_wait:
-            await state.watch.wait_until_settled(pod)
+    def _pods_on(self, node: str) -> set[str]:
+        return {each.uid for each in self._cluster.placed.on(node)}
 
-        def known(node: str) -> list[Pod]:
-            return self._known(node, lacking[node])
+    def _is_within(self, seconds: float) -> bool:
+        return _now() - self._began < seconds
 
-        def is_late(node: str) -> bool:
-            proposed = known(node)
-            if len(proposed) < len(lacking[node].pods):
-                return True
-            return state.live and bool(proposed) and disagrees_with_scheduler(cluster, pod, node, proposed)
 
-        pacer, deadline = Pacer(), perf_counter() + _AMENDING_SECONDS
-        for node in sorted(lacking, key=lambda node: harm(cluster, known(node))):
-            if not is_late(node) and (victims := amend_victims(cluster, pod, node, known(node))):
-                uids = tuple(MetaPod(each.uid) for each in victims)
-                amended[node] = Victims(uids, count_violations(cluster, victims))
-            if perf_counter() > deadline:
-                break
-            await pacer.breathe()
-        return amended
+def _now() -> float:
+    return asyncio.get_running_loop().time()

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.e2e.observing import node_of, wait_for_decisions, wait_until_seen, why_pending
-from tests.harness import wait_until
+from tests.harness import HttpError, wait_until
 from tests.harness.objects import daemon_set, node, pod, priority_class
 
 PROMPTLY = 15
@@ -98,3 +98,44 @@ def test_a_pod_that_was_vetoed_on_a_full_cluster_preempts_once_its_queue_has_roo
     berth.write_policy({})
 
     assert node_of(api, "urgent", timeout=PROMPTLY) == "n1"
+
+
+def test_a_pod_that_the_eviction_api_protects_by_an_empty_selector_is_not_swapped_in(plane, api, guard):
+    api.create_all([node("n1", cpu="2"), daemon_set("agent", cpu="1"), running("batch", "1", "low")])
+    spec = {"minAvailable": 2, "selector": {}}
+    api.create(
+        {"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": {"name": "all"}, "spec": spec}
+    )
+    berth = guard()
+    plane.start_controllers("daemonset", "disruption")
+    plane.start_kubelet()
+    wait_until(lambda: api.get("poddisruptionbudgets", "all")["status"]["currentHealthy"] == 2)
+    wait_until_seen(berth, api)
+    before = survivors(api)
+    eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": "batch"}}
+    with pytest.raises(HttpError, match="disruption budget"):
+        api.request("POST", "/api/v1/namespaces/default/pods/batch/eviction?dryRun=All", eviction)
+
+    # kube-scheduler picks the DaemonSet's pod, and only `batch` could go in its place.
+    api.create(pod("urgent", cpu="1", priorityClassName="high"))
+
+    wait_until(lambda: berth.metric("berth_preemption_vetoes_total"), PROMPTLY, "the veto")
+    assert survivors(api) == before | {"urgent"}
+
+    api.delete("poddisruptionbudgets", "all")
+
+    assert node_of(api, "urgent", timeout=2 * PROMPTLY) == "n1"
+    assert survivors(api) == before - {"batch"} | {"urgent"}
+
+
+def test_victims_are_changed_on_a_node_of_250_pods(plane, api, guard):
+    api.create_all([node("n1", cpu="26", pods=300), daemon_set("agent", cpu="1")])
+    api.create_all([running(f"batch-{number}", "100m", "low") for number in range(250)])
+    guard()
+    plane.start_kubelet(ignore=lambda each: "deletionTimestamp" not in each["metadata"])
+
+    # kube-scheduler counts the reserved cpu as free, so it picks ten pods too few.
+    api.create(pod("urgent", cpu="3", priorityClassName="high"))
+
+    assert node_of(api, "urgent", timeout=4 * PROMPTLY) == "n1"
+    assert len(survivors(api) - {"urgent"}) == 220
