@@ -24,6 +24,9 @@ from extender.scheduling.planner import needed_at
 SURPLUS_COST = -1_000_000
 # The pods of a ReplicaSet often change together, so their events are gathered for this long.
 GATHER_SECONDS = 0.2
+# A ReplicaSet deletes its pods in any order, and until it is done the gaps make the other costs look wrong.
+# So after a pod has left, costs that are set already are kept for this long.
+SETTLE_SECONDS = 3.0
 # A node may be relabelled, or a relist may find that a pod is gone, without any event about that pod.
 RESYNC_SECONDS = 60.0
 # No other controller reads the cost.
@@ -103,6 +106,8 @@ class DeletionCostController:
         # For each key, these hold the pod versions that were last patched and the costs last logged.
         self._patched: dict[str, set[tuple[str, int | None]]] = {}
         self._logged: dict[str, set[tuple[str, int]]] = {}
+        # For each key, this holds the UIDs of its pods, and when one last left or they were first seen.
+        self._members: dict[str, tuple[set[str], float]] = {}
         manager.on_event.append(self._notice)
         manager.on_policy.append(self._policy_changed)
 
@@ -120,6 +125,7 @@ class DeletionCostController:
     def start_term(self) -> Iterable[str]:
         self._patched.clear()
         self._logged.clear()
+        self._members.clear()
         return self._all_keys()
 
     def _all_keys(self) -> set[str]:
@@ -152,16 +158,27 @@ class DeletionCostController:
         if not (self._enabled and any(map(_key_of, pods))):
             self._patched.pop(key, None)
             self._logged.pop(key, None)
+            self._members.pop(key, None)
             return None
+        unsettled_for = self._seconds_until_settled(key, {pod.uid for pod in pods})
         # Until the watch shows our last writes, the same costs would be written again.
         if any((pod.uid, pod.version) in self._patched.get(key, ()) for pod in pods):
             return RESYNC_SECONDS
         changes = cost_changes(pods, self._cluster.nodes)
         if self._cluster.policy.mode == "shadow":
             self._log_only(key, changes)
+        elif changes and unsettled_for > 0 and all(pod.deletion_cost for pod, _ in changes):
+            return unsettled_for
         else:
             await self._write(key, changes)
         return RESYNC_SECONDS
+
+    def _seconds_until_settled(self, key: str, uids: set[str]) -> float:
+        now = self._cluster.clock()
+        before, since = self._members.get(key, (uids, now))
+        since = since if before <= uids else now
+        self._members[key] = uids, since
+        return since + SETTLE_SECONDS - now
 
     def _log_only(self, key: str, changes: Sequence[tuple[Pod, int]]) -> None:
         logged, self._logged[key] = self._logged.get(key, set()), {(pod.uid, cost) for pod, cost in changes}
@@ -171,6 +188,7 @@ class DeletionCostController:
 
     async def _write(self, key: str, changes: Sequence[tuple[Pod, int]]) -> None:
         patched = self._patched[key] = set()
+        refusal = None
         for pod, cost in changes:
             if not (self._enabled and self._cluster.policy.mode == "enforce" and self._manager.lease.held):
                 return
@@ -181,7 +199,12 @@ class DeletionCostController:
                 await api.merge_patch(self._manager.connection, api.PODS, pod.namespace, pod.name, patch)
                 log.debug("set the deletion cost of %s to %d", pod.key, cost)
             except ApiError as error:
+                if error.status in (400, 403, 422):
+                    refusal = error  # A webhook may refuse only this pod.
+                    continue
                 # The pod has changed or gone, and that event will queue its ReplicaSet again.
                 if error.status not in (404, 409):
                     raise
             patched.add((pod.uid, pod.version))
+        if refusal:
+            raise refusal

@@ -1,4 +1,5 @@
 import json
+import math
 import random
 from collections import Counter, defaultdict
 
@@ -187,3 +188,34 @@ def test_a_cost_that_a_user_sets_while_the_watch_is_late_is_not_overwritten(plan
         control.proxy.resume()
         control.wait_for(lambda: cost("fixed-1") == "-2", "to take the user's pod into account")
         assert cost("fixed-2") == "5"
+
+
+def test_a_scale_down_that_is_seen_half_done_costs_no_write_and_a_lasting_gap_is_closed(plane, api):
+    api.create_all([*NODES, *(replica(f"fixed-{size}", ours=-size) for size in (1, 2))])
+    api.create_all([replica(f"spot-{size}", ours=-size) for size in range(3, 7)])
+
+    def delete(name):
+        before = control.metric("berth_control_reconciles_total", controller="deletion-costs")
+        api.delete("pods", name)
+        wait_until(
+            lambda: control.metric("berth_control_reconciles_total", controller="deletion-costs") > before
+        )
+
+    with Control(plane, ON, "deletion-costs.yaml", flags=["--no-gates"]) as control:
+        control.wait_for(
+            lambda: control.proxy.open_watches("pods") and control.endpoint.answers("/readyz"), "to sync"
+        )
+        control.wait_for(lambda: control.metric("berth_control_reconciles_total"), "to lead")
+        for name in ("spot-5", "spot-6", "spot-3"):
+            delete(name)
+        wait_until(lambda: api.get("pods", "spot-4")["metadata"]["annotations"][DELETION_COST] == "-3")
+        assert [seen.resource for seen in control.proxy.requests if seen.method == "PATCH"] == ["spot-4"]
+
+
+def test_a_pod_whose_patch_is_refused_holds_up_no_other(plane, api):
+    api.create_all([*NODES, replica("fixed-1"), replica("fixed-2")])
+    with Control(plane, ON | {"mode": "shadow"}, "deletion-costs.yaml") as control:
+        control.proxy.fail(403, math.inf, when=lambda seen: seen.resource == "fixed-2")
+        control.write_policy(ON)
+        wait_until(lambda: api.get("pods", "fixed-1")["metadata"]["annotations"].get(DELETION_COST) == "-1")
+        control.wait_for(lambda: "cannot patch pods 'fixed-2'" in control.log(), "to report the refusal")
