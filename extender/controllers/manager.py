@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable
+from functools import partial
 from pathlib import Path
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, ProcessCollector
@@ -11,9 +12,10 @@ from extender.config.policy import Policy
 from extender.controllers.reconcile import Controller, drive
 from extender.kube.connection import Connection
 from extender.kube.errors import ApiError
+from extender.kube.faults import logging_failure
 from extender.kube.feed import Feed
 from extender.kube.lease import Lease
-from extender.kube.tasks import run_together
+from extender.kube.tasks import keep_running, run_together
 from extender.model.events import Event, Kind
 from extender.runtime.reload import PolicyMetrics, follow_policy
 from extender.state.cluster import Cluster
@@ -70,15 +72,28 @@ class Manager:
     async def run(self) -> None:
         """Runs until cancelled. A standby watches too, so that it can take over at once."""
         self._announce_policy()
-        jobs = [self.lease.run(self._lead), watch_when(self._cluster_needed, "cluster", self._watch)]
-        if self._policy_file:
+        jobs = {
+            "the Lease": partial(self.lease.run, self._lead),
+            "watching the cluster": partial(watch_when, self._cluster_needed, "cluster", self._watch),
+        }
+        if path := self._policy_file:
             metrics = PolicyMetrics(self.registry)
-            jobs.append(follow_policy(self._policy_file, self.cluster, metrics, self._announce_policy))
-        await run_together(*jobs, *(each.watch() for each in self.controllers))
+            jobs["reading the policy"] = partial(
+                follow_policy, path, self.cluster, metrics, self._announce_policy
+            )
+        await run_together(
+            *(keep_running(name, job) for name, job in jobs.items()),
+            # A watch raises ApiError only at start-up, when the credentials are wrong.
+            *(
+                keep_running(f"watching for {each.name}", each.watch, (ApiError,))
+                for each in self.controllers
+            ),
+        )
 
     def apply(self, event: Event) -> None:
         for listener in self.on_event:
-            listener(event)
+            with logging_failure("tell a controller of an event"):
+                listener(event)
         self.cluster.apply(event)
 
     def step(self) -> bool:
@@ -100,11 +115,12 @@ class Manager:
 
     def _announce_policy(self) -> None:
         for listener in self.on_policy:
-            listener()
+            with logging_failure("tell a controller of the policy"):
+                listener()
 
     async def _lead(self) -> None:
-        terms = (drive(each, lambda: self.lease.held, self._reconciles) for each in self.controllers)
-        await run_together(*terms)
+        term = partial(drive, may_write=lambda: self.lease.held, reconciles=self._reconciles)
+        await run_together(*(keep_running(each.name, partial(term, each)) for each in self.controllers))
 
 
 async def watch_when(needed: asyncio.Event, name: str, watch: Callable[[], Awaitable[None]]) -> None:

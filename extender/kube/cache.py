@@ -6,6 +6,7 @@ from collections.abc import Callable
 from extender.kube.api import Object, Resource
 from extender.kube.collection import Change
 from extender.kube.connection import Connection
+from extender.kube.faults import logging_failure
 from extender.kube.watch import Watch
 from extender.model.decoding import Json, decoder
 from extender.model.errors import InputError
@@ -87,7 +88,7 @@ class Cache:
         self._version = version
         for key, item in (before | self._seen).items():
             if before.get(key) != self._seen.get(key):
-                self._on_change(item)
+                self._announce(item)
 
     def changed(self, change: Change, raw: Json, version: str, /) -> None:
         item = self._reduce(_decode(raw))
@@ -99,16 +100,24 @@ class Cache:
             self._seen.pop(key, None)
         else:
             self._seen[key] = item
-        self._on_change(item)
+        self._announce(item)
 
     def bookmark(self, version: str, /) -> None:
         self._version = version
+
+    def _announce(self, item: Object) -> None:
+        with logging_failure(f"act on {self.watch.resource.kind} {key_of(item)}"):
+            self._on_change(item)
 
     def _reduce(self, item: Object) -> Object:
         if "metadata" not in item:
             raise InputError("it has no metadata")
         item["metadata"].pop("managedFields", None)
-        return self._trim(item)
+        try:
+            return self._trim(item)
+        except (LookupError, TypeError, ValueError, AttributeError) as error:
+            # Any other error would bring the watch back to this same object for ever.
+            raise InputError(f"it has an unexpected shape: {error!r}") from error
 
 
 def _is_later(item: Object, version: str) -> bool:

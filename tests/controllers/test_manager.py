@@ -5,6 +5,7 @@ import subprocess
 
 from extender.config.policy import Policy
 from extender.controllers.manager import Manager
+from extender.controllers.reconcile import WorkQueue
 from extender.kube.connection import connect
 from extender.model.kinds import Kind
 from tests.controllers.control import Control
@@ -53,3 +54,44 @@ def test_a_bad_policy_stops_start_up(tmp_path):
         2,
         "error: policy.yaml: mod: unknown key (did you mean mode?)\n",
     )
+
+
+class Faulty:
+    """A controller whose watch and first term each fail once."""
+
+    name, synced = "faulty", True
+
+    def __init__(self):
+        self.queue, self.calls = WorkQueue(), []
+
+    def _fail_once(self, call):
+        self.calls.append(call)
+        if self.calls.count(call) == 1:
+            raise KeyError(call)
+
+    async def watch(self):
+        self._fail_once("watch")
+
+    def start_term(self):
+        self._fail_once("term")
+        return ["key"]
+
+    async def reconcile(self, key):
+        self.calls.append("reconcile")
+
+
+async def test_a_controllers_faults_cost_neither_the_process_nor_the_lease_nor_an_event(plane, api, caplog):
+    caplog.set_level("INFO", "extender")
+    async with await connect(plane.kubeconfig, None) as connection:
+        manager = Manager(connection, Policy())
+        manager.controllers.append(faulty := Faulty())
+        manager.on_event.append(lambda event: 1 / 0)
+        manager.on_policy += [lambda: 1 / 0, manager.need_cluster]
+        running = asyncio.create_task(manager.run())
+        api.create(node("n1"))
+        await eventually(lambda: "n1" in manager.cluster.nodes)
+        await eventually(lambda: "reconcile" in faulty.calls and faulty.calls.count("watch") == 2)
+        assert (running.done(), "released" in caplog.text) == (False, False)
+        running.cancel()
+        await asyncio.wait([running])
+    assert "KeyError: 'term'" in caplog.text

@@ -6,6 +6,7 @@ from extender.kube import api as calls
 from extender.kube.cache import Cache, key_of
 from extender.kube.connection import connect
 from tests.harness import eventually
+from tests.harness.objects import node
 
 CONFIG_MAPS = calls.Resource("", "v1", "configmaps", "ConfigMap")
 
@@ -50,3 +51,19 @@ async def test_own_write_shows_until_the_watch_passes_it(api, proxy, watched):
     await eventually(lambda: len(changes) == 2)
     cache.wrote(reply)  # A reply can arrive after the events that follow it.
     assert cache.get("default/a") is None
+
+
+async def test_an_object_that_breaks_its_handler_hides_no_other(plane, api):
+    api.create_all(
+        [node("a-unlabelled"), node("b-bad", labels={"size": "0"}), node("c", labels={"size": "1"})]
+    )
+    handled = []
+    async with await connect(plane.kubeconfig, None) as connection:
+        cache = Cache(
+            connection,
+            calls.NODES,
+            lambda item: handled.append(1 / item["size"]),
+            trim=lambda item: item | {"size": int(item["metadata"]["labels"]["size"])},
+        )
+        await cache.watch.list_once()
+    assert (list(cache.items()), handled, cache.watch.unreadable) == (["b-bad", "c"], [1], 1)

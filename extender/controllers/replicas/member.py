@@ -97,8 +97,7 @@ class Link:
         self._silent = False
         if was_silent:
             # The streams may have died unnoticed, so only new ones show that the caches are current.
-            self._feed.reconnect()
-            for watch in self._watches:
+            for watch in (*self._feed.watches.values(), *self._watches):
                 watch.reconnect()
         if was_silent or self._feed.cut_off_for() or any(watch.cut_off_for() for watch in self._watches):
             return "its watches are not running"
