@@ -18,6 +18,7 @@ from extender.controllers.reconcile import WorkQueue
 from extender.kube import api
 from extender.kube.connection import Request
 from extender.kube.errors import ApiError
+from extender.kube.faults import logging_failure
 from extender.model.decoding import read_version
 from extender.model.errors import BerthError
 from extender.model.events import Deleted, Event, Kind, ListBegan, Seen
@@ -208,10 +209,17 @@ class GateController:
             for rank in lane.ranks[:MOST_TOLD_IN_A_LANE]
             if rank.uid not in self._told and seconds_waited(cluster, rank) >= TELL_AFTER_SECONDS
         )
-        places = Places(cluster)
-        for pod, place in [(pod, places.of(pod)) for pod in islice(due, MOST_TOLD_IN_A_ROUND)]:
+        places, messages = Places(cluster), []
+        # Finding a place forks the cluster, which rebuilds the lanes, so the pods are picked first.
+        for pod in list(islice(due, MOST_TOLD_IN_A_ROUND)):
             self._told.add(pod.uid)
-            await record_on(self._manager.connection, pod, "Queued", str(place), warning=False)
+            message = "It waits for berth control to lift its gate."
+            with logging_failure(f"find the place of pod {pod.key} in line"):
+                message = str(places.of(pod) or message)
+            messages.append((pod, message))
+        for pod, message in messages:
+            if not await record_on(self._manager.connection, pod, "Queued", message, warning=False):
+                self._told.discard(pod.uid)
 
 
 def _is_refusal(error: ApiError) -> bool:

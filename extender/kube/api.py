@@ -10,7 +10,7 @@ from urllib.parse import quote
 
 from extender.kube.collection import Collection, Page
 from extender.kube.connection import Connection, Request
-from extender.kube.errors import ApiError
+from extender.kube.errors import ApiError, one_line
 from extender.model.decoding import Json, decoder, encode
 from extender.model.errors import InputError
 
@@ -218,8 +218,8 @@ async def record_event(
     message: str,
     *,
     warning: bool = False,
-) -> None:
-    """Adds a line to `kubectl describe` for the object `about`. A failure is only logged."""
+) -> bool:
+    """Adds a line to `kubectl describe` for `about`. Failures are logged. Returns False after an outage."""
     metadata = about["metadata"]
     now = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
     event = {
@@ -227,7 +227,7 @@ async def record_event(
         "involvedObject": _typed(resource, {key: metadata.get(key) for key in ("namespace", "name", "uid")}),
         "type": "Warning" if warning else "Normal",
         "reason": reason,
-        "message": message[:LONGEST_EVENT_MESSAGE],
+        "message": one_line(message, LONGEST_EVENT_MESSAGE),
         "source": {"component": "berth"},
         "firstTimestamp": now,
         "lastTimestamp": now,
@@ -238,6 +238,8 @@ async def record_event(
     except ApiError as error:
         if error.reason != "AlreadyExists":  # An attempt whose answer was lost has recorded it.
             log.warning("%s", error)
+        return 400 <= error.status < 500 and error.status != 429
+    return True
 
 
 def _segment(name: str) -> str:

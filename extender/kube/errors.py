@@ -52,9 +52,10 @@ class _Status(Section, extra="ignore"):
     details: _Details = _Details()
 
 
-def one_line(text: str) -> str:
-    line = " ".join("".join(c if c.isprintable() else " " for c in text[: LONGEST_DETAIL + 1]).split())
-    return f"{line}..." if len(text) > LONGEST_DETAIL else line
+def one_line(text: str, longest: int = LONGEST_DETAIL) -> str:
+    """At most `longest` characters, none of which can break a line or control a terminal."""
+    line = " ".join("".join(c if c.isprintable() else " " for c in text[:longest]).split())
+    return f"{line[: longest - 3]}..." if len(text) > longest else line
 
 
 def refusal(action: str, body: bytes, status: int | None = None, retry_after: str = "") -> ApiError:

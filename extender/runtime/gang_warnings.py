@@ -8,6 +8,7 @@ from itertools import islice
 
 from extender.kube import api
 from extender.kube.connection import Connection
+from extender.kube.faults import logging_failure
 from extender.kube.pacing import Pacer
 from extender.model.errors import InputError
 from extender.model.pod import Pod
@@ -56,10 +57,15 @@ class GangWarnings:
         for key in list(gangs):
             await pacer.breathe()
             if (gang := gangs.get(key)) and self._is_due(gang):
-                if cluster.policy.mode == "enforce":
-                    resume_gang(cluster, gang)
-                if fault := fault_of(cluster, gang):
-                    await self._warn(gang, fault, filter(self._is_ours, members_of(gang)))
+                with logging_failure(f"examine gang {gang.name}"):
+                    await self._examine(gang)
+
+    async def _examine(self, gang: Gang) -> None:
+        cluster = self._cluster
+        if cluster.policy.mode == "enforce":
+            resume_gang(cluster, gang)
+        if fault := fault_of(cluster, gang):
+            await self._warn(gang, fault, filter(self._is_ours, members_of(gang)))
 
     def _is_due(self, gang: Gang) -> bool:
         now, members = self._cluster.clock(), (gang.waiting.count, len(gang.placed), set(gang.marks))
@@ -80,10 +86,13 @@ class GangWarnings:
                 continue
             while not self._writes.take_one():
                 await asyncio.sleep(1 / EVENTS_A_SECOND)
-            await record_on(self._connection, pod, *fault, warning=True)
+            if not await record_on(self._connection, pod, *fault, warning=True):
+                warned.discard((pod.uid, fault))
 
 
-async def record_on(connection: Connection, pod: Pod, reason: str, message: str, *, warning: bool) -> None:
+async def record_on(connection: Connection, pod: Pod, reason: str, message: str, *, warning: bool) -> bool:
+    """Returns False if the event was lost to an outage."""
     about = {"metadata": {"namespace": pod.namespace, "name": pod.name, "uid": pod.uid}}
     with suppress(InputError):
-        await api.record_event(connection, api.PODS, about, reason, message, warning=warning)
+        return await api.record_event(connection, api.PODS, about, reason, message, warning=warning)
+    return True

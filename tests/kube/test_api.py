@@ -100,3 +100,12 @@ async def test_a_page_that_is_not_from_kubernetes_is_not_repeated(proxy, monkeyp
         with pytest.raises(ApiError, match=f"{says}$") as failure:
             await kube.get(connection, NODES, None, "n1")
     assert "hunter2" not in str(failure.value)
+
+
+async def test_users_text_in_an_event_stays_text(connection, api):
+    about = api.create(pod("web"))
+    text = "gang \x1b[2J\x9b1m é\r\nNormal\tScheduled\x00\N{RIGHT-TO-LEFT OVERRIDE}\u2028\ud800 " + "x" * 5000
+    await kube.record_event(connection, PODS, about, "Tested", text)
+    [event] = api.list("events", fields="reason=Tested")
+    assert event["message"].startswith("gang [2J 1m é Normal Scheduled xxx")
+    assert (event["message"][-4:], len(event["message"]) <= 1024) == ("x...", True)

@@ -176,3 +176,23 @@ def test_the_max_holds_when_berth_is_killed_at_any_point(api, start, way):
         lambda: served("berth_queue_depth", queue="root.batch") == 52 - 3 * most, what="the rest to wait"
     )
     assert len(cluster.running()) == most
+
+
+def test_each_member_of_a_gated_gang_that_fits_but_waits_its_turn_is_told(api, start):
+    cluster = start(batch(backfillSeconds=0), gpu_node("n1", 4), way="gates")
+    cluster.submit(job("running"))
+    cluster.wait_for(1)
+    # The first event is lost, as in an outage.
+    cluster.control.proxy.fail(500, when=lambda seen: seen.resource == "events")
+    cluster.submit(job("large", 4))
+    cluster.submit(*(member("gang", number, 3) for number in range(3)), job("small"))
+
+    def told():
+        return {each["involvedObject"]["name"]: each["message"] for each in cluster.events("Queued")}
+
+    wait_until(lambda: len(told()) == 5, 20, lambda: f"five events, not {told()}")
+    for number in range(3):
+        assert (
+            told()[f"gang-{number}"] == "It is number 2 of 3 in line in root.batch, and waits for its turn."
+        )
+    assert (cluster.running(), "Traceback" in cluster.control.log()) == (["running"], False)

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from extender.controllers.canary.records import Failure, Member, Phase, Reason
 from extender.controllers.canary.scene import MemberObjects, Scene
+from extender.kube.errors import one_line
 
 MAX_FAILURES = 100
 MAX_MESSAGE = 200
@@ -57,7 +58,7 @@ def _failure(scene: Scene, member: Member, objects: MemberObjects) -> Failure:
         reason, message = Reason.VOLUME_UNBOUND, f"claim {objects.claim.name} is not bound. {pod.message}"
     else:
         reason, message = pod.reason, pod.message
-    return Failure(member.node, reason, " ".join(message.split())[:MAX_MESSAGE], scene.now)
+    return Failure(member.node, reason, one_line(message, MAX_MESSAGE), scene.now)
 
 
 def follow(scene: Scene, member: Member, objects: MemberObjects) -> tuple[Member, Result | None]:

@@ -7,6 +7,7 @@ from typing import Any
 from extender.config.preference import SchedulingPreference
 from extender.controllers.replicas.decide import Counts, entry_for
 from extender.controllers.replicas.records import Limit, Standing, State
+from extender.kube.errors import one_line
 
 Json = dict[str, Any]
 LONGEST_MESSAGE = 2048
@@ -93,7 +94,7 @@ def _entry(name: str, member: Standing, desired: int) -> Json:
         "readyReplicas": member.ready,
     }
     if member.message:
-        entry["message"] = member.message
+        entry["message"] = one_line(member.message, LONGEST_MESSAGE)
     if member.generation:
         entry["generation"] = member.generation
     if member.limit:
@@ -112,7 +113,7 @@ def _condition(resource: Json, kind: str, is_true: bool, reason: str, message: s
         "type": kind,
         "status": str(is_true),
         "reason": reason,
-        "message": message[:LONGEST_MESSAGE],
+        "message": one_line(message, LONGEST_MESSAGE),
         "observedGeneration": resource["metadata"]["generation"],
         "lastTransitionTime": next(since, _time(now)),
     }
