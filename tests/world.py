@@ -6,6 +6,9 @@ import orjson
 
 from extender.config.policy import Policy
 from extender.model.events import Kind, ListBegan, ListEnded, listed, watched
+from extender.model.pod import read_pod
+from extender.scheduling.evaluator import evaluate
+from extender.scheduling.rule import Scope
 from extender.sidecar.extender import Extender
 from extender.sidecar.metrics import Metrics
 from extender.state.cluster import Cluster
@@ -97,10 +100,16 @@ class World:
         self.victims = reply["NodeNameToMetaVictims"]
         return list(self.victims)
 
+    def with_plain_room(self, body):
+        """The nodes that kube-scheduler would offer, as far as requests and host ports go."""
+        verdicts = evaluate(self.cluster, read_pod(orjson.dumps(body)), scope=Scope.OFFERED).obstacles()
+        plain = ("resources", "host_ports")
+        return [node for node, found in verdicts.items() if not any(each.rule in plain for each in found)]
+
     def place(self, body):
         """Filter, and bind to the first node that passes, which it returns."""
         body = self.add(body)
-        passed = self.filter(body)
+        passed = (offered := self.with_plain_room(body)) and self.filter(body, offered)
         return self.bind(body, passed[0])["spec"]["nodeName"] if passed else None
 
     def woken(self):

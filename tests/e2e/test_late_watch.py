@@ -6,6 +6,8 @@ from tests.e2e.observing import node_of, placed, wait_for_decisions, wait_until_
 from tests.harness import wait_until
 from tests.harness.objects import daemon_set, node, pod, priority_class
 
+AT_STAKE = {"limitRatios": {"cpu": 1}}  # This rule bears on every pod that asks for cpu.
+
 
 def test_two_pods_cannot_both_take_the_last_room_beside_a_reservation(api, proxy, guard):
     berth = guard()
@@ -19,7 +21,7 @@ def test_two_pods_cannot_both_take_the_last_room_beside_a_reservation(api, proxy
 
 
 def test_a_pod_that_was_retried_before_berth_saw_its_blocker_go_is_woken(api, proxy, guard):
-    berth = guard()
+    berth = guard(AT_STAKE)
     api.create_all([node("n1", cpu="1"), pod("blocker", node="n1", cpu="1")])
     wait_until_seen(berth, api)
     api.create(pod("web", cpu="1"))
@@ -70,7 +72,7 @@ def test_preemption_evicts_one_pod_for_each_that_needs_room(plane, api, guard, w
 
 
 def test_a_pod_refused_only_because_the_watch_is_late_evicts_nobody(plane, api, proxy, guard):
-    berth = guard()
+    berth = guard(AT_STAKE)
     plane.start_kubelet()
     api.create_all([priority_class("high", 1000), node("freed", cpu="1"), node("other", cpu="1")])
     api.create_all([pod("leaving", node="freed", cpu="1"), pod("bystander", node="other", cpu="1")])

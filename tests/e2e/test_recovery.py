@@ -73,7 +73,7 @@ def test_a_relist_removes_what_was_deleted_while_the_watch_was_down(api, proxy, 
 
 def test_a_silent_watch_shows_as_stale_passes_every_node_and_is_reopened(api, proxy, start_berth):
     api.create(node("n1", cpu="1"))
-    berth = start_berth(kubeconfig=proxy.kubeconfig)
+    berth = start_berth(kubeconfig=proxy.kubeconfig, policy={"limitRatios": {"cpu": 1}})
     proxy.hold("pods")
     too_large = api.create(pod("big", cpu="2"))
     assert berth.filter(too_large, ["n1"])["NodeNames"] == []

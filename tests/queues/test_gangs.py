@@ -76,7 +76,7 @@ def test_held_ports_and_queue_room_come_back_when_the_members_go():
     stage.create(*gang("g", 2, 2, ports=[29500]))
     stage.attempt("g-0")
     assert stage.filter(stored(job("same-queue"))) == []
-    assert stage.filter(stored(pod("same-port", ports=[29500]))) == []
+    assert stage.filter(stored(pod("same-port", ports=[29500])), ["n1"]) == []
     stage.delete(stage.bodies.pop("g-1"))
     assert len(stage.filter(stored(job("same-queue")))) == 2
 

@@ -41,7 +41,8 @@ def test_a_resource_that_is_not_asked_for_may_be_overcommitted():
 @pytest.mark.parametrize("wants", [{"requests": {GPU: "1"}}, {"ports": [80]}])
 def test_a_nominated_pod_counts_against_pods_of_its_priority_or_less(wants, priority, expected):
     nominee = pod("nominee", priority=10, status={"nominatedNodeName": "n1"}, **wants)
-    assert passes(World(node("n1", resources={GPU: 1}), nominee), priority=priority, **wants) == expected
+    world = World(node("n1", resources={GPU: 1}), nominee, live=False)
+    assert passes(world, priority=priority, **wants) == expected
 
 
 def test_a_resource_that_a_device_class_serves_is_not_refused_on_a_node_that_does_not_list_it():

@@ -35,6 +35,42 @@ def test_assumed_pods_do_not_matter_where_no_rule_of_berths_is_at_stake():
     assert (world.filter(asking("a")), world.filter(asking("b"))) == (["n1"], ["n1"])
 
 
+@pytest.mark.parametrize("offered", ["full", "new"])
+def test_kube_schedulers_word_is_final_where_no_rule_is_at_stake(offered):
+    world = World(node("full", cpu="1"), pod("gone", node="full", cpu="1", ports=[80]))
+    assert (world.filter(stored(pod(cpu="1", ports=[80])), [offered]), waits(world)) == ([offered], 0)
+
+
+def test_berth_prefers_the_nodes_on_which_it_agrees():
+    world = World(node("full", cpu="1"), node("free"), pod("gone", node="full", cpu="1"))
+    assert world.filter(asking("a"), ["full", "new", "free"]) == ["free"]
+
+
+def test_a_reservation_is_at_stake_only_on_its_own_node_and_on_unknown_ones():
+    agent = daemon_set(cpu="1", nodeSelector={"kubernetes.io/hostname": "kept"})
+    world = World(node("kept", cpu="1"), node("full", cpu="1"), pod("gone", node="full", cpu="1"), agent)
+    assert (world.filter(asking("a"), ["kept", "full", "new"]), waits(world)) == (["full"], 0)
+
+
+@pytest.mark.parametrize(
+    ("options", "passes"),
+    [
+        ({}, True),
+        ({"labels": {"queue": "batch"}, "cpu": "1"}, False),
+        ({"labels": {"queue": "batch.nightly"}, "cpu": "1"}, False),
+        ({"labels": {"queue": "batch"}, "memory": "1Gi"}, True),
+        ({"labels": {"queue": "weighted"}, "cpu": "1"}, True),
+        ({"labels": {"queue": "closed"}}, False),
+        ({"annotations": {"berth.internal/gang-size": "2"}}, False),
+    ],
+)
+def test_a_stale_berth_refuses_only_the_pods_that_are_limited(options, passes):
+    queues = {"root.batch": {"max": {"cpu": 8}}, "root.weighted": {"weight": 1}}
+    world = World(node("n1"), policy={"queues": queues | {"root.closed": {"namespaces": ["other"]}}})
+    world.stale = "the cluster is still loading"
+    assert world.filter(stored(pod(**options))) == ["n1"] * passes
+
+
 def test_a_snapshot_assumes_no_pod():
     world = World(node("n1", cpu="2"), daemon_set(cpu="1"), live=False)
     assert (world.filter(asking("a")), world.filter(asking("b"))) == (["n1"], ["n1"])
@@ -128,11 +164,12 @@ def test_pods_passed_while_stale_count_once_berth_is_in_sync_again():
 def test_only_a_version_that_the_watch_has_not_reached_puts_it_behind():
     world = guarded("n1")
     world.filter(pod("made-up"))
-    world.pass_time(10)
-    assert world.cluster.freshness.behind_for() == 0
+    assert not world.cluster.freshness.awaited()
     unseen = stored(pod("real"))
     world.filter(unseen)
     world.pass_time(10)
+    assert world.cluster.freshness.behind_for() == 0
+    world.cluster.freshness.awaited()[0].confirmed = True
     assert world.cluster.freshness.behind_for() >= 10
     world.send("ADDED", unseen)
     assert world.cluster.freshness.behind_for() == 0
@@ -140,7 +177,7 @@ def test_only_a_version_that_the_watch_has_not_reached_puts_it_behind():
 
 def test_a_live_reply_is_kept_short_unless_no_node_passes():
     small = [node(f"n{number}", cpu="1") for number in range(150)]
-    world = World(*small, node("large"))
+    world = World(*small, node("large"), policy={"limitRatios": {"cpu": 1}})
     assert (world.filter(stored(pod(cpu="2"))), len(world.reasons)) == (["large"], 100)
     assert (world.filter(stored(pod(cpu="8"))), len(world.reasons)) == ([], 151)
 

@@ -126,7 +126,8 @@ def test_a_node_without_victims_is_kept_only_if_some_would_help():
 
 def test_a_refusal_that_may_be_late_vetoes_preemption_and_the_pod_is_retried_afterwards():
     victim = stored(pod("victim", node="n2", cpu="1"))
-    world = World(node("n1", cpu="1"), node("n2", cpu="1"), pod("ghost", node="n1", cpu="1"), victim)
+    ghost, policy = pod("ghost", node="n1", cpu="1"), {"limitRatios": {"cpu": 1}}
+    world = World(node("n1", cpu="1"), node("n2", cpu="1"), ghost, victim, policy=policy)
     urgent = refuse(world, "urgent", ["n1"])
     assert (world.preempt(urgent, n2=[victim]), world.woken()) == ([], [])
     world.pass_time(3)
@@ -163,7 +164,7 @@ def test_a_pod_that_has_waited_long_still_evicts_nobody_over_a_late_refusal():
     world = World(node("n1", cpu="1"), node("n2", cpu="1"), victim, policy=queue(0))
     urgent = refuse(world, "urgent", ["n1"])
     world.pass_time(90)
-    world.set_policy({})
+    world.set_policy({"limitRatios": {"cpu": 1}})
     world.add(pod("ghost", node="n1", cpu="1"))
     assert (world.filter(urgent, ["n1"]), world.preempt(urgent, n2=[victim])) == ([], [])
 

@@ -85,7 +85,7 @@ def test_a_pod_may_arrive_before_its_node_and_stay_after_it():
     n1 = world.add(node("n1", cpu="4"))
     assert world.cluster.ledger.available("n1")["cpu"] == 1000
     world.delete(n1)
-    assert world.filter(stored(pod("web")), ["n1"]) == []
+    assert "n1" not in world.cluster.nodes
     world.add(node("n1", cpu="8"))
     assert world.cluster.ledger.available("n1")["cpu"] == 5000
 
