@@ -31,7 +31,7 @@ class Health:
         self._cluster = cluster
         self._feed = feed
         self._cut_off = False
-        self._refused_at: float | None = None
+        self._refused_at = -math.inf
         self._reopened_at: dict[Kind, float] = {}
 
     def staleness(self) -> str | None:
@@ -47,8 +47,7 @@ class Health:
         return None
 
     def note_refusal(self) -> None:
-        if self._refused_at is None:
-            self._refused_at = self._cluster.clock()
+        self._refused_at = self._cluster.clock()
 
     async def run(self, feed: Feed) -> None:
         """Logs each change, and reopens the watches that may have died silently."""
@@ -74,14 +73,10 @@ class Health:
         if freshness.behind_for() > BEHIND_SECONDS:
             return set(feed.watches)
         lacks_node = any(each.confirmed and isinstance(each.subject, str) for each in freshness.awaited())
-        suspects = {Kind.NODE} if lacks_node else set()
-        # A pod may be waiting for news that a dead watch will never bring.
-        if self._refused_at is not None and (waited := now - self._refused_at) >= BEHIND_SECONDS:
-            silent = {kind for kind in REQUIRED if feed.watches[kind].silent_for() > waited}
-            if all(now >= self._reopened_at.get(kind, -math.inf) + _RECONNECT_SECONDS for kind in silent):
-                self._refused_at = None
-            suspects |= silent
-        return suspects
+        # A pod that was refused during a silence may be waiting for news that a dead watch will never bring.
+        suspicious = max(BEHIND_SECONDS, now - self._refused_at)
+        silent = {kind for kind in REQUIRED if feed.watches[kind].silent_for() > suspicious}
+        return silent | {Kind.NODE} if lacks_node else silent
 
     async def confirm_lateness(self, connection: Connection) -> None:
         """Asks the API server whether the objects that the watch has not shown exist."""

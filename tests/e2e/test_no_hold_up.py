@@ -106,7 +106,8 @@ def test_berth_stays_up_when_nodes_are_deleted_while_a_vetoed_pod_waits(api, vet
 
     for number in range(150):
         api.delete("nodes", f"n{number}")
-        wait_until(lambda left=149 - number: number % 10 or berth.metric("berth_nodes") == left)
+        if number % 10 == 0:
+            wait_until(lambda left=149 - number: berth.metric("berth_nodes") == left)
 
     api.create(node("large", cpu="2"))
     assert node_of(api, "urgent", PROMPTLY) == "large"
