@@ -7,6 +7,8 @@ from dataclasses import dataclass, field, replace
 
 from tests.harness.admission import REFUSED_PREFIX
 
+QUEUE_MAX = "the queue's max"
+
 
 @dataclass(frozen=True)
 class Pod:
@@ -22,6 +24,7 @@ class Pod:
     tried: bool = True
     terminating: bool = False
     preempted: bool = False
+    refusal: str | None = None  # What its condition last said, if kube-scheduler alone never says that.
 
     @property
     def role(self):
@@ -40,6 +43,7 @@ class Cluster:
     nodes: dict[str, int] = field(default_factory=dict)  # Those that are ready, with their cpu.
     pods: dict[str, Pod] = field(default_factory=dict)
     selected: dict[str, str] = field(default_factory=dict)  # By pod: the node that its volume is made for.
+    daemon_nodes: frozenset[str] = frozenset()  # Those that the DaemonSet selects.
     daemon_cpu: int = 0
     daemon_revision: str | None = None
 
@@ -67,18 +71,18 @@ class Cluster:
         found = ["the node's cpu"] if requests + daemons > allocatable else []
         if rules is None or pod.daemon_of:
             return found
-        daemons = max(daemons, self.daemon_cpu)
+        daemons = max(daemons, self.daemon_cpu * (node in self.daemon_nodes))
         if requests + daemons > allocatable:
             found.append("the DaemonSet's reservation")
         if rules.limit_ratio and sum(each.limit for each in work) + daemons > allocatable * rules.limit_ratio:
             found.append("the limit ratio")
         if self.is_queue_full_for(pod, rules):
-            found.append("the queue's max")
+            found.append(QUEUE_MAX)
         return found
 
     def is_queue_full_for(self, pod, rules):
         used = sum(each.cpu for each in self._holding_room(pod) if each.queued)
-        return bool(rules and pod.queued) and used + pod.cpu > rules.queue_max
+        return bool(rules and rules.queue_max and pod.queued) and used + pod.cpu > rules.queue_max
 
     def free_nodes(self, pod, rules):
         return {node for node in self._nodes_for(pod) if not self.objections(pod, node, rules)}
@@ -113,6 +117,24 @@ class Cluster:
                 found[pod.role] = f"it could preempt on {', '.join(sorted(nodes))}"
         return found
 
+    def is_reserved(self, node):
+        """Whether the DaemonSet selects the node, and has no current pod there."""
+        return node in self.daemon_nodes and not any(
+            each.daemon_of == each.bound_to == node
+            and each.revision == self.daemon_revision
+            and not each.terminating
+            for each in self.pods.values()
+        )
+
+    def false_nominations(self, written):
+        """By role, the pods that keep one of these (pod, node) nominations, with no victim to wait for."""
+        leaving = {each.bound_to for each in self.pods.values() if each.terminating}
+        return {
+            pod.role: f"Berth's nomination to {pod.nominated_to} was still on it"
+            for pod in self.waiting()
+            if (pod.name, pod.nominated_to) in written and pod.nominated_to not in leaving
+        }
+
     def _holding_room(self, apart_from):
         return [
             each
@@ -122,3 +144,17 @@ class Cluster:
 
     def _nodes_for(self, pod):
         return self.nodes.keys() & {pod.daemon_of} if pod.daemon_of else set(self.nodes)
+
+
+def nodes_at_stake(pod, moments, rules):
+    """The nodes where a rule bears on the pod, if Berth's view may be any of these moments."""
+    nodes = {node for moment in moments for node in moment.nodes}
+    if pod.daemon_of:
+        return set()
+    # Berth keeps a placeholder for a pod that it wakes, and it wakes those that wait for their queue.
+    queued = [pod, *(each for moment in moments for each in moment.waiting())]
+    if rules.limit_ratio or (rules.queue_max and any(each.queued for each in queued)):
+        return nodes
+    # Until Berth has seen a node, it can't tell whether the DaemonSet selects it.
+    unseen = nodes - moments[0].nodes.keys() if moments[-1].daemon_cpu else set()
+    return unseen | {node for node in nodes if any(moment.is_reserved(node) for moment in moments)}

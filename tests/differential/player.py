@@ -12,8 +12,9 @@ from contextlib import suppress
 import psutil
 
 from tests.differential import history as steps
-from tests.differential.recording import PLAY, REVISION, Recording
-from tests.differential.verdict import TOLERANCE_SECONDS, Play, Round
+from tests.differential.faults import Faults
+from tests.differential.recording import DAEMON, PLAY, REVISION, Recording
+from tests.differential.verdict import STRICT_TOLERANCE_SECONDS, TOLERANCE_SECONDS, Play, Round, allowance
 from tests.harness import wait_until
 from tests.harness.admission import REFUSED_PREFIX, limit_range, refuse_bindings
 from tests.harness.objects import daemon_set, namespace, node, pod, priority_class
@@ -27,6 +28,9 @@ GRACE_SECONDS = 1.0
 QUIET_SECONDS = 0.1
 # kube-scheduler may act on a state this old: it notices only once a second that a volume's pod has gone.
 MEMORY_SECONDS = 2.0
+# A look at the cluster adds no more than this to a wait, so a machine that stalls fails no history.
+LONGEST_LOOK_SECONDS = 0.1
+CROWD_PREFIX = "crowd-"
 
 
 class Stage:
@@ -51,10 +55,6 @@ class Stage:
     def play_both(self, history):
         self.berth.kill()
         alone = _Player(self, history, ALONE, f"play{next(self._numbers)}").play({})
-        self.proxy.delay_watches(history.watch_delay)
-        self.proxy.requests.clear()
-        self.berth.write_policy(history.rules.policy())
-        self.berth.restart()
         return alone, _Player(self, history, WITH_BERTH, f"play{next(self._numbers)}").play(alone.waits)
 
 
@@ -67,7 +67,9 @@ class _Player:
         self._revisions = itertools.count()
         self._stalled = False
         self._grace_ends = 0.0
-        self._provisioned = set()
+        self._provisioned, self._deleted_nodes = set(), set()
+        self._faults = Faults(stage.berth, stage.proxy, history) if self._with_berth else None
+        self._fault_version = 0
         self._play = Play()
         self._api.create(namespace(name))
         self._recording = Recording(self._api, name)
@@ -76,19 +78,28 @@ class _Player:
         """With Berth, it stops at the round in which a pod has waited too long."""
         # A real pod takes a while to terminate, so Berth hears of a rollout before the room is free.
         self._stage.kubelet.ignore = lambda body: (
-            "ownerReferences" in body["metadata"] and time.monotonic() < self._grace_ends
+            time.monotonic() < self._grace_ends
+            if "ownerReferences" in body["metadata"]
+            # To start a crowd would only cost time.
+            else body["metadata"]["name"].startswith(CROWD_PREFIX)
+            and "deletionTimestamp" not in body["metadata"]
         )
         ends = []
         try:
-            self._add_daemon_set()
+            if self._history.has_daemon_set:
+                self._add_daemon_set()
             for taken in self._history.rounds:
                 began = time.monotonic()
                 for step in taken:
                     self._take(step)
                 self._settle(waits_alone)
-                ends.append((taken, began, self._recording.version))
-                if self._with_berth and self._play.given_up:
+                fault_seconds = self._faults.recover() if self._faults else 0.0
+                if fault_seconds or (self._faults and steps.START_BERTH in taken):
+                    self._settle(waits_alone)
+                ends.append((taken, began, self._recording.version, fault_seconds))
+                if self._with_berth and (self._play.given_up or not self._stage.berth.running):
                     break
+            self._play.crashes = self._faults.crashes() if self._faults else []
             self._cut_into_rounds(ends)
             self._find_preemptors()
         finally:
@@ -98,10 +109,11 @@ class _Player:
     def _take(self, step):
         api, stage, expect, now = self._api, self._stage, self._recording.expect, self._recording.now
         match step:
-            case steps.Join(name, cpu):
-                name, labels = f"{self._namespace}-{name}", {PLAY: self._namespace}
-                api.create(node(name, cpu=f"{cpu}m", labels=labels, taints=["node.kubernetes.io/not-ready"]))
-                expect(api.patch("nodes", name, {"spec": {"taints": None}}))
+            case steps.Join():
+                self._add_node(step)
+            case steps.DeleteNode(name):
+                self._deleted_nodes.add(name)
+                api.delete("nodes", f"{self._namespace}-{name}")
             case steps.Arrive(work):
                 self._add_pod(work)
             case steps.Leave(name):
@@ -125,11 +137,42 @@ class _Player:
             case steps.RESUME:
                 self._stalled = False
                 stage.controller.resume()
-            case steps.KILL_BERTH if self._with_berth:
-                stage.berth.kill()
-            case steps.START_BERTH if self._with_berth:
-                stage.berth.restart()
-                self._allow_grace()
+            case _ if self._with_berth:
+                self._disturb_berth(step)
+
+    def _disturb_berth(self, step):
+        match step:
+            case steps.Fault():
+                self._fault_version = self._recording.version
+                self._faults.begin(step)
+            case steps.OUTLAST:
+                time.sleep(steps.STALE_SECONDS + 0.5)
+            case steps.Kill(after):
+                time.sleep(after)
+                self._faults.kill()
+            case steps.KILL_AT_NOMINATION:
+                self._play.killed_at_nomination += self._faults.kill_at_nomination()
+            case steps.START_BERTH:
+                self._faults.start()
+
+    def _add_node(self, step):
+        api, name = self._api, f"{self._namespace}-{step.node}"
+        labels = {PLAY: self._namespace} | ({DAEMON: "yes"} if step.has_daemon else {})
+        api.create(node(name, cpu=f"{step.cpu}m", labels=labels, taints=["node.kubernetes.io/not-ready"]))
+        crowd = [
+            pod(
+                f"{CROWD_PREFIX}{number}",
+                namespace=self._namespace,
+                node=name,
+                cpu=f"{steps.CROWD_CPU}m",
+                limits={"cpu": f"{steps.CROWD_LIMIT}m"},
+                priorityClassName=f"at-{steps.PRIORITIES[0]}",
+            )
+            for number in range(steps.CROWD * step.crowded)
+        ]
+        for made in crowd:
+            self._recording.expect(api.create(made))
+        self._recording.expect(api.patch("nodes", name, {"spec": {"taints": None}}))
 
     def _allow_grace(self):
         self._grace_ends = time.monotonic() + GRACE_SECONDS * self._with_berth
@@ -148,7 +191,7 @@ class _Player:
             cpu=None if history.sized_by_limit_range else f"{cpu}m",
             update_strategy={"rollingUpdate": {"maxUnavailable": history.max_unavailable}},
             priorityClassName=f"at-{history.daemon_priority}",
-            nodeSelector={PLAY: self._namespace},
+            nodeSelector={PLAY: self._namespace, DAEMON: "yes"},
             schedulerName=self._scheduler,
         )
 
@@ -171,26 +214,46 @@ class _Player:
 
     def _settle(self, waits_alone):
         """Waits until nothing more is due, and times the pods that are overdue meanwhile."""
-        play, since = self._play, {}
+        play, waited = self._play, {}
+        fault = self._faults and self._faults.active
+        is_strict = fault and not self._history.has_rules
+        tolerance = STRICT_TOLERANCE_SECONDS if is_strict else TOLERANCE_SECONDS
         quiet = QUIET_SECONDS + self._history.watch_delay * self._with_berth
-        began = busy_at = time.monotonic()
+        began = busy_at = looked_at = time.monotonic()
         while (now := time.monotonic()) < max(busy_at + quiet, self._grace_ends):
             caught_up, cluster = self._recording.has_caught_up(), self._recording.now
-            overdue = cluster.overdue(self._rules)
+            overdue = self._overdue(cluster)
             # A pod that kube-scheduler alone left waiting has no time to be measured against.
-            since = {
-                role: since.get(role, now)
-                for role in overdue
-                if role not in play.given_up and waits_alone.get(role) != math.inf
-            }
-            for role, start in since.items():
-                play.waits[role] = max(play.waits.get(role, 0), now - start)
-                if now - start > TOLERANCE_SECONDS + waits_alone.get(role, 0):
+            extra = {role: waits_alone.get(role, 0) for role in overdue if role not in play.given_up}
+            if fault and extra:
+                moments = [*self._recording.since(self._fault_version), cluster]
+                for each in cluster.waiting():
+                    if each.role in extra:
+                        extra[each.role] += allowance(each, moments, fault, self._rules)
+            step, looked_at = min(now - looked_at, LONGEST_LOOK_SECONDS), now
+            waited = {role: waited.get(role, 0) + step for role in extra if extra[role] != math.inf}
+            for role, seconds in waited.items():
+                play.waits[role] = max(play.waits.get(role, 0), seconds)
+                if seconds > tolerance + extra[role]:
                     play.waits[role], play.given_up[role] = math.inf, overdue[role]
             time.sleep(0.02)
-            if since or not caught_up or self._is_changing(cluster):
-                assert now - began < 2 * TIMEOUT, f"the cluster never came to rest: {cluster}"
+            if self._collect_orphans(cluster) or waited or not caught_up or self._is_changing(cluster):
+                assert now - began < 4 * TIMEOUT, f"the cluster never came to rest: {cluster}"
                 busy_at = time.monotonic()
+
+    def _overdue(self, cluster):
+        written = self._faults.nominations() if self._faults else ()
+        nominations = {(name, node.removeprefix(f"{self._namespace}-")) for name, node in written}
+        return cluster.false_nominations(nominations) | cluster.overdue(self._rules)
+
+    def _collect_orphans(self, cluster):
+        """Deletes the pods of deleted nodes, as the pod garbage collector does after a minute."""
+        orphans = [
+            name for name, each in cluster.pods.items() if cluster.node_of(each) in self._deleted_nodes
+        ]
+        for name in orphans:
+            self._api.delete("pods", name, self._namespace)
+        return bool(orphans or self._deleted_nodes & cluster.nodes.keys())
 
     def _is_changing(self, cluster):
         pods = cluster.pods.values()
@@ -202,13 +265,13 @@ class _Player:
         outdated = [each for each in daemons if each.revision != cluster.daemon_revision]
         # A rollout stops at a new pod that has no room.
         stuck = any(not each.bound_to for each in daemons) and all(each.bound_to for each in outdated)
-        return sorted(each.daemon_of for each in daemons) != sorted(cluster.nodes) or bool(
+        return sorted(each.daemon_of for each in daemons) != sorted(cluster.daemon_nodes) or bool(
             outdated and not stuck
         )
 
     def _cut_into_rounds(self, ends):
         moments, start = self._recording.moments(), 0
-        for taken, began, last_version in ends:
+        for taken, began, last_version, fault_seconds in ends:
             end = max(index for index, (version, _, _) in enumerate(moments) if version <= last_version)
             # A state lasted until the next was seen.
             lately = [
@@ -217,7 +280,7 @@ class _Player:
                 if ended > began - MEMORY_SECONDS
             ]
             self._play.rounds.append(
-                Round(taken, [state for _, _, state in moments[start : end + 1]], lately)
+                Round(taken, [state for _, _, state in moments[start : end + 1]], lately, fault_seconds)
             )
             start = end
 

@@ -1,9 +1,12 @@
 """Watches one play's objects, and turns their changes into the oracle's moments."""
 
+import re
 import threading
 import time
+from bisect import bisect_right
 from contextlib import suppress
 from dataclasses import replace
+from operator import itemgetter
 from typing import NamedTuple
 
 import orjson
@@ -14,6 +17,12 @@ from tests.harness.volumes import selected_node
 
 REVISION = "example.com/revision"
 PLAY = "example.com/play"
+DAEMON = "example.com/daemon"
+# What kube-scheduler's own filters say in these histories. Any other reason is Berth's.
+_OWN_REASON = re.compile(
+    r"Insufficient cpu$|.*(Pod's node affinity|untolerated taint|satisfy plugin|volume|Volume)"
+)
+_VETO = "no candidate node for preemption"
 _RESOURCES = {
     "Node": "nodes",
     "Pod": "pods",
@@ -35,7 +44,7 @@ class Recording:
     def __init__(self, api, namespace):
         self.now = Cluster()
         self._api, self._namespace = api, namespace
-        self._changes = []
+        self._changes, self._states = [], [(0, self.now)]
         self._seen, self._written = dict.fromkeys(_RESOURCES, 0), dict.fromkeys(_RESOURCES, 0)
         self._lock = threading.Lock()
         self._stopped = False
@@ -57,6 +66,12 @@ class Recording:
     @property
     def version(self):
         return max(self._seen.values())
+
+    def since(self, version):
+        """The state at this version, and each that has followed."""
+        with self._lock:
+            first = bisect_right(self._states, version, key=itemgetter(0)) - 1
+            return [state for _, state in self._states[first:]]
 
     def moments(self):
         """Every state in its true order, as (resourceVersion, when it was seen, Cluster)."""
@@ -82,6 +97,7 @@ class Recording:
                         self._changes.append(change)
                         self.now = self._after(self.now, change)
                         self._seen[kind] = version
+                        self._states.append((self.version, self.now))
 
     def _after(self, cluster, change):
         body, name = change.body, change.body["metadata"]["name"]
@@ -90,9 +106,14 @@ class Recording:
                 return cluster.without([name])
             case "Pod":
                 return replace(cluster, pods=cluster.pods | {name: self._pod(body)})
+            case "Node" if change.deleted:
+                nodes = {each: cpu for each, cpu in cluster.nodes.items() if each != self._short(name)}
+                return replace(cluster, nodes=nodes, daemon_nodes=cluster.daemon_nodes & frozenset(nodes))
             case "Node" if not body["spec"].get("taints"):
                 cpu = _millicores(body["status"]["allocatable"]["cpu"])
-                return replace(cluster, nodes=cluster.nodes | {self._short(name): cpu})
+                selected = {self._short(name)} if DAEMON in body["metadata"]["labels"] else set()
+                nodes = cluster.nodes | {self._short(name): cpu}
+                return replace(cluster, nodes=nodes, daemon_nodes=cluster.daemon_nodes | selected)
             case "PersistentVolumeClaim" if node := selected_node(body):
                 return replace(cluster, selected=cluster.selected | {name: self._short(node)})
             case "DaemonSet":
@@ -118,10 +139,20 @@ class Recording:
             tried="PodScheduled" in conditions,
             terminating="deletionTimestamp" in metadata,
             preempted=conditions.get("DisruptionTarget", {}).get("reason") == "PreemptionByScheduler",
+            refusal=refusal_in(conditions.get("PodScheduled", {}).get("message", "")),
         )
 
     def _short(self, node):
         return node and node.removeprefix(f"{self._namespace}-")
+
+
+def refusal_in(message):
+    """The part of kube-scheduler's message about an unschedulable pod that an extender has caused."""
+    if _VETO in message:
+        return _VETO
+    found = re.match(r"0/\d+ nodes are available: \d+ (.*?)\.( |$)", message)
+    reasons = re.split(r", \d+ ", found[1]) if found else []
+    return next((each for each in reasons if not _OWN_REASON.match(each)), None)
 
 
 def _pinned_node(spec):

@@ -1,4 +1,7 @@
-"""A cluster is never worse off with Berth than without it. `make soak` plays many more histories."""
+"""A cluster is never worse off with Berth than without it. `make soak` plays many more histories.
+
+Each process has a control plane of its own, so several may play their own ranges of seeds side by side.
+"""
 
 import os
 import time
@@ -17,7 +20,7 @@ FIRST_SEED = int(os.environ.get("BERTH_FIRST_SEED", SHORT_RUN.start))
 FLAGS = [] if os.environ.get("BERTH_FULL_REPLIES") else ["--scheduler-config", SHIPPED_CONFIG]
 
 
-@pytest.mark.timeout(HISTORIES * 120 + 180)
+@pytest.mark.timeout(HISTORIES * 180 + 180)
 def test_random_histories_go_no_worse_with_berth(plane, proxy, start_berth):
     berth = start_berth(kubeconfig=proxy.kubeconfig, policy={}, flags=FLAGS, wait=False)
     stage = Stage(plane, proxy, berth)
@@ -30,15 +33,17 @@ def test_random_histories_go_no_worse_with_berth(plane, proxy, start_berth):
         longest = [max(play.waits.values(), default=0) for play in (alone, with_berth)]
         print(
             f"seed {seed}: {'FAILED' if found else 'passed'} in {time.monotonic() - began:.0f} s;"
-            f" the longest wait was {longest[0]:.1f} s alone and {longest[1]:.1f} s with Berth"
+            f" the longest wait was {longest[0]:.1f} s alone and {longest[1]:.1f} s with Berth",
+            flush=True,
         )
         if found:
             replay = f"To play it again: BERTH_FIRST_SEED={seed} BERTH_HISTORIES=1"
             failures.append("\n".join([f"Seed {seed}", *found, replay, story(history, with_berth)]))
-            print(failures[-1])
+            print(failures[-1], flush=True)
         for played in with_berth.rounds:
             totals["placements"] += len(list(played.placements()))
             totals["evictions"] += len(list(played.evictions()))
+        totals["kills between setting and clearing a nomination"] += with_berth.killed_at_nomination
         totals["breaches of the rules without Berth"] += len(list(broken_rules(alone, history.rules)))
 
     counts = ", ".join(f"{count} {what}" for what, count in totals.items())

@@ -1,13 +1,29 @@
 """The differential test raises the alarm for each kind of fault, and for nothing that the manual allows."""
 
+import math
 from dataclasses import replace
 
 import pytest
 
 from tests.differential import history
-from tests.differential.history import KILL_BERTH, Arrive, Join, RollOut, Rules, invent
+from tests.differential.history import (
+    CUT,
+    LATE,
+    SILENT,
+    START_BERTH,
+    Arrive,
+    DeleteNode,
+    Fault,
+    Join,
+    Kill,
+    RollOut,
+    Rules,
+    Work,
+    invent,
+)
 from tests.differential.oracle import Cluster, Pod
-from tests.differential.verdict import Play, Round, findings
+from tests.differential.recording import refusal_in
+from tests.differential.verdict import Play, Round, allowance, findings
 
 RULES = Rules(queue_max=1000, limit_ratio=1.5)
 AGENT = Pod("agent-x", 500, 500, daemon_of="n1", bound_to="n1")
@@ -16,15 +32,24 @@ LOW = Pod("low", 1000, 1000, priority=10, bound_to="n1")
 
 
 def cluster(*pods, nodes=("n1",), **fields):
-    return Cluster(dict.fromkeys(nodes, 2000), {pod.name: pod for pod in pods}, daemon_cpu=500, **fields)
+    fields = {"daemon_cpu": 500, "daemon_nodes": frozenset(nodes)} | fields
+    return Cluster(dict.fromkeys(nodes, 2000), {pod.name: pod for pod in pods}, **fields)
+
+
+def without_daemon_set(*pods, **fields):
+    return cluster(*pods, daemon_cpu=0, daemon_nodes=frozenset(), **fields)
 
 
 def on(node, pod):
     return replace(pod, bound_to=node)
 
 
-def play(*moments, steps=(), **fields):
-    return Play([Round(steps, list(moments))], **fields)
+def arrival(pod):
+    return Arrive(Work(pod.name, pod.cpu, pod.limit, pod.priority, pod.queued, slow_volume=False))
+
+
+def play(*moments, steps=(), fault_seconds=0, **fields):
+    return Play([Round(steps, list(moments), fault_seconds=fault_seconds)], **fields)
 
 
 def evicting(victim, *others, lands, **fields):
@@ -66,8 +91,114 @@ def test_a_broken_rule_is_found_unless_berth_could_not_have_known(pod, rule):
     moments = cluster(pod), cluster(on("n1", pod))
 
     assert findings(RULES, Play(), play(*moments)) == [f"round 0: p was placed on n1, against {rule}"]
-    for excuse in (KILL_BERTH, RollOut(500)):
-        assert findings(RULES, Play(), play(*moments, steps=(excuse,))) == []
+    assert findings(RULES, Play(), play(*moments, steps=(Kill(), arrival(pod), START_BERTH))) == []
+    assert findings(RULES, Play(), play(*moments, steps=(Fault(CUT, "pods"),), fault_seconds=4))
+
+
+@pytest.mark.parametrize(
+    ("steps", "seconds"),
+    [((Fault(CUT, "pods"),), 6), ((Kill(), START_BERTH, arrival(Pod("p", 0, 0))), 0), ((RollOut(500),), 0)],
+    ids=["stale", "loading", "resized"],
+)
+def test_the_max_holds_whenever_berth_answers_though_a_nodes_rules_may_not(steps, seconds):
+    def found(pod):
+        moments = cluster(pod), cluster(on("n1", pod))
+        return findings(RULES, Play(), play(*moments, steps=steps, fault_seconds=seconds))
+
+    assert found(Pod("p", 1750, 2600)) == []
+    assert found(Pod("p", 1250, 1250, queued=True)) == [
+        "round 0: p was placed on n1, against the queue's max"
+    ]
+
+
+@pytest.mark.parametrize(("resource", "excused"), [("pods", True), ("namespaces", False)])
+def test_a_daemon_pods_room_may_be_taken_only_if_berth_could_not_see_it_go(resource, excused):
+    large = Pod("p", 1750, 1750)
+    moments = cluster(large, replace(AGENT, terminating=True)), cluster(large), cluster(on("n1", large))
+
+    assert bool(findings(RULES, Play(), play(*moments, steps=(Fault(SILENT, resource),)))) != excused
+
+
+def test_a_node_that_the_daemon_set_does_not_select_has_no_reservation():
+    large = Pod("p", 2000, 2000)
+
+    assert cluster(large, nodes=("n1", "n2"), daemon_nodes={"n1"}).free_nodes(large, RULES) == {"n2"}
+
+
+NO_RATIO = Rules(queue_max=1000)
+QUEUED = replace(URGENT, queued=True)
+PODS_SILENT, NODES_SILENT = Fault(SILENT, "pods"), Fault(SILENT, "nodes")
+
+
+@pytest.mark.parametrize(
+    ("before", "now", "fault", "rules", "seconds"),
+    [
+        (without_daemon_set(), without_daemon_set(URGENT), PODS_SILENT, NO_RATIO, 0),
+        (without_daemon_set(), without_daemon_set(QUEUED), PODS_SILENT, Rules(), 0),
+        (without_daemon_set(nodes=()), without_daemon_set(URGENT), NODES_SILENT, NO_RATIO, 0),
+        (cluster(AGENT), cluster(AGENT, URGENT), PODS_SILENT, NO_RATIO, 0),
+        (cluster(AGENT), cluster(AGENT, URGENT, nodes=("n1", "n2")), NODES_SILENT, NO_RATIO, 0),
+        (cluster(), cluster(replace(URGENT, tried=False)), PODS_SILENT, RULES, 0),
+        (cluster(), cluster(AGENT, URGENT), PODS_SILENT, NO_RATIO, 5),
+        (cluster(AGENT), cluster(AGENT, URGENT), PODS_SILENT, RULES, 5),
+        (cluster(AGENT), cluster(AGENT, QUEUED), Fault(LATE, "pods"), NO_RATIO, 1.5),
+        (cluster(AGENT), cluster(AGENT, QUEUED), PODS_SILENT, NO_RATIO, math.inf),
+        (cluster(URGENT, LOW), cluster(URGENT), PODS_SILENT, RULES, math.inf),
+        (cluster(nodes=()), cluster(URGENT, daemon_nodes=set()), NODES_SILENT, NO_RATIO, math.inf),
+    ],
+    ids=[
+        "in no queue",
+        "no max",
+        "a new node and no DaemonSet",
+        "the DaemonSet's pod runs",
+        "room on a known node too",
+        "not tried",
+        "a reservation holds until Berth is stale",
+        "so does a limit ratio",
+        "a late watch catches up",
+        "the max holds while Berth is stale",
+        "nothing shows Berth that it is behind",
+        "a DaemonSet may select an unseen node",
+    ],
+)
+def test_a_fault_excuses_a_wait_only_where_a_rule_is_at_stake(before, now, fault, rules, seconds):
+    assert allowance(now.pods["urgent"], [before, now], fault, rules) == seconds
+
+
+def test_a_refusal_is_groundless_if_no_rule_is_at_stake():
+    played = play(cluster(AGENT, URGENT), cluster(AGENT, replace(URGENT, refusal="stale")))
+
+    assert findings(NO_RATIO, Play(), played) == [
+        "round 0: no rule was at stake for urgent, yet it got: stale"
+    ]
+    assert findings(RULES, Play(), played) == []
+
+
+@pytest.mark.parametrize(
+    ("message", "refusal"),
+    [
+        ("1 Insufficient cpu, 2 node(s) didn't match Pod's node affinity/selector. preemption: 0/3", None),
+        ("1 Insufficient cpu, 2 node(s) were not yet known to Berth.", "node(s) were not yet known to Berth"),
+        (
+            "3 Insufficient cpu. preemption: no candidate node for preemption.",
+            "no candidate node for preemption",
+        ),
+    ],
+)
+def test_berths_refusals_are_told_from_kube_schedulers(message, refusal):
+    assert refusal_in(f"0/3 nodes are available: {message}") == refusal
+
+
+def test_a_nomination_is_false_if_berth_wrote_it_and_no_victim_is_leaving():
+    nominated, written = replace(URGENT, nominated_to="n1"), {("urgent", "n1")}
+
+    assert list(cluster(nominated, LOW).false_nominations(written)) == ["urgent"]
+    assert not cluster(nominated, LOW).false_nominations(set())
+    assert not cluster(nominated, replace(LOW, terminating=True)).false_nominations(written)
+
+
+def test_a_crash_fails_a_history():
+    assert findings(RULES, Play(), Play(crashes=["Berth exited with 1"])) == ["Berth exited with 1"]
 
 
 def test_an_eviction_that_made_the_only_room_is_needed():
@@ -95,12 +226,35 @@ def test_a_seed_fixes_its_history():
     assert invent(7) == invent(7) != invent(8)
 
 
+def steps_of(seeds):
+    return [step for seed in seeds for taken in invent(seed).rounds for step in taken]
+
+
 def test_the_short_run_has_every_kind_of_step():
-    steps = [step for seed in history.SHORT_RUN for taken in invent(seed).rounds for step in taken]
+    steps = steps_of(history.SHORT_RUN)
     pods = [step.pod for step in steps if isinstance(step, Arrive)]
 
-    assert {history.STALL, history.DELETE_OUTDATED, history.PROVISION, KILL_BERTH} <= set(steps)
+    assert {history.STALL, history.DELETE_OUTDATED, history.PROVISION} <= set(steps)
+    assert {DeleteNode, Fault, Kill} <= set(map(type, steps))
     assert sum(isinstance(step, Join) for step in steps) > 2 * len(history.SHORT_RUN)
     assert {pod.priority for pod in pods} == set(history.PRIORITIES)
     assert any(pod.slow_volume for pod in pods)
     assert any(pod.name.startswith("refused-") for pod in pods)
+
+
+def test_the_first_fifty_seeds_have_every_kind_of_fault():
+    histories, steps = [invent(seed) for seed in range(1, 51)], steps_of(range(1, 51))
+    shapes = {tuple(map(type, taken)) for each in histories for taken in each.rounds}
+    spoiled = {Fault(how, resource) for how in (CUT, LATE, SILENT) for resource in history.WATCHED}
+    errors = {Fault(status, which) for status in (429, 503) for which in (history.ALL, history.WRITES)}
+
+    assert spoiled | errors | {history.KILL_AT_NOMINATION, history.OUTLAST} <= set(steps)
+    assert any(isinstance(step, Join) and step.crowded for step in steps)
+    assert any(shape[0] is Arrive and Kill in shape and shape[-1] is Arrive for shape in shapes)
+    assert (Fault, Kill, str, Arrive, Arrive, Arrive) in shapes, "pods arrive while Berth is loading"
+    assert (Fault, history.Leave, Kill, str) in shapes, "Berth is killed while a vetoed pod waits"
+    assert (Fault, history.Leave, DeleteNode) in shapes, "a node is deleted while a vetoed pod waits"
+    under_no_rule = steps_of(each.seed for each in histories if not each.has_rules)
+    assert {Fault(how, kind) for how in (CUT, LATE, SILENT) for kind in ("pods", "nodes")} <= set(
+        under_no_rule
+    )

@@ -5,12 +5,16 @@ never compared. Each play is held against its own states, and Berth is blamed on
 """
 
 import itertools
+import math
 from dataclasses import dataclass, field, replace
 
-from tests.differential.history import KILL_BERTH, is_guarded
-from tests.differential.oracle import Cluster
+from tests.differential import history
+from tests.differential.history import Arrive, Fault, RollOut
+from tests.differential.oracle import QUEUE_MAX, Cluster, nodes_at_stake
 
 TOLERANCE_SECONDS = 15
+# This holds under a fault where there is no rule at all. Going stale must not be what ends the wait.
+STRICT_TOLERANCE_SECONDS = history.STALE_SECONDS - 1
 
 
 @dataclass
@@ -18,6 +22,33 @@ class Round:
     steps: tuple
     moments: list[Cluster]  # From the state that it found to the one that it left, one for each change.
     lately: list[Cluster] = field(default_factory=list)  # Those just before, which a cache may still hold.
+    fault_seconds: float = 0.0  # From the start of its fault until Berth had caught up.
+
+    @property
+    def restarts(self):
+        return history.START_BERTH in self.steps
+
+    @property
+    def guards_nodes(self):
+        """Whether the manual promises that the reservation and the limit ratio hold."""
+        if self.restarts or self.fault_seconds >= history.STALE_SECONDS:
+            return False
+        if any(isinstance(step, RollOut) and step.cpu for step in self.steps):
+            return False
+        # Berth can't keep room for a DaemonSet's pod that it has not seen go.
+        hidden = any(
+            isinstance(step, Fault) and step.resource in ("pods", history.ALL) for step in self.steps
+        )
+        daemons = (pod for moment in self.moments for pod in moment.pods.values() if pod.daemon_of)
+        return not (hidden and any(pod.terminating for pod in daemons))
+
+    def bypassed(self):
+        """The pods that may have been placed while Berth did not answer."""
+        if not self.restarts:
+            return set()
+        later = self.steps[self.steps.index(history.START_BERTH) :]
+        answered = {step.pod.name for step in later if isinstance(step, Arrive)}
+        return {pod.name for pod, _, _ in self.placements()} - answered
 
     def placements(self):
         """Each pod that got a node, with the node and the state at that moment."""
@@ -41,18 +72,45 @@ class Play:
     waits: dict[str, float] = field(default_factory=dict)  # By role: the longest that it was overdue.
     given_up: dict[str, str] = field(default_factory=dict)  # By role: what it could have had.
     preemptors: dict[str, str] = field(default_factory=dict)  # By victim.
+    crashes: list[str] = field(default_factory=list)
+    killed_at_nomination: int = 0
+
+
+def allowance(pod, moments, fault, rules):
+    """How much longer a fault lets an overdue pod wait. `moments` are those since the fault began."""
+    now = moments[-1]
+    chances = now.free_nodes(pod, rules) or now.preemptible_nodes(pod, rules)
+    if not pod.tried or chances - nodes_at_stake(pod, moments, rules):
+        return 0
+    if fault.how == history.LATE:
+        return history.LATE_SECONDS
+    # Berth learns that it is behind when it is asked about a pod that it has not seen.
+    goes_stale = fault.resource == "pods" and pod.name not in moments[0].pods
+    return history.STALE_SECONDS if goes_stale and not (pod.queued and rules.queue_max) else math.inf
 
 
 def findings(rules, alone, with_berth):
     excused = {role for role, _ in needless_evictions(alone, None)}
     return [
+        *with_berth.crashes,
         *(
-            f"{role} waited over {TOLERANCE_SECONDS} s longer than without Berth, though {reason}"
+            f"{role} waited far longer than without Berth, though {reason}"
             for role, reason in with_berth.given_up.items()
         ),
         *(text for role, text in needless_evictions(with_berth, rules) if role not in excused),
         *broken_rules(with_berth, rules),
+        *groundless_refusals(with_berth, rules),
     ]
+
+
+def groundless_refusals(play, rules):
+    """However short the wait, Berth may not refuse a pod on which no rule bears anywhere."""
+    for number, played in enumerate(play.rounds):
+        for before, after in itertools.pairwise(played.moments):
+            for pod in after.waiting():
+                is_new = pod.refusal and pod.refusal != before.pods.get(pod.name, pod).refusal
+                if is_new and not nodes_at_stake(pod, played.lately + played.moments, rules):
+                    yield f"round {number}: no rule was at stake for {pod.role}, yet it got: {pod.refusal}"
 
 
 def broken_rules(play, rules):
@@ -60,13 +118,20 @@ def broken_rules(play, rules):
     for number, played in enumerate(play.rounds):
         # The manual says that a pod in flight across a restart counts only once it is bound.
         forgotten &= _in_flight(played.moments[0])
-        if KILL_BERTH in played.steps:
-            forgotten = _in_flight(played.moments[-1])
-        if not is_guarded(played.steps):
-            continue
+        if played.restarts:
+            forgotten = _in_flight(played.moments[0])
+        bypassed, guards_nodes = played.bypassed(), played.guards_nodes
         for pod, node, cluster in played.placements():
-            for rule in cluster.without(forgotten).without_nominations().objections(pod, node, rules):
+            known = cluster.without(forgotten | bypassed).without_nominations()
+            if guards_nodes and node in known.nodes:
+                broken = known.objections(pod, node, rules)
+            else:
+                broken = [QUEUE_MAX] * (pod.name not in bypassed and known.is_queue_full_for(pod, rules))
+            for rule in broken:
                 yield f"round {number}: {pod.role} was placed on {node}, against {rule}"
+        forgotten |= bypassed
+        if not guards_nodes:
+            continue
         # As the only victim it frees nothing that a rule allows, which the other checks would show.
         evictions = list(played.evictions())
         for victim, node in evictions:
@@ -130,5 +195,6 @@ def _was_in_vain(played, pod, node, rules):
         other.nominated_to == node and other.name != pod.name for other in last.waiting()
     )
     # The manual says that a pod may evict, and then still wait for its queue.
-    excused = overtaken or last.is_queue_full_for(pod, rules) or not is_guarded(played.steps)
+    excused = overtaken or last.is_queue_full_for(pod, rules) or not played.guards_nodes
+    excused |= node not in last.nodes
     return still_waits and not excused and not pod.daemon_of and bool(last.objections(pod, node, rules))

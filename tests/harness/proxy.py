@@ -24,6 +24,7 @@ class Seen:
     query: dict
     headers: dict
     at: float = field(default_factory=time.monotonic)
+    body: bytes = b""
 
     @property
     def watch(self):
@@ -41,6 +42,7 @@ class _Stream:
     chunks: asyncio.Queue = field(default_factory=asyncio.Queue)  # Of (when due, bytes or None for the end).
     silent: bool = False
     cut_next: bool = False
+    holds_chunk: bool = False
 
 
 class Proxy:
@@ -77,6 +79,13 @@ class Proxy:
     def open_watches(self, *resources):
         return sum(not stream.silent for stream in self._matching(resources))
 
+    def watched(self):
+        """The resources that have an open stream."""
+        return {stream.resource for stream in self._matching(())}
+
+    def owes_events(self):
+        return any(stream.holds_chunk or not stream.chunks.empty() for stream in self._matching(()))
+
     def delay_watches(self, seconds, *resources):
         """Each event arrives this much later. Throughput is unchanged."""
         self._delay = (seconds, resources)
@@ -92,6 +101,15 @@ class Proxy:
         """The open streams never send or close again. New ones work."""
         for stream in self._matching(resources):
             stream.silent = True
+
+    def end_silence(self):
+        """The streams that went silent catch up."""
+        for stream in self._matching(()):
+            stream.silent = False
+
+    def drop_watches(self, *resources):
+        """Drops the open streams' connections at once."""
+        self.inject(ConnectionResetError(), *resources)
 
     def cut_mid_line(self, *resources):
         """Each open stream sends half of its next event, and drops the connection."""
@@ -110,7 +128,10 @@ class Proxy:
         self.inject(None, *resources)
 
     def fail(self, status, times=1, *, retry_after=None, when=lambda seen: True, body=None):
-        """Answers the next `times` requests (math.inf: until `heal`) for which `when(Seen)` is true."""
+        """Answers the next `times` requests (math.inf: until `heal`) for which `when(Seen)` is true.
+
+        With a status of None, it drops their connections.
+        """
         headers = {} if retry_after is None else {"Retry-After": str(retry_after)}
         reply = {"status": status, "headers": headers, "body": body or orjson.dumps(_status(status))}
         self._faults.append({"left": times, "when": when, "reply": reply})
@@ -156,14 +177,17 @@ class Proxy:
     async def _handle(self, request):
         seen = Seen(request.method, request.path, dict(request.query), dict(request.headers))
         self.requests.append(seen)
+        seen.body = await request.content.read()
         for fault in self._faults:
             if fault["left"] > 0 and fault["when"](seen):
                 fault["left"] -= 1
+                if fault["reply"]["status"] is None:
+                    return _drop(request)
                 return web.Response(content_type="application/json", **fault["reply"])
         headers = {name: request.headers[name] for name in FORWARDED_HEADERS if name in request.headers}
         url = URL(self._plane.url + request.raw_path, encoded=True)
         with suppress(aiohttp.ClientError, OSError):
-            body = await request.content.read() or None
+            body = seen.body or None
             async with self._upstream.request(request.method, url, headers=headers, data=body) as upstream:
                 kept = {
                     key: upstream.headers[key]
@@ -181,9 +205,7 @@ class Proxy:
                         await response.write(chunk)
                     return response
                 return web.Response(status=upstream.status, headers=kept, body=await upstream.read())
-        if request.transport:
-            request.transport.abort()
-        return web.Response(status=502)
+        return _drop(request)
 
     async def _relay(self, request, response, upstream, resource):
         stream = _Stream(resource)
@@ -193,8 +215,10 @@ class Proxy:
             await response.prepare(request)
             while True:
                 due, chunk = await stream.chunks.get()
+                stream.holds_chunk = True
                 while time.monotonic() < due or stream.silent or self._holds(resource):
                     await asyncio.sleep(max(due - time.monotonic(), 0.002))
+                stream.holds_chunk = False
                 if chunk is None:
                     return response
                 if isinstance(chunk, Exception):
@@ -223,6 +247,12 @@ class Proxy:
             enqueue(None)
         except (aiohttp.ClientError, OSError) as error:
             enqueue(error)
+
+
+def _drop(request):
+    if request.transport:
+        request.transport.abort()
+    return web.Response(status=502)
 
 
 def _status(code, reason="", message="made up by the test's proxy"):

@@ -1,0 +1,138 @@
+"""Two races in kube-scheduler's preemption, each played with Berth and without.
+
+BERTH_RACES raises the number of plays. With `-s`, each test prints its counts.
+"""
+
+import os
+from contextlib import suppress
+
+import pytest
+
+from tests.differential.recording import PLAY
+from tests.harness import wait_until
+from tests.harness.components import SHIPPED_CONFIG
+from tests.harness.objects import daemon_set, node, pod, priority_class
+from tests.harness.volumes import SLOW_CLASS, mounting, provision, selected_node, slow_claim
+
+RACES = int(os.environ.get("BERTH_RACES", 2))
+ALONE, WITH_BERTH = "alone", "default-scheduler"
+POLICY = {"queues": {"root.batch": {"max": {"cpu": "8"}}}, "limitRatios": {"cpu": 1.5}}
+# Nothing else happens meanwhile, so a pod that kube-scheduler has lost would wait for five minutes.
+PATIENCE_SECONDS = 10
+
+pytestmark = pytest.mark.timeout(RACES * 4 * PATIENCE_SECONDS + 180)
+
+
+class Race:
+    """One node of 2 cpus, whose pods can go nowhere else."""
+
+    def __init__(self, api, scheduler, number):
+        self._api, self._scheduler, self._name = api, scheduler, f"{scheduler}-{number}"
+        api.create(node(self._name, cpu="2", labels={PLAY: self._name}))
+
+    def add(self, name, cpu, priority, *, slow=False, **fields):
+        name = f"{self._name}-{name}"
+        if slow:
+            self._api.create(slow_claim(name))
+        body = pod(
+            name,
+            cpu=cpu,
+            priorityClassName=priority,
+            volumes=mounting(name) if slow else [],
+            nodeSelector={PLAY: self._name},
+            schedulerName=self._scheduler,
+            **fields,
+        )
+        self._api.create(body)
+        return name
+
+    def run(self, name, cpu, priority):
+        name = self.add(name, cpu, priority)
+        wait_until(lambda: self._api.get("pods", name)["status"]["phase"] == "Running", what=f"{name} to run")
+        return name
+
+    def run_daemon(self, cpu):
+        selector = {PLAY: self._name}
+        self._api.create(
+            daemon_set(self._name, cpu=cpu, nodeSelector=selector, schedulerName=self._scheduler)
+        )
+        wait_until(lambda: self._api.list("pods", fields="status.phase=Running"), what="the DaemonSet's pod")
+
+    def is_there(self, name):
+        found = self._api.get("pods", name)
+        return bool(found) and "deletionTimestamp" not in found["metadata"]
+
+    def are_bound_soon(self, *names, seconds=PATIENCE_SECONDS):
+        with suppress(AssertionError):
+            return wait_until(
+                lambda: all(self._api.get("pods", name)["spec"].get("nodeName") for name in names),
+                seconds,
+            )
+        return False
+
+    def clear(self):
+        self._api.delete("daemonsets", self._name)
+        self._api.request("DELETE", self._api.path("pods"), {"gracePeriodSeconds": 0})
+        self._api.delete("nodes", self._name)
+
+
+@pytest.fixture
+def count_losses(plane, api, proxy, start_berth):
+    """Plays a race to each scheduler, and counts how often a preemptor was left without its node."""
+    api.create_all([SLOW_CLASS, priority_class("low", 10), priority_class("high", 1000)])
+    berth = start_berth(
+        kubeconfig=proxy.kubeconfig,
+        policy=POLICY,
+        flags=["--scheduler-config", SHIPPED_CONFIG, "--scheduler-name", WITH_BERTH],
+    )
+    plane.start_scheduler(qps=500, profiles=[{"schedulerName": ALONE}])
+    plane.start_scheduler(berth.url, qps=500)
+    plane.start_kubelet()
+
+    def count(play):
+        losses = dict.fromkeys((ALONE, WITH_BERTH), 0)
+        for number in range(RACES):
+            for scheduler in losses:
+                race = Race(api, scheduler, number)
+                losses[scheduler] += not play(race)
+                race.clear()
+        print(f"lost {losses[ALONE]} of {RACES} alone, and {losses[WITH_BERTH]} with Berth")
+        return losses
+
+    return count
+
+
+@pytest.mark.parametrize("lag", [0, 0.2])
+@pytest.mark.parametrize("labels", [None, {"queue": "batch"}], ids=["no queue", "queued"])
+def test_two_pods_that_preempt_on_one_node_at_once_both_get_it(count_losses, proxy, lag, labels):
+    def play(race):
+        race.run("victim", "2", "low")
+        return race.are_bound_soon(*[race.add(name, "1", "high", labels=labels) for name in ("a", "b")])
+
+    proxy.delay_watches(lag)
+
+    assert count_losses(play)[WITH_BERTH] == 0
+
+
+@pytest.mark.parametrize("has_daemon", [False, True], ids=["no DaemonSet", "a DaemonSet's pod is cheaper"])
+def test_nobody_is_evicted_in_vain_while_another_victim_waits_for_a_volume(
+    plane, count_losses, api, has_daemon
+):
+    def play(race):
+        if has_daemon:
+            race.run_daemon("500m")
+        race.run("keeper", "1" if has_daemon else "1500m", "high")
+        bound, slow = race.run("bound", "250m", "low"), race.add("slow", "250m", "low", slow=True)
+        wait_until(
+            lambda: selected_node(api.get("persistentvolumeclaims", slow)), what="a node for the volume"
+        )
+        urgent = race.add("urgent", "500m", "high")
+        wait_until(lambda: api.get("pods", urgent)["status"].get("conditions"), what="an attempt")
+        # Berth adds no victim that is not bound yet. The pod may wait for that, if it has evicted nobody.
+        if not race.are_bound_soon(urgent, seconds=1) and race.is_there(bound):
+            provision(api, slow)
+        return race.are_bound_soon(urgent)
+
+    plane.start_controllers("daemonset")
+
+    assert count_losses(play)[WITH_BERTH] == 0
