@@ -11,6 +11,7 @@ from extender.kube.connection import ApiError, Connection
 from extender.kube.pacing import Pacer
 from extender.kube.tasks import keep_running, run_together
 from extender.kube.watch import Sink, Watch
+from extender.model.budget import strictest_budget
 from extender.model.decoding import Json, read_version
 from extender.model.errors import IgnoredField, InputError
 from extender.model.events import Bookmark, Event, Kind, ListBegan, ListEnded, Seen, listed, watched
@@ -87,6 +88,10 @@ class Feed:
         # Half-way through a later list, some objects are up to date and others are not.
         return not (self.cut_off_for() or any(watch.listing for watch in self._required))
 
+    def reconnect(self) -> None:
+        for watch in self.watches.values():
+            watch.reconnect()
+
     def apply(self, event: Event) -> None:
         try:
             self._cluster.apply(event)
@@ -121,7 +126,11 @@ class _Sink:
         self._feed.apply(ListBegan(self._kind))
 
     def listed(self, raw: Json) -> None:
-        self._feed.apply(listed(self._kind, raw))
+        try:
+            self._feed.apply(listed(self._kind, raw))
+        except InputError:
+            self._assume_the_worst(raw, is_listed=True)
+            raise
 
     async def end_list(self, version: str) -> None:
         # The watch ends the list of a kind that is not served, or not allowed, at version 0.
@@ -133,7 +142,12 @@ class _Sink:
             self._feed.apply(watched(self._kind, change, raw))
         except InputError:
             self.bookmark(version)
+            self._assume_the_worst(raw, is_listed=False)
             raise
+
+    def _assume_the_worst(self, unreadable: Json, *, is_listed: bool) -> None:
+        if self._kind is Kind.DISRUPTION_BUDGET:
+            self._feed.apply(Seen(self._kind, strictest_budget(unreadable), is_listed))
 
     def bookmark(self, version: str) -> None:
         self._feed.apply(Bookmark(self._kind, read_version(version)))

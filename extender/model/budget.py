@@ -1,7 +1,7 @@
 """A PodDisruptionBudget."""
 
 from extender.model.constraints import LabelSelector
-from extender.model.decoding import Shape
+from extender.model.decoding import Json, Shape, decoder
 from extender.model.shapes import ApiObject
 
 
@@ -24,3 +24,13 @@ class BudgetStatus(Shape):
 class PodDisruptionBudget(ApiObject):
     spec: BudgetSpec = BudgetSpec()
     status: BudgetStatus = BudgetStatus()
+
+
+_decode_identity = decoder(ApiObject)
+
+
+def strictest_budget(unreadable: Json) -> PodDisruptionBudget:
+    """Takes the place of a budget that can't be read. It allows no eviction in its namespace."""
+    return PodDisruptionBudget(
+        metadata=_decode_identity(unreadable).metadata, spec=BudgetSpec(LabelSelector())
+    )

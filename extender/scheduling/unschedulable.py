@@ -10,13 +10,12 @@ from itertools import chain, islice, takewhile
 from extender.model.pod import Pod
 from extender.scheduling.admissions import Admissions, admit_gang
 from extender.scheduling.evaluator import (
-    disagrees_with_scheduler,
     evaluate,
     evaluate_offer,
     likeness,
     passes_any,
 )
-from extender.scheduling.preemption import choose_victims, without_assumed
+from extender.scheduling.preemption import could_preempt, looks_late, without_assumed
 from extender.scheduling.rule import Scope
 from extender.scheduling.scoring import choose_node
 from extender.state.cluster import Cluster
@@ -101,7 +100,7 @@ class UnschedulablePods:
         self._entries.move_to_end(pod.uid)
         # This looks at the pod as it was last refused, because a wake-up makes a version that is newer still.
         watch_is_late = not cluster.freshness.has_shown(entry.pod)
-        if offer is not None and (watch_is_late or pod.nominated is not None or _looks_late(offer)):
+        if offer is not None and (watch_is_late or pod.nominated is not None or looks_late(offer)):
             if now - entry.refused_at > LONGEST_DOUBT_SECONDS or entry.doubted_since == -math.inf:
                 entry.doubted_since = now
             if now - entry.doubted_since < LONGEST_DOUBT_SECONDS:
@@ -229,7 +228,7 @@ class UnschedulablePods:
                 # The cluster may change at each yield.
                 if entry.likeness is None or pod.uid not in cluster.pods:
                     break
-                if node in cluster.nodes and choose_victims(cluster, pod, node):
+                if could_preempt(cluster, pod, node):
                     entry.preemptions += 1
                     self._regroup(entry, None)
                     yield pod
@@ -346,8 +345,3 @@ class UnschedulablePods:
         entry.likeness = alike
         if alike is not None:
             self._groups.setdefault(alike, _Group()).entries[entry.pod.uid] = entry
-
-
-def _looks_late(offer: Offer) -> bool:
-    """Whether a refusal may come from a late watch, as it does if kube-scheduler's own filter disagrees."""
-    return disagrees_with_scheduler(offer) or bool(offer.counts()[Verdict.CONTESTED])

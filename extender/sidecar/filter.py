@@ -51,8 +51,10 @@ class Filter:
         if pod.uid in self._cluster.assumed.failing:
             self._state.unschedulable.serve_healthy_first()
         self._cluster.foreign.note_caller(pod.scheduler)
-        for subject in (pod, *offer.names(Verdict.UNSEEN, Verdict.UNSEEN, 1)) if self._state.live else ():
-            self._cluster.freshness.asked_about(subject)
+        if self._state.live:
+            self._cluster.freshness.asked_about(pod)
+            for unseen in offer.names(Verdict.UNSEEN, Verdict.UNSEEN, 1):
+                self._cluster.freshness.asked_about(unseen)
         self._state.unschedulable.admissions.begin_attempt(pod)
         if pod.split and isinstance(fault := read_split(pod.split), str):
             self.unreadable_splits.append((pod, fault))

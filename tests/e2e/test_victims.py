@@ -1,5 +1,6 @@
 """Berth changes kube-scheduler's victims where they would not let the pod pass its rules."""
 
+import orjson
 import pytest
 
 from tests.e2e.observing import node_of, wait_for_decisions, wait_until_seen, why_pending
@@ -139,3 +140,23 @@ def test_victims_are_changed_on_a_node_of_250_pods(plane, api, guard):
 
     assert node_of(api, "urgent", timeout=4 * PROMPTLY) == "n1"
     assert len(survivors(api) - {"urgent"}) == 220
+
+
+def test_a_budget_that_cannot_be_read_protects_its_namespace(api, proxy, start_berth):
+    api.create_all([node("n1", cpu="3"), daemon_set("agent", cpu="1")])
+    first, other = (api.create(running(name, "1", "low")) for name in ("first", "other"))
+    urgent = api.create(pod("urgent", cpu="2", priorityClassName="high"))
+    berth = start_berth(kubeconfig=proxy.kubeconfig)
+    offered = {"n1": [first["metadata"]["uid"]]}
+    wait_until(lambda: other["metadata"]["uid"] in berth.preempt(urgent, offered).get("n1", ()))
+    wait_until(lambda: proxy.open_watches("poddisruptionbudgets"))
+
+    metadata = {
+        "name": "odd",
+        "namespace": "default",
+        "resourceVersion": urgent["metadata"]["resourceVersion"],
+    }
+    event = {"type": "ADDED", "object": {"metadata": metadata, "spec": {"selector": "app=other"}}}
+    proxy.inject(orjson.dumps(event) + b"\n", "poddisruptionbudgets")
+
+    wait_until(lambda: berth.preempt(urgent, offered) == {}, what="the veto")

@@ -16,7 +16,7 @@ class DaemonSetReservations(Rule):
     binds_critical_pods = False
     reusable = True
     counts_room = True
-    reads = ("footprint",)
+    reads = ("footprint", "scheduler")
 
     def counts_assumed_pods(self, cluster: Cluster) -> bool:
         return bool(cluster.reservations.by_node)

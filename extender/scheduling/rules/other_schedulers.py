@@ -15,7 +15,7 @@ from extender_core.ledger import Plane
 
 class OtherSchedulers(Rule):
     name = "other_scheduler"
-    reads = ("footprint",)
+    reads = ("footprint", "scheduler")
 
     def counts_assumed_pods(self, cluster: Cluster) -> bool:
         return bool(cluster.foreign.by_scheduler)

@@ -14,7 +14,7 @@ class ReportedRoom(Rule):
     name = "reported_room"
     reusable = True
     counts_room = True
-    reads = ("footprint",)
+    reads = ("footprint", "scheduler")
 
     def counts_assumed_pods(self, cluster: Cluster) -> bool:
         return bool(cluster.reported.by_node)
