@@ -13,7 +13,7 @@ import aiohttp
 
 from extender.kube.auth.credentials import load_credentials
 from extender.kube.auth.kubeconfig import Profile, read_profile
-from extender.kube.errors import ApiError, no_answer, refusal
+from extender.kube.errors import ApiError, CutShort, Disconnected, no_answer, refusal
 from extender.kube.retries import with_retries
 from extender.kube.transport import Request, Transport
 from extender.model.errors import BerthError
@@ -83,16 +83,19 @@ class Connection:
                 async with asyncio.timeout(min(silence, DEADLINE_SECONDS)):
                     return await stack.enter_async_context(self._respond(request))
 
-        with self._explaining(request):
-            async with AsyncExitStack() as stack:
-                response = await with_retries(request, attempt, lambda: self._has_answered)
-                yield b""
+        async with AsyncExitStack() as stack:
+            response = await with_retries(request, attempt, lambda: self._has_answered)
+            yield b""
+            try:
                 while True:
-                    async with asyncio.timeout(silence):
-                        chunk = await response.content.readany()
+                    with self._explaining(request):
+                        async with asyncio.timeout(silence):
+                            chunk = await response.content.readany()
                     if not chunk:
                         return
                     yield chunk
+            except Disconnected as error:
+                raise CutShort(str(error)) from None
 
     @contextmanager
     def _explaining(self, request: Request) -> Iterator[None]:

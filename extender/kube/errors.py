@@ -36,6 +36,10 @@ class Disconnected(ApiError):
     """The connection could not be made, or was cut."""
 
 
+class CutShort(Disconnected):
+    """A part of the reply has been used, so only the caller can start again."""
+
+
 class Timeout(ApiError):
     """The server said nothing for too long."""
 

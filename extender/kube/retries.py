@@ -50,17 +50,17 @@ async def with_retries(
                 or (uncertain and not request.idempotent)
                 or not has_answered()
                 or monotonic() + pause - began > (RETRY_AFTER_SECONDS if error.retry_after else RETRY_SECONDS)
-                or not _is_wanted()
+                or not may_retry()
             ):
                 raise
             log.debug("%s; retrying in %.1f s", error, pause)
             await asyncio.sleep(pause)
-            if not _is_wanted():
+            if not may_retry():
                 raise
         ceiling = min(2 * ceiling, LONGEST_PAUSE_SECONDS)
 
 
-def _is_wanted() -> bool:
+def may_retry() -> bool:
     return all(condition() for condition in _conditions.get())
 
 

@@ -11,9 +11,9 @@ from typing import Literal, Protocol
 from extender.kube.api import Resource
 from extender.kube.collection import Change, Collection, EventReader, Garbled, Page
 from extender.kube.connection import Connection
-from extender.kube.errors import ApiError, Timeout, one_line
+from extender.kube.errors import ApiError, CutShort, Timeout, one_line
 from extender.kube.pacing import Pacer
-from extender.kube.retries import retry_while
+from extender.kube.retries import may_retry, retry_while
 from extender.model.decoding import Json, read_version
 from extender.model.errors import IgnoredField, InputError
 from extender.model.events import name_in
@@ -121,7 +121,8 @@ class Watch:
             try:
                 return await self._list(cached)
             except ApiError as error:
-                if error.status != 410:  # The continue token has expired, or the cache is behind.
+                # With 410, the continue token has expired, or the cache is behind.
+                if error.status != 410 and not (isinstance(error, CutShort) and may_retry()):
                     raise
         return await self._list(cached)
 

@@ -4,14 +4,18 @@ import subprocess
 import time
 
 import pytest
+from aiohttp import web
+from aiohttp.test_utils import RawTestServer
 
 from extender.kube import api as kube
 from extender.kube import retries
 from extender.kube.api import NODES, PODS
 from extender.kube.connection import ApiError, connect
+from extender.kube.watch import Watch
 from tests.harness import eventually
 from tests.harness.berth import BERTH
 from tests.harness.objects import node, pod
+from tests.kube.recorder import Recorder
 
 
 @pytest.fixture
@@ -121,3 +125,24 @@ def test_a_command_outlasts_429_twice_and_503_for_three_seconds(api, proxy, stat
     )
     assert (done.returncode, "n1" in done.stdout) == (0, True), done.stderr
     assert sum(seen.resource == "nodes" for seen in proxy.requests) >= 3
+
+
+async def test_a_list_that_is_cut_short_starts_again(plane):
+    body = b'{"metadata": {"resourceVersion": "1"}, "items": [{"metadata": {"name": "n1"}}]}'
+    sink = Recorder()
+
+    async def cut_the_first(request):
+        if sink.lists_begun:
+            return web.Response(body=body)
+        response = web.StreamResponse()
+        await response.prepare(request)
+        await response.write(body[:-10])
+        await eventually(lambda: sink.lists_begun)
+        request.transport.abort()
+        return response
+
+    async with RawTestServer(cut_the_first) as server:
+        kubeconfig = plane.write_kubeconfig({"token": "any"}, server=str(server.make_url("")))
+        async with await connect(kubeconfig, None) as connection:
+            await Watch(connection, NODES, sink).list_once()
+    assert (sink.lists_begun, list(sink.objects)) == (2, ["n1"])
