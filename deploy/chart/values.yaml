@@ -39,7 +39,7 @@ scheduler:
     tag: "" # the cluster's version
   # false: this scheduler places no pod while Berth is down.
   ignorable: true
-  # More of the KubeSchedulerConfiguration, such as percentageOfNodesToScore.
+  # More of the KubeSchedulerConfiguration, such as percentageOfNodesToScore, or `profiles` with one profile.
   config: {}
   extraArgs: []
   resources:
@@ -47,7 +47,7 @@ scheduler:
 
 # These apply to the scheduler's pods and to those of `berth control`.
 podAnnotations: {}
-priorityClassName: ""
+priorityClassName: "" # a class of the chart's own, which has the highest user priority and never preempts
 nodeSelector: {kubernetes.io/os: linux}
 tolerations: []
 affinity: {}

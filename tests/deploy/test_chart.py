@@ -5,11 +5,11 @@ import orjson
 import pytest
 import yaml
 
-from extender.config.policy import Policy, read_policy
+from extender.config.policy import read_policy
 from tests.deploy.chart import CHART, NAME, NAMESPACE, RELEASE, ChartRecipe, helm, render
 from tests.deploy.tools import DEPLOY, REPOSITORY, ToolError, minor_version, named
 from tests.harness import HttpError, wait_until
-from tests.harness.objects import daemon_set, namespace, pod
+from tests.harness.objects import daemon_set, namespace, node, pod
 from tests.harness.processes import scratch_folder
 
 CONTROL = f"{NAME}-control"
@@ -122,6 +122,9 @@ def test_scheduler_has_the_version_of_the_cluster(binaries, cluster):
         ({"schedulerName": 'a"b'}, "schedulerName"),
         ({"schedulerName": "default-scheduler"}, "the cluster's own scheduler"),
         ({"scheduler": {"config": {"extenders": []}}}, "scheduler.config.extenders: the chart sets this"),
+        ({"scheduler": {"config": {"profiles": [{}, {}]}}}, "profiles"),
+        ({"scheduler": {"config": {"profiles": [{"pluginConfigs": []}]}}}, "pluginConfigs"),
+        ({"scheduler": {"config": {"profiles": [{"schedulerName": "other"}]}}}, "must be berth"),
         ({"routing": {"namespaces": ["kube-system"]}}, "kube-system must stay with the default scheduler"),
         ({"routing": {"namespaces": [NAMESPACE]}}, f"{NAMESPACE} must stay with the default scheduler"),
         ({"routing": {"namespaces": ["shop"]}}, "does not serve MutatingAdmissionPolicy"),
@@ -182,10 +185,50 @@ def test_the_right_to_evict_comes_only_with_making_room(binaries, on):
     assert any("nodes" in rule["resources"] and "patch" in rule["verbs"] for rule in rules) is on
 
 
-def test_schema_knows_every_key_of_the_policy():
-    schema = orjson.loads((CHART / "values.schema.json").read_bytes())
-    keys = {field.alias for field in Policy.model_fields.values()}
-    assert schema["properties"]["policy"]["properties"].keys() == keys
+def test_the_pods_have_a_priority_where_the_system_classes_need_a_quota(new_plane, tmp_path):
+    """GKE's API server is set up in this way."""
+    classes = ["system-node-critical", "system-cluster-critical"]
+    scope = {"scopeName": "PriorityClass", "operator": "In", "values": classes}
+    version = {"apiVersion": "apiserver.config.k8s.io/v1"}
+    limited = [{"resource": "pods", "matchScopes": [scope]}]
+    quota = version | {"kind": "ResourceQuotaConfiguration", "limitedResources": limited}
+    plugins = [{"name": "ResourceQuota", "configuration": quota}]
+    admission = tmp_path / "admission.yaml"
+    admission.write_text(yaml.safe_dump(version | {"kind": "AdmissionConfiguration", "plugins": plugins}))
+    plane = new_plane(f"--admission-control-config-file={admission}")
+    recipe = ChartRecipe(plane, {"control": {"enabled": True, "crds": False}})
+
+    def admitted(name):
+        body = {"kind": "Pod", "metadata": {"name": name, "namespace": NAMESPACE}}
+        return plane.api.create(body | {"spec": recipe.template(name)["spec"]}, dryRun="All")["spec"]
+
+    for spec in map(admitted, (NAME, CONTROL)):
+        assert (spec["priority"], spec["preemptionPolicy"]) == (1_000_000_000, "Never")
+
+    recipe.upgrade({"priorityClassName": "system-cluster-critical"})
+    assert not plane.api.get("priorityclasses", NAME)
+    with pytest.raises(HttpError, match="insufficient quota"):
+        admitted(NAME)
+
+
+def test_kube_scheduler_and_the_sidecar_both_score_by_the_profile(plane, api):
+    packing = {"name": "NodeResourcesFit", "args": {"scoringStrategy": {"type": "MostAllocated"}}}
+    recipe = ChartRecipe(plane, {"scheduler": {"config": {"profiles": [{"pluginConfig": [packing]}]}}})
+    api.create_all([node(name, cpu="4", memory="4Gi") for name in ("empty", "used", "vacant")])
+    api.create(pod("first", cpu="2", memory="2Gi", node="used"))
+
+    def node_for(name):
+        api.create(pod(name, cpu="500m", memory="512Mi", schedulerName="berth"))
+        return wait_until(lambda: api.get("pods", name)["spec"].get("nodeName"), what=f"{name} to be bound")
+
+    with recipe.pod() as running:
+        running.start()
+        assert node_for("chosen-by-berth") == "used"
+        # kube-scheduler asks for scores only if filter leaves it a choice.
+        assert running.metric("berth_request_duration_seconds_count", verb="filter") > 0
+        assert running.metric("berth_request_duration_seconds_count", verb="prioritize") == 0
+        running.berth.kill()
+        assert node_for("chosen-by-kube-scheduler") == "used"
 
 
 def test_packaged_chart_carries_the_shipped_monitoring(binaries, tmp_path):

@@ -62,6 +62,11 @@ def test_the_commands_find_the_installed_policy(recipe, plane):
     assert "root.batch" in [queue["name"] for queue in orjson.loads(printed)["queues"]]
 
 
+def test_the_schedulers_configuration_is_published_beside_the_policy(recipe, api):
+    (published,) = api.request("GET", "/api/v1/configmaps", labelSelector="berth.internal/policy")["items"]
+    assert yaml.safe_load(published["data"]["scheduler-config.yaml"]) == recipe.scheduler_config()
+
+
 def test_reservation_holds_and_a_new_policy_wakes_the_pod(recipe, api):
     with recipe.pod() as running:
         running.start()

@@ -20,34 +20,24 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- (first .).Files.Get $path | required (printf "%s is missing: use the chart in its clone, or copy it with `helm package`" $path) -}}
 {{- end }}
 
-{{/* The policy as text, whether the values give it as text or as a map. */}}
-{{- define "berth.policy" -}}
-{{- $policy := .Values.policy | default dict }}
-{{- ternary $policy (toYaml $policy) (kindIs "string" $policy) }}
-{{- end }}
-
-{{/* Takes the context, a section of the policy and one of its keys. Gives "true" if that key is on. */}}
-{{- define "berth.policyEnables" -}}
-{{- $section := get (include "berth.policy" (first .) | fromYaml) (index . 1) }}
-{{- if and (kindIs "map" $section) (eq (get $section (last .) | toJson) "true") }}true{{ end }}
-{{- end }}
-
 {{- define "berth.schedulerConfig" -}}
 {{- if eq .Values.schedulerName "default-scheduler" }}
 {{- fail "schedulerName: default-scheduler is the cluster's own scheduler; use routing.namespaces" }}
 {{- end }}
-{{- range $key := list "extenders" "profiles" }}
-{{- if hasKey $.Values.scheduler.config $key }}
-{{- fail (printf "scheduler.config.%s: the chart sets this" $key) }}
+{{- if hasKey .Values.scheduler.config "extenders" }}
+{{- fail "scheduler.config.extenders: the chart sets this" }}
 {{- end }}
+{{- $profile := .Values.scheduler.config.profiles | default (list dict) | first }}
+{{- if ne ($profile.schedulerName | default .Values.schedulerName) .Values.schedulerName }}
+{{- fail (printf "scheduler.config.profiles[0].schedulerName: must be %s, the value of schedulerName, or be left out" .Values.schedulerName) }}
 {{- end }}
+{{- $profile = set (deepCopy $profile) "schedulerName" .Values.schedulerName }}
 {{- $config := include "berth.file" (list . "scheduler-config.yaml") | fromYaml }}
 {{- /* With no kubeconfig, kube-scheduler uses the pod's ServiceAccount. */}}
 {{- $_ := unset $config "clientConnection" }}
 {{- $_ = set (first $config.extenders) "ignorable" .Values.scheduler.ignorable }}
-{{- $_ = set $config "profiles" (list (dict "schedulerName" .Values.schedulerName)) }}
 {{- $lease := dict "leaderElect" true "resourceName" (printf "%s-scheduler" (include "berth.name" .)) "resourceNamespace" .Release.Namespace }}
-{{- mergeOverwrite $config (deepCopy .Values.scheduler.config) (dict "leaderElection" $lease) | toYaml }}
+{{- mergeOverwrite $config (deepCopy .Values.scheduler.config) (dict "leaderElection" $lease "profiles" (list $profile)) | toYaml }}
 {{- end }}
 
 {{/* What the pods of both Deployments share. Takes the context and the component. */}}
@@ -67,7 +57,8 @@ topologySpreadConstraints:
       matchLabels:
         {{- include "berth.selector" $root | nindent 8 }}
         app.kubernetes.io/component: {{ last . }}
-{{- range $key := list "imagePullSecrets" "priorityClassName" "nodeSelector" "tolerations" "affinity" }}
+priorityClassName: {{ $root.Values.priorityClassName | default (include "berth.name" $root) | quote }}
+{{- range $key := list "imagePullSecrets" "nodeSelector" "tolerations" "affinity" }}
 {{- with get $root.Values $key }}
 {{ $key }}: {{ toJson . }}
 {{- end }}

@@ -1,3 +1,4 @@
+{{- include "berth.checkPolicy" . }}
 {{- $name := include "berth.name" . -}}
 apiVersion: v1
 kind: ConfigMap
@@ -20,3 +21,6 @@ metadata:
     berth.internal/policy: "true"
 data:
   policy.yaml: {{ include "berth.policy" . | toJson }}
+  {{- /* For the commands, which find only this ConfigMap. */}}
+  scheduler-config.yaml: |
+    {{- include "berth.schedulerConfig" . | nindent 4 }}
