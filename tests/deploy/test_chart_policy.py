@@ -9,7 +9,7 @@ import yaml
 from extender.config.policy import Policy, read_policy
 from extender.model.errors import InputError
 from tests.deploy.chart import CHART, NAME, render
-from tests.deploy.tools import ToolError
+from tests.deploy.tools import REPOSITORY, ToolError
 
 EVERY_KEY = """
 mode: shadow
@@ -83,6 +83,7 @@ def test_a_mistyped_policy_is_refused_by_name(binaries, form, text, named):
     ("text", "cause"),
     [
         ("", "is empty"),
+        ("null\n", "is empty"),
         ("---\n  # mode: shadow\n", "is empty"),
         ("mode: shadow\n---\nmode: enforce\n", "holds 2 documents"),
         ("mode: [shadow", "must be a mapping"),
@@ -101,6 +102,17 @@ def test_a_key_that_needs_berth_control_is_refused_without_it(binaries, form, ke
     with pytest.raises(ToolError, match=f"{re.escape(key)}: .* set control.enabled"):
         render(binaries, {"policy": form(text)})
     assert render(binaries, {"policy": form(text.replace("true", "false"))})
+
+
+@both_forms
+def test_the_manuals_defaults_change_no_other_object(binaries, form):
+    defaults = re.search(r"(?s)```yaml\n(.*?)```", (REPOSITORY / "docs/policy.md").read_text())[1]
+    control = {"control": {"enabled": True, "crds": False}}
+    written, left_out = render(binaries, control | {"policy": form(defaults)}), render(binaries, control)
+    for objects in (written, left_out):
+        text = objects.pop(("ConfigMap", f"{NAME}-policy"))["data"]["policy.yaml"]
+        assert read_policy(text.encode(), "published") == Policy()
+    assert written == left_out
 
 
 def facts(root, schema, place="policy"):

@@ -109,9 +109,9 @@ def test_the_commands_free_a_release_that_is_stuck(operator, tried_to_uninstall)
         with pytest.raises(ToolError, match="failed to delete release"):
             operator.run(UNINSTALL)
 
-    operator.run(commands_with("owner=helm"))
-
+    operator.run(quoted(r"`(kubectl .* delete secret .*?)`"))
     operator.run_the_helm_command()
+
     operator.wait_until_pods_are_routed_and_gated()
     assert len(before) == 7 and operator.installed() == before
     operator.run(UNINSTALL)

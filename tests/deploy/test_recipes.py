@@ -58,12 +58,15 @@ def rights(binaries, kubeconfig, plane):
 
 def test_the_commands_find_the_installed_policy(recipe, plane):
     recipe.set_policy({"queues": {"root.batch": {}}})
+    teams = {"name": "berth-policy", "namespace": "default", "labels": {"berth.internal/policy": "true"}}
+    plane.api.create({"kind": "ConfigMap", "metadata": teams, "data": {"policy.yaml": "{}"}})
     printed = run(BERTH, "apps", f"--kubeconfig={plane.kubeconfig}", "-o", "json")
     assert "root.batch" in [queue["name"] for queue in orjson.loads(printed)["queues"]]
 
 
 def test_the_schedulers_configuration_is_published_beside_the_policy(recipe, api):
-    (published,) = api.request("GET", "/api/v1/configmaps", labelSelector="berth.internal/policy")["items"]
+    labelled = api.request("GET", "/api/v1/configmaps", labelSelector="berth.internal/policy")["items"]
+    (published,) = (each for each in labelled if "policy.yaml" in each["data"])
     assert yaml.safe_load(published["data"]["scheduler-config.yaml"]) == recipe.scheduler_config()
 
 

@@ -14,7 +14,8 @@
 {{- $text := include "berth.policy" . }}
 {{- $documents := 0 }}
 {{- range regexSplit `(?m)^---(\s|$)` (trimPrefix "\ufeff" $text) -1 }}
-{{- if regexMatch `(?m)^\s*[^\s#%.]` . }}
+{{- /* A document counts if it has more than comments, directives, an end marker and a null. */}}
+{{- if regexReplaceAll `(?m)#.*|^%.*|^\.\.\.` . "" | trim | lower | regexMatch `^(null|~)?$` | not }}
 {{- $documents = add1 $documents }}
 {{- end }}
 {{- end }}
