@@ -32,6 +32,7 @@ _SPARE_MILLICORES = 32_000
 def objects(fleet: Fleet, spare_millicores: int) -> Iterator[Json]:
     """The fleet with under 100m left on each node, a DaemonSet that waits on them all, and spare nodes."""
     rng, used = random.Random(1), Counter[str]()
+    owners: dict[str, Json] = {}
     for pod in fleet.pods:
         requests = [each["resources"]["requests"]["cpu"] for each in pod.workload.spec["containers"]]
         used[pod.identity.node or ""] += sum(int(each.removesuffix("m")) for each in requests)
@@ -41,6 +42,10 @@ def objects(fleet: Fleet, spare_millicores: int) -> Iterator[Json]:
         volumes = item["spec"].get("volumes", ())
         item["spec"]["volumes"] = [each for each in volumes if not each.keys() & {"emptyDir", "hostPath"}]
         yield item
+        (owner,) = item["metadata"]["ownerReferences"]
+        if owner["kind"] == "ReplicaSet":
+            owners.setdefault(owner["uid"], _replica_set(item))["spec"]["replicas"] += 1
+    yield from owners.values()
     for node in fleet.nodes:
         cpu = used[node["metadata"]["name"]] + rng.randrange(100)
         allocatable = node["status"]["allocatable"] | {"cpu": f"{cpu}m"}
@@ -57,12 +62,24 @@ def objects(fleet: Fleet, spare_millicores: int) -> Iterator[Json]:
     }
     identity = {"name": "agent", "uid": "agent"}
     yield {"kind": "DaemonSet", "metadata": identity, "spec": {"template": {"spec": spec}}}
-    owners = [identity | {"apiVersion": "apps/v1", "kind": "DaemonSet", "controller": True}]
+    references = [identity | {"apiVersion": "apps/v1", "kind": "DaemonSet", "controller": True}]
     for name in fleet.names:
         pin = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [name]}]}
         required = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [pin]}}
-        metadata = {"name": f"agent-{name}", "namespace": "default", "ownerReferences": owners}
+        metadata = {"name": f"agent-{name}", "namespace": "default", "ownerReferences": references}
         yield {"kind": "Pod", "metadata": metadata, "spec": spec | {"affinity": {"nodeAffinity": required}}}
+
+
+def _replica_set(pod: Json) -> Json:
+    metadata, (owner,) = pod["metadata"], pod["metadata"]["ownerReferences"]
+    deployment = {"kind": "Deployment", "name": owner["name"].rpartition("-")[0], "controller": True}
+    identity = {"name": owner["name"], "namespace": metadata["namespace"], "uid": owner["uid"]}
+    spec = pod["spec"] | {"nodeName": None, "priority": None}
+    return {
+        "kind": "ReplicaSet",
+        "metadata": identity | {"ownerReferences": [deployment]},
+        "spec": {"replicas": 0, "template": {"metadata": {"labels": metadata["labels"]}, "spec": spec}},
+    }
 
 
 def write_snapshot(fleet: Fleet, spare_millicores: int, path: Path) -> None:

@@ -1,5 +1,6 @@
 # What `berth control` needs for the policy's daemonSets.makeRoom. host.yaml defines the ServiceAccount.
-# Bind the same role to whoever runs `berth make-room --apply`.
+# Bind the same role to whoever runs `berth make-room --apply`. Without --policy, they must also be able to
+# list ConfigMaps, which the controller never does.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -27,6 +28,16 @@ rules:
     verbs: [list, watch]
   - apiGroups: [resource.k8s.io]
     resources: [deviceclasses, resourceclaims]
+    verbs: [list, watch]
+  # What the API server would make of a replacement, and whether it would refuse one.
+  - apiGroups: [""]
+    resources: [limitranges, resourcequotas]
+    verbs: [list, watch]
+  - apiGroups: [scheduling.k8s.io]
+    resources: [priorityclasses]
+    verbs: [list, watch]
+  - apiGroups: [node.k8s.io]
+    resources: [runtimeclasses]
     verbs: [list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1

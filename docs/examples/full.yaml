@@ -120,3 +120,34 @@ kind: PodDisruptionBudget
 metadata: {name: web, namespace: shop}
 spec: {minAvailable: 1, selector: {matchLabels: {app: web}}}
 status: {disruptionsAllowed: 2, currentHealthy: 3, desiredHealthy: 1}
+---
+apiVersion: apps/v1
+kind: ReplicaSet
+metadata: {name: web-7c9d4, namespace: shop, uid: web-7c9d4}
+spec:
+  replicas: 3
+  template:
+    metadata: {labels: {app: web}}
+    spec:
+      containers: [{name: web, resources: {requests: {cpu: 900m, memory: 1Gi}}}]
+---
+apiVersion: apps/v1
+kind: ReplicaSet
+metadata: {name: search-84d7c, namespace: shop, uid: search-84d7c}
+spec:
+  replicas: 1
+  template:
+    metadata: {labels: {app: search}}
+    spec:
+      containers: [{name: search, resources: {requests: {cpu: 3, memory: 1Gi}}}]
+# These empty lists say that the cluster has none.
+---
+{apiVersion: v1, kind: NamespaceList, items: []}
+---
+{apiVersion: v1, kind: LimitRangeList, items: []}
+---
+{apiVersion: v1, kind: ResourceQuotaList, items: []}
+---
+{apiVersion: scheduling.k8s.io/v1, kind: PriorityClassList, items: []}
+---
+{apiVersion: node.k8s.io/v1, kind: RuntimeClassList, items: []}

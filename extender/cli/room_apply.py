@@ -37,6 +37,7 @@ def apply_plan(
     async def run() -> tuple[list[Move], list[Unresolved]]:
         async with await connect(source.kubeconfig, source.context) as connection:
             command = _Command(connection, cluster.policy)
+            command.cluster.server_version = cluster.server_version
             mover = Mover(connection, command.cluster, command, daemon_set=named, allow_pending=allow_pending)
             return mover.moves, await command.run(mover, followed)
 

@@ -14,7 +14,7 @@ from extender.model.deviceclass import DeviceClass
 from extender.model.jobs import CronJob, Job
 from extender.model.namespace import Namespace
 from extender.model.node import Node, read_node
-from extender.model.owners import ReplicaSet, ReplicationController, Service, StatefulSet
+from extender.model.owners import ReplicationController, Service, StatefulSet, read_replica_set
 from extender.model.pod import Pod
 from extender.model.replicas import read_replica
 from extender.model.resourceclaim import ResourceClaim
@@ -86,7 +86,7 @@ SERVED: dict[Kind, Served[AnyRecord]] = {
     Kind.PRIORITY_CLASS: Served("scheduling.k8s.io/v1", "priorityclasses", decoder(PriorityClass)),
     Kind.RUNTIME_CLASS: Served("node.k8s.io/v1", "runtimeclasses", decoder(RuntimeClass)),
     Kind.SERVICE: Served("v1", "services", decoder(Service)),
-    Kind.REPLICA_SET: Served("apps/v1", "replicasets", decoder(ReplicaSet)),
+    Kind.REPLICA_SET: Served("apps/v1", "replicasets", read_replica_set),
     Kind.STATEFUL_SET: Served("apps/v1", "statefulsets", decoder(StatefulSet)),
     Kind.REPLICATION_CONTROLLER: Served("v1", "replicationcontrollers", decoder(ReplicationController)),
     Kind.DISRUPTION_BUDGET: Served("policy/v1", "poddisruptionbudgets", decoder(PodDisruptionBudget)),

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from extender.model.admission import Admission
 from extender.model.claims import NO_VOLUMES, PodClaim, PodVolumes, resource_claims_of, volumes_of
 from extender.model.constraints import Constraints, Labels, make_constraints
+from extender.model.containers import NO_CONTAINERS, PodContainers, containers_of
 from extender.model.decoding import Json, Record, Shared, decoder, encode, read_version
 from extender.model.errors import InputError
 from extender.model.eviction import EvictionTraits, traits_of, with_start, with_volumes
@@ -108,7 +109,9 @@ class Pod(Record):
     group: str | None = None  # Its native PodGroup is named as namespace/name.
     older_footprint: Footprint | None = None  # Kubernetes before 1.37 counts this, if it differs.
     attempt_failed: bool = False  # Its last attempt ended in an error, such as a refused binding.
-    admission: Admission | None = None  # Only a manifest's pod has this.
+    admission: Admission | None = None  # Only a pod that is yet to be created has this.
+    containers: PodContainers = NO_CONTAINERS  # Only a bound pod of a workload has these.
+    runs_to_completion: bool = False
 
     @property
     def key(self) -> str:
@@ -238,6 +241,8 @@ def reduce_pod(pod: PodObject) -> Pod:
         may_preempt=spec.preemption_policy != "Never",
         group=_group_of(namespace, spec),
         attempt_failed=failed and not node,
+        containers=containers_of(spec) if node and shared.workload else NO_CONTAINERS,
+        runs_to_completion=spec.restart_policy in ("Never", "OnFailure"),
     )
 
 

@@ -103,6 +103,10 @@ class ApiObject(Shape):
     def version(self) -> int | None:
         return read_version(self.metadata.resource_version)
 
+    @property
+    def controller(self) -> OwnerReference | None:
+        return next((each for each in self.metadata.owner_references or () if each.controller), None)
+
 
 class Condition(Shape):
     type: str = ""
@@ -234,6 +238,7 @@ class PodSpec(Shape):
     overhead: ResourceList = None
     resources: Resources | None = None
     host_network: bool | None = None
+    restart_policy: str | None = None
     node_name: str | None = None
     priority: Int32 | None = None
     priority_class_name: str | None = None

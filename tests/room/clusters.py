@@ -17,6 +17,23 @@ def replica(name, on, cpu="1", **options):
     return stored(pod(name, node=on, cpu=cpu, **defaults | options))
 
 
+def with_owners(objects):
+    """Adds each ReplicaSet that the pods name and that is not there. Its last pod is its template."""
+    given = {each["metadata"]["name"] for each in objects if each["kind"] == "ReplicaSet"}
+    owned = {}
+    for each in objects:
+        for reference in each["metadata"].get("ownerReferences", ()):
+            if reference["kind"] == "ReplicaSet" and reference["name"] not in given:
+                owned.setdefault(reference["name"], []).append(each)
+    return [*objects, *(replica_set(name, pods[-1], len(pods)) for name, pods in owned.items())]
+
+
+def replica_set(name, like, replicas=1):
+    metadata = {key: like["metadata"].get(key) for key in ("labels", "annotations")}
+    template = {"metadata": metadata, "spec": like["spec"] | {"nodeName": None, "priority": None}}
+    return stored(owner(name) | {"spec": {"replicas": replicas, "template": template}}, namespace="default")
+
+
 def worker(name, cpu="4", **options):
     """A node that the DaemonSets here select. They select no other."""
     return node(name, cpu=cpu, labels={"role": "worker"} | options.pop("labels", {}), **options)

@@ -16,7 +16,7 @@ from extender.kube import api
 from extender.model.kinds import Kind
 from extender.model.room_taint import KEY
 from tests.harness.objects import node, stored, taint
-from tests.room.clusters import replica, waiting_on, worker
+from tests.room.clusters import replica, replica_set, waiting_on, worker
 from tests.world import World
 
 REFUSED = {"conditions": [{"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}]}
@@ -33,9 +33,10 @@ class Stage:
         objects += [each | {"status": REFUSED} for each in waiting]
         objects += [replica(f"web-{name}", name, "4") for name in names]
         self.objects = {each["metadata"]["name"]: each for each in objects}
-        self.world, self.evictions = World(agent, *objects), 0
+        self.owner = replica_set("web", objects[-1], len(names))
+        self.world, self.evictions = World(agent, self.owner, *objects), 0
         self.mover = Mover(None, self.world.cluster, self)
-        for name in ("get", "merge_patch", "evict", "record_event"):
+        for name in ("get", "list_objects", "merge_patch", "evict", "record_event"):
             monkeypatch.setattr(api, name, getattr(self, name))
 
     def add(self, body):
@@ -46,6 +47,9 @@ class Stage:
 
     async def get(self, connection, resource, namespace, name):
         return self.objects[name]
+
+    async def list_objects(self, connection, resource, namespace):
+        return [self.owner] * (resource.kind == "ReplicaSet")
 
     async def merge_patch(self, connection, resource, namespace, name, patch):
         self.objects[name] = self.world.update(self.objects[name], spec=patch["spec"])
@@ -118,7 +122,8 @@ async def test_a_pod_that_did_not_take_its_room_costs_no_more_evictions(monkeypa
     monkeypatch.setattr(mover_module, "SCHEDULING_SECONDS", 0)
     monkeypatch.setattr(mover_module, "SPARED_SECONDS", 0)
     assert "not bound in spite of the room" in (await stage.mover.sweep())[0].reason
-    stage.add(replica("batch-1", "n1", "4"))
+    stage.add(replica("web-late", "n1", "4"))
+    stage.owner = stage.world.update(stage.owner, spec={"replicas": 2})
     stage.mover.start_afresh()
     assert "not bound in spite of the room" in (await stage.mover.sweep())[0].reason
     assert (stage.evictions, stage.tainted()) == (1, [])

@@ -23,10 +23,10 @@ ON = {"daemonSets": {"makeRoom": True}}
 class Stage:
     """Workers of 4 cpu, each filled by one protected pod of 1 cpu and by a Deployment's replicas."""
 
-    def __init__(self, plane, stack, sidecar_url=None):
+    def __init__(self, plane, stack, sidecar_url=None, controllers=()):
         self.plane, self.api, self._stack = plane, plane.api, stack
         plane.start_scheduler(sidecar_url, podMaxBackoffSeconds=1)
-        plane.start_controllers("daemonset", "deployment", "replicaset", "disruption")
+        plane.start_controllers("daemonset", "deployment", "replicaset", "disruption", *controllers)
         self.kubelet = plane.start_kubelet()
         for role in ("host.yaml", "make-room.yaml"):
             self.api.apply((ROLES / role).read_text())
@@ -86,7 +86,10 @@ class Stage:
 
     def start(self, *flags, kubeconfig=None):
         command = [BERTH, "make-room", "--apply", "--kubeconfig", kubeconfig or self.proxy.kubeconfig, *flags]
-        return self._stack.enter_context(Process("make-room", command))
+        # The role gives no right to look for an installed policy.
+        policy = self.proxy.kubeconfig.with_name("default-policy.yaml")
+        policy.write_text("{}")
+        return self._stack.enter_context(Process("make-room", [*command, "--policy", policy]))
 
     def apply(self, *flags, code=0, **options):
         run = self.start(*flags, **options)
@@ -122,7 +125,8 @@ def test_a_new_daemon_set_gets_onto_every_full_node_and_nobody_else_takes_the_ro
     )
 
     # The first eviction is refused, so that pod's sibling goes instead.
-    stage.proxy.fail(429, when=lambda seen: seen.path.endswith("/eviction"))
+    by_a_budget = b'{"code":429,"details":{"causes":[{"reason":"DisruptionBudget"}]}}'
+    stage.proxy.fail(429, when=lambda seen: seen.path.endswith("/eviction"), body=by_a_budget)
     log = stage.apply("agent", "-o", "json")
     assert "HTTP 429" in log
     stage.assert_done(evicted=3)

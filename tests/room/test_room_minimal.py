@@ -15,14 +15,14 @@ from extender.analysis.room.needs import waiting_needs
 from extender.analysis.room.plan import plan_room
 from extender.analysis.room.records import Terms
 from tests.harness.objects import node
-from tests.room.clusters import budget, replica, waiting_on, worker
+from tests.room.clusters import budget, replica, waiting_on, with_owners, worker
 from tests.world import World
 
 SEEDS = int(os.environ.get("BERTH_ROOM_SEEDS", "150"))
 
 
 def plan_for(objects):
-    cluster = World(*objects).cluster
+    cluster = World(*with_owners(objects)).cluster
     before = dict(cluster.pods), dict(cluster.nodes)
     plan = plan_room(cluster, list(waiting_needs(cluster, "default/agent")), Terms(0))
     assert (cluster.pods, cluster.nodes) == before

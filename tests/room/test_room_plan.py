@@ -3,9 +3,20 @@ import time
 import pytest
 
 from tests.cli.commands import pod_term, required, spread
-from tests.harness.objects import deployment, node, stored, taint
+from tests.harness.objects import container, deployment, node, stored, taint
 from tests.harness.storage import among, bound_pair
-from tests.room.clusters import RUNNING, agent, budget, owner, replica, rolling, waiting_on, worker
+from tests.room.clusters import (
+    RUNNING,
+    agent,
+    budget,
+    owner,
+    replica,
+    replica_set,
+    rolling,
+    waiting_on,
+    with_owners,
+    worker,
+)
 
 TAINT = "berth.internal/making-room"
 AUTOSCALER, KARPENTER = "cluster-autoscaler.kubernetes.io/", "karpenter.sh/do-not-disrupt"
@@ -15,9 +26,9 @@ SURGE = {"type": "RollingUpdate", "rollingUpdate": {"maxSurge": 1, "maxUnavailab
 
 @pytest.fixture
 def plan(berth):
-    def run(*arguments, **files):
+    def run(*arguments, cluster, **files):
         """The moves as pod>node, and the reasons by node."""
-        data = berth.json("make-room", *arguments, **files)
+        data = berth.json("make-room", *arguments, cluster=with_owners(cluster), **files)
         moves = [f"{each['pod'].removeprefix('default/')}>{each['to']}" for each in data["moves"]]
         return moves, {each["node"]: f"{each['reason']}: {each['remedy']}" for each in data["unresolved"]}
 
@@ -29,7 +40,7 @@ def one_full_node(*pods, spare=SPARE, **options):
 
 
 def test_the_json_and_the_exit_codes(berth):
-    cluster = one_full_node(replica("web", "n1", "4"))
+    cluster = with_owners(one_full_node(replica("web", "n1", "4")))
     assert berth.run("make-room", cluster=cluster).code == 0
     assert berth.json("make-room", "ds/agent", cluster=cluster) == {
         "moves": [{"pod": "default/web", "from": "n1", "to": "spare", "daemonSet": "default/agent"}],
@@ -93,6 +104,13 @@ def test_a_pod_that_repels_the_daemon_set_is_moved(plan):
         ({"owner": owner("other", "DaemonSet")}, "DaemonSet's pod"),
         ({"owner": owner("other", "DaemonSet", "apps.kruise.io/v1alpha1")}, "DaemonSet's pod"),
         ({"annotations": {f"{AUTOSCALER}daemonset-pod": "true"}}, "DaemonSet's pod"),
+        ({"owner": owner("batch", "Job", "batch/v1")}, "runs to completion"),
+        ({"restartPolicy": "Never"}, "runs to completion"),
+        (
+            {"restartPolicy": "OnFailure", "owner": owner("run", "Workflow", "argoproj.io/v1")},
+            "to completion",
+        ),
+        ({"owner": owner("db", "StatefulSet", "apps.kruise.io/v1beta1")}, "can't tell what that would make"),
         ({"priorityClassName": "system-cluster-critical"}, "system-critical"),
         ({"volumes": [{"name": "v", "emptyDir": {}}]}, "local data"),
         ({"volumes": [{"name": "v", "hostPath": {"path": "/data"}}]}, "local data"),
@@ -151,6 +169,28 @@ def test_a_pod_that_is_stopping_on_an_unreachable_node_frees_nothing(plan):
     others = [SPARE, *waiting_on("n1", tolerations=[{"operator": "Exists"}]), stopping]
     assert "not ready" in plan(cluster=[silent, *others])[1]["n1"]
     assert plan(cluster=[worker("n1", annotations={KARPENTER: "true"}), *others]) == ([], {})
+
+
+def test_a_container_that_a_webhook_injected_is_counted_beside_the_template(plan):
+    shrunk = replica("web", "n1", "2")
+    shrunk["spec"]["containers"].append(container("proxy", cpu="1500m"))
+    objects = [shrunk, replica_set("web", replica("web", "n1", "3"))]
+    assert "nowhere to go" in plan(cluster=one_full_node(*objects, spare=node("spare", cpu="4")))[1]["n1"]
+    assert plan(cluster=one_full_node(*objects, spare=node("spare", cpu="4500m"))) == (["web>spare"], {})
+
+
+@pytest.mark.parametrize(
+    ("change", "reason"),
+    [
+        ({"status": {"conditions": [{"type": "ReplicaFailure", "status": "True"}]}}, "failing to make pods"),
+        ({"metadata": {"name": "web", "namespace": "default", "uid": "another"}}, "has lost its ReplicaSet"),
+        ({"status": {"observedGeneration": 0}}, "has not yet acted"),
+        ({}, "more pods than it wants"),
+    ],
+)
+def test_a_pod_stays_while_its_owner_is_out_of_step(plan, change, reason):
+    pods = [replica("web-1", "n1", "4"), replica("web-2", "spare", "4")]
+    assert reason in plan(cluster=one_full_node(*pods, replica_set("web", pods[0]) | change))[1]["n1"]
 
 
 def test_a_pod_whose_template_names_the_node_stays(plan):

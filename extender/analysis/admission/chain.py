@@ -38,6 +38,14 @@ def add_companions(cluster: Cluster, companions: Companions) -> None:
         cluster.put_object(kind, new.key, new)
 
 
+def apply_plugins(draft: Draft, runtime_class: object) -> None:
+    """Runs all but ResourceQuota, which judges the finished pod."""
+    apply_limit_ranges(draft)
+    apply_namespace(draft)
+    apply_priority(draft)
+    apply_runtime_class(draft, runtime_class)
+
+
 def admit(
     cluster: Cluster,
     workload: Workload,
@@ -56,10 +64,7 @@ def admit(
     draft = Draft(cluster, workload.pod.namespace, _decode_spec(encode(spec | {"nodeName": None})))
     try:
         if not isinstance(dry_run, dict):
-            apply_limit_ranges(draft)
-            apply_namespace(draft)
-            apply_priority(draft)
-            apply_runtime_class(draft, spec.get("runtimeClassName"))
+            apply_plugins(draft, spec.get("runtimeClassName"))
         pod = workload.origin.pod_from(template | {"spec": spec | _changed_fields(draft)})
         charges = tuple(quota_charges(draft, spec, pod))
     except InputError as error:

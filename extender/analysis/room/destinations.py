@@ -4,6 +4,7 @@ from collections.abc import Callable, Hashable, Sequence
 
 from msgspec.structs import replace
 
+from extender.analysis.workloads.replacements import Replacements
 from extender.model.pod import Pod
 from extender.scheduling.evaluator import bind, evaluate
 from extender.scheduling.scoring import choose_node
@@ -26,8 +27,8 @@ def family_of(pod: Pod) -> Hashable:
 class Destinations:
     """Works inside the planner's fork. Call `room_freed` whenever a node there has gained room."""
 
-    def __init__(self, cluster: Cluster) -> None:
-        self._cluster = cluster
+    def __init__(self, cluster: Cluster, replacements: Replacements) -> None:
+        self._cluster, self._replacements = cluster, replacements
         self._gaps: list[dict[str, int]] = []  # the free room of each node that a move has left
         self._homeless: dict[Hashable, int] = {}  # by family: how many of `_gaps` are too small for it
 
@@ -52,15 +53,16 @@ class Destinations:
         return True
 
     def open_to(self, pod: Pod) -> list[str]:
-        """Some of the other nodes that might take a pod. If there is none, no plan can move it."""
+        """Some of the other nodes that might take a pod's replacement. With none, no plan can move it."""
         family = family_of(pod)
         if self.is_known_homeless(family, pod):
             return []
         # What depends on where its siblings are is left out, so that the answer holds for all of them.
-        constraints = pod.constraints
+        replacement = self._replacements.of(pod)
+        constraints = replacement.constraints
         if constraints.spread or constraints.affinity or constraints.anti_affinity:
             constraints = replace(constraints, spread=(), affinity=(), anti_affinity=())
-        relaxed = replace(pod, node=None, constraints=constraints, split=None)
+        relaxed = replace(replacement, constraints=constraints, split=None)
         nodes = evaluate(self._cluster, relaxed).offer.names(Verdict.PASSED, Verdict.CROWDED, _FEW_NODES + 1)
         if not nodes:
             self._homeless[family] = len(self._gaps)
@@ -99,7 +101,7 @@ class Destinations:
             firsts.setdefault(family_of(pod), pod)
         for pod in firsts.values():
             with self._cluster.fork() as future:
-                unbound = replace(pod, node=None)
+                unbound = self._replacements.of(pod)
                 future.put_pod(unbound)
                 if node := self.choose(unbound):
                     bind(future, unbound, node)

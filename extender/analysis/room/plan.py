@@ -8,6 +8,7 @@ from extender.analysis.room.destinations import Destinations, family_of
 from extender.analysis.room.needs import Need, rollouts_in_the_way, waiting_needs
 from extender.analysis.room.records import Plan, Step, Terms, Unresolved
 from extender.analysis.room.search import Scene, Search, fits, unchecked_of
+from extender.analysis.workloads.replacements import REPLACEMENT_KINDS, Replacements
 from extender.model.constraints import Constraints
 from extender.model.kinds import Kind
 from extender.model.pod import Pod
@@ -21,7 +22,9 @@ from extender.state.cluster import Cluster
 from extender.state.reservations import Reservation
 from extender_core.footprint import Footprint
 
-KINDS = tuple(dict.fromkeys((Kind.DISRUPTION_BUDGET, *kinds_read_by(Scope.ALL), *SCORED_KINDS)))
+KINDS = tuple(
+    dict.fromkeys((Kind.DISRUPTION_BUDGET, *kinds_read_by(Scope.ALL), *SCORED_KINDS, *REPLACEMENT_KINDS))
+)
 # A move often frees more than is needed, so a node that was passed over may be helped in a later round.
 _ROUNDS = 3
 _STAND_IN = "berth.internal/stand-in"  # No real DaemonSet's key has a dot before its slash.
@@ -40,8 +43,9 @@ def _turn(need: Need) -> tuple[bool, str, int, str]:
 class _Planner:
     def __init__(self, cluster: Cluster, terms: Terms) -> None:
         self._cluster, self._terms = cluster, terms
-        self._destinations = Destinations(cluster)
-        self._scene = Scene(cluster, terms, DisruptionsAllowed(cluster, terms.ceilings), self._destinations)
+        replacements, allowances = Replacements(cluster), DisruptionsAllowed(cluster, terms.ceilings)
+        self._destinations = Destinations(cluster, replacements)
+        self._scene = Scene(cluster, terms, allowances, self._destinations, replacements)
         self._plan = Plan()
         self._stalled: dict[str, bool] = {}
         # This names the rollout that delays each node. It is filled in before the fork gains any pod.
@@ -164,7 +168,7 @@ class _Planner:
         for move in step.moves:
             self._scene.allowances.spend(move.pod)
             if move.to:
-                bind(cluster, move.pod, move.to)
+                bind(cluster, move.replacement, move.to)
             else:
                 cluster.remove_pod(move.pod.uid)
         for need in step.needs:

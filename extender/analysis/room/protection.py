@@ -1,5 +1,6 @@
 """The pods that are never evicted to make room, and the nodes that are left alone."""
 
+from extender.analysis.workloads.replacements import Replacements
 from extender.model.constraints import HOSTNAME
 from extender.model.kinds import Kind
 from extender.model.node import Node
@@ -8,13 +9,10 @@ from extender.model.room_taint import ANY_ROOM_TAINT, KEY
 from extender.model.volumes import PersistentVolume
 from extender.state.cluster import Cluster
 
-_OWNER_KINDS = {
-    each.value: each for each in (Kind.REPLICA_SET, Kind.STATEFUL_SET, Kind.REPLICATION_CONTROLLER)
-}
 _SILENT = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
 
 
-def protection_of(cluster: Cluster, pod: Pod, now: float) -> str | None:
+def protection_of(cluster: Cluster, pod: Pod, now: float, replacements: Replacements) -> str | None:
     """Why a pod must stay, in words that follow its name. `now` is in Unix seconds."""
     traits = pod.eviction
     if traits.static:
@@ -23,6 +21,8 @@ def protection_of(cluster: Cluster, pod: Pod, now: float) -> str | None:
         return "is a DaemonSet's pod"
     if pod.owner is None:
         return "has no owner to replace it"
+    if pod.runs_to_completion or pod.owner.kind == "Job":
+        return "runs to completion, so its work would be lost"
     if pod.priority >= SYSTEM_CRITICAL:
         return "is system-critical"
     if traits.opts_out(now):
@@ -38,12 +38,13 @@ def protection_of(cluster: Cluster, pod: Pod, now: float) -> str | None:
             return "uses volumes that could not be read, so it may have local data"
         if _is_local(volume, cluster.nodes.get(pod.node or "")):
             return f"has local data (PersistentVolume {volume.key})"
-    if pod.constraints.tolerates(ANY_ROOM_TAINT):
+    if cause := replacements.obstacle(pod):
+        return cause
+    replacement = replacements.of(pod)
+    if replacement.constraints.tolerates(ANY_ROOM_TAINT) or pod.constraints.tolerates(ANY_ROOM_TAINT):
         return f"tolerates the taint {KEY}, so its replacement could come back"
-    if kind := _OWNER_KINDS.get(pod.owner.kind):
-        owner = cluster.stores[kind].items.get(f"{pod.namespace}/{pod.owner.name}")
-        if owner is not None and (spec := owner.spec.template.spec) and spec.node_name:
-            return "has a template that names its node"
+    if replacement.group or replacement.membership.gangs:
+        return "would be replaced by a member of a gang, which could not start alone"
     return None
 
 

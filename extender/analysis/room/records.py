@@ -20,6 +20,7 @@ class Move(NamedTuple):
     pod: Pod
     to: str | None  # None means that its replacement will be Pending.
     daemon_set: str
+    replacement: Pod
 
 
 class Step(NamedTuple):

@@ -13,6 +13,7 @@ from extender.analysis.room.destinations import EXACT_MOVES, Destinations, Route
 from extender.analysis.room.needs import Need
 from extender.analysis.room.protection import is_silent, node_protection, protection_of
 from extender.analysis.room.records import Move, Step, Terms, Unresolved
+from extender.analysis.workloads.replacements import Replacements
 from extender.model.kinds import Kind
 from extender.model.pod import Pod
 from extender.model.room_taint import ANY_ROOM_TAINT, KEY
@@ -37,6 +38,7 @@ class Scene:
     terms: Terms
     allowances: DisruptionsAllowed
     destinations: Destinations
+    replacements: Replacements
     # The scheduler has refused a pod of each of these workloads, although it seems to fit.
     doubted: set[str | None] = field(default_factory=set)
     holds: dict[str, list[str]] = field(default_factory=dict)  # the UIDs of stand-ins, by node
@@ -80,7 +82,8 @@ class Search:
         except _Stuck as stuck:
             found = stuck.reason, stuck.remedy, stuck.transient
             return [Unresolved(name, each.daemon_set, *found) for each in self._needs]
-        moves = tuple(Move(pod, to, self._blocked_for[0]) for pod, to in route)
+        replacement_of = self._scene.replacements.of
+        moves = tuple(Move(pod, to, self._blocked_for[0], replacement_of(pod)) for pod, to in route)
         return Step(name, self._needs, moves, exact=self._exact)
 
     @contextmanager
@@ -165,7 +168,7 @@ class Search:
 
     def _may_go(self, pod: Pod) -> bool:
         scene, spared = self._scene, self._scene.terms.spared
-        cause = protection_of(self._cluster, pod, scene.terms.now)
+        cause = protection_of(self._cluster, pod, scene.terms.now, scene.replacements)
         if cause is None and spared:
             cause = spared.get(pod.uid) or spared.get(pod.workload or "")
         if cause is None and (refusal := scene.allowances.refusal(pod)):
@@ -219,7 +222,7 @@ class Search:
         """Why Berth can't vouch for any node that it would name."""
         if pod.workload in self._scene.doubted:
             return "has a sibling that the scheduler could not place"
-        unchecked = unchecked_of(self._cluster, pod)
+        unchecked = unchecked_of(self._cluster, self._scene.replacements.of(pod))
         return f"uses {unchecked}, so Berth can't tell where it could go" if unchecked else None
 
     def _try(self, cover: list[Candidate], *, may_strand: bool = False) -> Route | None:

@@ -4,7 +4,8 @@ from typing import Any
 
 from extender.analysis.room.records import Move, Plan, Unresolved
 from extender.cli.output import GREEN, RED, YELLOW, complain, print_table, say
-from extender.model.kinds import Kind
+from extender.config.companions import ADMISSION_KINDS
+from extender.model.kinds import SERVED, Kind
 from extender.model.units import counted, show_amounts
 from extender.state.cluster import Cluster
 
@@ -13,7 +14,9 @@ SHOWN_NODES = 20
 
 def plan_data(moves: list[Move], unresolved: list[Unresolved]) -> dict[str, Any]:
     return {
-        "moves": [{"pod": pod.key, "from": pod.node, "to": to, "daemonSet": key} for pod, to, key in moves],
+        "moves": [
+            {"pod": pod.key, "from": pod.node, "to": to, "daemonSet": key} for pod, to, key, _ in moves
+        ],
         "unresolved": [
             {"node": each.node, "daemonSet": each.daemon_set, "reason": each.reason, "remedy": each.remedy}
             for each in unresolved
@@ -24,6 +27,9 @@ def plan_data(moves: list[Move], unresolved: list[Unresolved]) -> dict[str, Any]
 def warn_of_limits(cluster: Cluster, plan: Plan) -> None:
     if plan.moves and not cluster.stores[Kind.DISRUPTION_BUDGET].available:
         complain("warning: no PodDisruptionBudgets could be read, so the plan counts none")
+    unseen = ", ".join(SERVED[kind].plural for kind in ADMISSION_KINDS if not cluster.stores[kind].available)
+    if plan.moves and unseen:
+        complain(f"warning: no {unseen} could be read. Any that exist may change or refuse a replacement")
     if nodes := [step.node for step in plan.steps if not step.exact]:
         complain(
             f"note: the search was cut short on {counted(len(nodes), 'node')}, such as {nodes[0]}, "
@@ -62,7 +68,7 @@ def _print_details(moves: list[Move], unresolved: list[Unresolved]) -> None:
         say(f"Moves for DaemonSet {key}", YELLOW)
         rows = [
             (pod.node or "", pod.key, show_amounts(pod.footprint.requests) or "nothing", to or "nowhere")
-            for pod, to, daemon_set in moves
+            for pod, to, daemon_set, _ in moves
             if daemon_set == key
         ]
         print_table(("FROM", "POD", "REQUESTS", "TO"), rows)

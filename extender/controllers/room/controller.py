@@ -125,7 +125,7 @@ class RoomController:
             unresolved += plan.unresolved
             lines += [
                 f"shadow mode: would move {pod.key} from {pod.node} to {to} for {daemon_set}"
-                for pod, to, daemon_set in plan.moves
+                for pod, to, daemon_set, _ in plan.moves
             ]
             await asyncio.sleep(_GATHER_SECONDS / 10)
         self._log_news(unresolved, lines)

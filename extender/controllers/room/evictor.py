@@ -3,14 +3,19 @@
 import asyncio
 import math
 import time
+from collections.abc import Iterable
 
 from extender.analysis.room.protection import node_protection, protection_of
 from extender.analysis.room.records import Move
+from extender.analysis.workloads.controllers import awaits_min_ready
+from extender.analysis.workloads.replacements import Replacements
 from extender.controllers.room import writes
 from extender.controllers.room.guard import WATCH_SECONDS, GaveUp, Guard, Host, to_the_end
+from extender.controllers.room.owners import late_obstacle
 from extender.kube import api
 from extender.kube.connection import Connection
 from extender.kube.errors import ApiError
+from extender.kube.retries import retry_while
 from extender.model.decoding import encode
 from extender.model.node import read_node
 from extender.model.pod import Health, Pod, read_pod
@@ -23,7 +28,7 @@ SCHEDULING_SECONDS = 30.0  # This is the longest wait for a pod to be created or
 STOPPING_SECONDS = 600.0  # This is the longest wait for an evicted pod to stop.
 STARTING_SECONDS = 180.0  # This is the longest wait for a replacement to be ready.
 SPARED_SECONDS = 600.0  # A pod or a node that failed is tried again after this long.
-_REFUSALS = (400, 403, 404, 409, 422, 429, 500)
+_REFUSALS = (400, 403, 404, 409, 422, 500)
 
 
 class Evictor:
@@ -55,24 +60,32 @@ class Evictor:
                 if pod.uid in pods:
                     raise GaveUp(f"{pod.key} did not stop in time", "run this again once it has")
                 return True
+        return await self.awaited_start(node, [move.pod for move in moves])
+
+    async def awaited_start(self, node: str, pods: Iterable[Pod]) -> bool:
+        """Waits for an earlier replacement in these pods' workloads to be ready. False if there is none."""
         self._starting = {workload: uid for workload, uid in self._starting.items() if not self._is_up(uid)}
-        workload = next((move.pod.workload for move in moves if move.pod.workload in self._starting), None)
+        awaited = self._starting.keys() - self.spared().keys()
+        workload = next((pod.workload for pod in pods if pod.workload in awaited), None)
         if workload is None:
             return False
-        starting = pods[self._starting[workload]]
+        starting = self._cluster.pods[self._starting[workload]]
         self._host.report(f"{node}: waiting for {starting.key} to be ready")
         if not await self._guard.until(lambda: self._is_up(starting.uid), STARTING_SECONDS):
             self._spare(workload, f"has a sibling that was moved and is not ready ({starting.key})")
         return True
 
     async def confirms(self, node: str, waiting: list[Pod], moves: list[Move]) -> bool:
-        """The watch may be late, so the node and the pods are read again. The next victim is read last."""
+        """The watch may be late, so all that counts is read again. The next victim is read last."""
         try:
             stored = read_node(encode(await api.get(self._connection, api.NODES, None, node)))
             if protected := node_protection(stored):
                 raise GaveUp(*protected)
             if expiry_on(stored) is None:
                 await to_the_end(writes.set_taint(self._connection, node))
+                return False
+            if cause := await late_obstacle(self._connection, self._cluster, moves[0]):
+                self._spare(moves[0].pod.uid, cause)
                 return False
             for pod in (*waiting, *(move.pod for move in reversed(moves))):
                 if not await self._is_unchanged(pod):
@@ -88,8 +101,12 @@ class Evictor:
         pods, pod = self._cluster.pods, move.pod
         self._host.check()
         siblings = self._siblings(pod)
-        if not await to_the_end(self._evict(move)):
-            return
+        run = asyncio.current_task()
+        assert run is not None
+        # An eviction that is under way is seen to its end, but none is sent again after Ctrl-C.
+        with retry_while(lambda: not run.cancelling()):
+            if not await to_the_end(self._evict(move)):
+                return
         if not await self._guard.until(
             lambda: pod.uid not in pods or pods[pod.uid].terminating, WATCH_SECONDS
         ):
@@ -101,7 +118,9 @@ class Evictor:
 
     async def _is_unchanged(self, pod: Pod) -> bool:
         fresh = read_pod(encode(await api.get(self._connection, api.PODS, pod.namespace, pod.name)))
-        if pod.node and (cause := protection_of(self._cluster, fresh, time.time())):
+        if pod.node and (
+            cause := protection_of(self._cluster, fresh, time.time(), Replacements(self._cluster))
+        ):
             self._spare(pod.uid, cause)
             return False
         if (fresh.uid, fresh.node) == (pod.uid, pod.node) and not (fresh.terminating or fresh.state.finished):
@@ -122,7 +141,7 @@ class Evictor:
         try:
             await writes.evict(self._connection, move, daemon_set.uid)
         except ApiError as error:
-            if error.status not in _REFUSALS:
+            if not (error.is_budget or error.status in _REFUSALS):
                 raise
             self._host.report(f"{pod.node}: {error}")
             self._spare(pod.uid, f"was not evicted ({error})")
@@ -169,7 +188,7 @@ class Evictor:
 
     def _is_up(self, uid: str) -> bool:
         pod = self._cluster.pods.get(uid)
-        return pod is None or pod.health is Health.HEALTHY
+        return pod is None or (pod.health is Health.HEALTHY and not awaits_min_ready(self._cluster, pod))
 
     def _spare(self, key: str, cause: str, *, for_good: bool = False) -> None:
         self._spared[key] = math.inf if for_good else time.monotonic() + SPARED_SECONDS, cause

@@ -134,6 +134,9 @@ class Mover:
             needs, moves = [need for step in plan.steps for need in step.needs], plan.moves
             pods = [self._cluster.pods[need.pod.uid] for need in needs]
             if not needs:
+                # A StatefulSet's pod may move once the one that was moved before it is ready.
+                if plan.unresolved and await self._evictor.awaited_start(node, self._cluster.placed.on(node)):
+                    continue
                 return plan.unresolved
             stuck = [need.pod for step in plan.steps if step.moves for need in step.needs]
             if not all(pod.unschedulable and not pod.nominated for pod in stuck):

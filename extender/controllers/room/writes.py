@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable
 
 from extender.analysis.room.records import Move
+from extender.analysis.workloads.replacements import REPLACEMENT_KINDS
 from extender.kube import api
 from extender.kube.access import Right, missing_rights
 from extender.kube.connection import Connection
@@ -20,7 +21,7 @@ _TOLERATION = {"key": KEY, "operator": "Exists", "effect": "NoSchedule"}
 _RIGHTS = (
     *(
         Right(verb, resource_of(kind))
-        for kind in (*REQUIRED, Kind.DISRUPTION_BUDGET)
+        for kind in (*REQUIRED, Kind.DISRUPTION_BUDGET, *REPLACEMENT_KINDS)
         for verb in ("list", "watch")
     ),
     *(Right(verb, resource) for resource in (api.NODES, api.PODS) for verb in ("get", "patch")),

@@ -1,0 +1,57 @@
+"""Asks the API server, and not the watch, what a pod's owner would make in its place."""
+
+import time
+
+from msgspec.structs import replace
+
+from extender.analysis.room.protection import protection_of
+from extender.analysis.room.records import Move
+from extender.analysis.workloads.replacements import Replacements
+from extender.kube import api
+from extender.kube.connection import Connection
+from extender.kube.feed import resource_of
+from extender.model.decoding import encode
+from extender.model.kinds import SERVED, Kind
+from extender.model.pod import Pod, read_pod
+from extender.model.shapes import ApiObject
+from extender.state.cluster import Cluster
+from extender.state.peers import controller_kind
+
+
+async def late_obstacle(connection: Connection, cluster: Cluster, move: Move) -> str | None:
+    """Why the pod would not be replaced as planned after all, in words that follow its name."""
+    pod, kind = move.pod, controller_kind(move.pod)
+    assert kind is not None
+    scopes: dict[Kind, str | None] = dict.fromkeys((Kind.PRIORITY_CLASS, Kind.RUNTIME_CLASS))
+    scopes |= dict.fromkeys((kind, Kind.LIMIT_RANGE, Kind.RESOURCE_QUOTA), pod.namespace)
+    lists = [await _read(connection, each, scope) for each, scope in scopes.items()]
+    siblings = await _siblings(connection, cluster, pod) if kind is Kind.STATEFUL_SET else None
+    with cluster.fork() as now:
+        for (each, scope), stored in zip(scopes.items(), lists, strict=True):
+            known = [key for key, old in now.stores[each].items.items() if old.metadata.namespace == scope]
+            for key in {*known, *stored}:
+                now.put_object(each, key, stored.get(key))
+        if siblings is not None:
+            for uid in [each.uid for each in now.pods_in(pod.namespace) if each.workload == pod.workload]:
+                now.remove_pod(uid)
+            for sibling in siblings:
+                now.put_pod(sibling)
+        replacements = Replacements(now)
+        if cause := protection_of(now, pod, time.time(), replacements):
+            return cause
+        if replace(replacements.of(pod), admission=None) != replace(move.replacement, admission=None):
+            return "would now be replaced by another pod than the one that was planned for"
+    return None
+
+
+async def _read(connection: Connection, kind: Kind, namespace: str | None) -> dict[str, ApiObject]:
+    listed = await api.list_objects(connection, resource_of(kind), namespace)
+    records = (SERVED[kind].read(encode(each)) for each in listed)
+    return {each.key: each for each in records if isinstance(each, ApiObject)}
+
+
+async def _siblings(connection: Connection, cluster: Cluster, pod: Pod) -> list[Pod]:
+    selector = cluster.peers.selector_for(replace(pod, labels={}))  # Without labels it has no Service.
+    labels = ",".join(map("=".join, ((selector and selector.match_labels) or {}).items()))
+    listed = await api.list_objects(connection, api.PODS, pod.namespace, label_selector=labels or None)
+    return [each for each in map(read_pod, map(encode, listed)) if each.workload == pod.workload]
