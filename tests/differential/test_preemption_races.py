@@ -4,6 +4,7 @@ BERTH_RACES raises the number of plays. With `-s`, each test prints its counts.
 """
 
 import os
+import time
 from contextlib import suppress
 
 import pytest
@@ -126,6 +127,7 @@ def test_nobody_is_evicted_in_vain_while_another_victim_waits_for_a_volume(
         wait_until(
             lambda: selected_node(api.get("persistentvolumeclaims", slow)), what="a node for the volume"
         )
+        time.sleep(3)  # Until then, Berth expects the pod to be bound at any moment.
         urgent = race.add("urgent", "500m", "high")
         wait_until(lambda: api.get("pods", urgent)["status"].get("conditions"), what="an attempt")
         # Berth adds no victim that is not bound yet. The pod may wait for that, if it has evicted nobody.
