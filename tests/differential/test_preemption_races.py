@@ -91,9 +91,10 @@ def count_losses(plane, api, proxy, start_berth):
     plane.start_kubelet()
 
     def count(play):
-        losses = dict.fromkeys((ALONE, WITH_BERTH), 0)
-        for number in range(RACES):
-            for scheduler in losses:
+        # Berth goes first, since it is more careful once it has seen another scheduler's pods.
+        losses = dict.fromkeys((WITH_BERTH, ALONE), 0)
+        for scheduler in losses:
+            for number in range(RACES):
                 race = Race(api, scheduler, number)
                 losses[scheduler] += not play(race)
                 race.clear()
