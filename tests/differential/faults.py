@@ -88,9 +88,12 @@ class Faults:
             (seen.path.split("/")[-2], node) for seen in self._proxy.requests if (node := _nomination(seen))
         }
 
+    def log(self):
+        return self._berth.log()[self._log_start :]
+
     def crashes(self):
         self._note_exit()
-        _, found, rest = self._berth.log()[self._log_start :].partition("Traceback")
+        _, found, rest = self.log().partition("Traceback")
         return self._exits + [f"Berth logged a traceback{rest[:3000]}"] * bool(found)
 
     def _note_exit(self):

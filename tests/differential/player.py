@@ -99,7 +99,8 @@ class _Player:
                 ends.append((taken, began, self._recording.version, fault_seconds))
                 if self._with_berth and (self._play.given_up or not self._stage.berth.running):
                     break
-            self._play.crashes = self._faults.crashes() if self._faults else []
+            if self._faults:
+                self._play.crashes, self._play.log = self._faults.crashes(), self._faults.log()
             self._cut_into_rounds(ends)
             self._find_preemptors()
         finally:

@@ -5,6 +5,7 @@ BERTH_RACES raises the number of plays. With `-s`, each test prints its counts.
 
 import os
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 import pytest
@@ -20,6 +21,8 @@ ALONE, WITH_BERTH = "alone", "default-scheduler"
 POLICY = {"queues": {"root.batch": {"max": {"cpu": "8"}}}, "limitRatios": {"cpu": 1.5}}
 # Nothing else happens meanwhile, so a pod that kube-scheduler has lost would wait for five minutes.
 PATIENCE_SECONDS = 10
+# These are the seconds from a pod's arrival until its victims go.
+OFFSETS = (0, 0.05, -0.003, 0.003, -0.01, 0.01)
 
 pytestmark = pytest.mark.timeout(RACES * 4 * PATIENCE_SECONDS + 180)
 
@@ -28,11 +31,12 @@ class Race:
     """One node of 2 cpus, whose pods can go nowhere else."""
 
     def __init__(self, api, scheduler, number):
-        self._api, self._scheduler, self._name = api, scheduler, f"{scheduler}-{number}"
-        api.create(node(self._name, cpu="2", labels={PLAY: self._name}))
+        self._api, self._scheduler = api, scheduler
+        self.number, self.node = number, f"{scheduler}-{number}"
+        api.create(node(self.node, cpu="2", labels={PLAY: self.node}))
 
     def add(self, name, cpu, priority, *, slow=False, **fields):
-        name = f"{self._name}-{name}"
+        name = f"{self.node}-{name}"
         if slow:
             self._api.create(slow_claim(name))
         body = pod(
@@ -40,7 +44,7 @@ class Race:
             cpu=cpu,
             priorityClassName=priority,
             volumes=mounting(name) if slow else [],
-            nodeSelector={PLAY: self._name},
+            nodeSelector={PLAY: self.node},
             schedulerName=self._scheduler,
             **fields,
         )
@@ -53,10 +57,8 @@ class Race:
         return name
 
     def run_daemon(self, cpu):
-        selector = {PLAY: self._name}
-        self._api.create(
-            daemon_set(self._name, cpu=cpu, nodeSelector=selector, schedulerName=self._scheduler)
-        )
+        selector = {PLAY: self.node}
+        self._api.create(daemon_set(self.node, cpu=cpu, nodeSelector=selector, schedulerName=self._scheduler))
         wait_until(lambda: self._api.list("pods", fields="status.phase=Running"), what="the DaemonSet's pod")
 
     def is_there(self, name):
@@ -72,15 +74,20 @@ class Race:
         return False
 
     def clear(self):
-        self._api.delete("daemonsets", self._name)
+        self._api.delete("daemonsets", self.node)
         self._api.request("DELETE", self._api.path("pods"), {"gracePeriodSeconds": 0})
-        self._api.delete("nodes", self._name)
+        self._api.delete("nodes", self.node)
 
 
 @pytest.fixture
-def count_losses(plane, api, proxy, start_berth):
+def kubelet(plane):
+    return plane.start_kubelet()
+
+
+@pytest.fixture
+def count_losses(plane, api, proxy, kubelet, start_berth):
     """Plays a race to each scheduler, and counts how often a preemptor was left without its node."""
-    api.create_all([SLOW_CLASS, priority_class("low", 10), priority_class("high", 1000)])
+    api.create_all([SLOW_CLASS, *map(priority_class, ("low", "medium", "high"), (10, 100, 1000))])
     berth = start_berth(
         kubeconfig=proxy.kubeconfig,
         policy=POLICY,
@@ -88,7 +95,6 @@ def count_losses(plane, api, proxy, start_berth):
     )
     plane.start_scheduler(qps=500, profiles=[{"schedulerName": ALONE}])
     plane.start_scheduler(berth.url, qps=500)
-    plane.start_kubelet()
 
     def count(play):
         # Berth goes first, since it is more careful once it has seen another scheduler's pods.
@@ -104,12 +110,32 @@ def count_losses(plane, api, proxy, start_berth):
     return count
 
 
-@pytest.mark.parametrize("lag", [0, 0.2])
-@pytest.mark.parametrize("labels", [None, {"queue": "batch"}], ids=["no queue", "queued"])
-def test_two_pods_that_preempt_on_one_node_at_once_both_get_it(count_losses, proxy, lag, labels):
+@pytest.mark.parametrize(
+    ("lag", "labels"), [(0, None), (0.5, {"queue": "batch"})], ids=["plain", "queued, late"]
+)
+def test_a_second_preemptor_is_retried_if_its_victims_go_as_it_chooses_them(
+    count_losses, api, kubelet, proxy, lag, labels
+):
+    """kube-scheduler ignores their going while it evicts, and evicting pods that are gone makes no event."""
+
     def play(race):
-        race.run("victim", "2", "low")
-        return race.are_bound_soon(*[race.add(name, "1", "high", labels=labels) for name in ("a", "b")])
+        race.run("keeper", "500m", "high")
+        victims = [race.run(f"victim-{number}", "500m", "low") for number in range(3)]
+        kubelet.ignored_nodes.add(race.node)
+        race.add("first", "1250m", "medium", labels=labels)
+        wait_until(lambda: not any(map(race.is_there, victims)), what="the victims to be terminating")
+        offset = OFFSETS[race.number % len(OFFSETS)]
+
+        def finish(victim):
+            time.sleep(max(offset, 0))
+            api.delete("pods", victim)
+
+        with ThreadPoolExecutor() as pool:
+            finished = pool.map(finish, victims)
+            time.sleep(max(-offset, 0))
+            second = race.add("second", "1250m", "high", labels=labels)
+            list(finished)
+        return race.are_bound_soon(second)
 
     proxy.delay_watches(lag)
 

@@ -74,6 +74,7 @@ class Play:
     preemptors: dict[str, str] = field(default_factory=dict)  # By victim.
     crashes: list[str] = field(default_factory=list)
     killed_at_nomination: int = 0
+    log: str = ""
 
 
 def allowance(pod, moments, fault, rules):
@@ -166,8 +167,12 @@ def story(history, play):
     for node, cpu in last.nodes.items():
         pods = [f"{pod.name} {pod.cpu}m" for pod in last.pods.values() if last.node_of(pod) == node]
         lines.append(f"    {node} ({cpu}m): {', '.join(pods)}")
-    lines.append(f"    waiting: {', '.join(pod.role for pod in last.waiting())}")
-    return "\n".join(lines)
+    for pod in last.waiting():
+        notes = [f"nominated to {pod.nominated_to}"] * bool(pod.nominated_to) + [pod.refusal] * bool(
+            pod.refusal
+        )
+        lines.append(f"    {', '.join([f'{pod.role} waits', *notes])}")
+    return "\n".join([*lines, "Berth's log ends", *play.log.splitlines()[-30:]])
 
 
 def _in_flight(cluster):
