@@ -17,12 +17,12 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from extender.cli.main import app
 from extender.config.policy import Policy
-from tests.canary.stage import Stage, canary_set, zoned
+from tests.controllers.canary.stage import Stage, canary_set, zoned
+from tests.controllers.replicas.fleet import Control
 from tests.harness import Berth, free_port, wait_until
 from tests.harness.berth import BERTH
 from tests.harness.objects import node, pod
 from tests.harness.web import Endpoint
-from tests.replicas.fleet import Control
 
 ROOT = Path(__file__).parents[1]
 EXAMPLES = ROOT / "docs" / "examples"

@@ -18,15 +18,15 @@ from extender.model.units import counted, show_amount, show_shortage
 from extender.scheduling.evaluator import evaluate
 from extender.scheduling.rule import Obstacle, Scope
 from extender.state.cluster import Cluster
-from extender.state.daemons import Daemons
-from extender.state.lapses import LAPSE_SECONDS, Cause
+from extender.state.daemonsets.daemons import Daemons
+from extender.state.daemonsets.lapses import LAPSE_SECONDS, WaitCause
 from extender_core.footprint import limit_column
 from extender_core.ledger import Plane
 from extender_core.offer import Offer
 
 _STALLS = {
-    Cause.UNREPLACED: "an outdated pod is not being replaced: the rollout has stalled, or it is OnDelete",
-    Cause.UNBOUND: "its pod has room and is still not bound: berth explain says why",
+    WaitCause.UNREPLACED: "an outdated pod is not being replaced: the rollout has stalled, or it is OnDelete",
+    WaitCause.UNBOUND: "its pod has room and is still not bound: berth explain says why",
 }
 
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from extender.analysis.hidden_admission import hidden_admission_notes
-from extender.analysis.numbered import MOST_TRIED, is_told_apart, next_ordinals
+from extender.analysis.explain.hidden_admission import hidden_admission_notes
+from extender.analysis.explain.numbered import MOST_TRIED, is_told_apart, next_ordinals
 from extender.model.kinds import Kind
 from extender.model.ordinals import numbered, standing_for_all_from
 from extender.model.pod import Pod

@@ -7,7 +7,7 @@ from difflib import get_close_matches
 from extender.analysis.finding import Finding
 from extender.model.units import counted, show_amount
 from extender.state.cluster import Cluster
-from extender.state.queues import DEFAULT_QUEUE, lineage
+from extender.state.queues.tree import DEFAULT_QUEUE, lineage
 
 _LIKENESS = 0.75
 

@@ -5,21 +5,21 @@ from typing import Annotated
 
 import typer
 
-from extender.cli.apps import apps
-from extender.cli.audit import audit
-from extender.cli.capacity import capacity
-from extender.cli.control import control
-from extender.cli.demo import demo
-from extender.cli.explain import explain
-from extender.cli.make_room import make_room
-from extender.cli.nodes import nodes
+from extender.cli.commands.apps import apps
+from extender.cli.commands.audit import audit
+from extender.cli.commands.capacity import capacity
+from extender.cli.commands.control import control
+from extender.cli.commands.demo import demo
+from extender.cli.commands.explain import explain
+from extender.cli.commands.make_room import make_room
+from extender.cli.commands.nodes import nodes
+from extender.cli.commands.pending import pending
+from extender.cli.commands.plan import plan
+from extender.cli.commands.serve import serve
+from extender.cli.commands.simulate import simulate
+from extender.cli.commands.snapshot import snapshot
+from extender.cli.inputs.repeated import WarnsOfDroppedFiles
 from extender.cli.output import complain
-from extender.cli.pending import pending
-from extender.cli.plan import plan
-from extender.cli.repeated import WarnsOfDroppedFiles
-from extender.cli.serve import serve
-from extender.cli.simulate import simulate
-from extender.cli.snapshot import snapshot
 from extender.model.errors import BerthError
 from extender.model.memory import has_room
 

@@ -10,7 +10,7 @@ import sys
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from extender.cli.options import Format
+from extender.cli.inputs.options import Format
 from extender.runtime.logs import plain
 
 BOLD, DIM, RED, GREEN, YELLOW, BLUE, MAGENTA = "bold", "dim", "red", "green", "yellow", "blue", "magenta"

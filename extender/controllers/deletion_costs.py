@@ -18,7 +18,7 @@ from extender.model.events import Deleted, Event, Kind, Seen
 from extender.model.node import Node
 from extender.model.pod import Health, Pod
 from extender.model.shapes import BERTH_DELETION_COST, DELETION_COST
-from extender.scheduling.planner import needed_at
+from extender.scheduling.replica_planner import needed_at
 
 # This is the cost of a pod that the split needs at no size. It is small because Karpenter reads costs too.
 SURPLUS_COST = -1_000_000

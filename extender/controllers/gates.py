@@ -12,7 +12,6 @@ from itertools import islice
 
 from prometheus_client import Counter
 
-from extender.analysis.line import Places
 from extender.controllers.manager import Manager
 from extender.controllers.reconcile import WorkQueue
 from extender.kube import api
@@ -24,14 +23,15 @@ from extender.model.errors import BerthError
 from extender.model.events import Deleted, Event, Kind, ListBegan, Seen
 from extender.model.pod import Pod
 from extender.model.shapes import ADMITTED, GATE
+from extender.queueing.positions import Positions
+from extender.queueing.running import AdmissionTimer
+from extender.queueing.ungate import pods_to_ungate, resume_ungated
 from extender.runtime.gang_warnings import GangWarnings, record_on
-from extender.runtime.line_metrics import LineCollector
-from extender.scheduling.admissions import TurnTimer
+from extender.runtime.queue_metrics import QueueCollector
 from extender.scheduling.queue_room import seconds_waited
 from extender.scheduling.registry import kinds_read_by
-from extender.scheduling.releases import next_releases, resume_releases
 from extender.scheduling.rule import Scope
-from extender.state.lanes import Standing
+from extender.state.queues.classes import Standing
 
 BATCH = 128
 CONCURRENT_PATCHES = 16
@@ -52,7 +52,7 @@ class GateController:
     def __init__(self, manager: Manager) -> None:
         self.queue = WorkQueue()
         self._manager, self._cluster = manager, manager.cluster
-        self._turn_timer = TurnTimer(self._cluster)
+        self._timer = AdmissionTimer(self._cluster)
         self._warnings = GangWarnings(self._cluster, manager.connection, lambda pod: GATE in pod.gates)
         self._lifted = Counter("berth_control_gates_lifted", "Gates lifted.", registry=manager.registry)
         self._patches = asyncio.Semaphore(CONCURRENT_PATCHES)
@@ -61,7 +61,7 @@ class GateController:
         self._told: set[str] = set()
         self._has_caught_up = False
         self._rest_until = 0.0
-        manager.registry.register(LineCollector(self._cluster))
+        manager.registry.register(QueueCollector(self._cluster))
         manager.on_event.append(self._notice)
         manager.on_policy.append(self._policy_changed)
 
@@ -74,13 +74,13 @@ class GateController:
         """The manager's cluster is the only cache that this controller needs."""
 
     def start_term(self) -> Iterable[str]:
-        for uid in self._cluster.line.released():
+        for uid in self._cluster.waiting.released():
             self._take_back(uid)
         self._has_caught_up = False
         return _GATES, _EVENTS
 
     async def reconcile(self, key: str) -> float | None:
-        if self._cluster.line.gated:
+        if self._cluster.waiting.gated:
             # Volumes and the like are watched only from the first gated pod on.
             self._manager.need_cluster(*kinds_read_by(Scope.ALL))
         if not self._manager.cluster_is_current:
@@ -96,7 +96,7 @@ class GateController:
 
     def _may_have_gates_to_lift(self) -> bool:
         # Shadow mode also lifts the gates of pods that are not in line.
-        return bool(self._cluster.line.gated or self._unsent) or self._cluster.policy.mode == "shadow"
+        return bool(self._cluster.waiting.gated or self._unsent) or self._cluster.policy.mode == "shadow"
 
     def _policy_changed(self) -> None:
         self._manager.need_cluster()
@@ -120,14 +120,14 @@ class GateController:
             await self._catch_up()
             if not self._manager.cluster_is_current:
                 return False
-            resume_releases(cluster)
+            resume_ungated(cluster)
             self._has_caught_up = True
         began = cluster.clock()
         self._set_aside = {uid: until for uid, until in self._set_aside.items() if until > began}
-        self._unsent.intersection_update(cluster.line.released())
+        self._unsent.intersection_update(cluster.waiting.released())
         # A patch that got no answer is sent again before any other pod is released.
         pods = [cluster.pods[uid] for uid in self._unsent]
-        pods = pods or next_releases(cluster, self._turn_timer, BATCH, self._set_aside)
+        pods = pods or pods_to_ungate(cluster, self._timer, BATCH, self._set_aside)
         if not pods:
             self._rest_until = began + 4 * (cluster.clock() - began)
             return False
@@ -141,7 +141,7 @@ class GateController:
     async def _catch_up(self) -> None:
         """Waits until the watch shows a write of our own, and so every gate that an earlier leader lifted."""
         cluster = self._cluster
-        gated = (each.pod for each in reversed(cluster.line.entries.values()) if each.pod.gates)
+        gated = (each.pod for each in reversed(cluster.waiting.entries.values()) if each.pod.gates)
         patch, refusal = {"metadata": {"annotations": {_SEEN: str(time.time_ns())}}}, None
         for pod in list(islice(gated, BATCH)):
             try:
@@ -194,22 +194,22 @@ class GateController:
         log.debug("lifted the gate of %s", pod.key)
 
     def _take_back(self, uid: str) -> None:
-        self._cluster.line.set_released(uid, None)
+        self._cluster.waiting.set_released(uid, None)
         self._cluster.holds.drop(uid)
         self._unsent.discard(uid)
 
     async def _tell_why(self) -> None:
-        cluster, line = self._cluster, self._cluster.line
+        cluster, line = self._cluster, self._cluster.waiting
         self._told.intersection_update(line.entries)
-        lanes = (lane for lanes in line.queues.values() for lane in islice(lanes, BATCH))
+        classes = (pod_class for classes in line.queues.values() for pod_class in islice(classes, BATCH))
         due = (
-            lane.pods[rank.uid]
-            for lane in lanes
-            if lane.key.standing is Standing.GATED
-            for rank in lane.ranks[:MOST_TOLD_IN_A_LANE]
+            pod_class.pods[rank.uid]
+            for pod_class in classes
+            if pod_class.key.standing is Standing.GATED
+            for rank in pod_class.ranks[:MOST_TOLD_IN_A_LANE]
             if rank.uid not in self._told and seconds_waited(cluster, rank) >= TELL_AFTER_SECONDS
         )
-        places, messages = Places(cluster), []
+        places, messages = Positions(cluster), []
         # Finding a place forks the cluster, which rebuilds the lanes, so the pods are picked first.
         for pod in list(islice(due, MOST_TOLD_IN_A_ROUND)):
             self._told.add(pod.uid)

@@ -15,9 +15,9 @@ from msgspec.structs import replace
 
 from extender.model.decoding import Shared
 from extender.model.errors import InputError
+from extender.model.nonzero_requests import NONZERO_REQUESTS, corrections
 from extender.model.resources import from_milli, is_tracked, to_milli
 from extender.model.shapes import Container, ContainerStatus, PodSpec, PodStatus, ResourceList, Resources
-from extender.model.stand_ins import STAND_INS, corrections
 from extender_core.footprint import Footprint
 from extender_core.ports import HostPort
 
@@ -82,7 +82,9 @@ def _work_out(
         return _largest(limits, requests_of(container, keeps_running))
 
     requests, limits = _peak(spec, requests_of), _peak(spec, limits_of)
-    padded = _peak(spec, lambda container, keeps_running: STAND_INS | requests_of(container, keeps_running))
+    padded = _peak(
+        spec, lambda container, keeps_running: NONZERO_REQUESTS | requests_of(container, keeps_running)
+    )
     pod_requests: _Milli = {}
     if spec.resources is not None:
         pod_limits = _pod_level(spec.resources.limits)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from enum import Enum
 from typing import Generic, NamedTuple, TypeVar
 
-from extender.model.admission import LimitRange, PriorityClass, ResourceQuota, RuntimeClass
+from extender.model.api_admission import LimitRange, PriorityClass, ResourceQuota, RuntimeClass
 from extender.model.budget import PodDisruptionBudget
 from extender.model.configmap import POLICY_LABEL, ConfigMap
 from extender.model.daemonset import DaemonSet, read_daemon_set

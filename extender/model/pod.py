@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from extender.model.admission import Admission
+from extender.model.api_admission import ApiAdmission
 from extender.model.claims import NO_VOLUMES, PodClaim, PodVolumes, resource_claims_of, volumes_of
 from extender.model.constraints import Constraints, Labels, make_constraints
 from extender.model.containers import NO_CONTAINERS, PodContainers, containers_of
@@ -109,7 +109,7 @@ class Pod(Record):
     group: str | None = None  # Its native PodGroup is named as namespace/name.
     older_footprint: Footprint | None = None  # Kubernetes before 1.37 counts this, if it differs.
     attempt_failed: bool = False  # Its last attempt ended in an error, such as a refused binding.
-    admission: Admission | None = None  # Only a pod that is yet to be created has this.
+    admission: ApiAdmission | None = None  # Only a pod that is yet to be created has this.
     containers: PodContainers = NO_CONTAINERS  # Only a bound pod of a workload has these.
     runs_to_completion: bool = False
 

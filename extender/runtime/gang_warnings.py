@@ -12,13 +12,13 @@ from extender.kube.faults import logging_failure
 from extender.kube.pacing import Pacer
 from extender.model.errors import InputError
 from extender.model.pod import Pod
+from extender.queueing.gang_faults import Fault, fault_of
+from extender.queueing.pod_sets import members_of
+from extender.queueing.running import resume_gang
 from extender.runtime.token_bucket import TokenBucket
-from extender.scheduling.admissions import resume_gang
-from extender.scheduling.gang_faults import Fault, fault_of
-from extender.scheduling.wants import members_of
 from extender.state.cluster import Cluster
-from extender.state.gangs import Gang
-from extender.state.lanes import GangKey
+from extender.state.queues.classes import GangKey
+from extender.state.queues.gangs import Gang
 
 ROUND_SECONDS = 1.0
 # A gang whose members have not changed is examined again this often, since nodes and the policy may have.
@@ -45,7 +45,7 @@ class GangWarnings:
                 await self.examine_all()
 
     async def examine_all(self) -> None:
-        cluster, gangs, pacer = self._cluster, self._cluster.line.gangs, Pacer()
+        cluster, gangs, pacer = self._cluster, self._cluster.waiting.gangs, Pacer()
         while cluster.holds.timed_out:
             key = cluster.holds.timed_out.popleft().gang
             if key and (gang := gangs.get(key)):

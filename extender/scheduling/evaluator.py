@@ -216,7 +216,7 @@ def allows_preemption(cluster: Cluster, pod: Pod) -> bool:
     return all(rule.allows_preemption(cluster, pod) for rule in _rules_for(cluster, pod, Scope.POLICY))
 
 
-def likeness(cluster: Cluster, pod: Pod, scope: Scope) -> Hashable:
+def equivalence_class(cluster: Cluster, pod: Pod, scope: Scope) -> Hashable:
     """A key that two pods share only if they get the same verdicts."""
     # A nominated pod counts against the others and not against itself.
     own = pod.uid if pod.holds_room else None
@@ -292,7 +292,7 @@ def _outranks(cluster: Cluster, pod: Pod, other: Pod) -> bool:
 
 def _rules_for(cluster: Cluster, pod: Pod, scope: Scope, *, last_resort: bool = False) -> list[Rule]:
     of_daemon_set, names_its_node = pod.daemon_set is not None, pod.node is not None and scope is Scope.ALL
-    has_line = bool(cluster.line.may_hold_anyone_up or cluster.holds.items or pod.membership.gangs)
+    has_line = bool(cluster.waiting.may_hold_anyone_up or cluster.holds.items or pod.membership.gangs)
     key = scope, of_daemon_set, names_its_node, last_resort, has_line
     rules: list[Rule] | None = cluster.memo.get(key)
     if rules is None:

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 from extender.model.resources import Amounts
 from extender.state.cluster import Cluster
-from extender.state.lanes import Path, Rank
-from extender.state.line import unix_time_of
-from extender.state.queues import add_to, lineage
+from extender.state.queues.classes import Path, Rank
+from extender.state.queues.tree import add_to, lineage
+from extender.state.queues.waiting import unix_time_of
 
 
 def rooms(
@@ -26,7 +26,7 @@ def rooms(
                 if cluster.holds.items:
                     room -= cluster.holds.usage.by_queue[queue].get(name, 0)
                 if not admitted:
-                    room -= cluster.line.admitted.by_queue[queue].get(name, 0)
+                    room -= cluster.waiting.admitted.by_queue[queue].get(name, 0)
                 yield queue, name, room
 
 
@@ -49,9 +49,9 @@ def share_for_weight(cluster: Cluster, queue: str) -> float | None:
     if (weight := configured[queue].weight) is None:
         return None
     used: dict[str, int] = {}
-    for usage in (cluster.usage, cluster.assumed.usage, cluster.holds.usage, cluster.line.admitted):
+    for usage in (cluster.usage, cluster.assumed.usage, cluster.holds.usage, cluster.waiting.admitted):
         add_to(used, usage.by_queue[queue])
-    whole = dict(cluster.line.allocatable)
+    whole = dict(cluster.waiting.allocatable)
     for above in reversed([name for name in lineage(queue) if name != queue and name in configured]):
         whole |= configured[above].max
     return max((used[name] / whole[name] for name in used if whole.get(name)), default=0.0) / weight

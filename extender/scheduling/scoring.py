@@ -19,7 +19,7 @@ from extender.scheduling.upstream.scores import (
     taint_toleration,
 )
 from extender.state.cluster import Cluster
-from extender.state.peers import PEER_KINDS
+from extender.state.indexes.peers import PEER_KINDS
 from extender_core import score as core
 from extender_core.offer import Offer
 

@@ -8,10 +8,10 @@ from starlette.responses import Response, StreamingResponse
 from starlette.routing import Route, Router
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from extender.analysis.reports import Item, app_items, node_items, queue_items
 from extender.kube.pacing import Pacer
 from extender.model.decoding import encode
 from extender.model.errors import InputError
+from extender.reports.cluster import Item, app_items, node_items, queue_items
 from extender.runtime.probes import probe_routes
 from extender.sidecar.extender import Extender
 from extender.sidecar.health import Health

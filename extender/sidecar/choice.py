@@ -4,7 +4,7 @@ import logging
 from random import Random
 
 from extender.model.pod import Pod
-from extender.scheduling.doubts import TOO_MANY_RULES, Doubt, doubt_about, unseen_inputs
+from extender.scheduling.full_replies import TOO_MANY_RULES, FullReply, reason_for_full_reply, unseen_inputs
 from extender.scheduling.scoring import choose_node, follows_scheduler
 from extender.sidecar.verb import VerbState
 from extender.sidecar.wire import ANY_NODE
@@ -20,7 +20,7 @@ class NodeChoice:
     def __init__(self, state: VerbState, seed: int | None = None) -> None:
         self._rng = Random(seed)
         self._state = state
-        self._logged: set[Doubt] = set()
+        self._logged: set[FullReply] = set()
 
     def keep_best(self, pod: Pod, offer: Offer) -> bool:
         """Leaves only the node that kube-scheduler would choose. Returns False if it left them all."""
@@ -44,14 +44,16 @@ class NodeChoice:
         config = self._state.cluster.scheduler_config
         return config is None or not config.filtered_again
 
-    def _doubt_about(self, pod: Pod) -> Doubt | None:
+    def _doubt_about(self, pod: Pod) -> FullReply | None:
         if pod.constraints is ANY_NODE:
             return TOO_MANY_RULES
         cluster = self._state.cluster
         # A snapshot is taken to be complete: what it lacks does not exist.
-        return doubt_about(cluster, pod) or (unseen_inputs(cluster, pod) if self._state.live else None)
+        return reason_for_full_reply(cluster, pod) or (
+            unseen_inputs(cluster, pod) if self._state.live else None
+        )
 
-    def _report(self, pod: Pod, doubt: Doubt) -> None:
+    def _report(self, pod: Pod, doubt: FullReply) -> None:
         self._state.metrics.full_replies.labels(doubt.cause).inc()
         is_news = doubt not in self._logged and len(self._logged) < _MOST_LOGGED
         if is_news:

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 
 from extender.config.split import read_split
 from extender.model.pod import Pod
-from extender.scheduling.admissions import admit_gang
+from extender.queueing.running import admit_gang
 from extender.scheduling.evaluator import evaluate, evaluate_offer, needs_one_node, passes_any
 from extender.scheduling.rule import Scope
 from extender.scheduling.scoring import narrow, score_as_extender

@@ -11,9 +11,9 @@ from prometheus_client.registry import Collector
 
 from extender.kube.feed import Feed
 from extender.model.versions import NEWEST_MINOR_VERSION
-from extender.runtime.line_metrics import LineCollector
+from extender.runtime.queue_metrics import QueueCollector
 from extender.runtime.reload import PolicyMetrics
-from extender.scheduling.doubts import Cause
+from extender.scheduling.full_replies import FullReplyCause
 from extender.scheduling.registry import RULES
 from extender.scheduling.rule import Scope
 from extender.sidecar.health import Health
@@ -44,7 +44,9 @@ class Metrics:
         self.holds = self._counter("holds", "The refusals in which no node passed.", rule=rules, mode=modes)
         self.chosen = self._counter("chosen_nodes", "Filter calls in which Berth chose the node.")
         self.full_replies = self._counter(
-            "full_replies", "Filter calls that left the choice to kube-scheduler.", reason=tuple(Cause)
+            "full_replies",
+            "Filter calls that left the choice to kube-scheduler.",
+            reason=tuple(FullReplyCause),
         )
         self.vetoes = self._counter("preemption_vetoes", "Preempt calls that kept no node.")
         self.wakeups = self._counter("wakeups", "Waiting pods touched.", result=("sent", "failed"))
@@ -61,7 +63,7 @@ class Metrics:
         gauge("claims", "Assumed pods, not yet seen bound.", lambda: len(assumed) - len(assumed.promised))
         gauge("reservations", "DaemonSet pods that room is kept for.", lambda: sum(map(len, reserved)))
         self.registry.register(_ClusterCollector(cluster, feed))
-        self.registry.register(LineCollector(cluster))
+        self.registry.register(QueueCollector(cluster))
         ProcessCollector(registry=self.registry)
 
     def count_answer(self, verb: str, seconds: float) -> None:

@@ -5,12 +5,8 @@ import logging
 from collections import Counter, deque
 from functools import partial
 
-from extender.kube.pacing import Pacer
-from extender.model.kinds import Kind
-from extender.model.pod import Pod
-from extender.scheduling.budgets import count_violations, disruptions_by
-from extender.scheduling.evaluator import allows_preemption, evaluate, is_limited, passes_any
-from extender.scheduling.preemption import (
+from extender.disruption.budgets import count_violations, disruptions_by
+from extender.disruption.preemption import (
     Steps,
     amend_victims,
     doubts_victims,
@@ -20,6 +16,10 @@ from extender.scheduling.preemption import (
     looks_late,
     needless_daemon_pods,
 )
+from extender.kube.pacing import Pacer
+from extender.model.kinds import Kind
+from extender.model.pod import Pod
+from extender.scheduling.evaluator import allows_preemption, evaluate, is_limited, passes_any
 from extender.scheduling.rule import Scope
 from extender.sidecar.verb import VerbState
 from extender.sidecar.wire import MetaPod, Victims, preemption_result

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from extender.model.kinds import Kind
 from extender.model.pod import Pod
 from extender.scheduling.evaluator import is_at_stake, is_bound_by_policy, is_limited
-from extender.scheduling.unschedulable import UnschedulablePods
 from extender.sidecar.health import Health
 from extender.sidecar.metrics import Metrics
+from extender.sidecar.unschedulable import UnschedulablePods
 from extender.sidecar.waiting import WatchWait
 from extender.sidecar.wire import CallReader
 from extender.state.cluster import Cluster

@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 from extender.model.pod import Pod
 from extender.model.volumes import PersistentVolumeClaim
-from extender.state.apps import AppKey, app_key, seniority
+from extender.state.indexes.placed import PlacedPods
+from extender.state.indexes.siblings import Workloads
 from extender.state.journal import Journal
-from extender.state.placed import PlacedPods
-from extender.state.queues import Account, Usage
-from extender.state.workloads import Workloads
+from extender.state.queues.apps import AppKey, app_key, seniority
+from extender.state.queues.tree import Account, Usage
 from extender_core.assumed import AssumedCharge
 from extender_core.ledger import Ledger, Plane
 from extender_core.offer import Offer

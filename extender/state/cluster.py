@@ -17,24 +17,24 @@ from extender.model.namespace import Namespace, NamespaceLabels
 from extender.model.node import Node
 from extender.model.pod import Pod
 from extender.model.shapes import ApiObject
-from extender.state.apps import Apps, account_of, app_key, seniority
 from extender.state.assumed import AssumedPod, AssumedPods
-from extender.state.columns import NodeColumns
-from extender.state.demand import Demand
-from extender.state.foreign import ForeignBindings
+from extender.state.daemonsets.reservations import Reservations
 from extender.state.freshness import Freshness
-from extender.state.holds import HeldPlace, HeldPlaces
-from extender.state.images import NodeImages
+from extender.state.indexes.columns import NodeColumns
+from extender.state.indexes.demand import Demand
+from extender.state.indexes.foreign import ForeignBindings
+from extender.state.indexes.images import NodeImages
+from extender.state.indexes.peers import Peers
+from extender.state.indexes.placed import PlacedPods
+from extender.state.indexes.reported import ReportedRoom
+from extender.state.indexes.siblings import Workloads
+from extender.state.indexes.volumes import Volumes
 from extender.state.journal import Journal
-from extender.state.line import Line
-from extender.state.peers import Peers
-from extender.state.placed import PlacedPods
-from extender.state.queues import Account, Tree, Usage
-from extender.state.reported import ReportedRoom
-from extender.state.reservations import Reservations
+from extender.state.placeholders import HeldPlace, HeldPlaces
+from extender.state.queues.apps import Apps, account_of, app_key, seniority
+from extender.state.queues.tree import Account, Tree, Usage
+from extender.state.queues.waiting import WaitingPods
 from extender.state.store import Store
-from extender.state.volumes import Volumes
-from extender.state.workloads import Workloads
 from extender_core.ledger import Ledger
 from extender_core.offer import Offer
 from extender_core.score import name_at
@@ -94,11 +94,11 @@ class Cluster:
         self.assumed.on_forgotten = self._restore_nomination
         self.reservations.on_reserved = self._leave_to_reservation
         self.foreign = ForeignBindings(self.ledger, clock)
-        self.line = Line(
+        self.waiting = WaitingPods(
             self.pods, self.assumed, self.foreign.callers, self.account_for, journal, lambda: self.unix_time()
         )
-        self.line.configure(self.queues, policy.gangs.recognise)
-        self.apps.on_moved = self.assumed.on_changed = self.line.refresh
+        self.waiting.configure(self.queues, policy.gangs.recognise)
+        self.apps.on_moved = self.assumed.on_changed = self.waiting.refresh
         self.holds = HeldPlaces(self.ledger, Usage(self.queues), journal, clock)
         self.freshness = Freshness(clock, self.nodes)
         self.stores[Kind.DEVICE_CLASS].observers.append(lambda old, new: self._collect_device_resources())
@@ -147,8 +147,8 @@ class Cluster:
 
     def holds_open_to(self, pod: Pod) -> list[HeldPlace]:
         """The room that is held for a gang's member. It takes one of these."""
-        mark = self.line.mark_of(pod) if self.holds.by_gang else None
-        return self.holds.open_to(pod, self.line.gang_key_of(pod), mark.task_group) if mark else []
+        mark = self.waiting.mark_of(pod) if self.holds.by_gang else None
+        return self.holds.open_to(pod, self.waiting.gang_key_of(pod), mark.task_group) if mark else []
 
     def take_hold(self, pod: Pod, node: str | None) -> None:
         """The pod is on its way to a node, so the room that was held for it is used up."""
@@ -162,7 +162,7 @@ class Cluster:
         self.usage.set_tree(self.queues)
         self.assumed.usage.set_tree(self.queues)
         self.holds.usage.set_tree(self.queues)
-        self.line.configure(self.queues, policy.gangs.recognise)
+        self.waiting.configure(self.queues, policy.gangs.recognise)
         self.demand.set_resources(policy.score.scarce, self.pods.values())
         self.reservations.set_policy(policy, self.daemon_sets.values())
         self.generation += 1
@@ -305,7 +305,7 @@ class Cluster:
             pass
 
     def _expire(self) -> bool:
-        return self.assumed.expire() or self.foreign.expire() or self.holds.expire() or self.line.expire()
+        return self.assumed.expire() or self.foreign.expire() or self.holds.expire() or self.waiting.expire()
 
     def _see(self, kind: Kind, record: AnyRecord, listed: bool) -> None:
         if isinstance(record, Pod):
@@ -376,7 +376,7 @@ class Cluster:
         old = self.pods.get(uid)
         if new is None and old is not None and old.daemon_set:
             self.reservations.learn_size(old.daemon_set)
-        self.line.before_change(uid, new)
+        self.waiting.before_change(uid, new)
         if outdated := self._swap_pod(old, new):
             self.reservations.refresh_later(self.reservations.note_progress(old, new))
             self._refresh_reservations(outdated[0])
@@ -418,10 +418,10 @@ class Cluster:
             self.holds.drop(uid)
         elif new.node and not (old and old.node) and self.assumed.get(uid) is None:
             self.take_hold(new, new.node)
-        elif (held := self.holds.items.get(uid)) and held.account and self.line.is_admitted(new):
+        elif (held := self.holds.items.get(uid)) and held.account and self.waiting.is_admitted(new):
             # Its gate has been lifted, so the line now charges it to its queue.
             self.holds.add(held._replace(account=None))
-        if old and (gang := self.line.gang_key_of(old)) and gang not in self.line.gangs:
+        if old and (gang := self.waiting.gang_key_of(old)) and gang not in self.waiting.gangs:
             self.holds.forget_gang(gang)
 
     def _swap_pod(self, old: Pod | None, new: Pod | None) -> tuple[set[str], set[str]] | None:
@@ -433,7 +433,7 @@ class Cluster:
             self._count_pod(new)
         self.apps.swap(old, new)
         if changed := new or old:
-            self.line.refresh(changed.uid)
+            self.waiting.refresh(changed.uid)
         of_daemon_set = (old is not None and old.daemon_set) or (new is not None and new.daemon_set)
         return self.reservations.swap_pod(old, new) if of_daemon_set else None
 
@@ -471,7 +471,7 @@ class Cluster:
         self._journal.record(self._set_node, name, old)
         if new is None:
             del self.nodes[name]
-            self.line.swap_node(old, None)
+            self.waiting.swap_node(old, None)
             self.columns.swap(self.ledger.row(name), old, None)
             self.images.swap(self.ledger.row(name), old, None)
             self.ledger.delete_node(name)
@@ -482,7 +482,7 @@ class Cluster:
         row = self.ledger.set_node(name, new.capacity, new.allocatable)
         self.columns.swap(row, old, new)
         self.images.swap(row, old, new)
-        self.line.swap_node(old, new)
+        self.waiting.swap_node(old, new)
         return True
 
     def _set_daemon_set(self, key: str, new: DaemonSet | None) -> Iterable[str]:

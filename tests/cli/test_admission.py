@@ -7,7 +7,7 @@ import pytest
 import yaml
 from msgspec.structs import replace
 
-from extender.cli.source import Source
+from extender.cli.inputs.source import Source
 from extender.config.companions import ADMISSION_KINDS
 from extender.config.manifests import read_manifests
 from extender.model.pod import read_pod

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from extender.analysis.capacity import capacity
-from extender.cli.source import cluster_from_snapshot
+from extender.cli.inputs.source import cluster_from_snapshot
 from extender.config.policy import Policy
 from extender.model.pod import read_template
 from tests.cli.commands import daemon_pod, pod_term, required, spread

@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from extender.analysis.misses import find_misses
+from extender.analysis.explain.nearest_nodes import find_nearest_nodes
 from extender.scheduling.evaluator import evaluate
 from tests.cli.commands import daemon_pod, pod_term, required, spread
 from tests.cli.random_clusters import Generator
@@ -115,7 +115,10 @@ def test_groups_of_refused_nodes_agree_with_each_nodes_own_reasons():
     refused_pods = 0
     for n in range(150):
         probe = world.cluster.pods[world.add(generator.new_pod(f"probe-{n}"))["metadata"]["uid"]]
-        obstacles, misses = evaluate(world.cluster, probe).obstacles(), find_misses(world.cluster, probe)
+        obstacles, misses = (
+            evaluate(world.cluster, probe).obstacles(),
+            find_nearest_nodes(world.cluster, probe),
+        )
         refused_pods += bool(misses.groups)
         assert sum(group.size for group in misses.groups) == (30 if all(obstacles.values()) else 0)
         for group in misses.groups:

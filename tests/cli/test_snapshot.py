@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from extender.cli.source import Source
+from extender.cli.inputs.source import Source
 from extender.config.saving import trimmed
 from extender.model.kinds import SERVED, Kind
 from tests.cli.test_live import READ_ONLY

@@ -11,7 +11,7 @@ from extender.controllers.deletion_costs import SURPLUS_COST, _key_of, cost_chan
 from extender.model.node import read_node
 from extender.model.pod import read_pod
 from extender.model.shapes import BERTH_DELETION_COST, DELETION_COST
-from extender.scheduling.planner import needed_at, next_due
+from extender.scheduling.replica_planner import needed_at, next_due
 from tests.controllers.control import Control
 from tests.harness import wait_until
 from tests.harness.objects import deployment, node, pod, stored

@@ -5,10 +5,10 @@ import itertools
 import json
 from contextlib import closing, suppress
 
-from extender.analysis.reports import app_items, node_items, queue_items
 from extender.config.policy import Policy
 from extender.model.errors import InputError
 from extender.model.events import Kind, ListBegan, ListEnded, listed, watched
+from extender.reports.cluster import app_items, node_items, queue_items
 from extender.sidecar.app import build_app
 from extender.sidecar.extender import Extender
 from extender.sidecar.health import Health

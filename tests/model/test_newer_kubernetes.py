@@ -3,7 +3,7 @@
 import orjson
 import pytest
 
-from extender.analysis.explain import explain
+from extender.analysis.explain.explanation import explain
 from extender.model.constraints import Requirement, Taint, Toleration
 from extender.model.pod import read_pod
 from tests.harness.objects import container, node, pod, stored

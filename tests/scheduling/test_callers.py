@@ -3,7 +3,7 @@
 import pytest
 
 from extender.analysis.capacity import capacity
-from extender.analysis.explain import explain
+from extender.analysis.explain.explanation import explain
 from extender.model.pod import SYSTEM_CRITICAL
 from tests.harness.objects import daemon_set, node, pod, stored
 from tests.random_world import Draw, world_of

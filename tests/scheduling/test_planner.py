@@ -8,7 +8,7 @@ import pytest
 from pydantic import TypeAdapter
 
 from extender.config.preference import Preference, Preferences
-from extender.scheduling.planner import next_due, plan
+from extender.scheduling.replica_planner import next_due, plan
 
 KUBEFED_CASES = Path(__file__).parents[3] / "shared" / "cases" / "kubefed-planner.json"
 EVEN = {"*": Preference(weight=1)}

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from extender.analysis.capacity import capacity
-from extender.analysis.explain import explain
+from extender.analysis.explain.explanation import explain
 from extender.scheduling.registry import RULES
 from tests.harness.objects import node, pod
 from tests.world import World

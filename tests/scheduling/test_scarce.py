@@ -9,7 +9,7 @@ from extender.model.pod import read_pod
 from extender.scheduling.evaluator import Scope, evaluate
 from extender.scheduling.scarce import protect_scarce
 from extender.scheduling.scoring import score
-from extender.state.demand import HALF_LIFE_PODS
+from extender.state.indexes.demand import HALF_LIFE_PODS
 from extender_core.fragmentation import MAX_SIZES
 from extender_core.offer import Offer
 from extender_core.score import best

@@ -7,8 +7,8 @@ from itertools import combinations
 import orjson
 import pytest
 
+from extender.disruption.preemption import find_preemption
 from extender.model.events import Kind, ListBegan, ListEnded
-from extender.scheduling.preemption import find_preemption
 from extender.state.cluster import Cluster
 from tests.harness.objects import daemon_set, node, pod, stored
 from tests.harness.volumes import mounting

@@ -1,6 +1,6 @@
 import pytest
 
-from extender.analysis.reports import app_items, queue_items
+from extender.reports.cluster import app_items, queue_items
 from tests.harness.objects import daemon_set, deployment, node, pod, stored
 from tests.world import World
 

@@ -3,9 +3,9 @@ import random
 import orjson
 import pytest
 
-from extender.analysis.reports import app_items, node_items, queue_items
 from extender.config.policy import Policy
 from extender.model.events import Kind, ListBegan, ListEnded, listed
+from extender.reports.cluster import app_items, node_items, queue_items
 from extender.state.cluster import Cluster
 from extender_core.ledger import Plane
 from tests.harness.objects import daemon_set, deployment, node, pod, stored

@@ -8,13 +8,13 @@ import pytest
 
 from extender.analysis.audit import audit
 from extender.analysis.capacity import capacity
-from extender.analysis.explain import explain
-from extender.analysis.reports import app_items, node_items, queue_items
+from extender.analysis.explain.explanation import explain
+from extender.disruption.preemption import choose_victims
 from extender.model.events import Kind, listed
+from extender.reports.cluster import app_items, node_items, queue_items
 from extender.scheduling.evaluator import bind, evaluate
-from extender.scheduling.preemption import choose_victims
 from extender.scheduling.scoring import choose_node
-from extender.state.lapses import LAPSE_SECONDS
+from extender.state.daemonsets.lapses import LAPSE_SECONDS
 from extender_core.ledger import Plane
 from extender_core.offer import Offer
 from tests.harness.objects import daemon_set, node, pod, stored

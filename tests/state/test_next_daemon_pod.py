@@ -3,7 +3,7 @@
 import pytest
 
 from extender.analysis.audit import audit
-from extender.state.lapses import LAPSE_SECONDS
+from extender.state.daemonsets.lapses import LAPSE_SECONDS
 from extender_core.ledger import Plane
 from tests.harness.objects import daemon_set, node, pod, stored
 from tests.world import World

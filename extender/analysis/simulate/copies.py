@@ -12,7 +12,7 @@ from extender.model.kinds import Kind
 from extender.model.node import Node
 from extender.model.pod import Pod
 from extender.state.cluster import Cluster
-from extender.state.reservations import STARTUP_TAINTS
+from extender.state.daemonsets.reservations import STARTUP_TAINTS
 
 # These tell of one node's condition or of its removal, so a new node that is ready has none of them.
 _PASSING_TAINTS = (

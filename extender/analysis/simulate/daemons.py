@@ -9,7 +9,7 @@ from extender.model.node import Node
 from extender.model.pod import Pod
 from extender.model.shapes import OwnerReference
 from extender.state.cluster import Cluster
-from extender.state.daemons import Daemons
+from extender.state.daemonsets.daemons import Daemons
 
 
 def daemon_pods(cluster: Cluster, daemon_set: DaemonSet, nodes: Iterable[Node]) -> Iterator[tuple[Pod, str]]:

@@ -7,12 +7,12 @@ from collections.abc import Iterable, Iterator
 from msgspec.structs import replace
 
 from extender.analysis.simulate.trial import Trial
+from extender.disruption.budgets import DisruptionsAllowed, budgets_of
 from extender.model.budget import BudgetStatus, PodDisruptionBudget
 from extender.model.errors import InputError
 from extender.model.kinds import Kind
 from extender.model.node import CORDON
 from extender.model.pod import Health, Pod, State
-from extender.scheduling.budgets import DisruptionsAllowed, budgets_of
 from extender.state.cluster import Cluster
 
 

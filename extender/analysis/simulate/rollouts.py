@@ -17,7 +17,7 @@ from extender.model.owners import ReplicaSet, ReplicaSetSpec, StatefulSet, State
 from extender.model.pod import Pod
 from extender.model.shapes import Metadata
 from extender.state.cluster import Cluster
-from extender.state.daemons import node_of
+from extender.state.daemonsets.daemons import node_of
 
 
 class Replicas:

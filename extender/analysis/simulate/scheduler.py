@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from random import Random
 from typing import NamedTuple
 
+from extender.disruption.preemption import Preemption, choose_victims, harm
 from extender.model.pod import Pod
 from extender.scheduling.evaluator import allows_preemption, evaluate
-from extender.scheduling.preemption import Preemption, choose_victims, harm
 from extender.scheduling.registry import rule_named
 from extender.scheduling.rule import Scope
 from extender.scheduling.scoring import choose_node

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from extender.analysis.simulate.orders import Order
 from extender.analysis.simulate.scheduler import Found, Refusals, Scheduler
 from extender.model.pod import Health, Pod, State
-from extender.scheduling.evaluator import bind, likeness, unplaced
+from extender.scheduling.evaluator import bind, equivalence_class, unplaced
 from extender.scheduling.rule import Scope
 
 # Among pods of one priority, a DaemonSet's come first, and then those that were Pending already.
@@ -161,7 +161,7 @@ class Trial:
         return found
 
     def _likeness(self, pod: Pod) -> Hashable:
-        return self.pins.get(pod.uid), pod.may_preempt, likeness(self.cluster, pod, Scope.ALL)
+        return self.pins.get(pod.uid), pod.may_preempt, equivalence_class(self.cluster, pod, Scope.ALL)
 
     def _retry_parked(self) -> None:
         self._refused_alike.clear()

@@ -1,11 +1,11 @@
 """The tables of `berth apps`."""
 
-from extender.analysis.reports import Item
 from extender.cli.output import BOLD, complain, print_table, say
 from extender.cli.views.bars import Use, bar
 from extender.model.errors import InputError
 from extender.model.units import in_usual_order, show_amount, show_amounts
-from extender.state.apps import AppKey
+from extender.reports.cluster import Item
+from extender.state.queues.apps import AppKey
 
 _BAR = 12
 

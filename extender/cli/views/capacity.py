@@ -3,8 +3,8 @@
 from typing import Any
 
 from extender.analysis.capacity import Capacity
+from extender.cli.inputs.subject import identity, print_heading
 from extender.cli.output import GREEN, RED, print_table, say
-from extender.cli.subject import identity, print_heading
 from extender.cli.views.explanation import print_notes
 from extender.config.manifests import Workload
 from extender.model.units import counted

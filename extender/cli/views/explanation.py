@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from extender.analysis.explain import Explanation
+from extender.analysis.explain.explanation import Explanation
+from extender.cli.inputs.subject import identity, print_heading
 from extender.cli.output import BOLD, DIM, GREEN, RED, YELLOW, say, width
-from extender.cli.subject import identity, print_heading
 from extender.cli.views.ranking import print_ranking, ranking_data
 from extender.config.manifests import Workload
 from extender.model.units import counted, show_shortage

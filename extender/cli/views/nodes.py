@@ -5,7 +5,6 @@ import re
 from collections import Counter
 from itertools import product
 
-from extender.analysis.reports import Item, node_item
 from extender.cli.output import BOLD, DIM, complain, print_table, say, width
 from extender.cli.views.bars import LEGEND, Use, bar
 from extender.model.errors import InputError
@@ -13,6 +12,7 @@ from extender.model.node import Node
 from extender.model.resources import is_extended
 from extender.model.selectors import show_taint
 from extender.model.units import counted, in_usual_order, show_amount, show_amounts
+from extender.reports.cluster import Item, node_item
 from extender.state.cluster import Cluster
 from extender_core.ports import HostPort
 

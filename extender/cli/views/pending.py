@@ -3,8 +3,8 @@
 from collections import Counter
 from typing import Any
 
-from extender.analysis.holds import seconds_since
-from extender.analysis.pending import Waiting
+from extender.analysis.explain.blockers import seconds_since
+from extender.analysis.explain.pending import Waiting
 from extender.cli.output import BOLD, GREEN, YELLOW, say
 from extender.model.units import counted
 from extender.state.cluster import Cluster

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from extender.analysis.ranking import Ranking
+from extender.analysis.explain.ranking import Ranking
 from extender.cli.output import print_table, say
 from extender.config.profile import Plugin
 from extender.scheduling.scoring import OWN_SCORE

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from extender.analysis.room.records import Move, Plan, Unresolved
 from extender.cli.output import GREEN, RED, YELLOW, complain, print_table, say
 from extender.config.companions import ADMISSION_KINDS
+from extender.disruption.room.records import Move, Plan, Unresolved
 from extender.model.kinds import SERVED, Kind
 from extender.model.units import counted, show_amounts
 from extender.state.cluster import Cluster

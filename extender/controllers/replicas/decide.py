@@ -10,7 +10,7 @@ from functools import partial
 
 from extender.config.preference import ANY_NAME, Preference, SchedulingPreference
 from extender.controllers.replicas.records import Standing, State
-from extender.scheduling.planner import plan
+from extender.scheduling.replica_planner import plan
 
 Counts = dict[str, int]
 

@@ -7,12 +7,12 @@ from collections.abc import Iterable
 
 from prometheus_client import Counter, Gauge
 
-from extender.analysis.room.plan import KINDS
-from extender.analysis.room.records import Move, Unresolved
 from extender.controllers.manager import Manager
 from extender.controllers.reconcile import WorkQueue
 from extender.controllers.room.mover import Mover
 from extender.controllers.room.writes import check_rights
+from extender.disruption.room.plan import KINDS
+from extender.disruption.room.records import Move, Unresolved
 from extender.model.events import Event, Kind, Seen
 from extender.model.node import Node
 from extender.model.pod import Pod

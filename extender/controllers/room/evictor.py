@@ -5,13 +5,12 @@ import math
 import time
 from collections.abc import Iterable
 
-from extender.analysis.room.protection import node_protection, protection_of
-from extender.analysis.room.records import Move
-from extender.analysis.workloads.controllers import awaits_min_ready
-from extender.analysis.workloads.replacements import Replacements
 from extender.controllers.room import writes
 from extender.controllers.room.guard import WATCH_SECONDS, GaveUp, Guard, Host, to_the_end
 from extender.controllers.room.owners import late_obstacle
+from extender.disruption.budgets import DisruptionsAllowed
+from extender.disruption.room.protection import node_protection, protection_of
+from extender.disruption.room.records import Move
 from extender.kube import api
 from extender.kube.connection import Connection
 from extender.kube.errors import ApiError
@@ -21,8 +20,9 @@ from extender.model.node import read_node
 from extender.model.pod import Health, Pod, read_pod
 from extender.model.room_taint import expiry_on
 from extender.runtime.token_bucket import TokenBucket
-from extender.scheduling.budgets import DisruptionsAllowed
 from extender.state.cluster import Cluster
+from extender.workloads.controllers import awaits_min_ready
+from extender.workloads.replacements import Replacements
 
 SCHEDULING_SECONDS = 30.0  # This is the longest wait for a pod to be created or bound.
 STOPPING_SECONDS = 600.0  # This is the longest wait for an evicted pod to stop.

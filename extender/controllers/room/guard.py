@@ -6,9 +6,9 @@ from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from typing import Any, Protocol, TypeVar
 
-from extender.analysis.room.needs import waiting_needs
-from extender.analysis.room.records import Move
 from extender.controllers.room import writes
+from extender.disruption.room.needs import waiting_needs
+from extender.disruption.room.records import Move
 from extender.kube.connection import Connection
 from extender.kube.errors import ApiError
 from extender.model.pod import Pod

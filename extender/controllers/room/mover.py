@@ -4,11 +4,11 @@ import asyncio
 import time
 from collections.abc import Collection, Iterator
 
-from extender.analysis.room.needs import Need, covered_daemon_sets, waiting_needs
-from extender.analysis.room.plan import plan_room
-from extender.analysis.room.records import Move, Plan, Terms, Unresolved
 from extender.controllers.room.evictor import SCHEDULING_SECONDS, SPARED_SECONDS, STOPPING_SECONDS, Evictor
 from extender.controllers.room.guard import POLL_SECONDS, WATCH_SECONDS, GaveUp, Guard, Host, to_the_end
+from extender.disruption.room.needs import Need, covered_daemon_sets, waiting_needs
+from extender.disruption.room.plan import plan_room
+from extender.disruption.room.records import Move, Plan, Terms, Unresolved
 from extender.kube.connection import Connection
 from extender.model.errors import BerthError
 from extender.model.pod import Pod

@@ -4,9 +4,8 @@ import time
 
 from msgspec.structs import replace
 
-from extender.analysis.room.protection import protection_of
-from extender.analysis.room.records import Move
-from extender.analysis.workloads.replacements import Replacements
+from extender.disruption.room.protection import protection_of
+from extender.disruption.room.records import Move
 from extender.kube import api
 from extender.kube.connection import Connection
 from extender.kube.feed import resource_of
@@ -15,7 +14,8 @@ from extender.model.kinds import SERVED, Kind
 from extender.model.pod import Pod, read_pod
 from extender.model.shapes import ApiObject
 from extender.state.cluster import Cluster
-from extender.state.peers import controller_kind
+from extender.state.indexes.peers import controller_kind
+from extender.workloads.replacements import Replacements
 
 
 async def late_obstacle(connection: Connection, cluster: Cluster, move: Move) -> str | None:

@@ -3,11 +3,11 @@
 import asyncio
 import time
 
-from extender.analysis.room.needs import Need, coming_needs
-from extender.analysis.room.records import Unresolved
 from extender.controllers.room.evictor import STARTING_SECONDS
 from extender.controllers.room.guard import Host
 from extender.controllers.room.mover import Mover
+from extender.disruption.room.needs import Need, coming_needs
+from extender.disruption.room.records import Unresolved
 from extender.model.pod import Health
 from extender.model.units import counted
 from extender.state.cluster import Cluster

@@ -3,8 +3,7 @@
 import time
 from collections.abc import Callable
 
-from extender.analysis.room.records import Move
-from extender.analysis.workloads.replacements import REPLACEMENT_KINDS
+from extender.disruption.room.records import Move
 from extender.kube import api
 from extender.kube.access import Right, missing_rights
 from extender.kube.connection import Connection
@@ -14,6 +13,7 @@ from extender.model.errors import BerthError
 from extender.model.kinds import REQUIRED, Kind
 from extender.model.pod import Pod
 from extender.model.room_taint import KEY
+from extender.workloads.replacements import REPLACEMENT_KINDS
 
 TAINT_SECONDS = 300
 _ATTEMPTS = 10

@@ -6,7 +6,7 @@ from extender.model.pod import Pod
 from extender.scheduling.rule import CycleState, Measure, Obstacle, Rule
 from extender.scheduling.upstream.node_resources_fit import counted_requests
 from extender.state.cluster import Cluster
-from extender.state.reservations import RULE
+from extender.state.daemonsets.reservations import RULE
 from extender_core.fit import Check, FreePorts, NodeLimit
 from extender_core.ledger import Plane
 

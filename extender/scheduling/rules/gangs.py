@@ -3,12 +3,12 @@
 from collections.abc import Callable, Hashable
 
 from extender.model.pod import Pod
-from extender.scheduling.gang_plan import Candidate, Hindrance, as_member, examine, plan_again, plan_start
+from extender.queueing.gang_placement import Seat, Seating, without_holds
+from extender.queueing.gangs import Candidate, Hindrance, as_member, examine, plan_again, plan_start
+from extender.queueing.pod_sets import has_started
 from extender.scheduling.rule import CycleState, OutOfTurn, Rule
-from extender.scheduling.seating import Seat, Seating, without_holds
-from extender.scheduling.wants import has_started
 from extender.state.cluster import Cluster
-from extender.state.holds import HeldPlace
+from extender.state.placeholders import HeldPlace
 from extender_core.column import Column
 from extender_core.fit import Check, OneOf, SharedLimit
 from extender_core.offer import Offer, Verdict
@@ -19,13 +19,13 @@ class Gangs(Rule):
     needs_the_line = True
 
     def depends_on(self, cluster: Cluster, pod: Pod) -> Hashable:
-        return cluster.line.gang_key_of(pod)
+        return cluster.waiting.gang_key_of(pod)
 
     def is_at_stake(self, cluster: Cluster, pod: Pod) -> bool:
         return self.limits(cluster, pod)
 
     def limits(self, cluster: Cluster, pod: Pod) -> bool:
-        return cluster.line.mark_of(pod) is not None
+        return cluster.waiting.mark_of(pod) is not None
 
     def checks(self, cycle: CycleState) -> list[Check]:
         cluster, pod = cycle.cluster, cycle.pod
@@ -39,7 +39,7 @@ class Gangs(Rule):
         self, cycle: CycleState, offer: Offer, whole_cluster: Callable[[], Offer] | None
     ) -> list[Check]:
         cluster, pod, evaluate = cycle.cluster, cycle.pod, cycle.evaluate_out_of_turn
-        if evaluate is None or cluster.line.mark_of(pod) is None or not offer.survivors():
+        if evaluate is None or cluster.waiting.mark_of(pod) is None or not offer.survivors():
             return []
         if held := cluster.holds_open_to(pod):
             return self._follow_plan(cycle, evaluate, held, offer, whole_cluster)
@@ -59,8 +59,8 @@ class Gangs(Rule):
             return gang is None or examine(cluster, gang, pod) is None
 
     def _awaits_its_gang(self, cluster: Cluster, pod: Pod) -> bool:
-        key = cluster.line.gang_key_of(pod)
-        gang = cluster.line.gangs.get(key) if key else None
+        key = cluster.waiting.gang_key_of(pod)
+        gang = cluster.waiting.gangs.get(key) if key else None
         return key is not None and (gang is None or not has_started(cluster, gang))
 
     def _follow_plan(
@@ -99,6 +99,6 @@ class Gangs(Rule):
         )
 
     def _refusal(self, cycle: CycleState, hindrance: Hindrance) -> Check:
-        namespace, _, name = cycle.cluster.line.gang_key_of(cycle.pod) or ("", "", "")
+        namespace, _, name = cycle.cluster.waiting.gang_key_of(cycle.pod) or ("", "", "")
         reason = self.reason(f"gang {namespace[:63]}/{name[:253]} {hindrance.text}")
         return SharedLimit(reason, hindrance.resource, hindrance.needed, hindrance.room)

@@ -3,11 +3,11 @@
 from collections.abc import Hashable
 
 from extender.model.pod import Pod
+from extender.queueing.gang_placement import amounts_on_nodes
+from extender.queueing.pod_sets import has_started
+from extender.queueing.pods_ahead import Rivals
 from extender.scheduling.queue_room import fits_queue
-from extender.scheduling.rivals import Rivals
 from extender.scheduling.rule import CycleState, Measure, Obstacle, Rule
-from extender.scheduling.seating import amounts_on_nodes
-from extender.scheduling.wants import has_started
 from extender.state.cluster import Cluster
 from extender_core.column import Column
 from extender_core.fit import Check, NodeLimit, SharedLimit
@@ -21,7 +21,7 @@ class QueueOrder(Rule):
 
     def depends_on(self, cluster: Cluster, pod: Pod) -> Hashable:
         """The pod's place in line is left out, so of two pods that agree in this, only one may pass."""
-        return cluster.account_for(pod), pod.footprint, cluster.line.is_admitted(pod)
+        return cluster.account_for(pod), pod.footprint, cluster.waiting.is_admitted(pod)
 
     def is_at_stake(self, cluster: Cluster, pod: Pod) -> bool:
         return False
@@ -43,7 +43,7 @@ class QueueOrder(Rule):
             return [], None
         rivals = Rivals(cluster, pod, requests)
         with cluster.fork():
-            rivals.let_go_first(evaluate, cluster.line.rank_of(pod))
+            rivals.let_go_first(evaluate, cluster.waiting.rank_of(pod))
             checks: list[Check] = [
                 SharedLimit(
                     self.reason(f"queue {queue} keeps its {name} for pods that are ahead in line"),
@@ -71,7 +71,7 @@ class QueueOrder(Rule):
 
 
 def _needs_no_turn(cluster: Cluster, pod: Pod) -> bool:
-    line = cluster.line
+    line = cluster.waiting
     if pod.nominated or line.is_admitted(pod):
         return True
     if (key := line.gang_key_of(pod)) is None:

@@ -37,7 +37,7 @@ class Queues(Rule):
         held = cluster.holds_open_to(pod)
         held_in = cluster.queues.route(held[0].account).charged if held and held[0].account else ()
         for queue, name, room in rooms(
-            cluster, route.charged, requests, admitted=cluster.line.is_admitted(pod)
+            cluster, route.charged, requests, admitted=cluster.waiting.is_admitted(pod)
         ):
             reason = self.reason(f"queue {queue} would exceed its max for {name}")
             own = held[0].pod.footprint.requests.get(name, 0) if queue in held_in else 0

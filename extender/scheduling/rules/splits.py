@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable
 from extender.config.preference import ANY_NAME
 from extender.config.split import Split, read_split
 from extender.model.pod import Pod
-from extender.scheduling.planner import next_due
+from extender.scheduling.replica_planner import next_due
 from extender.scheduling.rule import CycleState, DomainLimit, Obstacle, ReplicaLimits, Rule
 from extender.state.cluster import Cluster
 from extender_core.fit import Check

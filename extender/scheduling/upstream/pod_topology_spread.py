@@ -10,7 +10,7 @@ from extender.model.selectors import show_selector
 from extender.scheduling.rule import CycleState, DomainLimit, Measure, Obstacle, ReplicaLimits, UpstreamFilter
 from extender.scheduling.upstream.terms import narrowed, nominees, spread_selector
 from extender.state.cluster import Cluster
-from extender.state.columns import Domains
+from extender.state.indexes.columns import Domains
 from extender_core.fit import Check, Predicate
 
 

@@ -1,15 +1,17 @@
 """Prefers the emptiest nodes or the fullest, as the profile's strategy says."""
 
 from extender.config.profile import Profile, Strategy
+from extender.model.nonzero_requests import NONZERO_REQUESTS, Counted
 from extender.model.pod import Pod
-from extender.model.stand_ins import STAND_INS, Counted
 from extender.state.cluster import Cluster
 from extender_core import plugins as core
 from extender_core.offer import Offer
 
 Resource = tuple[str, int, int] | tuple[str, int, int, str]
 
-_ARRIVING, _PLACED, _PLACED_BEFORE_1_32 = ({name: way.column(name) for name in STAND_INS} for way in Counted)
+_ARRIVING, _PLACED, _PLACED_BEFORE_1_32 = (
+    {name: way.column(name) for name in NONZERO_REQUESTS} for way in Counted
+)
 
 
 def add_score(cluster: Cluster, pod: Pod, profile: Profile, offer: Offer, weight: int) -> None:

@@ -1,0 +1,40 @@
+"""`berth audit`"""
+
+from typing import Annotated
+
+import typer
+
+from extender.cli.inputs.options import Context, Format, Kubeconfig, Output, PolicyFile, Snapshot
+
+_SchedulerName = Annotated[
+    str | None,
+    typer.Option(
+        "--scheduler-name",
+        metavar="NAME",
+        help="The scheduler that calls Berth: report other schedulers' pods.",
+    ),
+]
+
+
+def audit(
+    scheduler_name: _SchedulerName = None,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+    snapshot: Snapshot = None,
+    policy: PolicyFile = None,
+    output: Output = Format.TABLE,
+) -> None:
+    """Find starved DaemonSets and other faults, and exit 1 on any."""
+    from extender.analysis import audit as placement
+    from extender.cli.inputs.source import Source
+    from extender.cli.output import print_data
+    from extender.cli.views.findings import finding_data, print_findings
+
+    cluster = Source(kubeconfig, context, snapshot, policy).load()
+    findings = placement.audit(cluster, scheduler_name)
+    if output == Format.TABLE:
+        print_findings(cluster, findings)
+    else:
+        print_data({"items": [finding_data(finding) for finding in findings]}, output)
+    if findings:
+        raise typer.Exit(1)

@@ -1,0 +1,27 @@
+"""`berth capacity`"""
+
+from extender.cli.inputs import options
+
+
+def capacity(
+    pod: options.PodName = None,
+    filename: options.Manifest = None,
+    namespace: options.Namespace = None,
+    kubeconfig: options.Kubeconfig = None,
+    context: options.Context = None,
+    snapshot: options.Snapshot = None,
+    policy: options.PolicyFile = None,
+    server_dry_run: options.ServerDryRun = False,
+    output: options.Output = options.Format.TABLE,
+) -> None:
+    """Count how many more replicas fit, and say what runs out first."""
+    from extender.analysis import capacity as placement
+    from extender.cli.inputs.source import Source
+    from extender.cli.inputs.subject import load_subjects, print_answers
+    from extender.cli.views.capacity import capacity_data, print_capacity
+    from extender.model.kinds import Kind
+
+    source = Source(kubeconfig, context, snapshot, policy, server_dry_run)
+    cluster, workloads = load_subjects(source, pod, filename, namespace, [Kind.RESOURCE_QUOTA])
+    answers = [(each, placement.capacity(cluster, each.pod)) for each in workloads]
+    print_answers(answers, output, capacity_data, print_capacity)

@@ -1,0 +1,89 @@
+"""`berth control` runs the controllers."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from extender.cli.inputs.options import (
+    Context,
+    Kubeconfig,
+    Level,
+    LogFormat,
+    LogLevel,
+    LogStyle,
+    MetricsListen,
+    PolicyFile,
+)
+from extender.model.errors import InputError
+
+
+def control(
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+    policy: PolicyFile = None,
+    gates: Annotated[
+        bool, Option("--gates/--no-gates", help="With --policy, lift the gates of queued pods in their turn.")
+    ] = True,
+    members: Annotated[
+        Path | None,
+        Option(
+            "--members",
+            metavar="KUBECONFIG",
+            help="Schedule replicas across clusters: each context in this file is a member.",
+        ),
+    ] = None,
+    member_timeout: Annotated[
+        float,
+        Option(
+            "--member-timeout",
+            metavar="SECONDS",
+            help="How long a member may be unreachable before its replicas are planned elsewhere.",
+        ),
+    ] = 30,
+    metrics_listen: MetricsListen = None,
+    log_format: LogFormat = LogStyle.TEXT,
+    log_level: LogLevel = Level.INFO,
+) -> None:
+    """Run the controllers: canaries, those that the policy turns on, and with --members, replicas."""
+    import asyncio
+    from functools import partial
+
+    from extender.cli.inputs.source import load_policy
+    from extender.controllers.canary.controller import CanaryController
+    from extender.controllers.deletion_costs import DeletionCostController
+    from extender.controllers.gates import GateController
+    from extender.controllers.manager import Manager
+    from extender.controllers.replicas.controller import ReplicaController
+    from extender.controllers.room.controller import RoomController
+    from extender.kube.connection import connect
+    from extender.kube.tasks import run_together
+    from extender.kube.version import follow_minor_version
+    from extender.runtime.logs import configure_logs
+    from extender.runtime.probes import probes_app
+    from extender.runtime.server import listen, serve_http, until_signalled
+
+    if not 0 < member_timeout < float("inf"):
+        raise InputError(f"--member-timeout: expected a positive number of seconds, got {member_timeout:g}")
+    configure_logs(log_format, log_level)
+    first_policy = load_policy(policy)
+
+    async def run() -> None:
+        listeners = [listen(metrics_listen)] if metrics_listen else []
+        async with await connect(kubeconfig, context) as connection:
+            manager = Manager(connection, first_policy, policy if policy and policy.is_file() else None)
+            manager.controllers.append(CanaryController(manager))
+            manager.controllers.append(DeletionCostController(manager))
+            if policy and gates:
+                manager.controllers.append(GateController(manager))
+            manager.controllers.append(RoomController(manager))
+            if members:
+                replicas = ReplicaController(manager, members, member_timeout)
+                manager.controllers += [replicas, *replicas.writers]
+            probes = probes_app(manager.registry, manager.not_ready)
+            versions = follow_minor_version(connection, partial(setattr, manager.cluster, "server_version"))
+            await run_together(
+                manager.run(), versions, *(serve_http(probes, listener) for listener in listeners)
+            )
+
+    asyncio.run(until_signalled(run()))

@@ -1,0 +1,78 @@
+"""`berth nodes`"""
+
+from typing import Annotated
+
+import typer
+
+from extender.cli.inputs.options import Context, Format, Kubeconfig, Output, PolicyFile, Snapshot
+from extender.model.errors import InputError
+
+_NodeName = Annotated[
+    str | None,
+    typer.Argument(metavar="NODE", help="Show this node's pods and host ports.", show_default=False),
+]
+_Selector = Annotated[
+    str | None, typer.Option("--selector", "-l", metavar="SELECTOR", help="Only nodes with these labels.")
+]
+_SortBy = Annotated[
+    str, typer.Option("--sort-by", metavar="KEY", help="name, or a resource: the fullest first.")
+]
+_GroupBy = Annotated[
+    str | None, typer.Option("--group-by", metavar="LABEL", help="Add up the nodes by this label's value.")
+]
+_Watch = Annotated[bool, typer.Option("--watch", "-w", help="Show it again after each change, until Ctrl-C.")]
+
+
+def nodes(
+    node: _NodeName = None,
+    selector: _Selector = None,
+    sort_by: _SortBy = "name",
+    group_by: _GroupBy = None,
+    watch: _Watch = False,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+    snapshot: Snapshot = None,
+    policy: PolicyFile = None,
+    output: Output = Format.TABLE,
+) -> None:
+    """Show each node's requested, DaemonSet and reserved room."""
+    from extender.cli.inputs.source import Source
+    from extender.cli.output import Screen, print_data
+    from extender.cli.views import nodes as view
+    from extender.model.selectors import parse_selector
+    from extender.reports.cluster import node_item
+    from extender.state.cluster import Cluster
+
+    if node is not None and (selector is not None or group_by is not None):
+        raise InputError(f"give either a node's name or {'--group-by' if selector is None else '--selector'}")
+    wanted = parse_selector(selector or "")
+    source, screen = Source(kubeconfig, context, snapshot, policy), Screen(output)
+
+    def show(cluster: Cluster) -> None:
+        if node is not None:
+            data = view.node_with_pods(cluster, node.removeprefix("node/"))
+            chosen = [cluster.nodes[data["name"]]]
+        else:
+            chosen = [each for each in cluster.nodes.values() if wanted.matches(each.labels)]
+            data = {"items": view.in_order([node_item(cluster, each) for each in chosen], sort_by)}
+            if group_by is not None:
+                data["groups"] = view.in_order(view.grouped(cluster, data["items"], group_by), sort_by)
+        if watch and not screen.turn_to(
+            (data, [(each.ready, each.unschedulable, each.taints) for each in chosen])
+        ):
+            return
+        if output != Format.TABLE:
+            print_data(data, output)
+        elif node is not None:
+            view.print_node(cluster, data)
+        elif group_by is not None:
+            view.print_groups(data["groups"], group_by)
+        else:
+            view.print_nodes(cluster, data["items"])
+        if watch:
+            screen.end_answer()
+
+    if watch:
+        source.follow(show)
+    else:
+        show(source.load())

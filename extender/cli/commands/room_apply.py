@@ -1,0 +1,91 @@
+"""`berth make-room --apply` runs the mover on a cluster that it watches itself."""
+
+import asyncio
+import signal
+import sys
+
+from extender.cli.inputs.room_subject import plan_for_daemon_sets
+from extender.cli.inputs.source import Source
+from extender.cli.output import complain
+from extender.cli.views.room import summary_of
+from extender.config.policy import Policy
+from extender.controllers.room.mover import Mover
+from extender.controllers.room.rollout import follow
+from extender.controllers.room.writes import check_rights
+from extender.disruption.room.plan import KINDS
+from extender.disruption.room.records import Move, Unresolved
+from extender.kube.connection import Connection, connect
+from extender.kube.feed import Feed
+from extender.model.units import counted
+from extender.state.cluster import Cluster
+
+
+def apply_plan(
+    source: Source, name: str | None, *, allow_pending: bool
+) -> tuple[list[Move], list[Unresolved]]:
+    async def check() -> None:
+        async with await connect(source.kubeconfig, source.context) as connection:
+            await check_rights(connection)
+
+    asyncio.run(check())
+    cluster, plan, named = plan_for_daemon_sets(source, name, allow_pending=allow_pending)
+    complain(f"Plan: {summary_of(plan)}")
+    followed = {named} if named else {move.daemon_set for move in plan.moves}
+    followed |= {each.daemon_set for each in plan.unresolved}
+    followed |= {need.daemon_set for step in plan.steps for need in step.needs if need.waiting}
+
+    async def run() -> tuple[list[Move], list[Unresolved]]:
+        async with await connect(source.kubeconfig, source.context) as connection:
+            command = _Command(connection, cluster.policy)
+            command.cluster.server_version = cluster.server_version
+            mover = Mover(connection, command.cluster, command, daemon_set=named, allow_pending=allow_pending)
+            return mover.moves, await command.run(mover, followed)
+
+    return asyncio.run(run())
+
+
+class _Command:
+    def __init__(self, connection: Connection, policy: Policy) -> None:
+        self.cluster = Cluster(policy, kinds=KINDS)
+        self._feed = Feed(connection, self.cluster)
+        self._signal = 0
+
+    @property
+    def is_current(self) -> bool:
+        return self.cluster.synced and self._feed.is_current
+
+    def check(self) -> None:
+        """Only a signal stops the command."""
+
+    def report(self, text: str) -> None:
+        complain(text)
+
+    def evicted(self, move: Move) -> None:
+        complain(f"{move.pod.node}: evicted {move.pod.key} for {move.daemon_set}")
+
+    async def run(self, mover: Mover, followed: set[str]) -> list[Unresolved]:
+        async def work() -> list[Unresolved]:
+            while not self.cluster.synced:
+                await asyncio.sleep(0.02)
+            return await follow(mover, self.cluster, self, followed)
+
+        def stop(number: int) -> None:
+            # A second Ctrl-C must not cut short the lifting of the taints.
+            if not self._signal:
+                self._signal = number
+                working.cancel()
+
+        watching, working = asyncio.create_task(self._feed.run()), asyncio.create_task(work())
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
+                asyncio.get_running_loop().add_signal_handler(number, stop, number)
+        done, _ = await asyncio.wait((watching, working), return_when=asyncio.FIRST_COMPLETED)
+        for task in (working, watching):
+            task.cancel()
+            await asyncio.gather(task, return_exceptions=True)
+        if self._signal:
+            complain(f"Stopped after {counted(len(mover.moves), 'move')}. Run it again to finish.")
+            sys.exit(128 + self._signal)
+        if watching in done:
+            watching.result()
+        return working.result()

@@ -1,0 +1,110 @@
+"""`berth simulate`"""
+
+import re
+from typing import Annotated
+
+import typer
+
+from extender.cli.inputs import options
+from extender.model.errors import InputError
+
+_NODES = "A node's name or a label selector. May be repeated."
+_Drain = Annotated[
+    list[str] | None,
+    typer.Option("--drain", metavar="NODES", help=f"Drain these, as kubectl would. {_NODES}"),
+]
+_Lose = Annotated[list[str] | None, typer.Option("--lose", metavar="NODES", help=f"These vanish. {_NODES}")]
+_LoseEach = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--lose-each", metavar="node|LABEL", help="Lose each node, or each value of a label, in turn."
+    ),
+]
+_Add = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--add",
+        metavar="NODE[=COUNT]",
+        help="Add copies of this node: with no count, the fewest that are enough. May be repeated.",
+    ),
+]
+_Spare = Annotated[bool, typer.Option("--spare", help="Find nodes that could be drained together.")]
+
+
+def simulate(
+    drain: _Drain = None,
+    lose: _Lose = None,
+    lose_each: _LoseEach = None,
+    filename: options.Manifest = None,
+    add: _Add = None,
+    spare: _Spare = False,
+    namespace: options.Namespace = None,
+    server_dry_run: options.ServerDryRun = False,
+    kubeconfig: options.Kubeconfig = None,
+    context: options.Context = None,
+    snapshot: options.Snapshot = None,
+    policy: options.PolicyFile = None,
+    scheduler_config: options.SchedulerConfigFile = None,
+    output: options.Output = options.Format.TABLE,
+) -> None:
+    """Say what a drain, a loss, a release or new nodes would do.
+
+    Changes nothing. Exits with 1 if any pod is stranded or blocked.
+    """
+    from extender.analysis.simulate import simulation
+    from extender.analysis.simulate.nodes import check_label, node_named, select_nodes
+    from extender.analysis.simulate.scheduler import Progress
+    from extender.cli.inputs.source import Source
+    from extender.cli.inputs.subject import load_manifests
+    from extender.cli.output import print_data
+    from extender.cli.progress import showing_progress
+    from extender.cli.views.simulation import print_simulation, simulation_data
+
+    if not (drain or lose or lose_each or filename or add or spare):
+        raise InputError("give at least one of --drain, --lose, --lose-each, -f, --add and --spare")
+    if server_dry_run and not filename:
+        raise InputError("--server-dry-run needs -f FILE")
+    if lose_each and len(set(lose_each)) > 1:
+        raise InputError("--lose-each may be given only once")
+    counts = _read_counts(add or [])
+    source = Source(kubeconfig, context, snapshot, policy, server_dry_run, scheduler_config)
+    if filename:
+        cluster, workloads = load_manifests(source, filename, namespace, simulation.SIMULATED_KINDS)
+    else:
+        cluster, workloads = source.load(simulation.SIMULATED_KINDS), []
+    # A simulation keeps coming back to every workload, so the counts of all their pods are worth keeping.
+    cluster.placed.max_queries = max(len(cluster.pods), cluster.placed.max_queries)
+    if lose_each:
+        check_label(cluster, "--lose-each", lose_each[0])
+    question = simulation.Question(
+        drain=[name for each in drain or () for name in select_nodes(cluster, "--drain", each)],
+        lose=[name for each in lose or () for name in select_nodes(cluster, "--lose", each)],
+        lose_each=lose_each[0] if lose_each else None,
+        workloads=workloads,
+        add={node_named(cluster, "--add", name): count for name, count in counts.items()},
+        spare=spare,
+    )
+    progress = Progress()
+    with showing_progress(progress.describe, "Simulating"):
+        answer = simulation.simulate(cluster, question, progress)
+    if output == options.Format.TABLE:
+        print_simulation(answer)
+    else:
+        print_data(simulation_data(answer), output)
+    raise typer.Exit(0 if answer.outcome.succeeds else 1)
+
+
+def _read_counts(given: list[str]) -> dict[str, int | None]:
+    from extender.analysis.simulate.fewest import MOST_COPIES
+
+    counts: dict[str, int | None] = {}
+    for each in given:
+        name, has_count, count = each.removeprefix("node/").partition("=")
+        if has_count and not (re.fullmatch("[0-9]{1,9}", count) and int(count) <= MOST_COPIES):
+            raise InputError(
+                f"--add {each}: give a node's name, with a count from 0 to {MOST_COPIES:,} or none"
+            )
+        if name in counts and (counts[name] is None) == bool(has_count):
+            raise InputError(f"--add: {name} is given both with a count and without")
+        counts[name] = (counts.get(name) or 0) + int(count) if has_count else None
+    return counts

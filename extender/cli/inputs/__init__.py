@@ -1,0 +1,1 @@
+"""Flags, and the clusters, files and names that they stand for."""

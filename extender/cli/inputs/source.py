@@ -1,0 +1,217 @@
+"""Where a command's cluster and policy come from."""
+
+import gc
+import logging
+import os
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from extender.cli.output import complain
+from extender.cli.progress import showing_progress
+from extender.config.files import STANDARD_INPUT, name_of, read_file
+from extender.config.installed import NAMESPACE_VARIABLE, installed_policy
+from extender.config.manifests import Workload
+from extender.config.policy import Policy, read_policy
+from extender.config.profile import SchedulerConfig
+from extender.config.scheduler import read_scheduler_config
+from extender.config.snapshot import load_snapshot
+from extender.model.errors import InputError
+from extender.model.kinds import Kind
+from extender.model.versions import newer_version_warning
+from extender.runtime.logs import configure_logs
+from extender.state.cluster import Cluster
+
+FOLLOW_SECONDS = 1.0
+
+log = logging.getLogger(__name__)
+
+
+def load_policy(path: Path | None) -> Policy:
+    return Policy() if path is None else read_policy(read_file(path), name_of(path))
+
+
+def load_scheduler_config(path: Path | None, port: int | None = None) -> SchedulerConfig | None:
+    if path is None:
+        return None
+    config = read_scheduler_config(read_file(path), name_of(path), port)
+    for fault in config.not_understood:
+        log.warning("%s; Berth leaves that out, so its scores may differ from kube-scheduler's", fault)
+    return config
+
+
+def warn_of_version(minor_version: int | None) -> None:
+    if warning := newer_version_warning(minor_version):
+        log.warning("%s", warning)
+
+
+def check_one_source(kubeconfig: Path | None, context: str | None, snapshot: list[Path] | None) -> None:
+    if snapshot and (kubeconfig is not None or context is not None):
+        raise InputError("--snapshot can't be used with --kubeconfig or --context")
+
+
+def cluster_from_snapshot(
+    path: Path | list[Path], policy: Policy, scheduler_config: SchedulerConfig | None = None
+) -> Cluster:
+    cluster = Cluster(policy)
+    cluster.scheduler_config = scheduler_config
+    cluster.server_version = load_snapshot(path, cluster.apply).minor_version
+    warn_of_version(cluster.server_version)
+    cluster.settle()
+    return cluster
+
+
+@dataclass
+class Source:
+    """A command's way to a live cluster or a snapshot."""
+
+    kubeconfig: Path | None
+    context: str | None
+    snapshot: list[Path] | None
+    policy: Path | None
+    server_dry_run: bool = False
+    scheduler_config: Path | None = None
+
+    def __post_init__(self) -> None:
+        check_one_source(self.kubeconfig, self.context, self.snapshot)
+        if self.server_dry_run and self.snapshot:
+            raise InputError("--server-dry-run needs a live cluster, so it can't be used with --snapshot")
+        # A snapshot from kubectl has only the kinds that were asked for, and none of a kind that is empty.
+        self._tried_every_kind = self.snapshot is None
+        self.check_standard_input()
+        configure_logs(level="warning")
+
+    def check_standard_input(self, manifests: list[Path] | None = None) -> None:
+        if [*(self.snapshot or ()), self.policy, self.scheduler_config, *(manifests or ())].count(
+            STANDARD_INPUT
+        ) > 1:
+            raise InputError("only one file can come from standard input")
+
+    def default_namespace(self) -> str:
+        if self.snapshot is not None:
+            return "default"
+        from extender.kube.auth.kubeconfig import read_profile
+
+        return read_profile(self.kubeconfig, self.context).namespace
+
+    def load(self, kinds: Iterable[Kind] = ()) -> Cluster:
+        """`kinds` names the optional kinds that the command needs. A snapshot gives all that it has."""
+        cluster = Cluster(load_policy(self.policy), kinds=self._with_policy(kinds))
+        cluster.scheduler_config = load_scheduler_config(self.scheduler_config)
+        with showing_progress(lambda: f"{len(cluster.nodes):,} nodes, {len(cluster.pods):,} pods"):
+            if self.snapshot is None:
+                import asyncio
+
+                asyncio.run(self._load_live(cluster))
+            else:
+                header = load_snapshot(self.snapshot, cluster.apply)
+                taken, cluster.server_version = header.unix_time(), header.minor_version
+                cluster.is_dated = taken is not None
+                if taken is not None:
+                    cluster.unix_time = lambda: taken
+                    self._tried_every_kind = True
+            notice = self._apply_installed_policy(cluster)
+            # The cluster lives until the command exits, so the garbage collector can skip it.
+            gc.freeze()
+            cluster.settle()
+        if notice:
+            complain(notice)
+        warn_of_version(cluster.server_version)
+        return cluster
+
+    def admit(self, cluster: Cluster, workloads: list[Workload]) -> list[Workload]:
+        """Returns a manifest's workloads as the cluster would admit them. Load ADMISSION_KINDS first."""
+        from extender.workloads.api_admission.chain import add_companions, admit
+
+        answers: list[dict[str, Any] | str | None] = [None] * len(workloads)
+        if self.server_dry_run:
+            import asyncio
+
+            answers[:] = asyncio.run(self._dry_run(workloads))
+        if origin := workloads and workloads[0].origin:
+            add_companions(cluster, origin.companions)
+        return [
+            admit(cluster, each, answer, thorough=self._tried_every_kind)
+            for each, answer in zip(workloads, answers, strict=True)
+        ]
+
+    async def _dry_run(self, workloads: list[Workload]) -> list[dict[str, Any] | str]:
+        from extender.kube.connection import connect
+        from extender.kube.dry_run import dry_run
+
+        async with await connect(self.kubeconfig, self.context) as connection:
+            return [
+                await dry_run(connection, each.pod, origin.template, each.spec.get("volumeClaimTemplates"))
+                for each in workloads
+                if (origin := each.origin)
+            ]
+
+    def _with_policy(self, kinds: Iterable[Kind]) -> list[Kind]:
+        return [*kinds, Kind.CONFIG_MAP] if self.policy is None else list(kinds)
+
+    def _apply_installed_policy(self, cluster: Cluster) -> str | None:
+        """Returns what the user must be told about the policy that the answers follow."""
+        if self.policy is not None:
+            return None
+        store = cluster.stores[Kind.CONFIG_MAP]
+        try:
+            if not (store.available or self.snapshot):
+                raise InputError("can't look for an installed policy without the right to list ConfigMaps")
+            installed = installed_policy(store.items.values(), os.environ.get(NAMESPACE_VARIABLE))
+        except InputError as error:
+            raise InputError(f"{error}. --policy FILE gives the policy instead.") from None
+        if installed or cluster.policy != Policy():
+            cluster.set_policy(installed.policy if installed else Policy())
+        if not store.available and self._tried_every_kind:
+            return "warning: the snapshot could not list ConfigMaps. Using the default policy."
+        return installed.describe() if installed else None
+
+    async def _load_live(self, cluster: Cluster) -> None:
+        # The Kubernetes client is slow to import, and a snapshot doesn't need it.
+        from extender.kube.connection import connect
+        from extender.kube.feed import Feed
+        from extender.kube.version import read_minor_version
+
+        async with await connect(self.kubeconfig, self.context) as connection:
+            await Feed(connection, cluster).load()
+            cluster.server_version = await read_minor_version(connection)
+
+    def follow(self, show: Callable[[Cluster], None]) -> None:
+        """Calls `show` once the cluster is loaded and again when it may have changed, until interrupted."""
+        import asyncio
+
+        from extender.kube.connection import connect
+        from extender.kube.feed import Feed
+        from extender.kube.tasks import run_together
+        from extender.kube.version import follow_minor_version
+        from extender.runtime.server import until_signalled
+
+        if self.snapshot:
+            raise InputError("--watch needs a live cluster, so it can't be used with --snapshot")
+        cluster = Cluster(load_policy(self.policy), kinds=self._with_policy(()))
+
+        async def keep_showing() -> None:
+            shown = policy_revision = -1
+            notice = None
+            while True:
+                if (revision := cluster.stores[Kind.CONFIG_MAP].revision) != policy_revision:
+                    earlier, notice = notice, self._apply_installed_policy(cluster)
+                    if notice and notice != earlier:
+                        complain(notice)
+                policy_revision = revision
+                cluster.settle()
+                if shown != cluster.generation:
+                    shown = cluster.generation
+                    show(cluster)
+                await asyncio.sleep(FOLLOW_SECONDS)
+
+        async def run() -> None:
+            async with await connect(self.kubeconfig, self.context) as connection:
+                # A first list that fails is an error. The watches then go on from it, and retry any fault.
+                await (feed := Feed(connection, cluster)).load()
+                versions = follow_minor_version(connection, partial(setattr, cluster, "server_version"))
+                await run_together(feed.run(), keep_showing(), versions)
+
+        asyncio.run(until_signalled(run()))

@@ -1,0 +1,1 @@
+"""The JSON of every answer. The commands and the routes show these."""

@@ -1,0 +1,97 @@
+"""When Berth can't be sure which node kube-scheduler would choose."""
+
+from enum import StrEnum
+from typing import NamedTuple
+
+from extender.config.profile import Plugin, Profile
+from extender.model.kinds import SERVED
+from extender.model.pod import Pod
+from extender.model.versions import NEWEST_MINOR_VERSION
+from extender.scheduling.scoring import SCORED_KINDS
+from extender.state.cluster import Cluster
+from extender.state.indexes.peers import controller_kind
+
+
+class FullReplyCause(StrEnum):
+    CONFIG = "config"
+    PROFILE = "profile"
+    PLUGIN = "plugin"
+    EXTENDER = "extender"
+    VERSION = "version"
+    RIGHTS = "rights"
+    CONTROLLER = "controller"
+    VOLUMES = "volumes"
+    DEVICES = "devices"
+    RULES = "rules"
+
+
+class FullReply(NamedTuple):
+    cause: FullReplyCause
+    text: str
+
+
+TOO_MANY_RULES = FullReply(
+    FullReplyCause.RULES, "the pod has too many tolerations, affinity terms or spread constraints"
+)
+_VOLUMES = FullReply(FullReplyCause.VOLUMES, "the pod has volume claims, which VolumeBinding may score")
+_DEVICES = FullReply(FullReplyCause.DEVICES, "the pod asks for devices, which DynamicResources may score")
+_CONTROLLER = FullReply(
+    FullReplyCause.CONTROLLER, "Berth has not seen the pod's controller, whose selector spreads it"
+)
+_STOCK_PROFILE = Profile()
+
+
+def reason_for_full_reply(cluster: Cluster, pod: Pod) -> FullReply | None:
+    """Why `choose_node` may differ from kube-scheduler for this pod, or None."""
+    config, profile = cluster.scheduler_config, _profile_of(cluster, pod)
+    if config and config.not_understood:
+        return FullReply(FullReplyCause.CONFIG, f"Berth doesn't understand {config.not_understood[0]}")
+    if profile is None:
+        return FullReply(
+            FullReplyCause.PROFILE, f"the configuration has no profile named {pod.scheduler[:253]!r}"
+        )
+    if profile.unknown_plugins:
+        return FullReply(
+            FullReplyCause.PLUGIN, f"Berth has no model of the plugin {profile.unknown_plugins[0][:100]!r}"
+        )
+    if config and config.other_extender:
+        return FullReply(FullReplyCause.EXTENDER, config.other_extender)
+    if cluster.minor_version > NEWEST_MINOR_VERSION:
+        return FullReply(
+            FullReplyCause.VERSION, f"Berth doesn't know the scores of Kubernetes 1.{cluster.minor_version}"
+        )
+    if pod.volumes.claims and Plugin.VOLUMES in profile.weights:
+        return _VOLUMES
+    devices = pod.resource_claims or not cluster.device_resources.isdisjoint(pod.footprint.requests)
+    if devices and Plugin.DEVICES in profile.weights:
+        return _DEVICES
+    return None
+
+
+def unseen_inputs(cluster: Cluster, pod: Pod) -> FullReply | None:
+    """Something that the pod's scores depend on, and that Berth has not seen in a live cluster."""
+    if cluster.server_version is None:
+        return FullReply(FullReplyCause.VERSION, "the API server has not said its version")
+    missing = [SERVED[kind].plural for kind in SCORED_KINDS if not cluster.stores[kind].available]
+    if missing:
+        return FullReply(FullReplyCause.RIGHTS, f"Berth can't list {', '.join(missing)}")
+    return _CONTROLLER if _lacks_controller(cluster, pod) and _spreads_by_default(cluster, pod) else None
+
+
+def _profile_of(cluster: Cluster, pod: Pod) -> Profile | None:
+    config = cluster.scheduler_config
+    return config.profiles.get(pod.scheduler) if config else _STOCK_PROFILE
+
+
+def _lacks_controller(cluster: Cluster, pod: Pod) -> bool:
+    """A controller is created just before its pods, so kube-scheduler may see it before Berth does."""
+    if pod.owner is None or (kind := controller_kind(pod)) is None:
+        return False
+    return f"{pod.namespace}/{pod.owner.name}" not in cluster.stores[kind].items
+
+
+def _spreads_by_default(cluster: Cluster, pod: Pod) -> bool:
+    profile = _profile_of(cluster, pod)
+    if profile is None or pod.constraints.spread or pod.constraints.soft_spread:
+        return False
+    return Plugin.SPREAD in profile.weights and profile.default_spread != ()

@@ -1,0 +1,347 @@
+"""The pods that Berth refused, and which of them could pass now."""
+
+import math
+import random
+from collections import OrderedDict, deque
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, field
+from itertools import chain, islice, takewhile
+
+from extender.disruption.preemption import could_preempt, looks_late, without_assumed
+from extender.model.pod import Pod
+from extender.queueing.running import Admissions, admit_gang
+from extender.scheduling.evaluator import (
+    equivalence_class,
+    evaluate,
+    evaluate_offer,
+    passes_any,
+)
+from extender.scheduling.rule import Scope
+from extender.scheduling.scoring import choose_node
+from extender.state.cluster import Cluster
+from extender_core.offer import Offer, Verdict
+from extender_core.score import name_at
+
+# From this many nodes up, kube-scheduler may have stopped looking for more.
+SAMPLE_SIZE = 100
+MAX_PODS = 100_000
+KEPT_NODES = 128  # A longer offer is cut to this, and treated as a sample.
+# kube-scheduler retries every waiting pod within five minutes, so one that it hasn't is no longer Berth's.
+FORGET_SECONDS = 11 * 60
+# A refusal that may come from a late watch vetoes preemption for a moment. A run of such refusals does so
+# for a minute at most.
+DOUBT_SECONDS, LONGEST_DOUBT_SECONDS = 3.0, 60.0
+# Samples overlap, so the cluster counts as covered once it has been offered this many times over.
+COVERAGE = 3
+FIRST_BACK_OFF_SECONDS, LONGEST_BACK_OFF_SECONDS = 0.25, 8.0
+_STEPS_IN_A_CALL = 20
+# Looking for victims runs Python for each node, so only this many nodes are tried in each period.
+_PREEMPTION_NODES, _PREEMPTION_PERIOD_SECONDS = 200, 1.0
+
+
+@dataclass(slots=True)
+class _Entry:
+    pod: Pod
+    nodes: list[str] | None = None  # those that it was offered, or None if that is not known
+    offer_size: int = 0
+    sampled: bool = False
+    refused_at: float = 0.0
+    retries: int = 0  # how often it was woken just to be offered other nodes
+    retried_at: float = 0.0
+    doubted_since: float = -math.inf
+    doubted_until: float = -math.inf
+    nominate: str | None = None
+    vetoed: bool = False  # Its last attempt found the cluster full, and Berth kept it from preempting.
+    preemptions: int = 0  # how often it was woken after a veto, or because it could preempt
+    equivalence_class: Hashable = None  # its group, or None once it has been woken
+
+
+@dataclass(slots=True)
+class _Group:
+    """Pods that the sidecar's rules treat alike. If one of them passes nowhere, none does."""
+
+    entries: dict[str, _Entry] = field(default_factory=dict)
+    searched_at: float = -math.inf  # when victims were last looked for
+    full_at: float = -math.inf  # when the cluster last had no room for them
+
+    @property
+    def first(self) -> _Entry:
+        return next(iter(self.entries.values()))
+
+
+class UnschedulablePods:
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._entries: OrderedDict[str, _Entry] = OrderedDict()
+        self._groups: dict[Hashable, _Group] = {}
+        self._retry_at: dict[str, float] = {}
+        self._to_wake: deque[Pod] = deque()
+        self.admissions = Admissions(cluster)
+        self._searched_at = -math.inf
+        self._last_refused: _Entry | None = None  # A preempt call follows its filter call at once.
+        cluster.on_placed_or_gone = self.forget
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    def __contains__(self, uid: str) -> bool:
+        return uid in self._entries
+
+    def is_sample(self, pod: Pod, offer: Offer) -> bool:
+        """Whether a later attempt may be offered nodes that the pod has not seen yet."""
+        entry = self._entries.get(pod.uid)
+        return self._may_be_sample(offer) and not (entry and self._has_covered_cluster(entry))
+
+    def refuse(self, pod: Pod, offer: Offer | None, *, vetoed: bool = False) -> None:
+        cluster, now = self._cluster, self._cluster.clock()
+        if cluster.is_placed_or_gone(pod.uid):
+            return
+        entry = self._entries.setdefault(pod.uid, _Entry(pod))
+        self._entries.move_to_end(pod.uid)
+        # This looks at the pod as it was last refused, because a wake-up makes a version that is newer still.
+        watch_is_late = not cluster.freshness.has_shown(entry.pod)
+        if offer is not None and (watch_is_late or pod.nominated is not None or looks_late(offer)):
+            if now - entry.refused_at > LONGEST_DOUBT_SECONDS or entry.doubted_since == -math.inf:
+                entry.doubted_since = now
+            if now - entry.doubted_since < LONGEST_DOUBT_SECONDS:
+                entry.doubted_until = now + DOUBT_SECONDS
+        else:
+            entry.doubted_since = -math.inf
+        entry.pod, entry.refused_at, entry.vetoed = pod, now, vetoed
+        self._last_refused = None if offer is None else entry
+        if offer is not None:
+            entry.nodes = offer.names(Verdict.PASSED, Verdict.REFUSED, KEPT_NODES)
+            entry.offer_size = len(offer)
+            entry.sampled = self._may_be_sample(offer) or len(offer) > KEPT_NODES
+        self._regroup(entry, equivalence_class(cluster, pod, Scope.OFFERED))
+        cluster.waiting.set_refused(pod.uid, True)
+        if len(self._entries) > MAX_PODS:
+            self.forget(next(iter(self._entries)))
+
+    def forget(self, uid: str) -> None:
+        entry = self._entries.pop(uid, None)
+        if entry is not None:
+            self._regroup(entry, None)
+            self._retry_at.pop(uid, None)
+            self._cluster.waiting.set_refused(uid, False)
+
+    def drop(self, pod: Pod) -> None:
+        """Take back a wake-up for a pod that turned out to be gone."""
+        self._withdraw_promise(pod)
+        self.forget(pod.uid)
+
+    def keep_waiting(self, pod: Pod, *, vetoed: bool = False) -> None:
+        """Take back a wake-up that could not be sent."""
+        self._withdraw_promise(pod)
+        if entry := self._entries.get(pod.uid):
+            self._regroup(entry, equivalence_class(self._cluster, pod, Scope.OFFERED))
+        else:
+            self.refuse(pod, None, vetoed=vetoed)
+
+    def vetoes_preemption(self, pod: Pod) -> bool:
+        """Whether the pod may have room without evicting anyone. If so, it will be woken to try again."""
+        entry, now = self._entries.get(pod.uid), self._cluster.clock()
+        if entry is None or now >= entry.refused_at + DOUBT_SECONDS:
+            return False
+        if now < entry.doubted_until:
+            self._retry_at[pod.uid] = entry.doubted_until
+            return True
+        if self._rests_on_assumed_pods(entry):
+            self._retry_at[pod.uid] = now + DOUBT_SECONDS
+            return True
+        return self._may_find_other_nodes(entry) and evaluate(self._cluster, pod).passes
+
+    def note_preempt_call(self, pod: Pod, vetoed_on: str | None) -> None:
+        """`vetoed_on` is any of the nodes, if Berth kept none of them. It must then wake the pod later."""
+        entry, last, self._last_refused = self._entries.get(pod.uid), self._last_refused, None
+        was_filtered = entry is not None and last is entry and self._cluster.clock() < entry.refused_at + 1
+        if vetoed_on is not None and not was_filtered:
+            self.refuse(pod, None, vetoed=True)
+
+    def was_vetoed(self, pod: Pod) -> bool:
+        """Whether the last attempt never reached filter. kube-scheduler then ignores a plain wake-up."""
+        return pod.uid in self._entries and self._entries[pod.uid].vetoed
+
+    def refused_since(self, when: float) -> list[Pod]:
+        recent = takewhile(lambda entry: entry.refused_at >= when, reversed(self._entries.values()))
+        return [entry.pod for entry in recent]
+
+    def take_nomination(self, pod: Pod) -> str | None:
+        """The node to name in a pod's wake-up, so that kube-scheduler tries it whatever its sample is."""
+        entry = self._entries.get(pod.uid)
+        if entry is None:
+            return None
+        node, entry.nominate = entry.nominate, None
+        return node
+
+    def serve_healthy_first(self) -> None:
+        """Promises free room to waiting pods, before a pod whose bindings keep failing takes it again."""
+        healthy = [each for each in self._groups.values() if not self._turn(each)[0]]
+        groups = (each for each in sorted(healthy, key=self._turn) if each.entries)
+        steps = chain.from_iterable(map(self._sweep_group, groups))
+        self._to_wake += filter(None, islice(steps, _STEPS_IN_A_CALL))
+
+    def sweep(self) -> Iterator[Pod | None]:
+        """Yields each pod to wake, highest priority first, and None after other small steps.
+
+        The room that a woken pod needs is promised to it, so that room for five wakes five.
+        """
+        now = self._cluster.clock()
+        while self._to_wake:
+            yield self._to_wake.popleft()
+        while self._entries and now - next(iter(self._entries.values())).refused_at > FORGET_SECONDS:
+            self.forget(next(iter(self._entries)))
+            yield None
+        for uid in [uid for uid, due_at in self._retry_at.items() if due_at <= now]:
+            if self._retry_at.pop(uid, None) is not None:
+                yield self._entries[uid].pod
+        # A group's first pod may be further back in line than the one whose turn it is.
+        for uid in self.admissions.due():
+            entry = self._entries.get(uid)
+            room = self._room_for(entry, set()) if entry and entry.equivalence_class is not None else None
+            yield self._wake(entry, room) if entry and room and passes_any(room) else None
+        for group in sorted(self._groups.values(), key=self._turn):
+            if group.entries:
+                yield from self._sweep_group(group)
+        if now >= self._searched_at + _PREEMPTION_PERIOD_SECONDS:
+            self._searched_at = now
+            yield from islice(self._find_preemptors(), _PREEMPTION_NODES)
+
+    def _find_preemptors(self) -> Iterator[Pod | None]:
+        """A pod that has no room may have become able to preempt, and no event tells kube-scheduler so."""
+        cluster = self._cluster
+        lowest, no_nodes = min(cluster.placed.priorities, default=math.inf), Offer.of(cluster.ledger, [])
+        groups = [each for each in self._groups.values() if each.first.pod.priority > lowest]
+        for group in sorted(groups, key=lambda each: each.searched_at):
+            if not group.entries:
+                continue
+            entry, now = group.first, cluster.clock()
+            pod, group.searched_at = cluster.pods.get(entry.pod.uid), now
+            if pod is None or pod.nominated or pod.terminating or not pod.may_preempt:
+                continue
+            if not self._has_backed_off(entry):
+                continue
+            yield None
+            if evaluate(cluster, pod, no_nodes, Scope.POLICY).exceeds_shared_limit:
+                continue
+            for node in random.sample(list(cluster.nodes), min(len(cluster.nodes), _PREEMPTION_NODES)):
+                # The cluster may change at each yield.
+                if entry.equivalence_class is None or pod.uid not in cluster.pods:
+                    break
+                if could_preempt(cluster, pod, node):
+                    entry.preemptions += 1
+                    self._regroup(entry, None)
+                    yield pod
+                    break
+                yield None
+
+    def _has_backed_off(self, entry: _Entry) -> bool:
+        """Berth's view may differ from kube-scheduler's, so wake-ups that lead to nothing grow rarer."""
+        return self._cluster.clock() >= entry.refused_at + (1 << min(entry.preemptions, 8))
+
+    def _turn(self, group: _Group) -> tuple[bool, int, float]:
+        """Pods whose bindings have failed go last, since they may not be able to use the room."""
+        first = group.first
+        return first.pod.uid in self._cluster.assumed.failing, -first.pod.priority, first.refused_at
+
+    def _rests_on_assumed_pods(self, entry: _Entry) -> bool:
+        cluster = self._cluster
+        if not (entry.nodes and cluster.assumed):
+            return False
+        with without_assumed(cluster):
+            evaluate_offer(cluster, entry.pod, offer := Offer.of(cluster.ledger, entry.nodes))
+            return passes_any(offer)
+
+    def _sweep_group(self, group: _Group) -> Iterator[Pod | None]:
+        cluster, example = self._cluster, group.first.pod
+        has_room = self._may_have_room(example)
+        if not has_room and not cluster.assumed.promised:
+            group.full_at = cluster.clock()
+        yield None
+        fit_nowhere: set[Hashable] = set()
+        for entry in list(group.entries.values()) if has_room else ():
+            # If the cluster has been full since the last search, the room is new and worth another.
+            if entry.retried_at < group.full_at:
+                entry.retries = 0
+            room = self._room_for(entry, fit_nowhere) if entry.pod.uid in group.entries else None
+            if room is None:
+                yield None
+                continue
+            yield self._wake(entry, room)
+            if group.entries and not self._may_have_room(group.first.pod):
+                return
+
+    def _wake(self, entry: _Entry, room: Offer) -> Pod:
+        self._regroup(entry, None)
+        self._retry_at.pop(entry.pod.uid, None)
+        if self._cluster.policy.mode == "enforce":
+            self._promise(entry, room)
+        return entry.pod
+
+    def _promise(self, entry: _Entry, room: Offer) -> None:
+        cluster, pod = self._cluster, entry.pod
+        chosen = choose_node(cluster, pod, room)
+        admit_gang(cluster, pod, room, chosen)
+        if not cluster.assume(pod, room, chosen, promised=True) or not (entry.sampled and entry.nodes):
+            return
+        # The sidecar doesn't model volumes or devices, so it can't vouch for a node for such a pod.
+        # kube-scheduler would never clear the nomination of a pod that may not preempt.
+        is_modelled = pod.may_preempt and not (
+            pod.volumes.claims or pod.volumes.disks or pod.resource_claims or pod.group
+        )
+        node = name_at(room, chosen)
+        if is_modelled and evaluate(cluster, pod, Offer.of(cluster.ledger, [node]), sampled=True).passes:
+            entry.nominate = node
+
+    def _may_have_room(self, pod: Pod) -> bool:
+        """A quick test for a whole group, as if kube-scheduler had offered every node."""
+        cluster = self._cluster
+        return cluster.policy.mode == "shadow" or evaluate(cluster, pod, scope=Scope.OFFERED).passes
+
+    def _room_for(self, entry: _Entry, fit_nowhere: set[Hashable]) -> Offer | None:
+        cluster, pod = self._cluster, entry.pod
+        if entry.vetoed and cluster.policy.mode == "enforce":
+            if not (self._has_backed_off(entry) and passes_any(offer := evaluate(cluster, pod).offer)):
+                return None
+            entry.preemptions += 1
+            return offer
+        if entry.nodes is None or cluster.policy.mode == "shadow":
+            return evaluate(cluster, pod).offer
+        searching = self._may_find_other_nodes(entry)
+        offer = Offer.of(cluster.ledger, entry.nodes)
+        if evaluate(cluster, pod, offer, Scope.OFFERED, sampled=searching).passes:
+            return offer
+        back_off = min(FIRST_BACK_OFF_SECONDS * 2 ** min(entry.retries, 10), LONGEST_BACK_OFF_SECONDS)
+        if not searching or cluster.clock() < entry.refused_at + back_off:
+            return None
+        alike = equivalence_class(cluster, pod, Scope.ALL)
+        if alike in fit_nowhere or not passes_any(offer := evaluate(cluster, pod).offer):
+            fit_nowhere.add(alike)
+            return None
+        entry.retries, entry.retried_at = entry.retries + 1, cluster.clock()
+        return offer
+
+    def _withdraw_promise(self, pod: Pod) -> None:
+        if pod.uid in self._cluster.assumed.promised:
+            self._cluster.assumed.forget(pod.uid)
+
+    def _may_be_sample(self, offer: Offer) -> bool:
+        return SAMPLE_SIZE <= len(offer) < len(self._cluster.nodes)
+
+    def _may_find_other_nodes(self, entry: _Entry) -> bool:
+        return entry.sampled and not self._has_covered_cluster(entry)
+
+    def _has_covered_cluster(self, entry: _Entry) -> bool:
+        return entry.retries * entry.offer_size >= COVERAGE * len(self._cluster.nodes)
+
+    def _regroup(self, entry: _Entry, alike: Hashable) -> None:
+        if alike == entry.equivalence_class:
+            return
+        if entry.equivalence_class is not None:
+            group = self._groups[entry.equivalence_class]
+            del group.entries[entry.pod.uid]
+            if not group.entries:
+                del self._groups[entry.equivalence_class]
+        entry.equivalence_class = alike
+        if alike is not None:
+            self._groups.setdefault(alike, _Group()).entries[entry.pod.uid] = entry

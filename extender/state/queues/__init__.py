@@ -1,0 +1,1 @@
+"""Queues, applications, gangs and the pods that wait in them."""

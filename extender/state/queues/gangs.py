@@ -1,0 +1,66 @@
+"""Gangs: pods that must start together."""
+
+from collections.abc import Collection
+
+from extender.config.gangs import Terms, read_terms, states_terms
+from extender.model.membership import OWN_TOOL, GangMark
+from extender.model.pod import Pod
+from extender.state.counts import add_count
+from extender.state.queues.classes import ClassQueue, GangKey
+
+
+def mark_of(pod: Pod, recognised: Collection[str]) -> GangMark | None:
+    if pod.daemon_set or pod.terminating:
+        return None
+    marks = pod.membership.gangs
+    return next((each for each in marks if each.tool == OWN_TOOL or each.tool in recognised), None)
+
+
+def gang_key(pod: Pod, mark: GangMark) -> GangKey:
+    return pod.namespace, mark.tool, mark.name or pod.app_id
+
+
+class Gang:
+    __slots__ = ("admitted", "key", "marks", "placed", "queues", "waiting")
+
+    def __init__(self, key: GangKey) -> None:
+        self.key = key
+        self.waiting = ClassQueue()  # This includes the admitted members.
+        self.placed: dict[str, Pod] = {}  # the members that are bound, nominated or assumed
+        self.admitted = 0
+        self.marks: dict[GangMark, int] = {}
+        self.queues: dict[str, int] = {}
+
+    @property
+    def name(self) -> str:
+        return f"{self.key[0]}/{self.key[2]}"[:320]
+
+    @property
+    def terms(self) -> Terms | str | None:
+        """The terms, or what is wrong with them. None if no member states any, so that it is no gang."""
+        marks = [mark for mark in self.marks if states_terms(mark)]
+        read = [read_terms(mark, self.key[0]) for mark in marks]
+        if faults := sorted(each for each in read if isinstance(each, str)):
+            return faults[0]
+        stated = [each for each in read if isinstance(each, Terms)]
+        if not stated:
+            return None
+        if any(each.groups != stated[0].groups for each in stated[1:]):
+            sizes = sorted({each.size for each in stated})
+            what = f"its size ({' and '.join(map(str, sizes[:5]))})" if len(sizes) > 1 else "its task groups"
+            return f"its members disagree on {what}"
+        if len(self.queues) > 1:
+            return f"its members disagree on its queue ({' and '.join(sorted(self.queues)[:5])})"
+        return max(stated, key=lambda each: (each.starts_early, each.hold_seconds))
+
+    @property
+    def is_partly_started(self) -> bool:
+        """Whether some members have started, and others wait that it needs for its minimum."""
+        started = len(self.placed) + self.admitted
+        if not started or self.waiting.count == self.admitted:
+            return False
+        return isinstance(terms := self.terms, Terms) and started < terms.size
+
+    def count(self, mark: GangMark, queue: str, sign: int) -> None:
+        add_count(self.marks, mark, sign)
+        add_count(self.queues, queue, sign)

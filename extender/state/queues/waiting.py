@@ -1,0 +1,297 @@
+"""The line: the pods that wait for a queue, a gang or a gate. All of it follows from the pods themselves."""
+
+import math
+from collections.abc import Callable, Collection, Hashable, Mapping
+from datetime import datetime
+from functools import lru_cache
+from typing import NamedTuple
+
+from extender.model.membership import GangMark
+from extender.model.node import Node
+from extender.model.pod import Pod
+from extender.model.shapes import GATE
+from extender.state.assumed import AssumedPods
+from extender.state.counts import add_count
+from extender.state.journal import Journal
+from extender.state.queues.classes import (
+    ClassKey,
+    ClassQueue,
+    EquivalenceClass,
+    GangKey,
+    Path,
+    Rank,
+    Standing,
+    has_claims,
+)
+from extender.state.queues.gangs import Gang, gang_key, mark_of
+from extender.state.queues.tree import Account, Tree, Usage, add_to
+
+# A pod whose gate was lifted counts against its queue for this long, if it stays unbound.
+ADMITTED_SECONDS = 600
+
+
+@lru_cache(maxsize=4096)
+def unix_time_of(text: str) -> float:
+    """A time that can't be read is later than any other."""
+    try:
+        moment = datetime.fromisoformat(text)
+    except ValueError:
+        return math.inf
+    return moment.timestamp() if moment.tzinfo else math.inf
+
+
+class Entry(NamedTuple):
+    pod: Pod
+    account: Account
+    rank: Rank
+    pod_class: EquivalenceClass | None  # A gang's member has an entry even once it is placed, but no lane.
+    gang: Gang | None
+    mark: GangMark | None
+
+
+class WaitingPods:
+    def __init__(
+        self,
+        pods: Mapping[str, Pod],
+        assumed: AssumedPods,
+        schedulers: Collection[str],
+        account_for: Callable[[Pod], Account],
+        journal: Journal,
+        unix_time: Callable[[], float],
+    ) -> None:
+        self.entries: dict[str, Entry] = {}  # by UID
+        self.queues: dict[Path, ClassQueue] = {}
+        self.gangs: dict[GangKey, Gang] = {}
+        self.partly_started: dict[GangKey, Gang] = {}
+        self.gated: dict[str, int] = {}  # how many gated pods each scheduler has
+        self.allocatable: dict[str, int] = {}  # of all nodes together
+        self._tree = Tree({})
+        self._tried = 0  # how many of the pods in `queues` are gated, refused or in a gang
+        self._asks_for_order = False  # Some queue has a weight or a backfill time.
+        self.wanted = Usage(self._tree)  # by the pods in `queues`
+        self.admitted = Usage(self._tree)  # by the admitted pods that are not yet bound, nominated or assumed
+
+        # Only a running process learns these, and no fork changes them.
+        self.schedulers = schedulers  # Their pods are known to pass through this process.
+        self.absent: dict[Hashable, float] = {}  # These lanes let their turn go by, at these times.
+        self.refused: set[str] = set()
+
+        self._pods, self._assumed, self._account_for = pods, assumed, account_for
+        self._journal, self._unix_time = journal, unix_time
+        self._recognised: tuple[str, ...] = ()
+        self._classes: dict[ClassKey, EquivalenceClass] = {}
+        self._arrivals: dict[str, int] = {}
+        self._released: dict[str, float] = {}  # The watch has not yet shown these pods without their gate.
+        self._admitted_at: dict[str, float] = {}
+        self._lapsed_until = -math.inf
+        self._earliest_admission = math.inf  # No time in `_admitted_at` is earlier than this.
+
+    def configure(self, tree: Tree, recognised: tuple[str, ...]) -> None:
+        if (list(tree.configured.items()), recognised) == (
+            list(self._tree.configured.items()),
+            self._recognised,
+        ):
+            return
+        for uid in list(self.entries):
+            self._count(self.entries.pop(uid), -1)
+        self._tree, self._recognised = tree, recognised
+        self._asks_for_order = any(
+            each.weight is not None or each.backfill_seconds is not None for each in tree.configured.values()
+        )
+        self.wanted.set_tree(tree)
+        self.admitted.set_tree(tree)
+        for uid in {*self._pods, *(each.pod.uid for each in self._assumed)}:
+            self.refresh(uid)
+
+    @property
+    def may_hold_anyone_up(self) -> bool:
+        """Whether any pod can be ahead of another.
+
+        Where a queue has only a max, the pods that kube-scheduler has not tried yet are left to its order.
+        """
+        return bool(self._tried or (self._asks_for_order and (self.queues or self._assumed.promised)))
+
+    def mark_of(self, pod: Pod) -> GangMark | None:
+        return mark_of(pod, self._recognised) if pod.membership.gangs else None
+
+    def gang_key_of(self, pod: Pod) -> GangKey | None:
+        mark = self.mark_of(pod)
+        return None if mark is None else gang_key(pod, mark)
+
+    def rank_of(self, pod: Pod) -> Rank:
+        arrival = self._arrivals.get(pod.uid, pod.version or 0)
+        return Rank(-pod.priority, pod.created or "~", arrival, pod.name, pod.uid)
+
+    def is_admitted(self, pod: Pod) -> bool:
+        return bool(pod.admitted or self._released) and self._admission_time(pod) is not None
+
+    def is_absent(self, key: ClassKey) -> bool:
+        return _absence_key(key) in self.absent
+
+    def set_absent(self, key: ClassKey, now: float) -> None:
+        self.absent[_absence_key(key)] = now
+
+    def set_present(self, uid: str) -> None:
+        """The pod has been tried, bound or released, so the pods in its lane get their turns again."""
+        if self.absent and (entry := self.entries.get(uid)) and entry.pod_class:
+            self.absent.pop(_absence_key(entry.pod_class.key), None)
+
+    def set_refused(self, uid: str, refused: bool) -> None:
+        if refused != (uid in self.refused):
+            (self.refused.add if refused else self.refused.remove)(uid)
+            self.refresh(uid)
+
+    def set_released(self, uid: str, when: float | None) -> None:
+        """Count a gated pod as admitted from now on, before the watch shows it so. None takes that back."""
+        self._journal.record(self.set_released, uid, self._released.pop(uid, None))
+        if when is not None:
+            self._released[uid] = when
+        self.refresh(uid)
+
+    def released(self) -> list[str]:
+        return list(self._released)
+
+    def swap_node(self, old: Node | None, new: Node | None) -> None:
+        add_to(self.allocatable, old.allocatable if old else {}, -1)
+        add_to(self.allocatable, new.allocatable if new else {}, 1)
+
+    def before_change(self, uid: str, new: Pod | None) -> None:
+        """Records what only the event shows: when the pod arrived, and that its release has been seen."""
+        if self._journal.forked:
+            return
+        if new is None or new.node:
+            self._arrivals.pop(uid, None)
+        else:
+            self._arrivals.setdefault(uid, new.version or 0)
+        if self._released and (new is None or GATE not in new.gates):
+            self._released.pop(uid, None)
+        if self.absent and new and (new.node or (new.admitted and not new.gates)):
+            self.set_present(uid)
+
+    def refresh(self, uid: str) -> None:
+        if (old := self.entries.pop(uid, None)) is not None:
+            self._count(old, -1)
+        assumed = self._assumed.get(uid)
+        pod = self._pods.get(uid) or (assumed.pod if assumed else None)
+        if pod is None or not (pod.membership.gangs or pod.gates or pod.admitted or self._tree.configured):
+            return
+        # A pod that has been woken has had its turn, for as long as the promise lasts.
+        if assumed is not None and assumed.promised:
+            return
+        placed = pod.holds_room or assumed is not None
+        mark = self.mark_of(pod)
+        # A pod behind another tool's gate joins the line when that one is lifted.
+        if pod.terminating or (mark is None if placed else pod.gates not in ((), (GATE,))):
+            return
+        account, gang, pod_class = self._account_for(pod), None, None
+        if mark is not None:
+            key = gang_key(pod, mark)
+            gang = self.gangs.get(key) or Gang(key)
+        if not placed:
+            path, standing = self._tree.route(account).charged, self._standing_of(pod)
+            # No rule refuses a DaemonSet's pod, so it waits only if it has been given the gate.
+            if not (pod.gates or standing is Standing.ADMITTED or gang or (path and not pod.daemon_set)):
+                return
+            lane_key = ClassKey(
+                path,
+                gang.key if gang else None,
+                mark.task_group if mark else None,
+                standing,
+                pod.scheduler,
+                pod.priority,
+                pod.footprint,
+                id(pod.constraints),
+                has_claims(pod),
+            )
+            pod_class = self._classes.get(lane_key) or EquivalenceClass(lane_key)
+        self.entries[uid] = entry = Entry(pod, account, self.rank_of(pod), pod_class, gang, mark)
+        self._count(entry, 1)
+
+    def expire(self) -> bool:
+        """Stop counting admitted pods that have stayed unbound too long. Returns whether there were any."""
+        if (
+            not self._admitted_at
+            or (limit := self._unix_time() - ADMITTED_SECONDS) < self._earliest_admission
+        ):
+            return False
+        self._lapsed_until = limit
+        lapsed = [uid for uid, when in self._admitted_at.items() if when <= limit]
+        for uid in lapsed:
+            self._released.pop(uid, None)
+            self.refresh(uid)
+        self._earliest_admission = min(self._admitted_at.values(), default=math.inf)
+        return bool(lapsed)
+
+    def _admission_time(self, pod: Pod) -> float | None:
+        if pod.gates:
+            return self._released.get(pod.uid)
+        when = unix_time_of(pod.admitted or "")
+        # A time from before the pod was made came along with a copied manifest.
+        credible = unix_time_of(pod.created) <= when <= self._unix_time() + ADMITTED_SECONDS
+        return when if credible and when > self._lapsed_until else None
+
+    def _standing_of(self, pod: Pod) -> Standing:
+        if self.is_admitted(pod):
+            return Standing.ADMITTED
+        if pod.gates:
+            return Standing.GATED
+        if pod.uid in self.refused:
+            return Standing.REFUSED
+        return Standing.UNSCHEDULABLE if pod.unschedulable else Standing.NEW
+
+    def _count(self, entry: Entry, sign: int) -> None:
+        pod, gang = entry.pod, entry.gang
+        if entry.pod_class is not None:
+            self._count_waiting(entry, entry.pod_class, sign)
+        if gang is None or entry.mark is None:
+            return
+        gang.count(entry.mark, self._tree.route(entry.account).queue, sign)
+        if entry.pod_class is None and sign > 0:
+            gang.placed[pod.uid] = pod
+        elif entry.pod_class is None:
+            del gang.placed[pod.uid]
+        for gangs, belongs in ((self.gangs, gang.marks), (self.partly_started, gang.is_partly_started)):
+            if belongs:
+                gangs[gang.key] = gang
+            else:
+                gangs.pop(gang.key, None)
+
+    def _count_waiting(self, entry: Entry, pod_class: EquivalenceClass, sign: int) -> None:
+        pod, key, old_head = entry.pod, pod_class.key, pod_class.ranks[0] if pod_class.ranks else None
+        if sign > 0:
+            pod_class.add(entry.rank, pod)
+            self._classes[key] = pod_class
+        else:
+            pod_class.remove(entry.rank)
+            if not pod_class.ranks:
+                del self._classes[key]
+        if entry.gang is not None:
+            entry.gang.waiting.update(pod_class, old_head, sign)
+        if key.standing is Standing.ADMITTED:
+            self._count_admitted(entry, sign)
+            return
+        if key.standing is Standing.GATED:
+            add_count(self.gated, key.scheduler, sign)
+        if key.standing is not Standing.NEW or key.gang:
+            self._tried += sign
+        self.wanted.post(entry.account, pod.footprint.requests, sign)
+        classes = self.queues.get(key.path) or self.queues.setdefault(key.path, ClassQueue())
+        classes.update(pod_class, old_head, sign)
+        if not classes.count:
+            del self.queues[key.path]
+
+    def _count_admitted(self, entry: Entry, sign: int) -> None:
+        pod = entry.pod
+        if entry.gang is not None:
+            entry.gang.admitted += sign
+        self.admitted.post(entry.account, pod.footprint.requests, sign)
+        if sign < 0:
+            del self._admitted_at[pod.uid]
+        else:
+            when = self._admitted_at[pod.uid] = self._admission_time(pod) or 0.0
+            self._earliest_admission = min(self._earliest_admission, when)
+
+
+def _absence_key(key: ClassKey) -> Hashable:
+    # One process lifts all gates, so if one gated pod misses its turn, they all will.
+    return Standing.GATED if key.standing is Standing.GATED else key

@@ -1,0 +1,90 @@
+"""LimitRanger fills in missing requests and limits, and refuses those that are out of range."""
+
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from extender.model.api_admission import LimitRangeItem
+from extender.model.kinds import Kind
+from extender.model.resources import Amounts, Quantity, to_amounts, to_milli
+from extender.model.shapes import Container, Resources
+from extender.model.units import show_amount
+from extender.workloads.api_admission.draft import Draft, resources_of
+
+
+def apply_limit_ranges(draft: Draft) -> None:
+    ranges = [(each.metadata.name, each.spec.limits or ()) for each in draft.in_namespace(Kind.LIMIT_RANGE)]
+    for name, items in ranges:
+        _fill(draft, name, [item for item in items if item.type == "Container"])
+    for name, items in ranges:
+        for item in items:
+            for subject, requests, limits in _subjects(draft, item.type):
+                faults = _out_of_range(item, requests, limits)
+                draft.refusals += [
+                    f"LimitRange {name} {demand}, but {subject} {has}" for demand, has in faults
+                ]
+
+
+def _fill(draft: Draft, name: str, items: list[LimitRangeItem]) -> None:
+    requests: dict[str, Quantity] = {}
+    limits: dict[str, Quantity] = {}
+    for item in items:
+        # A stored LimitRange has these defaults already, but one in a manifest does not.
+        default = (item.max or {}) | (item.default or {})
+        limits |= default
+        requests |= (item.min or {}) | default | (item.default_request or {})
+    filled: dict[str, None] = {}
+
+    def with_defaults(container: Container) -> Container:
+        own = resources_of(container)
+        own_requests, own_limits = own.requests or {}, own.limits or {}
+        filled.update(
+            (f"a request of {requests[key]} {key}", None) for key in requests if key not in own_requests
+        )
+        filled.update((f"a limit of {limits[key]} {key}", None) for key in limits if key not in own_limits)
+        for key, request in (requests | own_requests).items():
+            if (
+                key in limits
+                and key not in own_limits
+                and to_milli(key, request) > to_milli(key, limits[key])
+            ):
+                draft.refusals.append(
+                    f"container {container.name} requests {request} {key}, which is over "
+                    f"the limit of {limits[key]} that LimitRange {name} gives it"
+                )
+        return replace(container, resources=Resources(requests | own_requests, limits | own_limits))
+
+    init_containers = tuple(map(with_defaults, draft.spec.init_containers or ()))
+    containers = tuple(map(with_defaults, draft.spec.containers or ()))
+    if filled:
+        draft.change(init_containers=init_containers, containers=containers)
+        draft.notes.append(f"LimitRange {name} fills in {', '.join(filled)}.")
+
+
+def _subjects(draft: Draft, limit_type: str) -> Iterator[tuple[str, Amounts, Amounts]]:
+    if limit_type == "Pod":
+        yield "the pod", *draft.pod_totals()
+    elif limit_type == "Container":
+        for container in draft.containers:
+            own = resources_of(container)
+            yield f"container {container.name}", to_amounts(own.requests), to_amounts(own.limits)
+
+
+def _out_of_range(item: LimitRangeItem, requests: Amounts, limits: Amounts) -> Iterator[tuple[str, str]]:
+    def has(key: str) -> str:
+        request, limit = (show_amount(key, each[key]) if key in each else None for each in (requests, limits))
+        return (
+            f"has {f'a request of {request}' if request else 'no request'} "
+            f"and {f'a limit of {limit}' if limit else 'no limit'}"
+        )
+
+    for key, least in to_amounts(item.min).items():
+        if key not in requests or min(requests[key], limits.get(key, least)) < least:
+            yield f"wants at least {show_amount(key, least)} {key}", has(key)
+    for key, most in to_amounts(item.max).items():
+        if key not in limits or max(limits[key], requests.get(key, 0)) > most:
+            yield f"wants a limit of at most {show_amount(key, most)} {key}", has(key)
+    for key, ratio in (item.max_limit_request_ratio or {}).items():
+        request, limit = requests.get(key), limits.get(key)
+        if not request or not limit or limit * 1000 > request * to_milli(key, ratio):
+            yield f"wants a {key} limit of at most {ratio} times the request", has(key)

@@ -1,0 +1,257 @@
+"""`berth simulate --drain`"""
+
+import pytest
+
+from tests.analysis.simulate.clusters import (
+    READY,
+    UNREADY,
+    ZONE,
+    budget,
+    moves,
+    names,
+    nodes,
+    owner,
+    replicas,
+    zoned,
+)
+from tests.cli.commands import daemon_pod, spread
+from tests.harness.objects import daemon_set, node, pod, stored
+
+
+def drain(berth, cluster, *flags, **files):
+    return berth.json("simulate", "--drain", "n1", *flags, cluster=cluster, **files)
+
+
+def test_pods_move_to_the_nodes_that_are_left(berth):
+    cluster = [*nodes("n1", "n2"), *replicas("web", "n1", "n1", "n2", cpu="1")]
+    answer = drain(berth, cluster)
+    assert (answer["result"], answer["stranded"], answer["blocked"]) == ("fits", [], [])
+    assert moves(answer) == {"web-0": ("n1", "n2"), "web-1": ("n1", "n2")}
+    assert (answer["before"]["allocatable"]["cpu"], answer["after"]["allocatable"]["cpu"]) == (8000, 4000)
+    assert answer["after"]["requested"]["cpu"] == 3000
+    assert berth.run("simulate", "--drain", "n1", cluster=cluster).code == 0
+
+
+def test_two_pods_never_count_on_the_same_room(berth):
+    cluster = [*nodes("n1", "n2"), *replicas("web", "n1", "n1", "n2", cpu="2")]
+    answer = drain(berth, cluster)
+    assert answer["result"] == "stranded"
+    assert [each["reasons"] for each in answer["stranded"]] == [
+        ["1 node: insufficient cpu", "1 node: cordoned"]
+    ]
+    assert berth.run("simulate", "--drain", "n1", cluster=cluster).code == 1
+
+
+@pytest.mark.parametrize("flag", ["--drain", "--lose"])
+def test_daemon_sets_pods_and_static_pods_belong_to_their_node(berth, flag):
+    logs = stored(daemon_set("logs", cpu="1", volumes=[{"name": "tmp", "emptyDir": {}}]))
+    kruise = pod("kruise", node="n1", cpu="1", owner=owner("DaemonSet", "agent", "apps.kruise.io/v1alpha1"))
+    static = pod("etcd-n1", node="n1", cpu="1", annotations={"kubernetes.io/config.mirror": "hash"})
+    starved = stored(daemon_set("starved", cpu="3"))
+    cluster = [node("n1"), logs, daemon_pod(logs, "n1"), kruise, static]
+    cluster += [starved, daemon_pod(starved, "n1", bound=False)]
+    answer = berth.json("simulate", flag, "n1", cluster=cluster)
+    assert answer["result"] == "fits"
+    assert [answer[key] for key in ("placements", "stranded", "blocked", "lost")] == [[], [], [], []]
+
+
+def test_a_pod_with_no_owner_or_with_an_empty_dir_blocks_and_a_host_path_does_not(berth):
+    cluster = [*nodes("n1", "n2"), pod("bare", node="n1"), pod("done", node="n1", phase="Succeeded")]
+    cluster += replicas("cache", "n1", volumes=[{"name": "tmp", "emptyDir": {"medium": "Memory"}}])
+    cluster += replicas("reader", "n1", volumes=[{"name": "logs", "hostPath": {"path": "/var/log"}}])
+    answer = drain(berth, cluster)
+    assert names(answer["blocked"]) == ["bare", "cache-0"]
+    assert ["no owner" in answer["blocked"][0]["reason"], "emptyDir" in answer["blocked"][1]["reason"]] == [
+        1,
+        1,
+    ]
+    assert (answer["result"], list(moves(answer))) == ("fits", ["reader-0"])
+    result = berth.run("simulate", "--drain", "n1", cluster=cluster)
+    assert (result.code, result.out.split(":")[0]) == (1, "Blocked")
+
+
+def test_only_a_stateful_set_replaces_a_terminating_pod(berth):
+    leaving = [*replicas("web", "n1"), *replicas("db", "n1", kind="StatefulSet")]
+    cluster = [
+        *nodes("n1", "n2"),
+        *(stored(each, deletionTimestamp="2025-01-01T00:00:00Z") for each in leaving),
+    ]
+    assert moves(drain(berth, cluster)) == {"db-0": ("n1", "n2")}
+
+
+@pytest.mark.parametrize(
+    ("guard", "blocked"),
+    [
+        (budget("web", healthy=3, desired=2), 0),
+        (budget("web", healthy=3, desired=3), 3),
+        (budget("web", maxUnavailable=1), 0),
+        (budget("web", maxUnavailable="1%"), 0),
+        (budget("web", maxUnavailable=0), 3),
+        (budget("web", minAvailable="67%"), 3),
+        (budget("other", maxUnavailable=0), 0),
+    ],
+)
+def test_a_budget_blocks_only_if_it_would_refuse_as_replacements_come_up(berth, guard, blocked):
+    answer = drain(berth, [*nodes("n1", "n2"), *replicas("web", "n1", "n1", "n1"), guard])
+    assert (len(answer["blocked"]), len(answer["placements"])) == (blocked, 3 - blocked)
+    assert all("default/web" in each["reason"] for each in answer["blocked"])
+
+
+def test_a_stranded_replacement_keeps_its_budget_spent(berth):
+    cluster = [node("n1"), node("n2", cpu="1"), *replicas("web", "n1", "n1", "n1", cpu="1")]
+    answer = drain(berth, [*cluster, budget("web", healthy=3, desired=2)])
+    assert [len(answer[key]) for key in ("placements", "stranded", "blocked")] == [1, 1, 1]
+    assert "never becomes ready" in answer["blocked"][0]["reason"]
+
+
+def test_two_budgets_block_even_with_room(berth):
+    guards = [budget("web", healthy=1, desired=0, name=name) for name in ("a", "b")]
+    answer = drain(berth, [*nodes("n1", "n2"), *replicas("web", "n1"), *guards])
+    assert "more than one" in answer["blocked"][0]["reason"]
+
+
+def test_a_pending_replica_that_finds_a_node_gives_its_budget_room(berth):
+    cluster = [node("n1"), *replicas("web", "n1", None, cpu="3"), budget("web", healthy=1, desired=1)]
+    assert names(drain(berth, cluster)["blocked"]) == ["web-0"]
+    answer = drain(berth, cluster, "--add", "n1")
+    assert (answer["addedNodes"], answer["blocked"], answer["stranded"]) == (2, [], [])
+
+
+@pytest.mark.parametrize(("policy", "blocked"), [("IfHealthyBudget", ["web-0"]), ("AlwaysAllow", [])])
+def test_an_unready_pod_goes_if_its_budget_says_so(berth, policy, blocked):
+    guard = budget("web", healthy=0, desired=1, unhealthyPodEvictionPolicy=policy)
+    answer = drain(berth, [*nodes("n1", "n2"), *replicas("web", "n1", status=UNREADY), guard])
+    assert names(answer["blocked"]) == blocked
+
+
+def test_a_loss_spends_the_budget_that_a_drain_needs(berth):
+    cluster = [*nodes("n1", "n2"), *replicas("web", "n1", "n2", cpu="3"), budget("web", healthy=2, desired=1)]
+    answer = drain(berth, cluster, "--lose", "n2")
+    assert (names(answer["stranded"]), names(answer["blocked"])) == (["web-1"], ["web-0"])
+
+
+def test_a_snapshot_without_budgets_says_so(berth):
+    cluster = [*nodes("n1", "n2"), *replicas("web", "n1")]
+    assert "No disruption budget was checked" in drain(berth, cluster)["notes"][0]
+    assert drain(berth, [*cluster, budget("other", maxUnavailable=1)])["notes"] == []
+
+
+SPREAD_OVER_ZONES = [
+    *zoned(n1="a", n2="b", n3="c"),
+    *replicas("web", "n1", "n2", "n3", topologySpreadConstraints=[spread(ZONE, app="web")]),
+]
+
+
+def test_a_drained_node_is_still_a_topology_domain(berth):
+    """kubernetes/autoscaler#9287"""
+    assert [each["rules"] for each in drain(berth, SPREAD_OVER_ZONES)["stranded"]] == [["cordon", "spread"]]
+
+
+def test_a_lost_node_is_no_longer_a_topology_domain(berth):
+    """kubernetes/autoscaler#8162"""
+    assert berth.json("simulate", "--lose", "n1", cluster=SPREAD_OVER_ZONES)["result"] == "fits"
+
+
+def test_a_constraint_that_honours_taints_ignores_the_drained_domain(berth):
+    honouring = [spread(ZONE, options={"nodeTaintsPolicy": "Honor"}, app="web")]
+    cluster = [*zoned(n1="a", n2="b"), *replicas("web", "n1", "n2", topologySpreadConstraints=honouring)]
+    assert moves(drain(berth, cluster)) == {"web-0": ("n1", "n2")}
+
+
+def test_a_pod_that_tolerates_the_cordon_may_come_back(berth):
+    answer = drain(berth, [node("n1"), *replicas("web", "n1", tolerations=[{"operator": "Exists"}])])
+    assert moves(answer) == {"web-0": ("n1", "n1")}
+    assert any("tolerates the cordon" in note for note in answer["notes"])
+
+
+def test_room_that_is_reserved_for_a_daemon_set_is_not_used(berth):
+    cluster = [*nodes("n1", "n2"), daemon_set("logs", cpu="2"), *replicas("web", "n1", cpu="3")]
+    assert drain(berth, cluster)["stranded"][0]["rules"] == ["cordon", "daemonset"]
+    assert drain(berth, cluster, policy={"daemonSets": {"reserve": False}})["result"] == "fits"
+
+
+def test_a_moved_pod_counts_once_in_its_queue(berth):
+    policy = {"queues": {"root.default": {"max": {"cpu": "2"}}}}
+    cluster = [*nodes("n1", "n2"), *replicas("web", "n1", "n1", cpu="1")]
+    assert drain(berth, cluster, policy=policy)["result"] == "fits"
+
+
+def test_a_replacement_waits_behind_a_pod_that_its_queue_was_holding(berth):
+    policy = {"queues": {"root.default": {"max": {"cpu": "2"}}}}
+    cluster = [*nodes("n1", "n2"), *replicas("web", "n1", "n2", cpu="1"), *replicas("job", None, cpu="1")]
+    answer = drain(berth, cluster, policy=policy)
+    assert (list(moves(answer)), names(answer["stranded"])) == (["job-0"], ["web-0"])
+
+
+def test_a_running_gangs_member_is_replaced_by_itself(berth):
+    members = replicas("train", "n1", "n2", cpu="1", annotations={"berth.internal/gang-size": "2"})
+    assert moves(drain(berth, [*nodes("n1", "n2"), *members])) == {"train-0": ("n1", "n2")}
+
+
+def test_the_result_is_tight_if_the_order_decides(berth):
+    cluster = [
+        node("n1"),
+        node("n2", cpu="3"),
+        node("n3", cpu="1", memory="2Gi"),
+        pod("x", node="n1", phase="Failed"),
+    ]
+    cluster += replicas("small", "n1", cpu="500m", memory="1Gi") + replicas("large", "n1", cpu="3")
+    answer = drain(berth, cluster)
+    assert (answer["result"], names(answer["stranded"])) == ("tight", ["large-0"])
+    assert 0 < answer["orders"]["fit"] < answer["orders"]["tried"]
+    assert berth.run("simulate", "--drain", "n1", cluster=cluster).code == 1
+    cluster[-1]["spec"]["priority"] = 10
+    assert drain(berth, cluster)["result"] == "fits"
+
+
+def test_a_pod_waits_for_the_one_that_it_wants_to_be_near(berth):
+    near = {"topologyKey": "kubernetes.io/hostname", "labelSelector": {"matchLabels": {"app": "db"}}}
+    affinity = {"podAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [near]}}
+    cluster = [
+        *nodes("n1", "n2", "n3"),
+        *replicas("db", "n1"),
+        *replicas("web", "n1", affinity=affinity, priority=9),
+    ]
+    placed = moves(drain(berth, cluster))
+    assert placed["web-0"] == placed["db-0"]
+
+
+def test_a_pending_pod_competes_and_a_hopeless_one_is_not_counted(berth):
+    cluster = [*nodes("n1", "n2"), *replicas("web", "n1", cpu="3"), pod("hopeless", cpu="9")]
+    answer = drain(berth, cluster)
+    assert (answer["result"], names(answer["stillPending"])) == ("fits", ["hopeless"])
+    answer = drain(berth, [*cluster, pod("waiting", cpu="3")])
+    assert (moves(answer), names(answer["stranded"])) == ({"waiting": (None, "n2")}, ["web-0"])
+    gated = pod("gated", cpu="3", schedulingGates=[{"name": "example.com/wait"}])
+    assert drain(berth, [*cluster, gated])["result"] == "fits"
+
+
+def test_preemption_is_reported_and_its_victims_need_a_place(berth):
+    cluster = [*nodes("n1", "n2"), *replicas("api", "n1", cpu="3", priority=100)]
+    cluster += replicas("batch", "n2", cpu="2") + replicas("small", "n2", cpu="1")
+    answer = drain(berth, cluster)
+    assert answer["preempted"] == [{"pod": "default/batch-0", "node": "n2", "by": "default/api-0"}]
+    assert (answer["result"], names(answer["stranded"])) == ("stranded", ["batch-0"])
+    answer = drain(berth, [*cluster, node("n3", cpu="2")])
+    assert moves(answer) == {"api-0": ("n1", "n2"), "batch-0": ("n2", "n3")}
+
+
+def test_a_pod_that_never_preempts_is_stranded(berth):
+    cluster = [*nodes("n1", "n2"), pod("batch", node="n2", cpu="2", status=READY)]
+    polite = replicas("api", "n1", cpu="3", priority=100, preemptionPolicy="Never")
+    assert names(drain(berth, cluster + polite)["stranded"]) == ["api-0"]
+    assert names(drain(berth, cluster + replicas("api", "n1", cpu="3", priority=100))["lost"]) == ["batch"]
+
+
+def test_a_nominated_pod_takes_the_room_that_its_victims_leave(berth):
+    victim = stored(pod("victim", node="n2", cpu="3"), deletionTimestamp="2025-01-01T00:00:00Z")
+    nominee = pod("nominee", cpu="3", priority=5, status={"nominatedNodeName": "n2"})
+    answer = drain(berth, [*nodes("n1", "n2"), victim, nominee, *replicas("web", "n1", cpu="1")])
+    assert (moves(answer), answer["preempted"]) == ({"nominee": (None, "n2"), "web-0": ("n1", "n2")}, [])
+
+
+@pytest.mark.parametrize(("ready", "place", "noted"), [(False, "n1", 1), (False, "n2", 0), (True, "n1", 0)])
+def test_a_drain_that_waits_for_a_dead_kubelet_is_noted(berth, ready, place, noted):
+    cluster = [node("n1", ready=ready), node("n2"), *replicas("web", place)]
+    notes = berth.json("simulate", "--drain", "n1", cluster=cluster)["notes"]
+    assert sum("n1 is not ready" in note for note in notes) == noted

@@ -1,0 +1,126 @@
+"""`berth simulate --add` and `--spare`"""
+
+import pytest
+
+from tests.analysis.simulate.clusters import HOST, ZONE, budget, moves, names, nodes, replicas, zoned
+from tests.cli.commands import daemon_pod, pod_term, required
+from tests.harness.objects import daemon_set, deployment, node, pod, stored
+
+
+def charged(berth, *objects):
+    """The cpu that one copy of n1 comes with."""
+    answer = berth.json("simulate", "--add", "n1=1", cluster=[node("n1", labels={"pool": "a"}), *objects])
+    assert (answer["addedNodes"], answer["placements"]) == (1, [])
+    return answer["after"]["requested"]["cpu"] - answer["before"]["requested"]["cpu"]
+
+
+def test_a_copy_is_charged_only_for_the_daemon_sets_that_match_it(berth):
+    """kubernetes-sigs/karpenter#715"""
+    elsewhere = daemon_set("gpu", cpu="2", nodeSelector={"pool": "b"})
+    assert charged(berth, daemon_set("logs", cpu="300m"), elsewhere, *replicas("web", "n1", cpu="1")) == 300
+
+
+def test_a_daemon_set_that_matches_by_its_second_term_counts(berth):
+    """kubernetes-sigs/karpenter#1337"""
+    terms = [{"matchExpressions": [{"key": "pool", "operator": "In", "values": [each]}]} for each in "ba"]
+    affinity = {
+        "nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}
+    }
+    assert charged(berth, daemon_set("logs", cpu="300m", affinity=affinity)) == 300
+
+
+def test_a_copy_has_the_static_pods_of_its_original_and_each_daemon_once(berth):
+    logs = stored(daemon_set("logs", cpu="300m"))
+    proxy = pod("proxy-n1", node="n1", cpu="100m", annotations={"kubernetes.io/config.mirror": "hash"})
+    assert charged(berth, logs, daemon_pod(logs, "n1"), proxy) == 400
+
+
+@pytest.mark.parametrize("pods", [1, 2, 3, 4, 7, 10, 16])
+def test_the_fewest_copies_are_found(berth, pods):
+    logs = stored(daemon_set("logs", cpu="1"))
+    files = {
+        "cluster": [node("n1"), logs, daemon_pod(logs, "n1")],
+        "manifest": deployment(replicas=pods, cpu="1"),
+    }
+    answer = berth.json("simulate", "--add", "n1", **files)
+    assert (answer["result"], answer["addedNodes"], len(answer["placements"])) == (
+        "fits",
+        (pods - 1) // 3,
+        pods,
+    )
+
+
+def test_each_copy_is_a_host_of_its_own(berth):
+    apart = deployment(replicas=4, affinity=required("podAntiAffinity", pod_term(HOST, app="web")))
+    assert berth.json("simulate", "--add", "n1", cluster=[node("n1")], manifest=apart)["addedNodes"] == 3
+
+
+def test_copies_of_a_drained_node_are_neither_drained_nor_cordoned(berth):
+    cordoned = node(
+        "n1", labels={"pool": "old"}, unschedulable=True, taints=["node.kubernetes.io/unschedulable"]
+    )
+    answer = berth.json(
+        "simulate", "--drain", "pool=old", "--add", "n1", cluster=[cordoned, *replicas("web", "n1")]
+    )
+    assert moves(answer) == {"web-0": ("n1", "n1-copy-1")}
+
+
+def test_a_count_is_used_as_given(berth):
+    cluster = [node("n1", cpu="8"), node("n2", cpu="1"), *replicas("web", *["n1"] * 4, cpu="1")]
+    results = [
+        berth.json("simulate", "--drain", "n1", "--add", f"n2={n}", cluster=cluster) for n in (2, 3, 5)
+    ]
+    assert [(each["addedNodes"], len(each["stranded"])) for each in results] == [(2, 1), (3, 0), (5, 0)]
+
+
+def test_no_copies_are_added_for_pods_that_they_would_not_help(berth):
+    manifest = [deployment("huge", cpu="9"), deployment("web", replicas=2, cpu="3")]
+    answer = berth.json("simulate", "--add", "n1", cluster=[node("n1")], manifest=manifest)
+    assert (answer["result"], answer["addedNodes"], names(answer["stranded"])) == (
+        "stranded",
+        1,
+        ["huge-new-1"],
+    )
+
+
+def test_several_nodes_each_get_the_copies_that_they_need(berth):
+    manifest = [
+        deployment(zone, replicas=n, cpu="3", nodeSelector={ZONE: zone}) for zone, n in (("a", 2), ("b", 4))
+    ]
+    answer = berth.json(
+        "simulate", "--add", "n1", "--add", "n2", cluster=zoned(n1="a", n2="b"), manifest=manifest
+    )
+    assert (answer["addedNodes"], answer["added"]) == (4, {"n1": 1, "n2": 3})
+
+
+def test_by_itself_add_is_about_the_pending_pods(berth):
+    cluster = [node("n1"), *replicas("web", "n1", None, None, cpu="3")]
+    assert berth.json("simulate", "--add", "n1", cluster=cluster)["addedNodes"] == 2
+    assert berth.json("simulate", "--add", "n1=1", cluster=cluster)["result"] == "stranded"
+
+
+def test_spare_nodes_can_be_drained_together(berth):
+    cluster = [*nodes("n1", "n2", "n3", "n4"), *replicas("web", "n1", "n2", "n3", "n4", cpu="1500m")]
+    answer = berth.json("simulate", "--spare", cluster=cluster)
+    assert (answer["result"], len(answer["spare"]), len(answer["placements"])) == ("fits", 2, 2)
+    assert berth.run("simulate", "--drain", ",".join(answer["spare"]), cluster=cluster).code == 0
+
+
+def test_a_node_is_not_spare_if_its_drain_would_be_blocked_or_would_preempt(berth):
+    cluster = [
+        *nodes("n1", "n2", "n3", "n4"),
+        node("master", labels={"node-role.kubernetes.io/control-plane": ""}, cpu="1"),
+    ]
+    cluster += [
+        pod("bare", node="n1", cpu="2"),
+        *replicas("db", "n2", cpu="2"),
+        budget("db", healthy=1, desired=1),
+    ]
+    cluster += [*replicas("api", "n3", cpu="3", priority=9), *replicas("web", "n4", cpu="2")]
+    assert berth.json("simulate", "--spare", cluster=cluster)["spare"] == ["n4"]
+
+
+def test_spare_nodes_leave_enough_to_survive_a_loss(berth):
+    cluster = [*nodes("n1", "n2", "n3", "n4"), *replicas("web", "n1", "n2", "n3", "n4", cpu="1500m")]
+    answer = berth.json("simulate", "--spare", "--lose-each", "node", cluster=cluster)
+    assert (answer["result"], len(answer["spare"])) == ("fits", 1)

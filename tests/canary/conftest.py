@@ -1,9 +1,0 @@
-import pytest
-
-from tests.canary.stage import Stage
-
-
-@pytest.fixture
-def stage(plane):
-    with Stage(plane) as running:
-        yield running
