@@ -26,7 +26,8 @@ from extender.model.shapes import ADMITTED, GATE
 from extender.queueing.positions import Positions
 from extender.queueing.running import AdmissionTimer
 from extender.queueing.ungate import pods_to_ungate, resume_ungated
-from extender.runtime.gang_warnings import GangWarnings, record_on
+from extender.runtime.gang_warnings import GangWarnings
+from extender.runtime.pod_events import PodEvents
 from extender.runtime.queue_metrics import QueueCollector
 from extender.scheduling.queue_room import seconds_waited
 from extender.scheduling.registry import kinds_read_by
@@ -39,7 +40,7 @@ IDLE_SECONDS = 1.0
 # A pod whose patch is refused, perhaps by a webhook, stands aside for this long so that others can go.
 SET_ASIDE_SECONDS = 30.0
 # A pod that is still gated after this long is told why, if it is among the first of its kind.
-TELL_AFTER_SECONDS, MOST_TOLD_IN_A_LANE, MOST_TOLD_IN_A_ROUND = 3.0, 20, 10
+TELL_AFTER_SECONDS, MOST_TOLD_IN_A_CLASS, MOST_TOLD_IN_A_ROUND = 3.0, 20, 10
 _SEEN = "berth.internal/seen"
 _GATES, _EVENTS = "gates", "events"
 
@@ -54,6 +55,7 @@ class GateController:
         self._manager, self._cluster = manager, manager.cluster
         self._timer = AdmissionTimer(self._cluster)
         self._warnings = GangWarnings(self._cluster, manager.connection, lambda pod: GATE in pod.gates)
+        self._events = PodEvents(self._cluster, manager.connection)
         self._lifted = Counter("berth_control_gates_lifted", "Gates lifted.", registry=manager.registry)
         self._patches = asyncio.Semaphore(CONCURRENT_PATCHES)
         self._unsent: set[str] = set()  # These pods are released, and their patch may not have arrived.
@@ -74,7 +76,7 @@ class GateController:
         """The manager's cluster is the only cache that this controller needs."""
 
     def start_term(self) -> Iterable[str]:
-        for uid in self._cluster.waiting.released():
+        for uid in self._cluster.waiting.ungated():
             self._take_back(uid)
         self._has_caught_up = False
         return _GATES, _EVENTS
@@ -106,7 +108,7 @@ class GateController:
         """Most events are a running pod's status or a node's heartbeat. The idle round covers the rest."""
         if isinstance(event, Seen) and isinstance(pod := event.record, Pod):
             # A released pod that lands may let the next ones go.
-            if pod.gates or pod.state.finished or (pod.node and pod.uid in self._cluster.holds.items):
+            if pod.gates or pod.state.finished or (pod.node and pod.uid in self._cluster.placeholders.items):
                 self.queue.add(_GATES)
         elif isinstance(event, Deleted):
             self.queue.add(_GATES)
@@ -124,10 +126,10 @@ class GateController:
             self._has_caught_up = True
         began = cluster.clock()
         self._set_aside = {uid: until for uid, until in self._set_aside.items() if until > began}
-        self._unsent.intersection_update(cluster.waiting.released())
+        self._unsent.intersection_update(cluster.waiting.ungated())
         # A patch that got no answer is sent again before any other pod is released.
         pods = [cluster.pods[uid] for uid in self._unsent]
-        pods = pods or pods_to_ungate(cluster, self._timer, BATCH, self._set_aside)
+        pods = pods or self._next_pods()
         if not pods:
             self._rest_until = began + 4 * (cluster.clock() - began)
             return False
@@ -137,6 +139,17 @@ class GateController:
                 self._rest_until = cluster.clock() + IDLE_SECONDS
                 raise outcome
         return True
+
+    def _next_pods(self) -> list[Pod]:
+        cluster, waiting = self._cluster, self._cluster.waiting
+        if cluster.policy.mode == "enforce":
+            return pods_to_ungate(cluster, self._timer, BATCH, self._set_aside)
+        # Shadow mode lifts every gate, even from a pod that has another tool's gate too.
+        gated = (pod for pod in cluster.pods.values() if GATE in pod.gates and not waiting.is_admitted(pod))
+        pods = list(islice((pod for pod in gated if pod.uid not in self._set_aside), BATCH))
+        for pod in pods:
+            waiting.set_ungated(pod.uid, cluster.unix_time())
+        return pods
 
     async def _catch_up(self) -> None:
         """Waits until the watch shows a write of our own, and so every gate that an earlier leader lifted."""
@@ -194,23 +207,23 @@ class GateController:
         log.debug("lifted the gate of %s", pod.key)
 
     def _take_back(self, uid: str) -> None:
-        self._cluster.waiting.set_released(uid, None)
-        self._cluster.holds.drop(uid)
+        self._cluster.waiting.set_ungated(uid, None)
+        self._cluster.placeholders.drop(uid)
         self._unsent.discard(uid)
 
     async def _tell_why(self) -> None:
-        cluster, line = self._cluster, self._cluster.waiting
-        self._told.intersection_update(line.entries)
-        classes = (pod_class for classes in line.queues.values() for pod_class in islice(classes, BATCH))
+        cluster, waiting = self._cluster, self._cluster.waiting
+        self._told.intersection_update(waiting.entries)
+        classes = (pod_class for classes in waiting.queues.values() for pod_class in islice(classes, BATCH))
         due = (
             pod_class.pods[rank.uid]
             for pod_class in classes
             if pod_class.key.standing is Standing.GATED
-            for rank in pod_class.ranks[:MOST_TOLD_IN_A_LANE]
+            for rank in pod_class.ranks[:MOST_TOLD_IN_A_CLASS]
             if rank.uid not in self._told and seconds_waited(cluster, rank) >= TELL_AFTER_SECONDS
         )
         places, messages = Positions(cluster), []
-        # Finding a place forks the cluster, which rebuilds the lanes, so the pods are picked first.
+        # Finding a place forks the cluster, which rebuilds the classes, so the pods are picked first.
         for pod in list(islice(due, MOST_TOLD_IN_A_ROUND)):
             self._told.add(pod.uid)
             message = "It waits for berth control to lift its gate."
@@ -218,7 +231,7 @@ class GateController:
                 message = str(places.of(pod) or message)
             messages.append((pod, message))
         for pod, message in messages:
-            if not await record_on(self._manager.connection, pod, "Queued", message, warning=False):
+            if not await self._events.record(pod, "Queued", message, warning=False):
                 self._told.discard(pod.uid)
 
 

@@ -13,7 +13,8 @@ from msgspec.structs import replace
 
 from extender.disruption.budgets import count_violations, disruptions_by, evictable
 from extender.model.pod import Pod
-from extender.scheduling.evaluator import Evaluation, allows_preemption, disagrees_with_scheduler, evaluate
+from extender.queueing.admission import admit, allows_preemption
+from extender.scheduling.evaluator import Evaluation, disagrees_with_scheduler, evaluate
 from extender.scheduling.registry import rule_named
 from extender.scheduling.rule import Scope
 from extender.state.assumed import AssumedPod
@@ -47,6 +48,9 @@ def without_assumed(cluster: Cluster, chosen: Callable[[AssumedPod], bool] | Non
     with cluster.fork():
         for each in list(filter(chosen, cluster.assumed)):
             cluster.assumed.forget(each.pod.uid)
+        # A pod that was woken may not come back either.
+        for uid in list(cluster.placeholders.woken):
+            cluster.placeholders.drop(uid)
         yield
 
 
@@ -348,7 +352,7 @@ def _lets_in(cluster: Cluster, pod: Pod, node: str, victims: Iterable[Pod]) -> b
 
 
 def _evaluate_on(cluster: Cluster, pod: Pod, node: str, scope: Scope) -> Evaluation:
-    return evaluate(cluster, pod, Offer.of(cluster.ledger, [node]), scope, sampled=True)
+    return admit(cluster, pod, Offer.of(cluster.ledger, [node]), scope, sampled=True).evaluation
 
 
 @contextmanager

@@ -3,9 +3,8 @@
 from typing import NamedTuple
 
 from extender.model.units import show_amount
-from extender.queueing.gang_placement import Seating
+from extender.queueing.gang_placement import place_when_emptied
 from extender.queueing.pod_sets import PodSet, has_started, pod_sets_of, total_of
-from extender.scheduling.evaluator import evaluate_out_of_turn
 from extender.scheduling.queue_room import exceeded_max, scales_up, seconds_waited
 from extender.state.cluster import Cluster
 from extender.state.queues.gangs import Gang
@@ -34,30 +33,29 @@ def fault_of(cluster: Cluster, gang: Gang) -> Fault | None:
         return Fault("InvalidGang", f"{never}: {cause}.")
     if closed := cluster.queues.route(cluster.account_for(pod_class.head)).forbidden:
         return Fault("InvalidGang", f"{never}: queue {closed} is not open to its namespace.")
-    if (wants := pod_sets_of(cluster, gang, terms)) is None:
+    if (pod_sets := pod_sets_of(cluster, gang, terms)) is None:
         if seconds_waited(cluster, gang.waiting.heads[0]) < INCOMPLETE_SECONDS:
             return None
         message = f"Gang {gang.name} has only {gang.waiting.count} of its {terms.size} members."
         return Fault("IncompleteGang", message)
-    total, path = total_of(wants), pod_class.key.path
+    total, path = total_of(pod_sets), pod_class.key.path
     if exceeded := exceeded_max(cluster, path, total):
         queue, name = exceeded
         most = show_amount(name, cluster.policy.queues[queue].max[name])
         cause = f"it needs {show_amount(name, total[name])} {name}, and the max of queue {queue} is {most}"
         return Fault("GangTooLarge", f"{never}: {cause}.")
-    if not scales_up(cluster, path) and not _could_ever_fit(cluster, wants):
+    if not scales_up(cluster, path) and not _could_ever_fit(cluster, pod_sets):
         cause = f"its {terms.size} members would not fit even if all the room on the nodes were free"
         return Fault("GangTooLarge", f"{never} on these nodes: {cause}.")
     return None
 
 
-def _could_ever_fit(cluster: Cluster, wants: list[PodSet]) -> bool:
-    seating = Seating(cluster, evaluate_out_of_turn)
-    if seating.seat_when_emptied(wants):
+def _could_ever_fit(cluster: Cluster, pod_sets: list[PodSet]) -> bool:
+    if place_when_emptied(cluster, pod_sets):
         return True
     # Pods that hold host ports or keep others away will end too. An earlier run of the job is often one.
-    has_ports = any(want.example.footprint.ports for want in wants)
-    keeps_apart = any(want.example.constraints.anti_affinity for want in wants)
+    has_ports = any(pod_set.example.footprint.ports for pod_set in pod_sets)
+    keeps_apart = any(pod_set.example.constraints.anti_affinity for pod_set in pod_sets)
     if not (has_ports or keeps_apart):
         return False
     in_the_way = [
@@ -72,4 +70,4 @@ def _could_ever_fit(cluster: Cluster, wants: list[PodSet]) -> bool:
     with cluster.fork():
         for uid in in_the_way:
             cluster.remove_pod(uid)
-        return bool(seating.seat_when_emptied(wants))
+        return bool(place_when_emptied(cluster, pod_sets))

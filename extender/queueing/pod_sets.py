@@ -20,7 +20,7 @@ class PodSet(NamedTuple):
     example: Pod
     number: int
     source: Iterable[Pod] | None  # None if they don't exist yet.
-    without: str = ""  # the UID of a pod in `source` that another Want has
+    without: str = ""  # the UID of a pod in `source` that another PodSet has
     task_group: str | None = None
 
     @classmethod
@@ -37,15 +37,15 @@ class PodSet(NamedTuple):
         ]
 
 
-def total_of(wants: Iterable[PodSet]) -> dict[str, int]:
+def total_of(pod_sets: Iterable[PodSet]) -> dict[str, int]:
     total: dict[str, int] = {}
-    for want in wants:
-        add_to(total, want.example.footprint.requests, want.number)
+    for pod_set in pod_sets:
+        add_to(total, pod_set.example.footprint.requests, pod_set.number)
     return total
 
 
 def has_started(cluster: Cluster, gang: Gang) -> bool:
-    return bool(gang.placed) or gang.key in cluster.holds.by_gang
+    return bool(gang.placed) or gang.key in cluster.placeholders.by_gang
 
 
 def pod_sets_of(cluster: Cluster, gang: Gang, terms: Terms, first: Pod | None = None) -> list[PodSet] | None:
@@ -53,7 +53,7 @@ def pod_sets_of(cluster: Cluster, gang: Gang, terms: Terms, first: Pod | None = 
 
     `first` is a waiting member that must be among them. Unless it is gated itself, no gated member counts.
     """
-    wants = [PodSet.of(first)] if first else []
+    pod_sets = [PodSet.of(first)] if first else []
     classes = [
         pod_class
         for pod_class in gang.waiting
@@ -69,13 +69,13 @@ def pod_sets_of(cluster: Cluster, gang: Gang, terms: Terms, first: Pod | None = 
         for pod_class in own:
             number = min(missing, len(pod_class.ranks) - (first is not None and first.uid in pod_class.pods))
             if number > 0:
-                wants.append(PodSet(pod_class.head, number, pod_class, first.uid if first else ""))
+                pod_sets.append(PodSet(pod_class.head, number, pod_class, first.uid if first else ""))
                 missing -= number
         if missing > 0 and not may_await:
             return None
         if missing > 0:
-            wants.append(PodSet(_awaited(gang, group, first), missing, None, task_group=group.name))
-    return wants
+            pod_sets.append(PodSet(_awaited(gang, group, first), missing, None, task_group=group.name))
+    return pod_sets
 
 
 def members_of(gang: Gang) -> Iterator[Pod]:
@@ -85,7 +85,7 @@ def members_of(gang: Gang) -> Iterator[Pod]:
 
 
 def _awaited(gang: Gang, group: TaskGroup, first: Pod | None) -> Pod:
-    """A stand-in for the members of a task group that are still to come."""
+    """A pod that stands for the members of a task group that are still to come."""
     member = first or next(members_of(gang))
     # No real pod has a space in its name.
     name = f"{gang.key[2]} {group.name or 'member'}"

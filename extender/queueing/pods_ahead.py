@@ -2,21 +2,60 @@
 
 import math
 from collections.abc import Hashable
-from functools import partial
-from itertools import islice
 
 from extender.model.pod import Pod
 from extender.model.resources import Amounts
-from extender.queueing.cycle import MOST_VISITS, Turns
-from extender.queueing.gang_placement import shape_of
-from extender.scheduling.queue_room import backfill_seconds, is_overdue, rooms
-from extender.scheduling.rule import OutOfTurn
+from extender.queueing.cycle import MOST_VISITS, AdmissionCycle
+from extender.queueing.pod_sets import has_started
+from extender.scheduling.evaluator import evaluate, evaluate_some
+from extender.scheduling.queue_room import backfill_seconds, fits_queue, is_overdue, rooms
+from extender.scheduling.upstream.node_resources_fit import plain_limits
 from extender.state.cluster import Cluster
-from extender.state.queues.classes import ClassKey, EquivalenceClass, GangKey, Path, Rank, Standing
-from extender_core.offer import Verdict
+from extender.state.queues.classes import (
+    ClassKey,
+    EquivalenceClass,
+    GangKey,
+    Path,
+    Rank,
+    Standing,
+    size_and_constraints,
+)
+from extender_core.fit import Check, SharedLimit, fit
+from extender_core.ledger import Plane
+from extender_core.offer import Offer, Reason, Verdict
 
+QUEUE_ORDER = "queue_order"
 # This bounds the work of one call, however many pods wait.
-MOST_TURNS = 16
+MOST_PODS_AHEAD = 16
+
+
+def checks_for_pods_ahead(cluster: Cluster, pod: Pod) -> list[Check]:
+    """Keeps a pod out of the room that the pods ahead of it can use, in its queue and on nodes."""
+    requests, path = pod.footprint.requests, cluster.queues.route(cluster.account_for(pod)).charged
+    if _skips_the_order(cluster, pod) or not fits_queue(cluster, path, requests):
+        return []
+    ahead, checks = PodsAhead(cluster, pod, requests), list[Check]()
+    with cluster.fork():
+        ahead.place(cluster.waiting.rank_of(pod))
+        for queue, name, room in ahead.queue_rooms():
+            reason = ahead.reason(f"queue {queue} keeps its {name} for pods that are ahead in line")
+            checks.append(SharedLimit(reason, name, requests[name], room))
+        if ahead.nodes:
+            offer = Offer.of(cluster.ledger, list(ahead.nodes))
+            evaluate_some(cluster, pod, lambda rule: not rule.reads_only_the_node, offer)
+            fit(offer, plain_limits(cluster, pod, Plane.EXPECTED), pod.priority, pod.uid)
+            reason = ahead.reason("node(s) had room kept for pods that are ahead in line")
+            kept = offer.names(Verdict.CONTESTED, Verdict.REFUSED)
+            checks.append(cluster.columns.among(reason, kept, inside=False))
+    return checks
+
+
+def _skips_the_order(cluster: Cluster, pod: Pod) -> bool:
+    if pod.nominated or cluster.waiting.is_admitted(pod):
+        return True
+    # The rest of a gang that has started only in part comes before everything else.
+    gang = cluster.waiting.partly_started.get(cluster.waiting.gang_key_of(pod) or ("", "", ""))
+    return gang is not None and has_started(cluster, gang)
 
 
 def can_be_counted_on(pod_class: EquivalenceClass) -> bool:
@@ -27,11 +66,11 @@ def can_be_counted_on(pod_class: EquivalenceClass) -> bool:
     return pod_class.key.standing is not Standing.NEW
 
 
-class Rivals:
+class PodsAhead:
     """`amounts` is what the pod, or its whole gang, asks of its queue."""
 
     def __init__(self, cluster: Cluster, pod: Pod, amounts: Amounts, gang: GangKey | None = None) -> None:
-        self.nodes: set[str] = set()  # Room on these nodes is kept for the rivals.
+        self.nodes: set[str] = set()  # Room on these nodes is kept for the pods ahead.
         self.first: Pod | None = None
         self._cluster, self._pod, self._amounts, self._gang = cluster, pod, amounts, gang
         self._path = path = cluster.queues.route(cluster.account_for(pod)).charged
@@ -46,28 +85,24 @@ class Rivals:
             if room < wanted[queue].get(name, 0) + amounts[name]
         }
 
-    def let_go_first(self, evaluate: OutOfTurn, rank: Rank) -> None:
+    def place(self, rank: Rank) -> None:
         """Place those that are ahead of `rank`. The caller must hold a fork."""
-        cluster = self._cluster
-        self._note_promises()
+        cluster, placed = self._cluster, 0
         paths = [path for path in cluster.waiting.queues if self._bears_on(path)]
-        if not paths:
+        if not (paths or cluster.waiting.partly_started):
             return
-        turns = Turns(cluster, evaluate, partial(self._takes_part, evaluate), MOST_VISITS).take(
-            paths, (self._path, rank)
-        )
-        seated = 0
-        for turn in turns:
-            self.first = self.first or turn.seats[0].pod
-            self._charged.update(turn.pod_class.path)
-            if self._competes_for_nodes(turn.pod_class, turn.rank):
-                self.nodes.update(seat.node for seat in turn.seats if seat.node)
-            if (seated := seated + len(turn.seats)) >= MOST_TURNS:
-                self._saw_all = next(turns, None) is None
+        cycle = AdmissionCycle(cluster, self._takes_part, MOST_VISITS).run(paths, (self._path, rank))
+        for admitted in cycle:
+            self.first = self.first or admitted.plan[0].pod
+            self._charged.update(admitted.key.path)
+            if admitted.completes_gang or self._competes_for_nodes(admitted.key, admitted.rank):
+                self.nodes.update(each.node for each in admitted.plan if each.node)
+            if (placed := placed + len(admitted.plan)) >= MOST_PODS_AHEAD:
+                self._saw_all = next(cycle, None) is None
                 return
 
     def queue_rooms(self) -> list[tuple[str, str, int]]:
-        """What the rivals have left in the pod's queues. Call it in the same fork."""
+        """What the pods ahead have left in the pod's queues. Call it in the same fork."""
         wanted = self._cluster.waiting.wanted.by_queue
         # Behind more pods than were looked at, a pod goes on only if there is room for all who wait.
         return [
@@ -76,49 +111,34 @@ class Rivals:
             if queue in self._charged and queue in self._scarce
         ]
 
-    def _note_promises(self) -> None:
-        """Keeps the nodes of the rivals that have been woken. Their queues count them already."""
-        cluster = self._cluster
-        for other in islice(cluster.assumed.promised.values(), MOST_VISITS):
-            assumed = cluster.assumed.get(other.uid)
-            if assumed is None or other.priority < self._pod.priority:
-                continue
-            path = cluster.queues.route(assumed.account).charged
-            is_rival = self._shares_an_order(path) or is_overdue(
-                cluster, path, cluster.waiting.rank_of(other)
-            )
-            if (
-                is_rival
-                and len(assumed.expected)
-                and (node := cluster.ledger.name(assumed.expected.first_row))
-            ):
-                self.first = self.first or other
-                self.nodes.add(node)
+    def reason(self, text: str) -> Reason:
+        return Reason(QUEUE_ORDER, text, holders=(self.first.key,) if self.first else ())
 
     def _bears_on(self, path: Path) -> bool:
         if self._gang or not self._scarce.isdisjoint(path):
             return True
         return self._shares_an_order(path) or backfill_seconds(self._cluster, path) < math.inf
 
-    def _takes_part(self, evaluate: OutOfTurn, pod_class: EquivalenceClass, rank: Rank) -> bool:
-        key, line = pod_class.key, self._cluster.waiting
-        if key.scheduler != self._pod.scheduler and key.scheduler not in line.schedulers:
+    def _takes_part(self, pod_class: EquivalenceClass, rank: Rank) -> bool:
+        key, waiting = pod_class.key, self._cluster.waiting
+        if key.scheduler != self._pod.scheduler and key.scheduler not in waiting.schedulers:
             return False
-        if (self._gang and key.gang == self._gang) or (line.absent and line.is_absent(key)):
+        if (self._gang and key.gang == self._gang) or (waiting.absent and waiting.is_absent(key)):
             return False
+        if key.gang in waiting.partly_started:
+            return True
         if self._shares_a_max(key):
             return can_be_counted_on(pod_class) or self._competes_for_nodes(key, rank)
-        return self._competes_for_nodes(key, rank) and not self._has_many_nodes(pod_class, evaluate)
+        return self._competes_for_nodes(key, rank) and not self._has_many_nodes(pod_class)
 
-    def _has_many_nodes(self, pod_class: EquivalenceClass, evaluate: OutOfTurn) -> bool:
-        """Whether the lane's pods fit on more than MOST_TURNS nodes, so that none need be kept for them."""
-        if pod_class.key.gang or len(self._cluster.nodes) <= MOST_TURNS:
+    def _has_many_nodes(self, pod_class: EquivalenceClass) -> bool:
+        """Whether the pods fit on so many nodes that none need be kept for them."""
+        if pod_class.key.gang or len(self._cluster.nodes) <= MOST_PODS_AHEAD:
             return False
-        pod = pod_class.head
-        if (shape := shape_of(pod)) not in self._roomy:
-            counts = evaluate(self._cluster, pod, None, None).counts()
-            self._roomy[shape] = counts[Verdict.PASSED] > MOST_TURNS
-        return self._roomy[shape]
+        if (alike := size_and_constraints(pod_class.head)) not in self._roomy:
+            counts = evaluate(self._cluster, pod_class.head).offer.counts()
+            self._roomy[alike] = counts[Verdict.PASSED] > MOST_PODS_AHEAD
+        return self._roomy[alike]
 
     def _shares_a_max(self, key: ClassKey) -> bool:
         return not self._scarce.isdisjoint(key.path)
@@ -131,7 +151,7 @@ class Rivals:
 
     def _shares_an_order(self, other: Path) -> bool:
         """Whether both are in one queue that has a weight or a backfill time, or in siblings with weights."""
-        memo, key = self._cluster.memo, (Rivals, self._path, other)
+        memo, key = self._cluster.memo, (PodsAhead, self._path, other)
         if key not in memo:
             memo[key] = not self._orders_over(self._path).isdisjoint(self._orders_over(other))
         return bool(memo[key])

@@ -3,15 +3,14 @@
 from collections.abc import Hashable
 from typing import Any, NamedTuple
 
-from msgspec.structs import replace
-
 from extender.model.pod import Pod
 from extender.model.units import show_shortage
+from extender.queueing.admission import admit
 from extender.queueing.cycle import MOST_VISITS
-from extender.queueing.gang_placement import Seating
-from extender.queueing.gangs import Candidate, Hindrance, examine
+from extender.queueing.gang_placement import place_together
+from extender.queueing.gangs import Hindrance, ReadyGang, examine
 from extender.queueing.pod_sets import has_started
-from extender.scheduling.evaluator import evaluate, evaluate_out_of_turn, passes_any
+from extender.scheduling.evaluator import evaluate
 from extender.scheduling.queue_room import exceeded_max, rooms
 from extender.state.cluster import Cluster
 from extender.state.queues.classes import EquivalenceClass, Path, Rank, Standing
@@ -68,18 +67,18 @@ class Positions:
         waits_for = self._needs[alike]
         if waits_for is None:
             # It may pass those ahead that don't fit. Further back, finding that out is not worth the time.
-            may_go = position <= MOST_VISITS and evaluate(cluster, replace(pod, gates=())).passes
+            may_go = position <= MOST_VISITS and admit(cluster, pod).evaluation.passes
             waits_for = last_step if position == 1 or may_go else "its turn"
         return Position(cluster.queues.route(entry.account).queue, position, len(positions), waits_for)
 
     def _number(self, path: Path) -> dict[Hashable, int]:
-        line, positions = self._cluster.waiting, dict[Hashable, int]()
-        waiting = [
-            (pod_class.key.gang not in line.partly_started, rank, self._ticket(pod_class, rank))
-            for pod_class in line.queues[path]
+        waiting, positions = self._cluster.waiting, dict[Hashable, int]()
+        tickets = [
+            (pod_class.key.gang not in waiting.partly_started, rank, self._ticket(pod_class, rank))
+            for pod_class in waiting.queues[path]
             for rank in pod_class.ranks
         ]
-        for _, _, ticket in sorted(waiting):
+        for _, _, ticket in sorted(tickets):
             positions.setdefault(ticket, len(positions) + 1)
         return positions
 
@@ -100,13 +99,13 @@ class Positions:
         found = examine(cluster, entry.gang, pod) if entry.gang and self._goes_as_one(entry.gang) else None
         if isinstance(found, Hindrance):
             return f"its gang, which {found.text}"
-        if isinstance(found, Candidate):
-            fits = Seating(cluster, evaluate_out_of_turn).seat_together(found.wants)
+        if isinstance(found, ReadyGang):
+            fits = place_together(cluster, found.pod_sets)
             return None if fits else f"room on nodes for its gang of {found.terms.size}"
         requests = pod.footprint.requests
         if exceeded := exceeded_max(cluster, path, requests):
             return "a larger max for {1} in queue {0}".format(*exceeded)
-        if passes_any(evaluate_out_of_turn(cluster, pod)):
+        if evaluate(cluster, pod).passes:
             return None
         for queue, name, room in rooms(cluster, path, requests):
             if requests[name] > room:

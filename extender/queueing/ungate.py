@@ -2,23 +2,23 @@
 
 from collections import Counter
 from collections.abc import Container, Hashable, Iterable
-from itertools import islice
 
 from extender.model.pod import Pod
-from extender.model.shapes import GATE
-from extender.queueing.cycle import Turn, Turns
-from extender.queueing.gang_placement import Seat, Seating, shape_of
+from extender.queueing.cycle import AdmissionCycle, Admitted
+from extender.queueing.gang_placement import Shortages
+from extender.queueing.gangs import for_gang
 from extender.queueing.pod_sets import PodSet
 from extender.queueing.pods_ahead import can_be_counted_on
-from extender.queueing.running import AdmissionTimer, hold_seats, resume_gang
-from extender.scheduling.evaluator import evaluate_out_of_turn
+from extender.queueing.running import AdmissionTimer, resume_gang
+from extender.scheduling.placement import find_node
 from extender.state.cluster import Cluster
-from extender.state.queues.classes import EquivalenceClass, Rank, Standing
+from extender.state.placeholders import Placeholder, PlaceholderCause
+from extender.state.queues.classes import EquivalenceClass, Rank, Standing, size_and_constraints
 from extender_core.ledger import Plane
 
-# A released pod's node is held until the pod is bound, or for this long.
-NODE_HOLD_SECONDS = 30
-# kube-scheduler has usually placed a released pod by now, if it is going to.
+# An ungated pod has a placeholder until it is bound, or for this long.
+PLACEHOLDER_SECONDS = 30
+# kube-scheduler has usually placed an ungated pod by now, if it is going to.
 PLACING_SECONDS = 3
 
 
@@ -26,118 +26,105 @@ def pods_to_ungate(
     cluster: Cluster, timer: AdmissionTimer, most: int, set_aside: Container[str] = ()
 ) -> list[Pod]:
     """Returns about `most` gated pods, and counts them as admitted. A gang is never divided."""
-    line, now = cluster.waiting, cluster.unix_time()
-    if cluster.policy.mode == "shadow":
-        # This includes the pods that are not in line yet, because they have another tool's gate too.
-        gated = (pod for pod in cluster.pods.values() if GATE in pod.gates and not line.is_admitted(pod))
-        pods = list(islice((pod for pod in gated if pod.uid not in set_aside), most))
-        for pod in pods:
-            line.set_released(pod.uid, now)
-        return pods
-    _move_displaced_holds(cluster)
-    turns = _take_turns(cluster, most, set_aside)
-    timer.note([turn for turn in turns if not any(seat.pod.gates for seat in turn.seats)])
-    released = []
-    for turn in turns:
-        if gated_seats := [seat for seat in turn.seats if seat.pod.gates]:
-            for seat in gated_seats:
-                cluster.take_hold(seat.pod, seat.node)
-                line.set_released(seat.pod.uid, now)
-            released += [seat.pod for seat in gated_seats]
-            member = gated_seats[0].pod
-            hold_seats(cluster, member, gated_seats, None, cluster.clock() + NODE_HOLD_SECONDS)
-            if turn.terms:
-                rest = [seat for seat in turn.seats if not seat.pod.gates]
-                hold_seats(
-                    cluster, member, rest, turn.pod_class.gang, cluster.clock() + turn.terms.hold_seconds
-                )
-    return released
+    _move_displaced_placeholders(cluster)
+    cycle, ungated = _run_cycle(cluster, most, set_aside), []
+    timer.note([admitted for admitted in cycle if not any(each.pod.gates for each in admitted.plan)])
+    for admitted in cycle:
+        gated = [each for each in admitted.plan if each.pod.gates]
+        for pod, node, *_ in gated:
+            cluster.take_placeholder(pod, node)
+            cluster.waiting.set_ungated(pod.uid, cluster.unix_time())
+            _keep_node(cluster, pod, node)
+            ungated.append(pod)
+        if gated and admitted.terms:
+            rest = [each for each in admitted.plan if not each.pod.gates]
+            for placeholder in for_gang(cluster, rest, gated[0].pod, admitted.terms):
+                cluster.placeholders.add(placeholder)
+            cluster.placeholders.granted.update(filter(None, [admitted.key.gang]))
+    return ungated
 
 
 def resume_ungated(cluster: Cluster) -> None:
-    """Hold nodes for the pods that an earlier process released, and that are not bound yet."""
+    """Keep nodes for the pods that an earlier process ungated, and that are not bound yet."""
     for gang in list(cluster.waiting.gangs.values()):
         resume_gang(cluster, gang)
-    seating = Seating(cluster, evaluate_out_of_turn)
     for pod, *_ in [each for each in cluster.waiting.entries.values() if each.pod_class]:
-        if (
-            cluster.waiting.is_admitted(pod)
-            and pod.uid not in cluster.holds.items
-            and (node := seating.node_for(pod))
-        ):
-            hold_seats(cluster, pod, [Seat(pod, node)], None, cluster.clock() + NODE_HOLD_SECONDS)
+        is_unkept = cluster.waiting.is_admitted(pod) and pod.uid not in cluster.placeholders.items
+        if is_unkept and (node := find_node(cluster, pod)):
+            _keep_node(cluster, pod, node)
 
 
-def _move_displaced_holds(cluster: Cluster) -> None:
-    """kube-scheduler may put a pod where room was held for another, which will then take room elsewhere."""
-    holds, column = cluster.holds, cluster.ledger.column
-    columns = {
-        name: (held, column(Plane.REQUESTED, name), column(Plane.ALLOCATABLE, name))
-        for name, held in holds.columns.items()
-    }
-    for hold in [each for each in holds.items.values() if each.node]:
-        row = cluster.ledger.row(hold.node or "")
-        amounts = (columns[name] for name in hold.pod.footprint.requests)
+def _keep_node(cluster: Cluster, pod: Pod, node: str | None) -> None:
+    deadline = cluster.clock() + PLACEHOLDER_SECONDS
+    cluster.placeholders.add(Placeholder(pod, node, PlaceholderCause.LIFTED_GATE, deadline))
+
+
+def _move_displaced_placeholders(cluster: Cluster) -> None:
+    """kube-scheduler may put a pod on another's placeholder. That one will then take room elsewhere."""
+    placeholders, column = cluster.placeholders, cluster.ledger.column
+    for placeholder in [each for each in placeholders.items.values() if each.node]:
+        row = cluster.ledger.row(placeholder.node or "")
         # A resource that the node doesn't list is not counted there.
-        if any(0 < whole[row] < held[row] + used[row] for held, used, whole in amounts):
-            holds.drop(hold.pod.uid)
-            node = Seating(cluster, evaluate_out_of_turn).node_for(hold.pod)
-            holds.add(hold._replace(node=node or hold.node))
+        if any(
+            0
+            < column(Plane.ALLOCATABLE, name)[row]
+            < placeholders.requests[name][row] + column(Plane.REQUESTED, name)[row]
+            for name in placeholder.pod.footprint.requests
+        ):
+            placeholders.add(
+                placeholder._replace(node=find_node(cluster, placeholder.pod) or placeholder.node)
+            )
 
 
-def _take_turns(cluster: Cluster, most: int, set_aside: Container[str]) -> list[Turn]:
-    line, turns, seated = cluster.waiting, [], 0
-    schedulers = set(line.gated)
+def _run_cycle(cluster: Cluster, most: int, set_aside: Container[str]) -> list[Admitted]:
+    waiting, found, pods = cluster.waiting, [], 0
+    schedulers = set(waiting.gated)
 
-    def takes_part(pod_class: EquivalenceClass, rank: Rank) -> bool:
+    def takes_part(pod_class: EquivalenceClass, _: Rank) -> bool:
         # A pod without a gate keeps its place too, if gated pods use its scheduler and that has tried it.
-        if pod_class.key.standing is Standing.GATED:
+        if (key := pod_class.key).standing is Standing.GATED:
             return True
-        return (
-            pod_class.key.scheduler in schedulers
-            and can_be_counted_on(pod_class)
-            and not line.is_absent(pod_class.key)
-        )
+        return key.scheduler in schedulers and can_be_counted_on(pod_class) and not waiting.is_absent(key)
 
-    unbound = _JustReleased(cluster)
+    unbound = _JustUngated(cluster)
     with cluster.fork():
-        walk = Turns(cluster, evaluate_out_of_turn, takes_part, stand_aside=set_aside)
-        for turn in (each for each in walk.take(list(line.queues)) if each.starts):
-            if unbound.could_clash_with(turn.seats):
+        cycle = AdmissionCycle(cluster, takes_part, stand_aside=set_aside).run(list(waiting.queues))
+        for admitted in (each for each in cycle if each.starts):
+            if unbound.could_clash_with(admitted.plan):
                 break
-            unbound.add(seat.pod for seat in turn.seats if seat.node and seat.pod.gates)
-            turns.append(turn)
-            if (seated := seated + len(turn.seats)) >= most:
+            unbound.add(each.pod for each in admitted.plan if each.node and each.pod.gates)
+            found.append(admitted)
+            if (pods := pods + len(admitted.plan)) >= most:
                 break
-    return turns
+    return found
 
 
-class _JustReleased:
+class _JustUngated:
     """Pods that kube-scheduler is about to place, on nodes that may not be the ones planned for them."""
 
     def __init__(self, cluster: Cluster) -> None:
-        self._cluster, self._seating = cluster, Seating(cluster, evaluate_out_of_turn)
-        self._shapes: Counter[Hashable] = Counter()
+        self._cluster, self._shortages = cluster, Shortages(cluster)
+        self._classes: Counter[Hashable] = Counter()
         self._has_gang = False
-        recent = cluster.clock() + NODE_HOLD_SECONDS - PLACING_SECONDS
-        holds = cluster.holds.items.values()
-        self.add(each.pod for each in holds if each.node and each.gang is None and each.deadline > recent)
+        recent = cluster.clock() + PLACEHOLDER_SECONDS - PLACING_SECONDS
+        kept = (each for each in cluster.placeholders.items.values() if each.node and each.deadline > recent)
+        self.add(each.pod for each in kept if each.cause is PlaceholderCause.LIFTED_GATE)
 
     def add(self, pods: Iterable[Pod]) -> None:
         for pod in pods:
-            self._shapes[shape_of(pod)] += 1
+            self._classes[size_and_constraints(pod)] += 1
             self._has_gang = self._has_gang or self._cluster.waiting.mark_of(pod) is not None
 
-    def could_clash_with(self, seats: list[Seat]) -> bool:
-        """Whether a pod that was just released could land on the nodes that these seats need.
+    def could_clash_with(self, plan: list[Placeholder]) -> bool:
+        """Whether a pod that was just ungated could land on the nodes that the plan needs.
 
         Pods that are alike never clash, because they can swap nodes.
         """
-        pod, shapes = seats[0].pod, {shape_of(seat.pod) for seat in seats}
-        if not (self._shapes and seats[0].node) or len(shapes | self._shapes.keys()) == 1:
+        pod, classes = plan[0].pod, {size_and_constraints(each.pod) for each in plan}
+        if not (self._classes and plan[0].node) or len(classes | self._classes.keys()) == 1:
             return False
-        if self._has_gang or len(seats) > 1:
+        if self._has_gang or len(plan) > 1:
             return True
         # Each of the others could spoil one place that this pod might take.
-        others = self._shapes.total() - self._shapes[shape_of(pod)]
-        return self._seating.lacks_room(PodSet(pod, others, None))
+        others = self._classes.total() - self._classes[size_and_constraints(pod)]
+        return self._shortages.lacks_room(PodSet(pod, others, None))

@@ -18,7 +18,7 @@ class QueueCollector(Collector):
         cluster = self._cluster
         depths, waits = dict.fromkeys(cluster.policy.queues, 0), dict.fromkeys(cluster.policy.queues, 0.0)
         for path, classes in cluster.waiting.queues.items():
-            # A lane has one priority, so its first pod is its oldest.
+            # A class has one priority, so its first pod is its oldest.
             oldest = seconds_waited(cluster, min(classes.heads, key=lambda rank: rank.created))
             for queue in path:
                 depths[queue] += classes.count

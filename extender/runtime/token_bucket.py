@@ -1,5 +1,6 @@
 """A rate limiter."""
 
+import asyncio
 from collections.abc import Callable
 
 
@@ -24,3 +25,7 @@ class TokenBucket:
             return False
         self._left -= 1
         return True
+
+    async def take(self) -> None:
+        while not self.take_one():
+            await asyncio.sleep(1 / self._rate)

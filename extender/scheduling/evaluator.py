@@ -1,8 +1,8 @@
 """The one evaluator. The verbs, wake-ups, commands and controllers all get their verdicts here."""
 
-from collections.abc import Callable, Hashable, Iterator
-from contextlib import contextmanager
-from functools import lru_cache, partial
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import lru_cache
 from itertools import starmap
 from operator import attrgetter
 from typing import NamedTuple
@@ -13,11 +13,13 @@ from extender.model.pod import SYSTEM_CRITICAL, Pod
 from extender.scheduling.registry import RULES, rule_named
 from extender.scheduling.rule import CycleState, Measure, Obstacle, ReplicaLimits, Rule, Scope
 from extender.state.cluster import Cluster
+from extender.state.placeholders import Placeholder
 from extender_core import fit as core
 from extender_core.offer import Offer, Reason, Verdict
 from extender_core.score import count_passing
 
 _MOST_REMEMBERED = 8192
+_NO_FORK = nullcontext()
 _PASSED, _CROWDED = Verdict.PASSED, Verdict.CROWDED
 _COUNTABLE = (core.NodeLimit, core.SharedLimit, core.FreePorts)
 
@@ -44,49 +46,86 @@ def evaluate(
     *,
     sampled: bool = False,
     last_resort: bool = True,
+    also: Sequence[core.Check] = (),
+    yielding: Sequence[core.Check] = (),
 ) -> "Evaluation":
     """Give a verdict to each node of the offer, or of the cluster. A pod never counts against itself.
 
     `sampled` says that nodes outside the offer may take the pod too. A caller that will ask again
-    turns `last_resort` off, and then no rule gives way to a system-critical pod.
+    turns `last_resort` off, and then no rule gives way to a system-critical pod. The checks in `also`
+    and `yielding` follow those of the rules, and the latter give way as a last resort.
     """
     offer = Offer.of_all(cluster.ledger) if offer is None else offer
-    if _takes_room(cluster, pod):
-        with _without(cluster, pod):
-            return evaluate(cluster, pod, offer, scope, sampled=sampled, last_resort=last_resort)
-    cycle = CycleState(cluster, pod, evaluate_out_of_turn=evaluate_out_of_turn)
-    found = Evaluation(cycle, _rules_for(cluster, pod, scope), offer, sampled)
-    if not (cluster.assumed.promised or pod.priority >= SYSTEM_CRITICAL) or found.passes:
-        return found
-    # Room that was promised to a waiting pod is not kept from a pod that outranks it.
-    promised = {} if pod.uid in cluster.assumed.failing else cluster.assumed.promised
-    if outranked := [uid for uid, other in promised.items() if _outranks(cluster, pod, other)]:
+    with without_own_room(cluster, pod):
+        found = _judge(cluster, pod, offer, scope, sampled, [*also, *yielding])
+        if not (cluster.placeholders.woken or pod.priority >= SYSTEM_CRITICAL) or found.passes:
+            return found
         with cluster.fork():
-            for uid in outranked:
-                cluster.assumed.forget(uid)
-            return evaluate(cluster, pod, offer, scope, sampled=sampled, last_resort=last_resort)
-    if pod.priority < SYSTEM_CRITICAL or not last_resort:
+            if outranked := [uid for uid in cluster.placeholders.woken if _outranks(cluster, pod, uid)]:
+                for uid in outranked:
+                    cluster.placeholders.drop(uid)
+                found = _judge(cluster, pod, offer, scope, sampled, [*also, *yielding])
+            if found.passes or pod.priority < SYSTEM_CRITICAL or not last_resort:
+                return found
+            if sampled and evaluate(cluster, pod, last_resort=False).passes:
+                return found
+            for placeholder in list(cluster.placeholders.items.values()):
+                cluster.placeholders.add(placeholder._replace(node=None))
+            return _judge(cluster, pod, offer, scope, sampled, also, last_resort=True)
+
+
+def _judge(
+    cluster: Cluster,
+    pod: Pod,
+    offer: Offer,
+    scope: Scope,
+    sampled: bool,
+    also: Sequence[core.Check],
+    *,
+    last_resort: bool = False,
+) -> "Evaluation":
+    def by(scope: Scope) -> Evaluation:
+        rules = _rules_for(cluster, pod, scope, last_resort=last_resort)
+        return Evaluation(CycleState(cluster, pod), rules, offer, sampled, also)
+
+    found = by(scope)
+    if scope is not Scope.FILTERED or found.passes or not disagrees_with_scheduler(offer):
         return found
-    if sampled and evaluate(cluster, pod, last_resort=False).passes:
-        return found
-    return Evaluation(found.cycle, _rules_for(cluster, pod, scope, last_resort=True), offer, sampled)
+    found = by(Scope.POLICY)
+    found.agrees_with_scheduler = False
+    if not found.passes and not is_at_stake(cluster, pod):
+        found.pass_unseen()
+    # The first reasons are the ones to give, since they show that a refusal may come from a late watch.
+    return found if found.passes else by(scope)
 
 
 class Evaluation:
     """The verdicts are in `offer`. The methods that go into detail need the cluster to be unchanged."""
 
-    __slots__ = ("_checks", "_final_checks", "_rules", "cycle", "offer")
+    __slots__ = ("_checks", "_final_checks", "_rules", "agrees_with_scheduler", "cycle", "offer")
 
-    def __init__(self, cycle: CycleState, rules: list[Rule], offer: Offer, sampled: bool = False) -> None:
+    def __init__(
+        self,
+        cycle: CycleState,
+        rules: list[Rule],
+        offer: Offer,
+        sampled: bool = False,
+        also: Sequence[core.Check] = (),
+    ) -> None:
         self.cycle, self.offer, self._rules = cycle, offer, rules
-        plan = _plan_for(tuple(rules))
-        self._checks = _apply(cycle, plan, offer)
+        rule_set = _rule_set_of(tuple(rules))
+        self.agrees_with_scheduler = True  # If not, the nodes pass only on kube-scheduler's word.
+        self._checks = _apply(cycle, rule_set, offer, also)
         self._final_checks: list[core.Check] = []
         whole_cluster = self._whole_cluster if sampled else None
-        for rule in plan.final:
+        for rule in rule_set.final:
             if checks := list(rule.final_checks(cycle, offer, whole_cluster)):
-                core.fit(offer, checks)
-                self._final_checks += checks
+                self.narrow(checks)
+
+    def narrow(self, checks: list[core.Check]) -> None:
+        """Applies checks that only choose among the nodes that passed."""
+        core.fit(self.offer, checks)
+        self._final_checks += checks
 
     @property
     def passes(self) -> bool:
@@ -109,7 +148,7 @@ class Evaluation:
     def obstacles(self, offer: Offer | None = None) -> dict[str, list[Obstacle]]:
         """Every reason against each node, in words. `offer` narrows the answer to some of the nodes."""
         cycle, offer = self.cycle, self.offer if offer is None else offer
-        with _without(cycle.cluster, cycle.pod):
+        with without_own_room(cycle.cluster, cycle.pod):
             final = _measure(cycle, self._final_checks, offer)
             # A final check only chooses among the nodes that passed, so it is named only for those.
             return {
@@ -121,7 +160,7 @@ class Evaluation:
         """What refuses the nodes of `offer`, whose verdicts are lost. No Python runs for each node."""
         cluster, pod, checks = self.cycle.cluster, self.cycle.pod, self._checks + self._final_checks
         taints = cluster.columns.domains("taints", lambda node: " ".join(each.key for each in node.taints))
-        with _without(cluster, pod):
+        with without_own_room(cluster, pod):
             found = core.group_failures(offer, checks, taints.column, pod.priority, pod.uid)
         named = [
             FailedCheck(
@@ -166,14 +205,16 @@ class Evaluation:
             if measure.needed > measure.room:
                 failed.setdefault(measure.reason.rule, []).append(measure)
         rules = [rule for rule in self._rules if rule.name in failed] if failed else []
-        found = (each for rule in rules for each in rule.describe(self.cycle, node, failed[rule.name]))
+        found = [each for rule in rules for each in rule.describe(self.cycle, node, failed[rule.name])]
+        if unclaimed := failed.keys() - {rule.name for rule in rules}:
+            found += (measure.obstacle() for name in sorted(unclaimed) for measure in failed[name])
         return list(dict.fromkeys(found))
 
     def _whole_cluster(self) -> Offer:
         cluster, pod = self.cycle.cluster, self.cycle.pod
         offer = Offer.of_all(cluster.ledger)
         upstream = [rule for rule in _rules_for(cluster, pod, Scope.ALL) if rule.scope > Scope.POLICY]
-        _apply(self.cycle, _plan_for(tuple(dict.fromkeys([*upstream, *self._rules]))), offer)
+        _apply(self.cycle, _rule_set_of(tuple(dict.fromkeys([*upstream, *self._rules]))), offer)
         return offer
 
 
@@ -184,47 +225,25 @@ def evaluate_replicas(cluster: Cluster, template: Pod) -> Evaluation:
     return Evaluation(cycle, rules, Offer.of_all(cluster.ledger))
 
 
-def bind(cluster: Cluster, pod: Pod, node: str) -> None:
-    """In a fork, place a pod and give it all else that it would take there, such as free volumes."""
-    cycle = CycleState(cluster, pod)
-    for rule in RULES:
-        rule.reserve(cycle, node)
-    cluster.place(pod, node)
-
-
-class _OutOfTurn:
-    bind = staticmethod(bind)
-
-    def __call__(
-        self,
-        cluster: Cluster,
-        pod: Pod,
-        offer: Offer | None = None,
-        only: Callable[[Rule], bool] | None = None,
-    ) -> Offer:
-        """Verdicts for a waiting pod as if it were its turn, its gang were admitted and its gate lifted."""
-        pod = replace(pod, gates=()) if pod.gates else pod
-        rules = list(filter(only, _rules_for(cluster, pod, Scope.ALL)))
-        offer = Offer.of_all(cluster.ledger) if offer is None else offer
-        return Evaluation(CycleState(cluster, pod), rules, offer).offer
-
-
-evaluate_out_of_turn = _OutOfTurn()
-
-
-def allows_preemption(cluster: Cluster, pod: Pod) -> bool:
-    return all(rule.allows_preemption(cluster, pod) for rule in _rules_for(cluster, pod, Scope.POLICY))
+def evaluate_some(
+    cluster: Cluster, pod: Pod, only: Callable[[Rule], bool], offer: Offer | None = None
+) -> Offer:
+    rules = list(filter(only, _rules_for(cluster, pod, Scope.ALL)))
+    offer = Offer.of_all(cluster.ledger) if offer is None else offer
+    return Evaluation(CycleState(cluster, pod), rules, offer).offer
 
 
 def equivalence_class(cluster: Cluster, pod: Pod, scope: Scope) -> Hashable:
     """A key that two pods share only if they get the same verdicts."""
     # A nominated pod counts against the others and not against itself.
-    own = pod.uid if pod.holds_room else None
+    own = pod.uid if pod.holds_room or pod.uid in cluster.placeholders.items else None
     rules = _rules_for(cluster, pod, scope)
     return (
         pod.priority,
         own,
         pod.uid in cluster.assumed.failing,
+        cluster.waiting.gang_key_of(pod),
+        cluster.waiting.is_admitted(pod),
         *((rule.name, rule.depends_on(cluster, pod)) for rule in rules),
     )
 
@@ -235,11 +254,8 @@ def is_bound_by_policy(cluster: Cluster, pod: Pod) -> bool:
 
 def is_at_stake(cluster: Cluster, pod: Pod) -> bool:
     """Whether any of Berth's rules could bear on the pod on a node that Berth has not seen yet."""
-    return any(rule.is_at_stake(cluster, pod) for rule in _rules_for(cluster, pod, Scope.POLICY))
-
-
-def is_limited(cluster: Cluster, pod: Pod) -> bool:
-    return any(rule.limits(cluster, pod) for rule in _rules_for(cluster, pod, Scope.POLICY))
+    rules = _rules_for(cluster, pod, Scope.POLICY)
+    return cluster.waiting.mark_of(pod) is not None or any(rule.is_at_stake(cluster, pod) for rule in rules)
 
 
 def disagrees_with_scheduler(offer: Offer) -> bool:
@@ -248,30 +264,12 @@ def disagrees_with_scheduler(offer: Offer) -> bool:
     return bool(offer.counts()[Verdict.UNSEEN]) or any(refused)
 
 
-def evaluate_offer(
-    cluster: Cluster, pod: Pod, offer: Offer, *, sampled: bool = False, last_resort: bool = True
-) -> bool:
-    """Gives verdicts to nodes that kube-scheduler has filtered, against a view at least as fresh as Berth's.
-
-    Berth prefers the nodes on which it agrees. If there are none, only its own rules count, and the
-    result is False.
-    """
-    verdicts = partial(evaluate, cluster, pod, offer, sampled=sampled, last_resort=last_resort)
-    if verdicts(Scope.OFFERED).passes or not disagrees_with_scheduler(offer):
-        return True
-    found = verdicts(Scope.POLICY)
-    if not found.passes and not is_at_stake(cluster, pod):
-        found.pass_unseen()
-    if found.passes:
-        return False
-    verdicts(Scope.OFFERED)  # These reasons show that the refusal may come from a late watch.
-    return True
-
-
 def needs_one_node(cluster: Cluster, pod: Pod) -> bool:
     """Whether the pod may stay unbound for long, while keeping room on many nodes would hold others up."""
     may_linger = pod.group is not None or cluster.may_bind_slowly(pod)
-    return may_linger and any(rule.counts_assumed_pods(cluster) for rule in RULES)
+    return may_linger and (
+        bool(cluster.waiting.gangs) or any(rule.counts_assumed_pods(cluster) for rule in RULES)
+    )
 
 
 def passes_any(offer: Offer) -> bool:
@@ -286,14 +284,16 @@ def unplaced(cluster: Cluster, pod: Pod, *, anywhere: bool = False) -> Pod:
     return replace(pod, node=None, nominated=None)
 
 
-def _outranks(cluster: Cluster, pod: Pod, other: Pod) -> bool:
-    return other.priority < pod.priority or other.uid in cluster.assumed.failing
+def _outranks(cluster: Cluster, pod: Pod, woken: str) -> bool:
+    """A pod whose bindings fail may not be able to use any room, so it comes after all the others."""
+    failing, other = cluster.assumed.failing, cluster.placeholders.woken[woken].pod
+    return pod.uid not in failing and (other.priority < pod.priority or woken in failing)
 
 
 def _rules_for(cluster: Cluster, pod: Pod, scope: Scope, *, last_resort: bool = False) -> list[Rule]:
     of_daemon_set, names_its_node = pod.daemon_set is not None, pod.node is not None and scope is Scope.ALL
-    has_line = bool(cluster.waiting.may_hold_anyone_up or cluster.holds.items or pod.membership.gangs)
-    key = scope, of_daemon_set, names_its_node, last_resort, has_line
+    has_placeholders = bool(cluster.placeholders.items)
+    key = scope, of_daemon_set, names_its_node, last_resort, has_placeholders
     rules: list[Rule] | None = cluster.memo.get(key)
     if rules is None:
         rules = cluster.memo[key] = [
@@ -303,12 +303,12 @@ def _rules_for(cluster: Cluster, pod: Pod, scope: Scope, *, last_resort: bool = 
             and (rule.binds_daemon_set_pods or not of_daemon_set)
             and (rule.checked_by_kubelet or not names_its_node)
             and (rule.binds_critical_pods or not last_resort)
-            and (has_line or not rule.needs_the_line)
+            and (has_placeholders or not rule.needs_placeholders)
         ]
     return rules
 
 
-class _Plan:
+class _RuleSet:
     """What some rules have in common. Every pod waits for the evaluator, so this is worked out once."""
 
     def __init__(self, rules: tuple[Rule, ...]) -> None:
@@ -324,19 +324,22 @@ class _Plan:
         return [step for step in steps if step]
 
 
-_plan_for = lru_cache(maxsize=256)(_Plan)
+_rule_set_of = lru_cache(maxsize=256)(_RuleSet)
 
 
-def _apply(cycle: CycleState, plan: _Plan, offer: Offer) -> list[core.Check]:
+def _apply(
+    cycle: CycleState, rule_set: _RuleSet, offer: Offer, also: Sequence[core.Check] = ()
+) -> list[core.Check]:
     cluster, pod, memo = cycle.cluster, cycle.pod, cycle.cluster.memo
-    key = plan, plan.read(pod), cluster.ledger.layout
+    key = rule_set, rule_set.read(pod), cluster.ledger.layout
     if (steps := memo.get(key)) is None:
         if len(memo) >= _MOST_REMEMBERED:
             memo.clear()
-        steps = memo[key] = plan.steps(cycle)
+        steps = memo[key] = rule_set.steps(cycle)
     checks: list[core.Check] = []
     for step in steps:
         checks += step if isinstance(step, list) else step.checks(cycle)
+    checks += also
     offer.reset()
     core.fit(offer, checks, pod.priority, pod.uid)
     return checks
@@ -359,16 +362,27 @@ def _as_limit(measure: Measure) -> Obstacle:
     return Obstacle(measure.reason.rule, measure.obstacle().reason, resource=measure.resource)
 
 
-def _takes_room(cluster: Cluster, pod: Pod) -> bool:
-    known = cluster.pods.get(pod.uid)
-    return (known is not None and known.holds_room) or cluster.assumed.get(pod.uid) is not None
+def without_own_room(cluster: Cluster, pod: Pod) -> AbstractContextManager[None]:
+    """A fork in which the pod is not bound, nominated, assumed or held a place. Most pods need none."""
+    known, placeholders = cluster.pods.get(pod.uid), []
+    if cluster.placeholders.items and pod.daemon_set:
+        # Only room for another DaemonSet's pod is kept from it.
+        held = cluster.placeholders.items.values()
+        placeholders = [each for each in held if not each.pod.daemon_set or each.pod.uid == pod.uid]
+    elif cluster.placeholders.items:
+        placeholders = cluster.placeholders_open_to(pod)[:1]
+    if placeholders or (known is not None and known.holds_room) or cluster.assumed.get(pod.uid):
+        return _without(cluster, pod, placeholders)
+    return _NO_FORK
 
 
 @contextmanager
-def _without(cluster: Cluster, pod: Pod) -> Iterator[None]:
+def _without(cluster: Cluster, pod: Pod, placeholders: list[Placeholder]) -> Iterator[None]:
     with cluster.fork():
-        if known := cluster.pods.get(pod.uid):
+        if (known := cluster.pods.get(pod.uid)) and known.holds_room:
             # It stays in its application, which decides its queue.
             cluster.put_pod(replace(known, node=None, nominated=None))
         cluster.assumed.forget(pod.uid)
+        for each in placeholders:
+            cluster.placeholders.drop(each.pod.uid)
         yield

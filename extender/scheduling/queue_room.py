@@ -23,8 +23,8 @@ def rooms(
         for name, most in cluster.policy.queues[queue].max.items():
             if amounts.get(name):
                 room = most - bound[queue].get(name, 0) - assumed[queue].get(name, 0)
-                if cluster.holds.items:
-                    room -= cluster.holds.usage.by_queue[queue].get(name, 0)
+                if cluster.placeholders.items:
+                    room -= cluster.placeholders.usage.by_queue[queue].get(name, 0)
                 if not admitted:
                     room -= cluster.waiting.admitted.by_queue[queue].get(name, 0)
                 yield queue, name, room
@@ -49,7 +49,7 @@ def share_for_weight(cluster: Cluster, queue: str) -> float | None:
     if (weight := configured[queue].weight) is None:
         return None
     used: dict[str, int] = {}
-    for usage in (cluster.usage, cluster.assumed.usage, cluster.holds.usage, cluster.waiting.admitted):
+    for usage in (cluster.usage, cluster.assumed.usage, cluster.placeholders.usage, cluster.waiting.admitted):
         add_to(used, usage.by_queue[queue])
     whole = dict(cluster.waiting.allocatable)
     for above in reversed([name for name in lineage(queue) if name != queue and name in configured]):

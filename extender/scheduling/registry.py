@@ -4,11 +4,9 @@ from extender.model.kinds import Kind
 from extender.scheduling.rule import Rule, Scope
 from extender.scheduling.rules.api_admission import AdmissionRefusals, ResourceQuotas
 from extender.scheduling.rules.daemon_sets import DaemonSetReservations
-from extender.scheduling.rules.gangs import Gangs
 from extender.scheduling.rules.limit_ratios import LimitRatios
 from extender.scheduling.rules.other_schedulers import OtherSchedulers
-from extender.scheduling.rules.placeholders import HeldRoom
-from extender.scheduling.rules.queue_order import QueueOrder
+from extender.scheduling.rules.placeholders import Placeholders
 from extender.scheduling.rules.queues import Queues
 from extender.scheduling.rules.reported_room import ReportedRoom
 from extender.scheduling.rules.reserved_ports import ReservedPorts
@@ -46,16 +44,14 @@ RULES: list[Rule] = [
     PodTopologySpread(),
     Queues(),
     ReservedPorts(),
+    Placeholders(),
     NodePorts(),
     NodeResourcesFit(),
     OtherSchedulers(),
     DaemonSetReservations(),
     LimitRatios(),
     ReportedRoom(),
-    HeldRoom(),
-    QueueOrder(),
     Splits(),
-    Gangs(),
 ]
 
 

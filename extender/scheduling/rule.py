@@ -6,15 +6,13 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import cache, lru_cache
 from operator import attrgetter
-from typing import Any, ClassVar, NamedTuple, Protocol, TypeVar, cast
+from typing import Any, ClassVar, NamedTuple, TypeVar, cast
 
 from extender.model.kinds import Kind
 from extender.model.pod import Pod
 from extender.model.units import show_amount, show_shortage
 from extender.state.cluster import Cluster
-from extender_core.column import Column
 from extender_core.fit import Check
-from extender_core.ledger import Plane
 from extender_core.offer import Offer, Reason
 
 T = TypeVar("T")
@@ -25,17 +23,9 @@ class Scope(IntEnum):
 
     POLICY = 0  # Berth's own rules, where kube-scheduler's view of the rest is fresher.
     OFFERED = 1  # Resources and ports too, for nodes that kube-scheduler has filtered.
-    ALL = 2  # The models of kube-scheduler's other filters too.
-
-
-class OutOfTurn(Protocol):
-    """The evaluator, as a rule sees it when it has to ask about other waiting pods."""
-
-    def __call__(
-        self, cluster: Cluster, pod: Pod, offer: Offer | None, only: Callable[["Rule"], bool] | None
-    ) -> Offer: ...
-
-    def bind(self, cluster: Cluster, pod: Pod, node: str) -> None: ...
+    # The same, for a live kube-scheduler. If no node passes, its fresher view of all but the policy is final.
+    FILTERED = 2
+    ALL = 3  # The models of kube-scheduler's other filters too.
 
 
 @dataclass(slots=True)
@@ -47,8 +37,6 @@ class CycleState:
     # While replicas are counted, a rule skips any check whose answer each new replica would change, and
     # states that bound in `limit_replicas` instead.
     counting_replicas: bool = False
-    # A rule asks about other pods with this. Without it, the pod's turn and its gang are taken for granted.
-    evaluate_out_of_turn: OutOfTurn | None = None
     _data: dict[Hashable, Any] = field(default_factory=dict)
 
     def once(self, build: Callable[["CycleState"], T]) -> T:
@@ -56,12 +44,6 @@ class CycleState:
         if build not in self._data:
             self._data[build] = build(self)
         return self._data[build]  # type: ignore[no-any-return]
-
-    def assumed(self, column: str) -> Column:
-        """What assumed pods may take on each node."""
-        # In shadow mode every pod is given every node, so a pod counts only on its likeliest one.
-        plane = Plane.EXPECTED if self.cluster.policy.mode == "shadow" else Plane.ASSUMED
-        return self.cluster.ledger.column(plane, column)
 
 
 class Obstacle(NamedTuple):
@@ -88,6 +70,7 @@ class Measure(NamedTuple):
 
     def obstacle(self, numbers: str = "", holders: tuple[str, ...] = ()) -> Obstacle:
         rule, text, short = self.reason.rule, standing_alone(self.reason.text), self.needed - self.room
+        holders = holders or self.reason.holders
         if self.resource is None:
             return Obstacle(rule, text, numbers, holders)
         detail = f"{show_shortage(self.resource, short)} short: {numbers or f'{self.show(self.room)} left'}"
@@ -140,7 +123,7 @@ class Rule:
     reads_only_the_node: ClassVar[bool] = False  # If so, no pod's leaving could change its answer.
     selects_nodes: ClassVar[bool] = False  # If so, a node that it refuses is one that the pod never wanted.
     counts_room: ClassVar[bool] = False  # If so, it refuses only for want of an amount that other pods hold.
-    needs_the_line: ClassVar[bool] = False  # If so, it is left out while no pod waits and no room is held.
+    needs_placeholders: ClassVar[bool] = False  # If so, it is left out while there are none.
     confines_pod: ClassVar[bool] = False  # If so, it refuses the nodes that can't reach what the pod uses.
     kinds: ClassVar[tuple[Kind, ...]] = ()  # It reads these optional kinds, if the cluster holds them.
     # The fields of the pod that it reads, such as "footprint.ports". By default no two pods are alike.
@@ -160,10 +143,6 @@ class Rule:
         """Whether the rule could bear on the pod on a node that Berth has not seen yet."""
         return True
 
-    def limits(self, cluster: Cluster, pod: Pod) -> bool:
-        """Whether the policy and the pod alone show a limit, which must hold even while Berth is stale."""
-        return False
-
     def counts_assumed_pods(self, cluster: Cluster) -> bool:
         """Whether a pod that is assumed on a node could now make this rule refuse that node to another."""
         return False
@@ -180,10 +159,6 @@ class Rule:
 
     def reserve(self, cycle: CycleState, node: str) -> None:
         """In a fork, take what the pod would take on being bound to this node, beyond its room."""
-
-    def allows_preemption(self, cluster: Cluster, pod: Pod) -> bool:
-        """Whether the pod may evict others at all."""
-        return True
 
     def limit_replicas(self, cycle: CycleState, limits: ReplicaLimits) -> None:
         """Add any bound that replicas put on each other, beyond the room that each takes."""

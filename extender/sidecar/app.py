@@ -103,7 +103,7 @@ def build_app(cluster: Cluster, extender: Extender, health: Health, metrics: Met
         return report(lambda: b'{"queues":%b,' % encode(queue_items(cluster)), app_items)
 
     async def refusals(_: Request) -> Response:
-        return Response(encode(extender.filter.refusals.history.report()), media_type=_JSON)
+        return Response(encode(extender.state.refusals.history.report()), media_type=_JSON)
 
     verbs = {f"/{name}": _Verb(name, getattr(extender, name), metrics) for name in VERBS}
     routes = [Route(path, verb, methods=["POST"]) for path, verb in verbs.items()]

@@ -11,6 +11,7 @@ from prometheus_client.registry import Collector
 
 from extender.kube.feed import Feed
 from extender.model.versions import NEWEST_MINOR_VERSION
+from extender.queueing.admission import ADMISSION_RULES
 from extender.runtime.queue_metrics import QueueCollector
 from extender.runtime.reload import PolicyMetrics
 from extender.scheduling.full_replies import FullReplyCause
@@ -34,7 +35,12 @@ class Metrics:
         durations = histogram("request_duration", "Time to answer a verb.", ["verb"], buckets=_SECONDS)
         self._durations = {verb: durations.labels(verb) for verb in VERBS}
         self.waits = histogram("wait_duration", "Time spent waiting for the watch.", buckets=_SECONDS[5:])
-        rules = (*(each.name for each in RULES if each.scope < Scope.ALL), UNSEEN.rule, STALE)
+        rules = (
+            *(each.name for each in RULES if each.scope < Scope.ALL),
+            *ADMISSION_RULES,
+            UNSEEN.rule,
+            STALE,
+        )
         modes = ("enforce", "shadow")
         self.bad_requests = self._counter("bad_requests", "Calls answered with a 4xx.", verb=VERBS)
         self.stale_answers = self._counter("stale_answers", "Calls answered while stale.", verb=VERBS)
@@ -60,7 +66,7 @@ class Metrics:
         gauge("last_call_age_seconds", since_call, lambda: cluster.clock() - self._last_call_at)
         gauge("nodes", "Nodes in the ledger.", cluster.nodes.__len__)
         gauge("pods", "Pods that have not finished.", cluster.pods.__len__)
-        gauge("claims", "Assumed pods, not yet seen bound.", lambda: len(assumed) - len(assumed.promised))
+        gauge("claims", "Assumed pods, not yet seen bound.", assumed.__len__)
         gauge("reservations", "DaemonSet pods that room is kept for.", lambda: sum(map(len, reserved)))
         self.registry.register(_ClusterCollector(cluster, feed))
         self.registry.register(QueueCollector(cluster))

@@ -19,7 +19,8 @@ from extender.disruption.preemption import (
 from extender.kube.pacing import Pacer
 from extender.model.kinds import Kind
 from extender.model.pod import Pod
-from extender.scheduling.evaluator import allows_preemption, evaluate, is_limited, passes_any
+from extender.queueing.admission import allows_preemption, is_limited
+from extender.scheduling.evaluator import evaluate, passes_any
 from extender.scheduling.rule import Scope
 from extender.sidecar.verb import VerbState
 from extender.sidecar.wire import MetaPod, Victims, preemption_result
@@ -56,8 +57,8 @@ class Preempt:
         ):
             state.cluster.freshness.asked_about(unseen)
         stale = state.is_stale("preempt")
-        if state.in_shadow:
-            return preemption_result(offered)
+        # It has come back from any wake-up.
+        state.cluster.placeholders.drop_wake_up(pod.uid)
         # kube-scheduler takes an empty list in the reply for an error.
         kept = {node: victims for node, victims in offered.items() if victims.pods}
         if state.is_trusted(pod):

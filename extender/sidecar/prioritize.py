@@ -39,7 +39,7 @@ class Prioritize:
     async def __call__(self, body: bytes) -> bytes:
         self._state.catch_up()
         state, cluster, prepared, self._prepared = self._state, self._state.cluster, self._prepared, None
-        silent = state.is_stale("prioritize") or state.in_shadow
+        silent = state.is_stale("prioritize")
         if (
             prepared is not None
             and (prepared.generation == cluster.generation or cluster.clock() - prepared.at < _FRESH_SECONDS)

@@ -9,18 +9,17 @@ from itertools import chain, islice, takewhile
 
 from extender.disruption.preemption import could_preempt, looks_late, without_assumed
 from extender.model.pod import Pod
-from extender.queueing.running import Admissions, admit_gang
+from extender.queueing.admission import Admission, admit
+from extender.queueing.running import RETURN_SECONDS, DuePods
 from extender.scheduling.evaluator import (
     equivalence_class,
     evaluate,
-    evaluate_offer,
-    passes_any,
 )
+from extender.scheduling.placement import find_node
 from extender.scheduling.rule import Scope
-from extender.scheduling.scoring import choose_node
 from extender.state.cluster import Cluster
+from extender.state.placeholders import Placeholder, PlaceholderCause
 from extender_core.offer import Offer, Verdict
-from extender_core.score import name_at
 
 # From this many nodes up, kube-scheduler may have stopped looking for more.
 SAMPLE_SIZE = 100
@@ -76,7 +75,7 @@ class UnschedulablePods:
         self._groups: dict[Hashable, _Group] = {}
         self._retry_at: dict[str, float] = {}
         self._to_wake: deque[Pod] = deque()
-        self.admissions = Admissions(cluster)
+        self.due = DuePods(cluster)
         self._searched_at = -math.inf
         self._last_refused: _Entry | None = None  # A preempt call follows its filter call at once.
         cluster.on_placed_or_gone = self.forget
@@ -127,12 +126,12 @@ class UnschedulablePods:
 
     def drop(self, pod: Pod) -> None:
         """Take back a wake-up for a pod that turned out to be gone."""
-        self._withdraw_promise(pod)
+        self._cluster.placeholders.drop_wake_up(pod.uid)
         self.forget(pod.uid)
 
     def keep_waiting(self, pod: Pod, *, vetoed: bool = False) -> None:
         """Take back a wake-up that could not be sent."""
-        self._withdraw_promise(pod)
+        self._cluster.placeholders.drop_wake_up(pod.uid)
         if entry := self._entries.get(pod.uid):
             self._regroup(entry, equivalence_class(self._cluster, pod, Scope.OFFERED))
         else:
@@ -149,7 +148,7 @@ class UnschedulablePods:
         if self._rests_on_assumed_pods(entry):
             self._retry_at[pod.uid] = now + DOUBT_SECONDS
             return True
-        return self._may_find_other_nodes(entry) and evaluate(self._cluster, pod).passes
+        return self._may_find_other_nodes(entry) and admit(self._cluster, pod).evaluation.passes
 
     def note_preempt_call(self, pod: Pod, vetoed_on: str | None) -> None:
         """`vetoed_on` is any of the nodes, if Berth kept none of them. It must then wake the pod later."""
@@ -175,20 +174,23 @@ class UnschedulablePods:
         return node
 
     def serve_healthy_first(self) -> None:
-        """Promises free room to waiting pods, before a pod whose bindings keep failing takes it again."""
-        healthy = [each for each in self._groups.values() if not self._turn(each)[0]]
-        groups = (each for each in sorted(healthy, key=self._turn) if each.entries)
+        """Gives free room to waiting pods, before a pod whose bindings keep failing takes it again."""
+        healthy = [each for each in self._groups.values() if not self._rank(each)[0]]
+        groups = (each for each in sorted(healthy, key=self._rank) if each.entries)
         steps = chain.from_iterable(map(self._sweep_group, groups))
         self._to_wake += filter(None, islice(steps, _STEPS_IN_A_CALL))
 
     def sweep(self) -> Iterator[Pod | None]:
         """Yields each pod to wake, highest priority first, and None after other small steps.
 
-        The room that a woken pod needs is promised to it, so that room for five wakes five.
+        A woken pod gets a placeholder, so that room for five wakes five.
         """
         now = self._cluster.clock()
         while self._to_wake:
             yield self._to_wake.popleft()
+        while self._entries and self._cluster.policy.mode == "shadow":
+            self.forget((pod := next(iter(self._entries.values())).pod).uid)
+            yield pod
         while self._entries and now - next(iter(self._entries.values())).refused_at > FORGET_SECONDS:
             self.forget(next(iter(self._entries)))
             yield None
@@ -196,11 +198,11 @@ class UnschedulablePods:
             if self._retry_at.pop(uid, None) is not None:
                 yield self._entries[uid].pod
         # A group's first pod may be further back in line than the one whose turn it is.
-        for uid in self.admissions.due():
+        for uid in self.due:
             entry = self._entries.get(uid)
             room = self._room_for(entry, set()) if entry and entry.equivalence_class is not None else None
-            yield self._wake(entry, room) if entry and room and passes_any(room) else None
-        for group in sorted(self._groups.values(), key=self._turn):
+            yield self._wake(entry, room) if entry and room and room.evaluation.passes else None
+        for group in sorted(self._groups.values(), key=self._rank):
             if group.entries:
                 yield from self._sweep_group(group)
         if now >= self._searched_at + _PREEMPTION_PERIOD_SECONDS:
@@ -239,23 +241,23 @@ class UnschedulablePods:
         """Berth's view may differ from kube-scheduler's, so wake-ups that lead to nothing grow rarer."""
         return self._cluster.clock() >= entry.refused_at + (1 << min(entry.preemptions, 8))
 
-    def _turn(self, group: _Group) -> tuple[bool, int, float]:
+    def _rank(self, group: _Group) -> tuple[bool, int, float]:
         """Pods whose bindings have failed go last, since they may not be able to use the room."""
         first = group.first
         return first.pod.uid in self._cluster.assumed.failing, -first.pod.priority, first.refused_at
 
     def _rests_on_assumed_pods(self, entry: _Entry) -> bool:
         cluster = self._cluster
-        if not (entry.nodes and cluster.assumed):
+        if not (entry.nodes and (cluster.assumed or cluster.placeholders.woken)):
             return False
         with without_assumed(cluster):
-            evaluate_offer(cluster, entry.pod, offer := Offer.of(cluster.ledger, entry.nodes))
-            return passes_any(offer)
+            offer = Offer.of(cluster.ledger, entry.nodes)
+            return admit(cluster, entry.pod, offer, Scope.FILTERED).evaluation.passes
 
     def _sweep_group(self, group: _Group) -> Iterator[Pod | None]:
         cluster, example = self._cluster, group.first.pod
         has_room = self._may_have_room(example)
-        if not has_room and not cluster.assumed.promised:
+        if not has_room and not cluster.placeholders.woken:
             group.full_at = cluster.clock()
         yield None
         fit_nowhere: set[Hashable] = set()
@@ -271,59 +273,59 @@ class UnschedulablePods:
             if group.entries and not self._may_have_room(group.first.pod):
                 return
 
-    def _wake(self, entry: _Entry, room: Offer) -> Pod:
+    def _wake(self, entry: _Entry, admission: Admission) -> Pod:
         self._regroup(entry, None)
         self._retry_at.pop(entry.pod.uid, None)
-        if self._cluster.policy.mode == "enforce":
-            self._promise(entry, room)
+        self._keep_room(entry, admission)
         return entry.pod
 
-    def _promise(self, entry: _Entry, room: Offer) -> None:
+    def _keep_room(self, entry: _Entry, admission: Admission) -> None:
         cluster, pod = self._cluster, entry.pod
-        chosen = choose_node(cluster, pod, room)
-        admit_gang(cluster, pod, room, chosen)
-        if not cluster.assume(pod, room, chosen, promised=True) or not (entry.sampled and entry.nodes):
+        known = cluster.pods.get(pod.uid, pod)
+        # A nomination, a reservation or a gang's placeholder keeps the pod's room already.
+        if known.nominated or known.terminating or pod.daemon_set or cluster.placeholders_open_to(pod):
+            return
+        if (node := find_node(cluster, pod, admission.evaluation.offer, judged=True)) is None:
+            return
+        account = None if cluster.waiting.is_admitted(pod) else cluster.account_for(pod)
+        own = Placeholder(pod, node, PlaceholderCause.WAKE_UP, cluster.clock() + RETURN_SECONDS, account)
+        for placeholder in admission.placeholders or [own]:
+            cluster.placeholders.add(placeholder)
+        if admission.placeholders or not (entry.sampled and entry.nodes):
             return
         # The sidecar doesn't model volumes or devices, so it can't vouch for a node for such a pod.
         # kube-scheduler would never clear the nomination of a pod that may not preempt.
         is_modelled = pod.may_preempt and not (
             pod.volumes.claims or pod.volumes.disks or pod.resource_claims or pod.group
         )
-        node = name_at(room, chosen)
         if is_modelled and evaluate(cluster, pod, Offer.of(cluster.ledger, [node]), sampled=True).passes:
             entry.nominate = node
 
     def _may_have_room(self, pod: Pod) -> bool:
         """A quick test for a whole group, as if kube-scheduler had offered every node."""
-        cluster = self._cluster
-        return cluster.policy.mode == "shadow" or evaluate(cluster, pod, scope=Scope.OFFERED).passes
+        return admit(self._cluster, pod, scope=Scope.OFFERED).evaluation.passes
 
-    def _room_for(self, entry: _Entry, fit_nowhere: set[Hashable]) -> Offer | None:
+    def _room_for(self, entry: _Entry, fit_nowhere: set[Hashable]) -> Admission | None:
         cluster, pod = self._cluster, entry.pod
-        if entry.vetoed and cluster.policy.mode == "enforce":
-            if not (self._has_backed_off(entry) and passes_any(offer := evaluate(cluster, pod).offer)):
+        if entry.vetoed:
+            if not (self._has_backed_off(entry) and (found := admit(cluster, pod)).evaluation.passes):
                 return None
             entry.preemptions += 1
-            return offer
-        if entry.nodes is None or cluster.policy.mode == "shadow":
-            return evaluate(cluster, pod).offer
-        searching = self._may_find_other_nodes(entry)
-        offer = Offer.of(cluster.ledger, entry.nodes)
-        if evaluate(cluster, pod, offer, Scope.OFFERED, sampled=searching).passes:
-            return offer
+            return found
+        if entry.nodes is None:
+            return admit(cluster, pod)
+        searching, offer = self._may_find_other_nodes(entry), Offer.of(cluster.ledger, entry.nodes)
+        if (found := admit(cluster, pod, offer, Scope.FILTERED, sampled=searching)).evaluation.passes:
+            return found
         back_off = min(FIRST_BACK_OFF_SECONDS * 2 ** min(entry.retries, 10), LONGEST_BACK_OFF_SECONDS)
         if not searching or cluster.clock() < entry.refused_at + back_off:
             return None
         alike = equivalence_class(cluster, pod, Scope.ALL)
-        if alike in fit_nowhere or not passes_any(offer := evaluate(cluster, pod).offer):
+        if alike in fit_nowhere or not (found := admit(cluster, pod)).evaluation.passes:
             fit_nowhere.add(alike)
             return None
         entry.retries, entry.retried_at = entry.retries + 1, cluster.clock()
-        return offer
-
-    def _withdraw_promise(self, pod: Pod) -> None:
-        if pod.uid in self._cluster.assumed.promised:
-            self._cluster.assumed.forget(pod.uid)
+        return found
 
     def _may_be_sample(self, offer: Offer) -> bool:
         return SAMPLE_SIZE <= len(offer) < len(self._cluster.nodes)

@@ -1,19 +1,27 @@
 """What the three verbs share."""
 
 import asyncio
+import logging
+from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from extender.config.split import read_split
 from extender.model.kinds import Kind
 from extender.model.pod import Pod
-from extender.scheduling.evaluator import is_at_stake, is_bound_by_policy, is_limited
+from extender.queueing.admission import Admission, admit, is_limited
+from extender.scheduling.evaluator import is_at_stake, is_bound_by_policy
+from extender.scheduling.rule import Scope
 from extender.sidecar.health import Health
 from extender.sidecar.metrics import Metrics
+from extender.sidecar.refusals import Refusals
 from extender.sidecar.unschedulable import UnschedulablePods
 from extender.sidecar.waiting import WatchWait
-from extender.sidecar.wire import CallReader
+from extender.sidecar.wire import Call, CallReader
 from extender.state.cluster import Cluster
-from extender_core.offer import Offer
+from extender_core.offer import Offer, Verdict
+
+log = logging.getLogger(__name__)
 
 
 @dataclass
@@ -27,6 +35,9 @@ class VerbState:
         self.reader = CallReader(self.cluster.ledger)
         self.unschedulable = UnschedulablePods(self.cluster)
         self.watch = WatchWait(self.cluster, self.metrics.waits)
+        self.refusals = Refusals(self.cluster, self.metrics)
+        self.unreadable_splits: deque[tuple[Pod, str]] = deque(maxlen=1000)
+        self._warned_of_whole_nodes = False
         self._left_over: list[Callable[[], None]] = []
         if self.live:
             self.cluster.on_synced = self._assume_pods_with_a_selected_node
@@ -50,9 +61,38 @@ class VerbState:
         while self._left_over:
             self._left_over.pop(0)()
 
-    @property
-    def in_shadow(self) -> bool:
-        return self.cluster.policy.mode == "shadow"
+    def begin_filter(self, body: bytes) -> tuple[Call, Offer]:
+        """Reads a filter call, and notes what it says of the pod and of the watch."""
+        call, offer = self.reader.read_call(body)
+        self.catch_up()
+        cluster, pod = self.cluster, call.pod
+        cluster.placeholders.drop_wake_up(pod.uid)
+        cluster.assumed.begin_attempt(pod)
+        if pod.uid in cluster.assumed.failing:
+            self.unschedulable.serve_healthy_first()
+        cluster.foreign.note_caller(pod.scheduler)
+        cluster.waiting.set_present(pod.uid)
+        self.unschedulable.due.resume_gangs()
+        if self.live:
+            cluster.freshness.asked_about(pod)
+            for unseen in offer.names(Verdict.UNSEEN, Verdict.UNSEEN, 1):
+                cluster.freshness.asked_about(unseen)
+        if pod.split and isinstance(fault := read_split(pod.split), str):
+            self.unreadable_splits.append((pod, fault))
+        if call.whole_nodes is not None and not self._warned_of_whole_nodes:
+            self._warned_of_whole_nodes = True
+            log.warning(
+                "got whole nodes: set nodeCacheCapable: true, or kube-scheduler scores every node as empty"
+            )
+        return call, offer
+
+    def admit(self, pod: Pod, offer: Offer, *, last_resort: bool = True) -> Admission:
+        self.catch_up()
+        scope, sampled = (
+            Scope.FILTERED if self.live else Scope.OFFERED,
+            self.unschedulable.is_sample(pod, offer),
+        )
+        return admit(self.cluster, pod, offer, scope, sampled=sampled, last_resort=last_resort)
 
     def is_stale(self, verb: str) -> bool:
         stale = self.health.staleness() is not None
@@ -62,7 +102,7 @@ class VerbState:
 
     def refuses_while_stale(self, pod: Pod) -> bool:
         when_stale = self.cluster.policy.when_stale
-        if self.in_shadow or when_stale == "pass" or self.is_trusted(pod):
+        if when_stale == "pass" or self.is_trusted(pod):
             return False
         return when_stale == "refuse" or is_limited(self.cluster, pod)
 

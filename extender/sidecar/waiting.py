@@ -59,7 +59,7 @@ class WatchWait:
     def _may_land_soon(self, assumed: AssumedPod, asker: Pod) -> bool:
         # No member of a PodGroup is bound until all have been filtered.
         waits_for_asker = asker.group is not None and assumed.pod.group == asker.group
-        is_unlikely = assumed.promised or assumed.doubted_at is not None or waits_for_asker
+        is_unlikely = assumed.doubted_at is not None or waits_for_asker
         return not is_unlikely and assumed.since > self._gave_up_at
 
     async def wait_until_settled(self, pod: Pod) -> None:

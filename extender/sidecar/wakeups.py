@@ -5,7 +5,6 @@ import logging
 import math
 import time
 from collections import deque
-from contextlib import suppress
 from datetime import UTC, datetime
 
 from extender.kube import api
@@ -13,6 +12,7 @@ from extender.kube.connection import ApiError, Connection
 from extender.kube.pacing import Pacer
 from extender.model.errors import InputError
 from extender.model.pod import Pod
+from extender.runtime.pod_events import PodEvents
 from extender.runtime.token_bucket import TokenBucket
 from extender.scheduling.evaluator import evaluate
 from extender.scheduling.rule import Scope
@@ -30,7 +30,6 @@ WRITES_A_SECOND = 40
 _PAUSE_SECONDS = 0.05
 _IDLE_SWEEP_SECONDS = 0.5
 _REST_FOR_EACH_SECOND_OF_WORK = 9
-_REMEMBERED_WARNINGS = 10_000
 _MOST_WRITES = 8
 
 log = logging.getLogger(__name__)
@@ -48,7 +47,7 @@ class Wakeups:
     ) -> None:
         self._cluster = cluster
         self._unschedulable = extender.unschedulable
-        self._unreadable_splits = extender.filter.unreadable_splits
+        self._unreadable_splits = extender.state.unreadable_splits
         self._health = health
         self._wakeups = metrics.wakeups
         self._connection = connection
@@ -56,10 +55,10 @@ class Wakeups:
         self._writes = TokenBucket(WRITES_A_SECOND, WRITES_A_SECOND, cluster.clock)
         self._complaints = TokenBucket(1 / 60, 1, cluster.clock)
         self._pacer = Pacer()
-        self._refuses_while_stale = extender.refuses_while_stale
+        self._refuses_while_stale = extender.state.refuses_while_stale
         self._left_waiting: deque[tuple[Pod, bool]] = deque()  # The flag says that it may have been vetoed.
         self._is_behind = False
-        self._warned: set[str] = set()
+        self._events = PodEvents(cluster, connection)
 
     async def run(self) -> None:
         cluster = self._cluster
@@ -81,6 +80,7 @@ class Wakeups:
     async def _find_left_waiting(self) -> None:
         """A restart forgets who waits, so each unschedulable pod is woken once, when its queue has room."""
         cluster, retried = self._cluster, set()
+        is_enforcing = cluster.policy.mode == "enforce"
         no_nodes, lowest = Offer.of(cluster.ledger, []), min(cluster.placed.priorities, default=math.inf)
         for pod in [each for each in cluster.pods.values() if each.unschedulable or each.nominated]:
             await self._pacer.breathe()
@@ -89,7 +89,7 @@ class Wakeups:
             may_be_vetoed = pod.may_preempt and pod.priority > lowest and not pod.nominated
             if self._is_falsely_nominated(pod):
                 self._left_waiting.append((pod, True))
-            elif not pod.unschedulable or pod.uid in self._unschedulable or cluster.policy.mode == "shadow":
+            elif not pod.unschedulable or pod.uid in self._unschedulable or not is_enforcing:
                 continue
             elif evaluate(cluster, pod, no_nodes, Scope.POLICY).exceeds_shared_limit:
                 self._unschedulable.refuse(pod, None, vetoed=may_be_vetoed)
@@ -143,10 +143,13 @@ class Wakeups:
             if is_due or now.nominated == NO_NODE:
                 await self._wake(now, vetoed=vetoed)
         for _ in range(min(5, len(self._unreadable_splits))):
-            await self._warn(*self._unreadable_splits.popleft())
+            pod, fault = self._unreadable_splits.popleft()
+            await self._events.record(
+                pod, "UnreadableSplit", f"{fault}. The pod is placed as if it had no split."
+            )
 
     async def _wake(self, pod: Pod, *, vetoed: bool) -> None:
-        await self._wait_for_token()
+        await self._writes.take()
         # With the UID, the patch can't reach a newer pod of the same name.
         patch: api.Object = {
             "metadata": {"uid": pod.uid, "annotations": {ANNOTATION: datetime.now(UTC).isoformat()}}
@@ -200,25 +203,3 @@ class Wakeups:
         await api.merge_patch(
             self._connection, api.PODS, pod.namespace, pod.name, patch, subresource="status"
         )
-
-    async def _warn(self, pod: Pod, fault: str) -> None:
-        if pod.uid in self._warned:
-            return
-        if len(self._warned) >= _REMEMBERED_WARNINGS:
-            self._warned.clear()
-        self._warned.add(pod.uid)
-        message = f"{fault}. The pod is placed as if it had no split."
-        if self._cluster.policy.mode == "shadow":
-            if self._complaints.take_one():
-                log.info("shadow: would warn pod %.320s: %s", pod.key, message)
-            return
-        await self._wait_for_token()
-        about = {"metadata": {"namespace": pod.namespace, "name": pod.name, "uid": pod.uid}}
-        with suppress(InputError):
-            await api.record_event(
-                self._connection, api.PODS, about, "UnreadableSplit", message, warning=True
-            )
-
-    async def _wait_for_token(self) -> None:
-        while not self._writes.take_one():
-            await asyncio.sleep(1 / WRITES_A_SECOND)

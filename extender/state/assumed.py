@@ -18,8 +18,6 @@ from extender_core.offer import Offer
 MAX_ASSUMED_PODS = 50_000
 # This is longer than kube-scheduler's ten-minute wait for volumes.
 BINDING_SECONDS = 11 * 60
-# This is longer than kube-scheduler's ten-second back-off.
-PROMISE_SECONDS = 12
 # A pod whose binding is likely to fail keeps its room this long after the earlier bindings were written.
 DOUBT_SECONDS = 3
 # A pod that has not been bound by now is waiting for something, such as a volume.
@@ -35,7 +33,6 @@ class AssumedPod(NamedTuple):
     possible: AssumedCharge  # This charges each node where it may land.
     expected: AssumedCharge  # This charges the node where it will most likely land.
     since: float
-    promised: bool  # It was woken for this room, and has not come back to filter yet.
     doubted_at: float | None = None  # From this time there was evidence that it will not be bound.
     nominated: str | None = None  # The cluster hides its nomination meanwhile, so that it counts once.
 
@@ -43,7 +40,7 @@ class AssumedPod(NamedTuple):
     def deadline(self) -> float:
         if self.doubted_at is not None:
             return self.doubted_at + DOUBT_SECONDS
-        return self.since + (PROMISE_SECONDS if self.promised else BINDING_SECONDS)
+        return self.since + BINDING_SECONDS
 
 
 class AssumedPods:
@@ -58,7 +55,6 @@ class AssumedPods:
         clock: Callable[[], float],
     ) -> None:
         self.usage = usage
-        self.promised: dict[str, Pod] = {}  # by UID
         self.failing: set[str] = set()  # These pods have passed filter before, and were not bound.
         self.on_forgotten: Callable[[AssumedPod], None] = lambda assumed: None
         # These are the time when an assumed pod was last seen bound, and the time when it passed filter.
@@ -88,39 +84,26 @@ class AssumedPods:
     def is_fleeting(self, assumed: AssumedPod) -> bool:
         """Whether it will soon turn out to be bound, or to be elsewhere."""
         is_new = self._clock() - assumed.since < USUAL_BINDING_SECONDS
-        return is_new or assumed.promised or assumed.doubted_at is not None or len(assumed.possible) > 1
+        return is_new or assumed.doubted_at is not None or len(assumed.possible) > 1
 
     def charges(self, ledger: Ledger, node: str) -> bool:
         return bool(ledger.read(Plane.ASSUMED, node))
 
-    def assume(
-        self,
-        pod: Pod,
-        account: Account,
-        offer: Offer,
-        best: int,
-        *,
-        promised: bool = False,
-        slow: bool = False,
-    ) -> None:
-        """Keep the pod's room on every node that passed. A promise keeps it only on the one at `best`.
-
-        `slow` says that the pod may well take minutes to bind.
-        """
+    def assume(self, pod: Pod, account: Account, offer: Offer, best: int, *, slow: bool = False) -> None:
+        """Keep the pod's room on every node that passed. `slow` says that it may take minutes to bind."""
         if len(self._by_uid) >= MAX_ASSUMED_PODS:
             self.forget(next(iter(self._by_uid)))
         self.forget(pod.uid)
-        possible = AssumedCharge(offer, Plane.ASSUMED, pod.footprint, best if promised else -1)
+        possible = AssumedCharge(offer, Plane.ASSUMED, pod.footprint)
         expected, now = AssumedCharge(offer, Plane.EXPECTED, pod.footprint, best), self._clock()
         # If it fails in the same way again, its status does not change, so the watch will show nothing.
         may_fail = pod.unschedulable if pod.group else pod.uid in self.failing
-        doubted_at = now if may_fail and not (promised or slow) else None
-        self._set(pod.uid, AssumedPod(pod, account, possible, expected, now, promised, doubted_at))
+        doubted_at = now if may_fail and not slow else None
+        self._set(pod.uid, AssumedPod(pod, account, possible, expected, now, doubted_at))
 
     def begin_attempt(self, pod: Pod) -> None:
         """A pod that is filtered again has given up its last attempt, and so has the rest of its PodGroup."""
-        last = self._by_uid.get(pod.uid)
-        passed_before = last is not None and not last.promised
+        passed_before = pod.uid in self._by_uid
         if passed_before and pod.group:
             for each in [each for each in self if each.pod.group == pod.group and not each.nominated]:
                 self.forget(each.pod.uid)
@@ -154,7 +137,7 @@ class AssumedPods:
         claim, node = new or old, new.selected_node if new else None
         if claim is None or node == (old.selected_node if old else None) or (node is None and claim.is_bound):
             return
-        for each in [each for each in self if not each.promised and claim.key in each.pod.claim_keys]:
+        for each in [each for each in self if claim.key in each.pod.claim_keys]:
             moved = self._only_on(each, node, ledger) if node else each._replace(doubted_at=self._clock())
             self._set(each.pod.uid, moved)
 
@@ -229,15 +212,12 @@ class AssumedPods:
         self._journal.record(self._set, uid, old)
         if old is not None:
             self._post(old, -1)
-            self.promised.pop(uid, None)
             key = app_key(old.pod)
             del self._by_app[key][uid]
             if not self._by_app[key]:
                 del self._by_app[key]
         if new is not None:
             self._post(new, 1)
-            if new.promised:
-                self.promised[uid] = new.pod
             self._by_app.setdefault(app_key(new.pod), {})[uid] = new.pod
             self._by_uid[uid] = new
             self._next_deadline = min(self._next_deadline, new.deadline)
@@ -246,7 +226,7 @@ class AssumedPods:
     def _post(self, assumed: AssumedPod, sign: int) -> None:
         assumed.possible.post(sign > 0)
         assumed.expected.post(sign > 0)
-        self._workloads.count(assumed.pod, assumed.expected.first_row, sign)
+        self._workloads.count(assumed.pod, "", assumed.expected.first_row, sign)
         self._placed.count_assumed(assumed.pod, assumed.expected.first_row, sign)
         self.usage.post(assumed.account, assumed.pod.footprint.requests, sign)
 

@@ -1,9 +1,12 @@
-"""Room that is held for a pod that has been let in: a gang's member, or one whose gate was lifted."""
+"""Placeholders: pods that count on a node where they are not bound yet, for a cause and until a deadline."""
 
 import math
-from collections import deque
-from collections.abc import Callable
-from typing import NamedTuple
+from collections import defaultdict, deque
+from collections.abc import Callable, Sequence
+from enum import Enum, auto
+from typing import NamedTuple, Protocol
+
+from msgspec.structs import replace
 
 from extender.model.pod import Pod
 from extender.state.journal import Journal
@@ -13,42 +16,75 @@ from extender_core.column import Column
 from extender_core.ledger import Ledger
 from extender_core.ports import HostPorts
 
+_HIGHEST_PRIORITY = 2**31 - 1
 
-class HeldPlace(NamedTuple):
+
+class PlaceholderCause(Enum):
+    WAKE_UP = auto()
+    GANG = auto()
+    LIFTED_GATE = auto()
+    PLANNED_MOVE = auto()
+
+
+class Placeholder(NamedTuple):
     pod: Pod
-    node: str | None  # None holds room only in the queue, while an autoscaler adds the node.
-    account: Account | None  # This is None once the pod's gate is lifted, since the line then counts it.
-    deadline: float
+    node: str | None  # None keeps room only in the queue, while an autoscaler adds the node.
+    cause: PlaceholderCause = PlaceholderCause.GANG
+    deadline: float = math.inf
+    account: Account | None = None  # This is None once the pod's gate is lifted, since it counts by itself.
     gang: GangKey | None = None
     awaited: bool = False  # The pod stands for a member of `task_group` that doesn't exist yet.
     task_group: str | None = None
 
 
-class HeldPlaces:
-    def __init__(self, ledger: Ledger, usage: Usage, journal: Journal, clock: Callable[[], float]) -> None:
-        self.items: dict[str, HeldPlace] = {}  # by the pod's UID
-        self.by_gang: dict[GangKey, dict[str, HeldPlace]] = {}
+class PodIndex(Protocol):
+    def count(self, pod: Pod, node: str, row: int, sign: int, /) -> None: ...
+
+
+class Placeholders:
+    """Each is filed as a nominated pod that no other pod outranks, so every rule counts it."""
+
+    def __init__(
+        self,
+        ledger: Ledger,
+        indexes: Sequence[PodIndex],
+        usage: Usage,
+        journal: Journal,
+        clock: Callable[[], float],
+    ) -> None:
+        self.items: dict[str, Placeholder] = {}  # by the pod's UID, as are the next two
+        self.woken: dict[str, Placeholder] = {}
+        self.choosy: dict[str, Placeholder] = {}  # These have required anti-affinity or spread.
+        self.by_gang: dict[GangKey, dict[str, Placeholder]] = {}
         self.usage = usage
-        self.columns: dict[str, Column] = {}  # by resource
+        self.requests: dict[str, Column] = defaultdict(Column)  # by resource; "pods" is their number
         self.ports = HostPorts()
         self.granted: set[GangKey] = set()  # These gangs have been given their room once.
-        self.timed_out: deque[HeldPlace] = deque(maxlen=1000)
-        self._ledger, self._journal, self._clock = ledger, journal, clock
+        self.timed_out: deque[GangKey] = deque(maxlen=1000)
+        self.on_woken: Callable[[str], None] = lambda uid: None  # This hears of each change to `woken`.
+        self._ledger, self._indexes, self._journal, self._clock = ledger, indexes, journal, clock
+        self._nominees: dict[str, Pod] = {}
         self._next_deadline = math.inf  # No deadline is earlier than this.
 
-    def open_to(self, pod: Pod, gang: GangKey | None, task_group: str | None) -> list[HeldPlace]:
-        """The pod's own hold, or else those for the members of its task group that were still to come."""
+    def open_to(self, pod: Pod, gang: GangKey | None, task_group: str | None) -> list[Placeholder]:
+        """The pod's own placeholder, or else those for the members of its task group that were to come."""
         if own := self.items.get(pod.uid):
             return [own]
         held = self.by_gang.get(gang, {}) if gang else {}
         found = (each for each in held.values() if each.awaited and each.task_group == task_group)
         return sorted(found, key=lambda each: each.pod.uid)
 
-    def add(self, hold: HeldPlace) -> None:
-        self._set(hold.pod.uid, hold)
+    def add(self, placeholder: Placeholder) -> None:
+        self._set(placeholder.pod.uid, placeholder)
+        if placeholder.gang and not self._journal.forked:
+            self.granted.add(placeholder.gang)
 
     def drop(self, uid: str) -> None:
         if uid in self.items:
+            self._set(uid, None)
+
+    def drop_wake_up(self, uid: str) -> None:
+        if uid in self.woken:
             self._set(uid, None)
 
     def forget_gang(self, gang: GangKey) -> None:
@@ -58,44 +94,58 @@ class HeldPlaces:
             self.granted.discard(gang)
 
     def leave_node(self, node: str) -> None:
-        for hold in [each for each in self.items.values() if each.node == node]:
-            self.add(hold._replace(node=None))
+        for placeholder in [each for each in self.items.values() if each.node == node]:
+            self.add(placeholder._replace(node=None))
 
     def expire(self) -> bool:
-        """Give back the room that has been held for too long. Returns whether there was any."""
+        """Drops the placeholders whose deadline has passed. Returns whether there were any."""
         if not self.items or (now := self._clock()) < self._next_deadline:
             return False
         overdue = [each for each in self.items.values() if each.deadline <= now]
-        self.timed_out += {each.gang: each for each in overdue if each.gang}.values()
-        for hold in overdue:
-            self.drop(hold.pod.uid)
+        self.timed_out += {each.gang for each in overdue if each.gang}
+        for placeholder in overdue:
+            self.drop(placeholder.pod.uid)
         self._next_deadline = min((each.deadline for each in self.items.values()), default=math.inf)
         return bool(overdue)
 
-    def _set(self, uid: str, new: HeldPlace | None) -> None:
-        old = self.items.pop(uid, None)
+    def _set(self, uid: str, new: Placeholder | None) -> None:
+        old = self.items.get(uid)
         self._journal.record(self._set, uid, old)
         if old is not None:
             self._post(old, -1)
-            if old.gang is not None:
-                del self.by_gang[old.gang][uid]
-                if not self.by_gang[old.gang]:
-                    del self.by_gang[old.gang]
         if new is not None:
             self._post(new, 1)
-            self.items[uid] = new
-            if new.gang is not None:
-                self.by_gang.setdefault(new.gang, {})[uid] = new
             self._next_deadline = min(self._next_deadline, new.deadline)
+        if any(each and each.cause is PlaceholderCause.WAKE_UP for each in (old, new)):
+            self.on_woken(uid)
 
-    def _post(self, hold: HeldPlace, sign: int) -> None:
-        footprint = hold.pod.footprint
-        if hold.account is not None:
-            self.usage.post(hold.account, footprint.requests, sign)
-        if hold.node is None:
-            return
-        row = self._ledger.row(hold.node)
-        for name, amount in footprint.requests.items():
-            column = self.columns.setdefault(name, Column())
-            column[row] = max(column[row] + sign * amount, 0)
-        self.ports.add(hold.pod.uid, row, footprint.ports if sign > 0 else ())
+    def _post(self, placeholder: Placeholder, sign: int) -> None:
+        pod, gang = placeholder.pod, placeholder.gang
+        tables = [self.items, *([self.by_gang.setdefault(gang, {})] if gang else ())]
+        tables += [self.woken] if placeholder.cause is PlaceholderCause.WAKE_UP else ()
+        tables += [self.choosy] if pod.constraints.anti_affinity or pod.constraints.spread else ()
+        for table in tables:
+            if sign > 0:
+                table[pod.uid] = placeholder
+            else:
+                del table[pod.uid]
+        if gang and not self.by_gang[gang]:
+            del self.by_gang[gang]
+        if placeholder.account is not None:
+            self.usage.post(placeholder.account, pod.footprint.requests, sign)
+        if placeholder.node is not None:
+            self._post_on_node(pod, placeholder.node, sign)
+
+    def _post_on_node(self, pod: Pod, node: str, sign: int) -> None:
+        uid = f"placeholder {pod.uid}"
+        if sign > 0:
+            self._nominees[uid] = replace(pod, uid=uid, node=None, nominated=node, priority=_HIGHEST_PRIORITY)
+            self._ledger.nominate(uid, node, pod.footprint, _HIGHEST_PRIORITY)
+        row = self._ledger.row(node)
+        for index in self._indexes:
+            index.count(self._nominees[uid], node, row, sign)
+        for name, amount in {**pod.footprint.requests, "pods": 1}.items():
+            self.requests[name][row] = max(self.requests[name][row] + sign * amount, 0)
+        self.ports.add(uid, row, pod.footprint.ports if sign > 0 else ())
+        if sign < 0:
+            self._ledger.refund(self._nominees.pop(uid).uid)

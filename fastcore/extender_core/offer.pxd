@@ -18,6 +18,9 @@ cdef class Reason:
     cdef readonly str rule
     cdef readonly str text
     cdef readonly bint resolvable   # whether evicting pods could help, in kube-scheduler's sense
+    cdef readonly str code          # which of the rule's refusals it is, for programs
+    cdef readonly object subject    # what it is about, such as a taint or a queue's name
+    cdef readonly tuple holders     # the pods in the way, where those are the same for every node
     cdef bytes quoted               # the text as a JSON string
 
 

@@ -1,3 +1,4 @@
+from collections.abc import Hashable
 from enum import IntEnum
 from typing import Final, Self, final
 
@@ -18,10 +19,21 @@ class Verdict(IntEnum):
 
 @final
 class Reason:
-    def __new__(cls, rule: str, text: str, resolvable: bool = False) -> Self: ...
+    def __new__(
+        cls,
+        rule: str,
+        text: str,
+        resolvable: bool = False,
+        code: str = "",
+        subject: Hashable = None,
+        holders: tuple[str, ...] = (),
+    ) -> Self: ...
     rule: Final[str]
     text: Final[str]
     resolvable: Final[bool]
+    code: Final[str]
+    subject: Final[Hashable]
+    holders: Final[tuple[str, ...]]
 
 @final
 class Offer:

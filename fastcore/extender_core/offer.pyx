@@ -22,10 +22,12 @@ cdef enum:
 cdef class Reason:
     """Why a node is refused. The text is fixed, so that kube-scheduler can count equal ones."""
 
-    def __cinit__(self, str rule not None, str text not None, bint resolvable=False):
+    def __cinit__(self, str rule not None, str text not None, bint resolvable=False, str code not None="",
+                  subject=None, tuple holders not None=()):
         self.rule = rule
         self.text = text
         self.resolvable = resolvable
+        self.code, self.subject, self.holders = code, subject, holders
         self.quoted = orjson.dumps(text)
 
     def __repr__(self):

@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 from extender.queueing.running import AdmissionTimer
 from extender.queueing.ungate import pods_to_ungate
-from extender.scheduling.evaluator import evaluate_out_of_turn
+from extender.scheduling.evaluator import evaluate_some
 from extender_core.offer import Verdict
 from tests.queueing.pods import GATED
 from tests.world import World
@@ -80,7 +80,7 @@ class Stage(World):
         pod, body = self.record(name), self.bodies[name]
         if pod.node or pod.gates or pod.scheduler != "default-scheduler":
             return
-        offer = evaluate_out_of_turn(self.cluster, pod, None, lambda rule: rule.scope > 0)
+        offer = evaluate_some(self.cluster, pod, lambda rule: rule.scope > 0)
         nodes = offer.names(Verdict.PASSED, Verdict.CROWDED)
         if nodes and not self.gated:
             nodes = self.filter(body, nodes)

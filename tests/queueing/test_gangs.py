@@ -58,16 +58,16 @@ def test_the_last_member_wakes_the_others():
     assert sorted(stage.woken()) == ["g-0", "g-1"]
     assert stage.filter(stored(job("intruder")), ["n1", "n2"]) == []
     assert len({stage.filter(stage.bodies[name])[0] for name in ("g-0", "g-1")}) == 2
-    assert not stage.cluster.holds.items
+    assert not stage.cluster.placeholders.items
 
 
 def test_a_member_is_planned_again_on_the_nodes_that_it_is_offered():
     stage = Stage(*nodes(4, 1))
     stage.create(*gang("g", 3))
     assert stage.filter(stage.bodies["g-0"], ["n0"]) == ["n0"]
-    planned = {hold.pod.name: hold.node for hold in stage.cluster.holds.items.values()}
+    planned = {hold.pod.name: hold.node for hold in stage.cluster.placeholders.items.values()}
     assert stage.filter(stage.bodies["g-1"], [planned["g-2"]]) == [planned["g-2"]]
-    [moved] = stage.cluster.holds.items.values()
+    [moved] = stage.cluster.placeholders.items.values()
     assert moved.node not in ("n0", planned["g-2"])
 
 
@@ -156,7 +156,7 @@ def test_a_driver_starts_with_room_held_for_the_executors_that_it_will_create(st
         or not stage.gated
     )
     assert len(stage.running) == 4
-    assert not stage.cluster.holds.items
+    assert not stage.cluster.placeholders.items
 
 
 def test_a_hold_times_out_and_the_driver_stays(staged):
@@ -267,7 +267,7 @@ def test_a_gang_starts_whole_from_small_samples_of_the_nodes(seed, one_to_a_node
         empty = [each for each in stage.cluster.nodes if not stage.cluster.placed.on(each)]
         [chosen] = stage.filter(stage.bodies[name], draw.sample(empty, 2))
         stage.change(name, spec={"nodeName": chosen})
-        assert len(stage.cluster.holds.items) == 12 - len(stage.running)
+        assert len(stage.cluster.placeholders.items) == 12 - len(stage.running)
         for each in stage.cluster.nodes:
-            held = stage.cluster.holds.columns[GPU][stage.cluster.ledger.row(each)]
+            held = stage.cluster.placeholders.columns[GPU][stage.cluster.ledger.row(each)]
             assert held <= stage.cluster.ledger.available(each)[GPU]

@@ -105,7 +105,7 @@ def test_a_member_that_is_released_while_the_sidecar_holds_its_room_counts_once(
     stage = Stage(gpu_node("n1", 8), policy=batch(3), gated=True)
     stage.create(member("g", 0, 2, node="n1"), member("g", 1, 2))
     assert stage.filter(stored(job("too-large", 2, priority=9))) == []
-    assert stage.cluster.holds.items
+    assert stage.cluster.placeholders.items
     stage.lift("g-1")
     assert stage.filter(stored(job("fits", priority=9))) == ["n1"]
 

@@ -198,7 +198,7 @@ def test_places_in_line_show_what_each_pod_waits_for():
 
 
 def _state(cluster):
-    line, holds = cluster.waiting, cluster.holds
+    line, holds = cluster.waiting, cluster.placeholders
     classes = {
         path: [(pod_class.key, list(pod_class.ranks)) for pod_class in each]
         for path, each in line.queues.items()
@@ -250,7 +250,9 @@ def test_in_any_history_the_max_holds_gangs_are_whole_and_questions_change_nothi
     while stage.running:
         finish_one()
     assert not stage.bodies
-    assert not (stage.cluster.waiting.entries or stage.cluster.waiting.gangs or stage.cluster.holds.items)
+    assert not (
+        stage.cluster.waiting.entries or stage.cluster.waiting.gangs or stage.cluster.placeholders.items
+    )
 
 
 def test_a_pod_outside_every_queue_is_not_asked_to_wait_for_a_plain_max():

@@ -140,5 +140,5 @@ def test_a_pod_that_lands_on_anothers_planned_node_frees_no_room():
     stage.create(job("a"), job("b"), job("c"))
     assert stage.release() == ["a", "b"]
     stage.lift("a")
-    stage.change("a", spec={"nodeName": stage.cluster.holds.items[stage.record("b").uid].node})
+    stage.change("a", spec={"nodeName": stage.cluster.placeholders.items[stage.record("b").uid].node})
     assert stage.release() == []

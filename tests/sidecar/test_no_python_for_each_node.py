@@ -44,7 +44,7 @@ def lines_run(size, options):
             world.filter(body, offered)
         finally:
             sys.settrace(before)
-    assert not world.extender.filter.unreadable_splits
+    assert not world.extender.state.unreadable_splits
     return lines
 
 

@@ -11,9 +11,9 @@ from extender.disruption.preemption import Preemption
 from extender.model.pod import Pod
 from extender.model.shapes import GATE
 from extender.model.units import counted
+from extender.queueing.admission import ADMISSION_RULES
 from extender.queueing.positions import Position
 from extender.scheduling.evaluator import unplaced
-from extender.scheduling.registry import rule_named
 from extender.scheduling.upstream.dynamic_resources import unallocated
 from extender.state.cluster import Cluster
 
@@ -54,7 +54,7 @@ class Diagnosis:
             advice = "Correct the manifest, or the object that the cause names."
             return Cause(obstacle.rule, obstacle.reason, advice)
         if obstacle is not None:
-            in_line = rule_named(obstacle.rule).needs_the_line
+            in_line = obstacle.rule in ADMISSION_RULES
             return Cause(obstacle.rule, obstacle.reason, self._in_line() if in_line else "")
         if not self._cluster.nodes:
             return Cause("no_nodes", "the cluster has no nodes", "Add a node.")

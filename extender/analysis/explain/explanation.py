@@ -11,8 +11,9 @@ from extender.analysis.explain.numbered import replica_to_explain
 from extender.analysis.explain.ranking import Ranking, rank
 from extender.disruption.preemption import Preemption, find_preemption
 from extender.model.pod import Pod
+from extender.queueing.admission import admit
 from extender.queueing.positions import Positions
-from extender.scheduling.evaluator import evaluate, unplaced
+from extender.scheduling.evaluator import unplaced
 from extender.scheduling.rule import Obstacle
 from extender.state.cluster import Cluster
 
@@ -54,7 +55,7 @@ def explain(cluster: Cluster, pod: Pod, replicas: int = 1) -> Explanation:
     with cluster.fork() as future:
         for uid in _replaced_by(future, pod):
             future.remove_pod(uid)
-        evaluation = evaluate(future, judged)
+        evaluation = admit(future, judged).evaluation
         fits, obstacles = sorted(evaluation.passing), evaluation.obstacles()
         ranking = rank(future, judged, fits)
         diagnosis = Diagnosis(future, pod, holds, find_nearest_nodes(future, judged), place)

@@ -5,7 +5,8 @@ from functools import cached_property
 
 from extender.model.pod import Pod
 from extender.model.resources import is_extended
-from extender.scheduling.evaluator import Evaluation, FailedCheck, RefusedGroup, evaluate
+from extender.queueing.admission import admit
+from extender.scheduling.evaluator import Evaluation, FailedCheck, RefusedGroup
 from extender.scheduling.registry import rule_named
 from extender.scheduling.rule import Obstacle, Scope
 from extender.state.cluster import Cluster
@@ -56,7 +57,7 @@ def find_nearest_nodes(cluster: Cluster, pod: Pod) -> NearestNodes:
             else Offer.of_all(cluster.ledger)
         )
 
-    evaluation = evaluate(cluster, pod, offer())
+    evaluation = admit(cluster, pod, offer()).evaluation
     groups = [] if evaluation.passes else evaluation.refused_groups(offer())
     return NearestNodes(evaluation, sorted(groups, key=_progress))
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from extender.analysis.explain.changes import NEW_NODE, Cure, adding_node_like, cures_for, may_be_removed
 from extender.analysis.explain.nearest_nodes import NearestNodes
 from extender.model.pod import Pod
+from extender.queueing.admission import admit
 from extender.scheduling.evaluator import evaluate
 from extender.scheduling.rule import Obstacle
 from extender.state.cluster import Cluster
@@ -100,7 +101,7 @@ def _try(cluster: Cluster, pod: Pod, plan: _Plan) -> list[tuple[Cure, ...]] | No
     with cluster.fork() as future:
         for cure in plan.cures:
             pod = cure.apply(pod) or pod
-        evaluation = evaluate(future, pod, Offer.of(future.ledger, [plan.node]))
+        evaluation = admit(future, pod, Offer.of(future.ledger, [plan.node])).evaluation
         if evaluation.passes:
             return None
         if plan.node == NEW_NODE:

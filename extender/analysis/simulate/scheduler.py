@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from extender.disruption.preemption import Preemption, choose_victims, harm
 from extender.model.pod import Pod
-from extender.scheduling.evaluator import allows_preemption, evaluate
+from extender.queueing.admission import admit, allows_preemption
+from extender.scheduling.evaluator import evaluate
 from extender.scheduling.registry import rule_named
 from extender.scheduling.rule import Scope
 from extender.scheduling.scoring import choose_node
@@ -86,10 +87,10 @@ class Scheduler:
     def _judged(self, pod: Pod, random: Random, only: str | None) -> tuple[Offer, int]:
         """Returns the verdicts, and about how many of the cluster's nodes would take the pod."""
         if self._samples and only is None:
-            sample = evaluate(self.cluster, pod, random.choice(self._samples), sampled=True).offer
+            sample = admit(self.cluster, pod, random.choice(self._samples), sampled=True).evaluation.offer
             if (passing := _passing(sample)) >= _ENOUGH_TO_CHOOSE_FROM:
                 return sample, passing * len(self._samples)
-        offer = evaluate(self.cluster, pod, self._offer(only)).offer
+        offer = admit(self.cluster, pod, self._offer(only)).evaluation.offer
         return offer, _passing(offer)
 
     def _offer(self, only: str | None) -> Offer:

@@ -10,7 +10,8 @@ from msgspec.structs import replace
 from extender.analysis.simulate.orders import Order
 from extender.analysis.simulate.scheduler import Found, Refusals, Scheduler
 from extender.model.pod import Health, Pod, State
-from extender.scheduling.evaluator import bind, equivalence_class, unplaced
+from extender.scheduling.evaluator import equivalence_class, unplaced
+from extender.scheduling.placement import bind
 from extender.scheduling.rule import Scope
 
 # Among pods of one priority, a DaemonSet's come first, and then those that were Pending already.

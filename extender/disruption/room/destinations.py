@@ -5,7 +5,8 @@ from collections.abc import Callable, Hashable, Sequence
 from msgspec.structs import replace
 
 from extender.model.pod import Pod
-from extender.scheduling.evaluator import bind, evaluate
+from extender.scheduling.evaluator import evaluate
+from extender.scheduling.placement import bind
 from extender.scheduling.scoring import choose_node
 from extender.state.cluster import Cluster
 from extender.workloads.replacements import Replacements

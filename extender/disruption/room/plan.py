@@ -13,7 +13,7 @@ from extender.model.constraints import Constraints
 from extender.model.kinds import Kind
 from extender.model.pod import Pod
 from extender.model.room_taint import ANY_ROOM_TAINT
-from extender.scheduling.evaluator import bind
+from extender.scheduling.placement import bind
 from extender.scheduling.registry import kinds_read_by
 from extender.scheduling.rule import Scope
 from extender.scheduling.scoring import SCORED_KINDS

@@ -44,7 +44,7 @@ class DaemonSetReservations(Rule):
                     contested=self.reason(
                         "node(s) had pods on their way to the last room beside a DaemonSet's"
                     ),
-                    assumed=cycle.assumed(name),
+                    assumed=cycle.cluster.ledger.column(Plane.ASSUMED, name),
                 )
 
     def describe(self, cycle: CycleState, node: str, failed: list[Measure]) -> Iterator[Obstacle]:

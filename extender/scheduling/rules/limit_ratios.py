@@ -39,7 +39,7 @@ class LimitRatios(Rule):
                     contested=self.reason(
                         f"node(s) had pods on their way that reach the limit ratio for {name}"
                     ),
-                    assumed=cycle.assumed(limits),
+                    assumed=cycle.cluster.ledger.column(Plane.ASSUMED, limits),
                 )
 
     def describe(self, cycle: CycleState, node: str, failed: list[Measure]) -> Iterator[Obstacle]:

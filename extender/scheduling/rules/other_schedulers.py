@@ -37,7 +37,7 @@ class OtherSchedulers(Rule):
                         *room,
                         where=just_bound,
                         contested=reason,
-                        assumed=cycle.assumed(name),
+                        assumed=cycle.cluster.ledger.column(Plane.ASSUMED, name),
                     )
 
     def describe(self, cycle: CycleState, node: str, failed: list[Measure]) -> list[Obstacle]:

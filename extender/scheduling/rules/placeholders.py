@@ -1,56 +1,65 @@
-"""Room that is held for an admitted gang, or for a pod whose gate was lifted, stays free."""
+"""No pod may keep a placeholder's pod off its node.
+
+kube-scheduler knows nothing of placeholders, so its own filters don't guard them.
+"""
 
 from collections.abc import Hashable, Iterator
 
 from extender.model.pod import Pod
-from extender.queueing.gang_placement import amounts_on_nodes
 from extender.scheduling.rule import CycleState, Measure, Obstacle, Rule
+from extender.scheduling.upstream.node_resources_fit import amounts_on_nodes
+from extender.scheduling.upstream.terms import narrowed, selects
 from extender.state.cluster import Cluster
+from extender.state.placeholders import Placeholder
 from extender_core.fit import Check, FreePorts, NodeLimit
 from extender_core.ledger import Plane
 
 
-class HeldRoom(Rule):
+class Placeholders(Rule):
     name = "held_room"
-    binds_critical_pods = False
-    needs_the_line = counts_room = True
+    needs_placeholders = counts_room = True
 
     def depends_on(self, cluster: Cluster, pod: Pod) -> Hashable:
-        return pod.footprint, cluster.waiting.gang_key_of(pod)
+        reads_labels = bool(pod.constraints.anti_affinity or cluster.placeholders.choosy)
+        return pod.footprint, reads_labels and (pod.namespace, id(pod.labels), id(pod.constraints))
 
     def is_at_stake(self, cluster: Cluster, pod: Pod) -> bool:
         return False
 
     def checks(self, cycle: CycleState) -> Iterator[Check]:
-        cluster, pod, holds = cycle.cluster, cycle.pod, cycle.cluster.holds
-        # The gang's own rule sends a member to the room that is held for it.
-        if not holds.items or cluster.holds_open_to(pod):
-            return
-        reason, ledger = self.reason("node(s) had room held for a gang"), cluster.ledger
+        cluster, pod, column = cycle.cluster, cycle.pod, cycle.cluster.ledger.column
+        placeholders, reason = cluster.placeholders, self.reason("node(s) had room held for another pod")
         if pod.footprint.ports:
-            yield FreePorts(reason, pod.footprint.ports, holds.ports)
+            yield FreePorts(reason, pod.footprint.ports, placeholders.ports)
         for name, amount in amounts_on_nodes(cluster, pod):
-            if (held := holds.columns.get(name)) is None:
-                continue
-            limit = (
-                reason,
-                name,
-                amount,
-                ledger.column(Plane.ALLOCATABLE, name),
-                ledger.column(Plane.REQUESTED, name),
-            )
-            yield NodeLimit(*limit, held, where=held, contested=reason, assumed=cycle.assumed(name))
-            # The pod must fit beside both, or a DaemonSet's reservation would refuse the member later.
-            if ledger.has(Plane.GUARDED, name):
-                reserved = ledger.column(Plane.RESERVED, name)
-                yield NodeLimit(*limit, reserved, where=held, contested=reason, assumed=held)
-
-    def counts_assumed_pods(self, cluster: Cluster) -> bool:
-        return bool(cluster.waiting.gangs)
+            # The requested plane includes the placeholders while the checks run.
+            room = (column(plane, name) for plane in (Plane.ALLOCATABLE, Plane.REQUESTED, Plane.RESERVED))
+            where, assumed = placeholders.requests[name], column(Plane.ASSUMED, name)
+            yield NodeLimit(reason, name, amount, *room, where=where, contested=reason, assumed=assumed)
+        barred: dict[str, set[str]] = {}
+        for other in (placeholders.items if pod.constraints.anti_affinity else placeholders.choosy).values():
+            labels = cluster.nodes[other.node].labels if other.node in cluster.nodes and other.node else {}
+            for key in labels.keys() & _topology_keys_at_stake(cluster, pod, other):
+                barred.setdefault(key, set()).add(labels[key])
+        for key, domains in barred.items():
+            yield cluster.columns.label(key).check(reason, domains, inside=False)
 
     def describe(self, cycle: CycleState, node: str, failed: list[Measure]) -> list[Obstacle]:
-        holds = cycle.cluster.holds.items.values()
         holders = sorted(
-            {f"{each.gang[0]}/{each.gang[2]}" for each in holds if each.node == node and each.gang}
+            each.pod.key for each in cycle.cluster.placeholders.items.values() if each.node == node
         )
         return [measure.obstacle(holders=tuple(holders)) for measure in failed]
+
+
+def _topology_keys_at_stake(cluster: Cluster, pod: Pod, placeholder: Placeholder) -> Iterator[str]:
+    """The keys of the domains in which the pod would keep the placeholder's pod out."""
+    other = placeholder.pod
+    for owner, target in ((pod, other), (other, pod)):
+        terms = owner.constraints.anti_affinity
+        yield from (term.topology_key for term in terms if selects(cluster, term, owner, target))
+    # A gang's plan has allowed for the spread of its own members.
+    if pod.namespace == other.namespace and placeholder.gang not in (None, cluster.waiting.gang_key_of(pod)):
+        for spread in other.constraints.spread:
+            selector = narrowed(spread.label_selector, other.labels, spread.match_label_keys)
+            if selector is not None and selector.matches(pod.labels):
+                yield spread.topology_key

@@ -17,9 +17,6 @@ class Queues(Rule):
         return cluster.account_for(pod), pod.footprint
 
     def is_at_stake(self, cluster: Cluster, pod: Pod) -> bool:
-        return self.limits(cluster, pod)
-
-    def limits(self, cluster: Cluster, pod: Pod) -> bool:
         route = cluster.queues.route(cluster.account_for(pod))
         return bool(route.forbidden) or any(rooms(cluster, route.charged, pod.footprint.requests))
 
@@ -33,12 +30,8 @@ class Queues(Rule):
             yield SharedLimit(self.reason(text))
             return
         requests = pod.footprint.requests
-        # Room that is held for the pod does not count against it.
-        held = cluster.holds_open_to(pod)
-        held_in = cluster.queues.route(held[0].account).charged if held and held[0].account else ()
         for queue, name, room in rooms(
             cluster, route.charged, requests, admitted=cluster.waiting.is_admitted(pod)
         ):
             reason = self.reason(f"queue {queue} would exceed its max for {name}")
-            own = held[0].pod.footprint.requests.get(name, 0) if queue in held_in else 0
-            yield SharedLimit(reason, name, requests[name], room + own)
+            yield SharedLimit(reason, name, requests[name], room)

@@ -31,7 +31,8 @@ class ReportedRoom(Rule):
                     name,
                     amount,
                     ledger.column(Plane.REPORTED, name),
+                    cycle.cluster.placeholders.requests[name],
                     where=ledger.column(Plane.REPORTING, name),
                     contested=self.reason(f"node(s) had pods on their way to the last reported {name}"),
-                    assumed=cycle.assumed(name),
+                    assumed=cycle.cluster.ledger.column(Plane.ASSUMED, name),
                 )

@@ -13,8 +13,7 @@ from extender.model.shapes import ClaimSpec, Metadata, OwnerReference
 from extender.model.volumes import UNMADE, PersistentVolume, PersistentVolumeClaim
 from extender.scheduling.rule import CycleState, Measure, Obstacle, UpstreamFilter
 from extender.state.cluster import Cluster
-from extender_core.column import Column
-from extender_core.fit import Check, OneOf
+from extender_core.fit import Check
 from extender_core.offer import Reason
 
 
@@ -155,15 +154,6 @@ def _new_claim(
 def unseen_note(cluster: Cluster, kinds: Iterable[Kind], what: str) -> Iterator[str]:
     if unseen := [SERVED[kind].plural for kind in dict.fromkeys(kinds) if not cluster.stores[kind].available]:
         yield f"Berth can't see {' or '.join(unseen)}, so it has not checked {what}."
-
-
-def among(cluster: Cluster, reason: Reason, nodes: Iterable[str], *, inside: bool) -> Check:
-    """Requires a node to be one of a few, or else none of them."""
-    column = Column()
-    for name in nodes:
-        if name in cluster.nodes:
-            column[cluster.ledger.row(name)] = 1
-    return OneOf(reason, column, [1], inside)
 
 
 def pinning(terms: tuple[NodeTerm, ...]) -> tuple[str, list[str]] | None:

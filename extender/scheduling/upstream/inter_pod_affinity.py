@@ -11,7 +11,7 @@ from extender.model.selectors import show_selector
 from extender.scheduling.rule import CycleState, DomainLimit, Measure, Obstacle, ReplicaLimits, UpstreamFilter
 from extender.scheduling.upstream.terms import nominees, selected_by_all, selector_of, selects
 from extender.state.cluster import Cluster
-from extender_core.fit import Check, Predicate
+from extender_core.fit import Check
 
 
 class _PodTerms(UpstreamFilter):
@@ -119,7 +119,7 @@ class _AntiAffinity(_PodTerms):
             # A nominated pod counts on its own node, and not in the rest of its domain.
             taken = {node for node, pods in cycle.once(nominees).items() if any(map(clash.matches, pods))}
             if taken := {node for node in taken if node in nodes and clash.key in nodes[node].labels}:
-                yield Predicate(reason, partial(_is_outside, taken))
+                yield cycle.cluster.columns.among(reason, taken, inside=False)
 
     def describe(self, cycle: CycleState, node: str, failed: list[Measure]) -> Iterator[Obstacle]:
         for clash in cycle.once(self.clashes):
@@ -184,10 +184,6 @@ def _repels(cluster: Cluster, key: str, owner: Pod, target: Pod) -> bool:
     return bool(terms) and any(
         each.topology_key == key and selects(cluster, each, owner, target) for each in terms
     )
-
-
-def _is_outside(nodes: set[str], node: str) -> bool:
-    return node not in nodes
 
 
 def _about(kind: str, term: PodTerm, owner: Pod) -> str:

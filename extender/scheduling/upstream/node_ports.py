@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from extender.scheduling.rule import CycleState, Measure, Obstacle, Scope, UpstreamFilter
-from extender.scheduling.upstream.node_resources_fit import rivals
+from extender.scheduling.upstream.node_resources_fit import neighbours
 from extender_core.fit import Check, FreePorts
 
 
@@ -21,7 +21,7 @@ class NodePorts(UpstreamFilter):
             yield FreePorts(reason, ports, cycle.cluster.ledger.ports)
 
     def describe(self, cycle: CycleState, node: str, failed: list[Measure]) -> Iterator[Obstacle]:
-        taken = [(other.key, port) for other in rivals(cycle, node) for port in other.footprint.ports]
+        taken = [(other.key, port) for other in neighbours(cycle, node) for port in other.footprint.ports]
         for wanted in cycle.pod.footprint.ports:
             if holders := tuple(sorted({key for key, port in taken if port.clashes(wanted)})):
                 yield Obstacle(

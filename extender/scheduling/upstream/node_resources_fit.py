@@ -6,10 +6,13 @@ from collections.abc import Iterator
 from extender.model.pod import Pod
 from extender.model.resources import is_ignored
 from extender.scheduling.rule import CycleState, Measure, Obstacle, Scope, UpstreamFilter
+from extender.state.cluster import Cluster
 from extender_core.fit import Check, NodeLimit
 from extender_core.ledger import Plane
+from extender_core.offer import Reason
 
 NAMED_HOLDERS = 3
+NO_ROOM = Reason("resources", "no room")
 
 
 class NodeResourcesFit(UpstreamFilter):
@@ -42,7 +45,7 @@ class NodeResourcesFit(UpstreamFilter):
             numbers = f"{measure.show(measure.room)} of {measure.show(allocatable)} free"
             sizes = [
                 (-amount, other.namespace, other.name)
-                for other in (rivals(cycle, node) if measure.needed <= allocatable else ())
+                for other in (neighbours(cycle, node) if measure.needed <= allocatable else ())
                 if (amount := other.footprint.requests.get(resource))
             ]
             holders = tuple(
@@ -62,7 +65,22 @@ def counted_requests(cycle: CycleState) -> list[tuple[str, int]]:
     return [each for each in cycle.pod.footprint.requests.items() if not is_ignored(each[0], ignored)]
 
 
-def rivals(cycle: CycleState, node: str) -> list[Pod]:
+def amounts_on_nodes(cluster: Cluster, pod: Pod) -> list[tuple[str, int]]:
+    """The pod's requests, without those that the ledger doesn't count."""
+    requests = counted_requests(CycleState(cluster, pod))
+    return [each for each in requests if each[0] not in cluster.device_resources]
+
+
+def plain_limits(cluster: Cluster, pod: Pod, assumed: Plane) -> list[NodeLimit]:
+    """The pod's requests must fit beside the bound pods, and the assumed ones of that plane."""
+    planes, column = (Plane.ALLOCATABLE, Plane.REQUESTED, assumed), cluster.ledger.column
+    return [
+        NodeLimit(NO_ROOM, name, amount, *(column(plane, name) for plane in planes))
+        for name, amount in amounts_on_nodes(cluster, pod)
+    ]
+
+
+def neighbours(cycle: CycleState, node: str) -> list[Pod]:
     """The pods that count against this one on a node. A nominated pod does, unless it is outranked."""
     return [
         each for each in cycle.cluster.placed.on(node) if each.node or each.priority >= cycle.pod.priority

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from extender.model.kinds import Kind
 from extender.model.volumes import NO_PROVISIONER, Handle, handle_of
 from extender.scheduling.rule import CycleState, Measure, Obstacle, ReplicaLimits
-from extender.scheduling.upstream.claims import VolumeFilter, among, mounts_of, unseen_note
+from extender.scheduling.upstream.claims import VolumeFilter, mounts_of, unseen_note
 from extender.scheduling.upstream.terms import nominees
 from extender_core.fit import Check
 
@@ -31,7 +31,7 @@ class NodeVolumeLimits(VolumeFilter):
             by_slots = cluster.volumes.nodes_by_slots(driver)
             suspects = {node for slots, nodes in by_slots.items() if slots < wanted for node in nodes}
             full = [node for node in suspects.union(cycle.once(nominees)) if _room(cycle, node, driver) == 0]
-            yield among(cluster, self.reason(_at_limit(driver), resolvable=True), full, inside=False)
+            yield cluster.columns.among(self.reason(_at_limit(driver), resolvable=True), full, inside=False)
 
     def _installed(self, cycle: CycleState, driver: str) -> Iterator[Check]:
         cluster, csi_nodes = cycle.cluster, cycle.cluster.volumes.csi_nodes

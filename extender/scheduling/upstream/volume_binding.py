@@ -13,7 +13,6 @@ from extender.model.volumes import ClaimReference, PersistentVolume, PersistentV
 from extender.scheduling.rule import CycleState, DomainLimit, Obstacle, ReplicaLimits
 from extender.scheduling.upstream.claims import (
     VolumeFilter,
-    among,
     lack_of_class,
     mounts_of,
     selected_by,
@@ -49,7 +48,7 @@ class VolumeBinding(VolumeFilter):
         for supply in supplies:
             if node := supply.mount.claim.selected_node:
                 text = f"claim {supply.mount.name} is being provisioned for node {node}"
-                yield among(cluster, self.reason(text), [node], inside=True)
+                yield cluster.columns.among(self.reason(text), [node], inside=True)
             if not supply.volumes:
                 yield from self._provisioning(cycle, supply)
         if matched := [each for each in supplies if each.volumes]:

@@ -6,7 +6,7 @@ from extender.model.claims import Disk
 from extender.model.kinds import Kind
 from extender.model.pod import Pod
 from extender.scheduling.rule import CycleState, Measure, Obstacle, ReplicaLimits
-from extender.scheduling.upstream.claims import Mount, VolumeFilter, among, mounts_of
+from extender.scheduling.upstream.claims import Mount, VolumeFilter, mounts_of
 from extender.scheduling.upstream.terms import nominees
 from extender_core.fit import Check, SharedLimit
 
@@ -22,8 +22,8 @@ class VolumeRestrictions(VolumeFilter):
             if everywhere:
                 yield SharedLimit(reason)
             else:
-                yield among(
-                    cycle.cluster, reason, (each.node or each.nominated or "" for each in users), inside=False
+                yield cycle.cluster.columns.among(
+                    reason, (each.node or each.nominated or "" for each in users), inside=False
                 )
 
     def describe(self, cycle: CycleState, node: str, failed: list[Measure]) -> Iterator[Obstacle]:

@@ -84,6 +84,13 @@ class NodeColumns:
 
         return _recently_used(self._amounts, key, build)[0]
 
+    def among(self, reason: Reason, nodes: Iterable[str], *, inside: bool = True) -> OneOf:
+        """Requires a node to be one of a few, or else none of them."""
+        column = Column()
+        for name in filter(self._nodes.__contains__, nodes):
+            column[self._ledger.row(name)] = 1
+        return OneOf(reason, column, [1], inside)
+
     def predicate(self, reason: Reason, key: Hashable, test: Callable[[Node], object]) -> Predicate:
         """A check that tests a node when it first meets it, and again only after the node has changed."""
         answers = _recently_used(self._answers, (reason.rule, key), Column)

@@ -12,7 +12,7 @@ class Workloads:
         """Counts by ledger row."""
         return self._rows.get(pod.workload or "", {})
 
-    def count(self, pod: Pod, row: int, sign: int) -> None:
+    def count(self, pod: Pod, node: str, row: int, sign: int) -> None:
         # A terminating pod has been replaced already.
         if pod.workload is None or pod.terminating:
             return

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, TypeVar
 
+from extender.model.claims import NO_VOLUMES
 from extender.model.kinds import Kind
 from extender.model.pod import Pod
 from extender.model.volumes import (
@@ -50,7 +51,9 @@ class Volumes:
         stores[Kind.STORAGE_CAPACITY].observers.append(self._swap_capacity)
         stores[Kind.VOLUME_ATTACHMENT].observers.append(self._swap_attachment)
 
-    def count(self, pod: Pod, node: str, sign: int) -> None:
+    def count(self, pod: Pod, node: str, row: int, sign: int) -> None:
+        if pod.volumes is NO_VOLUMES or not pod.node:
+            return
         entry = pod if sign > 0 else None
         _file(self._pods, node, pod.uid, entry)
         for key in pod.claim_keys:

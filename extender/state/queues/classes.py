@@ -77,6 +77,10 @@ class EquivalenceClass:
         add_count(self._variants, _variant(self.pods.pop(rank.uid)), -1)
 
 
+def size_and_constraints(pod: Pod) -> Hashable:
+    return pod.footprint, id(pod.constraints)
+
+
 def has_claims(pod: Pod) -> bool:
     return bool(pod.volumes.claims or pod.volumes.disks or pod.resource_claims)
 
@@ -87,7 +91,7 @@ def _variant(pod: Pod) -> Hashable:
 
 
 class ClassQueue:
-    """Some lanes, in the order of their first pods."""
+    """Some classes, in the order of their first pods."""
 
     __slots__ = ("_amounts", "by_head", "count", "heads")
 
@@ -95,7 +99,7 @@ class ClassQueue:
         self.heads: list[Rank] = []
         self.by_head: dict[Rank, EquivalenceClass] = {}
         self.count = 0  # of pods
-        self._amounts: dict[str, list[int]] = {}  # what the lanes ask of each resource, sorted
+        self._amounts: dict[str, list[int]] = {}  # what the classes ask of each resource, sorted
 
     def __iter__(self) -> Iterator[EquivalenceClass]:
         return (self.by_head[rank] for rank in self.heads)
@@ -106,7 +110,7 @@ class ClassQueue:
         return {name: each[0] for name, each in self._amounts.items() if len(each) == len(self.heads)}
 
     def update(self, pod_class: EquivalenceClass, old_head: Rank | None, sign: int) -> None:
-        """Call this after the lane has gained or lost one pod."""
+        """Call this after the class has gained or lost one pod."""
         self.count += sign
         head = pod_class.ranks[0] if pod_class.ranks else None
         for name, amount in pod_class.key.footprint.requests.items() if None in (head, old_head) else ():
@@ -126,7 +130,7 @@ class ClassQueue:
 
 
 class Cursor:
-    """Visits the pods of some lanes by rank. A pod that has been visited may leave its lane meanwhile."""
+    """Visits the pods of some classes by rank. A pod that has been visited may leave its class meanwhile."""
 
     def __init__(self, classes: ClassQueue) -> None:
         self.visits = 0
@@ -154,18 +158,18 @@ class Cursor:
                 return head, pod_class
         return following[0] if following else None
 
-    def advance(self, rank: Rank, pod_class: EquivalenceClass, *, skip_lane: bool) -> None:
-        """Move past the pod that `peek` gave, or past its whole lane."""
+    def advance(self, rank: Rank, pod_class: EquivalenceClass, *, skip_class: bool) -> None:
+        """Move past the pod that `peek` gave, or past its whole class."""
         self.visits += 1
         if pod_class.key in self._opened:
             heapq.heappop(self._following)
         self._opened.add(pod_class.key)
         self._last_head = rank
-        if not skip_lane:
+        if not skip_class:
             self._follow(rank, pod_class)
 
     def skip(self, pod_class: EquivalenceClass) -> None:
-        """Visit no more pods of a lane that `advance` has been in."""
+        """Visit no more pods of a class that `advance` has been in."""
         self._skipped.add(pod_class.key)
 
     def _follow(self, rank: Rank, pod_class: EquivalenceClass) -> None:

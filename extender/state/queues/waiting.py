@@ -1,7 +1,7 @@
-"""The line: the pods that wait for a queue, a gang or a gate. All of it follows from the pods themselves."""
+"""The pods that wait for a queue, a gang or a gate. All of it follows from the pods themselves."""
 
 import math
-from collections.abc import Callable, Collection, Hashable, Mapping
+from collections.abc import Callable, Collection, Container, Hashable, Mapping
 from datetime import datetime
 from functools import lru_cache
 from typing import NamedTuple
@@ -44,7 +44,7 @@ class Entry(NamedTuple):
     pod: Pod
     account: Account
     rank: Rank
-    pod_class: EquivalenceClass | None  # A gang's member has an entry even once it is placed, but no lane.
+    pod_class: EquivalenceClass | None  # A gang's member has an entry even once it is placed, but no class.
     gang: Gang | None
     mark: GangMark | None
 
@@ -54,6 +54,7 @@ class WaitingPods:
         self,
         pods: Mapping[str, Pod],
         assumed: AssumedPods,
+        woken: Container[str],
         schedulers: Collection[str],
         account_for: Callable[[Pod], Account],
         journal: Journal,
@@ -73,15 +74,16 @@ class WaitingPods:
 
         # Only a running process learns these, and no fork changes them.
         self.schedulers = schedulers  # Their pods are known to pass through this process.
-        self.absent: dict[Hashable, float] = {}  # These lanes let their turn go by, at these times.
+        self.absent: dict[Hashable, float] = {}  # These classes let their turn go by, at these times.
         self.refused: set[str] = set()
 
         self._pods, self._assumed, self._account_for = pods, assumed, account_for
+        self._woken = woken
         self._journal, self._unix_time = journal, unix_time
         self._recognised: tuple[str, ...] = ()
         self._classes: dict[ClassKey, EquivalenceClass] = {}
         self._arrivals: dict[str, int] = {}
-        self._released: dict[str, float] = {}  # The watch has not yet shown these pods without their gate.
+        self._ungated: dict[str, float] = {}  # The watch has not yet shown these pods without their gate.
         self._admitted_at: dict[str, float] = {}
         self._lapsed_until = -math.inf
         self._earliest_admission = math.inf  # No time in `_admitted_at` is earlier than this.
@@ -109,7 +111,7 @@ class WaitingPods:
 
         Where a queue has only a max, the pods that kube-scheduler has not tried yet are left to its order.
         """
-        return bool(self._tried or (self._asks_for_order and (self.queues or self._assumed.promised)))
+        return bool(self._tried or (self._asks_for_order and self.queues))
 
     def mark_of(self, pod: Pod) -> GangMark | None:
         return mark_of(pod, self._recognised) if pod.membership.gangs else None
@@ -123,7 +125,7 @@ class WaitingPods:
         return Rank(-pod.priority, pod.created or "~", arrival, pod.name, pod.uid)
 
     def is_admitted(self, pod: Pod) -> bool:
-        return bool(pod.admitted or self._released) and self._admission_time(pod) is not None
+        return bool(pod.admitted or self._ungated) and self._admission_time(pod) is not None
 
     def is_absent(self, key: ClassKey) -> bool:
         return _absence_key(key) in self.absent
@@ -132,7 +134,7 @@ class WaitingPods:
         self.absent[_absence_key(key)] = now
 
     def set_present(self, uid: str) -> None:
-        """The pod has been tried, bound or released, so the pods in its lane get their turns again."""
+        """The pod has been tried, bound or released, so the pods in its class get their turns again."""
         if self.absent and (entry := self.entries.get(uid)) and entry.pod_class:
             self.absent.pop(_absence_key(entry.pod_class.key), None)
 
@@ -141,15 +143,15 @@ class WaitingPods:
             (self.refused.add if refused else self.refused.remove)(uid)
             self.refresh(uid)
 
-    def set_released(self, uid: str, when: float | None) -> None:
+    def set_ungated(self, uid: str, when: float | None) -> None:
         """Count a gated pod as admitted from now on, before the watch shows it so. None takes that back."""
-        self._journal.record(self.set_released, uid, self._released.pop(uid, None))
+        self._journal.record(self.set_ungated, uid, self._ungated.pop(uid, None))
         if when is not None:
-            self._released[uid] = when
+            self._ungated[uid] = when
         self.refresh(uid)
 
-    def released(self) -> list[str]:
-        return list(self._released)
+    def ungated(self) -> list[str]:
+        return list(self._ungated)
 
     def swap_node(self, old: Node | None, new: Node | None) -> None:
         add_to(self.allocatable, old.allocatable if old else {}, -1)
@@ -163,8 +165,8 @@ class WaitingPods:
             self._arrivals.pop(uid, None)
         else:
             self._arrivals.setdefault(uid, new.version or 0)
-        if self._released and (new is None or GATE not in new.gates):
-            self._released.pop(uid, None)
+        if self._ungated and (new is None or GATE not in new.gates):
+            self._ungated.pop(uid, None)
         if self.absent and new and (new.node or (new.admitted and not new.gates)):
             self.set_present(uid)
 
@@ -175,12 +177,12 @@ class WaitingPods:
         pod = self._pods.get(uid) or (assumed.pod if assumed else None)
         if pod is None or not (pod.membership.gangs or pod.gates or pod.admitted or self._tree.configured):
             return
-        # A pod that has been woken has had its turn, for as long as the promise lasts.
-        if assumed is not None and assumed.promised:
+        # A pod that has been woken has had its turn, for as long as its placeholder lasts.
+        if uid in self._woken:
             return
         placed = pod.holds_room or assumed is not None
         mark = self.mark_of(pod)
-        # A pod behind another tool's gate joins the line when that one is lifted.
+        # A pod behind another tool's gate begins to wait here when that one is lifted.
         if pod.terminating or (mark is None if placed else pod.gates not in ((), (GATE,))):
             return
         account, gang, pod_class = self._account_for(pod), None, None
@@ -192,7 +194,7 @@ class WaitingPods:
             # No rule refuses a DaemonSet's pod, so it waits only if it has been given the gate.
             if not (pod.gates or standing is Standing.ADMITTED or gang or (path and not pod.daemon_set)):
                 return
-            lane_key = ClassKey(
+            class_key = ClassKey(
                 path,
                 gang.key if gang else None,
                 mark.task_group if mark else None,
@@ -203,7 +205,7 @@ class WaitingPods:
                 id(pod.constraints),
                 has_claims(pod),
             )
-            pod_class = self._classes.get(lane_key) or EquivalenceClass(lane_key)
+            pod_class = self._classes.get(class_key) or EquivalenceClass(class_key)
         self.entries[uid] = entry = Entry(pod, account, self.rank_of(pod), pod_class, gang, mark)
         self._count(entry, 1)
 
@@ -217,14 +219,14 @@ class WaitingPods:
         self._lapsed_until = limit
         lapsed = [uid for uid, when in self._admitted_at.items() if when <= limit]
         for uid in lapsed:
-            self._released.pop(uid, None)
+            self._ungated.pop(uid, None)
             self.refresh(uid)
         self._earliest_admission = min(self._admitted_at.values(), default=math.inf)
         return bool(lapsed)
 
     def _admission_time(self, pod: Pod) -> float | None:
         if pod.gates:
-            return self._released.get(pod.uid)
+            return self._ungated.get(pod.uid)
         when = unix_time_of(pod.admitted or "")
         # A time from before the pod was made came along with a copied manifest.
         credible = unix_time_of(pod.created) <= when <= self._unix_time() + ADMITTED_SECONDS

@@ -1,0 +1,70 @@
+"""Admission to a queue: whether a pod may start now, on which nodes, and what must be kept for its gang."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import NamedTuple
+
+from extender.model.pod import Pod
+from extender.queueing import gangs
+from extender.queueing.pods_ahead import QUEUE_ORDER, checks_for_pods_ahead
+from extender.scheduling.evaluator import Evaluation, evaluate, without_own_room
+from extender.scheduling.queue_room import rooms
+from extender.scheduling.rule import Scope
+from extender.state.cluster import Cluster
+from extender.state.placeholders import Placeholder
+from extender_core.offer import Offer
+
+# Refusals with these names come from admission, and from no rule.
+ADMISSION_RULES = (QUEUE_ORDER, gangs.GANG)
+
+
+class Admission(NamedTuple):
+    evaluation: Evaluation
+    # A process that lets the pod start commits these. A command discards them.
+    placeholders: Sequence[Placeholder] = ()
+
+
+def admit(
+    cluster: Cluster,
+    pod: Pod,
+    offer: Offer | None = None,
+    scope: Scope = Scope.ALL,
+    *,
+    sampled: bool = False,
+    last_resort: bool = True,
+) -> Admission:
+    """Like `evaluate`, but the pod also waits for the pods ahead of it and for its gang."""
+    offer = Offer.of_all(cluster.ledger) if offer is None else offer
+    verdicts = partial(evaluate, cluster, pod, offer, scope, sampled=sampled, last_resort=last_resort)
+    if pod.daemon_set or pod.node or not (cluster.waiting.may_hold_anyone_up or pod.membership.gangs):
+        return Admission(verdicts())
+    # 1. A member of a gang that has been admitted goes where the plan says.
+    if pod.membership.gangs and (held := cluster.placeholders_for_member(pod)):
+        return Admission(*gangs.follow_plan(cluster, pod, held, offer, verdicts, sampled=sampled))
+    with without_own_room(cluster, pod), gangs.as_member(cluster, pod) as gang:
+        # 2. A gang that has not started needs all its members, and room for them in its queue.
+        found = gangs.examine(cluster, gang, pod) if gang else None
+        if isinstance(found, gangs.Hindrance):
+            return Admission(verdicts(also=[found.as_check(cluster, pod)]))
+        # 3. A single pod gets what the pods ahead of it leave.
+        if found is None:
+            return Admission(verdicts(yielding=checks_for_pods_ahead(cluster, pod)))
+        # 4. A gang is planned around this member, once the pods ahead of it have been placed.
+        evaluation = verdicts()
+        plan = gangs.plan_start(cluster, found, pod, offer) if evaluation.passes else []
+        return Admission(evaluation, gangs.hold_to_plan(evaluation, plan))
+
+
+def is_limited(cluster: Cluster, pod: Pod) -> bool:
+    """Whether the policy and the pod alone show a limit, which must hold even while Berth is stale."""
+    if pod.daemon_set:
+        return False
+    route = cluster.queues.route(cluster.account_for(pod))
+    has_max = any(rooms(cluster, route.charged, pod.footprint.requests))
+    return has_max or route.forbidden is not None or cluster.waiting.mark_of(pod) is not None
+
+
+def allows_preemption(cluster: Cluster, pod: Pod) -> bool:
+    """A member would otherwise evict pods for a gang that may never start."""
+    with gangs.as_member(cluster, pod) as gang:
+        return gang is None or gangs.examine(cluster, gang, pod) is None

@@ -1,0 +1,418 @@
+"""The cluster's objects and their indexes, and the changes that a fork can make and take back."""
+
+import time
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, Self
+
+from msgspec.structs import replace
+
+from extender.config.policy import Policy
+from extender.config.profile import SchedulerConfig
+from extender.model.daemonset import DaemonSet
+from extender.model.events import Kind
+from extender.model.kinds import ALWAYS
+from extender.model.namespace import Namespace, NamespaceLabels
+from extender.model.node import Node
+from extender.model.pod import Pod
+from extender.model.shapes import ApiObject
+from extender.state.assumed import AssumedPod, AssumedPods
+from extender.state.daemonsets.reservations import Reservations
+from extender.state.freshness import Freshness
+from extender.state.indexes.columns import NodeColumns
+from extender.state.indexes.demand import Demand
+from extender.state.indexes.foreign import ForeignBindings
+from extender.state.indexes.images import NodeImages
+from extender.state.indexes.peers import Peers
+from extender.state.indexes.placed import PlacedPods
+from extender.state.indexes.reported import ReportedRoom
+from extender.state.indexes.siblings import Workloads
+from extender.state.indexes.volumes import Volumes
+from extender.state.journal import Journal
+from extender.state.placeholders import Placeholder, PlaceholderCause, Placeholders, PodIndex
+from extender.state.queues.apps import Apps, account_of, app_key, seniority
+from extender.state.queues.tree import Account, Tree, Usage
+from extender.state.queues.waiting import WaitingPods
+from extender.state.store import Store
+from extender_core.ledger import Ledger
+from extender_core.offer import Offer
+from extender_core.score import name_at
+
+
+class ClusterObjects:
+    def __init__(
+        self, policy: Policy, clock: Callable[[], float] = time.monotonic, kinds: Iterable[Kind] = ()
+    ) -> None:
+        """`kinds` names the optional kinds to watch. The stores of the others stay empty."""
+        self.kinds = tuple(dict.fromkeys((*ALWAYS, *kinds)))
+        self.policy = policy
+        self.scheduler_config: SchedulerConfig | None = None
+        self._server_version: int | None = None
+        self.clock = clock
+        self.unix_time: Callable[[], float] = time.time  # For a snapshot, this is when it was taken.
+        self.is_dated = True  # False for a snapshot that does not say when it was taken.
+        self.synced = False  # Every kind has been listed, and the reservations are worked out.
+        self.generation = 0  # This grows with every event.
+        self.memo: dict[Hashable, Any] = {}  # This is emptied when the policy or the DeviceClasses change.
+        self.on_placed_or_gone: Callable[[str], None] = lambda uid: None
+
+        self.stores: dict[Kind, Store[Any]] = {kind: Store() for kind in Kind}
+        self._pods: Store[Pod] = self.stores[Kind.POD]
+        self.nodes: dict[str, Node] = self.stores[Kind.NODE].items  # by name
+        self.pods = self._pods.items  # by UID, without the finished ones
+        self.daemon_sets: dict[str, DaemonSet] = self.stores[Kind.DAEMON_SET].items  # by namespace/name
+        self.namespaces: NamespaceLabels = {}
+        self.device_resources: frozenset[str] = frozenset()
+        self._pods_by_name: dict[str, dict[str, Pod]] = {}
+        self._journal = journal = Journal()
+
+        self.ledger = Ledger()
+        self.columns = NodeColumns(self.ledger, self.nodes)
+        self.images = NodeImages()
+        self.placed = PlacedPods()
+        self.volumes = Volumes(self.stores)
+        self.peers = Peers(self.stores)
+        self.reported = ReportedRoom(self.ledger, journal)
+        self.reservations = Reservations(
+            self.ledger,
+            self.nodes,
+            policy,
+            journal,
+            clock,
+            lambda name: name in self.device_resources,
+            self.ignored_resources,
+        )
+        self.queues = Tree(policy.queues)
+        self.usage = Usage(self.queues)  # by bound and nominated pods
+        self.apps = Apps(self.usage)
+        self.workloads = Workloads()
+        self.assumed = AssumedPods(Usage(self.queues), self.workloads, self.placed, journal, clock)
+        self.demand = Demand(policy.score.scarce, journal)
+        self.assumed.on_forgotten = self._restore_nomination
+        self.reservations.on_reserved = self._leave_to_reservation
+        self.foreign = ForeignBindings(self.ledger, clock)
+        self._pod_indexes: list[PodIndex] = [self.workloads, self.placed, self.volumes]
+        self.placeholders = Placeholders(self.ledger, self._pod_indexes, Usage(self.queues), journal, clock)
+        self.waiting = WaitingPods(
+            self.pods,
+            self.assumed,
+            self.placeholders.woken,
+            self.foreign.callers,
+            self.account_for,
+            journal,
+            lambda: self.unix_time(),
+        )
+        self.waiting.configure(self.queues, policy.gangs.recognise)
+        self.apps.on_moved = self.assumed.on_changed = self.placeholders.on_woken = self.waiting.refresh
+        self.freshness = Freshness(clock, self.nodes)
+        self.stores[Kind.DEVICE_CLASS].observers.append(lambda old, new: self._collect_device_resources())
+        self.stores[Kind.NAMESPACE].observers.append(self._swap_namespace)
+
+    @property
+    def server_version(self) -> int | None:
+        """The minor version, once the API server or a snapshot has said it."""
+        return self._server_version
+
+    @server_version.setter
+    def server_version(self, version: int | None) -> None:
+        if version != self._server_version:
+            self._server_version = version
+            for pod in [each for each in self.pods.values() if each.older_footprint is not None]:
+                self._change_pod(pod.uid, self._as_its_version_counts(pod))
+
+    @property
+    def minor_version(self) -> int:
+        """The 34 of Kubernetes 1.34. Where it is unknown, this is the newest that Berth is tested with."""
+        return self.server_version or 34
+
+    def ignored_resources(self, pod: Pod) -> tuple[str, ...]:
+        """The names and domains that go unchecked: those of the policy, and of the pod's scheduler."""
+        profile = self.scheduler_config.profiles.get(pod.scheduler) if self.scheduler_config else None
+        return self.policy.ignored_resources + (profile.ignored_resources if profile else ())
+
+    def pod_named(self, namespace: str, name: str) -> Pod | None:
+        return self._pods_by_name.get(namespace, {}).get(name)
+
+    def pods_in(self, namespace: str) -> Iterable[Pod]:
+        return self._pods_by_name.get(namespace, {}).values()
+
+    def is_placed_or_gone(self, uid: str) -> bool:
+        pod = self.pods.get(uid)
+        return self._pods.was_deleted(uid) if pod is None else pod.node is not None
+
+    def account_for(self, pod: Pod) -> Account:
+        """Where a pod would be charged, even if the watch has not shown it or its application yet."""
+        key = app_key(pod)
+        app = self.apps.items.get(key)
+        if app is not None and (pod.uid in app.tasks or account_of(pod) == app.account):
+            return app.account
+        founder = app.founder if app else self.assumed.founder_of(key) or pod
+        return account_of(min(founder, pod, key=seniority))
+
+    def placeholders_open_to(self, pod: Pod) -> list[Placeholder]:
+        """The pod's own placeholder, or those of its gang that it may take one of."""
+        if not self.placeholders.by_gang or (mark := self.waiting.mark_of(pod)) is None:
+            return self.placeholders.open_to(pod, None, None)
+        return self.placeholders.open_to(pod, self.waiting.gang_key_of(pod), mark.task_group)
+
+    def placeholders_for_member(self, pod: Pod) -> list[Placeholder]:
+        return [each for each in self.placeholders_open_to(pod) if each.cause is not PlaceholderCause.WAKE_UP]
+
+    def take_placeholder(self, pod: Pod, node: str | None) -> None:
+        """The pod is on its way to a node, so the room that was kept for it is used up."""
+        if self.placeholders.items and (held := self.placeholders_open_to(pod)):
+            self.placeholders.drop(min(held, key=lambda each: each.node != node).pod.uid)
+
+    def set_policy(self, policy: Policy) -> None:
+        self.policy = policy
+        self.memo.clear()
+        self.queues = Tree(policy.queues)
+        self.usage.set_tree(self.queues)
+        self.assumed.usage.set_tree(self.queues)
+        self.placeholders.usage.set_tree(self.queues)
+        self.waiting.configure(self.queues, policy.gangs.recognise)
+        self.demand.set_resources(policy.score.scarce, self.pods.values())
+        self.reservations.set_policy(policy, self.daemon_sets.values())
+        self.generation += 1
+
+    def set_namespaces(self, namespaces: NamespaceLabels) -> None:
+        if namespaces != self.namespaces:
+            self.namespaces = namespaces
+            self.placed.forget_queries()
+
+    @contextmanager
+    def fork(self) -> Iterator[Self]:
+        """Whatever the methods below change inside the block is taken back when it ends. Forks nest.
+
+        The fork is this very object, so nothing may be awaited inside it and no event may be applied.
+        """
+        with self._journal.fork():
+            yield self
+
+    def put_pod(self, pod: Pod) -> None:
+        """Add a pod, or replace the one that has its UID or its name."""
+        namesake = self.pod_named(pod.namespace, pod.name)
+        if namesake is not None and namesake.uid != pod.uid and pod.name:
+            self.remove_pod(namesake.uid)
+        self._change_pod(pod.uid, None if pod.state.finished else pod)
+
+    def place(self, pod: Pod, node: str) -> None:
+        """Bind a pod, whether it is new, waiting or on another node."""
+        self.put_pod(replace(pod, node=node, nominated=None, unschedulable=False, unschedulable_since=None))
+
+    def remove_pod(self, uid: str) -> None:
+        self._change_pod(uid, None)
+
+    def assume(self, pod: Pod, offer: Offer, best: int) -> bool:
+        """Keep the pod's room on the nodes that passed, until the watch shows where it went.
+
+        `best` is the position of its likeliest node. Returns False if there is nothing to keep.
+        """
+        reserved = pod.daemon_set and self.reservations.by_node.get(pod.constraints.pinned_to or "")
+        # A DaemonSet's reservation stands for its pod already.
+        if best < 0 or (reserved and pod.daemon_set in reserved) or self.is_placed_or_gone(pod.uid):
+            return False
+        known = self.pods.get(pod.uid)
+        if known is not None and known.terminating:
+            return False  # It can no longer be bound.
+        self.take_placeholder(pod, name_at(offer, best))
+        self.assumed.assume(pod, self.account_for(pod), offer, best, slow=self.may_bind_slowly(pod))
+        if (known := self.pods.get(pod.uid)) is not None and known.nominated:
+            self._change_pod(pod.uid, known)
+        return True
+
+    def may_bind_slowly(self, pod: Pod) -> bool:
+        """Whether kube-scheduler may wait for the pod's volumes or devices after it has chosen a node."""
+        if not pod.volumes.claims:
+            return bool(pod.resource_claims)
+        known = self.stores[Kind.VOLUME_CLAIM].items
+        claims = map(known.get, pod.claim_keys)
+        return bool(pod.resource_claims) or not all(claim and claim.is_bound for claim in claims)
+
+    def put_node(self, node: Node) -> None:
+        old = self.nodes.get(node.name)
+        if old is not None and old.uid != node.uid:
+            self.remove_node(node.name)
+        if self._set_node(node.name, node):
+            self._refresh_reservations([node.name])
+        self.reported.report(node.name, node.reported)
+
+    def remove_node(self, name: str) -> None:
+        """Its pods stay until each is removed, as they do in Kubernetes."""
+        if name not in self.nodes:
+            return
+        if self._journal.forked:
+            self.ledger.pin(name, 1)
+            self._journal.record(self.ledger.pin, name, -1)
+        self.assumed.leave_row(self.ledger.row(name))
+        self.placeholders.leave_node(name)
+        self.reported.report(name, None)
+        self.reservations.clear(name)
+        self._set_node(name, None)
+
+    def put_daemon_set(self, daemon_set: DaemonSet) -> None:
+        self.reservations.learn_size(daemon_set.key)
+        self.reservations.refresh_later(self._set_daemon_set(daemon_set.key, daemon_set))
+
+    def remove_daemon_set(self, key: str) -> None:
+        self.reservations.forget(key)
+        self.reservations.refresh_later(self._set_daemon_set(key, None))
+
+    def set_queue_max(self, queue: str, amounts: Mapping[str, int]) -> None:
+        """For forks, which can't take a whole new policy."""
+        old = self.policy.queues[queue]
+        self._journal.record(setattr, self, "policy", self.policy)
+        queues = self.policy.queues | {queue: old.model_copy(update={"max": {**old.max, **amounts}})}
+        self.policy = self.policy.model_copy(update={"queues": queues})
+
+    def put_object(self, kind: Kind, key: str, new: ApiObject | None) -> None:
+        """Add, replace or remove an object of an optional kind."""
+        old = self.stores[kind].put(key, new)
+        self._journal.record(self.stores[kind].put, key, old)
+        # A store's observers run again when a fork is undone, so these steps can't be among them.
+        if kind is Kind.VOLUME_CLAIM:
+            self.assumed.follow_claim(old, self.volumes.claims.get(key), self.ledger)
+        elif kind is Kind.DEVICE_CLASS:
+            self.reservations.refresh_later(self.nodes)
+
+    def _as_its_version_counts(self, pod: Pod) -> Pod:
+        if pod.older_footprint is None or (self._server_version or 37) >= 37:
+            return pod
+        return replace(pod, footprint=pod.older_footprint, older_footprint=None)
+
+    def _change_pod(self, uid: str, new: Pod | None) -> None:
+        if new is not None and new.node is None and (assumed := self.assumed.get(uid)):
+            new = self._count_once(assumed, new)
+        old = self.pods.get(uid)
+        if new is None and old is not None and old.daemon_set:
+            self.reservations.learn_size(old.daemon_set)
+        self.waiting.before_change(uid, new)
+        if outdated := self._swap_pod(old, new):
+            self.reservations.refresh_later(self.reservations.note_progress(old, new))
+            self._refresh_reservations(outdated[0])
+            self.reservations.refresh_later(outdated[1])
+        self.demand.swap(old, new)
+        if self.placeholders.items or self.placeholders.granted:
+            self._settle_placeholders(uid, old, new)
+        if self.reported.by_node and self._pods.listed:
+            self.reported.swap(old, new)
+        if new is None or (new.node is not None and (old is None or old.node is None)):
+            self.assumed.conclude(uid, bound=new is not None)
+            if not self._journal.forked:
+                self.on_placed_or_gone(uid)
+
+    def _count_once(self, assumed: AssumedPod, pod: Pod) -> Pod:
+        """Returns the pod as it is to be stored, so that it is never both assumed and nominated."""
+        # The API server refuses to bind a pod that is being deleted.
+        if pod.terminating:
+            self.assumed.forget(pod.uid)
+            return pod
+        self.assumed.follow(assumed, self.pods.get(pod.uid), pod, self.ledger, slow=self.may_bind_slowly(pod))
+        return replace(pod, nominated=None)
+
+    def _leave_to_reservation(self, uid: str) -> None:
+        """A reservation that has come back stands for its pod, which must not stay assumed as well."""
+        if (assumed := self.assumed.get(uid)) is not None:
+            self.assumed.forget(uid)
+            if self._journal.forked:
+                self._restore_nomination(assumed)
+
+    def _restore_nomination(self, assumed: AssumedPod) -> None:
+        if assumed.nominated and (pod := self.pods.get(assumed.pod.uid)) and pod.node is None:
+            self._change_pod(pod.uid, replace(pod, nominated=assumed.nominated))
+
+    def _settle_placeholders(self, uid: str, old: Pod | None, new: Pod | None) -> None:
+        if new is None or new.terminating:
+            self.placeholders.drop(uid)
+        elif new.node and not (old and old.node) and self.assumed.get(uid) is None:
+            self.take_placeholder(new, new.node)
+        elif new.nominated in self.nodes and not (old and old.nominated == new.nominated):
+            self.take_placeholder(new, new.nominated)
+        elif (held := self.placeholders.items.get(uid)) and held.account and self.waiting.is_admitted(new):
+            # Its gate has been lifted, so it now counts against its queue by itself.
+            self.placeholders.add(held._replace(account=None))
+        if old and (gang := self.waiting.gang_key_of(old)) and gang not in self.waiting.gangs:
+            self.placeholders.forget_gang(gang)
+
+    def _swap_pod(self, old: Pod | None, new: Pod | None) -> tuple[set[str], set[str]] | None:
+        """Returns the nodes whose reservations must be refreshed now, and those that can wait."""
+        self._journal.record(self._swap_pod, new, old)
+        if old is not None:
+            self._uncount_pod(old)
+        if new is not None:
+            self._count_pod(new)
+        self.apps.swap(old, new)
+        if changed := new or old:
+            self.waiting.refresh(changed.uid)
+        of_daemon_set = (old is not None and old.daemon_set) or (new is not None and new.daemon_set)
+        return self.reservations.swap_pod(old, new) if of_daemon_set else None
+
+    def _count_pod(self, pod: Pod) -> None:
+        self.pods[pod.uid] = pod
+        self._pods_by_name.setdefault(pod.namespace, {})[pod.name] = pod
+        if node := pod.node:
+            row = self.ledger.charge(pod.uid, node, pod.footprint, pod.daemon_set is not None)
+        elif node := pod.nominated:
+            row = self.ledger.nominate(pod.uid, node, pod.footprint, pod.priority)
+        else:
+            return
+        for index in self._pod_indexes:
+            index.count(pod, node, row, 1)
+
+    def _uncount_pod(self, pod: Pod) -> None:
+        del self.pods[pod.uid]
+        named = self._pods_by_name.get(pod.namespace, {})
+        named.pop(pod.name, None)
+        if not named:
+            self._pods_by_name.pop(pod.namespace, None)
+        if node := pod.node or pod.nominated:
+            row = self.ledger.row(node)
+            for index in self._pod_indexes:
+                index.count(pod, node, row, -1)
+            self.ledger.refund(pod.uid)
+
+    def _set_node(self, name: str, new: Node | None) -> bool:
+        """Returns False for a mere heartbeat, which most updates are."""
+        old = self.nodes.get(name)
+        self._journal.record(self._set_node, name, old)
+        if new is None:
+            del self.nodes[name]
+            self.waiting.swap_node(old, None)
+            self.columns.swap(self.ledger.row(name), old, None)
+            self.images.swap(self.ledger.row(name), old, None)
+            self.ledger.delete_node(name)
+            return True
+        self.nodes[name] = new
+        if old is not None and replace(old, version=new.version) == new:
+            return False
+        row = self.ledger.set_node(name, new.capacity, new.allocatable)
+        self.columns.swap(row, old, new)
+        self.images.swap(row, old, new)
+        self.waiting.swap_node(old, new)
+        return True
+
+    def _set_daemon_set(self, key: str, new: DaemonSet | None) -> Iterable[str]:
+        self._journal.record(self._set_daemon_set, key, self.daemon_sets.pop(key, None))
+        if new is not None:
+            self.daemon_sets[key] = new
+        return self.reservations.set_daemon_set(key, new)
+
+    def _refresh_reservations(self, nodes: Iterable[str]) -> None:
+        if self.synced:
+            for node in nodes:
+                self.reservations.refresh(node)
+        else:
+            self.reservations.refresh_later(nodes)
+
+    def _swap_namespace(self, old: Namespace | None, new: Namespace | None) -> None:
+        if old is not None:
+            self.namespaces.pop(old.key, None)
+        if new is not None:
+            self.namespaces[new.key] = new.labels
+        if (old and old.labels) != (new and new.labels):
+            self.placed.forget_queries()
+
+    def _collect_device_resources(self) -> None:
+        classes = self.stores[Kind.DEVICE_CLASS].items.values()
+        self.device_resources = frozenset().union(*(each.resources for each in classes))
+        self.memo.clear()
