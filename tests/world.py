@@ -6,12 +6,12 @@ import orjson
 
 from extender.config.policy import Policy
 from extender.model.events import Kind, ListBegan, ListEnded, listed, watched
-from extender.model.pod import read_pod
-from extender.scheduling.evaluator import evaluate
+from extender.scheduling.evaluator import evaluate_some, without_own_room
 from extender.scheduling.rule import Scope
 from extender.sidecar.extender import Extender
 from extender.sidecar.metrics import Metrics
 from extender.state.cluster import Cluster
+from extender_core.offer import Verdict
 from tests.harness.objects import pod, stored
 
 
@@ -100,16 +100,20 @@ class World:
         self.victims = reply["NodeNameToMetaVictims"]
         return list(self.victims)
 
-    def with_plain_room(self, body):
-        """The nodes that kube-scheduler would offer, as far as requests and host ports go."""
-        verdicts = evaluate(self.cluster, read_pod(orjson.dumps(body)), scope=Scope.OFFERED).obstacles()
-        plain = ("resources", "host_ports")
-        return [node for node, found in verdicts.items() if not any(each.rule in plain for each in found)]
+    def offered_to(self, pod):
+        """The nodes that kube-scheduler would offer. It knows nothing of Berth's rules or placeholders."""
+        with self.cluster.fork() as cluster, without_own_room(cluster, pod):
+            for uid in list(cluster.placeholders.items):
+                cluster.placeholders.drop(uid)
+            offer = evaluate_some(cluster, pod, lambda rule: rule.scope > Scope.POLICY)
+            return offer.names(Verdict.PASSED, Verdict.CROWDED)
 
     def place(self, body):
         """Filter, and bind to the first node that passes, which it returns."""
         body = self.add(body)
-        passed = (offered := self.with_plain_room(body)) and self.filter(body, offered)
+        passed = (offered := self.offered_to(self.cluster.pods[body["metadata"]["uid"]])) and self.filter(
+            body, offered
+        )
         return self.bind(body, passed[0])["spec"]["nodeName"] if passed else None
 
     def woken(self):

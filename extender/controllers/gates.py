@@ -129,7 +129,7 @@ class GateController:
         self._unsent.intersection_update(cluster.waiting.ungated())
         # A patch that got no answer is sent again before any other pod is released.
         pods = [cluster.pods[uid] for uid in self._unsent]
-        pods = pods or self._next_pods()
+        pods = pods or pods_to_ungate(cluster, self._timer, BATCH, self._set_aside)
         if not pods:
             self._rest_until = began + 4 * (cluster.clock() - began)
             return False
@@ -139,17 +139,6 @@ class GateController:
                 self._rest_until = cluster.clock() + IDLE_SECONDS
                 raise outcome
         return True
-
-    def _next_pods(self) -> list[Pod]:
-        cluster, waiting = self._cluster, self._cluster.waiting
-        if cluster.policy.mode == "enforce":
-            return pods_to_ungate(cluster, self._timer, BATCH, self._set_aside)
-        # Shadow mode lifts every gate, even from a pod that has another tool's gate too.
-        gated = (pod for pod in cluster.pods.values() if GATE in pod.gates and not waiting.is_admitted(pod))
-        pods = list(islice((pod for pod in gated if pod.uid not in self._set_aside), BATCH))
-        for pod in pods:
-            waiting.set_ungated(pod.uid, cluster.unix_time())
-        return pods
 
     async def _catch_up(self) -> None:
         """Waits until the watch shows a write of our own, and so every gate that an earlier leader lifted."""

@@ -348,7 +348,19 @@ def _fails_upstream(cluster: Cluster, pod: Pod, node: str) -> bool:
 
 def _lets_in(cluster: Cluster, pod: Pod, node: str, victims: Iterable[Pod]) -> bool:
     with _evicted(cluster, (each.uid for each in victims)):
+        # The rule for resources leaves assumed pods to kube-scheduler, which checks no list of Berth's.
+        for other in _assumed_on(cluster, node):
+            if other.uid != pod.uid:
+                cluster.place(other, node)
         return _evaluate_on(cluster, pod, node, Scope.ALL).passes
+
+
+def _assumed_on(cluster: Cluster, node: str) -> list[Pod]:
+    """The pods that have passed filter, and that may be on their way to this node."""
+    if node not in cluster.nodes or not cluster.assumed.charges(cluster.ledger, node):
+        return []
+    row = cluster.ledger.row(node)
+    return [each.pod for each in cluster.assumed if len(each.possible.without(row)) < len(each.possible)]
 
 
 def _evaluate_on(cluster: Cluster, pod: Pod, node: str, scope: Scope) -> Evaluation:

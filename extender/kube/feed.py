@@ -88,10 +88,6 @@ class Feed:
         # Half-way through a later list, some objects are up to date and others are not.
         return not (self.cut_off_for() or any(watch.listing for watch in self._required))
 
-    def reconnect(self) -> None:
-        for watch in self.watches.values():
-            watch.reconnect()
-
     def apply(self, event: Event) -> None:
         try:
             self._cluster.apply(event)

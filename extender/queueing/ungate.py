@@ -2,8 +2,10 @@
 
 from collections import Counter
 from collections.abc import Container, Hashable, Iterable
+from itertools import islice
 
 from extender.model.pod import Pod
+from extender.model.shapes import GATE
 from extender.queueing.cycle import AdmissionCycle, Admitted
 from extender.queueing.gang_placement import Shortages
 from extender.queueing.gangs import for_gang
@@ -26,6 +28,8 @@ def pods_to_ungate(
     cluster: Cluster, timer: AdmissionTimer, most: int, set_aside: Container[str] = ()
 ) -> list[Pod]:
     """Returns about `most` gated pods, and counts them as admitted. A gang is never divided."""
+    if cluster.policy.mode == "shadow":
+        return _ungate_any(cluster, most, set_aside)
     _move_displaced_placeholders(cluster)
     cycle, ungated = _run_cycle(cluster, most, set_aside), []
     timer.note([admitted for admitted in cycle if not any(each.pod.gates for each in admitted.plan)])
@@ -52,6 +56,17 @@ def resume_ungated(cluster: Cluster) -> None:
         is_unkept = cluster.waiting.is_admitted(pod) and pod.uid not in cluster.placeholders.items
         if is_unkept and (node := find_node(cluster, pod)):
             _keep_node(cluster, pod, node)
+
+
+def _ungate_any(cluster: Cluster, most: int, set_aside: Container[str]) -> list[Pod]:
+    """This includes the pods that have another tool's gate too."""
+    gated = (
+        pod for pod in cluster.pods.values() if GATE in pod.gates and not cluster.waiting.is_admitted(pod)
+    )
+    pods = list(islice((pod for pod in gated if pod.uid not in set_aside), most))
+    for pod in pods:
+        cluster.waiting.set_ungated(pod.uid, cluster.unix_time())
+    return pods
 
 
 def _keep_node(cluster: Cluster, pod: Pod, node: str | None) -> None:

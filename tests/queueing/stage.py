@@ -4,8 +4,6 @@ from datetime import UTC, datetime
 
 from extender.queueing.running import AdmissionTimer
 from extender.queueing.ungate import pods_to_ungate
-from extender.scheduling.evaluator import evaluate_some
-from extender_core.offer import Verdict
 from tests.queueing.pods import GATED
 from tests.world import World
 
@@ -80,8 +78,7 @@ class Stage(World):
         pod, body = self.record(name), self.bodies[name]
         if pod.node or pod.gates or pod.scheduler != "default-scheduler":
             return
-        offer = evaluate_some(self.cluster, pod, lambda rule: rule.scope > 0)
-        nodes = offer.names(Verdict.PASSED, Verdict.CROWDED)
+        nodes = self.offered_to(pod)
         if nodes and not self.gated:
             nodes = self.filter(body, nodes)
         if nodes:

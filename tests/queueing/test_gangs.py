@@ -264,10 +264,12 @@ def test_a_gang_starts_whole_from_small_samples_of_the_nodes(seed, one_to_a_node
         *(member("g", number, 12, 1 + number % 2, **(apart if one_to_a_node else {})) for number in range(12))
     )
     for name in draw.sample(names("g", 12), 12):
-        empty = [each for each in stage.cluster.nodes if not stage.cluster.placed.on(each)]
+        empty = [
+            each for each in stage.cluster.nodes if not any(pod.node for pod in stage.cluster.placed.on(each))
+        ]
         [chosen] = stage.filter(stage.bodies[name], draw.sample(empty, 2))
         stage.change(name, spec={"nodeName": chosen})
         assert len(stage.cluster.placeholders.items) == 12 - len(stage.running)
         for each in stage.cluster.nodes:
-            held = stage.cluster.placeholders.columns[GPU][stage.cluster.ledger.row(each)]
+            held = stage.cluster.placeholders.requests[GPU][stage.cluster.ledger.row(each)]
             assert held <= stage.cluster.ledger.available(each)[GPU]

@@ -6,8 +6,7 @@ from collections import Counter
 import pytest
 
 from extender.analysis.explain.explanation import explain
-from extender.queueing import cycle as turns
-from extender.queueing import gang_placement as seating
+from extender.queueing import cycle
 from extender.queueing.order import who_is_next
 from extender.queueing.positions import Positions
 from extender.reports.cluster import app_items
@@ -167,7 +166,7 @@ def test_the_work_of_a_call_does_not_grow_with_the_line(monkeypatch, kind):
         return len(steps)
 
     steps = []
-    for owner, name in ((turns.Turns, "_describe"), (seating.Seating, "_choose")):
+    for owner, name in ((cycle.AdmissionCycle, "_describe"), (cycle, "find_node")):
         real = getattr(owner, name)
         monkeypatch.setattr(owner, name, lambda *given, real=real: steps.append(1) or real(*given))
     assert 0 < work_with(200) == work_with(800)
@@ -265,8 +264,8 @@ def test_a_pod_outside_every_queue_is_not_asked_to_wait_for_a_plain_max():
 def test_the_gate_controller_passes_over_a_line_that_is_all_too_large_at_once(monkeypatch, most, gpus):
     stage = Stage(gpu_node("n1", gpus), policy=batch(most), gated=True)
     stage.create(*(job(f"p{number}", 2, cpu=f"{number + 1}m") for number in range(100)))
-    looked_at, real = [], turns.Turns._describe
-    monkeypatch.setattr(turns.Turns, "_describe", lambda *given: looked_at.append(1) or real(*given))
+    looked_at, real = [], cycle.AdmissionCycle._describe
+    monkeypatch.setattr(cycle.AdmissionCycle, "_describe", lambda *given: looked_at.append(1) or real(*given))
     assert stage.release() == []
     assert len(looked_at) <= 1
     stage.create(job("small"))

@@ -41,7 +41,7 @@ def test_a_system_critical_pod_takes_reserved_room_only_as_a_last_resort(spare, 
     record = world.cluster.pod_named("default", "dns")
     assert explain(world.cluster, record).fits == expected
     assert set(expected) <= set(capacity(world.cluster, record).nodes)
-    assert world.filter(body, world.with_plain_room(body)) == expected
+    assert world.filter(body, world.offered_to(record)) == expected
 
 
 def test_promised_room_is_kept_until_the_pod_binds_or_gives_up():

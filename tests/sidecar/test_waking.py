@@ -151,8 +151,8 @@ def test_ten_thousand_held_pods_under_churn_get_one_wake_up_for_each_freed_slot(
     for body in held:
         world.extender.unschedulable.refuse(world.cluster.pods[body["metadata"]["uid"]], None)
 
-    # The sweep looks once at the pod whose turn it is, and once at the whole group.
-    assert list(world.extender.unschedulable.sweep()) == [None, None]
+    # The sweep looks once at the whole group.
+    assert list(world.extender.unschedulable.sweep()) == [None]
     for leaving, body in zip(running, held, strict=False):
         world.delete(leaving)
         assert world.woken() == [body["metadata"]["name"]]

@@ -12,7 +12,8 @@ from extender.analysis.explain.explanation import explain
 from extender.disruption.preemption import choose_victims
 from extender.model.events import Kind, listed
 from extender.reports.cluster import app_items, node_items, queue_items
-from extender.scheduling.evaluator import bind, evaluate
+from extender.scheduling.evaluator import evaluate
+from extender.scheduling.placement import bind
 from extender.scheduling.scoring import choose_node
 from extender.state.daemonsets.lapses import LAPSE_SECONDS
 from extender_core.ledger import Plane
