@@ -2,7 +2,8 @@
 
 import pytest
 
-from extender.scheduling.evaluator import bind, evaluate
+from extender.scheduling.evaluator import evaluate
+from extender.scheduling.placement import bind
 from tests.cli.random_storage import NODES as RANDOM_NODES
 from tests.cli.random_storage import StorageGenerator
 from tests.harness import storage
