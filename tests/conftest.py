@@ -1,11 +1,14 @@
 """Fixtures for every test. tests/harness/__init__.py explains them."""
 
+import gc
+import logging
 import os
 from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 
+from tests.cli.commands import Commands
 from tests.harness import Berth, ControlPlane, Proxy, processes
 from tests.harness.recorder import recording
 
@@ -100,3 +103,18 @@ def start_berth():
             return berth
 
         yield start
+
+
+@pytest.fixture
+def berth(tmp_path, capsys, monkeypatch):
+    # A command that is given no source must not find the developer's own cluster.
+    monkeypatch.setenv("KUBECONFIG", str(tmp_path / "no-kubeconfig"))
+    monkeypatch.delenv("KUBERNETES_SERVICE_HOST", raising=False)
+    root = logging.getLogger()
+    handlers, level = root.handlers[:], root.level
+    yield Commands(tmp_path, capsys, monkeypatch)
+    root.handlers[:] = handlers
+    root.setLevel(level)
+    logging.getLogger("extender").setLevel(logging.NOTSET)
+    logging.captureWarnings(False)
+    gc.unfreeze()

@@ -11,6 +11,7 @@ from extender.cli.inputs.options import (
     Manifest,
     Output,
     PolicyFile,
+    SchedulerConfigFile,
     ServerDryRun,
     Snapshot,
 )
@@ -36,6 +37,7 @@ def make_room(
     context: Context = None,
     snapshot: Snapshot = None,
     policy: PolicyFile = None,
+    scheduler_config: SchedulerConfigFile = None,
     output: Output = Format.TABLE,
 ) -> None:
     """Plan the fewest moves that get a DaemonSet onto full nodes."""
@@ -50,7 +52,7 @@ def make_room(
         raise InputError("a plan for -f can't be applied: apply the DaemonSet, then give its name")
     if apply and snapshot:
         raise InputError("--apply needs a live cluster, not --snapshot")
-    source = Source(kubeconfig, context, snapshot, policy, server_dry_run)
+    source = Source(kubeconfig, context, snapshot, policy, server_dry_run, scheduler_config)
     if apply:
         from extender.cli.commands.room_apply import apply_plan
 
