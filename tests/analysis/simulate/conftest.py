@@ -1,3 +1,0 @@
-from tests.cli.conftest import berth
-
-__all__ = ["berth"]
