@@ -18,8 +18,8 @@ from extender.model.units import counted, show_amount, show_shortage
 from extender.scheduling.evaluator import evaluate
 from extender.scheduling.rule import Obstacle, Scope
 from extender.state.cluster import Cluster
-from extender.state.daemonsets.daemons import Daemons
 from extender.state.daemonsets.lapses import LAPSE_SECONDS, WaitCause
+from extender.workloads.daemon_sets import belongs_on, next_pod
 from extender_core.footprint import limit_column
 from extender_core.ledger import Plane
 from extender_core.offer import Offer
@@ -84,30 +84,20 @@ def _only_node(pod: Pod) -> str | None:
 
 def _belongs_on(cluster: Cluster, daemon_set: DaemonSet, node: Node) -> bool:
     """Whether it should run there now, or once the node's start-up taints are lifted."""
-    if daemon_set.key in cluster.reservations.by_node.get(node.name, ()):
-        return True
-    daemons = cluster.reservations.daemons.get(daemon_set.key, Daemons())
-    return (
-        not daemon_set.terminating
-        and daemons.may_run_on(daemon_set, node)
-        and not daemon_set.forbidding(node)
-    )
-
-
-def _next_pod(cluster: Cluster, daemon_set: DaemonSet) -> Pod:
-    return replace(daemon_set.template, footprint=cluster.reservations.next_size(daemon_set))
+    is_reserved = daemon_set.key in cluster.reservations.by_node.get(node.name, ())
+    return is_reserved or belongs_on(cluster, daemon_set, node)
 
 
 def _without_room(cluster: Cluster) -> Iterator[Finding]:
     for key, daemon_set in sorted(cluster.daemon_sets.items()):
-        served = cluster.reservations.daemons.get(key, Daemons()).on_node
+        served = cluster.reservations.daemons_of(key).on_node
         missing = [
             name
             for name, node in cluster.nodes.items()
             if name not in served and _belongs_on(cluster, daemon_set, node)
         ]
         offer = Offer.of(cluster.ledger, sorted(missing))
-        evaluation = evaluate(cluster, _next_pod(cluster, daemon_set), offer, Scope.OFFERED)
+        evaluation = evaluate(cluster, next_pod(cluster, daemon_set), offer, Scope.OFFERED)
         for node, found in evaluation.obstacles().items():
             if found:
                 yield Finding("no_room", f"{node} has no room for {key}", _causes(found), (node,), (key,))
@@ -159,7 +149,7 @@ def _stalled(cluster: Cluster) -> Iterator[Finding]:
 
 def _port_conflicts(cluster: Cluster) -> Iterator[Finding]:
     wants = [
-        (each, _next_pod(cluster, each).footprint.ports) for _, each in sorted(cluster.daemon_sets.items())
+        (each, next_pod(cluster, each).footprint.ports) for _, each in sorted(cluster.daemon_sets.items())
     ]
     for (one, its_ports), (other, other_ports) in combinations([each for each in wants if each[1]], 2):
         ports = [str(port) for port in its_ports if any(port.clashes(each) for each in other_ports)]

@@ -25,6 +25,10 @@ class EvictionTraits(Record):
     opt_out_until: float | None = None  # This is its end in Unix seconds, if the start is known.
 
     @property
+    def belongs_to_its_node(self) -> bool:
+        return self.daemon or self.static
+
+    @property
     def local_data(self) -> str | None:
         """The kind of volume whose contents would be lost or left behind."""
         if self.empty_dir:

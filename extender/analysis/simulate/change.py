@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from extender.analysis.simulate.copies import add_copies, pods_for
 from extender.analysis.simulate.drain import Drain, belongs_to_its_node, bound_to
 from extender.analysis.simulate.orders import Order
 from extender.analysis.simulate.outcome import Outcome, Placement, Unplaced, has_run_out_of, usage_of
@@ -18,6 +17,7 @@ from extender.analysis.simulate.scheduler import Scheduler
 from extender.analysis.simulate.trial import Trial
 from extender.model.pod import Pod
 from extender.model.units import counted
+from extender.workloads.new_node import start_nodes_like
 
 MOST_ORDERS, FEWEST_ORDERS = 32, 3
 # Within those limits, orders are tried until they add up to about this many placements.
@@ -44,10 +44,10 @@ class Played(NamedTuple):
 def playing(scheduler: Scheduler, change: Change, order: int) -> Iterator[Played]:
     """Inside the block, the cluster is as the change leaves it."""
     with scheduler.cluster.fork() as cluster:
-        added = add_copies(cluster, change.copies)
+        added = [start_nodes_like(cluster, *each) for each in change.copies.items()]
         trial = Trial(Scheduler(cluster, scheduler.progress) if added else scheduler, Order(order))
-        for original, copies in added.items():
-            for pod, node in list(pods_for(cluster, original, copies)):
+        for _, without_room in added:
+            for pod, node in without_room:
                 trial.create(pod, on=node)
         trial.run()
         came_with_copies = set(trial.origins)
@@ -69,7 +69,7 @@ def playing(scheduler: Scheduler, change: Change, order: int) -> Iterator[Played
             if isinstance(each, OnEachNode) and not each.matches_a_node:
                 outcome.notes.append(f"{each.update.title} matches no node, so it has no pods.")
         if added:
-            outcome.copies = [{node.name for node in each} for each in added.values()]
+            outcome.copies = [set(names) for names, _ in added]
             outcome.may_need_more_copies = has_run_out_of(
                 outcome.copies, outcome.placements, outcome.stranded
             )

@@ -5,7 +5,6 @@ from itertools import count
 
 from msgspec.structs import replace
 
-from extender.analysis.simulate.daemons import daemon_pods, unused_name
 from extender.analysis.simulate.release import Update
 from extender.analysis.simulate.trial import Trial
 from extender.config.rollout import Strategy
@@ -18,6 +17,7 @@ from extender.model.pod import Pod
 from extender.model.shapes import Metadata
 from extender.state.cluster import Cluster
 from extender.state.daemonsets.daemons import node_of
+from extender.workloads.daemon_sets import next_pods, unused_name
 
 
 class Replicas:
@@ -133,7 +133,9 @@ class OnEachNode:
         cluster, rollout, key = trial.cluster, update.rollout, update.template.key
         old: dict[str | None, list[str]] = {}
         # Added nodes have brought pods of the old template with them.
-        for pod in (*update.old, *trial.placed(), *trial.waiting.values()):
+        for pod in {
+            each.uid: each for each in (*cluster.pods_in(update.template.namespace), *trial.waiting.values())
+        }.values():
             if pod.eviction.daemon and pod.owner and f"{pod.namespace}/{pod.owner.name}" == key:
                 old.setdefault(trial.pins.get(pod.uid) or node_of(pod), []).append(pod.uid)
         known = cluster.daemon_sets.get(key)
@@ -149,7 +151,7 @@ class OnEachNode:
         )
         cluster.put_daemon_set(daemon_set)
         self._surging: dict[str, list[str]] = {}  # These are the old pods, by the new one that they wait for.
-        wanted = list(daemon_pods(cluster, daemon_set, cluster.nodes.values()))
+        wanted = list(next_pods(cluster, daemon_set, cluster.nodes.values()))
         self.matches_a_node = bool(wanted)
         for pod, node in wanted:
             if rollout.strategy is Strategy.NEVER and node in old:

@@ -11,7 +11,7 @@ from extender.state.counts import add_count
 from extender_core.footprint import Footprint
 from extender_core.ports import HostPort
 
-_GENERATION, _HASH = "pod-template-generation", "controller-revision-hash"
+GENERATION, _HASH = "pod-template-generation", "controller-revision-hash"
 
 
 def node_of(pod: Pod) -> str | None:
@@ -116,4 +116,4 @@ def _shareable_selector(pod: Pod) -> tuple[tuple[str, str], ...]:
 
 
 def _revision_of(pod: Pod) -> tuple[str, str | None]:
-    return pod.owner.uid if pod.owner else "", pod.labels.get(_GENERATION)
+    return pod.owner.uid if pod.owner else "", pod.labels.get(GENERATION)

@@ -100,6 +100,9 @@ class Reservations:
     def covers_any(self) -> bool:
         return bool(self._covered)
 
+    def daemons_of(self, key: str) -> Daemons:
+        return self.daemons.get(key, _NO_DAEMONS)
+
     def set_policy(self, policy: Policy, daemon_sets: Iterable[DaemonSet]) -> None:
         self._policy = policy
         self._covered = {each.key: each for each in daemon_sets if self._covers(each)}
@@ -149,7 +152,7 @@ class Reservations:
 
     def learn_size(self, key: str) -> None:
         """Remember what admission added to its pods. Call this before a DaemonSet changes or loses one."""
-        daemon_set, daemons = self._covered.get(key), self.daemons.get(key, _NO_DAEMONS)
+        daemon_set, daemons = self._covered.get(key), self.daemons_of(key)
         if daemon_set is None:
             return
         if daemons.is_running(daemon_set):
@@ -166,7 +169,7 @@ class Reservations:
 
     def next_size(self, daemon_set: DaemonSet) -> Footprint:
         """How large the DaemonSet's next pod will be, once admission has added to it."""
-        daemons = self.daemons.get(daemon_set.key, _NO_DAEMONS)
+        daemons = self.daemons_of(daemon_set.key)
         admitted = None if daemons.is_running(daemon_set) else self._last_admitted(daemon_set)
         return (
             admitted.applied_to(daemon_set.template.footprint) if admitted else daemons.next_size(daemon_set)
@@ -183,7 +186,7 @@ class Reservations:
         known = self._admitted.get(daemon_set.key)
         if known is not None and known.uid == daemon_set.uid:
             return known
-        size = self.daemons.get(daemon_set.key, _NO_DAEMONS).outdated_size(daemon_set)
+        size = self.daemons_of(daemon_set.key).outdated_size(daemon_set)
         return size and InjectedSize(daemon_set.uid, None, size)
 
     def refresh_later(self, names: Iterable[str]) -> None:
@@ -240,12 +243,12 @@ class Reservations:
             name, _Needs(frozenset(needed), dict(sorted(reservations.items())), waits, frozenset(lapsed))
         )
         for key in reservations:
-            for pod in self.daemons.get(key, _NO_DAEMONS).on_node.get(name, ()):
+            for pod in self.daemons_of(key).on_node.get(name, ()):
                 if pod.node is None:
                     self.on_reserved(pod.uid)
 
     def _cause(self, daemon_set: DaemonSet, node: str, reservation: Reservation) -> WaitCause:
-        daemons, ledger = self.daemons.get(daemon_set.key, _NO_DAEMONS), self._ledger
+        daemons, ledger = self.daemons_of(daemon_set.key), self._ledger
         pods = daemons.on_node.get(node, ())
         if all(pod.node or pod.terminating or not daemons.is_current(pod, daemon_set) for pod in pods):
             return WaitCause.UNREPLACED if pods else WaitCause.UNCREATED
@@ -264,7 +267,7 @@ class Reservations:
         self._set(name, _NO_NEEDS)
 
     def _wanted(self, daemon_set: DaemonSet, node: Node) -> Reservation | None:
-        daemons = self.daemons.get(daemon_set.key, _NO_DAEMONS)
+        daemons = self.daemons_of(daemon_set.key)
         waiting, leaving, nominee = [], [], None
         for pod in daemons.on_node.get(node.name, ()):
             current = not pod.terminating and daemons.is_current(pod, daemon_set)

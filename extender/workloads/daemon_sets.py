@@ -1,0 +1,51 @@
+"""The pod that a DaemonSet's controller makes next, and the nodes that it makes one for."""
+
+from collections.abc import Collection, Iterable, Iterator
+
+from msgspec.structs import replace
+
+from extender.model.daemonset import DaemonSet
+from extender.model.node import Node
+from extender.model.pod import Pod
+from extender.model.shapes import OwnerReference
+from extender.state.cluster import Cluster
+from extender.state.daemonsets.daemons import GENERATION
+
+
+def next_pod(cluster: Cluster, daemon_set: DaemonSet) -> Pod:
+    """It has the size that API admission will give it, and is not pinned to a node."""
+    template = daemon_set.template
+    generation = {GENERATION: daemon_set.generation} if daemon_set.generation else {}
+    return replace(
+        template,
+        labels={**template.labels, **generation},
+        owner=OwnerReference(kind="DaemonSet", name=template.name, uid=daemon_set.uid, controller=True),
+        eviction=replace(template.eviction, daemon=True),
+        # A manifest's template has been through API admission already.
+        footprint=template.footprint if template.admission else cluster.reservations.next_size(daemon_set),
+    )
+
+
+def belongs_on(cluster: Cluster, daemon_set: DaemonSet, node: Node, ignoring: Collection[str] = ()) -> bool:
+    """Whether its controller wants a pod there, once the taints with the keys in `ignoring` are lifted."""
+    return (
+        not daemon_set.terminating
+        and cluster.reservations.daemons_of(daemon_set.key).may_run_on(daemon_set, node)
+        and all(taint.key in ignoring for taint in daemon_set.forbidding(node))
+    )
+
+
+def next_pods(cluster: Cluster, daemon_set: DaemonSet, nodes: Iterable[Node]) -> Iterator[tuple[Pod, str]]:
+    """Gives a pod, with the node that it is for, for each of the nodes that the DaemonSet belongs on."""
+    pod = next_pod(cluster, daemon_set)
+    for node in nodes:
+        if belongs_on(cluster, daemon_set, node):
+            uid = f"{pod.uid} {daemon_set.generation} on {node.name}"
+            yield replace(pod, uid=uid, name=unused_name(cluster, pod, node.name)), node.name
+
+
+def unused_name(cluster: Cluster, template: Pod, suffix: object) -> str:
+    name = f"{template.name.rstrip('-')}-{suffix}"
+    while cluster.pod_named(template.namespace, name):
+        name += "x"
+    return name
