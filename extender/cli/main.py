@@ -1,6 +1,7 @@
 """The `berth` command. Each command imports what it needs when it runs, so that --help answers at once."""
 
 import sys
+from collections.abc import Callable
 from typing import Annotated
 
 import typer
@@ -55,19 +56,24 @@ def _berth(
 
 
 # --help lists the commands in this order.
-app.command()(demo)
-app.command()(serve)
-app.command()(pending)
-app.command()(nodes)
-app.command()(explain)
-app.command()(capacity)
-app.command()(simulate)
-app.command()(audit)
-app.command()(make_room)
-app.command()(apps)
-app.command()(snapshot)
-app.command()(plan)
-app.command()(control)
+_COMMANDS: tuple[Callable[..., None], ...] = (
+    demo,
+    serve,
+    pending,
+    nodes,
+    explain,
+    capacity,
+    simulate,
+    audit,
+    make_room,
+    apps,
+    snapshot,
+    plan,
+    control,
+)
+for _command in _COMMANDS:
+    # A summary that is given is wrapped. One that Typer takes from the docstring is cut off.
+    app.command(short_help=(_command.__doc__ or "").partition("\n")[0])(_command)
 
 
 def _is_out_of_memory(error: Exception) -> bool:

@@ -11,7 +11,8 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from extender.kube.pacing import Pacer
 from extender.model.decoding import encode
 from extender.model.errors import InputError
-from extender.reports.cluster import Item, app_items, node_items, queue_items
+from extender.reports.apps import Item, app_items, queue_items
+from extender.reports.nodes import node_items
 from extender.runtime.probes import probe_routes
 from extender.sidecar.extender import Extender
 from extender.sidecar.health import Health

@@ -137,3 +137,11 @@ def test_a_log_record_is_one_line_and_libraries_are_quiet(style, capsys):
     assert "saw [bold]x" in line and "ValueError" in line
     if style == "json":
         assert json.loads(line)["message"] == f"saw {HOSTILE}"
+
+
+@pytest.mark.parametrize("columns", ["50", "80", "200"])
+def test_no_summary_in_the_help_is_cut_off(berth, monkeypatch, columns):
+    monkeypatch.setenv("COLUMNS", columns)
+    summaries = berth.run("--help").out.partition("Commands:")[2]
+    assert "with the cause and a remedy." in " ".join(summaries.split())
+    assert "..." not in summaries

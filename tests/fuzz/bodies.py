@@ -8,7 +8,8 @@ from contextlib import closing, suppress
 from extender.config.policy import Policy
 from extender.model.errors import InputError
 from extender.model.events import Kind, ListBegan, ListEnded, listed, watched
-from extender.reports.cluster import app_items, node_items, queue_items
+from extender.reports.apps import app_items, queue_items
+from extender.reports.nodes import node_items
 from extender.sidecar.app import build_app
 from extender.sidecar.extender import Extender
 from extender.sidecar.health import Health

@@ -9,7 +9,7 @@ from extender.analysis.explain.explanation import explain
 from extender.queueing import cycle
 from extender.queueing.order import who_is_next
 from extender.queueing.positions import Positions
-from extender.reports.cluster import app_items
+from extender.reports.apps import app_items
 from extender.scheduling.evaluator import evaluate
 from extender.state.queues.classes import Rank
 from tests.harness.objects import pod, stored

@@ -1,6 +1,6 @@
 import pytest
 
-from extender.reports.cluster import app_items, queue_items
+from extender.reports.apps import app_items, queue_items
 from tests.harness.objects import daemon_set, deployment, node, pod, stored
 from tests.world import World
 

@@ -5,7 +5,8 @@ import pytest
 
 from extender.config.policy import Policy
 from extender.model.events import Kind, ListBegan, ListEnded, listed
-from extender.reports.cluster import app_items, node_items, queue_items
+from extender.reports.apps import app_items, queue_items
+from extender.reports.nodes import node_items
 from extender.state.cluster import Cluster
 from extender_core.ledger import Plane
 from tests.harness.objects import daemon_set, deployment, node, pod, stored

@@ -11,7 +11,8 @@ from extender.analysis.capacity import capacity
 from extender.analysis.explain.explanation import explain
 from extender.disruption.preemption import choose_victims
 from extender.model.events import Kind, listed
-from extender.reports.cluster import app_items, node_items, queue_items
+from extender.reports.apps import app_items, queue_items
+from extender.reports.nodes import node_items
 from extender.scheduling.evaluator import evaluate
 from extender.scheduling.placement import bind
 from extender.scheduling.scoring import choose_node

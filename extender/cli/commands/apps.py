@@ -29,25 +29,13 @@ def apps(
     from extender.cli.inputs.source import Source
     from extender.cli.output import print_data
     from extender.cli.views import apps as view
-    from extender.queueing.positions import Positions
-    from extender.reports.cluster import app_item, queue_items
+    from extender.reports.apps import app_data, apps_data
 
     cluster = Source(kubeconfig, context, snapshot, policy).load()
-    places = Positions(cluster)
-    keys = sorted(key for key in cluster.apps.items if namespace in (None, key[0]))
-    if application is not None:
-        key = view.find_app(keys, application, namespace)
-        item = app_item(cluster, key, cluster.apps.items[key], places)
-        if output == Format.TABLE:
-            view.print_app(item)
-        else:
-            print_data(item, output)
-        return
-    queues, items = (
-        queue_items(cluster),
-        [app_item(cluster, key, cluster.apps.items[key], places) for key in keys],
-    )
-    if output == Format.TABLE:
-        view.print_apps(queues, items)
+    data = apps_data(cluster, namespace) if application is None else app_data(cluster, application, namespace)
+    if output != Format.TABLE:
+        print_data(data, output)
+    elif application is None:
+        view.print_apps(data["queues"], data["items"])
     else:
-        print_data({"queues": queues, "items": items}, output)
+        view.print_app(data)

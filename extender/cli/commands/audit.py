@@ -28,13 +28,14 @@ def audit(
     from extender.analysis import audit as placement
     from extender.cli.inputs.source import Source
     from extender.cli.output import print_data
-    from extender.cli.views.findings import finding_data, print_findings
+    from extender.cli.views.findings import print_findings
+    from extender.reports.audit import audit_data
 
     cluster = Source(kubeconfig, context, snapshot, policy).load()
     findings = placement.audit(cluster, scheduler_name)
     if output == Format.TABLE:
         print_findings(cluster, findings)
     else:
-        print_data({"items": [finding_data(finding) for finding in findings]}, output)
+        print_data(audit_data(findings), output)
     if findings:
         raise typer.Exit(1)

@@ -17,9 +17,11 @@ def capacity(
     """Count how many more replicas fit, and say what runs out first."""
     from extender.analysis import capacity as placement
     from extender.cli.inputs.source import Source
-    from extender.cli.inputs.subject import load_subjects, print_answers
-    from extender.cli.views.capacity import capacity_data, print_capacity
+    from extender.cli.inputs.subject import load_subjects
+    from extender.cli.views.capacity import print_capacity
+    from extender.cli.views.subject import print_answers
     from extender.model.kinds import Kind
+    from extender.reports.capacity import capacity_data
 
     source = Source(kubeconfig, context, snapshot, policy, server_dry_run)
     cluster, workloads = load_subjects(source, pod, filename, namespace, [Kind.RESOURCE_QUOTA])

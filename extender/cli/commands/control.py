@@ -45,7 +45,10 @@ def control(
     log_format: LogFormat = LogStyle.TEXT,
     log_level: LogLevel = Level.INFO,
 ) -> None:
-    """Run the controllers: canaries, those that the policy turns on, and with --members, replicas."""
+    """Run the controllers.
+
+    These are canaries, those that the policy turns on, and with --members, replicas.
+    """
     import asyncio
     from functools import partial
 

@@ -16,7 +16,7 @@ _SCENES = (
 
 
 def demo() -> None:
-    """Start the extender on a bundled cluster, and call it as kube-scheduler would."""
+    """Call the extender on a bundled cluster, as kube-scheduler would."""
     import uvloop
 
     uvloop.run(_run())

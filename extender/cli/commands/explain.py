@@ -26,9 +26,11 @@ def explain(
     """Say why a pod is Pending, or whether a manifest would schedule."""
     from extender.analysis.explain import explanation as placement
     from extender.cli.inputs.source import Source
-    from extender.cli.inputs.subject import load_subjects, print_answers
-    from extender.cli.views.explanation import explanation_data, print_explanation
+    from extender.cli.inputs.subject import load_subjects
+    from extender.cli.views.explanation import print_explanation
+    from extender.cli.views.subject import print_answers
     from extender.model.kinds import Kind
+    from extender.reports.explanation import explanation_data
     from extender.scheduling.scoring import SCORED_KINDS
 
     source = Source(kubeconfig, context, snapshot, policy, server_dry_run, scheduler_config)

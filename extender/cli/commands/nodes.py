@@ -40,7 +40,7 @@ def nodes(
     from extender.cli.output import Screen, print_data
     from extender.cli.views import nodes as view
     from extender.model.selectors import parse_selector
-    from extender.reports.cluster import node_item
+    from extender.reports.nodes import node_with_pods, nodes_data
     from extender.state.cluster import Cluster
 
     if node is not None and (selector is not None or group_by is not None):
@@ -50,13 +50,11 @@ def nodes(
 
     def show(cluster: Cluster) -> None:
         if node is not None:
-            data = view.node_with_pods(cluster, node.removeprefix("node/"))
+            data = node_with_pods(cluster, node.removeprefix("node/"))
             chosen = [cluster.nodes[data["name"]]]
         else:
             chosen = [each for each in cluster.nodes.values() if wanted.matches(each.labels)]
-            data = {"items": view.in_order([node_item(cluster, each) for each in chosen], sort_by)}
-            if group_by is not None:
-                data["groups"] = view.in_order(view.grouped(cluster, data["items"], group_by), sort_by)
+            data = nodes_data(cluster, chosen, sort_by, group_by)
         if watch and not screen.turn_to(
             (data, [(each.ready, each.unschedulable, each.taints) for each in chosen])
         ):

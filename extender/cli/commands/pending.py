@@ -25,11 +25,12 @@ def pending(
     from extender.analysis.explain import pending as analysis
     from extender.cli.inputs.source import Source
     from extender.cli.output import print_data
-    from extender.cli.views.pending import print_pending, waiting_data
+    from extender.cli.views.pending import print_pending
+    from extender.reports.pending import pending_data
 
     cluster = Source(kubeconfig, context, snapshot, policy).load(analysis.PENDING_KINDS)
     groups = analysis.pending(cluster, namespace or None)
     if output == options.Format.TABLE:
         print_pending(cluster, groups, namespace, verbose=verbose)
     else:
-        print_data({"items": [waiting_data(each) for each in groups]}, output)
+        print_data(pending_data(groups), output)

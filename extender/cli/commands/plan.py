@@ -36,6 +36,7 @@ def plan(
     from extender.config.documents import read_documents
     from extender.config.files import files_in, name_of, read_file
     from extender.config.preference import find_scheduling_preference
+    from extender.reports.replicas import plan_data
     from extender.scheduling import replica_planner as planner
 
     documents = [
@@ -56,7 +57,7 @@ def plan(
         key=preference.key,
     )
     if output != Format.TABLE:
-        print_data({"plan": result.plan, "overflow": result.overflow}, output)
+        print_data(plan_data(result.plan, result.overflow), output)
         return
     rows = [
         [name, now.get(name, 0), room.get(name, "-"), count, result.overflow.get(name, 0)]

@@ -58,7 +58,8 @@ def simulate(
     from extender.cli.inputs.subject import load_manifests
     from extender.cli.output import print_data
     from extender.cli.progress import showing_progress
-    from extender.cli.views.simulation import print_simulation, simulation_data
+    from extender.cli.views.simulation import print_simulation
+    from extender.reports.simulation import simulation_data
 
     if not (drain or lose or lose_each or filename or add or spare):
         raise InputError("give at least one of --drain, --lose, --lose-each, -f, --add and --spare")

@@ -2,24 +2,10 @@
 
 from extender.cli.output import BOLD, complain, print_table, say
 from extender.cli.views.bars import Use, bar
-from extender.model.errors import InputError
 from extender.model.units import in_usual_order, show_amount, show_amounts
-from extender.reports.cluster import Item
-from extender.state.queues.apps import AppKey
+from extender.reports.apps import Item
 
 _BAR = 12
-
-
-def find_app(keys: list[AppKey], given: str, namespace: str | None) -> AppKey:
-    """Finds an application by its id, by `namespace/id`, or by the name of its workload."""
-    found = [key for key in keys if given in (key[1], "/".join(key))]
-    found = found or [key for key in keys if key[1].rpartition("/")[2] == given]
-    if not found:
-        raise InputError(f"no application {given}" + (f" in namespace {namespace}" if namespace else ""))
-    if len(found) > 1:
-        choices = " or ".join("/".join(key) for key in found[:5])
-        raise InputError(f"{given} could be {choices}: give one of those")
-    return found[0]
 
 
 def _brief(amounts: dict[str, int]) -> str:

@@ -1,28 +1,13 @@
 """The answer of `berth capacity`."""
 
-from typing import Any
-
 from extender.analysis.capacity import Capacity
-from extender.cli.inputs.subject import identity, print_heading
 from extender.cli.output import GREEN, RED, print_table, say
 from extender.cli.views.explanation import print_notes
+from extender.cli.views.subject import print_heading
 from extender.config.manifests import Workload
 from extender.model.units import counted
 
 SHOWN_ROWS = 20
-
-
-def capacity_data(workload: Workload, capacity: Capacity) -> dict[str, Any]:
-    return identity(workload) | {
-        "replicas": capacity.replicas,
-        "nodes": capacity.nodes,
-        "exact": capacity.exact,
-        "limitedBy": [
-            {"rule": limit.rule, "reason": limit.reason, "resource": limit.resource, "nodes": nodes}
-            for limit, nodes in capacity.limits
-        ],
-        "notes": capacity.notes,
-    }
 
 
 def print_capacity(workload: Workload, capacity: Capacity) -> None:

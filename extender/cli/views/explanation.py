@@ -1,68 +1,18 @@
 """The answer of `berth explain`, with nodes grouped by reason."""
 
-from typing import Any
-
 from extender.analysis.explain.explanation import Explanation
-from extender.cli.inputs.subject import identity, print_heading
 from extender.cli.output import BOLD, DIM, GREEN, RED, YELLOW, say, width
-from extender.cli.views.ranking import print_ranking, ranking_data
+from extender.cli.views.ranking import print_ranking
+from extender.cli.views.subject import print_heading
 from extender.config.manifests import Workload
 from extender.model.units import counted, show_shortage
+from extender.reports.explanation import Groups, by_reason
 from extender.scheduling.registry import rule_named
 from extender.scheduling.rule import Obstacle
 
 SHOWN_NODES = 5
 SHOWN_REASONS = 5
 SHOWN_MESSAGE = 400  # characters
-
-_Groups = dict[tuple[str, str], dict[str, Obstacle]]
-
-
-def _grouped(refused: dict[str, list[Obstacle]]) -> _Groups:
-    """Groups nodes by reason. Shortages come before rules of eligibility, and then larger groups first."""
-    groups: _Groups = {}
-    for node, obstacles in refused.items():
-        for each in obstacles:
-            groups.setdefault((each.rule, each.reason), {}).setdefault(node, each)
-    order = sorted(groups, key=lambda key: (rule_named(key[0]).reads_only_the_node, -len(groups[key]), key))
-    return {key: groups[key] for key in order}
-
-
-def explanation_data(workload: Workload, explanation: Explanation) -> dict[str, Any]:
-    miss, cause, preemption = explanation.nearest_miss, explanation.cause, explanation.preemption
-    holds: list[dict[str, Any]] = [
-        {"rule": each.rule, "reason": each.reason, "resource": None, "nodes": []}
-        for each in explanation.holds
-    ]
-    return identity(workload) | {
-        "schedulable": bool(explanation.fits),
-        "fits": explanation.fits,
-        "cause": cause and {"rule": cause.rule, "reason": cause.reason},
-        "remedies": explanation.remedies,
-        "schedulerMessage": workload.pod.scheduler_message,
-        "preemption": preemption
-        and {
-            "node": preemption.node,
-            "victims": sorted(each.key for each in preemption.victims),
-            "underWay": explanation.is_waiting_for_victims,
-        },
-        "reasons": holds
-        + [
-            {
-                "rule": rule,
-                "reason": reason,
-                "resource": next(iter(nodes.values())).resource,
-                "nodes": [
-                    {"name": node, "detail": each.detail, "short": each.short, "holders": list(each.holders)}
-                    for node, each in nodes.items()
-                ],
-            }
-            for (rule, reason), nodes in _grouped(explanation.refused).items()
-        ],
-        "nearestMiss": miss and {"node": miss.node, "short": miss.short},
-        "notes": explanation.notes,
-        **ranking_data(explanation.ranking),
-    }
 
 
 def print_explanation(workload: Workload, explanation: Explanation, *, verbose: bool) -> None:
@@ -80,7 +30,7 @@ def print_explanation(workload: Workload, explanation: Explanation, *, verbose: 
         say(f"{'Or:    ' if index else 'Fix:   '}{remedy}", hang=7)
     print_ranking(explanation.ranking)
 
-    groups = _grouped({node: _foremost(obstacles) for node, obstacles in explanation.refused.items()})
+    groups = by_reason({node: _foremost(obstacles) for node, obstacles in explanation.refused.items()})
     if verbose:
         _print_everything(explanation, groups)
     elif groups:
@@ -92,7 +42,7 @@ def print_explanation(workload: Workload, explanation: Explanation, *, verbose: 
     print_notes(explanation.notes)
 
 
-def _print_summary(groups: _Groups, cause: str) -> None:
+def _print_summary(groups: Groups, cause: str) -> None:
     print()
     order = sorted(groups, key=lambda key: key[1] != cause)
     for key in order[:SHOWN_REASONS]:
@@ -101,7 +51,7 @@ def _print_summary(groups: _Groups, cause: str) -> None:
     say(f"--verbose shows {more}each node's numbers.", DIM)
 
 
-def _print_everything(explanation: Explanation, groups: _Groups) -> None:
+def _print_everything(explanation: Explanation, groups: Groups) -> None:
     if miss := explanation.nearest_miss:
         lacks = " and ".join(show_shortage(name, amount) for name, amount in miss.short.items())
         say(f"Nearest miss: {miss.node} is {lacks} short.", hang=2)

@@ -1,7 +1,5 @@
 """The report of `berth audit`."""
 
-from typing import Any
-
 from extender.analysis.audit import Finding
 from extender.cli.output import GREEN, RED, YELLOW, say
 from extender.model.units import counted
@@ -19,17 +17,6 @@ _TITLES = {
     "expired_taint": "Taints that making room has left behind",
     "bypass": "Applications that bypass the scheduler",
 }
-
-
-def finding_data(finding: Finding) -> dict[str, Any]:
-    return {
-        "kind": finding.kind,
-        "message": finding.message,
-        "causes": list(finding.causes),
-        "nodes": list(finding.nodes),
-        "daemonSets": list(finding.daemon_sets),
-        "pods": list(finding.pods),
-    }
 
 
 def print_findings(cluster: Cluster, findings: list[Finding]) -> None:

@@ -1,106 +1,34 @@
 """The tables of `berth nodes`."""
 
-import difflib
 import re
-from collections import Counter
-from itertools import product
 
 from extender.cli.output import BOLD, DIM, complain, print_table, say, width
 from extender.cli.views.bars import LEGEND, Use, bar
-from extender.model.errors import InputError
 from extender.model.node import Node
 from extender.model.resources import is_extended
 from extender.model.selectors import show_taint
 from extender.model.units import counted, in_usual_order, show_amount, show_amounts
-from extender.reports.cluster import Item, node_item
+from extender.reports.nodes import PLANES, Item
 from extender.state.cluster import Cluster
 from extender_core.ports import HostPort
 
 _ALWAYS_SHOWN = ("cpu", "memory", "pods")
-_PLANES = ("allocatable", "requested", "daemonSetRequested", "reserved")
 _SHORTEST_BAR, _LONGEST_BAR = 8, 20
 _AROUND_A_BAR = len("  " + " 100%")
 
 
 def _use(item: Item, resource: str) -> Use:
-    return Use(*[item[plane].get(resource, 0) for plane in _PLANES])
-
-
-def in_order(items: list[Item], sort_by: str) -> list[Item]:
-    items = sorted(items, key=lambda item: item["name"])
-    if sort_by == "name" or not items:
-        return items
-    known = in_usual_order({name: 0 for item in items for name in item["allocatable"]})
-    if sort_by not in known:
-        raise InputError(f"--sort-by: no node has {sort_by} (use name, {', '.join(known[:10])})")
-
-    def fullness(item: Item) -> float:
-        use = _use(item, sort_by)
-        return (use.requested + use.reserved) / use.allocatable if use.allocatable else -1
-
-    return sorted(items, key=fullness, reverse=True)
-
-
-def grouped(cluster: Cluster, items: list[Item], label: str) -> list[Item]:
-    """Adds up the nodes by a label's value."""
-    members: dict[str | None, list[Item]] = {}
-    for item in items:
-        members.setdefault(cluster.nodes[item["name"]].labels.get(label), []).append(item)
-    keys = sorted({key for node in cluster.nodes.values() for key in node.labels})
-    if items and label not in keys:
-        nearest = [key for key in keys if key.endswith(f"/{label}")] or difflib.get_close_matches(label, keys)
-        hint = f" (did you mean {nearest[0]}?)" if nearest else ""
-        raise InputError(f"--group-by: no node has the label {label!r}{hint}")
-    groups = []
-    for value, nodes in members.items():
-        sums: dict[str, Counter[str]] = {plane: Counter() for plane in (*_PLANES, "available")}
-        for item, plane in product(nodes, sums):
-            sums[plane].update(item[plane])
-        name = "<none>" if value is None else value or '""'
-        head = {"name": name, "value": value, "nodes": [item["name"] for item in nodes]}
-        groups.append(head | {plane: dict(amounts) for plane, amounts in sums.items()})
-    return groups
-
-
-def _find_node(cluster: Cluster, given: str) -> str:
-    """Finds a node by its name, or by a part of it that no other name contains."""
-    if given in cluster.nodes:
-        return given
-    found = sorted(name for name in cluster.nodes if given.strip("*") in name)
-    if len(found) > 1:
-        raise InputError(f"{given} is part of {len(found)} nodes' names, such as {found[0]} and {found[1]}")
-    if not found:
-        nearest = difflib.get_close_matches(given, [each for each in cluster.nodes if each[:3] == given[:3]])
-        raise InputError(f"no node {given}" + (f" (did you mean {nearest[0]}?)" if nearest else ""))
-    return found[0]
-
-
-def node_with_pods(cluster: Cluster, given: str) -> Item:
-    name = _find_node(cluster, given)
-    pods = sorted((pod for pod in cluster.pods.values() if pod.node == name), key=lambda pod: pod.key)
-    return node_item(cluster, cluster.nodes[name]) | {
-        "pods": [
-            {
-                "namespace": pod.namespace,
-                "name": pod.name,
-                "state": pod.state.value,
-                "terminating": pod.terminating,
-                "daemonSet": pod.daemon_set,
-                "requests": dict(pod.footprint.requests),
-            }
-            for pod in pods
-        ]
-    }
+    return Use(*[item[plane].get(resource, 0) for plane in PLANES])
 
 
 def _totals(items: list[Item]) -> dict[str, Use]:
     """Returns the resources that get a bar: cpu, memory, pods, devices, and any other that is requested."""
-    sums: dict[str, list[int]] = {name: [0] * len(_PLANES) for name in _ALWAYS_SHOWN}
+    sums: dict[str, list[int]] = {name: [0] * len(PLANES) for name in _ALWAYS_SHOWN}
     for item in items:
-        for index, plane in enumerate(_PLANES):
+        for index, plane in enumerate(PLANES):
             for name, amount in item[plane].items():
                 if amount:
-                    sums.setdefault(name, [0] * len(_PLANES))[index] += amount
+                    sums.setdefault(name, [0] * len(PLANES))[index] += amount
     uses = {name: Use(*sums[name]) for name in in_usual_order(dict.fromkeys(sums, 0))}
     return {
         name: use

@@ -1,7 +1,6 @@
 """The report of `berth pending`."""
 
 from collections import Counter
-from typing import Any
 
 from extender.analysis.explain.blockers import seconds_since
 from extender.analysis.explain.pending import Waiting
@@ -10,22 +9,6 @@ from extender.model.units import counted
 from extender.state.cluster import Cluster
 
 SHOWN_GROUPS = 20
-
-
-def waiting_data(group: Waiting) -> dict[str, Any]:
-    oldest = group.pods[0]
-    return {
-        "namespace": oldest.namespace,
-        "workload": group.workload,
-        "pods": sorted(pod.key for pod in group.pods),
-        "rule": group.rule,
-        "reason": group.reason,
-        "remedy": group.remedy,
-        "since": oldest.created or None,
-        "schedulerMessage": oldest.scheduler_message,
-        "line": group.place and group.place.as_item(),
-        "notes": group.notes,
-    }
 
 
 def print_pending(cluster: Cluster, groups: list[Waiting], namespace: str | None, *, verbose: bool) -> None:

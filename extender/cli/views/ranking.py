@@ -1,7 +1,5 @@
 """The scores in the answer of `berth explain`."""
 
-from typing import Any
-
 from extender.analysis.explain.ranking import Ranking
 from extender.cli.output import print_table, say
 from extender.config.profile import Plugin
@@ -17,15 +15,6 @@ _TITLES = {
     Plugin.IMAGES: "IMAGES",
     OWN_SCORE: "BERTH",
 }
-
-
-def ranking_data(ranking: Ranking) -> dict[str, Any]:
-    return {
-        "scores": [
-            {"node": each.node, "total": each.total, "plugins": each.plugins} for each in ranking.nodes
-        ],
-        "scoresCaveat": ranking.caveat,
-    }
 
 
 def print_ranking(ranking: Ranking) -> None:

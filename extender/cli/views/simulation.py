@@ -1,11 +1,9 @@
 """The answer of `berth simulate`: the verdict, what goes wrong by workload, and the bars."""
 
 from collections import Counter
-from collections.abc import Iterable
-from typing import Any
 
 from extender.analysis.simulate.losses import EACH_NODE, Loss
-from extender.analysis.simulate.outcome import Outcome, Result, Unplaced, Usage
+from extender.analysis.simulate.outcome import Outcome, Result, Usage
 from extender.analysis.simulate.release import title_of, titles_of
 from extender.analysis.simulate.simulation import Simulation
 from extender.cli.output import DIM, GREEN, RED, YELLOW, print_table, say
@@ -14,86 +12,11 @@ from extender.cli.views.explanation import print_notes
 from extender.model.pod import Pod
 from extender.model.resources import is_extended
 from extender.model.units import counted, in_usual_order, show_amount
-from extender.scheduling.registry import rule_named
-from extender.scheduling.rule import standing_alone
+from extender.reports.simulation import PLANES, reasons_of
 from extender_core.ledger import Plane
 
 SHOWN_WORKLOADS, SHOWN_REASONS, SHOWN_LOSSES, SHOWN_NODES = 15, 4, 10, 40
 _BAR_CELLS = 12
-_PLANES = {
-    "allocatable": Plane.ALLOCATABLE,
-    "requested": Plane.REQUESTED,
-    "daemonSetRequested": Plane.DAEMON,
-    "reserved": Plane.RESERVED,
-}
-
-
-def simulation_data(answer: Simulation) -> dict[str, Any]:
-    outcome, question = answer.outcome, answer.question
-
-    def unplaced(each: Unplaced) -> dict[str, Any]:
-        about = {"pod": each.pod.key, "workload": title_of(each.pod), "reasons": _reasons(each)}
-        about["rules"] = sorted({reason.rule for reason in each.refusals})
-        return about | ({"node": each.only_node} if each.only_node else {})
-
-    data: dict[str, Any] = {
-        "result": outcome.result.value,
-        "orders": {"tried": outcome.orders_tried, "fit": outcome.orders_that_fit},
-        "placements": _by_pod(
-            {"pod": pod.key, "from": origin, "to": pod.node} for pod, origin in outcome.placements
-        ),
-        "stranded": _by_pod(map(unplaced, outcome.stranded)),
-        "blocked": _by_pod({"pod": pod.key, "node": pod.node, "reason": why} for pod, why in outcome.blocked),
-        "lost": _by_pod({"pod": pod.key, "node": pod.node} for pod in outcome.lost),
-        "preempted": _by_pod({"pod": pod.key, "node": pod.node, "by": by.key} for pod, by in outcome.victims),
-        "stillPending": _by_pod(map(unplaced, outcome.still_pending)),
-    }
-    if question.add:
-        data |= {"addedNodes": sum(answer.added.values()), "added": dict(answer.added)}
-    if question.spare:
-        data["spare"] = answer.spare
-    if question.lose_each:
-        data["losses"] = list(map(_loss_data, answer.losses))
-    return data | {
-        "before": _usage_data(answer.before),
-        "after": _usage_data(outcome.after),
-        "notes": answer.notes,
-    }
-
-
-def _by_pod(items: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:
-    return sorted(items, key=lambda item: item["pod"])
-
-
-def _loss_data(loss: Loss) -> dict[str, Any]:
-    return {
-        "name": loss.name,
-        "nodes": loss.nodes,
-        "result": loss.result.value,
-        "placed": loss.moved,
-        "preempted": loss.preempted,
-        "stranded": sorted(pod.key for pod in loss.stranded),
-        "lost": sorted(pod.key for pod in loss.lost),
-    }
-
-
-def _usage_data(usage: Usage | None) -> dict[str, Any] | None:
-    if usage is None:
-        return None
-    return {"nodes": usage.nodes} | {
-        key: dict(sorted(usage.planes[each].items())) for key, each in _PLANES.items()
-    }
-
-
-def _reasons(unplaced: Unplaced) -> list[str]:
-    """Shortages come before the reasons that no pod's leaving would change."""
-    counts: Counter[tuple[bool, str]] = Counter()
-    for reason, nodes in unplaced.refusals.items():
-        counts[rule_named(reason.rule).reads_only_the_node, standing_alone(reason.text)] += nodes
-    ordered = sorted(counts, key=lambda key: (key[0], -counts[key], key[1]))
-    if unplaced.only_node:
-        return [f"{unplaced.only_node}: {text}" for _, text in ordered] or [f"no node {unplaced.only_node}"]
-    return [f"{counted(counts[key], 'node')}: {key[1]}" for key in ordered] or ["no nodes are left"]
 
 
 def print_simulation(answer: Simulation) -> None:
@@ -106,7 +29,7 @@ def print_simulation(answer: Simulation) -> None:
     if answer.losses:
         _print_losses(answer.losses, question.lose_each or EACH_NODE)
     sections: dict[str, list[tuple[Pod, list[str]]]] = {
-        "Stranded": [(each.pod, _reasons(each)) for each in outcome.stranded],
+        "Stranded": [(each.pod, reasons_of(each)) for each in outcome.stranded],
         "Blocked": [(pod, [why]) for pod, why in outcome.blocked],
         "Lost for good": [(pod, ["it has no owner, so nothing would replace it"]) for pod in outcome.lost],
         "Preempted": [(pod, [f"by {title_of(by)}"]) for pod, by in outcome.victims],
@@ -213,9 +136,7 @@ def _print_rest(number: int, indent: int = 2) -> None:
 def _print_bars(before: Usage, after: Usage) -> None:
     rows = []
     for resource in in_usual_order(before.planes[Plane.ALLOCATABLE] | after.planes[Plane.ALLOCATABLE]):
-        uses = [
-            Use(*(usage.planes[each][resource] for each in _PLANES.values())) for usage in (before, after)
-        ]
+        uses = [Use(*(usage.planes[each][resource] for each in PLANES.values())) for usage in (before, after)]
         if (
             resource in ("cpu", "memory", "pods")
             or is_extended(resource)

@@ -3,7 +3,8 @@
 import pytest
 
 from extender.analysis.simulate.simulation import Question, simulate
-from extender.reports.cluster import app_items, node_items
+from extender.reports.apps import app_items
+from extender.reports.nodes import node_items
 from tests.analysis.simulate.clusters import ZONE, budget, moves, replicas, zoned
 from tests.harness.objects import daemon_set, node
 from tests.world import World

@@ -1,53 +1,16 @@
-"""The JSON of `/v1/nodes` and `/v1/apps`, item by item, so that a server can pause between items."""
+"""The JSON of `berth apps` and `/v1/apps`. A server can pause between the items."""
 
 from collections.abc import Iterator
 from typing import Any
 
-from extender.model.node import Node
+from extender.model.errors import InputError
 from extender.model.pod import Pod
 from extender.queueing.positions import Positions
 from extender.state.cluster import Cluster
 from extender.state.queues.apps import App, AppKey
 from extender.state.queues.tree import add_to, lineage
-from extender_core.ledger import Plane
 
 Item = dict[str, Any]
-
-
-def node_items(cluster: Cluster) -> Iterator[Item]:
-    for name in sorted(cluster.nodes):
-        if node := cluster.nodes.get(name):
-            yield node_item(cluster, node)
-
-
-def node_item(cluster: Cluster, node: Node) -> Item:
-    ledger, name = cluster.ledger, node.name
-    zeros = dict.fromkeys(node.allocatable, 0)
-
-    def amounts(plane: Plane) -> dict[str, int]:
-        # The columns with a space in their names, such as those of limits, are not resources.
-        return zeros | {each: amount for each, amount in ledger.read(plane, name).items() if " " not in each}
-
-    return {
-        "name": name,
-        "capacity": dict(node.capacity),
-        "allocatable": dict(node.allocatable),
-        "requested": amounts(Plane.REQUESTED),
-        "available": zeros | ledger.available(name),
-        "daemonSetRequested": amounts(Plane.DAEMON),
-        "reserved": amounts(Plane.RESERVED),
-        "reservedFor": sorted(cluster.reservations.by_node.get(name, ())),
-        "reportedAvailable": cluster.reported.left(name),
-        "hostPorts": [
-            {"port": port, "protocol": protocol, "hostIP": address, "pod": pod}
-            for port, protocol, address, pod in sorted(
-                (held.port, held.protocol, held.address, cluster.pods[uid].key)
-                for uid, held in ledger.ports.held(ledger.row(name))
-            )
-        ],
-        "nodePool": node.pool,
-        "instanceType": node.instance_type,
-    }
 
 
 def queue_items(cluster: Cluster) -> list[Item]:
@@ -76,10 +39,33 @@ def queue_items(cluster: Cluster) -> list[Item]:
     return items
 
 
-def app_items(cluster: Cluster) -> Iterator[Item]:
+def apps_data(cluster: Cluster, namespace: str | None) -> Item:
+    return {"queues": queue_items(cluster), "items": list(app_items(cluster, namespace))}
+
+
+def app_data(cluster: Cluster, given: str, namespace: str | None) -> Item:
+    key = _find_app(
+        sorted(key for key in cluster.apps.items if namespace in (None, key[0])), given, namespace
+    )
+    return app_item(cluster, key, cluster.apps.items[key], Positions(cluster))
+
+
+def _find_app(keys: list[AppKey], given: str, namespace: str | None) -> AppKey:
+    """Finds an application by its id, by `namespace/id`, or by the name of its workload."""
+    found = [key for key in keys if given in (key[1], "/".join(key))]
+    found = found or [key for key in keys if key[1].rpartition("/")[2] == given]
+    if not found:
+        raise InputError(f"no application {given}" + (f" in namespace {namespace}" if namespace else ""))
+    if len(found) > 1:
+        choices = " or ".join("/".join(key) for key in found[:5])
+        raise InputError(f"{given} could be {choices}: give one of those")
+    return found[0]
+
+
+def app_items(cluster: Cluster, namespace: str | None = None) -> Iterator[Item]:
     places = Positions(cluster)
     for key in sorted(cluster.apps.items):
-        if app := cluster.apps.items.get(key):
+        if namespace in (None, key[0]) and (app := cluster.apps.items.get(key)):
             yield app_item(cluster, key, app, places)
 
 

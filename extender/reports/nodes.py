@@ -1,0 +1,126 @@
+"""The JSON of `berth nodes` and `/v1/nodes`. A server can pause between the items."""
+
+import difflib
+from collections import Counter
+from collections.abc import Iterator
+from itertools import product
+from typing import Any
+
+from extender.model.errors import InputError
+from extender.model.node import Node
+from extender.model.units import in_usual_order
+from extender.state.cluster import Cluster
+from extender_core.ledger import Plane
+
+Item = dict[str, Any]
+PLANES = ("allocatable", "requested", "daemonSetRequested", "reserved")
+
+
+def nodes_data(cluster: Cluster, nodes: list[Node], sort_by: str, group_by: str | None) -> Item:
+    data = {"items": _in_order([node_item(cluster, each) for each in nodes], sort_by)}
+    if group_by is not None:
+        data["groups"] = _in_order(_grouped(cluster, data["items"], group_by), sort_by)
+    return data
+
+
+def node_items(cluster: Cluster) -> Iterator[Item]:
+    for name in sorted(cluster.nodes):
+        if node := cluster.nodes.get(name):
+            yield node_item(cluster, node)
+
+
+def node_item(cluster: Cluster, node: Node) -> Item:
+    ledger, name = cluster.ledger, node.name
+    zeros = dict.fromkeys(node.allocatable, 0)
+
+    def amounts(plane: Plane) -> dict[str, int]:
+        # The columns with a space in their names, such as those of limits, are not resources.
+        return zeros | {each: amount for each, amount in ledger.read(plane, name).items() if " " not in each}
+
+    return {
+        "name": name,
+        "capacity": dict(node.capacity),
+        "allocatable": dict(node.allocatable),
+        "requested": amounts(Plane.REQUESTED),
+        "available": zeros | ledger.available(name),
+        "daemonSetRequested": amounts(Plane.DAEMON),
+        "reserved": amounts(Plane.RESERVED),
+        "reservedFor": sorted(cluster.reservations.by_node.get(name, ())),
+        "reportedAvailable": cluster.reported.left(name),
+        "hostPorts": [
+            {"port": port, "protocol": protocol, "hostIP": address, "pod": pod}
+            for port, protocol, address, pod in sorted(
+                (held.port, held.protocol, held.address, cluster.pods[uid].key)
+                for uid, held in ledger.ports.held(ledger.row(name))
+            )
+        ],
+        "nodePool": node.pool,
+        "instanceType": node.instance_type,
+    }
+
+
+def _in_order(items: list[Item], sort_by: str) -> list[Item]:
+    items = sorted(items, key=lambda item: item["name"])
+    if sort_by == "name" or not items:
+        return items
+    known = in_usual_order({name: 0 for item in items for name in item["allocatable"]})
+    if sort_by not in known:
+        raise InputError(f"--sort-by: no node has {sort_by} (use name, {', '.join(known[:10])})")
+
+    def fullness(item: Item) -> float:
+        allocatable, requested, _, reserved = (item[plane].get(sort_by, 0) for plane in PLANES)
+        return float((requested + reserved) / allocatable if allocatable else -1)
+
+    return sorted(items, key=fullness, reverse=True)
+
+
+def _grouped(cluster: Cluster, items: list[Item], label: str) -> list[Item]:
+    """Adds up the nodes by a label's value."""
+    members: dict[str | None, list[Item]] = {}
+    for item in items:
+        members.setdefault(cluster.nodes[item["name"]].labels.get(label), []).append(item)
+    keys = sorted({key for node in cluster.nodes.values() for key in node.labels})
+    if items and label not in keys:
+        nearest = [key for key in keys if key.endswith(f"/{label}")] or difflib.get_close_matches(label, keys)
+        hint = f" (did you mean {nearest[0]}?)" if nearest else ""
+        raise InputError(f"--group-by: no node has the label {label!r}{hint}")
+    groups = []
+    for value, nodes in members.items():
+        sums: dict[str, Counter[str]] = {plane: Counter() for plane in (*PLANES, "available")}
+        for item, plane in product(nodes, sums):
+            sums[plane].update(item[plane])
+        name = "<none>" if value is None else value or '""'
+        head = {"name": name, "value": value, "nodes": [item["name"] for item in nodes]}
+        groups.append(head | {plane: dict(amounts) for plane, amounts in sums.items()})
+    return groups
+
+
+def _find_node(cluster: Cluster, given: str) -> str:
+    """Finds a node by its name, or by a part of it that no other name contains."""
+    if given in cluster.nodes:
+        return given
+    found = sorted(name for name in cluster.nodes if given.strip("*") in name)
+    if len(found) > 1:
+        raise InputError(f"{given} is part of {len(found)} nodes' names, such as {found[0]} and {found[1]}")
+    if not found:
+        nearest = difflib.get_close_matches(given, [each for each in cluster.nodes if each[:3] == given[:3]])
+        raise InputError(f"no node {given}" + (f" (did you mean {nearest[0]}?)" if nearest else ""))
+    return found[0]
+
+
+def node_with_pods(cluster: Cluster, given: str) -> Item:
+    name = _find_node(cluster, given)
+    pods = sorted((pod for pod in cluster.pods.values() if pod.node == name), key=lambda pod: pod.key)
+    return node_item(cluster, cluster.nodes[name]) | {
+        "pods": [
+            {
+                "namespace": pod.namespace,
+                "name": pod.name,
+                "state": pod.state.value,
+                "terminating": pod.terminating,
+                "daemonSet": pod.daemon_set,
+                "requests": dict(pod.footprint.requests),
+            }
+            for pod in pods
+        ]
+    }

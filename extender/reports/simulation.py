@@ -1,0 +1,89 @@
+"""The JSON of `berth simulate`."""
+
+from collections import Counter
+from collections.abc import Iterable
+from typing import Any
+
+from extender.analysis.simulate.losses import Loss
+from extender.analysis.simulate.outcome import Unplaced, Usage
+from extender.analysis.simulate.release import title_of
+from extender.analysis.simulate.simulation import Simulation
+from extender.model.units import counted
+from extender.scheduling.registry import rule_named
+from extender.scheduling.rule import standing_alone
+from extender_core.ledger import Plane
+
+PLANES = {
+    "allocatable": Plane.ALLOCATABLE,
+    "requested": Plane.REQUESTED,
+    "daemonSetRequested": Plane.DAEMON,
+    "reserved": Plane.RESERVED,
+}
+
+
+def simulation_data(answer: Simulation) -> dict[str, Any]:
+    outcome, question = answer.outcome, answer.question
+
+    def unplaced(each: Unplaced) -> dict[str, Any]:
+        about = {"pod": each.pod.key, "workload": title_of(each.pod), "reasons": reasons_of(each)}
+        about["rules"] = sorted({reason.rule for reason in each.refusals})
+        return about | ({"node": each.only_node} if each.only_node else {})
+
+    data: dict[str, Any] = {
+        "result": outcome.result.value,
+        "orders": {"tried": outcome.orders_tried, "fit": outcome.orders_that_fit},
+        "placements": _by_pod(
+            {"pod": pod.key, "from": origin, "to": pod.node} for pod, origin in outcome.placements
+        ),
+        "stranded": _by_pod(map(unplaced, outcome.stranded)),
+        "blocked": _by_pod({"pod": pod.key, "node": pod.node, "reason": why} for pod, why in outcome.blocked),
+        "lost": _by_pod({"pod": pod.key, "node": pod.node} for pod in outcome.lost),
+        "preempted": _by_pod({"pod": pod.key, "node": pod.node, "by": by.key} for pod, by in outcome.victims),
+        "stillPending": _by_pod(map(unplaced, outcome.still_pending)),
+    }
+    if question.add:
+        data |= {"addedNodes": sum(answer.added.values()), "added": dict(answer.added)}
+    if question.spare:
+        data["spare"] = answer.spare
+    if question.lose_each:
+        data["losses"] = list(map(_loss_data, answer.losses))
+    return data | {
+        "before": _usage_data(answer.before),
+        "after": _usage_data(outcome.after),
+        "notes": answer.notes,
+    }
+
+
+def _by_pod(items: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:
+    return sorted(items, key=lambda item: item["pod"])
+
+
+def _loss_data(loss: Loss) -> dict[str, Any]:
+    return {
+        "name": loss.name,
+        "nodes": loss.nodes,
+        "result": loss.result.value,
+        "placed": loss.moved,
+        "preempted": loss.preempted,
+        "stranded": sorted(pod.key for pod in loss.stranded),
+        "lost": sorted(pod.key for pod in loss.lost),
+    }
+
+
+def _usage_data(usage: Usage | None) -> dict[str, Any] | None:
+    if usage is None:
+        return None
+    return {"nodes": usage.nodes} | {
+        key: dict(sorted(usage.planes[each].items())) for key, each in PLANES.items()
+    }
+
+
+def reasons_of(unplaced: Unplaced) -> list[str]:
+    """Shortages come before the reasons that no pod's leaving would change."""
+    counts: Counter[tuple[bool, str]] = Counter()
+    for reason, nodes in unplaced.refusals.items():
+        counts[rule_named(reason.rule).reads_only_the_node, standing_alone(reason.text)] += nodes
+    ordered = sorted(counts, key=lambda key: (key[0], -counts[key], key[1]))
+    if unplaced.only_node:
+        return [f"{unplaced.only_node}: {text}" for _, text in ordered] or [f"no node {unplaced.only_node}"]
+    return [f"{counted(counts[key], 'node')}: {key[1]}" for key in ordered] or ["no nodes are left"]
