@@ -1,4 +1,4 @@
-# A small cluster, as `kubectl get nodes,pods,daemonsets -A -o yaml` prints it, less what Berth doesn't read.
+# A small cluster, as `kubectl get nodes,pods,ds,rs -A -o yaml` prints it, less what Berth doesn't read.
 apiVersion: v1
 kind: List
 items:
@@ -68,6 +68,32 @@ items:
       spec:
         tolerations: [{operator: Exists}]
         containers: [{name: main, resources: {requests: {cpu: 100m, memory: 128Mi}}, ports: [{containerPort: 9100, hostPort: 9100}]}]
+- apiVersion: apps/v1
+  kind: ReplicaSet
+  metadata:
+    name: api-6d5f8
+    namespace: shop
+    ownerReferences: [{apiVersion: apps/v1, kind: Deployment, name: api, controller: true}]
+  spec:
+    replicas: 4
+    selector: {matchLabels: {app: api, pod-template-hash: 6d5f8}}
+    template:
+      metadata: {labels: {app: api, pod-template-hash: 6d5f8}}
+      spec:
+        containers: [{name: main, resources: {requests: {cpu: 1200m, memory: 2Gi}}}]
+- apiVersion: apps/v1
+  kind: ReplicaSet
+  metadata:
+    name: cart-7c4b9
+    namespace: shop
+    ownerReferences: [{apiVersion: apps/v1, kind: Deployment, name: cart, controller: true}]
+  spec:
+    replicas: 2
+    selector: {matchLabels: {app: cart, pod-template-hash: 7c4b9}}
+    template:
+      metadata: {labels: {app: cart, pod-template-hash: 7c4b9}}
+      spec:
+        containers: [{name: main, resources: {requests: {cpu: 600m, memory: 1Gi}}}]
 - apiVersion: v1
   kind: Pod
   metadata:
@@ -217,17 +243,6 @@ items:
 - apiVersion: v1
   kind: Pod
   metadata:
-    name: api-6d5f8-q6x4t
-    namespace: shop
-    labels: {app: api, pod-template-hash: 6d5f8}
-    ownerReferences: [{apiVersion: apps/v1, kind: ReplicaSet, name: api-6d5f8, controller: true}]
-  spec:
-    nodeName: n3
-    containers: [{name: main, resources: {requests: {cpu: 1200m, memory: 2Gi}}}]
-  status: {phase: Running, conditions: [{type: Ready, status: "True"}]}
-- apiVersion: v1
-  kind: Pod
-  metadata:
     name: api-6d5f8-v9m3b
     namespace: shop
     labels: {app: api, pod-template-hash: 6d5f8}
@@ -235,6 +250,28 @@ items:
   spec:
     containers: [{name: main, resources: {requests: {cpu: 1200m, memory: 2Gi}}}]
   status: {phase: Pending, conditions: [{type: PodScheduled, status: "False", reason: Unschedulable}]}
+- apiVersion: v1
+  kind: Pod
+  metadata:
+    name: cart-7c4b9-j5n8r
+    namespace: shop
+    labels: {app: cart, pod-template-hash: 7c4b9}
+    ownerReferences: [{apiVersion: apps/v1, kind: ReplicaSet, name: cart-7c4b9, controller: true}]
+  spec:
+    nodeName: n3
+    containers: [{name: main, resources: {requests: {cpu: 600m, memory: 1Gi}}}]
+  status: {phase: Running, conditions: [{type: Ready, status: "True"}]}
+- apiVersion: v1
+  kind: Pod
+  metadata:
+    name: cart-7c4b9-q6x4t
+    namespace: shop
+    labels: {app: cart, pod-template-hash: 7c4b9}
+    ownerReferences: [{apiVersion: apps/v1, kind: ReplicaSet, name: cart-7c4b9, controller: true}]
+  spec:
+    nodeName: n3
+    containers: [{name: main, resources: {requests: {cpu: 600m, memory: 1Gi}}}]
+  status: {phase: Running, conditions: [{type: Ready, status: "True"}]}
 - apiVersion: v1
   kind: Pod
   metadata:

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.cli.random_clusters import Generator
+from tests.analysis.explain.random_clusters import Generator
 from tests.e2e.observing import is_unschedulable
 from tests.harness import wait_until
 from tests.harness.components import DEFAULT_CONFIG

@@ -4,8 +4,8 @@ import os
 
 import pytest
 
+from tests.analysis.explain.random_storage import NODES, StorageGenerator
 from tests.analysis.explain.test_against_scheduler import RECORDING_CONFIG
-from tests.cli.random_storage import NODES, StorageGenerator
 from tests.harness import wait_until
 from tests.harness.storage import create_storage
 

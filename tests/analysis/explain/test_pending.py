@@ -7,8 +7,8 @@ import pytest
 
 from extender.analysis.explain.nearest_nodes import find_nearest_nodes
 from extender.scheduling.evaluator import evaluate
+from tests.analysis.explain.random_clusters import Generator
 from tests.cli.commands import daemon_pod, pod_term, required, spread
-from tests.cli.random_clusters import Generator
 from tests.harness import storage
 from tests.harness.objects import daemon_set, deployment, node, pod, stored, taint
 from tests.harness.storage import HOST, ZONE, mounts

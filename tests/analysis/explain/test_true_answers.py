@@ -6,8 +6,8 @@ import pytest
 
 from extender.config.saving import trimmed
 from extender.model.kinds import Kind
+from tests.analysis.explain.test_pending import NOW, only, refused, remedies, replicas
 from tests.cli.commands import daemon_pod
-from tests.cli.test_pending import NOW, only, refused, remedies, replicas
 from tests.cli.test_snapshot import SECRET, SMALL_QUEUE, config_map
 from tests.harness import storage
 from tests.harness.objects import daemon_set, deployment, node, pod, stored

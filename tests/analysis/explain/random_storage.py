@@ -1,6 +1,6 @@
 """Seeded volumes, claims and classes that use every volume filter."""
 
-from tests.cli.random_clusters import Generator
+from tests.analysis.explain.random_clusters import Generator
 from tests.harness import storage
 from tests.harness.objects import node, pod
 from tests.harness.storage import DRIVER, HOST, NO_PROVISIONER, ZONE, among

@@ -4,8 +4,8 @@ import pytest
 
 from extender.scheduling.evaluator import evaluate
 from extender.scheduling.placement import bind
-from tests.cli.random_storage import NODES as RANDOM_NODES
-from tests.cli.random_storage import StorageGenerator
+from tests.analysis.explain.random_storage import NODES as RANDOM_NODES
+from tests.analysis.explain.random_storage import StorageGenerator
 from tests.harness import storage
 from tests.harness.objects import deployment, node, pod, stored
 from tests.harness.storage import DRIVER, HOST, NO_PROVISIONER, ZONE, among, bound_pair, mounts, volume
