@@ -3,15 +3,17 @@
 import asyncio
 import time
 from contextlib import suppress
+from functools import partial
 
 import pytest
 
 from extender.cli.commands.room_apply import _Command
 from extender.config.policy import Policy
-from extender.controllers.room import evictor
-from extender.controllers.room import mover as mover_module
-from extender.controllers.room.guard import Guard
-from extender.controllers.room.mover import Mover
+from extender.controllers.executor import evictor
+from extender.controllers.executor import mover as mover_module
+from extender.controllers.executor.guard import Guard
+from extender.controllers.executor.mover import Mover
+from extender.disruption.goals.make_room import waiting_goals
 from extender.kube import api
 from extender.model.kinds import Kind
 from extender.model.room_taint import KEY
@@ -35,7 +37,9 @@ class Stage:
         self.objects = {each["metadata"]["name"]: each for each in objects}
         self.owner = replica_set("web", objects[-1], len(names))
         self.world, self.evictions = World(agent, self.owner, *objects), 0
-        self.mover = Mover(None, self.world.cluster, self)
+        self.mover = Mover(
+            None, self.world.cluster, self, partial(waiting_goals, self.world.cluster, ["default/agent"])
+        )
         for name in ("get", "list_objects", "merge_patch", "evict", "record_event"):
             monkeypatch.setattr(api, name, getattr(self, name))
 
@@ -68,7 +72,7 @@ class Stage:
     def report(self, text):
         pass
 
-    def evicted(self, move):
+    def evicted(self):
         pass
 
 

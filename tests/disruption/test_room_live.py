@@ -7,7 +7,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from extender.disruption.room.plan import KINDS
+from extender.disruption.planner import KINDS
 from extender.kube.feed import resource_of
 from tests.controllers.control import ROLES, Control
 from tests.disruption.clusters import agent, budget, worker

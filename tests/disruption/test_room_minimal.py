@@ -10,10 +10,8 @@ from itertools import combinations
 
 import pytest
 
-from extender.disruption.room.covers import EXACT_CANDIDATES
-from extender.disruption.room.needs import waiting_needs
-from extender.disruption.room.plan import plan_room
-from extender.disruption.room.records import Terms
+from extender.disruption.covers import EXACT_CANDIDATES
+from extender.disruption.goals.make_room import plan_room
 from tests.disruption.clusters import budget, replica, waiting_on, with_owners, worker
 from tests.harness.objects import node
 from tests.world import World
@@ -24,7 +22,7 @@ SEEDS = int(os.environ.get("BERTH_ROOM_SEEDS", "150"))
 def plan_for(objects):
     cluster = World(*with_owners(objects)).cluster
     before = dict(cluster.pods), dict(cluster.nodes)
-    plan = plan_room(cluster, list(waiting_needs(cluster, "default/agent")), Terms(0))
+    plan = plan_room(cluster, ["default/agent"])
     assert (cluster.pods, cluster.nodes) == before
     return plan
 

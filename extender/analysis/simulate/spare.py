@@ -6,10 +6,10 @@ from contextlib import ExitStack
 from extender.analysis.simulate.change import Change, playing
 from extender.analysis.simulate.outcome import Outcome
 from extender.analysis.simulate.scheduler import Scheduler
+from extender.disruption.protection import removable_nodes
 from extender.state.cluster import Cluster
 from extender_core.ledger import Plane
 
-_CONTROL_PLANE_LABELS = ("node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master")
 _EASIEST_ORDER = 1
 _PLACEMENTS_FOR_SECOND_TRIES = 20_000
 
@@ -25,11 +25,7 @@ def find_spare(scheduler: Scheduler, change: Change, judge: Callable[[list[str]]
         return outcome.succeeds and _upsets(outcome) <= _upsets(before)
 
     taken = {*change.drain, *change.lose}
-    candidates = [
-        name
-        for name, node in cluster.nodes.items()
-        if name not in taken and not any(label in node.labels for label in _CONTROL_PLANE_LABELS)
-    ]
+    candidates = [name for name in removable_nodes(cluster, cluster.unix_time()) if name not in taken]
     candidates.sort(key=lambda name: (not cluster.nodes[name].unschedulable, _fullness(cluster, name), name))
     spare = _drain_one_by_one(scheduler, change, candidates)
 

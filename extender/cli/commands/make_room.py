@@ -40,11 +40,12 @@ def make_room(
     scheduler_config: SchedulerConfigFile = None,
     output: Output = Format.TABLE,
 ) -> None:
-    """Plan the fewest moves that get a DaemonSet onto full nodes."""
+    """MovePlan the fewest moves that get a DaemonSet onto full nodes."""
     from extender.cli.inputs.room_subject import plan_for_daemon_sets, plan_for_manifests
     from extender.cli.inputs.source import Source
     from extender.cli.output import print_data
     from extender.cli.views import room as view
+    from extender.reports.room import room_report
 
     if daemon_set is not None and manifest:
         raise InputError("give either a DaemonSet's name or -f FILE")
@@ -69,6 +70,6 @@ def make_room(
         if output == Format.TABLE:
             view.print_plan(plan, can_apply=not (manifest or snapshot))
     if output != Format.TABLE:
-        print_data(view.plan_data(moves, unresolved), output)
+        print_data(room_report(moves, unresolved), output)
     if unresolved:
         raise typer.Exit(1)

@@ -3,17 +3,19 @@
 import asyncio
 import signal
 import sys
+from collections.abc import Collection
 
 from extender.cli.inputs.room_subject import plan_for_daemon_sets
 from extender.cli.inputs.source import Source
 from extender.cli.output import complain
 from extender.cli.views.room import summary_of
 from extender.config.policy import Policy
-from extender.controllers.room.mover import Mover
+from extender.controllers.executor.mover import Mover
+from extender.controllers.executor.writes import check_rights
 from extender.controllers.room.rollout import follow
-from extender.controllers.room.writes import check_rights
-from extender.disruption.room.plan import KINDS
-from extender.disruption.room.records import Move, Unresolved
+from extender.disruption.goals.make_room import MakeRoom, covered_daemon_sets, waiting_goals
+from extender.disruption.plan import Move, Unresolved
+from extender.disruption.planner import KINDS
 from extender.kube.connection import Connection, connect
 from extender.kube.feed import Feed
 from extender.model.units import counted
@@ -30,15 +32,21 @@ def apply_plan(
     asyncio.run(check())
     cluster, plan, named = plan_for_daemon_sets(source, name, allow_pending=allow_pending)
     complain(f"Plan: {summary_of(plan)}")
-    followed = {named} if named else {move.daemon_set for move in plan.moves}
-    followed |= {each.daemon_set for each in plan.unresolved}
-    followed |= {need.daemon_set for step in plan.steps for need in step.needs if need.waiting}
+    followed = {named} if named else {move.goal.subject for move in plan.moves}
+    followed |= {each.subject for each in plan.unresolved}
+    followed |= {goal.subject for goal in plan.goals if goal.due}
 
     async def run() -> tuple[list[Move], list[Unresolved]]:
         async with await connect(source.kubeconfig, source.context) as connection:
             command = _Command(connection, cluster.policy)
-            command.cluster.server_version = cluster.server_version
-            mover = Mover(connection, command.cluster, command, daemon_set=named, allow_pending=allow_pending)
+            live = command.cluster
+            live.server_version = cluster.server_version
+            live.scheduler_config = cluster.scheduler_config
+
+            def goals(nodes: Collection[str] | None) -> list[MakeRoom]:
+                return waiting_goals(live, [named] if named else covered_daemon_sets(live), nodes)
+
+            mover = Mover(connection, live, command, goals, allow_pending=allow_pending)
             return mover.moves, await command.run(mover, followed)
 
     return asyncio.run(run())
@@ -60,8 +68,8 @@ class _Command:
     def report(self, text: str) -> None:
         complain(text)
 
-    def evicted(self, move: Move) -> None:
-        complain(f"{move.pod.node}: evicted {move.pod.key} for {move.daemon_set}")
+    def evicted(self) -> None:
+        """The mover counts the moves."""
 
     async def run(self, mover: Mover, followed: set[str]) -> list[Unresolved]:
         async def work() -> list[Unresolved]:

@@ -5,15 +5,9 @@ from pathlib import Path
 from extender.cli.inputs.source import Source
 from extender.cli.inputs.subject import load_manifests
 from extender.config.validation import suggest
-from extender.disruption.room.needs import (
-    Need,
-    coming_needs,
-    covered_daemon_sets,
-    needs_of_manifest,
-    waiting_needs,
-)
-from extender.disruption.room.plan import KINDS, plan_room
-from extender.disruption.room.records import Plan, Terms
+from extender.disruption.goals.make_room import MakeRoom, covered_daemon_sets, manifest_goals, plan_room
+from extender.disruption.plan import MoveOptions, MovePlan
+from extender.disruption.planner import KINDS, plan_moves
 from extender.model.daemonset import strategy_surges
 from extender.model.errors import InputError
 from extender.state.cluster import Cluster
@@ -23,35 +17,26 @@ _KIND_NAMES = ("ds", "daemonset", "daemonsets", "daemonset.apps", "daemonsets.ap
 
 def plan_for_daemon_sets(
     source: Source, name: str | None, *, allow_pending: bool
-) -> tuple[Cluster, Plan, str | None]:
+) -> tuple[Cluster, MovePlan, str | None]:
     """Also returns the namespace/name of the DaemonSet that was named."""
     cluster = source.load(KINDS)
     named = None if name is None else _find(cluster, name, source.default_namespace())
     keys = [named] if named else covered_daemon_sets(cluster)
-    needs = [need for key in keys for need in (*waiting_needs(cluster, key), *coming_needs(cluster, key))]
-    return (
-        cluster,
-        plan_room(cluster, needs, Terms(cluster.unix_time(), frozenset(keys), allow_pending)),
-        named,
-    )
+    return cluster, plan_room(cluster, keys, allow_pending=allow_pending), named
 
 
-def plan_for_manifests(source: Source, paths: list[Path], *, allow_pending: bool) -> tuple[Cluster, Plan]:
+def plan_for_manifests(source: Source, paths: list[Path], *, allow_pending: bool) -> tuple[Cluster, MovePlan]:
     cluster, workloads = load_manifests(source, paths, None, KINDS)
     daemon_sets = {each.pod.key: each for each in workloads if each.pod.daemon_set}
     if not daemon_sets:
         kinds = ", ".join(sorted({each.kind for each in workloads}))
         raise InputError(f"-f holds no DaemonSet of apps/v1, only {kinds}")
-    needs: list[Need] = []
+    goals: list[MakeRoom] = []
     with cluster.fork() as future:
         for key, each in daemon_sets.items():
-            needs += needs_of_manifest(
-                future, each.pod, surges=strategy_surges(each.spec.get("updateStrategy"))
-            )
+            goals += manifest_goals(future, each.pod, surges=strategy_surges(each.spec.get("updateStrategy")))
             future.remove_daemon_set(key)
-        return cluster, plan_room(
-            future, needs, Terms(cluster.unix_time(), frozenset(daemon_sets), allow_pending)
-        )
+        return cluster, plan_moves(future, goals, MoveOptions(cluster.unix_time(), allow_pending))
 
 
 def _find(cluster: Cluster, given: str, namespace: str) -> str:

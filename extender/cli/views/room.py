@@ -1,10 +1,8 @@
 """The plan of `berth make-room`, and what came of it."""
 
-from typing import Any
-
 from extender.cli.output import GREEN, RED, YELLOW, complain, print_table, say
 from extender.config.companions import ADMISSION_KINDS
-from extender.disruption.room.records import Move, Plan, Unresolved
+from extender.disruption.plan import Move, MovePlan, Unresolved
 from extender.model.kinds import SERVED, Kind
 from extender.model.units import counted, show_amounts
 from extender.state.cluster import Cluster
@@ -12,19 +10,7 @@ from extender.state.cluster import Cluster
 SHOWN_NODES = 20
 
 
-def plan_data(moves: list[Move], unresolved: list[Unresolved]) -> dict[str, Any]:
-    return {
-        "moves": [
-            {"pod": pod.key, "from": pod.node, "to": to, "daemonSet": key} for pod, to, key, _ in moves
-        ],
-        "unresolved": [
-            {"node": each.node, "daemonSet": each.daemon_set, "reason": each.reason, "remedy": each.remedy}
-            for each in unresolved
-        ],
-    }
-
-
-def warn_of_limits(cluster: Cluster, plan: Plan) -> None:
+def warn_of_limits(cluster: Cluster, plan: MovePlan) -> None:
     if plan.moves and not cluster.stores[Kind.DISRUPTION_BUDGET].available:
         complain("warning: no PodDisruptionBudgets could be read, so the plan counts none")
     unseen = ", ".join(SERVED[kind].plural for kind in ADMISSION_KINDS if not cluster.stores[kind].available)
@@ -37,7 +23,7 @@ def warn_of_limits(cluster: Cluster, plan: Plan) -> None:
         )
 
 
-def summary_of(plan: Plan) -> str:
+def summary_of(plan: MovePlan) -> str:
     helped = {move.pod.node for move in plan.moves}
     stuck = {each.node for each in plan.unresolved}
     parts = [
@@ -50,7 +36,7 @@ def summary_of(plan: Plan) -> str:
     return " ".join(parts) or "No pod needs to move."
 
 
-def print_plan(plan: Plan, *, can_apply: bool) -> None:
+def print_plan(plan: MovePlan, *, can_apply: bool) -> None:
     _print_details(plan.moves, plan.unresolved)
     advice = " Add --apply to do it." * bool(can_apply and plan.moves)
     say(summary_of(plan) + advice, RED if plan.unresolved else GREEN)
@@ -64,17 +50,17 @@ def print_outcome(moves: list[Move], unresolved: list[Unresolved]) -> None:
 
 
 def _print_details(moves: list[Move], unresolved: list[Unresolved]) -> None:
-    for key in sorted({move.daemon_set for move in moves}):
+    for key in sorted({move.goal.subject for move in moves}):
         say(f"Moves for DaemonSet {key}", YELLOW)
         rows = [
             (pod.node or "", pod.key, show_amounts(pod.footprint.requests) or "nothing", to or "nowhere")
-            for pod, to, daemon_set, _ in moves
-            if daemon_set == key
+            for pod, to, goal, _ in moves
+            if goal.subject == key
         ]
         print_table(("FROM", "POD", "REQUESTS", "TO"), rows)
         print()
-    for key in sorted({each.daemon_set for each in unresolved}):
-        nodes = [each for each in unresolved if each.daemon_set == key]
+    for key in sorted({each.subject for each in unresolved}):
+        nodes = [each for each in unresolved if each.subject == key]
         say(f"No room for DaemonSet {key} ({len(nodes):,})", YELLOW)
         for each in nodes[:SHOWN_NODES]:
             say(f"{each.node}: {each.reason}", indent=2, hang=4)

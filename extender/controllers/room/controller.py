@@ -3,16 +3,17 @@
 import asyncio
 import logging
 import time
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from prometheus_client import Counter, Gauge
 
+from extender.controllers.executor.mover import Mover
+from extender.controllers.executor.writes import check_rights
 from extender.controllers.manager import Manager
 from extender.controllers.reconcile import WorkQueue
-from extender.controllers.room.mover import Mover
-from extender.controllers.room.writes import check_rights
-from extender.disruption.room.plan import KINDS
-from extender.disruption.room.records import Move, Unresolved
+from extender.disruption.goals.make_room import MakeRoom, covered_daemon_sets, waiting_goals
+from extender.disruption.plan import Unresolved
+from extender.disruption.planner import KINDS
 from extender.model.events import Event, Kind, Seen
 from extender.model.node import Node
 from extender.model.pod import Pod
@@ -39,7 +40,7 @@ class RoomController:
         self.queue = WorkQueue()
         self._manager, self._cluster = manager, manager.cluster
         pace = TokenBucket(EVICTIONS_A_MINUTE / 60, EVICTIONS_AT_ONCE, time.monotonic)
-        self._mover = Mover(manager.connection, manager.cluster, self, pace=pace)
+        self._mover = Mover(manager.connection, manager.cluster, self, self._goals, pace=pace)
         self._has_rights = False
         self._logged: set[str] = set()
         self._evictions = Counter(
@@ -68,9 +69,8 @@ class RoomController:
     def report(self, text: str) -> None:
         log.info("%s: %s", self.name, text)
 
-    def evicted(self, move: Move) -> None:
+    def evicted(self) -> None:
         self._evictions.inc()
-        self.report(f"{move.pod.node}: evicted {move.pod.key} for {move.daemon_set}")
 
     async def watch(self) -> None:
         """The manager's cluster has all that it reads."""
@@ -105,6 +105,9 @@ class RoomController:
     def _is_on(self) -> bool:
         return self._cluster.policy.daemon_sets.make_room
 
+    def _goals(self, nodes: Collection[str] | None) -> list[MakeRoom]:
+        return waiting_goals(self._cluster, covered_daemon_sets(self._cluster), nodes)
+
     def _policy_changed(self) -> None:
         if self._is_on:
             self._manager.need_cluster(*KINDS)
@@ -124,8 +127,8 @@ class RoomController:
         for plan in self._mover.plans():
             unresolved += plan.unresolved
             lines += [
-                f"shadow mode: would move {pod.key} from {pod.node} to {to} for {daemon_set}"
-                for pod, to, daemon_set, _ in plan.moves
+                f"shadow mode: would move {pod.key} from {pod.node} to {to} for {goal.subject}"
+                for pod, to, goal, _ in plan.moves
             ]
             await asyncio.sleep(_GATHER_SECONDS / 10)
         self._log_news(unresolved, lines)
@@ -134,7 +137,7 @@ class RoomController:
         self._unresolved.set(len({each.node for each in unresolved}))
         lines = [*others]
         lines += [
-            f"{each.node} has no room for {each.daemon_set}: {each.reason}. To fix it, {each.remedy}"
+            f"{each.node} has no room for {each.subject}: {each.reason}. To fix it, {each.remedy}"
             for each in unresolved
         ]
         for line in lines:

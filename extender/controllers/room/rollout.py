@@ -3,11 +3,12 @@
 import asyncio
 import time
 
-from extender.controllers.room.evictor import STARTING_SECONDS
-from extender.controllers.room.guard import Host
-from extender.controllers.room.mover import Mover
-from extender.disruption.room.needs import Need, coming_needs
-from extender.disruption.room.records import Unresolved
+from extender.controllers.executor.evictor import STARTING_SECONDS
+from extender.controllers.executor.guard import Host
+from extender.controllers.executor.mover import Mover
+from extender.disruption.goal import Goal
+from extender.disruption.goals.make_room import coming_goals
+from extender.disruption.plan import MovePlan, Stuck, Unresolved
 from extender.model.pod import Health
 from extender.model.units import counted
 from extender.state.cluster import Cluster
@@ -24,27 +25,30 @@ async def follow(mover: Mover, cluster: Cluster, host: Host, followed: set[str])
     while True:
         moved, began = len(mover.moves), time.monotonic()
         unresolved = await mover.sweep()
-        followed |= {each.daemon_set for each in mover.moves} | {each.daemon_set for each in unresolved}
-        waiting = [need for need in mover.waiting() if need.daemon_set in followed]
-        coming = [need for key in sorted(followed) for need in coming_needs(cluster, key)]
-        hopeless = {(each.daemon_set, each.node) for each in unresolved if not each.transient}
-        open_needs = [need for need in (*waiting, *coming) if (need.daemon_set, need.node) not in hopeless]
+        followed |= {move.goal.subject for move in mover.moves} | {each.subject for each in unresolved}
+        waiting = [goal for goal in mover.find_goals(None) if goal.subject in followed]
+        coming = list[Goal](coming_goals(cluster, followed))
+        hopeless = {(each.subject, each.node) for each in unresolved if not each.transient}
+        open_goals = [goal for goal in (*waiting, *coming) if (goal.subject, goal.node) not in hopeless]
         if len(mover.moves) > moved:
             last = None  # The room that the moves left over may help a node that was passed by.
             continue
-        if not open_needs:
+        if not open_goals:
             return unresolved
-        keys = {need.daemon_set for need in open_needs}
+        keys = {goal.subject for goal in open_goals}
         in_motion = _in_motion(cluster, keys)
-        state = {(need.daemon_set, need.node, need.pod.uid) for need in open_needs}, in_motion
-        nodes = counted(len({need.node for need in open_needs}), "node")
+        state = (
+            {(goal.subject, goal.node, *(pod.uid for pod in goal.waiting)) for goal in open_goals},
+            in_motion,
+        )
+        nodes = counted(len({goal.node for goal in open_goals}), "node")
         if state != last:
             if last is None:
                 host.report(f"following {', '.join(sorted(keys))}: {nodes} to go")
             last, since = state, time.monotonic()
-        if time.monotonic() - since > _patience(cluster, open_needs, hopeless, in_motion=bool(in_motion)):
+        if time.monotonic() - since > _patience(cluster, open_goals, hopeless, in_motion=bool(in_motion)):
             host.report(f"the rollout is standing still, with {nodes} to go")
-            return _left_over(mover, unresolved, waiting, coming)
+            return _left_over(mover.plan([*waiting, *coming]), unresolved)
         # On a large cluster, looking takes long enough to starve the watch.
         await asyncio.sleep(max(_SWEEP_SECONDS, min(time.monotonic() - began, 2)))
 
@@ -62,34 +66,25 @@ def _in_motion(cluster: Cluster, keys: set[str]) -> set[str]:
 
 
 def _patience(
-    cluster: Cluster, needs: list[Need], hopeless: set[tuple[str, str]], *, in_motion: bool
+    cluster: Cluster, goals: list[Goal], hopeless: set[tuple[str, str]], *, in_motion: bool
 ) -> float:
-    keys = {need.daemon_set for need in needs}
+    keys = {goal.subject for goal in goals}
     settling = max(cluster.daemon_sets[key].min_ready_seconds for key in keys)
-    if in_motion and not all(need.waiting for need in needs):
+    if in_motion and not all(goal.due for goal in goals):
         return STARTING_SECONDS + settling
-    blocked = keys <= {key for key, _ in hopeless} and not any(need.waiting for need in needs)
+    blocked = keys <= {key for key, _ in hopeless} and not any(goal.due for goal in goals)
     return (BLOCKED_SECONDS if blocked else IDLE_SECONDS) + settling
 
 
-def _left_over(
-    mover: Mover, unresolved: list[Unresolved], waiting: list[Need], coming: list[Need]
-) -> list[Unresolved]:
+def _left_over(plan: MovePlan, unresolved: list[Unresolved]) -> list[Unresolved]:
     """Adds the pods that were never bound, and the nodes that will lack room when the rollout gets there."""
-    plan = mover.plan([*waiting, *coming])
     found = list(plan.unresolved)
     for step in plan.steps:
-        for need in step.needs:
-            if need.waiting:
-                reason = (
-                    f"{need.pod.key} is still not bound: {need.pod.scheduler_message or 'no reason given'}"
-                )
-                found.append(
-                    Unresolved(step.node, need.daemon_set, reason, f"see `berth explain {need.pod.key}`")
-                )
-            elif step.moves:
+        for goal in step.goals:
+            for pod in goal.waiting:
+                reason = f"{pod.key} is still not bound: {pod.scheduler_message or 'no reason given'}"
+                found += Stuck(reason, f"see `berth explain {pod.key}`").of([goal])
+            if step.moves and not goal.due:
                 reason = "the rollout has not reached it, and it will lack room"
-                found.append(
-                    Unresolved(step.node, need.daemon_set, reason, "run this again when the rollout goes on")
-                )
-    return sorted({(each.node, each.daemon_set): each for each in (*found, *unresolved)}.values())
+                found += Stuck(reason, "run this again when the rollout goes on").of([goal])
+    return sorted({(each.node, each.subject): each for each in (*found, *unresolved)}.values())

@@ -1,16 +1,15 @@
 """What a plan is asked for, and what it holds."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from extender.disruption.room.needs import Need
+from extender.disruption.goal import Goal
 from extender.model.pod import Pod
 
 
-class Terms(NamedTuple):
+class MoveOptions(NamedTuple):
     now: float  # in Unix seconds
-    daemon_sets: frozenset[str] = frozenset()  # Room is being made for all of these.
     allow_pending: bool = False
     spared: Mapping[str, str] = {}  # This says why a pod must stay, by its UID or its workload.
     ceilings: Mapping[str, int] = {}  # This is the most that each budget may still give, whatever it allows.
@@ -19,33 +18,50 @@ class Terms(NamedTuple):
 class Move(NamedTuple):
     pod: Pod
     to: str | None  # None means that its replacement will be Pending.
-    daemon_set: str
+    goal: Goal
     replacement: Pod
 
 
 class Step(NamedTuple):
-    """How some DaemonSets' pods get onto one node."""
+    """How some goals are met on one node."""
 
     node: str
-    needs: tuple[Need, ...]
+    goals: tuple[Goal, ...]
     moves: tuple[Move, ...] = ()  # in the order of eviction
-    fits_now: bool = False  # If not, and there are no moves, pods that are terminating will free the room.
+    met_now: bool = False  # If not, and there are no moves, pods that are terminating will free the room.
     exact: bool = True  # If not, a cheaper set of moves may exist.
 
 
 class Unresolved(NamedTuple):
     node: str
-    daemon_set: str
+    subject: str
     reason: str
     remedy: str
     transient: bool = False  # It may pass by itself.
 
 
 @dataclass
-class Plan:
+class MovePlan:
     steps: list[Step] = field(default_factory=list)
     unresolved: list[Unresolved] = field(default_factory=list)
 
     @property
     def moves(self) -> list[Move]:
         return [move for step in self.steps for move in step.moves]
+
+    @property
+    def goals(self) -> list[Goal]:
+        """Those that the plan meets."""
+        return [goal for step in self.steps for goal in step.goals]
+
+
+class Stuck(Exception):
+    """The goals of one node can't be met. The search or the run goes on to the next."""
+
+    def __init__(self, reason: str, remedy: str, *, transient: bool = False) -> None:
+        self.reason, self.remedy, self.transient = reason, remedy, transient
+
+    def of(self, goals: Iterable[Goal]) -> list[Unresolved]:
+        return [
+            Unresolved(each.node, each.subject, self.reason, self.remedy, self.transient) for each in goals
+        ]

@@ -6,12 +6,10 @@ from msgspec.structs import replace
 
 from extender.model.pod import Pod
 from extender.scheduling.evaluator import evaluate
-from extender.scheduling.placement import bind
-from extender.scheduling.scoring import choose_node
+from extender.scheduling.placement import place
 from extender.state.cluster import Cluster
 from extender.workloads.replacements import Replacements
 from extender_core.offer import Verdict
-from extender_core.score import name_at
 
 EXACT_MOVES = 4  # Up to this many pods are tried in every order. More go largest first.
 _FEW_NODES = 16
@@ -19,7 +17,7 @@ _FEW_NODES = 16
 Route = list[tuple[Pod, str | None]]
 
 
-def family_of(pod: Pod) -> Hashable:
+def equivalence_class(pod: Pod) -> Hashable:
     """The replicas of a workload share their labels and constraints as objects."""
     own = pod.uid if pod.volumes.claims or pod.volumes.disks or pod.resource_claims else None
     return id(pod.labels), id(pod.constraints), pod.footprint, pod.priority, own
@@ -31,7 +29,7 @@ class Destinations:
     def __init__(self, cluster: Cluster, replacements: Replacements) -> None:
         self._cluster, self._replacements = cluster, replacements
         self._gaps: list[dict[str, int]] = []  # the free room of each node that a move has left
-        self._homeless: dict[Hashable, int] = {}  # by family: how many of `_gaps` are too small for it
+        self._homeless: dict[Hashable, int] = {}  # by class: how many of `_gaps` are too small for it
 
     def room_freed(self, node: str) -> None:
         self._gaps.append(self._cluster.ledger.available(node))
@@ -39,8 +37,8 @@ class Destinations:
     def forget(self) -> None:
         self._homeless.clear()
 
-    def is_known_homeless(self, family: Hashable, pod: Pod) -> bool:
-        seen = self._homeless.get(family)
+    def is_known_homeless(self, alike: Hashable, pod: Pod) -> bool:
+        seen = self._homeless.get(alike)
         if seen is None or seen == len(self._gaps):
             return seen is not None
         # Evaluating again is cheaper than going through many gaps.
@@ -48,15 +46,15 @@ class Destinations:
             all(gap.get(name, amount) >= amount for name, amount in pod.footprint.requests.items())
             for gap in self._gaps[seen:]
         ):
-            del self._homeless[family]
+            del self._homeless[alike]
             return False
-        self._homeless[family] = len(self._gaps)
+        self._homeless[alike] = len(self._gaps)
         return True
 
     def open_to(self, pod: Pod) -> list[str]:
         """Some of the other nodes that might take a pod's replacement. With none, no plan can move it."""
-        family = family_of(pod)
-        if self.is_known_homeless(family, pod):
+        alike = equivalence_class(pod)
+        if self.is_known_homeless(alike, pod):
             return []
         # What depends on where its siblings are is left out, so that the answer holds for all of them.
         replacement = self._replacements.of(pod)
@@ -66,7 +64,7 @@ class Destinations:
         relaxed = replace(replacement, constraints=constraints, split=None)
         nodes = evaluate(self._cluster, relaxed).offer.names(Verdict.PASSED, Verdict.CROWDED, _FEW_NODES + 1)
         if not nodes:
-            self._homeless[family] = len(self._gaps)
+            self._homeless[alike] = len(self._gaps)
         return [each for each in nodes if each != pod.node]
 
     def could_hold(self, nodes: set[str], short: dict[str, int]) -> bool:
@@ -77,13 +75,6 @@ class Destinations:
         return all(
             sum(max(room.get(name, amount), 0) for room in rooms) >= amount for name, amount in short.items()
         )
-
-    def choose(self, pod: Pod) -> str | None:
-        """The pod must not be on a node."""
-        # Most nodes are full, and scoring them would be wasted.
-        offer = evaluate(self._cluster, pod).offer.survivors()
-        best = choose_node(self._cluster, pod, offer) if len(offer) else -1
-        return name_at(offer, best) if best >= 0 else None
 
     def route(self, pods: Sequence[Pod], succeeds: Callable[[], bool], *, may_strand: bool) -> Route | None:
         """An order in which to evict the pods, each with its node. `succeeds` judges the outcome.
@@ -99,14 +90,12 @@ class Destinations:
             return [] if succeeds() else None
         firsts: dict[Hashable, Pod] = {}
         for pod in pods if any_order else pods[:1]:
-            firsts.setdefault(family_of(pod), pod)
+            firsts.setdefault(equivalence_class(pod), pod)
         for pod in firsts.values():
             with self._cluster.fork() as future:
                 unbound = self._replacements.of(pod)
                 future.put_pod(unbound)
-                if node := self.choose(unbound):
-                    bind(future, unbound, node)
-                elif not may_strand:
+                if (node := place(future, unbound)) is None and not may_strand:
                     continue
                 others = [each for each in pods if each is not pod]
                 if (rest := self._route(others, succeeds, may_strand, any_order=any_order)) is not None:

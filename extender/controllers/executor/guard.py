@@ -2,13 +2,13 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Collection, Coroutine, Sequence
 from contextlib import suppress
 from typing import Any, Protocol, TypeVar
 
-from extender.controllers.room import writes
-from extender.disruption.room.needs import waiting_needs
-from extender.disruption.room.records import Move
+from extender.controllers.executor import writes
+from extender.disruption.goal import Goal
+from extender.disruption.plan import Stuck
 from extender.kube.connection import Connection
 from extender.kube.errors import ApiError
 from extender.model.pod import Pod
@@ -19,6 +19,8 @@ POLL_SECONDS = 0.05
 WATCH_SECONDS = 60.0  # This is the longest wait for the watch to show a change.
 
 T = TypeVar("T")
+# It gives the goals that are due on some nodes, or on all, as the cluster then is.
+FindGoals = Callable[[Collection[str] | None], Sequence[Goal]]
 
 
 class Host(Protocol):
@@ -33,67 +35,64 @@ class Host(Protocol):
 
     def report(self, text: str) -> None: ...
 
-    def evicted(self, move: Move) -> None: ...
-
-
-class GaveUp(Exception):
-    """One node can't be helped, and the run goes on to the next."""
-
-    def __init__(self, reason: str, remedy: str) -> None:
-        self.reason, self.remedy = reason, remedy
+    def evicted(self) -> None: ...
 
 
 class Guard:
     def __init__(self, connection: Connection, cluster: Cluster, host: Host) -> None:
-        self.nodes: dict[str, list[Pod]] = {}  # the waiting pods, by each node that it must untaint
+        self.nodes: dict[str, list[Goal]] = {}  # by each node that it must untaint
         self._connection, self._cluster, self._host = connection, cluster, host
         self._lifted: set[str] = set()  # The watch may still show these as tainted.
 
-    def unbound(self, pods: list[Pod]) -> list[Pod]:
-        """Those that are still waiting, as they are now."""
-        current = filter(None, (self._cluster.pods.get(pod.uid) for pod in pods))
-        return [pod for pod in current if not (pod.node or pod.terminating)]
+    def are_done(self, goals: list[Goal]) -> bool:
+        return all(goal.is_done(self._cluster) for goal in goals)
 
-    def keeps(self, node: str, pods: list[Pod]) -> bool:
-        """Whether the watch shows the node as closed to all but these pods."""
-        tolerant = all(pod.constraints.tolerates(ANY_ROOM_TAINT) for pod in self.unbound(pods))
+    def unbound(self, goals: list[Goal]) -> list[Pod]:
+        """Their pods that are still waiting, as they are now."""
+        return [pod for pod in self._pods_of(goals) if not (pod.node or pod.terminating)]
+
+    def keeps(self, node: str, goals: list[Goal]) -> bool:
+        """Whether the watch shows the node as closed to all but these goals' pods."""
+        tolerant = all(pod.constraints.tolerates(ANY_ROOM_TAINT) for pod in self.unbound(goals))
         return tolerant and node in self.nodes and not self._needs_taint(node)
 
-    async def close(self, node: str, pods: list[Pod]) -> None:
+    async def close(self, node: str, goals: list[Goal]) -> None:
+        pods = self._pods_of(goals)
         try:
             for pod in pods:
                 if not pod.constraints.tolerates(ANY_ROOM_TAINT):
                     await writes.tolerate(self._connection, pod)
-            self.nodes[node] = pods
+            self.nodes[node] = goals
             await to_the_end(writes.set_taint(self._connection, node))
         except ApiError as error:
             if error.status not in (400, 403, 422):
                 raise
-            raise GaveUp(str(error), "have admission allow the taint and the toleration") from None
-        if not await self.until(lambda: node not in self.nodes or self.keeps(node, pods), WATCH_SECONDS):
-            raise GaveUp("the taint did not stay on the node", "find what removes it")
-        self._host.report(f"{node}: tainted, to keep the room for {', '.join(pod.key for pod in pods)}")
+            raise Stuck(str(error), "have admission allow the taint and the toleration") from None
+        if not await self.until(lambda: node not in self.nodes or self.keeps(node, goals), WATCH_SECONDS):
+            raise Stuck("the taint did not stay on the node", "find what removes it")
+        names = ", ".join(pod.key for pod in pods)
+        self._host.report(f"{node}: tainted{names and f', to keep the room for {names}'}")
 
-    async def adopt_leftovers(self, daemon_sets: list[str]) -> None:
+    async def adopt_leftovers(self, find_goals: FindGoals) -> None:
         """Takes over or lifts the taints of earlier runs.
 
-        An unexpired one that guards another DaemonSet's pod is left, since its run may still be alive.
+        An unexpired one that guards another waiting pod is left, since its run may still be alive.
         """
         cluster = self._cluster
         expiries = {name: at for name, node in cluster.nodes.items() if (at := expiry_on(node)) is not None}
-        needs = [need for key in cluster.daemon_sets for need in waiting_needs(cluster, key, expiries)]
+        pods = cluster.pods.values() if expiries else ()
+        awaited = {pod.constraints.pinned_to for pod in pods if not (pod.node or pod.terminating)}
         for node, expiry in sorted(expiries.items()):
-            there = [need for need in needs if need.node == node]
-            if ours := [need.pod for need in there if need.daemon_set in daemon_sets]:
-                self.nodes[node] = ours
-            elif not there or expiry <= time.time():
+            if ours := find_goals([node]):
+                self.nodes[node] = list(ours)
+            elif node not in awaited or expiry <= time.time():
                 self._host.report(f"{node}: an earlier run left its taint")
                 self.nodes[node] = []
                 await self.lift(node)
         await self.await_lifts()
 
     async def until(self, condition: Callable[[], bool], seconds: float) -> bool:
-        """False if the time ran out. Meanwhile each taint is renewed, or lifted once its pods are bound."""
+        """False if the time ran out. Meanwhile each taint is renewed, or lifted once its goals are done."""
         deadline = time.monotonic() + seconds
         next_care = time.monotonic() + 1
         self._host.check()
@@ -110,7 +109,7 @@ class Guard:
         return True
 
     async def lift_finished(self) -> None:
-        for node in [node for node, pods in self.nodes.items() if not self.unbound(pods)]:
+        for node in [node for node, goals in self.nodes.items() if self.are_done(goals)]:
             await self.lift(node)
 
     async def lift(self, node: str) -> None:
@@ -140,9 +139,11 @@ class Guard:
         """Returns the line to report."""
         await writes.lift_taint(self._connection, node)
         self._lifted.add(node)
-        current = filter(None, (self._cluster.pods.get(pod.uid) for pod in self.nodes.pop(node)))
-        bound = "".join(f"{pod.key} is bound; " for pod in current if pod.node)
+        bound = "".join(f"{pod.key} is bound; " for pod in self._pods_of(self.nodes.pop(node)) if pod.node)
         return f"{node}: {bound}lifted the taint"
+
+    def _pods_of(self, goals: list[Goal]) -> list[Pod]:
+        return [*filter(None, (self._cluster.pods.get(pod.uid) for goal in goals for pod in goal.waiting))]
 
     def _needs_taint(self, name: str) -> bool:
         node = self._cluster.nodes.get(name)

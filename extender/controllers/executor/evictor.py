@@ -5,12 +5,12 @@ import math
 import time
 from collections.abc import Iterable
 
-from extender.controllers.room import writes
-from extender.controllers.room.guard import WATCH_SECONDS, GaveUp, Guard, Host, to_the_end
-from extender.controllers.room.owners import late_obstacle
+from extender.controllers.executor import writes
+from extender.controllers.executor.guard import WATCH_SECONDS, Guard, Host, to_the_end
+from extender.controllers.executor.owners import late_obstacle
 from extender.disruption.budgets import DisruptionsAllowed
-from extender.disruption.room.protection import node_protection, protection_of
-from extender.disruption.room.records import Move
+from extender.disruption.plan import Move, Stuck
+from extender.disruption.protection import move_protection, node_protection
 from extender.kube import api
 from extender.kube.connection import Connection
 from extender.kube.errors import ApiError
@@ -58,7 +58,7 @@ class Evictor:
             if pod.terminating and pod.owner and pod.owner.kind == "StatefulSet":
                 await self._await_replacement(pod, self._siblings(pod))
                 if pod.uid in pods:
-                    raise GaveUp(f"{pod.key} did not stop in time", "run this again once it has")
+                    raise Stuck(f"{pod.key} did not stop in time", "run this again once it has")
                 return True
         return await self.awaited_start(node, [move.pod for move in moves])
 
@@ -80,7 +80,7 @@ class Evictor:
         try:
             stored = read_node(encode(await api.get(self._connection, api.NODES, None, node)))
             if protected := node_protection(stored):
-                raise GaveUp(*protected)
+                raise Stuck(*protected)
             if expiry_on(stored) is None:
                 await to_the_end(writes.set_taint(self._connection, node))
                 return False
@@ -119,7 +119,7 @@ class Evictor:
     async def _is_unchanged(self, pod: Pod) -> bool:
         fresh = read_pod(encode(await api.get(self._connection, api.PODS, pod.namespace, pod.name)))
         if pod.node and (
-            cause := protection_of(self._cluster, fresh, time.time(), Replacements(self._cluster))
+            cause := move_protection(self._cluster, fresh, time.time(), Replacements(self._cluster))
         ):
             self._spare(pod.uid, cause)
             return False
@@ -135,11 +135,10 @@ class Evictor:
         pod, allowances = move.pod, DisruptionsAllowed(self._cluster, self.ceilings)
         budget = allowances.charged_for(pod)
         ceiling = {budget.key: allowances.left(budget) - 1} if budget else {}
-        daemon_set = self._cluster.daemon_sets.get(move.daemon_set)
-        if daemon_set is None:
+        if (subject_uid := move.goal.subject_uid(self._cluster)) is None:
             return False
         try:
-            await writes.evict(self._connection, move, daemon_set.uid)
+            await writes.evict(self._connection, move, subject_uid)
         except ApiError as error:
             if not (error.is_budget or error.status in _REFUSALS):
                 raise
@@ -150,7 +149,8 @@ class Evictor:
         self.moves.append(move)
         if self._pace is not None:
             self._pace.spend(1)
-        self._host.evicted(move)
+        self._host.evicted()
+        self._host.report(f"{pod.node}: evicted {pod.key} for {move.goal.subject}")
         return True
 
     def _siblings(self, pod: Pod) -> set[str]:

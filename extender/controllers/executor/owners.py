@@ -4,8 +4,8 @@ import time
 
 from msgspec.structs import replace
 
-from extender.disruption.room.protection import protection_of
-from extender.disruption.room.records import Move
+from extender.disruption.plan import Move
+from extender.disruption.protection import move_protection
 from extender.kube import api
 from extender.kube.connection import Connection
 from extender.kube.feed import resource_of
@@ -37,7 +37,7 @@ async def late_obstacle(connection: Connection, cluster: Cluster, move: Move) ->
             for sibling in siblings:
                 now.put_pod(sibling)
         replacements = Replacements(now)
-        if cause := protection_of(now, pod, time.time(), replacements):
+        if cause := move_protection(now, pod, time.time(), replacements):
             return cause
         if replace(replacements.of(pod), admission=None) != replace(move.replacement, admission=None):
             return "would now be replaced by another pod than the one that was planned for"

@@ -6,6 +6,7 @@ from itertools import accumulate
 from operator import add, ge, sub
 from typing import NamedTuple
 
+from extender.disruption.goal import Cost
 from extender.model.pod import Pod
 
 EXACT_CANDIDATES = 12  # With no more than these, every set is looked at.
@@ -15,9 +16,9 @@ _MOST_STEPS = 1000  # With more, the search for each size of set stops after thi
 class Candidate(NamedTuple):
     pod: Pod
     frees: tuple[int, ...]  # of each resource that is short
-    share: float  # This sums its requests, each as a share of the node.
+    cost: Cost
     budget: str | None
-    family: Hashable  # Pods of one family are interchangeable.
+    equivalence_class: Hashable  # The pods of one are interchangeable.
 
 
 def can_cover(candidates: Sequence[Candidate], short: Sequence[int]) -> bool:
@@ -25,7 +26,7 @@ def can_cover(candidates: Sequence[Candidate], short: Sequence[int]) -> bool:
 
 
 class Covers:
-    """Yields the fewest pods first, then the lowest priority, then the least requested.
+    """Yields the fewest pods first, then the cheapest.
 
     No set has a pod to spare, or takes more pods from a budget than `allowed` gives.
     """
@@ -36,20 +37,23 @@ class Covers:
         self.exact = True  # No set has been passed over so far.
         self._short, self._allowed = tuple(short), allowed
         self._bounded = len(candidates) > EXACT_CANDIDATES
-        families: dict[Hashable, int] = {}
+        classes: dict[Hashable, int] = {}
         self._candidates = sorted(
             sorted(candidates, key=lambda each: (each.pod.namespace, each.pod.name)),
-            key=lambda each: (-self._weight(each.frees), families.setdefault(each.family, len(families))),
+            key=lambda each: (
+                -self._weight(each.frees),
+                classes.setdefault(each.equivalence_class, len(classes)),
+            ),
         )
 
     def __iter__(self) -> Iterator[list[Candidate]]:
         if not self._short:
             yield []
             return
-        priorities = sorted({each.pod.priority for each in self._candidates})
+        ranks = sorted({each.cost[0] for each in self._candidates})
         for size in range(1, self._most_pods() + 1):
-            for highest in priorities:
-                eligible = [each for each in self._candidates if each.pod.priority <= highest]
+            for highest in ranks:
+                eligible = [each for each in self._candidates if each.cost[0] <= highest]
                 found = [each for each in self._of_size(eligible, size) if _cost(each)[0][0] == highest]
                 yield from sorted(found, key=_cost)
 
@@ -74,7 +78,7 @@ class Covers:
         if size == 1:
             alone = (each for each in reversed(candidates) if all(map(ge, each.frees, self._short)))
             allowed = (each for each in alone if each.budget is None or self._allowed[each.budget] > 0)
-            return [[each] for each in {each.family: each for each in allowed}.values()]
+            return [[each] for each in {each.equivalence_class: each for each in allowed}.values()]
         for index, short in enumerate(self._short):
             if sum(sorted((each.frees[index] for each in candidates), reverse=True)[:size]) < short:
                 return []
@@ -95,7 +99,7 @@ class Covers:
                 return
             for position in range(start, len(candidates) - left + 1):
                 each = candidates[position]
-                if position > start and each.family == candidates[position - 1].family:
+                if position > start and each.equivalence_class == candidates[position - 1].equivalence_class:
                     continue
                 if any(
                     amount * left < needed for amount, needed in zip(most[position], missing, strict=True)
@@ -120,4 +124,4 @@ class Covers:
 
 
 def _cost(cover: list[Candidate]) -> tuple[list[int], float]:
-    return sorted((each.pod.priority for each in cover), reverse=True), sum(each.share for each in cover)
+    return sorted((each.cost[0] for each in cover), reverse=True), sum(each.cost[1] for each in cover)

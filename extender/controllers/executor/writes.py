@@ -1,9 +1,9 @@
-"""Every change that making room makes to a cluster, and the rights that they need."""
+"""Every change that moving pods makes to a cluster, and the rights that they need."""
 
 import time
 from collections.abc import Callable
 
-from extender.disruption.room.records import Move
+from extender.disruption.plan import Move
 from extender.kube import api
 from extender.kube.access import Right, missing_rights
 from extender.kube.connection import Connection
@@ -57,17 +57,17 @@ async def tolerate(connection: Connection, pod: Pod) -> None:
     await _edit(connection, api.PODS, pod.namespace, pod.name, "tolerations", with_ours)
 
 
-async def evict(connection: Connection, move: Move, daemon_set_uid: str) -> None:
-    pod = move.pod
+async def evict(connection: Connection, move: Move, subject_uid: str) -> None:
+    pod, goal = move.pod, move.goal
     await api.evict(connection, pod.namespace, pod.name, pod.uid)
     fate = f"its replacement should go to {move.to}" if move.to else "its replacement has nowhere to go"
-    message = f"Evicted {pod.key} from {pod.node} to make room for DaemonSet {move.daemon_set}; {fate}"
-    namespace, _, name = move.daemon_set.partition("/")
+    message = f"Evicted {pod.key} from {pod.node} {goal.purpose} {goal.kind.value} {goal.subject}; {fate}"
+    namespace, _, name = goal.subject.rpartition("/")
     for resource, metadata in (
         (api.PODS, {"namespace": pod.namespace, "name": pod.name, "uid": pod.uid}),
-        (api.DAEMON_SETS, {"namespace": namespace, "name": name, "uid": daemon_set_uid}),
+        (resource_of(goal.kind), {"namespace": namespace, "name": name, "uid": subject_uid}),
     ):
-        await api.record_event(connection, resource, {"metadata": metadata}, "MakingRoom", message)
+        await api.record_event(connection, resource, {"metadata": metadata}, goal.event_reason, message)
 
 
 def _others(taints: _Entries) -> _Entries:

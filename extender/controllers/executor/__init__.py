@@ -1,0 +1,1 @@
+"""Carries out the plans for any goal. `mover.Mover` is the way in."""

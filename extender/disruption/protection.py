@@ -1,0 +1,121 @@
+"""Which pods and nodes are protected, and why. Whatever evicts a pod, or advises that, asks here.
+
+A reason for a pod is in words that follow its name. `now` is in Unix seconds.
+"""
+
+from collections.abc import Hashable
+
+from extender.model.constraints import HOSTNAME
+from extender.model.kinds import Kind
+from extender.model.node import Node
+from extender.model.pod import SYSTEM_CRITICAL, Pod
+from extender.model.room_taint import ANY_ROOM_TAINT, KEY
+from extender.model.volumes import PersistentVolume
+from extender.state.cluster import Cluster
+from extender.state.indexes.peers import controller_kind
+from extender.workloads.controllers import OWNER_KINDS
+from extender.workloads.replacements import Replacements
+
+_CONTROL_PLANE_LABELS = ("node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master")
+_SILENT = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
+
+
+def preemption_protection(pod: Pod, now: float) -> str | None:
+    """Why Berth never picks a pod as a victim. A higher priority outweighs the other reasons, not these."""
+    if pod.eviction.belongs_to_its_node:
+        return "is a static pod" if pod.eviction.static else "is a DaemonSet's pod"
+    if pod.priority >= SYSTEM_CRITICAL:
+        return "is system-critical"
+    return f"has the annotation {pod.eviction.opt_out}" if pod.eviction.opts_out(now) else None
+
+
+def pod_protection(cluster: Cluster, pod: Pod, now: float) -> str | None:
+    """Why a pod must stay, whatever would replace it."""
+    traits = pod.eviction
+    if cause := preemption_protection(pod, now):
+        return cause
+    if pod.owner is None:
+        return "has no owner to replace it"
+    if pod.runs_to_completion or pod.owner.kind == "Job":
+        return "runs to completion, so its work would be lost"
+    if pod.group or pod.membership.gangs:
+        return "is in a gang, whose other members could not go on without it"
+    if traits.local_data:
+        return f"has local data ({traits.local_data})"
+    for key in pod.claim_keys if pod.volumes.claims else ():
+        claim = cluster.stores[Kind.VOLUME_CLAIM].items.get(key)
+        volume = claim and cluster.stores[Kind.VOLUME].items.get(claim.spec.volume_name or "")
+        if volume is None:
+            return "uses volumes that could not be read, so it may have local data"
+        if _is_local(volume, cluster.nodes.get(pod.node or "")):
+            return f"has local data (PersistentVolume {volume.key})"
+    return None
+
+
+def move_protection(cluster: Cluster, pod: Pod, now: float, replacements: Replacements) -> str | None:
+    """Why a pod must stay, or would not be replaced at once on another node."""
+    if cause := pod_protection(cluster, pod, now) or replacements.obstacle(pod):
+        return cause
+    replacement = replacements.of(pod)
+    if replacement.constraints.tolerates(ANY_ROOM_TAINT) or pod.constraints.tolerates(ANY_ROOM_TAINT):
+        return f"tolerates the taint {KEY}, so its replacement could come back"
+    if replacement.group or replacement.membership.gangs:
+        return "would be replaced by a member of a gang, which could not start alone"
+    return None
+
+
+def advice_protection(cluster: Cluster, pod: Pod, now: float, replacements: Replacements) -> str | None:
+    """As for a move. But advice evicts nothing, so it trusts an owner whose template was not read."""
+    if pod.owner and (kind := controller_kind(pod)) in OWNER_KINDS:
+        owner = cluster.stores[kind].items.get(f"{pod.namespace}/{pod.owner.name}")
+        if not (owner and owner.spec.template.spec and owner.spec.template.spec.containers):
+            return pod_protection(cluster, pod, now)
+    return move_protection(cluster, pod, now, replacements)
+
+
+def node_protection(node: Node) -> tuple[str, str] | None:
+    """Why nothing is evicted from a node, and what would change that."""
+    if node.opt_out:
+        return f"the node has the annotation {node.opt_out}", "remove the annotation, or move a pod yourself"
+    if is_silent(node):
+        return "the node is not ready, so an evicted pod would not stop", "repair or replace the node"
+    return None
+
+
+def removable_nodes(cluster: Cluster, now: float) -> list[str]:
+    """The nodes that may be emptied and taken away, as far as protection goes."""
+    pools: dict[str, Hashable] = {}
+    with_daemons, with_workloads, protected = set(), set(), set()
+    for name, node in cluster.nodes.items():
+        pods = [pod for pod in cluster.placed.on(name) if pod.node and not pod.terminating]
+        to_move = [pod for pod in pods if not pod.eviction.belongs_to_its_node]
+        daemon_sets = frozenset(pod.daemon_set for pod in pods if pod.daemon_set)
+        pools[name] = node.pool or daemon_sets  # Without a label, a pool is known by its DaemonSets.
+        if to_move:
+            with_workloads.add(pools[name])
+        elif daemon_sets and not node.unschedulable:
+            with_daemons.add(name)
+        is_control_plane = any(label in node.labels for label in _CONTROL_PLANE_LABELS)
+        if (
+            is_control_plane
+            or node_protection(node)
+            or any(pod_protection(cluster, pod, now) for pod in to_move)
+        ):
+            protected.add(name)
+    # A pool that runs nothing else is there for its DaemonSets, as one for ingress or storage is.
+    protected.update(name for name in with_daemons if pools[name] not in with_workloads)
+    return [name for name in cluster.nodes if name not in protected]
+
+
+def is_silent(node: Node) -> bool:
+    """Whether its kubelet can't be relied on to stop a pod."""
+    return not node.ready and any(taint.key in _SILENT for taint in node.taints)
+
+
+def _is_local(volume: PersistentVolume, node: Node | None) -> bool:
+    if volume.spec.local is not None or volume.spec.host_path is not None:
+        return True
+    # A CSI driver for local disks names the node or its host, often under a label of its own.
+    names = ((node.name,), (node.labels.get(HOSTNAME),)) if node else ()
+    required = (each for term in volume.node_terms or () for each in term.match_expressions or ())
+    return any(each.operator == "In" and each.values in names for each in required)

@@ -1,1 +1,0 @@
-"""The plan for getting DaemonSets onto nodes that were full first."""
