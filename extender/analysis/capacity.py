@@ -10,7 +10,8 @@ from extender.analysis.explain.numbered import MOST_TRIED, is_told_apart, next_o
 from extender.model.kinds import Kind
 from extender.model.ordinals import numbered, standing_for_all_from
 from extender.model.pod import Pod
-from extender.scheduling.evaluator import evaluate, evaluate_replicas, unplaced
+from extender.scheduling.evaluator import evaluate_replicas, unplaced
+from extender.scheduling.placement import place
 from extender.scheduling.registry import rule_named
 from extender.scheduling.rule import DomainLimit, Obstacle, ReplicaLimits
 from extender.state.cluster import Cluster
@@ -68,9 +69,8 @@ def _count_numbered(cluster: Cluster, pod: Pod, limit: int | None) -> Capacity:
     with cluster.fork() as future:
         for ordinal in ordinals[:MOST_TRIED][:limit]:
             replica = numbered(pod, ordinal)
-            if not (nodes := evaluate(future, replica).passing):
+            if (node := place(future, replica)) is None:
                 break
-            future.place(replica, node := min(nodes, key=lambda name: (placed[name], name)))
             placed[node] += 1
         else:
             replica = standing_for_all_from(pod, ordinals.stop)

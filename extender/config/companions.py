@@ -7,19 +7,12 @@ from msgspec.structs import replace
 
 from extender.model.decoding import encode
 from extender.model.errors import InputError
-from extender.model.kinds import SERVED, Kind
+from extender.model.kinds import ADMISSION_KINDS, SERVED, Kind
 from extender.model.shapes import ApiObject
 from extender.model.volumes import UNMADE
 
 Companions = tuple[tuple[Kind, ApiObject], ...]
 
-ADMISSION_KINDS = (
-    Kind.NAMESPACE,
-    Kind.LIMIT_RANGE,
-    Kind.RESOURCE_QUOTA,
-    Kind.PRIORITY_CLASS,
-    Kind.RUNTIME_CLASS,
-)
 # Applying one of these again changes nothing that a filter reads.
 FIXED_KINDS = (Kind.VOLUME_CLAIM, Kind.VOLUME, Kind.STORAGE_CLASS, Kind.RESOURCE_CLAIM)
 _NAMESPACED = (Kind.LIMIT_RANGE, Kind.RESOURCE_QUOTA, Kind.VOLUME_CLAIM, Kind.RESOURCE_CLAIM)

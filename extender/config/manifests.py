@@ -16,12 +16,11 @@ from extender.config.validation import Section, misspelt, validate
 from extender.model.constraints import Toleration
 from extender.model.daemonset import as_daemon_pod
 from extender.model.errors import InputError
+from extender.model.kinds import SERVED, WORKLOAD_KINDS
 from extender.model.ordinals import JOB_INDEX, POD_INDEX, POD_NAME
 from extender.model.pod import Pod, read_template
 
-# These are the built-in kinds that make pods, with the API group of each.
-_WORKLOADS = {"Pod": ""} | dict.fromkeys(("Deployment", "ReplicaSet", "StatefulSet", "DaemonSet"), "apps")
-_WORKLOADS |= {"Job": "batch", "CronJob": "batch", "ReplicationController": ""}
+_WORKLOADS = {kind.value: SERVED[kind].group for kind in WORKLOAD_KINDS}
 # Controllers add these labels, and `matchLabelKeys` names them. A manifest is taken to be a new revision.
 _JOB_LABELS = ("batch.kubernetes.io/controller-uid", "controller-uid")
 _REVISION_LABELS = {

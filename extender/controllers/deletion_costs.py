@@ -16,6 +16,7 @@ from extender.kube import api
 from extender.kube.errors import ApiError
 from extender.model.events import Deleted, Event, Kind, Seen
 from extender.model.node import Node
+from extender.model.owners import controller_kind
 from extender.model.pod import Health, Pod
 from extender.model.shapes import BERTH_DELETION_COST, DELETION_COST
 from extender.scheduling.replica_planner import needed_at
@@ -29,8 +30,6 @@ GATHER_SECONDS = 0.2
 SETTLE_SECONDS = 3.0
 # A node may be relabelled, or a relist may find that a pod is gone, without any event about that pod.
 RESYNC_SECONDS = 60.0
-# No other controller reads the cost.
-_OWNERS = (("apps/v1", "ReplicaSet"), ("v1", "ReplicationController"))
 
 log = logging.getLogger(__name__)
 
@@ -91,7 +90,8 @@ def _age(pod: Pod) -> tuple[str, str]:
 
 
 def _key_of(pod: Pod | None) -> str | None:
-    if pod and pod.split and pod.owner and (pod.owner.api_version, pod.owner.kind) in _OWNERS:
+    # No other controller reads the cost.
+    if pod and pod.split and controller_kind(pod) in (Kind.REPLICA_SET, Kind.REPLICATION_CONTROLLER):
         return pod.workload
     return None
 

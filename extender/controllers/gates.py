@@ -30,8 +30,7 @@ from extender.runtime.gang_warnings import GangWarnings
 from extender.runtime.pod_events import PodEvents
 from extender.runtime.queue_metrics import QueueCollector
 from extender.scheduling.queue_room import seconds_waited
-from extender.scheduling.registry import kinds_read_by
-from extender.scheduling.rule import Scope
+from extender.scheduling.registry import RULE_KINDS
 from extender.state.queues.classes import Standing
 
 BATCH = 128
@@ -84,7 +83,7 @@ class GateController:
     async def reconcile(self, key: str) -> float | None:
         if self._cluster.waiting.gated:
             # Volumes and the like are watched only from the first gated pod on.
-            self._manager.need_cluster(*kinds_read_by(Scope.ALL))
+            self._manager.need_cluster(*RULE_KINDS)
         if not self._manager.cluster_is_current:
             return IDLE_SECONDS / 5
         if key == _EVENTS:

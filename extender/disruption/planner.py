@@ -6,20 +6,12 @@ from extender.disruption.destinations import equivalence_class
 from extender.disruption.goal import Goal
 from extender.disruption.plan import MoveOptions, MovePlan, Step, Stuck, Unresolved
 from extender.disruption.search import Scene, Search, unchecked_of
-from extender.model.kinds import Kind
 from extender.model.pod import Pod
 from extender.model.room_taint import ANY_ROOM_TAINT
 from extender.scheduling.placement import bind, place
-from extender.scheduling.registry import kinds_read_by
-from extender.scheduling.rule import Scope
-from extender.scheduling.scoring import SCORED_KINDS
 from extender.state.cluster import Cluster
 from extender.state.placeholders import Placeholder, PlaceholderCause
-from extender.workloads.replacements import REPLACEMENT_KINDS
 
-KINDS = tuple(
-    dict.fromkeys((Kind.DISRUPTION_BUDGET, *kinds_read_by(Scope.ALL), *SCORED_KINDS, *REPLACEMENT_KINDS))
-)
 # A move often frees more than is needed, so a node that was passed over may be helped in a later round.
 _ROUNDS = 3
 

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from itertools import combinations, islice
+from random import Random
 from typing import NamedTuple, TypeVar
 
 from msgspec.structs import replace
@@ -54,19 +55,32 @@ def without_assumed(cluster: Cluster, chosen: Callable[[AssumedPod], bool] | Non
         yield
 
 
-def find_preemption(cluster: Cluster, pod: Pod) -> Preemption | None:
-    """The node and victims that kube-scheduler would most likely choose, for a pod that fits nowhere."""
-    curable = sorted(
-        node
-        for node, _, reason, _ in evaluate(cluster, pod).offer.outcomes()
-        if reason and (reason.resolvable or not rule_named(reason.rule).reads_only_the_node)
-    )
+def find_preemption(
+    cluster: Cluster,
+    pod: Pod,
+    offer: Offer | None = None,
+    random: Random | None = None,
+    most: int = MOST_CANDIDATES,
+) -> Preemption | None:
+    """The node and victims that kube-scheduler would most likely choose, for a pod that fits nowhere.
+
+    It compares the first `most` nodes that have victims, in the order of their names or a `random` one.
+    """
+    if not (pod.may_preempt and allows_preemption(cluster, pod)):
+        return None
+    judged = evaluate(cluster, pod, offer).offer
+    reasons = judged.refusal_counts()
+    curable = {each for each in reasons if each.resolvable or not rule_named(each.rule).reads_only_the_node}
+    nodes = sorted(node for node, _, reason, _ in judged.outcomes() if reason in curable)
+    if random:
+        random.shuffle(nodes)
     found = (
         Preemption(node, sorted(victims, key=lambda each: each.key))
-        for node in curable
-        if pod.may_preempt and (victims := choose_victims(cluster, pod, node))
+        for node in nodes
+        # Deleting its mirror doesn't stop a static pod.
+        if (victims := choose_victims(cluster, pod, node)) and not any(v.eviction.static for v in victims)
     )
-    return min(islice(found, MOST_CANDIDATES), key=lambda each: harm(cluster, each.victims), default=None)
+    return min(islice(found, most), key=lambda each: harm(cluster, each.victims), default=None)
 
 
 def choose_victims(cluster: Cluster, pod: Pod, node: str) -> list[Pod] | None:

@@ -8,11 +8,11 @@ from collections.abc import Hashable
 from extender.model.constraints import HOSTNAME
 from extender.model.kinds import Kind
 from extender.model.node import Node
+from extender.model.owners import controller_kind
 from extender.model.pod import SYSTEM_CRITICAL, Pod
 from extender.model.room_taint import ANY_ROOM_TAINT, KEY
 from extender.model.volumes import PersistentVolume
 from extender.state.cluster import Cluster
-from extender.state.indexes.peers import controller_kind
 from extender.workloads.controllers import OWNER_KINDS
 from extender.workloads.replacements import Replacements
 

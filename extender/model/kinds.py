@@ -7,6 +7,7 @@ from typing import Generic, NamedTuple, TypeVar
 from extender.model.api_admission import LimitRange, PriorityClass, ResourceQuota, RuntimeClass
 from extender.model.budget import PodDisruptionBudget
 from extender.model.configmap import POLICY_LABEL, ConfigMap
+from extender.model.controllers import ReplicationController, Service, StatefulSet, read_replica_set
 from extender.model.daemonset import DaemonSet, read_daemon_set
 from extender.model.decoding import Json, decoder
 from extender.model.deployment import Deployment
@@ -14,7 +15,6 @@ from extender.model.deviceclass import DeviceClass
 from extender.model.jobs import CronJob, Job
 from extender.model.namespace import Namespace
 from extender.model.node import Node, read_node
-from extender.model.owners import ReplicationController, Service, StatefulSet, read_replica_set
 from extender.model.pod import Pod
 from extender.model.replicas import read_replica
 from extender.model.resourceclaim import ResourceClaim
@@ -38,6 +38,10 @@ class Served(NamedTuple, Generic[R]):
     plural: str
     read: Callable[[Json], R]
     label_selector: str | None = None
+
+    @property
+    def group(self) -> str:
+        return self.api_version.rpartition("/")[0]
 
 
 class Kind(Enum):
@@ -104,3 +108,30 @@ SERVED: dict[Kind, Served[AnyRecord]] = {
 REQUIRED = (Kind.NODE, Kind.POD, Kind.DAEMON_SET)
 # Every cluster holds these, and the kinds that its maker asks for.
 ALWAYS = (*REQUIRED, Kind.DEVICE_CLASS)
+# Every command that judges a pod holds these, as does make-room's controller, so that they agree.
+ANSWER_KINDS = tuple(
+    kind for kind in Kind if kind not in (Kind.CONFIG_MAP, Kind.DEPLOYMENT, Kind.JOB, Kind.CRON_JOB)
+)
+# API admission reads these.
+ADMISSION_KINDS = (
+    Kind.NAMESPACE,
+    Kind.LIMIT_RANGE,
+    Kind.RESOURCE_QUOTA,
+    Kind.PRIORITY_CLASS,
+    Kind.RUNTIME_CLASS,
+)
+# These keep a number of pods running, and kube-scheduler spreads the pods by their selectors.
+REPLICA_KINDS = (Kind.REPLICA_SET, Kind.STATEFUL_SET, Kind.REPLICATION_CONTROLLER)
+# kube-scheduler's scores read these.
+SCORED_KINDS = (Kind.NAMESPACE, Kind.SERVICE, *REPLICA_KINDS)
+# These are the built-in kinds that make pods, each with its short name in kubectl.
+WORKLOAD_KINDS = {
+    Kind.POD: "po",
+    Kind.REPLICATION_CONTROLLER: "rc",
+    Kind.DAEMON_SET: "ds",
+    Kind.DEPLOYMENT: "deploy",
+    Kind.REPLICA_SET: "rs",
+    Kind.STATEFUL_SET: "sts",
+    Kind.CRON_JOB: "cj",
+    Kind.JOB: "job",
+}

@@ -1,17 +1,22 @@
-"""The objects whose selectors say which pods belong together: Services, and the controllers of replicas."""
+"""What owns a pod, as far as the pod itself shows. The watch may not have shown the owner yet."""
 
-from msgspec.structs import replace
+import re
 
-from extender.model.constraints import LabelSelector
-from extender.model.decoding import Json, Shape, decoder
+from extender.model.kinds import REPLICA_KINDS, SERVED, Kind
 from extender.model.pod import Pod
-from extender.model.shapes import ApiObject, ClaimTemplate, Condition, PodTemplate
 
 _HASH_LABELS = {"pod-template-hash": "Deployment", "rollouts-pod-template-hash": "Rollout"}
+_CONTROLLERS = {(SERVED[kind].api_version, kind.value): kind for kind in REPLICA_KINDS}
+_LONGEST_NAME = 253
+
+
+def controller_kind(pod: Pod) -> Kind | None:
+    """The kind of the pod's controller, if it is one of REPLICA_KINDS."""
+    return _CONTROLLERS.get((pod.owner.api_version, pod.owner.kind)) if pod.owner else None
 
 
 def applied_as(pod: Pod) -> tuple[str, str]:
-    """The kind and the name of what a user applied to get this pod, as far as the pod itself shows."""
+    """The kind and the name of what a user applied to get this pod."""
     if pod.owner is None or pod.eviction.static:
         return "Pod", pod.name
     if pod.owner.kind == "ReplicaSet":
@@ -22,79 +27,18 @@ def applied_as(pod: Pod) -> tuple[str, str]:
     return pod.owner.kind, pod.owner.name
 
 
-class ServiceSpec(Shape):
-    selector: dict[str, str] | None = None
+def owners_of(pod: Pod) -> set[tuple[str, str]]:
+    """The kind and the name of its controller, and of what was applied."""
+    return {applied_as(pod), (pod.owner.kind, pod.owner.name)} if pod.owner else {applied_as(pod)}
 
 
-class Service(ApiObject):
-    spec: ServiceSpec = ServiceSpec()
-
-
-class ControllerStatus(Shape):
-    observed_generation: int | None = None
-    conditions: tuple[Condition, ...] | None = None
-
-
-class ControllerSpec(Shape):
-    replicas: int | None = None  # The API server always sets this, but an older snapshot lacks it.
-    template: PodTemplate = PodTemplate()
-
-
-class ReplicationControllerSpec(ControllerSpec):
-    selector: dict[str, str] | None = None
-
-
-class ReplicationController(ApiObject):
-    spec: ReplicationControllerSpec = ReplicationControllerSpec()
-    status: ControllerStatus = ControllerStatus()
-
-
-class ReplicaSetSpec(ControllerSpec):
-    selector: LabelSelector | None = None
-
-
-class ReplicaSet(ApiObject):
-    spec: ReplicaSetSpec = ReplicaSetSpec()
-    status: ControllerStatus = ControllerStatus()
-
-
-_decode_replica_set = decoder(ReplicaSet)
-
-
-def read_replica_set(raw: Json) -> ReplicaSet:
-    """Most ReplicaSets are a Deployment's history. They make no pods, so their templates are not kept."""
-    read = _decode_replica_set(raw)
-    return replace(read, spec=replace(read.spec, template=PodTemplate())) if read.spec.replicas == 0 else read
-
-
-class Ordinals(Shape):
-    start: int = 0
-
-
-class Partition(Shape):
-    partition: int = 0
-
-
-class StatefulSetStrategy(Shape):
-    type: str | None = None
-    rolling_update: Partition = Partition()
-
-
-class StatefulSetSpec(ControllerSpec):
-    selector: LabelSelector | None = None
-    volume_claim_templates: tuple[ClaimTemplate, ...] | None = None
-    ordinals: Ordinals = Ordinals()
-    pod_management_policy: str | None = None
-    min_ready_seconds: int = 0
-    update_strategy: StatefulSetStrategy = StatefulSetStrategy()
-
-
-class StatefulSetStatus(ControllerStatus):
-    available_replicas: int = 0
-    current_revision: str | None = None
-    update_revision: str | None = None
-
-
-class StatefulSet(ApiObject):
-    spec: StatefulSetSpec = StatefulSetSpec()
-    status: StatefulSetStatus = StatefulSetStatus()
+def belongs_to(pod: Pod, kind: str, name: str) -> bool:
+    if pod.owner is None:
+        return False
+    if kind == "CronJob":
+        # Each of its Jobs is named after it and the minute for which it was scheduled.
+        return pod.owner.kind == "Job" and bool(re.fullmatch(rf"{re.escape(name)}-\d{{8}}", pod.owner.name))
+    if kind == "Deployment":
+        # Its name is cut short to leave room for the hash.
+        name = name[: _LONGEST_NAME - 1 - len(pod.labels.get("pod-template-hash", ""))]
+    return (kind, name) in owners_of(pod)

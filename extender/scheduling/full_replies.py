@@ -4,12 +4,11 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from extender.config.profile import Plugin, Profile
-from extender.model.kinds import SERVED
+from extender.model.kinds import SCORED_KINDS, SERVED
+from extender.model.owners import controller_kind
 from extender.model.pod import Pod
 from extender.model.versions import NEWEST_MINOR_VERSION
-from extender.scheduling.scoring import SCORED_KINDS
 from extender.state.cluster import Cluster
-from extender.state.indexes.peers import controller_kind
 
 
 class FullReplyCause(StrEnum):
@@ -85,9 +84,7 @@ def _profile_of(cluster: Cluster, pod: Pod) -> Profile | None:
 
 def _lacks_controller(cluster: Cluster, pod: Pod) -> bool:
     """A controller is created just before its pods, so kube-scheduler may see it before Berth does."""
-    if pod.owner is None or (kind := controller_kind(pod)) is None:
-        return False
-    return f"{pod.namespace}/{pod.owner.name}" not in cluster.stores[kind].items
+    return controller_kind(pod) is not None and cluster.peers.controller_of(pod) is None
 
 
 def _spreads_by_default(cluster: Cluster, pod: Pod) -> bool:

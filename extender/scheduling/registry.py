@@ -1,7 +1,6 @@
 """Every rule, in order. A refused node keeps the reason of the first rule that refuses it."""
 
-from extender.model.kinds import Kind
-from extender.scheduling.rule import Rule, Scope
+from extender.scheduling.rule import Rule
 from extender.scheduling.rules.api_admission import AdmissionRefusals, ResourceQuotas
 from extender.scheduling.rules.daemon_sets import DaemonSetReservations
 from extender.scheduling.rules.limit_ratios import LimitRatios
@@ -53,11 +52,8 @@ RULES: list[Rule] = [
     ReportedRoom(),
     Splits(),
 ]
-
-
-def kinds_read_by(scope: Scope) -> list[Kind]:
-    """The optional kinds that a cluster should hold, for these rules to check all that they can."""
-    return [kind for rule in RULES if rule.scope <= scope for kind in rule.kinds]
+# The gate controller has the right to list only these, and not all of ANSWER_KINDS.
+RULE_KINDS = tuple(kind for rule in RULES for kind in rule.kinds)
 
 
 def rule_named(name: str) -> Rule:

@@ -6,7 +6,6 @@ from math import log
 from random import Random
 
 from extender.config.profile import Plugin, Profile, SchedulerConfig
-from extender.model.kinds import Kind
 from extender.model.pod import Pod
 from extender.scheduling.scarce import protect_scarce
 from extender.scheduling.upstream.scores import (
@@ -19,12 +18,9 @@ from extender.scheduling.upstream.scores import (
     taint_toleration,
 )
 from extender.state.cluster import Cluster
-from extender.state.indexes.peers import PEER_KINDS
 from extender_core import score as core
 from extender_core.offer import Offer
 
-# The optional kinds that a cluster should hold, for `choose_node` to choose as kube-scheduler does.
-SCORED_KINDS = (Kind.NAMESPACE, *PEER_KINDS)
 OWN_SCORE = "Berth"
 
 _PLUGINS = {

@@ -5,12 +5,12 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from extender.model.controllers import ReplicaSet, ReplicationController, StatefulSet
 from extender.model.kinds import SERVED, Kind
-from extender.model.owners import ReplicaSet, ReplicationController, StatefulSet
+from extender.model.owners import controller_kind
 from extender.model.pod import Health, Pod
 from extender.model.shapes import Metadata, PodTemplateSpec
 from extender.state.cluster import Cluster
-from extender.state.indexes.peers import controller_kind
 
 _REVISION = "controller-revision-hash"
 
@@ -44,7 +44,7 @@ class Controllers:
         store, named = self.cluster.stores[kind], f"{kind.value} {pod.owner.name}"
         if not store.available:
             raise NotReplaced(f"has an owner that can't be checked, since no {SERVED[kind].plural} were read")
-        owner = store.items.get(f"{pod.namespace}/{pod.owner.name}")
+        owner = self.cluster.peers.controller_of(pod)
         if owner is None or (owner.uid and pod.owner.uid and owner.uid != pod.owner.uid):
             raise NotReplaced(f"has lost its {named}")
         if owner.metadata.deletion_timestamp:
@@ -119,12 +119,8 @@ def _of_stateful_set(controllers: Controllers, pod: Pod, owner: StatefulSet) -> 
 
 def awaits_min_ready(cluster: Cluster, pod: Pod) -> bool:
     """Whether the pod's StatefulSet has a ready pod that it does not count as available yet."""
-    if pod.owner is None or controller_kind(pod) is not Kind.STATEFUL_SET:
-        return False
-    owner: StatefulSet | None = cluster.stores[Kind.STATEFUL_SET].items.get(
-        f"{pod.namespace}/{pod.owner.name}"
-    )
-    if owner is None or not owner.spec.min_ready_seconds:
+    owner = cluster.peers.controller_of(pod)
+    if not (isinstance(owner, StatefulSet) and owner.spec.min_ready_seconds):
         return False
     siblings = (each for each in cluster.pods_in(pod.namespace) if each.workload == pod.workload)
     return owner.status.available_replicas < sum(map(_is_ready, siblings))
@@ -139,4 +135,3 @@ _NEXT_POD: dict[Kind, Callable[[Controllers, Pod, Any], NextPod]] = {
     Kind.REPLICATION_CONTROLLER: _of_replica_set,
     Kind.STATEFUL_SET: _of_stateful_set,
 }
-OWNER_KINDS = tuple(_NEXT_POD)

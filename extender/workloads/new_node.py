@@ -17,12 +17,13 @@ from extender.state.daemonsets.reservations import STARTUP_TAINTS
 from extender.workloads.daemon_sets import next_pods, unused_name
 from extender_core.offer import Offer
 
+# An autoscaler is removing a node that has one of these.
+REMOVAL_TAINTS = ("ToBeDeletedByClusterAutoscaler", "karpenter.sh/disrupted", "karpenter.sh/disruption")
 _STATE_TAINTS = (
     *STARTUP_TAINTS,
+    *REMOVAL_TAINTS,
     "node.cloudprovider.kubernetes.io/shutdown",
-    "ToBeDeletedByClusterAutoscaler",
     "DeletionCandidateOfClusterAutoscaler",
-    "karpenter.sh/disrupted",
 )
 
 

@@ -9,7 +9,6 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from extender.config.companions import ADMISSION_KINDS
 from extender.model.api_admission import ApiAdmission, QuotaCharge
 from extender.model.claims import PodVolumes
 from extender.model.errors import InputError
@@ -20,10 +19,8 @@ from extender.state.cluster import Cluster
 from extender.workloads.api_admission.chain import apply_plugins
 from extender.workloads.api_admission.draft import Draft
 from extender.workloads.api_admission.resource_quota import quota_charges
-from extender.workloads.controllers import OWNER_KINDS, Controllers, NextPod, NotReplaced
+from extender.workloads.controllers import Controllers, NextPod, NotReplaced
 from extender_core.footprint import Footprint
-
-REPLACEMENT_KINDS = (*OWNER_KINDS, *ADMISSION_KINDS)
 
 _Fields = dict[str, Any]
 

@@ -7,8 +7,8 @@ from contextlib import ExitStack
 
 import pytest
 
-from extender.disruption.planner import KINDS
 from extender.kube.feed import resource_of
+from extender.model.kinds import ANSWER_KINDS
 from tests.controllers.control import ROLES, Control
 from tests.disruption.clusters import agent, budget, worker
 from tests.harness import Process, Proxy, wait_until
@@ -110,7 +110,7 @@ def stage(plane):
 
 def test_the_role_covers_every_kind_that_the_plan_reads():
     role = (ROLES / "make-room.yaml").read_text()
-    assert [kind for kind in KINDS if resource_of(kind).plural not in role] == []
+    assert [kind for kind in ANSWER_KINDS if resource_of(kind).plural not in role] == []
 
 
 def test_a_new_daemon_set_gets_onto_every_full_node_and_nobody_else_takes_the_room(stage):

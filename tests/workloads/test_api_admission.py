@@ -8,8 +8,8 @@ import yaml
 from msgspec.structs import replace
 
 from extender.cli.inputs.source import Source
-from extender.config.companions import ADMISSION_KINDS
 from extender.config.manifests import read_manifests
+from extender.model.kinds import ADMISSION_KINDS
 from extender.model.pod import read_pod
 from extender.scheduling.evaluator import evaluate
 from tests.cli.test_live import READ_ONLY

@@ -8,16 +8,14 @@ from extender.analysis.explain.blockers import Blockers
 from extender.analysis.explain.diagnosis import Cause, Diagnosis
 from extender.analysis.explain.nearest_nodes import NearestNodes, find_nearest_nodes
 from extender.disruption.preemption import could_preempt
-from extender.model.kinds import Kind
 from extender.model.owners import applied_as
 from extender.model.pod import Pod
 from extender.queueing.positions import Position, Positions
 from extender.scheduling.evaluator import equivalence_class, unplaced
-from extender.scheduling.registry import kinds_read_by, rule_named
+from extender.scheduling.registry import rule_named
 from extender.scheduling.rule import Scope
 from extender.state.cluster import Cluster
 
-PENDING_KINDS = [*kinds_read_by(Scope.ALL), Kind.DISRUPTION_BUDGET, Kind.LIMIT_RANGE]
 MOST_PREEMPTION_TRIALS = 3
 NO_REMEDY = "No small change lets it in. `berth explain --verbose` has every reason."
 

@@ -3,11 +3,11 @@
 import heapq
 from dataclasses import dataclass
 
+from extender.model.owners import controller_kind
 from extender.model.pod import Pod
 from extender.scheduling.full_replies import reason_for_full_reply
 from extender.scheduling.scoring import score_terms
 from extender.state.cluster import Cluster
-from extender.state.indexes.peers import controller_kind
 from extender_core.offer import Offer
 
 RANKED_NODES = 5

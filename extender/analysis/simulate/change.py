@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from extender.analysis.simulate.drain import Drain, belongs_to_its_node, bound_to
+from extender.analysis.simulate.drain import Drain, bound_to
 from extender.analysis.simulate.orders import Order
 from extender.analysis.simulate.outcome import Outcome, Placement, Unplaced, has_run_out_of, usage_of
 from extender.analysis.simulate.release import Update
@@ -103,7 +103,7 @@ def _lose(trial: Trial, nodes: Sequence[str]) -> None:
     for name in nodes:
         cluster.remove_node(name)
         for pod in bound_to(cluster, name):
-            if belongs_to_its_node(pod):
+            if pod.eviction.belongs_to_its_node:
                 cluster.remove_pod(pod.uid)
             else:
                 trial.displace(pod)

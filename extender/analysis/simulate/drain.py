@@ -16,10 +16,6 @@ from extender.model.pod import Health, Pod, State
 from extender.state.cluster import Cluster
 
 
-def belongs_to_its_node(pod: Pod) -> bool:
-    return pod.eviction.daemon or pod.eviction.static
-
-
 def bound_to(cluster: Cluster, node: str) -> list[Pod]:
     """The pods are sorted, so that a trial can be repeated."""
     return sorted((pod for pod in cluster.placed.on(node) if pod.node), key=lambda pod: pod.uid)
@@ -30,41 +26,41 @@ class Drain:
         self._cluster = cluster
         self._budgets = _Budgets(cluster)
         self._refused: list[tuple[Pod, str]] = []
-        # The pods that wait on the same budgets are in one line, so that only its head need be tried.
-        self._lines: dict[tuple[str, ...], deque[Pod]] = {}
+        # The pods that wait on the same budgets are kept together, so that only the first need be tried.
+        self._waiting: dict[tuple[str, ...], deque[Pod]] = {}
         for name in nodes:
             node = cluster.nodes[name]
             taints = node.taints if CORDON in node.taints else (*node.taints, CORDON)
             cluster.put_node(replace(node, unschedulable=True, taints=taints))
             for pod in bound_to(cluster, name):
-                if not belongs_to_its_node(pod):
-                    self._line_up(pod)
+                if not pod.eviction.belongs_to_its_node:
+                    self._enqueue(pod)
 
     def step(self, trial: Trial) -> bool:
-        if self._lines.keys() - {()}:
+        if self._waiting.keys() - {()}:
             self._budgets.follow(trial.readiness)
         evicted = False
-        for keys, line in list(self._lines.items()):
-            while line:
-                if self._is_there(line[0]):
-                    if keys and self._budgets.refusal(line[0]):
+        for keys, pods in list(self._waiting.items()):
+            while pods:
+                if self._is_there(pods[0]):
+                    if keys and self._budgets.refusal(pods[0]):
                         break
-                    trial.displace(line[0])
+                    trial.displace(pods[0])
                     evicted = True
                     if keys:
                         self._budgets.follow(trial.readiness)
-                line.popleft()
-            if not line:
-                del self._lines[keys]
+                pods.popleft()
+            if not pods:
+                del self._waiting[keys]
         return evicted
 
     def blocked(self) -> Iterator[tuple[Pod, str]]:
         """The pods that are left when the trial has ended, each with the reason."""
         yield from (each for each in self._refused if self._is_there(each[0]))
-        for line in self._lines.values():
-            yield from ((pod, self._budgets.reason(pod)) for pod in line if self._is_there(pod))
+        for pods in self._waiting.values():
+            yield from ((pod, self._budgets.reason(pod)) for pod in pods if self._is_there(pod))
 
-    def _line_up(self, pod: Pod) -> None:
+    def _enqueue(self, pod: Pod) -> None:
         if pod.terminating or pod.state is State.PENDING:
             keys: tuple[str, ...] = ()
         else:
@@ -74,10 +70,10 @@ class Drain:
         elif pod.eviction.empty_dir and not pod.terminating:
             self._refused.append((pod, "it has local data in an emptyDir volume"))
         elif pod.health is Health.HEALTHY:
-            self._lines.setdefault(keys, deque()).append(pod)
+            self._waiting.setdefault(keys, deque()).append(pod)
         else:
             # A budget may let an unready pod go when it would keep a ready one.
-            self._lines.setdefault(keys, deque()).appendleft(pod)
+            self._waiting.setdefault(keys, deque()).appendleft(pod)
 
     def _is_there(self, pod: Pod) -> bool:
         return self._cluster.pods.get(pod.uid) is pod

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from extender.config.manifests import Workload
 from extender.config.rollout import Rollout, read_rollout
 from extender.model.kinds import Kind
-from extender.model.owners import applied_as
+from extender.model.owners import applied_as, owners_of
 from extender.model.pod import Pod
 from extender.model.units import counted
 from extender.state.cluster import Cluster
@@ -45,8 +45,7 @@ def plan_release(cluster: Cluster, workloads: Iterable[Workload]) -> list[Update
     for namespace in {key[0] for key in latest}:
         for pod in cluster.pods_in(namespace):
             if not pod.terminating or (pod.owner and pod.owner.kind in ("StatefulSet", "DaemonSet")):
-                owners = {applied_as(pod), (pod.owner.kind, pod.owner.name) if pod.owner else None}
-                for kind, name in filter(None, owners):
+                for kind, name in owners_of(pod):
                     existing.setdefault((namespace, kind, name), []).append(pod)
     return [_update(cluster, each, existing.get(key[:3], [])) for key, each in latest.items()]
 

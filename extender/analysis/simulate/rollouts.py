@@ -9,10 +9,10 @@ from extender.analysis.simulate.release import Update
 from extender.analysis.simulate.trial import Trial
 from extender.config.rollout import Strategy
 from extender.model.constraints import LabelSelector
+from extender.model.controllers import ReplicaSet, ReplicaSetSpec, StatefulSet, StatefulSetSpec
 from extender.model.daemonset import DaemonSet
 from extender.model.kinds import Kind
 from extender.model.ordinals import numbered, ordinal_of
-from extender.model.owners import ReplicaSet, ReplicaSetSpec, StatefulSet, StatefulSetSpec
 from extender.model.pod import Pod
 from extender.model.shapes import Metadata
 from extender.state.cluster import Cluster
@@ -133,9 +133,8 @@ class OnEachNode:
         cluster, rollout, key = trial.cluster, update.rollout, update.template.key
         old: dict[str | None, list[str]] = {}
         # Added nodes have brought pods of the old template with them.
-        for pod in {
-            each.uid: each for each in (*cluster.pods_in(update.template.namespace), *trial.waiting.values())
-        }.values():
+        pods = {pod.uid: pod for pod in cluster.pods_in(update.template.namespace)} | trial.waiting
+        for pod in pods.values():
             if pod.eviction.daemon and pod.owner and f"{pod.namespace}/{pod.owner.name}" == key:
                 old.setdefault(trial.pins.get(pod.uid) or node_of(pod), []).append(pod.uid)
         known = cluster.daemon_sets.get(key)

@@ -13,14 +13,10 @@ from extender.analysis.simulate.release import plan_release
 from extender.analysis.simulate.scheduler import Progress, Scheduler
 from extender.analysis.simulate.spare import find_spare
 from extender.config.manifests import Workload
-from extender.model.kinds import Kind
-from extender.scheduling.registry import kinds_read_by
-from extender.scheduling.rule import Scope
-from extender.scheduling.scoring import SCORED_KINDS
+from extender.model.kinds import ANSWER_KINDS, Kind
 from extender.state.cluster import Cluster
 
-# These are the optional kinds that a cluster should hold for a simulation.
-SIMULATED_KINDS = (*kinds_read_by(Scope.ALL), *SCORED_KINDS, Kind.DISRUPTION_BUDGET, Kind.DEPLOYMENT)
+SIMULATED_KINDS = (*ANSWER_KINDS, Kind.DEPLOYMENT)
 
 
 @dataclass(frozen=True)

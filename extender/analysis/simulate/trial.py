@@ -109,7 +109,7 @@ class Trial:
 
     def _wait(self, pod: Pod, origin: str | None, pin: str | None) -> None:
         self._changed_since_parking = True
-        # A pod enters the cluster only on its turn, except that a gang can't start without all its members.
+        # A pod enters the cluster only when it is tried, but a gang can't start without all its members.
         if pod.membership.gangs and not pod.node:
             self.cluster.put_pod(pod)
         elif origin is not None:
@@ -120,8 +120,8 @@ class Trial:
             self.pins[pod.uid] = pin
         self._push(pod, _NEW if pin is None else _PINNED, self.order.rank(pod))
 
-    def _push(self, pod: Pod, turn: int, rank: tuple[Any, ...]) -> None:
-        heapq.heappush(self._queue, (-pod.priority, turn, rank, next(self._serial), pod))
+    def _push(self, pod: Pod, group: int, rank: tuple[Any, ...]) -> None:
+        heapq.heappush(self._queue, (-pod.priority, group, rank, next(self._serial), pod))
 
     def _schedule(self) -> None:
         while self._queue:
@@ -146,7 +146,7 @@ class Trial:
 
     def _find_node(self, pod: Pod) -> Found | Refusals:
         pin, random = self.pins.get(pod.uid), self.order.random
-        if self._refused_alike and (known := self._refused_alike.get(self._likeness(pod))) is not None:
+        if self._refused_alike and (known := self._refused_alike.get(self._class_of(pod))) is not None:
             return known
         found = self.scheduler.find_node(pod, random, pin)
         if isinstance(found, Found):
@@ -158,10 +158,10 @@ class Trial:
                     self.victims.append(Victim(victim, pod))
             self._retry_parked()
             return Found(preemption.node, 1)
-        self._refused_alike[self._likeness(pod)] = found
+        self._refused_alike[self._class_of(pod)] = found
         return found
 
-    def _likeness(self, pod: Pod) -> Hashable:
+    def _class_of(self, pod: Pod) -> Hashable:
         return self.pins.get(pod.uid), pod.may_preempt, equivalence_class(self.cluster, pod, Scope.ALL)
 
     def _retry_parked(self) -> None:

@@ -20,10 +20,9 @@ def capacity(
     from extender.cli.inputs.subject import load_subjects
     from extender.cli.views.capacity import print_capacity
     from extender.cli.views.subject import print_answers
-    from extender.model.kinds import Kind
     from extender.reports.capacity import capacity_data
 
     source = Source(kubeconfig, context, snapshot, policy, server_dry_run)
-    cluster, workloads = load_subjects(source, pod, filename, namespace, [Kind.RESOURCE_QUOTA])
+    cluster, workloads = load_subjects(source, pod, filename, namespace)
     answers = [(each, placement.capacity(cluster, each.pod)) for each in workloads]
     print_answers(answers, output, capacity_data, print_capacity)

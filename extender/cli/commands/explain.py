@@ -29,13 +29,9 @@ def explain(
     from extender.cli.inputs.subject import load_subjects
     from extender.cli.views.explanation import print_explanation
     from extender.cli.views.subject import print_answers
-    from extender.model.kinds import Kind
     from extender.reports.explanation import explanation_data
-    from extender.scheduling.scoring import SCORED_KINDS
 
     source = Source(kubeconfig, context, snapshot, policy, server_dry_run, scheduler_config)
-    cluster, workloads = load_subjects(
-        source, pod, filename, namespace, [*SCORED_KINDS, Kind.DISRUPTION_BUDGET, Kind.LIMIT_RANGE]
-    )
+    cluster, workloads = load_subjects(source, pod, filename, namespace)
     answers = [(each, placement.explain(cluster, each.pod, each.replicas)) for each in workloads]
     print_answers(answers, output, explanation_data, partial(print_explanation, verbose=verbose))

@@ -26,9 +26,10 @@ def pending(
     from extender.cli.inputs.source import Source
     from extender.cli.output import print_data
     from extender.cli.views.pending import print_pending
+    from extender.model.kinds import ANSWER_KINDS
     from extender.reports.pending import pending_data
 
-    cluster = Source(kubeconfig, context, snapshot, policy).load(analysis.PENDING_KINDS)
+    cluster = Source(kubeconfig, context, snapshot, policy).load(ANSWER_KINDS)
     groups = analysis.pending(cluster, namespace or None)
     if output == options.Format.TABLE:
         print_pending(cluster, groups, namespace, verbose=verbose)

@@ -15,9 +15,9 @@ from extender.controllers.executor.writes import check_rights
 from extender.controllers.room.rollout import follow
 from extender.disruption.goals.make_room import MakeRoom, covered_daemon_sets, waiting_goals
 from extender.disruption.plan import Move, Unresolved
-from extender.disruption.planner import KINDS
 from extender.kube.connection import Connection, connect
 from extender.kube.feed import Feed
+from extender.model.kinds import ANSWER_KINDS
 from extender.model.units import counted
 from extender.state.cluster import Cluster
 
@@ -54,7 +54,7 @@ def apply_plan(
 
 class _Command:
     def __init__(self, connection: Connection, policy: Policy) -> None:
-        self.cluster = Cluster(policy, kinds=KINDS)
+        self.cluster = Cluster(policy, kinds=ANSWER_KINDS)
         self._feed = Feed(connection, self.cluster)
         self._signal = 0
 

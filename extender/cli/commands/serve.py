@@ -44,9 +44,9 @@ def serve(
         load_scheduler_config,
     )
     from extender.kube.connection import connect
+    from extender.model.kinds import SCORED_KINDS
     from extender.runtime import server
     from extender.runtime.logs import configure_logs
-    from extender.scheduling.scoring import SCORED_KINDS
     from extender.sidecar.sidecar import SIDECAR_KINDS, run_sidecar
     from extender.state.cluster import Cluster
 

@@ -7,9 +7,10 @@ from extender.cli.inputs.subject import load_manifests
 from extender.config.validation import suggest
 from extender.disruption.goals.make_room import MakeRoom, covered_daemon_sets, manifest_goals, plan_room
 from extender.disruption.plan import MoveOptions, MovePlan
-from extender.disruption.planner import KINDS, plan_moves
+from extender.disruption.planner import plan_moves
 from extender.model.daemonset import strategy_surges
 from extender.model.errors import InputError
+from extender.model.kinds import ANSWER_KINDS
 from extender.state.cluster import Cluster
 
 _KIND_NAMES = ("ds", "daemonset", "daemonsets", "daemonset.apps", "daemonsets.apps")
@@ -19,14 +20,14 @@ def plan_for_daemon_sets(
     source: Source, name: str | None, *, allow_pending: bool
 ) -> tuple[Cluster, MovePlan, str | None]:
     """Also returns the namespace/name of the DaemonSet that was named."""
-    cluster = source.load(KINDS)
+    cluster = source.load(ANSWER_KINDS)
     named = None if name is None else _find(cluster, name, source.default_namespace())
     keys = [named] if named else covered_daemon_sets(cluster)
     return cluster, plan_room(cluster, keys, allow_pending=allow_pending), named
 
 
 def plan_for_manifests(source: Source, paths: list[Path], *, allow_pending: bool) -> tuple[Cluster, MovePlan]:
-    cluster, workloads = load_manifests(source, paths, None, KINDS)
+    cluster, workloads = load_manifests(source, paths, None)
     daemon_sets = {each.pod.key: each for each in workloads if each.pod.daemon_set}
     if not daemon_sets:
         kinds = ", ".join(sorted({each.kind for each in workloads}))

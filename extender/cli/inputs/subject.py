@@ -5,39 +5,31 @@ from pathlib import Path
 
 from extender.cli.inputs.named import load_named
 from extender.cli.inputs.source import Source
-from extender.config.companions import ADMISSION_KINDS
 from extender.config.manifests import Workload, read_manifests
 from extender.model.errors import InputError
-from extender.model.kinds import Kind
-from extender.scheduling.registry import kinds_read_by
-from extender.scheduling.rule import Scope
+from extender.model.kinds import ANSWER_KINDS, Kind
 from extender.state.cluster import Cluster
 
 
 def load_subjects(
-    source: Source,
-    name: str | None,
-    manifest: list[Path] | None,
-    namespace: str | None,
-    more_kinds: Iterable[Kind] = (),
+    source: Source, name: str | None, manifest: list[Path] | None, namespace: str | None
 ) -> tuple[Cluster, list[Workload]]:
     if (name is None) == (manifest is None):
         raise InputError("give either a pod's name or -f FILE")
-    kinds = [*kinds_read_by(Scope.ALL), *more_kinds]
     if name is None:
-        return load_manifests(source, manifest or [], namespace, kinds)
+        return load_manifests(source, manifest or [], namespace)
     if source.server_dry_run:
         raise InputError("--server-dry-run needs -f FILE, since a pod of the cluster was admitted already")
-    cluster, workload = load_named(source, name, namespace or source.default_namespace(), kinds)
+    cluster, workload = load_named(source, name, namespace or source.default_namespace())
     return cluster, [workload]
 
 
 def load_manifests(
-    source: Source, paths: list[Path], namespace: str | None, kinds: Iterable[Kind]
+    source: Source, paths: list[Path], namespace: str | None, kinds: Iterable[Kind] = ANSWER_KINDS
 ) -> tuple[Cluster, list[Workload]]:
     """Returns the cluster, and the files' workloads as it would admit them."""
     source.check_standard_input(paths)
     # The files are read first, so that a mistake in them is reported before the wait for the cluster.
     workloads = read_manifests(paths, namespace, source.default_namespace())
-    cluster = source.load([*kinds, *ADMISSION_KINDS])
+    cluster = source.load(kinds)
     return cluster, source.admit(cluster, workloads)

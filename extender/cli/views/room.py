@@ -1,9 +1,8 @@
 """The plan of `berth make-room`, and what came of it."""
 
 from extender.cli.output import GREEN, RED, YELLOW, complain, print_table, say
-from extender.config.companions import ADMISSION_KINDS
 from extender.disruption.plan import Move, MovePlan, Unresolved
-from extender.model.kinds import SERVED, Kind
+from extender.model.kinds import ADMISSION_KINDS, SERVED, Kind
 from extender.model.units import counted, show_amounts
 from extender.state.cluster import Cluster
 

@@ -7,13 +7,13 @@ from extender.model.node import Node
 from extender.model.pod import read_template
 from extender.scheduling.evaluator import evaluate
 from extender.state.cluster import Cluster
-
-# A set that tolerates everything must still let go of a node that an autoscaler is removing.
-_LEAVING = frozenset({"ToBeDeletedByClusterAutoscaler", "karpenter.sh/disrupted", "karpenter.sh/disruption"})
+from extender.workloads.new_node import REMOVAL_TAINTS
 
 
 def _schedulable(node: Node) -> bool:
-    return node.ready and not node.unschedulable and not any(taint.key in _LEAVING for taint in node.taints)
+    # A set that tolerates everything must still let go of a node that an autoscaler is removing.
+    is_leaving = any(taint.key in REMOVAL_TAINTS for taint in node.taints)
+    return node.ready and not node.unschedulable and not is_leaving
 
 
 def survey(cluster: Cluster, owner: Owner, spec: Spec) -> dict[str, Site]:

@@ -11,10 +11,10 @@ from extender.kube.connection import Connection
 from extender.kube.feed import resource_of
 from extender.model.decoding import encode
 from extender.model.kinds import SERVED, Kind
+from extender.model.owners import controller_kind
 from extender.model.pod import Pod, read_pod
 from extender.model.shapes import ApiObject
 from extender.state.cluster import Cluster
-from extender.state.indexes.peers import controller_kind
 from extender.workloads.replacements import Replacements
 
 

@@ -10,10 +10,9 @@ from extender.kube.connection import Connection
 from extender.kube.errors import ApiError
 from extender.kube.feed import resource_of
 from extender.model.errors import BerthError
-from extender.model.kinds import REQUIRED, Kind
+from extender.model.kinds import ADMISSION_KINDS, REPLICA_KINDS, REQUIRED, Kind
 from extender.model.pod import Pod
 from extender.model.room_taint import KEY
-from extender.workloads.replacements import REPLACEMENT_KINDS
 
 TAINT_SECONDS = 300
 _ATTEMPTS = 10
@@ -21,7 +20,7 @@ _TOLERATION = {"key": KEY, "operator": "Exists", "effect": "NoSchedule"}
 _RIGHTS = (
     *(
         Right(verb, resource_of(kind))
-        for kind in (*REQUIRED, Kind.DISRUPTION_BUDGET, *REPLACEMENT_KINDS)
+        for kind in (*REQUIRED, Kind.DISRUPTION_BUDGET, *REPLICA_KINDS, *ADMISSION_KINDS)
         for verb in ("list", "watch")
     ),
     *(Right(verb, resource) for resource in (api.NODES, api.PODS) for verb in ("get", "patch")),

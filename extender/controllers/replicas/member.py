@@ -12,17 +12,15 @@ from extender.kube import api
 from extender.kube.auth.kubeconfig import contexts, read_profile
 from extender.kube.cache import Cache, key_of
 from extender.kube.connection import ApiError, Connection, connect
-from extender.kube.feed import Feed
+from extender.kube.feed import Feed, resource_of
 from extender.kube.retries import retry_while
 from extender.kube.tasks import run_together
 from extender.model.errors import BerthError, InputError
+from extender.model.kinds import Kind
 from extender.model.namespace import NamespaceLabels
 from extender.state.cluster import Cluster
 
-WORKLOADS = {
-    "Deployment": api.Resource("apps", "v1", "deployments", "Deployment"),
-    "ReplicaSet": api.Resource("apps", "v1", "replicasets", "ReplicaSet"),
-}
+WORKLOADS = {kind.value: resource_of(kind) for kind in (Kind.DEPLOYMENT, Kind.REPLICA_SET)}
 PROBE_PERIOD_SECONDS = 2.0
 PROBE_DEADLINE_SECONDS = 10.0
 RECONNECT_SECONDS = 5.0

@@ -8,13 +8,13 @@ from extender.config.preference import SchedulingPreference
 from extender.controllers.replicas.records import Limit
 from extender.controllers.replicas.workload import Workload
 from extender.model.namespace import NamespaceLabels
+from extender.model.owners import belongs_to
 from extender.model.pod import Pod
 from extender.state.cluster import Cluster
 
 STUCK_AFTER = timedelta(minutes=1)
 # Once the stuck pods are gone, nothing shows whether the cause remains, so the limit expires.
 LIMIT_DURATION = timedelta(minutes=30)
-LONGEST_NAME = 253
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,7 +32,8 @@ def measure_room(
     template: Pod,
     now: datetime,
 ) -> Measurement:
-    own = [pod for pod in cluster.pods_in(preference.namespace) if _belongs(pod, preference)]
+    neighbours = cluster.pods_in(preference.namespace)
+    own = [pod for pod in neighbours if belongs_to(pod, preference.target_kind, preference.name)]
     cluster.set_namespaces(namespaces)
     with cluster.fork() as future:
         for pod in own:
@@ -65,16 +66,6 @@ def usable_room(measured: Measurement, limit: Limit | None, workload: Workload |
     # A pod that has a node has room, even if that node is now cordoned and could take no new one.
     running = min(measured.bound - workload.outdated, workload.replicas) if workload else 0
     return max(running, min(measured.replicas, (limit or measured).replicas))
-
-
-def _belongs(pod: Pod, preference: SchedulingPreference) -> bool:
-    # The owner is matched by name, because the watch may not have shown its ReplicaSet and UID yet.
-    if pod.owner is None or pod.owner.kind != "ReplicaSet":
-        return False
-    if preference.target_kind == "ReplicaSet":
-        return pod.owner.name == preference.name
-    suffix = "-" + pod.labels.get("pod-template-hash", "")
-    return pod.owner.name == preference.name[: LONGEST_NAME - len(suffix)] + suffix
 
 
 def _is_stuck(pod: Pod, now: datetime) -> bool:

@@ -13,8 +13,8 @@ from extender.controllers.manager import Manager
 from extender.controllers.reconcile import WorkQueue
 from extender.disruption.goals.make_room import MakeRoom, covered_daemon_sets, waiting_goals
 from extender.disruption.plan import Unresolved
-from extender.disruption.planner import KINDS
 from extender.model.events import Event, Kind, Seen
+from extender.model.kinds import ANSWER_KINDS
 from extender.model.node import Node
 from extender.model.pod import Pod
 from extender.model.room_taint import expiry_on
@@ -110,7 +110,7 @@ class RoomController:
 
     def _policy_changed(self) -> None:
         if self._is_on:
-            self._manager.need_cluster(*KINDS)
+            self._manager.need_cluster(*ANSWER_KINDS)
         self.queue.add(_KEY)
 
     def _heard(self, event: Event) -> None:

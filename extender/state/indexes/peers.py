@@ -4,30 +4,24 @@ from collections.abc import Mapping
 from typing import Any
 
 from extender.model.constraints import LabelSelector
+from extender.model.controllers import Service
 from extender.model.kinds import Kind
-from extender.model.owners import Service
+from extender.model.owners import controller_kind
 from extender.model.pod import Pod
 from extender.state.indexes.selector_index import SelectorIndex
 from extender.state.store import Store
 
-_CONTROLLERS = {
-    ("apps/v1", "ReplicaSet"): Kind.REPLICA_SET,
-    ("apps/v1", "StatefulSet"): Kind.STATEFUL_SET,
-    ("v1", "ReplicationController"): Kind.REPLICATION_CONTROLLER,
-}
-PEER_KINDS = (Kind.SERVICE, *_CONTROLLERS.values())
-
-
-def controller_kind(pod: Pod) -> Kind | None:
-    """The kind of the pod's controller, if kube-scheduler spreads the pods of that kind."""
-    return _CONTROLLERS.get((pod.owner.api_version, pod.owner.kind)) if pod.owner else None
-
 
 class Peers:
     def __init__(self, stores: Mapping[Kind, Store[Any]]) -> None:
-        self._controllers = {owner: stores[kind].items for owner, kind in _CONTROLLERS.items()}
+        self._stores = stores
         self._services: SelectorIndex[dict[str, str]] = SelectorIndex()
         stores[Kind.SERVICE].observers.append(self._swap_service)
+
+    def controller_of(self, pod: Pod) -> Any:
+        """The ReplicaSet, StatefulSet or ReplicationController that the pod names, or None."""
+        kind = controller_kind(pod)
+        return kind and pod.owner and self._stores[kind].items.get(f"{pod.namespace}/{pod.owner.name}")
 
     def selector_for(self, pod: Pod) -> LabelSelector | None:
         """None if no Service selects the pod, and it has no controller of a kind that counts."""
@@ -35,16 +29,11 @@ class Peers:
         for wanted in self._services.candidates(pod.namespace, pod.labels):
             if wanted.items() <= pod.labels.items():
                 labels |= wanted
-        expressions = None
-        if pod.owner is not None:
-            controllers = self._controllers.get((pod.owner.api_version, pod.owner.kind), {})
-            controller = controllers.get(f"{pod.namespace}/{pod.owner.name}")
-            selector = controller and controller.spec.selector
-            if isinstance(selector, LabelSelector):
-                labels |= selector.match_labels or {}
-                expressions = selector.match_expressions
-            else:
-                labels |= selector or {}
+        controller = self.controller_of(pod)
+        selector = controller and controller.spec.selector
+        if not isinstance(selector, LabelSelector):
+            selector = LabelSelector(selector)
+        labels, expressions = labels | (selector.match_labels or {}), selector.match_expressions
         return LabelSelector(labels, expressions) if labels or expressions else None
 
     def _swap_service(self, old: Service | None, new: Service | None) -> None:

@@ -6,12 +6,12 @@ import msgspec
 import orjson
 from msgspec.structs import replace
 
-from extender.config.companions import ADMISSION_KINDS, FIXED_KINDS, Companions
+from extender.config.companions import FIXED_KINDS, Companions
 from extender.config.manifests import Workload
 from extender.model.api_admission import ApiAdmission, ResourceQuota
 from extender.model.decoding import decoder, encode
 from extender.model.errors import InputError
-from extender.model.kinds import SERVED, Kind
+from extender.model.kinds import ADMISSION_KINDS, SERVED, Kind
 from extender.model.namespace import Namespace
 from extender.model.shapes import PodSpec
 from extender.state.cluster import Cluster

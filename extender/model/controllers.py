@@ -1,0 +1,85 @@
+"""The objects whose selectors say which pods belong together: Services, and the controllers of replicas."""
+
+from msgspec.structs import replace
+
+from extender.model.constraints import LabelSelector
+from extender.model.decoding import Json, Shape, decoder
+from extender.model.shapes import ApiObject, ClaimTemplate, Condition, PodTemplate
+
+
+class ServiceSpec(Shape):
+    selector: dict[str, str] | None = None
+
+
+class Service(ApiObject):
+    spec: ServiceSpec = ServiceSpec()
+
+
+class ControllerStatus(Shape):
+    observed_generation: int | None = None
+    conditions: tuple[Condition, ...] | None = None
+
+
+class ControllerSpec(Shape):
+    replicas: int | None = None  # The API server always sets this, but an older snapshot lacks it.
+    template: PodTemplate = PodTemplate()
+
+
+class ReplicationControllerSpec(ControllerSpec):
+    selector: dict[str, str] | None = None
+
+
+class ReplicationController(ApiObject):
+    spec: ReplicationControllerSpec = ReplicationControllerSpec()
+    status: ControllerStatus = ControllerStatus()
+
+
+class ReplicaSetSpec(ControllerSpec):
+    selector: LabelSelector | None = None
+
+
+class ReplicaSet(ApiObject):
+    spec: ReplicaSetSpec = ReplicaSetSpec()
+    status: ControllerStatus = ControllerStatus()
+
+
+_decode_replica_set = decoder(ReplicaSet)
+
+
+def read_replica_set(raw: Json) -> ReplicaSet:
+    """Most ReplicaSets are a Deployment's history. They make no pods, so their templates are not kept."""
+    read = _decode_replica_set(raw)
+    return replace(read, spec=replace(read.spec, template=PodTemplate())) if read.spec.replicas == 0 else read
+
+
+class Ordinals(Shape):
+    start: int = 0
+
+
+class Partition(Shape):
+    partition: int = 0
+
+
+class StatefulSetStrategy(Shape):
+    type: str | None = None
+    rolling_update: Partition = Partition()
+
+
+class StatefulSetSpec(ControllerSpec):
+    selector: LabelSelector | None = None
+    volume_claim_templates: tuple[ClaimTemplate, ...] | None = None
+    ordinals: Ordinals = Ordinals()
+    pod_management_policy: str | None = None
+    min_ready_seconds: int = 0
+    update_strategy: StatefulSetStrategy = StatefulSetStrategy()
+
+
+class StatefulSetStatus(ControllerStatus):
+    available_replicas: int = 0
+    current_revision: str | None = None
+    update_revision: str | None = None
+
+
+class StatefulSet(ApiObject):
+    spec: StatefulSetSpec = StatefulSetSpec()
+    status: StatefulSetStatus = StatefulSetStatus()
