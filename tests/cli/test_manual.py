@@ -1,4 +1,4 @@
-"""The output that the manual shows is what the commands print."""
+"""The manual shows what the commands print, their advice works, and its links lead somewhere."""
 
 import re
 
@@ -7,15 +7,21 @@ import pytest
 from tests.cli.commands import EXAMPLES
 
 ROOT = EXAMPLES.parents[1]
-SESSIONS = [
-    session
-    for page in ("README.md", "docs/commands.md", "docs/starved-daemonset.md", "docs/node-pool-upgrade.md")
-    for session in re.findall(r"```console\n\$ berth (.*)\n((?:.*\n)*?)```", (ROOT / page).read_text())
-]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", ROOT / "bench/README.md", *sorted(ROOT.glob("docs/*.md"))]
+SHOWN = {
+    command: output
+    for page in PAGES
+    for command, output in re.findall(r"```console\n\$ berth (.*)\n((?:.*\n)*?)```", page.read_text())
+}
+
+
+@pytest.fixture(autouse=True)
+def in_a_clone(monkeypatch):
+    monkeypatch.chdir(ROOT)
 
 
 def test_the_manual_shows_every_command():
-    assert {command.split()[0] for command, _ in SESSIONS} == {
+    assert {command.split()[0] for command in SHOWN} == {
         "pending",
         "nodes",
         "explain",
@@ -24,12 +30,37 @@ def test_the_manual_shows_every_command():
         "make-room",
         "apps",
         "simulate",
+        "plan",
     }
 
 
-@pytest.mark.parametrize(
-    ("command", "shown"), SESSIONS, ids=[command.split(" --")[0] for command, _ in SESSIONS]
-)
-def test_the_manual_shows_real_output(berth, monkeypatch, command, shown):
-    monkeypatch.chdir(ROOT)
-    assert berth.run(*command.split()).out == shown
+@pytest.mark.parametrize("command", SHOWN, ids=lambda command: command.split(" --")[0])
+def test_the_manual_shows_real_output(berth, command):
+    assert berth.run(*command.split()).out == SHOWN[command]
+
+
+def prose(page):
+    return re.sub(r"(?s)```.*?```", "", page.read_text())
+
+
+def anchors(page):
+    """Returns the anchors that GitHub makes of a page's headings."""
+    headings = re.findall(r"(?m)^#+ (.*)", prose(page))
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def links(page):
+    """Returns the file and the anchor of each link that stays in the repository."""
+    found = re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose(page))
+    return [((page.parent / file).resolve() if file else page, anchor) for file, anchor in found]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+def test_every_link_resolves(page):
+    for file, anchor in links(page):
+        assert file.exists()
+        assert not anchor or anchor in anchors(file), f"{file.name}#{anchor}"
+
+
+def test_the_readme_links_to_every_page():
+    assert set(ROOT.glob("docs/*.md")) <= {file for file, _ in links(ROOT / "README.md")}
