@@ -39,6 +39,20 @@ def test_the_manual_shows_real_output(berth, command):
     assert berth.run(*command.split()).out == SHOWN[command]
 
 
+def test_the_commands_that_the_output_advises_succeed(berth):
+    advised = {
+        (*advice.split(), *re.search(r"--snapshot \S+", command)[0].split())
+        for command, output in SHOWN.items()
+        for advice in re.findall(r"`berth\s([^`]*)`", output)
+    }
+    assert "make-room" in {arguments[0] for arguments in advised}
+    for arguments in advised:
+        assert berth.run(*arguments).code == 0, arguments
+        if arguments[0] == "make-room":
+            plan = berth.json(*arguments)
+            assert plan["moves"] and all(move["to"] for move in plan["moves"]) and not plan["unresolved"]
+
+
 def prose(page):
     return re.sub(r"(?s)```.*?```", "", page.read_text())
 
