@@ -77,6 +77,7 @@ class Filter:
         chosen = score_as_extender(cluster, pod, survivors)
         if not state.live:
             return survivors, -1
+        state.preemptors.note_attempt(pod)
         if offer and not passes_any(offer):
             state.unschedulable.refuse(pod, offer)
             state.health.note_refusal()

@@ -62,6 +62,7 @@ class Preempt:
         # kube-scheduler takes an empty list in the reply for an error.
         kept = {node: victims for node, victims in offered.items() if victims.pods}
         if state.is_trusted(pod):
+            state.preemptors.note_attempt(pod, preempts=bool(kept))
             return preemption_result(kept)
         if state.unschedulable.vetoes_preemption(pod) or (stale and state.refuses_while_stale(pod)):
             kept = {}
@@ -71,6 +72,7 @@ class Preempt:
         if offered and not kept:
             state.metrics.vetoes.inc()
         if state.live:
+            state.preemptors.note_attempt(pod, preempts=bool(kept))
             state.unschedulable.note_preempt_call(pod, None if kept else next(iter(offered), None))
         return preemption_result(kept)
 

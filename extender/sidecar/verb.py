@@ -14,6 +14,7 @@ from extender.scheduling.evaluator import is_at_stake, is_bound_by_policy
 from extender.scheduling.rule import Scope
 from extender.sidecar.health import Health
 from extender.sidecar.metrics import Metrics
+from extender.sidecar.preemptors import Preemptors
 from extender.sidecar.refusals import Refusals
 from extender.sidecar.unschedulable import UnschedulablePods
 from extender.sidecar.waiting import WatchWait
@@ -34,6 +35,7 @@ class VerbState:
     def __post_init__(self) -> None:
         self.reader = CallReader(self.cluster.ledger)
         self.unschedulable = UnschedulablePods(self.cluster)
+        self.preemptors = Preemptors(self.cluster)
         self.watch = WatchWait(self.cluster, self.metrics.waits)
         self.refusals = Refusals(self.cluster, self.metrics)
         self.unreadable_splits: deque[tuple[Pod, str]] = deque(maxlen=1000)

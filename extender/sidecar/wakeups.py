@@ -6,6 +6,7 @@ import math
 import time
 from collections import deque
 from datetime import UTC, datetime
+from itertools import chain
 
 from extender.kube import api
 from extender.kube.connection import ApiError, Connection
@@ -47,6 +48,7 @@ class Wakeups:
     ) -> None:
         self._cluster = cluster
         self._unschedulable = extender.unschedulable
+        self._preemptors = extender.state.preemptors
         self._unreadable_splits = extender.state.unreadable_splits
         self._health = health
         self._wakeups = metrics.wakeups
@@ -120,12 +122,13 @@ class Wakeups:
     async def _sweep(self) -> float:
         """Returns the seconds that it spent deciding."""
         work, began, writes = 0.0, time.perf_counter(), 0
-        for pod in self._unschedulable.sweep():
+        for pod in chain(self._preemptors.sweep(), self._unschedulable.sweep()):
             work += time.perf_counter() - began
             if pod is None:
                 await self._pacer.breathe()
             else:
-                await self._wake(pod, vetoed=self._unschedulable.was_vetoed(pod))
+                vetoed = self._unschedulable.was_vetoed(pod) or self._preemptors.was_missed(pod)
+                await self._wake(pod, vetoed=vetoed)
             began, writes = time.perf_counter(), writes + (pod is not None)
             # Start again from the highest priority, which may have found room meanwhile.
             if writes == WRITES_A_SECOND:
@@ -179,11 +182,12 @@ class Wakeups:
 
     async def _lose_a_nomination(self, pod: Pod, patch: api.Object) -> None:
         """Each write names the version that it read, so no nomination of kube-scheduler's is overwritten."""
-        false_nomination, was_set = pod.nominated if self._is_falsely_nominated(pod) else None, False
+        is_spent = self._is_falsely_nominated(pod) or self._preemptors.was_missed(pod)
+        spent_nomination, was_set = pod.nominated if is_spent else None, False
         for _ in range(_MOST_WRITES):
             stored = await api.get(self._connection, api.PODS, pod.namespace, pod.name)
             nominated = stored.get("status", {}).get("nominatedNodeName")
-            is_ours = nominated is not None and nominated in (NO_NODE, false_nomination)
+            is_ours = nominated is not None and nominated in (NO_NODE, spent_nomination)
             if stored["spec"].get("nodeName") or (not is_ours and (nominated or was_set)):
                 return
             metadata = patch["metadata"] | {"resourceVersion": stored["metadata"]["resourceVersion"]}

@@ -101,6 +101,9 @@ class Cluster:
             if each.bound_to and not each.daemon_of and each.priority < pod.priority
         }
         full = self._nodes_for(pod) - self.without_nominations().free_nodes(pod, None)
+        # Nor does Berth change victims for the sake of one, as a reservation or a ratio may need it to.
+        awaited = {self.selected[name] for name in in_flight} if rules else set()
+        full -= {node for node in awaited if rules.limit_ratio or node in self.daemon_nodes}
         return full & self.without(victims).free_nodes(pod, rules)
 
     def overdue(self, rules):
@@ -109,13 +112,17 @@ class Cluster:
         for pod in self.waiting():
             if not pod.tried:
                 found[pod.role] = "kube-scheduler had not tried it"
-            elif pod.unbindable:
+            elif pod.unbindable or self.awaits_victims(pod):
                 continue
             elif nodes := self.free_nodes(pod, rules):
                 found[pod.role] = f"it had room on {', '.join(sorted(nodes))}"
             elif nodes := self.preemptible_nodes(pod, rules):
                 found[pod.role] = f"it could preempt on {', '.join(sorted(nodes))}"
         return found
+
+    def awaits_victims(self, pod):
+        leaving = {each.bound_to for each in self.pods.values() if each.terminating}
+        return pod.nominated_to is not None and pod.nominated_to in leaving
 
     def is_reserved(self, node):
         """Whether the DaemonSet selects the node, and has no current pod there."""
@@ -128,11 +135,10 @@ class Cluster:
 
     def false_nominations(self, written):
         """By role, the pods that keep one of these (pod, node) nominations, with no victim to wait for."""
-        leaving = {each.bound_to for each in self.pods.values() if each.terminating}
         return {
             pod.role: f"Berth's nomination to {pod.nominated_to} was still on it"
             for pod in self.waiting()
-            if (pod.name, pod.nominated_to) in written and pod.nominated_to not in leaving
+            if (pod.name, pod.nominated_to) in written and not self.awaits_victims(pod)
         }
 
     def _holding_room(self, apart_from):

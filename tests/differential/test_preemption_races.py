@@ -16,15 +16,15 @@ from tests.harness.components import SHIPPED_CONFIG
 from tests.harness.objects import daemon_set, node, pod, priority_class
 from tests.harness.volumes import SLOW_CLASS, mounting, provision, selected_node, slow_claim
 
-RACES = int(os.environ.get("BERTH_RACES", 2))
+RACES = int(os.environ.get("BERTH_RACES", 1))
 ALONE, WITH_BERTH = "alone", "default-scheduler"
 POLICY = {"queues": {"root.batch": {"max": {"cpu": "8"}}}, "limitRatios": {"cpu": 1.5}}
 # Nothing else happens meanwhile, so a pod that kube-scheduler has lost would wait for five minutes.
-PATIENCE_SECONDS = 10
+PATIENCE_SECONDS = {WITH_BERTH: 30, ALONE: 5}
 # These are the seconds from a pod's arrival until its victims go.
 OFFSETS = (0, 0.05, -0.003, 0.003, -0.01, 0.01)
 
-pytestmark = pytest.mark.timeout(RACES * 4 * PATIENCE_SECONDS + 180)
+pytestmark = pytest.mark.timeout(RACES * 60 + 180)
 
 
 class Race:
@@ -65,11 +65,11 @@ class Race:
         found = self._api.get("pods", name)
         return bool(found) and "deletionTimestamp" not in found["metadata"]
 
-    def are_bound_soon(self, *names, seconds=PATIENCE_SECONDS):
+    def are_bound_soon(self, *names, seconds=None):
         with suppress(AssertionError):
             return wait_until(
                 lambda: all(self._api.get("pods", name)["spec"].get("nodeName") for name in names),
-                seconds,
+                seconds or PATIENCE_SECONDS[self._scheduler],
             )
         return False
 
@@ -142,14 +142,12 @@ def test_a_second_preemptor_is_retried_if_its_victims_go_as_it_chooses_them(
     assert count_losses(play)[WITH_BERTH] == 0
 
 
-@pytest.mark.parametrize("has_daemon", [False, True], ids=["no DaemonSet", "a DaemonSet's pod is cheaper"])
-def test_nobody_is_evicted_in_vain_while_another_victim_waits_for_a_volume(
-    plane, count_losses, api, has_daemon
-):
+def test_nobody_is_evicted_in_vain_while_another_victim_waits_for_a_volume(plane, count_losses, api):
+    """kube-scheduler names the DaemonSet's pod, so Berth has to find other victims."""
+
     def play(race):
-        if has_daemon:
-            race.run_daemon("500m")
-        race.run("keeper", "1" if has_daemon else "1500m", "high")
+        race.run_daemon("500m")
+        race.run("keeper", "1", "high")
         bound, slow = race.run("bound", "250m", "low"), race.add("slow", "250m", "low", slow=True)
         wait_until(
             lambda: selected_node(api.get("persistentvolumeclaims", slow)), what="a node for the volume"

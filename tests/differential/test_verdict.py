@@ -72,8 +72,21 @@ def evicting(victim, *others, lands, **fields):
         (cluster(replace(URGENT, limit=2600)), {}),
         (cluster(replace(URGENT, cpu=1250, queued=True)), {}),
         (cluster(replace(URGENT, name="refused-1")), {}),
+        (cluster(replace(URGENT, nominated_to="n1"), replace(LOW, terminating=True), AGENT), {}),
+        (cluster(replace(URGENT, nominated_to="n1"), AGENT), {"urgent": "it had room on n1"}),
     ],
-    ids=["room", "victim", "reserved", "no victim", "slow volume", "limit ratio", "queue", "refused binding"],
+    ids=[
+        "room",
+        "victim",
+        "reserved",
+        "no victim",
+        "slow volume",
+        "limit ratio",
+        "queue",
+        "refused binding",
+        "victims leaving",
+        "victims gone",
+    ],
 )
 def test_a_pod_is_overdue_only_if_nothing_refuses_it(state, expected):
     assert state.overdue(RULES) == expected
@@ -123,6 +136,13 @@ def test_a_node_that_the_daemon_set_does_not_select_has_no_reservation():
     large = Pod("p", 2000, 2000)
 
     assert cluster(large, nodes=("n1", "n2"), daemon_nodes={"n1"}).free_nodes(large, RULES) == {"n2"}
+
+
+def test_a_pod_that_waits_for_a_volume_holds_up_a_preemption_only_where_victims_may_be_changed():
+    pods, fields = (URGENT, LOW, Pod("slow", 500, 500)), {"selected": {"slow": "n1"}}
+
+    assert cluster(*pods, AGENT, **fields).overdue(NO_RATIO) == {}
+    assert without_daemon_set(*pods, **fields).overdue(NO_RATIO) == {"urgent": "it could preempt on n1"}
 
 
 NO_RATIO = Rules(queue_max=1000)
