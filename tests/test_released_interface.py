@@ -86,6 +86,8 @@ def json_keys(path, value):
 def schema_fields(path, schema):
     yield path
     yield from (f"{path}: {word} {json.dumps(schema[word])}" for word in SCHEMA_KEYWORDS if word in schema)
+    if isinstance(schema.get("type"), list):
+        yield from (f"{path}: type {json.dumps(each)}" for each in schema["type"])
     yield from (f"{path}: may be {value}" for value in schema.get("enum", ()))
     for name, field in schema.get("properties", {}).items():
         yield from schema_fields(f"{path}.{name}", field)

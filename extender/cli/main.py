@@ -22,11 +22,6 @@ from extender.cli.commands.snapshot import snapshot
 from extender.cli.inputs.repeated import WarnsOfDroppedFiles
 from extender.cli.output import complain
 from extender.model.errors import BerthError
-from extender.model.memory import has_room
-
-_OUT_OF_MEMORY = (
-    "out of memory (raise the limit; a snapshot needs the least as a JSON file, not YAML or a pipe)"
-)
 
 app = typer.Typer(
     name="berth",
@@ -76,24 +71,16 @@ for _command in _COMMANDS:
     app.command(short_help=(_command.__doc__ or "").partition("\n")[0])(_command)
 
 
-def _is_out_of_memory(error: Exception) -> bool:
-    # A thread that can't start or a library that can't load has an error of its own.
-    return ExceptionGroup("", [error]).subgroup(MemoryError) is not None or not has_room()
-
-
 def main() -> None:
     if hasattr(sys.stdout, "reconfigure"):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app()
         return
-    except Exception as error:  # A traceback would exit with 1, which `audit` uses for findings.
-        if isinstance(error, BerthError | OSError):
-            cause = str(error)
-        elif _is_out_of_memory(error):
-            cause = _OUT_OF_MEMORY
-        else:
-            raise
+    except* (BerthError, OSError) as group:  # A traceback would exit with 1, which `audit` uses for findings.
+        cause = str(group.exceptions[0])
+    except* MemoryError:
+        cause = "out of memory (raise the limit; a snapshot needs the least as JSON in UTF-8)"
     # This comes after the handler, because an exception keeps alive all that the command had built.
     complain(f"error: {cause}")
     sys.exit(2)

@@ -1,25 +1,23 @@
 """The one reader of users' YAML and JSON. It gives the values that kubectl would send to the API server."""
 
 import base64
+import json
 import math
 import re
 from collections.abc import Iterator
 from itertools import islice
-from json import detect_encoding
 from typing import Any
 
-import orjson
 import yaml
 from yaml.composer import Composer
 
 from extender.model.errors import InputError
-from extender.model.memory import keep_headroom, need_room_to_parse
 
 MAX_DEPTH = 100
 MAX_ALIASED = 10_000_000
 
 _LOOKS_LIKE_JSON = re.compile(r'[\s\[]*(\{\s*["/]|//)')
-_MAY_BE_JSON = re.compile(r"\s*[\[{]")
+_NEXT_DOCUMENT = re.compile(r"\S")
 _INTEGER = re.compile(r"[-+]?(0[xX][0-9a-fA-F]+|0[oO][0-7]+|0[bB][01]+|(?P<octal>0[0-7]*)|[1-9][0-9]{,400})")
 _FLOAT = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?")
 _NOT_FINITE = re.compile(r"[-+]?\.(inf|Inf|INF)|\.(nan|NaN|NAN)")
@@ -40,7 +38,7 @@ _TYPED_TAGS: dict[str, tuple[type, ...]] = {
 _OBJECT_KEYS = ("metadata", "spec", "items")
 _TOO_DEEP = f"nested deeper than the limit of {MAX_DEPTH} levels"
 _NO_BREAK_SPACE = "\u00a0"  # Text that is pasted from a web page often has these.
-_CURES = {
+_HINTS = {
     "```": "remove the Markdown fence",
     "\t": "indent with spaces, not tabs",
     _NO_BREAK_SPACE: "replace the no-break spaces with plain ones",
@@ -48,17 +46,19 @@ _CURES = {
 
 
 class DocumentError(InputError):
-    """A file that is neither YAML nor JSON. The message may quote the file, but `line` and `cure` don't."""
+    """A file that is neither YAML nor JSON. The message may quote the file, but `line` and `hint` don't."""
 
-    def __init__(self, source: str, line: int | None, cause: str, cure: str = "") -> None:
-        self.line, self.cure = line, cure and f" ({cure})"
-        super().__init__((f"{source}:{line}: {cause}" if line else f"{source}: {cause}") + self.cure)
+    def __init__(self, source: str, line: int | None, cause: str, hint: str = "") -> None:
+        self.line, self.hint = line, hint and f" ({hint})"
+        super().__init__((f"{source}:{line}: {cause}" if line else f"{source}: {cause}") + self.hint)
 
 
 def decode_text(data: bytes, source: str) -> str:
+    if data.startswith(b"\x1f\x8b"):
+        raise DocumentError(source, None, "compressed with gzip", "unpack it with gunzip")
     try:
         # Joining files leaves their byte-order marks at the start of a line.
-        return data.decode(detect_encoding(data)).replace("\n\ufeff", "\n")
+        return data.decode(json.detect_encoding(data)).replace("\n\ufeff", "\n")
     except UnicodeDecodeError as error:
         line, cause = data.count(b"\n", 0, error.start) + 1, f"not {error.encoding.upper()} text"
         raise DocumentError(source, line, cause, "save the file as UTF-8") from None
@@ -80,15 +80,15 @@ def read_documents(
     """
     text = decode_text(data, source)
     json_fault = None
-    try:
-        documents = [_as_sent(each, source) for each in _json_documents(text) if each is not None]
-        # orjson drops a repeated key in silence, and its colon with it. The YAML loader can name the key.
-        if last_key_wins or text.count(":") <= repr(documents).count(":"):
-            return documents[:most]
-    except orjson.JSONDecodeError as error:
-        if _LOOKS_LIKE_JSON.match(text):
-            line = text.count("\n", 0, text.rfind(error.doc)) + error.lineno
-            json_fault = DocumentError(source, line, f"not valid JSON: {error.msg}")
+    if _LOOKS_LIKE_JSON.match(text):
+        try:
+            return [_as_sent(each, source) for each in islice(_json_documents(text, last_key_wins), most)]
+        except RecursionError:
+            raise DocumentError(source, None, _TOO_DEEP) from None
+        except ValueError as error:
+            # As for kubectl, text that only starts like JSON is YAML, such as JSON with a trailing comma.
+            cause = f"not valid JSON: {getattr(error, 'msg', error)}"
+            json_fault = DocumentError(source, getattr(error, "lineno", None), cause)
     try:
         loader = _Loader(text, source, last_key_wins, own_keys_win)
         return [_as_sent(each, source) for each in islice(loader, most)]
@@ -96,19 +96,21 @@ def read_documents(
         raise _yaml_fault(error, text, source, json_fault) from None
 
 
-def _json_documents(text: str) -> Iterator[Any]:
-    """Reads objects and arrays that follow one another, as `jq` prints them."""
-    if _MAY_BE_JSON.match(text):
-        need_room_to_parse(len(text))
-    while True:
-        try:
-            yield orjson.loads(text)
-            return
-        except orjson.JSONDecodeError as error:
-            first, text = text[: error.pos].rstrip(), text[error.pos :]
-            if not (first.endswith(("}", "]", "null")) and text.startswith(("{", "[", "null"))):
-                raise
-            yield orjson.loads(first)
+def _json_documents(text: str, last_key_wins: bool) -> Iterator[Any]:
+    """Reads values that follow one another, as `jq` prints them."""
+    decoder, end = json.JSONDecoder(object_pairs_hook=None if last_key_wins else _with_unique_keys), 0
+    while start := _NEXT_DOCUMENT.search(text, end):
+        document, end = decoder.raw_decode(text, start.start())
+        # Python accepts NaN and half of a surrogate pair, and writing them refuses both.
+        json.dumps(document, ensure_ascii=False, allow_nan=False).encode()
+        if document is not None:
+            yield document
+
+
+def _with_unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(mapping := dict(pairs)) < len(pairs):
+        raise ValueError("a key is given twice")
+    return mapping
 
 
 def whole(value: Any) -> Any:
@@ -119,7 +121,6 @@ def whole(value: Any) -> Any:
 def _as_sent(value: Any, source: str, depth: int = 1) -> Any:
     if not isinstance(value, dict | list):
         return whole(value)
-    keep_headroom()
     if depth > MAX_DEPTH:
         raise DocumentError(source, None, _TOO_DEEP)
     if isinstance(value, list):
@@ -168,7 +169,6 @@ class _Loader(Composer, yaml.CSafeLoader):
         return DocumentError(self._source, place.start_mark.line + 1, cause)
 
     def compose_node(self, parent: yaml.Node | None, index: Any) -> Any:
-        keep_headroom()
         event: Any = self.peek_event()
         if self._depth > MAX_DEPTH:
             raise self._fault(event, _TOO_DEEP)
@@ -197,7 +197,6 @@ class _Loader(Composer, yaml.CSafeLoader):
     def construct_object(self, node: Any, deep: bool = False) -> Any:
         if isinstance(node, yaml.ScalarNode):
             return self._construct_unquoted(node) if node.tag == _UNQUOTED else self._construct_tagged(node)
-        keep_headroom()
         if node not in self.constructed_objects:
             construct = self.construct_mapping if node.id == "mapping" else self.construct_sequence
             self.constructed_objects[node] = construct(node)
@@ -245,7 +244,7 @@ class _Loader(Composer, yaml.CSafeLoader):
                     merged = other | merged
                 mapping = merged | mapping if self._own_keys_win else mapping | merged
             elif name != name.strip(_NO_BREAK_SPACE) and not key_node.style:
-                raise self._fault(key_node, f"a key has spaces around it ({_CURES[_NO_BREAK_SPACE]})")
+                raise self._fault(key_node, f"a key has spaces around it ({_HINTS[_NO_BREAK_SPACE]})")
             elif name in own and not self._last_key_wins:
                 raise self._fault(key_node, f"key {name[:60]!r} is given twice")
             else:
@@ -277,13 +276,13 @@ def _yaml_fault(error: Any, text: str, source: str, json_fault: DocumentError | 
         return DocumentError(source, line, f"not text: it holds the character U+{error.character:04X}")
     mark = error.problem_mark
     # libyaml reads ahead through brackets, so it can meet its own limit on nesting before the loader's.
-    if sum(map(text[: mark.index].count, "[{")) - sum(map(text[: mark.index].count, "]}")) > MAX_DEPTH:
+    if "nesting" in error.problem:
         return DocumentError(source, mark.line + 1, _TOO_DEEP)
     # A no-break space after a colon makes the parser stumble only on the next line.
     line_start = max(mark.index - mark.column, 0)
     line_before = text[text.rfind("\n", 0, max(line_start - 1, 0)) + 1 : line_start]
     written = text[line_start : mark.index + 200].partition("\n")[0]
     written += _NO_BREAK_SPACE if f":{_NO_BREAK_SPACE}" in line_before else ""
-    cure = next((cure for sign, cure in _CURES.items() if sign in written), "")
+    hint = next((hint for sign, hint in _HINTS.items() if sign in written), "")
     cause = " ".join(filter(None, (error.problem, error.context)))
-    return json_fault or DocumentError(source, mark.line + 1, f"not valid YAML: {cause}", cure)
+    return json_fault or DocumentError(source, mark.line + 1, f"not valid YAML: {cause}", hint)

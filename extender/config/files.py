@@ -10,6 +10,7 @@ from extender.model.errors import InputError
 
 STANDARD_INPUT = Path("-")
 MAX_BYTES = 256 << 20
+CHUNK_BYTES = 256 << 10
 _SUFFIXES = (".json", ".yaml", ".yml")
 
 
@@ -29,15 +30,32 @@ def files_in(paths: Iterable[Path], *, subfolders: bool = False) -> Iterator[Pat
         yield from files
 
 
-def read_file(path: Path, limit: int = MAX_BYTES) -> bytes:
+def read_file(path: Path) -> bytes:
+    return joined(read_chunks(path, MAX_BYTES))
+
+
+def joined(chunks: Iterable[bytes]) -> bytes:
+    """This needs half the memory of `bytes.join`, which holds every chunk until the end."""
+    content = BytesIO()
+    content.writelines(chunks)
+    return content.getvalue()
+
+
+def read_chunks(path: Path, limit: int) -> Iterator[bytes]:
+    """A file that is too large is refused at once, and a pipe when it passes the limit."""
     if path == STANDARD_INPUT and sys.stdin is None:
         raise InputError("standard input is closed")
-    content = BytesIO()
     try:
         with nullcontext(sys.stdin.buffer) if path == STANDARD_INPUT else path.open("rb") as stream:
-            while content.write(stream.read(1 << 20)):
-                if content.tell() > limit or (path.is_file() and path.stat().st_size > limit):
-                    raise InputError(f"{name_of(path)}: larger than the limit of {limit >> 20} MiB")
+            check_size(0 if path == STANDARD_INPUT else path.stat().st_size, limit, name_of(path))
+            size = 0
+            while chunk := stream.read(CHUNK_BYTES):
+                check_size(size := size + len(chunk), limit, name_of(path))
+                yield chunk
     except OSError as error:
         raise InputError(f"{name_of(path)}: {error.strerror or error}") from None
-    return content.getvalue()
+
+
+def check_size(size: int, limit: int, source: str) -> None:
+    if size > limit:
+        raise InputError(f"{source}: larger than the limit of {limit >> 20} MiB")

@@ -4,33 +4,30 @@ import gc
 import logging
 import re
 from collections.abc import Callable, Iterator, Sequence
+from itertools import chain, islice
 from pathlib import Path
 
 import orjson
 
 from extender.config.documents import MAX_DEPTH, decode_text, read_documents
-from extender.config.files import STANDARD_INPUT, files_in, name_of, read_file
+from extender.config.files import CHUNK_BYTES, MAX_BYTES, check_size, files_in, joined, name_of, read_chunks
 from extender.config.saving import HEADER_KIND, HEADER_VERSION, Header
 from extender.config.validation import misspelt
-from extender.model.decoding import Json, NotJsonError, Shape, decoder, elements, encode, members
+from extender.model.decoding import Json, NotJsonError, Shape, decoder, elements, encode, members, parse
 from extender.model.errors import InputError
 from extender.model.events import Event, Kind, ListBegan, ListEnded, listed, name_in
 from extender.model.kinds import ALWAYS, REQUIRED, SERVED
-from extender.model.memory import keep_headroom, need_room_to_parse
 from extender.model.pod import Pod
 from extender_core.outline import end_of_value, split
 
 MAX_JSON_BYTES = 4 << 30
-# Up to this size, a file that isn't plain JSON gets a second reading as YAML, which is far slower.
-_SECOND_READING_BYTES = 16 << 20
-_BATCH_BYTES = 256 << 10
 
 _KINDS = {kind.value: kind for kind in Kind}
-_STARTS_AS_JSON = re.compile(rb"(?:\xef\xbb\xbf)?\s*[\[{](?!\0)")
+_STARTS_AS_JSON = re.compile(rb'(?:\xef\xbb\xbf)?[\s\[]*\{\s*"')
 _LIST_HEAD = re.compile(
-    rb'(?:\xef\xbb\xbf)?\{\s*"apiVersion":\s*"v1",\s*(?:"kind":\s*"List",\s*)?"items":\s*\['
+    rb'(?:\xef\xbb\xbf)?\{\s*"apiVersion":\s*"v1",\s*(?:"kind":\s*"List",\s*)?"items":\s*\[\s*(?=\{\s*"apiVersion")'
 )
-_BETWEEN_DOCUMENTS = re.compile(rb"(?:\s|---|\xef\xbb\xbf)*")
+_BETWEEN_DOCUMENTS = re.compile(rb"(?:\s|---|#.*|\xef\xbb\xbf)*")
 _LOG_START = re.compile(rb"\n==== START (logs for container \S+ of pod \S+ ====)")
 # kubectl writes these two keys first, which saves a pass over every object to learn its kind.
 _KUBECTL_HEAD = re.compile(rb'\{\s*"apiVersion":\s*"([\w./]+)",\s*"kind":\s*"(Pod|Node)"')
@@ -60,8 +57,7 @@ def load_snapshot(paths: Path | Sequence[Path], apply: Callable[[Event], None]) 
         for kind in Kind:
             apply(ListBegan(kind))
         for path in files_in(paths, subfolders=True):
-            if not _stream(path, replay):
-                replay.file(read_file(path, MAX_JSON_BYTES), name_of(path))
+            replay.file(read_chunks(path, MAX_JSON_BYTES), name_of(path))
         if not replay.is_snapshot:
             raise _not_a_snapshot(", ".join(map(name_of, paths)))
         for kind in Kind:
@@ -78,7 +74,7 @@ def _not_a_snapshot(source: str) -> InputError:
 
 
 class _Replay:
-    """Applies each object in a file. Applying an object twice changes nothing, so a reading may restart."""
+    """Applies each object in a file."""
 
     def __init__(self, apply: Callable[[Event], None]) -> None:
         self._apply = apply
@@ -87,7 +83,35 @@ class _Replay:
         self.is_snapshot = False
         self._other_kinds: set[str] = set()
 
-    def file(self, data: bytes, source: str) -> None:
+    def file(self, chunks: Iterator[bytes], source: str) -> None:
+        data = next(chunks, b"")
+        if not (head := _LIST_HEAD.match(data)):
+            return self._whole(joined(chain([data], chunks)), source)
+        after = self._list(data[head.end() :], chunks, source)
+        if not _BETWEEN_DOCUMENTS.fullmatch(after):
+            self._whole(after, f"{source}, after its first list")
+        return None
+
+    def _list(self, rest: bytes, chunks: Iterator[bytes], source: str) -> bytes:
+        """Reads the items of kubectl's List as they come, which needs little memory. Returns what follows."""
+        count = 0
+        while True:
+            items, stop = split(rest, 0)
+            for index, raw in enumerate(items, count):
+                self.item(raw, _Type(), f"{source}: items[{index}]", 1)
+            count += len(items)
+            if not (more := b"".join(islice(chunks, 1 + (len(rest) - stop) // CHUNK_BYTES))):
+                break
+            rest = rest[stop:] + more
+        rest = b'{"items":[' + rest[stop:]
+        end = end_of_value(rest, 0)
+        try:
+            parse(memoryview(rest)[:end])
+        except NotJsonError as error:
+            raise InputError(f"{source}: items[{count}]: {error}") from None
+        return rest[end:]
+
+    def _whole(self, data: bytes, source: str) -> None:
         # Logs may hold any bytes, so they go before the text is decoded. In UTF-16 they show only after.
         data = _without_logs(data, source)
         if not _STARTS_AS_JSON.match(data):
@@ -96,8 +120,8 @@ class _Replay:
             try:
                 return self._documents([memoryview(data)[span] for span in _json_documents(data)], source)
             except NotJsonError as error:
-                if len(data) > _SECOND_READING_BYTES:
-                    raise _syntax_error(data, source) or error from None
+                raise _syntax_error(data, source) or error from None
+        check_size(len(data), MAX_BYTES, source)
         try:
             documents = [encode(value) for value in read_documents(data, source, last_key_wins=True)]
         except UnicodeError:
@@ -132,7 +156,6 @@ class _Replay:
         return None
 
     def _object(self, raw: Json, its_type: _Type) -> None:
-        keep_headroom()
         if not its_type.kind:
             raise InputError("not a Kubernetes object: it has no kind")
         if (its_type.api_version, its_type.kind) == (HEADER_VERSION, HEADER_KIND):
@@ -192,30 +215,6 @@ def _open(raw: Json, depth: int) -> tuple[_Type, list[memoryview] | None]:
     return own, None if items is None else elements(items)
 
 
-def _stream(path: Path, replay: _Replay) -> bool:
-    """Reads kubectl's List a piece at a time, which needs little memory.
-
-    Returns False for any other file and on any fault. Reading the file whole then finds the fault's place.
-    """
-    try:
-        if path == STANDARD_INPUT or not path.is_file() or path.stat().st_size > MAX_JSON_BYTES:
-            return False
-        with path.open("rb") as file:
-            rest = file.read(_BATCH_BYTES)
-            if not (head := _LIST_HEAD.match(rest)):
-                return False
-            rest = rest[head.end() :]
-            while more := file.read(max(_BATCH_BYTES, len(rest))):
-                items, stop = split(text := rest + more, 0)
-                rest = text[stop:]
-                for raw in items:
-                    replay.item(raw, _Type(), "", 1)
-        replay.file(head[0] + rest, "")
-    except (InputError, OSError):
-        return False
-    return True
-
-
 def _json_documents(data: bytes) -> Iterator[slice]:
     end = 0
     while (gap := _BETWEEN_DOCUMENTS.match(data, end)) and gap.end() < len(data):
@@ -224,8 +223,8 @@ def _json_documents(data: bytes) -> Iterator[slice]:
 
 
 def _syntax_error(data: bytes, source: str) -> InputError | None:
+    """Finds the line of a fault, which the reading of single objects does not know."""
     for span in _json_documents(data):
-        need_room_to_parse(span.stop - span.start)
         try:
             orjson.loads(memoryview(data)[span])
         except orjson.JSONDecodeError as error:

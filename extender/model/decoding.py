@@ -8,7 +8,6 @@ import orjson
 from msgspec import inspect
 
 from extender.model.errors import InputError
-from extender.model.memory import need_room_to_parse
 from extender_core.outline import Outline, split
 
 # Parsing makes an object of each value, so a request of legal size could take gigabytes and many seconds.
@@ -40,7 +39,6 @@ class Record(msgspec.Struct, frozen=True, gc=False):
 def parse(raw: Json, *, bounded: bool = False) -> Any:
     if bounded and len(raw) > 2 * MAX_VALUES and sum(map(bytes(raw).count, b",[{")) > MAX_VALUES:
         raise InputError(f"more than {MAX_VALUES} JSON values")
-    need_room_to_parse(len(raw))
     try:
         return orjson.loads(raw)
     except orjson.JSONDecodeError as error:

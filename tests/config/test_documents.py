@@ -134,8 +134,8 @@ def test_a_repeated_key_is_allowed_only_on_request():
     [
         ("a: 1\n b: 2", "f.yaml:2: not valid YAML: mapping values are not allowed"),
         ("a:\n\tb: 1", "(indent with spaces, not tabs)"),
-        ('{"a": [1,\n2', "f.yaml:2: not valid JSON: unexpected end of data"),
-        ('{"a": "x"\n"b": 2}', "f.yaml:2: not valid JSON: unexpected character"),
+        ('{"a": [1,\n2', "f.yaml:2: not valid JSON: Expecting"),
+        ('{"a": "x"\n"b": 2}', "f.yaml:2: not valid JSON: Expecting ',' delimiter"),
         ("a: 1\nb: {{ .Values.b }}", "f.yaml:2: a key must be text (is this a template"),
         ("a: !!int abc", "f.yaml:1: the value is not a valid !!int"),
         ("a: !!binary '#'", "f.yaml:1: the value is not a valid !!binary"),

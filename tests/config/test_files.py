@@ -1,5 +1,6 @@
 """Snapshots and manifests as people save them."""
 
+import gzip
 import io
 import json
 import sys
@@ -7,7 +8,7 @@ import sys
 import pytest
 import yaml
 
-from extender.config import snapshot
+from extender.config import files, snapshot
 from tests.harness.objects import daemon_set, deployment, node, pod
 
 NODES = [node("n1"), node("n2", cpu="2")]
@@ -42,6 +43,8 @@ FORMS = {
     "typed lists": "\n".join(map(json.dumps, TYPED_LISTS)),
     "typed lists in yaml": yaml.safe_dump_all(TYPED_LISTS),
     "lists in a list": json.dumps({"kind": "List", "items": TYPED_LISTS}),
+    "sorted typed lists": "\n".join(json.dumps(each, sort_keys=True) for each in TYPED_LISTS),
+    "two lists": json.dumps(LIST | {"items": NODES}) + json.dumps(LIST | {"items": OBJECTS[2:]}),
     "json with dashes": "\n---\n".join(map(json.dumps, TYPED_LISTS)),
     "json with a comment": json.dumps(LIST, indent=1) + "\n# the end\n",
     "other kinds": json.dumps(LIST | {"items": OBJECTS + FOREIGN}),
@@ -65,8 +68,8 @@ def test_every_form_of_a_snapshot_gives_the_same_answer(berth, form, encoding):
 @pytest.mark.parametrize("batch_bytes", [128, 1000, 5000])
 def test_a_large_list_is_read_in_pieces(berth, monkeypatch, indent, batch_bytes):
     items = [*NODES, *(pod(f"p{n}", cpu="10m", node="n1") for n in range(60)), *FOREIGN, PODS[1]]
-    monkeypatch.setattr(snapshot, "_BATCH_BYTES", batch_bytes)
-    monkeypatch.setattr(snapshot, "read_file", None)
+    monkeypatch.setattr(files, "CHUNK_BYTES", batch_bytes)
+    monkeypatch.setattr(snapshot._Replay, "_whole", None)
     file = berth.write("saved", json.dumps(LIST | {"items": items}, indent=indent, separators=(",", ": ")))
     assert [each["requested"]["cpu"] for each in berth.json("nodes", "--snapshot", file)["items"]] == [
         600,
@@ -74,8 +77,8 @@ def test_a_large_list_is_read_in_pieces(berth, monkeypatch, indent, batch_bytes)
     ]
 
 
-def test_a_piece_that_is_cut_wrongly_or_has_a_fault_is_read_again_whole(berth, monkeypatch):
-    monkeypatch.setattr(snapshot, "_BATCH_BYTES", 128)
+def test_an_item_may_span_pieces_and_a_fault_names_its_item(berth, monkeypatch):
+    monkeypatch.setattr(files, "CHUNK_BYTES", 128)
     items = [*NODES, *(pod(f"p{n}", cpu="10m", node="n1") for n in range(20))]
     items[15]["metadata"]["ownerReferences"] = [{"apiVersion": "v1", "kind": "Owner"}] * 20
     file = berth.write("saved", json.dumps(LIST | {"items": items}, separators=(",", ":")))
@@ -99,7 +102,7 @@ def test_a_piece_that_is_cut_wrongly_or_has_a_fault_is_read_again_whole(berth, m
             "saved: items[0] (default/a): Expected `int | null`, got `str`",
         ),
         (yaml.safe_dump_all([*NODES, pod("")]), "saved: document 3 (default): a pod has no name"),
-        ('{"items": ' + "[" * 100_000, "nested deeper than the limit of 100 levels"),
+        ('{"items": ' + "[" * 100_000, "saved:1: not valid JSON: depth limit exceeded"),
     ],
     ids=range(9),
 )
@@ -107,8 +110,7 @@ def test_an_unreadable_snapshot_names_the_place_and_the_cause(berth, content, me
     assert message in berth.error("nodes", "--snapshot", berth.write("saved", content))
 
 
-def test_a_fault_in_a_large_snapshot_needs_no_second_reading(berth, monkeypatch):
-    monkeypatch.setattr(snapshot, "_SECOND_READING_BYTES", 0)
+def test_malformed_json_is_named_by_its_line(berth):
     file = berth.write("saved", '{"items": [\n{"kind": "Job"},\n{"kind" "Pod"}\n]}')
     assert berth.error("nodes", "--snapshot", file).startswith("error: saved:3: not valid JSON: ")
 
@@ -121,6 +123,25 @@ def test_a_file_that_cannot_be_opened_or_is_too_large(berth, tmp_path, monkeypat
     assert berth.error("nodes", "--snapshot", berth.write("huge", huge)).endswith("the limit of 1 MiB")
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(huge)))
     assert berth.error("nodes", "--snapshot", "-") == "error: standard input: larger than the limit of 1 MiB"
+
+
+@pytest.mark.parametrize("cut", [1, 20, 300])
+def test_a_list_that_is_cut_short_is_refused(berth, cut):
+    file = berth.write("saved", json.dumps(LIST)[:-cut])
+    assert "not valid JSON: unexpected end" in berth.error("nodes", "--snapshot", file)
+
+
+def test_a_yaml_snapshot_has_the_limit_of_other_files(berth, monkeypatch):
+    monkeypatch.setattr(snapshot, "MAX_BYTES", 1 << 20)
+    file = berth.write("saved", FORMS["yaml"] + "\n" * (1 << 20))
+    assert berth.error("nodes", "--snapshot", file) == "error: saved: larger than the limit of 1 MiB"
+
+
+@pytest.mark.parametrize("flag", ["--snapshot", "--policy", "--scheduler-config", "-f"])
+def test_a_compressed_file_is_named_as_one(berth, flag):
+    file = berth.write("saved.gz", gzip.compress(json.dumps(LIST).encode()))
+    error = berth.error("explain", flag, file, cluster=NODES, manifest=pod())
+    assert error == "error: saved.gz: compressed with gzip (unpack it with gunzip)"
 
 
 def workload(kind):
@@ -173,9 +194,10 @@ def test_a_stateful_sets_claims_are_volumes(berth):
             deployment(ports=["80"]),
             "got `str` - at `spec.template.spec.containers[0].ports[0].containerPort`",
         ),
+        (deployment(replicas="3"), "replicas must be an integer, not the text '3'"),
         (deployment(namespace="shop"), "Deployment web is in namespace shop, but --namespace is default"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_an_unreadable_manifest_names_the_place_and_the_cause(berth, manifest, message):
     assert message in berth.error("explain", "-n", "default", cluster=NODES, manifest=manifest)

@@ -172,9 +172,9 @@ def read_document(path: Path) -> Any:
     try:
         documents = read_documents(read_file(path), str(path), last_key_wins=True)
     except DocumentError as error:
-        # Only the place and the cure are given, because the rest may quote text that is a secret.
+        # Only the place and the hint are given, because the rest may quote text that is a secret.
         place = f" at line {error.line}" if error.line else ""
-        raise InputError(f"{path}: not valid YAML{place}{error.cure}") from None
+        raise InputError(f"{path}: not valid YAML{place}{error.hint}") from None
     return documents[0] if documents else {}
 
 
