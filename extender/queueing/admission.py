@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from extender.model.pod import Pod
 from extender.queueing import gangs
-from extender.queueing.pods_ahead import QUEUE_ORDER, checks_for_pods_ahead
+from extender.queueing.pods_ahead import QUEUE_ORDER, checks_for_pods_ahead, may_wait_for_nodes
 from extender.scheduling.evaluator import Evaluation, evaluate, without_own_room
 from extender.scheduling.queue_room import rooms
 from extender.scheduling.rule import Scope
@@ -35,7 +35,7 @@ def admit(
 ) -> Admission:
     """Like `evaluate`, but the pod also waits for the pods ahead of it and for its gang."""
     offer = Offer.of_all(cluster.ledger) if offer is None else offer
-    verdicts = partial(evaluate, cluster, pod, offer, scope, sampled=sampled, last_resort=last_resort)
+    verdicts = partial(evaluate, cluster, pod, offer, scope=scope, sampled=sampled, last_resort=last_resort)
     if pod.daemon_set or pod.node or not (cluster.waiting.may_hold_anyone_up or pod.membership.gangs):
         return Admission(verdicts())
     # 1. A member of a gang that has been admitted goes where the plan says.
@@ -48,7 +48,9 @@ def admit(
             return Admission(verdicts(also=[found.as_check(cluster, pod)]))
         # 3. A single pod gets what the pods ahead of it leave.
         if found is None:
-            return Admission(verdicts(yielding=checks_for_pods_ahead(cluster, pod)))
+            if scope is Scope.FILTERED and may_wait_for_nodes(cluster, pod):
+                scope = Scope.OFFERED
+            return Admission(verdicts(scope=scope, yielding=checks_for_pods_ahead(cluster, pod)))
         # 4. A gang is planned around this member, once the pods ahead of it have been placed.
         evaluation = verdicts()
         plan = gangs.plan_start(cluster, found, pod, offer) if evaluation.passes else []

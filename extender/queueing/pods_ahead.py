@@ -50,6 +50,11 @@ def checks_for_pods_ahead(cluster: Cluster, pod: Pod) -> list[Check]:
     return checks
 
 
+def may_wait_for_nodes(cluster: Cluster, pod: Pod) -> bool:
+    """Whether room that Berth has not seen freed yet could be due to a pod that is ahead of this one."""
+    return not _skips_the_order(cluster, pod) and PodsAhead(cluster, pod, {}).may_compete_for_nodes()
+
+
 def _skips_the_order(cluster: Cluster, pod: Pod) -> bool:
     if pod.nominated or cluster.waiting.is_admitted(pod):
         return True
@@ -110,6 +115,13 @@ class PodsAhead:
             for queue, name, room in rooms(self._cluster, self._path, self._amounts)
             if queue in self._charged and queue in self._scarce
         ]
+
+    def may_compete_for_nodes(self) -> bool:
+        waiting = self._cluster.waiting
+        return bool(waiting.partly_started) or any(
+            self._shares_an_order(path) or is_overdue(self._cluster, path, classes.heads[0])
+            for path, classes in waiting.queues.items()
+        )
 
     def reason(self, text: str) -> Reason:
         return Reason(QUEUE_ORDER, text, holders=(self.first.key,) if self.first else ())
