@@ -13,6 +13,7 @@ from typing import NamedTuple, TypeVar
 from msgspec.structs import replace
 
 from extender.disruption.budgets import count_violations, disruptions_by, evictable
+from extender.disruption.protection import preemption_protection
 from extender.model.pod import Pod
 from extender.queueing.admission import admit, allows_preemption
 from extender.scheduling.evaluator import Evaluation, disagrees_with_scheduler, evaluate
@@ -177,7 +178,7 @@ def is_sound_amendment(
     added = [each for each in victims if each.uid not in named]
     spent = spent + disruptions_by(cluster, (each for each in victims if each.uid in named))
     return (
-        len(evictable(cluster, added, spent)) == len(added)
+        len(evictable(cluster, _unprotected(cluster, added), spent)) == len(added)
         and _need_amending(cluster, pod, node, proposed)
         and _lets_in(cluster, pod, node, victims)
     )
@@ -254,10 +255,7 @@ def _add_victims(search: _Search, proposed: Sequence[Pod], spent: Counter[str]) 
     kept = _except(proposed, returning) + leaving
     spent = spent + disruptions_by(cluster, kept)
     others = [
-        each
-        for each in lower
-        if not (each.terminating or each.eviction.static or each.eviction.daemon)
-        and evictable(cluster, [each], spent)
+        each for each in _unprotected(cluster, _except(lower, leaving)) if evictable(cluster, [each], spent)
     ]
     ranked = _most_valued_first(cluster, others)
     added = yield from _fewest(
@@ -283,6 +281,11 @@ def _sparable(cluster: Cluster, pod: Pod, node: str, proposed: Sequence[Pod]) ->
         for each in proposed
         if not (has_claims and _has_claims(each)) and (not is_awaited or _returns(cluster, each, node))
     ]
+
+
+def _unprotected(cluster: Cluster, pods: Iterable[Pod]) -> list[Pod]:
+    now = cluster.unix_time()
+    return [each for each in pods if each.terminating or not preemption_protection(each, now)]
 
 
 def _has_claims(pod: Pod) -> bool:

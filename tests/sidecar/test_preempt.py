@@ -79,6 +79,17 @@ def test_a_static_pod_is_never_added():
     assert victims(World(node("n1", cpu="3"), AGENT, first, static), 2, first) is None
 
 
+@pytest.mark.parametrize(
+    "annotations",
+    [{"karpenter.sh/do-not-disrupt": "true"}, {"cluster-autoscaler.kubernetes.io/safe-to-evict": "false"}],
+)
+def test_a_pod_that_opts_out_goes_only_if_kube_scheduler_names_it(annotations):
+    first, kept = running("first", 1, annotations=annotations), running("kept", 1, annotations=annotations)
+    world = World(node("n1", cpu="4"), AGENT, first, kept, running("free", 1, 50))
+    assert victims(world, 2, first) == ["free", "first"]
+    assert victims(World(node("n1", cpu="3"), AGENT, first, kept), 2, first) is None
+
+
 def test_a_pod_that_is_leaving_anyway_makes_a_further_victim_needless():
     first, leaving = running("first", 1), running("leaving", 1)
     world = World(node("n1", cpu="4"), AGENT, first, leaving, running("other", 1))
