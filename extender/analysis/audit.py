@@ -55,21 +55,14 @@ def _causes(obstacles: list[Obstacle]) -> tuple[str, ...]:
 
 
 def _starved(cluster: Cluster) -> Iterator[Finding]:
-    waiting = [
-        (key, node, pod)
-        for key, daemons in sorted(cluster.reservations.daemons.items())
-        for node, pods in sorted(daemons.on_node.items())
-        for pod in pods
-        if pod.node is None and not pod.terminating and node in cluster.nodes
-    ]
-    # Other controllers, such as OpenKruise's DaemonSet, pin their pods in the same way.
+    # Other controllers, such as OpenKruise's DaemonSet, pin their pods as a DaemonSet does.
     pinned = [
         (f"{pod.namespace}/{pod.owner.name}", only, pod)
         for pod in cluster.pods.values()
-        if pod.node is None and pod.owner and not (pod.daemon_set or pod.terminating or pod.state.finished)
+        if pod.owner and not (pod.node or pod.terminating)
         if (only := _only_node(pod)) and only in cluster.nodes
     ]
-    for key, node, pod in waiting + sorted(pinned, key=lambda each: (*each[:2], each[2].name)):
+    for key, node, pod in sorted(pinned, key=lambda each: (*each[:2], each[2].name)):
         if obstacles := evaluate(cluster, pod, Offer.of(cluster.ledger, [node])).obstacles()[node]:
             message = f"{pod.key} can't start on {node}"
             yield Finding("starved", message, _causes(obstacles), (node,), (key,), (pod.key,))

@@ -9,7 +9,7 @@ from extender.model.units import counted, show_amount
 from extender.state.cluster import Cluster
 from extender.state.queues.tree import DEFAULT_QUEUE, lineage
 
-_LIKENESS = 0.75
+_CUTOFF = 0.75
 
 
 def queues_over_max(cluster: Cluster) -> Iterator[Finding]:
@@ -55,7 +55,7 @@ def _meant(name: str, known: Collection[str]) -> str | None:
     unknown = [each for each in lineage(name) if each not in known][-1]
     parent, _, leaf = unknown.rpartition(".")
     parts = [each.rpartition(".") for each in sorted(known)]
-    if close := get_close_matches(leaf, [last for above, _, last in parts if above == parent], 1, _LIKENESS):
+    if close := get_close_matches(leaf, [last for above, _, last in parts if above == parent], 1, _CUTOFF):
         corrected = f"{parent}.{close[0]}"
         return whole if (whole := corrected + name.removeprefix(unknown)) in known else corrected
     return next(("".join(each) for each in parts if each[2] == leaf and parent == "root"), None)

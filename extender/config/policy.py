@@ -1,6 +1,7 @@
 """The policy file. Every key is optional, and anything unknown is an error."""
 
 import re
+from fnmatch import fnmatchcase
 from fractions import Fraction
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
@@ -126,6 +127,10 @@ class DaemonSets(Section):
     exempt: Annotated[tuple[_DaemonSetPattern, ...], _List] = ()
     startup_taints: Annotated[tuple[_TaintPattern, ...], _List] = ()
     make_room: bool = False
+
+    def covers(self, key: str) -> bool:
+        is_included = any(fnmatchcase(key.partition("/")[0], each) for each in self.namespaces)
+        return is_included and not any(fnmatchcase(key, each) for each in self.exempt)
 
 
 class Splits(Section):

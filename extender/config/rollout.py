@@ -26,6 +26,10 @@ class Rollout(NamedTuple):
     max_unavailable: int | str = 0
     partition: int = 0
 
+    @property
+    def surges(self) -> bool:
+        return self.strategy is Strategy.ROLLING and self.limits(1)[0] > 0
+
     def limits(self, replicas: int) -> tuple[int, int]:
         """How many pods there may be above `replicas`, and how many fewer may be available."""
         surge, unavailable = self.max_surge, self.max_unavailable

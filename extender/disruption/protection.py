@@ -6,7 +6,7 @@ A reason for a pod is in words that follow its name. `now` is in Unix seconds.
 from collections.abc import Hashable
 
 from extender.model.constraints import HOSTNAME
-from extender.model.kinds import REPLICA_KINDS, Kind
+from extender.model.kinds import Kind
 from extender.model.node import Node
 from extender.model.owners import controller_kind
 from extender.model.pod import SYSTEM_CRITICAL, Pod
@@ -65,8 +65,8 @@ def move_protection(cluster: Cluster, pod: Pod, now: float, replacements: Replac
 
 def advice_protection(cluster: Cluster, pod: Pod, now: float, replacements: Replacements) -> str | None:
     """As for a move. But advice evicts nothing, so it trusts an owner whose template was not read."""
-    if pod.owner and (kind := controller_kind(pod)) in REPLICA_KINDS:
-        owner = cluster.stores[kind].items.get(f"{pod.namespace}/{pod.owner.name}")
+    if controller_kind(pod):
+        owner = cluster.peers.controller_of(pod)
         if not (owner and owner.spec.template.spec and owner.spec.template.spec.containers):
             return pod_protection(cluster, pod, now)
     return move_protection(cluster, pod, now, replacements)

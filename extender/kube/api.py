@@ -58,7 +58,6 @@ PODS = Resource("", "v1", "pods", "Pod")
 NAMESPACES = Resource("", "v1", "namespaces", "Namespace")
 EVENTS = Resource("", "v1", "events", "Event")
 DAEMON_SETS = Resource("apps", "v1", "daemonsets", "DaemonSet")
-DEVICE_CLASSES = Resource("resource.k8s.io", "v1", "deviceclasses", "DeviceClass")
 LEASES = Resource("coordination.k8s.io", "v1", "leases", "Lease")
 
 

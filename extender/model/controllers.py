@@ -1,4 +1,4 @@
-"""The objects whose selectors say which pods belong together: Services, and the controllers of replicas."""
+"""The workloads that make pods from a template, and the Services that select pods."""
 
 from msgspec.structs import replace
 
@@ -43,6 +43,10 @@ class ReplicaSet(ApiObject):
     status: ControllerStatus = ControllerStatus()
 
 
+class Deployment(ApiObject):
+    spec: ReplicaSetSpec = ReplicaSetSpec()
+
+
 _decode_replica_set = decoder(ReplicaSet)
 
 
@@ -83,3 +87,26 @@ class StatefulSetStatus(ControllerStatus):
 class StatefulSet(ApiObject):
     spec: StatefulSetSpec = StatefulSetSpec()
     status: StatefulSetStatus = StatefulSetStatus()
+
+
+class JobSpec(Shape):
+    parallelism: int | None = None
+    completion_mode: str | None = None
+    manual_selector: bool | None = None
+    template: PodTemplate = PodTemplate()
+
+
+class Job(ApiObject):
+    spec: JobSpec = JobSpec()
+
+
+class JobTemplate(Shape):
+    spec: JobSpec = JobSpec()
+
+
+class CronJobSpec(Shape):
+    job_template: JobTemplate = JobTemplate()
+
+
+class CronJob(ApiObject):
+    spec: CronJobSpec = CronJobSpec()

@@ -1,6 +1,5 @@
 """A DaemonSet, reduced to the pod that it would make and the nodes that it would make it for."""
 
-from msgspec import ValidationError, convert
 from msgspec.structs import replace
 
 from extender.model.constraints import Taint, Toleration
@@ -73,14 +72,6 @@ def as_daemon_pod(template: Pod, *, host_network: bool) -> Pod:
     added = _ADDED_BY_CONTROLLER + (_ADDED_FOR_HOST_NETWORK if host_network else ())
     constraints = replace(template.constraints, tolerations=template.constraints.tolerations + added)
     return replace(template, constraints=constraints, daemon_set=template.key, workload=None)
-
-
-def strategy_surges(strategy: object) -> bool:
-    """Reads a manifest's `updateStrategy`."""
-    try:
-        return _surges(convert(strategy, UpdateStrategy | None))
-    except ValidationError as error:
-        raise InputError(f"spec.updateStrategy: {error}") from None
 
 
 def _surges(strategy: UpdateStrategy | None) -> bool:

@@ -4,15 +4,13 @@ from collections.abc import Callable
 from enum import Enum
 from typing import Generic, NamedTuple, TypeVar
 
+from extender.model import controllers
 from extender.model.api_admission import LimitRange, PriorityClass, ResourceQuota, RuntimeClass
 from extender.model.budget import PodDisruptionBudget
 from extender.model.configmap import POLICY_LABEL, ConfigMap
-from extender.model.controllers import ReplicationController, Service, StatefulSet, read_replica_set
 from extender.model.daemonset import DaemonSet, read_daemon_set
 from extender.model.decoding import Json, decoder
-from extender.model.deployment import Deployment
 from extender.model.deviceclass import DeviceClass
-from extender.model.jobs import CronJob, Job
 from extender.model.namespace import Namespace
 from extender.model.node import Node, read_node
 from extender.model.pod import Pod
@@ -79,9 +77,9 @@ SERVED: dict[Kind, Served[AnyRecord]] = {
     Kind.NODE: Served("v1", "nodes", read_node),
     Kind.POD: Served("v1", "pods", read_replica),
     Kind.DAEMON_SET: Served("apps/v1", "daemonsets", read_daemon_set),
-    Kind.DEPLOYMENT: Served("apps/v1", "deployments", decoder(Deployment)),
-    Kind.JOB: Served("batch/v1", "jobs", decoder(Job)),
-    Kind.CRON_JOB: Served("batch/v1", "cronjobs", decoder(CronJob)),
+    Kind.DEPLOYMENT: Served("apps/v1", "deployments", decoder(controllers.Deployment)),
+    Kind.JOB: Served("batch/v1", "jobs", decoder(controllers.Job)),
+    Kind.CRON_JOB: Served("batch/v1", "cronjobs", decoder(controllers.CronJob)),
     Kind.DEVICE_CLASS: Served("resource.k8s.io/v1", "deviceclasses", decoder(DeviceClass)),
     Kind.NAMESPACE: Served("v1", "namespaces", decoder(Namespace)),
     Kind.CONFIG_MAP: Served("v1", "configmaps", decoder(ConfigMap), POLICY_LABEL),
@@ -89,10 +87,12 @@ SERVED: dict[Kind, Served[AnyRecord]] = {
     Kind.RESOURCE_QUOTA: Served("v1", "resourcequotas", decoder(ResourceQuota)),
     Kind.PRIORITY_CLASS: Served("scheduling.k8s.io/v1", "priorityclasses", decoder(PriorityClass)),
     Kind.RUNTIME_CLASS: Served("node.k8s.io/v1", "runtimeclasses", decoder(RuntimeClass)),
-    Kind.SERVICE: Served("v1", "services", decoder(Service)),
-    Kind.REPLICA_SET: Served("apps/v1", "replicasets", read_replica_set),
-    Kind.STATEFUL_SET: Served("apps/v1", "statefulsets", decoder(StatefulSet)),
-    Kind.REPLICATION_CONTROLLER: Served("v1", "replicationcontrollers", decoder(ReplicationController)),
+    Kind.SERVICE: Served("v1", "services", decoder(controllers.Service)),
+    Kind.REPLICA_SET: Served("apps/v1", "replicasets", controllers.read_replica_set),
+    Kind.STATEFUL_SET: Served("apps/v1", "statefulsets", decoder(controllers.StatefulSet)),
+    Kind.REPLICATION_CONTROLLER: Served(
+        "v1", "replicationcontrollers", decoder(controllers.ReplicationController)
+    ),
     Kind.DISRUPTION_BUDGET: Served("policy/v1", "poddisruptionbudgets", decoder(PodDisruptionBudget)),
     Kind.VOLUME_CLAIM: Served("v1", "persistentvolumeclaims", decoder(PersistentVolumeClaim)),
     Kind.VOLUME: Served("v1", "persistentvolumes", decoder(PersistentVolume)),

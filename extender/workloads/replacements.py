@@ -3,7 +3,7 @@
 Webhooks can't be seen, so whatever the old pod has beyond its template is taken to be added again.
 """
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable
 from typing import Any
 
 import msgspec
@@ -16,6 +16,7 @@ from extender.model.kinds import Kind
 from extender.model.pod import Pod, reduce_template
 from extender.model.shapes import GATE, Container, PodObject
 from extender.state.cluster import Cluster
+from extender.state.daemonsets.daemons import largest
 from extender.workloads.api_admission.chain import apply_plugins
 from extender.workloads.api_admission.draft import Draft
 from extender.workloads.api_admission.resource_quota import quota_charges
@@ -98,14 +99,8 @@ def _with_injected(own: tuple[Container, ...] | None, had: tuple[Container, ...]
 
 def _larger(old: Footprint, new: Footprint) -> Footprint:
     """A pod that is larger than its template may have been resized, but a webhook may also have sized it."""
-
-    def most(one: Mapping[str, int], other: Mapping[str, int]) -> dict[str, int]:
-        return {name: max(one.get(name, 0), other.get(name, 0)) for name in sorted({*one, *other})}
-
-    if old == new:
-        return old
-    ports = tuple(dict.fromkeys((*old.ports, *new.ports)))
-    return Footprint(most(old.requests, new.requests), most(old.limits, new.limits), ports, new.corrections)
+    most = largest([old, new])
+    return old if old == new else Footprint(most.requests, most.limits, most.ports, new.corrections)
 
 
 def _net(charge: QuotaCharge, old: Pod, *, overlaps: bool) -> QuotaCharge:

@@ -1,9 +1,9 @@
 """Finds the nodes that a user means. Naming none is always an error."""
 
-import difflib
 from collections.abc import Iterable
 
 from extender.analysis.simulate.losses import EACH_NODE, domains_of
+from extender.config.validation import suggest
 from extender.model.errors import InputError
 from extender.model.selectors import parse_selector
 from extender.state.cluster import Cluster
@@ -45,5 +45,4 @@ def check_label(cluster: Cluster, flag: str, label: str) -> None:
 
 
 def _hint(given: str, known: Iterable[str]) -> str:
-    nearest = difflib.get_close_matches(given, [each for each in known if each[:1] == given[:1]], n=1)
-    return f" (did you mean {nearest[0]}?)" if nearest else ""
+    return suggest(given, [each for each in known if each[:1] == given[:1]])

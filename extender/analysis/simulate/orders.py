@@ -14,7 +14,7 @@ class Order:
     def __init__(self, number: int) -> None:
         self.number = number
         self.random = Random(number)
-        self._turns: dict[str | None, float] = {}
+        self._workload_ranks: dict[str | None, float] = {}
 
     def rank(self, pod: Pod) -> _Rank:
         if self.number == 0:
@@ -24,7 +24,7 @@ class Order:
         if self.number % 2 == 0:
             return (self.random.random(),)
         # A controller often makes all of its pods before the next one starts.
-        return (self._turns.setdefault(pod.workload, self.random.random()),)
+        return (self._workload_ranks.setdefault(pod.workload, self.random.random()),)
 
 
 def _difficulty(pod: Pod) -> _Rank:

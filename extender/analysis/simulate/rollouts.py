@@ -145,7 +145,7 @@ class OnEachNode:
             template=update.template,
             generation="new",
             rolled_out=False,
-            surges=rollout.strategy is Strategy.ROLLING and rollout.limits(1)[0] > 0,
+            surges=rollout.surges,
             terminating=False,
         )
         cluster.put_daemon_set(daemon_set)

@@ -4,11 +4,11 @@ from pathlib import Path
 
 from extender.cli.inputs.source import Source
 from extender.cli.inputs.subject import load_manifests
+from extender.config.rollout import read_rollout
 from extender.config.validation import suggest
 from extender.disruption.goals.make_room import MakeRoom, covered_daemon_sets, manifest_goals, plan_room
 from extender.disruption.plan import MoveOptions, MovePlan
 from extender.disruption.planner import plan_moves
-from extender.model.daemonset import strategy_surges
 from extender.model.errors import InputError
 from extender.model.kinds import ANSWER_KINDS
 from extender.state.cluster import Cluster
@@ -35,7 +35,7 @@ def plan_for_manifests(source: Source, paths: list[Path], *, allow_pending: bool
     goals: list[MakeRoom] = []
     with cluster.fork() as future:
         for key, each in daemon_sets.items():
-            goals += manifest_goals(future, each.pod, surges=strategy_surges(each.spec.get("updateStrategy")))
+            goals += manifest_goals(future, each.pod, surges=read_rollout(each).surges)
             future.remove_daemon_set(key)
         return cluster, plan_moves(future, goals, MoveOptions(cluster.unix_time(), allow_pending))
 

@@ -14,7 +14,7 @@ from extender.controllers.canary.decide import decide, next_look
 from extender.controllers.canary.manifests import SET_UID_LABEL, Json, Owner
 from extender.controllers.canary.metrics import Metrics
 from extender.controllers.canary.observe import Objects, read_budget, read_member_objects
-from extender.controllers.canary.records import Spec, State
+from extender.controllers.canary.records import SetStatus, Spec
 from extender.controllers.canary.scene import Scene
 from extender.controllers.canary.sites import survey
 from extender.controllers.canary.store import BUDGETS, CANARY_SETS, CLAIMS, STATEFUL_SETS, Store, find
@@ -46,11 +46,11 @@ def _identity_only(item: Json) -> Json:
     return {"metadata": {key: value for key, value in item["metadata"].items() if key in kept}}
 
 
-def _read_set(canary_set: Json) -> tuple[Owner, Spec, State]:
+def _read_set(canary_set: Json) -> tuple[Owner, Spec, SetStatus]:
     metadata = canary_set["metadata"]
     try:
         spec = msgspec.convert(canary_set.get("spec"), Spec)
-        state = msgspec.convert(canary_set.get("status", {}), State)
+        state = msgspec.convert(canary_set.get("status", {}), SetStatus)
     except msgspec.ValidationError as error:
         raise InputError(f"{error}; apply this version's CustomResourceDefinition") from None
     return Owner(metadata["namespace"], metadata["name"], metadata["uid"]), spec, state
@@ -67,7 +67,7 @@ def _collecting(refusals: set[str]) -> Iterator[None]:
         refusals.add(str(error))
 
 
-async def _carry_out(store: Store, scene: Scene, objects: Objects, state: State) -> frozenset[str]:
+async def _carry_out(store: Store, scene: Scene, objects: Objects, state: SetStatus) -> frozenset[str]:
     """Makes the objects match the state, and returns the errors of the writes that were refused."""
     refusals: set[str] = set()
     wanted = min_available(state.members)

@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 from msgspec.structs import replace
 
 from extender.controllers.canary.cleaning import force_at
-from extender.controllers.canary.records import Condition, Member, Phase, State, Tour
+from extender.controllers.canary.records import Condition, Member, Phase, SetStatus, Tour
 from extender.controllers.canary.results import Result, deadline, failing_nodes, follow
 from extender.controllers.canary.scene import Scene, Site
 from extender.controllers.canary.which_member import is_healthy, movers
@@ -19,12 +19,12 @@ _LONGEST_RETRY = timedelta(seconds=15)
 
 @dataclass(frozen=True, slots=True)
 class Decision:
-    state: State
+    state: SetStatus
     results: tuple[Result, ...]
     moved: int | None
 
 
-def _rebuilt(scene: Scene) -> State:
+def _rebuilt(scene: Scene) -> SetStatus:
     """Rebuilds a lost status from the StatefulSets. The tour starts again one period from now."""
     members = [Member(Phase.UNPLACED, scene.now)] * scene.spec.members
     moves = 0
@@ -46,7 +46,7 @@ def _rebuilt(scene: Scene) -> State:
         pod = objects.pod_of(member)
         # A pod that is already Ready has been counted before, so it must not give a second result.
         members[index] = replace(member, phase=Phase.READY) if pod and pod.ready else member
-    return State(tuple(members), Tour(moves=moves, moved_at=scene.now if moves else None))
+    return SetStatus(tuple(members), Tour(moves=moves, moved_at=scene.now if moves else None))
 
 
 def _sent_to(scene: Scene, index: int, member: Member, site: Site, visit: int) -> Member:
@@ -118,7 +118,7 @@ def _round_at(scene: Scene, tour: Tour) -> datetime:
     return tour.moved_at + scene.spec.period if tour.moved_at else scene.now
 
 
-def decide(scene: Scene, saved: State) -> Decision:
+def decide(scene: Scene, saved: SetStatus) -> Decision:
     state = saved if saved.members else _rebuilt(scene)
     wanted = scene.spec.members
     members = [*state.members, *[Member(Phase.UNPLACED, scene.now)] * wanted][:wanted]
@@ -132,10 +132,10 @@ def decide(scene: Scene, saved: State) -> Decision:
         members[moved] = member
     failures = failing_nodes(scene, state.failures, results)
     conditions = (_readiness(scene, members, state.conditions),)
-    return Decision(State(tuple(members), tour, failures, conditions), results, moved)
+    return Decision(SetStatus(tuple(members), tour, failures, conditions), results, moved)
 
 
-def next_look(scene: Scene, state: State) -> datetime:
+def next_look(scene: Scene, state: SetStatus) -> datetime:
     """Returns the next time at which the decision could change with no event on the set's own objects."""
     round_at = _round_at(scene, state.tour)
     times = [

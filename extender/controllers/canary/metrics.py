@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Metric
 from prometheus_client.registry import Collector
 
-from extender.controllers.canary.records import Phase, State
+from extender.controllers.canary.records import Phase, SetStatus
 from extender.controllers.canary.results import Result
 
 _SET = ("namespace", "canaryset")
@@ -43,7 +43,7 @@ class Metrics(Collector):
         # A former leader reports nothing, or it would keep alerts firing for nodes that have been repaired.
         return self._registry.collect() if self._leading() else ()
 
-    def record(self, namespace: str, name: str, state: State, results: Sequence[Result]) -> None:
+    def record(self, namespace: str, name: str, state: SetStatus, results: Sequence[Result]) -> None:
         for phase in Phase:
             self._members.labels(namespace, name, phase).set(sum(m.phase is phase for m in state.members))
         if state.tour.moved_at:

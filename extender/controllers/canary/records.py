@@ -98,7 +98,7 @@ class Condition(_Record, frozen=True):
     last_transition_time: datetime
 
 
-class State(_Record, frozen=True):
+class SetStatus(_Record, frozen=True):
     members: tuple[Member, ...] = ()
     tour: Tour = Tour()
     failures: tuple[Failure, ...] = ()

@@ -4,7 +4,7 @@ import logging
 
 from extender.controllers.canary.decide import Decision
 from extender.controllers.canary.manifests import Json
-from extender.controllers.canary.records import Phase, State
+from extender.controllers.canary.records import Phase, SetStatus
 from extender.controllers.canary.store import CANARY_SETS
 from extender.kube.api import NODES, record_event
 from extender.kube.cache import key_of
@@ -16,7 +16,7 @@ _ROUTINE = ("MembersReady", "MembersNotReady")
 log = logging.getLogger(__name__)
 
 
-def status_of(state: State, generation: int) -> Json:
+def status_of(state: SetStatus, generation: int) -> Json:
     tour = state.tour
     ready = sum(member.phase is Phase.READY for member in state.members)
     stored: Json = parse(encode(state))
@@ -33,7 +33,7 @@ async def warn(connection: Connection, canary_set: Json, reason: str, message: s
     await record_event(connection, CANARY_SETS, canary_set, reason, message, warning=True)
 
 
-async def announce(connection: Connection, canary_set: Json, before: State, decision: Decision) -> None:
+async def announce(connection: Connection, canary_set: Json, before: SetStatus, decision: Decision) -> None:
     """Reports what changed. Call it after the decision is saved, so that nothing is reported twice."""
     key = key_of(canary_set)
     for failure in (result.failure for result in decision.results if result.failure):

@@ -10,17 +10,19 @@ from extender.controllers.canary import manifests
 from extender.controllers.canary.cleaning import Delete
 from extender.controllers.canary.manifests import SET_UID_LABEL, Json, Owner
 from extender.controllers.canary.observe import Objects
-from extender.controllers.canary.records import Member, Spec, State
+from extender.controllers.canary.records import Member, SetStatus, Spec
 from extender.controllers.canary.scene import OwnedClaim, OwnedPod, OwnedStatefulSet
 from extender.kube import api
 from extender.kube.api import PODS, Resource
 from extender.kube.connection import Connection
 from extender.kube.errors import ApiError
+from extender.kube.feed import resource_of
+from extender.model.kinds import Kind
 
 CANARY_SETS = Resource("berth.internal", "v1alpha1", "canarysets", "CanarySet")
-STATEFUL_SETS = Resource("apps", "v1", "statefulsets", "StatefulSet")
-CLAIMS = Resource("", "v1", "persistentvolumeclaims", "PersistentVolumeClaim")
-BUDGETS = Resource("policy", "v1", "poddisruptionbudgets", "PodDisruptionBudget")
+STATEFUL_SETS = resource_of(Kind.STATEFUL_SET)
+CLAIMS = resource_of(Kind.VOLUME_CLAIM)
+BUDGETS = resource_of(Kind.DISRUPTION_BUDGET)
 
 _RESOURCE_OF = {OwnedStatefulSet: STATEFUL_SETS, OwnedPod: PODS, OwnedClaim: CLAIMS}
 
@@ -40,7 +42,7 @@ class Store:
         self._owner = owner
         self._spec = spec
 
-    async def read(self, state: State) -> Objects:
+    async def read(self, state: SetStatus) -> Objects:
         owner, members = self._owner, range(self._spec.members)
         uses_claims = self._spec.storage_class_name or any(member.volume for member in state.members)
         # StatefulSets are read first, so that any pod or claim that a deleted one created is still seen.

@@ -20,7 +20,7 @@ from extender.controllers.reconcile import WorkQueue
 from extender.controllers.replicas.decide import desired_replicas, entry_for, next_replicas
 from extender.controllers.replicas.member import Member, member_names
 from extender.controllers.replicas.observe import observe
-from extender.controllers.replicas.records import Standing, State
+from extender.controllers.replicas.records import MemberState, Standing
 from extender.controllers.replicas.room import Measurement, measure_room
 from extender.controllers.replicas.status import build_status, invalid_status, recorded_standings
 from extender.controllers.replicas.workload import pod_template
@@ -150,15 +150,15 @@ class ReplicaController:
         now: datetime,
     ) -> dict[str, Standing]:
         """Observes the members that the preference names, and those that still have its workload."""
-        unknown = Standing(State.UNKNOWN_MEMBER, "there is no context of this name in --members")
+        unknown = Standing(MemberState.UNKNOWN_MEMBER, "there is no context of this name in --members")
         members = {name: unknown for name in preference.clusters if name != ANY_NAME}
         for writer in self.writers:
             name, key = writer.member.name, preference.key
             standing = observe(writer.member, preference, measurements.get(name), recorded.get(name), now)
             if standing is None:
                 continue
-            if standing.state is State.ACTIVE and key in writer.refusals:
-                standing = replace(standing, state=State.WRITE_FAILED, message=writer.refusals[key])
+            if standing.state is MemberState.ACTIVE and key in writer.refusals:
+                standing = replace(standing, state=MemberState.WRITE_FAILED, message=writer.refusals[key])
             generation = writer.generations.setdefault(key, recorded.get(name, standing).generation)
             members[name] = replace(standing, generation=generation)
         return members

@@ -9,7 +9,7 @@ from dataclasses import replace
 from functools import partial
 
 from extender.config.preference import ANY_NAME, Preference, SchedulingPreference
-from extender.controllers.replicas.records import Standing, State
+from extender.controllers.replicas.records import MemberState, Standing
 from extender.scheduling.replica_planner import plan
 
 Counts = dict[str, int]
@@ -81,7 +81,7 @@ def next_replicas(
 
 def _movable(preference: SchedulingPreference, members: Mapping[str, Standing]) -> int:
     # A workload of the other kind can't be changed, but its replicas run and must not be started twice.
-    fixed = sum(member.replicas for member in members.values() if member.state is State.KIND_MISMATCH)
+    fixed = sum(member.replicas for member in members.values() if member.state is MemberState.KIND_MISMATCH)
     return max(0, preference.total - fixed)
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from time import monotonic
 
 from extender.config.policy import Policy
-from extender.controllers.replicas.workload import Workload, trim_workload
+from extender.controllers.replicas.workload import MemberWorkload, trim_workload
 from extender.kube import api
 from extender.kube.auth.kubeconfig import contexts, read_profile
 from extender.kube.cache import Cache, key_of
@@ -71,7 +71,7 @@ class Link:
     def namespace_labels(self) -> NamespaceLabels:
         return {name: item["metadata"].get("labels", {}) for name, item in self._namespaces.items().items()}
 
-    def workload(self, kind: str, key: str) -> Workload | None:
+    def workload(self, kind: str, key: str) -> MemberWorkload | None:
         found = self._workloads[kind].get(key)
         return found["workload"] if found else None
 

@@ -6,7 +6,7 @@ from datetime import datetime
 from extender.config.preference import SchedulingPreference
 from extender.controllers.replicas.decide import entry_for
 from extender.controllers.replicas.member import WORKLOADS, Link, Member
-from extender.controllers.replicas.records import Standing, State
+from extender.controllers.replicas.records import MemberState, Standing
 from extender.controllers.replicas.room import Measurement, learn_limit, usable_room, without_outdated
 from extender.controllers.replicas.workload import template_digest
 
@@ -25,10 +25,10 @@ def observe(
         return None
     recorded = recorded or Standing()
     if member.outage:
-        return replace(recorded, state=State.UNREACHABLE, message=member.outage, ready=0)
+        return replace(recorded, state=MemberState.UNREACHABLE, message=member.outage, ready=0)
     # Until the member has synced or timed out, it is assumed to be as the last leader recorded it.
-    if recorded.state.takes_replicas or recorded.state is State.UNKNOWN_MEMBER:
-        return replace(recorded, state=State.SYNCING, message="")
+    if recorded.state.takes_replicas or recorded.state is MemberState.UNKNOWN_MEMBER:
+        return replace(recorded, state=MemberState.SYNCING, message="")
     return recorded
 
 
@@ -46,13 +46,13 @@ def _from_caches(
     if not wanted and not (workload and workload.ours):
         return None
     if workload and not workload.ours:
-        return Standing(State.NAME_CLASH, f"{kind} {key} exists, and Berth did not create it")
+        return Standing(MemberState.NAME_CLASH, f"{kind} {key} exists, and Berth did not create it")
     if not link.has_namespace(preference.namespace):
-        return Standing(State.NAMESPACE_MISSING, f"there is no namespace {preference.namespace}")
+        return Standing(MemberState.NAMESPACE_MISSING, f"there is no namespace {preference.namespace}")
     for other_kind in WORKLOADS.keys() - {kind}:
         if (other := link.workload(other_kind, key)) and other.ours:
             message = f"an earlier preference left {other_kind} {key}; delete it to make way for a {kind}"
-            return Standing(State.KIND_MISMATCH, message, other.replicas, other.ready)
+            return Standing(MemberState.KIND_MISMATCH, message, other.replicas, other.ready)
 
     standing = Standing()
     if workload:

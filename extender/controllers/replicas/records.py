@@ -5,7 +5,7 @@ from datetime import datetime
 from enum import StrEnum
 
 
-class State(StrEnum):
+class MemberState(StrEnum):
     ACTIVE = "Active"
     SYNCING = "Syncing"
     WRITE_FAILED = "WriteFailed"
@@ -17,11 +17,11 @@ class State(StrEnum):
 
     @property
     def takes_replicas(self) -> bool:
-        return self in (State.ACTIVE, State.SYNCING, State.WRITE_FAILED)
+        return self in (MemberState.ACTIVE, MemberState.SYNCING, MemberState.WRITE_FAILED)
 
     @property
     def is_fault(self) -> bool:
-        return self not in (State.ACTIVE, State.SYNCING)
+        return self not in (MemberState.ACTIVE, MemberState.SYNCING)
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,7 +34,7 @@ class Limit:
 
 @dataclass(frozen=True, slots=True)
 class Standing:
-    state: State = State.ACTIVE
+    state: MemberState = MemberState.ACTIVE
     message: str = ""
     replicas: int = 0
     ready: int = 0

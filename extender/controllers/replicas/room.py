@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from extender.analysis.capacity import capacity
 from extender.config.preference import SchedulingPreference
 from extender.controllers.replicas.records import Limit
-from extender.controllers.replicas.workload import Workload
+from extender.controllers.replicas.workload import MemberWorkload
 from extender.model.namespace import NamespaceLabels
 from extender.model.owners import belongs_to
 from extender.model.pod import Pod
@@ -48,7 +48,7 @@ def measure_room(
     )
 
 
-def without_outdated(measured: Measurement, workload: Workload) -> Measurement:
+def without_outdated(measured: Measurement, workload: MemberWorkload) -> Measurement:
     """Discounts the stuck pods of an earlier template, which say nothing about the current one."""
     return replace(measured, stuck=max(0, measured.stuck - workload.outdated) if workload.observed else 0)
 
@@ -62,7 +62,7 @@ def learn_limit(earlier: Limit | None, measured: Measurement, now: datetime) -> 
     return limit
 
 
-def usable_room(measured: Measurement, limit: Limit | None, workload: Workload | None) -> int:
+def usable_room(measured: Measurement, limit: Limit | None, workload: MemberWorkload | None) -> int:
     # A pod that has a node has room, even if that node is now cordoned and could take no new one.
     running = min(measured.bound - workload.outdated, workload.replicas) if workload else 0
     return max(running, min(measured.replicas, (limit or measured).replicas))

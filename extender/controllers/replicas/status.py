@@ -6,7 +6,7 @@ from typing import Any
 
 from extender.config.preference import SchedulingPreference
 from extender.controllers.replicas.decide import Counts, entry_for
-from extender.controllers.replicas.records import Limit, Standing, State
+from extender.controllers.replicas.records import Limit, MemberState, Standing
 from extender.kube.errors import one_line
 
 Json = dict[str, Any]
@@ -16,7 +16,7 @@ LONGEST_MESSAGE = 2048
 def recorded_standings(resource: Json) -> dict[str, Standing]:
     return {
         entry["name"]: Standing(
-            state=State(entry["state"]),
+            state=MemberState(entry["state"]),
             message=entry.get("message", ""),
             replicas=entry["replicas"],
             ready=entry["readyReplicas"],
@@ -34,7 +34,7 @@ def build_status(
     desired: Counts,
     now: datetime,
 ) -> Json:
-    running = [m for m in members.values() if m.state.takes_replicas or m.state is State.KIND_MISMATCH]
+    running = [m for m in members.values() if m.state.takes_replicas or m.state is MemberState.KIND_MISMATCH]
     ready = sum(member.ready for member in running)
     total = preference.total
     faults = [(name, member) for name, member in sorted(members.items()) if member.state.is_fault]

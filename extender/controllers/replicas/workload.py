@@ -14,7 +14,7 @@ DIGEST_ANNOTATION = "berth.internal/template-digest"
 
 
 @dataclass(frozen=True, slots=True)
-class Workload:
+class MemberWorkload:
     uid: str
     version: str
     ours: bool
@@ -33,14 +33,14 @@ def trim_workload(item: dict[str, Any]) -> dict[str, Any]:
     return {"metadata": metadata, "workload": read_workload(item)}
 
 
-def read_workload(item: dict[str, Any]) -> Workload:
+def read_workload(item: dict[str, Any]) -> MemberWorkload:
     metadata, status = item["metadata"], item.get("status", {})
     if not _is_ours(metadata):
-        return Workload(metadata["uid"], metadata["resourceVersion"], ours=False)
+        return MemberWorkload(metadata["uid"], metadata["resourceVersion"], ours=False)
     deleting = "deletionTimestamp" in metadata
     replicas = 0 if deleting else item["spec"]["replicas"]
     is_deployment = "strategy" in item["spec"]  # The items of a list carry no kind.
-    return Workload(
+    return MemberWorkload(
         uid=metadata["uid"],
         version=metadata["resourceVersion"],
         ours=True,

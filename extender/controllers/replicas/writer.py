@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from extender.config.preference import SchedulingPreference
 from extender.controllers.reconcile import WorkQueue
 from extender.controllers.replicas.member import WORKLOADS, Link, Member
-from extender.controllers.replicas.workload import Workload, manifest, template_digest
+from extender.controllers.replicas.workload import MemberWorkload, manifest, template_digest
 from extender.kube import api
 from extender.kube.errors import ApiError
 from extender.kube.retries import retry_while
@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 class Order:
     preference: SchedulingPreference
     replicas: int | None  # None means that the workload is to be deleted.
-    basis: Workload | None  # The decision saw this workload, and the order is void once it has changed.
+    basis: MemberWorkload | None  # The decision saw this workload, and the order is void once it has changed.
 
 
 class Writer:

@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 from functools import cache
 
 from msgspec.structs import replace
@@ -43,13 +42,7 @@ class MakeRoom(FitPod):
 
 def covered_daemon_sets(cluster: Cluster) -> list[str]:
     """The DaemonSets that room is made for when none is named."""
-    policy = cluster.policy.daemon_sets
-    return [
-        key
-        for key, each in sorted(cluster.daemon_sets.items())
-        if any(fnmatchcase(each.template.namespace, pattern) for pattern in policy.namespaces)
-        and not any(fnmatchcase(key, pattern) for pattern in policy.exempt)
-    ]
+    return sorted(filter(cluster.policy.daemon_sets.covers, cluster.daemon_sets))
 
 
 def plan_room(cluster: Cluster, keys: Collection[str], *, allow_pending: bool = False) -> MovePlan:

@@ -344,12 +344,7 @@ class Reservations:
 
     def _covers(self, daemon_set: DaemonSet) -> bool:
         policy = self._policy.daemon_sets
-        return (
-            policy.reserve
-            and not daemon_set.terminating
-            and any(fnmatchcase(daemon_set.template.namespace, pattern) for pattern in policy.namespaces)
-            and not any(fnmatchcase(daemon_set.key, pattern) for pattern in policy.exempt)
-        )
+        return policy.reserve and not daemon_set.terminating and policy.covers(daemon_set.key)
 
     def _is_startup_taint(self, key: str) -> bool:
         return any(

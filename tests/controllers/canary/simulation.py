@@ -8,7 +8,7 @@ from datetime import UTC, datetime, timedelta
 
 from extender.controllers.canary.cleaning import Delete, chores
 from extender.controllers.canary.decide import decide
-from extender.controllers.canary.records import Reason, Spec, State
+from extender.controllers.canary.records import Reason, SetStatus, Spec
 from extender.controllers.canary.scene import (
     DisruptionBudget,
     MemberObjects,
@@ -48,7 +48,7 @@ class Simulation:
         self.random = random.Random(seed)
         self.crash_rate = crash_rate
         self.now = self.attended_since = datetime(2030, 1, 1, tzinfo=UTC)
-        self.state = State()
+        self.state = SetStatus()
         self.member_objects = {}
         self.budget = None
         self.budget_is_frozen = False

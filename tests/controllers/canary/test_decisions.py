@@ -6,7 +6,7 @@ from msgspec import structs
 
 from extender.controllers.canary.cleaning import chores
 from extender.controllers.canary.decide import decide, next_look
-from extender.controllers.canary.records import Phase, Reason, State
+from extender.controllers.canary.records import Phase, Reason, SetStatus
 from extender.controllers.canary.scene import DisruptionBudget, OwnedClaim, OwnedPod, OwnedStatefulSet
 from extender.controllers.canary.which_member import movers
 from tests.controllers.canary.simulation import Node, Simulation, zones
@@ -225,7 +225,7 @@ def test_a_long_outage_between_saving_and_cleaning_loses_no_turn_and_blames_no_n
 def test_an_empty_status_is_rebuilt_from_the_stateful_sets_and_nothing_is_touched():
     simulation = settled(zones(2, 2), storage_class="fast").run(2)
     scene = simulation.scene()
-    decision = decide(scene, State())
+    decision = decide(scene, SetStatus())
     assert decision.state.members == tuple(
         structs.replace(member, since=scene.now, moved_at=None) for member in simulation.state.members
     )

@@ -8,7 +8,7 @@ import msgspec
 import pytest
 
 from extender.controllers.canary.decide import decide
-from extender.controllers.canary.records import Failure, Member, Phase, Reason, State
+from extender.controllers.canary.records import Failure, Member, Phase, Reason, SetStatus
 from extender.controllers.canary.which_node import next_stop
 from tests.controllers.canary.simulation import PERIOD, Node, Simulation, zones
 
@@ -137,14 +137,14 @@ def test_status_stays_small_at_5000_nodes():
         {f"ip-10-0-{n}.eu-west-1.compute.internal": Node(f"z{n % 6}") for n in range(5000)}
     )
     scene = simulation.scene()
-    members, tour = [Member(Phase.UNPLACED, scene.now)] * 5, State().tour
+    members, tour = [Member(Phase.UNPLACED, scene.now)] * 5, SetStatus().tour
     for number in range(20):
         site, tour = next_stop(scene, members, number % 5, tour)
         members[number % 5] = Member(Phase.READY, scene.now, site.name, site.zone)
     assert (tour.visited, tour.remaining) == (20, 4980)
-    assert len(msgspec.json.encode(State(tuple(members), tour))) < 2_000
+    assert len(msgspec.json.encode(SetStatus(tuple(members), tour))) < 2_000
 
     failures = tuple(Failure(node, Reason.NOT_STARTED, "x" * 200, scene.now) for node in simulation.nodes)
-    state = decide(scene, State(tuple(members), tour, failures)).state
+    state = decide(scene, SetStatus(tuple(members), tour, failures)).state
     assert state.failures == failures[-100:]
     assert len(msgspec.json.encode(state)) < 40_000

@@ -3,7 +3,7 @@ from dataclasses import replace
 
 from extender.config.preference import Preference, SchedulingPreference
 from extender.controllers.replicas.decide import desired_replicas, next_replicas
-from extender.controllers.replicas.records import Standing, State
+from extender.controllers.replicas.records import MemberState, Standing
 
 
 def preference(total=12, rebalance=False, **clusters):
@@ -63,16 +63,18 @@ def test_without_rebalance_a_surplus_is_taken_from_the_replicas_that_are_not_rea
 
 
 def test_misspelt_member_does_not_empty_the_real_one():
-    assert step(preference(typo=1), a=running(12), typo=Standing(State.UNKNOWN_MEMBER)) == {"a": 12}
+    assert step(preference(typo=1), a=running(12), typo=Standing(MemberState.UNKNOWN_MEMBER)) == {"a": 12}
 
 
 def test_lower_maximum_holds_while_another_member_is_down():
     capped = Preference(1, 0, 3)
-    assert step(preference(a=capped, b=capped), a=running(6), b=Standing(State.UNREACHABLE)) == {"a": 3}
+    assert step(preference(a=capped, b=capped), a=running(6), b=Standing(MemberState.UNREACHABLE)) == {"a": 3}
 
 
 def test_replicas_of_the_other_kind_are_not_started_twice():
-    assert step(preference(a=1, b=1), a=Standing(State.KIND_MISMATCH, replicas=8), b=Standing()) == {"b": 4}
+    assert step(preference(a=1, b=1), a=Standing(MemberState.KIND_MISMATCH, replicas=8), b=Standing()) == {
+        "b": 4
+    }
 
 
 def random_fleet(rng):
@@ -84,7 +86,7 @@ def random_fleet(rng):
                 rng.randint(0, 4), least, rng.choice([None, least + rng.randint(0, 9)])
             )
         replicas = rng.randint(0, 12)
-        state = State.UNREACHABLE if rng.random() < 0.1 else State.ACTIVE
+        state = MemberState.UNREACHABLE if rng.random() < 0.1 else MemberState.ACTIVE
         room = rng.choice([None, rng.randint(0, 12)])
         members[name] = Standing(state, replicas=replicas, ready=rng.randint(0, replicas), capacity=room)
     return preference(rng.randint(0, 30), rng.random() < 0.5, **entries), members

@@ -14,7 +14,7 @@ from extender.controllers.replicas.room import (
     usable_room,
     without_outdated,
 )
-from extender.controllers.replicas.workload import Workload, manifest, pod_template, read_workload
+from extender.controllers.replicas.workload import MemberWorkload, manifest, pod_template, read_workload
 from extender.model.events import Kind, listed
 from extender.model.pod import read_template
 from extender.state.cluster import Cluster
@@ -60,7 +60,7 @@ def test_limit_outlasts_the_stuck_pods_but_not_for_ever():
     assert limit == Limit(2, NOW + LIMIT_DURATION)
     after = Measurement(12, live=2, bound=2)
     assert learn_limit(limit, after, NOW + LIMIT_DURATION / 2) == limit
-    assert usable_room(after, limit, Workload("", "", True, replicas=2)) == 2
+    assert usable_room(after, limit, MemberWorkload("", "", True, replicas=2)) == 2
     assert learn_limit(limit, after, NOW + LIMIT_DURATION) is None
 
 
@@ -74,8 +74,8 @@ def test_no_limit_is_learned_from_what_the_ledger_explains():
 
 def test_running_replicas_keep_their_room_unless_a_rollout_must_replace_them():
     cordoned = Measurement(0, live=4, bound=4)
-    assert usable_room(cordoned, None, Workload("", "", True, replicas=4)) == 4
-    assert usable_room(cordoned, None, Workload("", "", True, replicas=4, outdated=3)) == 1
+    assert usable_room(cordoned, None, MemberWorkload("", "", True, replicas=4)) == 4
+    assert usable_room(cordoned, None, MemberWorkload("", "", True, replicas=4, outdated=3)) == 1
 
 
 @pytest.mark.parametrize(
@@ -97,7 +97,7 @@ def test_workload_is_ours_only_with_its_own_marks_and_no_controller(metadata, ou
 )
 def test_only_the_current_templates_stuck_pods_teach_a_limit(rollout, limit):
     measured = without_outdated(
-        Measurement(4, live=3, bound=1, stuck=2), Workload("", "", True, replicas=2, **rollout)
+        Measurement(4, live=3, bound=1, stuck=2), MemberWorkload("", "", True, replicas=2, **rollout)
     )
     learned = learn_limit(None, measured, NOW)
     assert (learned and learned.replicas) == limit
