@@ -4,15 +4,15 @@ from datetime import UTC, datetime
 
 from extender.queueing.running import AdmissionTimer
 from extender.queueing.ungate import pods_to_ungate
-from tests.queueing.pods import GATED
+from tests.queueing.driver import Driver
 from tests.world import World
 
 EPOCH = 1_800_000_000
 UNSCHEDULABLE = {"conditions": [{"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}]}
 
 
-class Stage(World):
-    """With `gated`, pods wait behind the gate, and there is no sidecar."""
+class Stage(World, Driver):
+    """With `gated`, there is no sidecar."""
 
     def __init__(self, *objects, policy=None, gated=False):
         super().__init__(policy=policy)
@@ -34,34 +34,23 @@ class Stage(World):
     def record(self, name):
         return self.cluster.pod_named("default", name)
 
-    def create(self, *bodies):
-        for body in bodies:
-            gates = GATED if self.gated and "nodeName" not in body["spec"] else {}
-            stored = self.add(body | {"spec": gates | body["spec"]}, creationTimestamp=self.timestamp)
-            self.bodies[body["metadata"]["name"]] = stored
+    def store(self, body):
+        self.bodies[body["metadata"]["name"]] = self.add(body, creationTimestamp=self.timestamp)
 
-    def submit(self, *bodies):
-        self.create(*bodies)
-        return self.schedule()
-
-    def finish(self, *names):
-        for name in names:
-            self.delete(self.bodies.pop(name))
-        return self.schedule()
+    def remove(self, name):
+        self.delete(self.bodies.pop(name))
 
     def change(self, name, **changes):
         self.bodies[name] = self.update(self.bodies[name], **changes)
 
-    def schedule(self):
-        """Goes on until nothing moves, and returns the names of the pods that started."""
-        before, last = self.running, None
+    def settle(self):
+        last = None
         while last != self.running:
             last = self.running
             for name in self.release() if self.gated else ():
                 self.lift(name)
             for name in reversed(list(self.bodies)):
                 self.attempt(name)
-        return [name for name in self.running if name not in before]
 
     def release(self):
         return [pod.name for pod in pods_to_ungate(self.cluster, self._timer, 1000)]

@@ -11,37 +11,31 @@ import pytest
 from tests.controllers.control import Control
 from tests.harness import wait_until
 from tests.harness.objects import priority_class
-from tests.queueing.pods import GATED, GPU, batch, driver, executor, gpu_node, job, member, teams
+from tests.queueing.driver import Driver
+from tests.queueing.pods import GPU, batch, driver, executor, gpu_node, job, member, teams
 
 WATCH_DELAY_SECONDS = 0.05
 
 
-class Batch:
-    """A running cluster. Its methods return once the scheduler, or the gate, has dealt with the pods."""
+class LiveStage(Driver):
+    patience = 20
 
     def __init__(self, api, gated):
         self.api, self.gated = api, gated
 
+    @property
     def running(self):
         return sorted(each["metadata"]["name"] for each in self.api.list("pods", fields="spec.nodeName!="))
 
-    def submit(self, *bodies):
-        for body in bodies:
-            self.api.create(body | {"spec": body["spec"] | (GATED if self.gated else {})})
+    def store(self, body):
+        self.api.create(body)
+
+    def remove(self, name):
+        self.api.delete("pods", name)
+
+    def settle(self):
         wait_until(
             lambda: all(each["status"].get("conditions") for each in self.api.list("pods")), what="a verdict"
-        )
-
-    def finish(self, *names):
-        for name in names:
-            self.api.delete("pods", name)
-
-    def wait_for(self, count):
-        """Waits until at least this many pods run, and returns them all."""
-        return wait_until(
-            lambda: len(found := self.running()) >= count and found,
-            20,
-            lambda: f"{count} pods, not {self.running()}",
         )
 
     def events(self, reason):
@@ -54,7 +48,7 @@ def start(plane, api, proxy, start_berth):
 
         def start(policy, *nodes, way, **scheduler):
             api.create_all(nodes)
-            cluster = Batch(api, way != "filter")
+            cluster = LiveStage(api, way != "filter")
             if way != "filter":
                 cluster.control = stack.enter_context(Control(plane, policy, "gates.yaml"))
                 cluster.control.proxy.delay_watches(WATCH_DELAY_SECONDS)
@@ -175,7 +169,7 @@ def test_the_max_holds_when_berth_is_killed_at_any_point(api, start, way):
     wait_until(
         lambda: served("berth_queue_depth", queue="root.batch") == 52 - 3 * most, what="the rest to wait"
     )
-    assert len(cluster.running()) == most
+    assert len(cluster.running) == most
 
 
 def test_each_member_of_a_gated_gang_that_fits_but_waits_its_turn_is_told(api, start):
@@ -195,4 +189,4 @@ def test_each_member_of_a_gated_gang_that_fits_but_waits_its_turn_is_told(api, s
         assert (
             told()[f"gang-{number}"] == "It is number 2 of 3 in line in root.batch, and waits for its turn."
         )
-    assert (cluster.running(), "Traceback" in cluster.control.log()) == (["running"], False)
+    assert (cluster.running, "Traceback" in cluster.control.log()) == (["running"], False)
