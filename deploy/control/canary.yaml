@@ -10,16 +10,6 @@ rules:
   - apiGroups: [berth.internal]
     resources: [canarysets/status]
     verbs: [update]
-  # The ledger, which knows where a canary has room.
-  - apiGroups: [""]
-    resources: [nodes, pods]
-    verbs: [list, watch]
-  - apiGroups: [apps]
-    resources: [daemonsets]
-    verbs: [list, watch]
-  - apiGroups: [resource.k8s.io]
-    resources: [deviceclasses]
-    verbs: [list, watch]
   # What a CanarySet owns. Kubernetes creates the pods and the claims.
   - apiGroups: [apps]
     resources: [statefulsets]

@@ -4,16 +4,6 @@ kind: ClusterRole
 metadata:
   name: berth-control-deletion-costs
 rules:
-  # The cluster, which shows the pool that each pod runs in.
-  - apiGroups: [""]
-    resources: [nodes, pods]
-    verbs: [list, watch]
-  - apiGroups: [apps]
-    resources: [daemonsets]
-    verbs: [list, watch]
-  - apiGroups: [resource.k8s.io]
-    resources: [deviceclasses]
-    verbs: [list, watch]
   # Berth writes only two annotations, but RBAC can't limit a patch to them.
   - apiGroups: [""]
     resources: [pods]

@@ -4,15 +4,12 @@ kind: ClusterRole
 metadata:
   name: berth-control-gates
 rules:
-  # The cluster, which shows whether a pod has room.
+  # What else shows whether a pod has room.
   - apiGroups: [""]
-    resources: [nodes, pods, namespaces, persistentvolumeclaims, persistentvolumes]
-    verbs: [list, watch]
-  - apiGroups: [apps]
-    resources: [daemonsets]
+    resources: [namespaces, persistentvolumeclaims, persistentvolumes]
     verbs: [list, watch]
   - apiGroups: [resource.k8s.io]
-    resources: [deviceclasses, resourceclaims]
+    resources: [resourceclaims]
     verbs: [list, watch]
   - apiGroups: [storage.k8s.io]
     resources: [storageclasses, csinodes, csidrivers, csistoragecapacities, volumeattachments]

@@ -1,4 +1,4 @@
-# What `berth control` needs in the host cluster: its Lease, and the ReplicaSchedulingPreferences.
+# What `berth control` needs in the host cluster: its Lease, the cluster, and the ReplicaSchedulingPreferences.
 apiVersion: v1
 kind: Namespace
 metadata:
@@ -44,6 +44,16 @@ kind: ClusterRole
 metadata:
   name: berth-control-replicas
 rules:
+  # The cluster, which every controller shares.
+  - apiGroups: [""]
+    resources: [nodes, pods]
+    verbs: [list, watch]
+  - apiGroups: [apps]
+    resources: [daemonsets]
+    verbs: [list, watch]
+  - apiGroups: [resource.k8s.io]
+    resources: [deviceclasses]
+    verbs: [list, watch]
   - apiGroups: [berth.internal]
     resources: [replicaschedulingpreferences]
     verbs: [list, watch]

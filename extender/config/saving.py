@@ -6,7 +6,8 @@ from functools import cache
 
 from msgspec.structs import replace
 
-from extender.model.configmap import POLICY_KEY, ConfigMap
+from extender.config.documents import read_documents
+from extender.model.configmap import POLICY_KEY, SCHEDULER_CONFIG_KEY, ConfigMap
 from extender.model.decoding import Json, Shape, encode, outline_of
 from extender.model.errors import InputError
 from extender.model.kinds import SERVED, Kind
@@ -47,9 +48,22 @@ def trimmed(kind: Kind, raw: Json) -> bytes:
     if isinstance(record, ConfigMap) and len(data := record.data or {}) > 1:
         # The other keys' names stay, since they decide which key holds the policy.
         blanked = {key: text if key == POLICY_KEY else "" for key, text in data.items()}
+        if text := data.get(SCHEDULER_CONFIG_KEY):
+            blanked[SCHEDULER_CONFIG_KEY] = _without_credentials(str(text))
         raw = encode(replace(record, data=blanked))
     kept = bytes(_outline(_SHAPES.get(kind, type(record))).cut(raw)).strip()[1:].lstrip()
     return _opening(kind) + (b"" if kept == b"}" else b",") + kept
+
+
+def _without_credentials(scheduler_config: str) -> str:
+    """An extender's `tlsConfig` may hold a private key. A text that can't be read is saved as invalid."""
+    try:
+        (config,) = read_documents(scheduler_config.encode(), SCHEDULER_CONFIG_KEY, most=1)
+        for extender in filter(None, config.get("extenders") or ()):
+            extender.pop("tlsConfig", None)
+    except (InputError, ValueError, AttributeError, TypeError):
+        return "{}"
+    return encode(config).decode()
 
 
 def snapshot_text(header: Header, objects: Mapping[Kind, Sequence[bytes]]) -> Iterator[bytes]:

@@ -25,6 +25,7 @@ from extender.config.validation import KeyFault, Section, one_of, show, validate
 from extender.model.constraints import NodeAffinity, Spread
 from extender.model.errors import InputError
 
+USUAL_PORT = 8888  # Both recipes have Berth listen here.
 API_VERSION, KIND = "kubescheduler.config.k8s.io/v1", "KubeSchedulerConfiguration"
 
 # These plugins of kube-scheduler never score. Any other that is enabled under `multiPoint` might.
@@ -256,7 +257,7 @@ class _Configuration(_Part):
         return self
 
 
-def read_scheduler_config(data: bytes, source: str, port: int | None = None) -> SchedulerConfig:
+def read_scheduler_config(data: bytes, source: str, port: int = USUAL_PORT) -> SchedulerConfig:
     """Among several extenders, Berth is the one whose URL has this port."""
     # kube-scheduler reads the first document, and never looks at the rest.
     documents = read_documents(data, source, most=1)
@@ -317,7 +318,7 @@ def _weighted(resources: list[_Resource]) -> tuple[tuple[str, int], ...]:
     return tuple((each.name, each.weight or 1) for each in resources) or DEFAULT_RESOURCES
 
 
-def _among_extenders(extenders: list[_Extender], port: int | None) -> tuple[int, str | None, bool]:
+def _among_extenders(extenders: list[_Extender], port: int) -> tuple[int, str | None, bool]:
     """Returns Berth's weight, how another extender has a say, and whether one may filter after Berth."""
     # An extender with neither verb, such as one that only lists managedResources, has no say.
     ports = {

@@ -132,8 +132,6 @@ class DeletionCostController:
         return set(filter(None, map(_key_of, self._cluster.pods.values()))) if self._enabled else set()
 
     def _policy_changed(self) -> None:
-        if self._enabled:
-            self._manager.need_cluster()
         for key in self._all_keys():
             self.queue.add(key)
 

@@ -83,7 +83,7 @@ class GateController:
     async def reconcile(self, key: str) -> float | None:
         if self._cluster.waiting.gated:
             # Volumes and the like are watched only from the first gated pod on.
-            self._manager.need_cluster(*RULE_KINDS)
+            self._manager.need_kinds(*RULE_KINDS)
         if not self._manager.cluster_is_current:
             return IDLE_SECONDS / 5
         if key == _EVENTS:
@@ -100,7 +100,6 @@ class GateController:
         return bool(self._cluster.waiting.gated or self._unsent) or self._cluster.policy.mode == "shadow"
 
     def _policy_changed(self) -> None:
-        self._manager.need_cluster()
         self.queue.add(_GATES)
 
     def _notice(self, event: Event) -> None:

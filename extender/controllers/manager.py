@@ -30,7 +30,6 @@ class Manager:
         self.connection = connection
         self.controllers: list[Controller] = []
         self.cluster = Cluster(policy)
-        self._cluster_needed = asyncio.Event()
         self._kinds_grew = asyncio.Event()
         # These hear of each event just before the cluster applies it, so a deleted pod can be looked up.
         self.on_event: list[Callable[[Event], None]] = []
@@ -58,9 +57,8 @@ class Manager:
         listed = all(self.cluster.stores[kind].listed for kind in self.kinds)
         return self.cluster.synced and listed and self._feed.is_current
 
-    def need_cluster(self, *kinds: Kind) -> None:
-        """Starts to watch the cluster, with these optional kinds. An idle manager needs no right to pods."""
-        self._cluster_needed.set()
+    def need_kinds(self, *kinds: Kind) -> None:
+        """Watches these optional kinds from now on."""
         if not set(kinds) <= set(self.kinds):
             self.kinds = self.cluster.kinds = tuple(dict.fromkeys((*self.kinds, *kinds)))
             self._kinds_grew.set()
@@ -72,16 +70,14 @@ class Manager:
     async def run(self) -> None:
         """Runs until cancelled. A standby watches too, so that it can take over at once."""
         self._announce_policy()
-        jobs = {
-            "the Lease": partial(self.lease.run, self._lead),
-            "watching the cluster": partial(watch_when, self._cluster_needed, "cluster", self._watch),
-        }
+        jobs = {"the Lease": partial(self.lease.run, self._lead)}
         if path := self._policy_file:
             metrics = PolicyMetrics(self.registry)
             jobs["reading the policy"] = partial(
                 follow_policy, path, self.cluster, metrics, self._announce_policy
             )
         await run_together(
+            self._watch(),
             *(keep_running(name, job) for name, job in jobs.items()),
             # A watch raises ApiError only at start-up, when the credentials are wrong.
             *(
@@ -104,7 +100,10 @@ class Manager:
         while True:
             self._kinds_grew.clear()
             self._feed = Feed(self.connection, self)
-            jobs = asyncio.create_task(self._feed.run()), asyncio.create_task(self._kinds_grew.wait())
+            # A refusal ends the process only at start-up, when it means that a role is missing.
+            fatal = () if self.cluster.synced else (ApiError,)
+            watching = keep_running("watching the cluster", self._feed.run, fatal)
+            jobs = asyncio.create_task(watching), asyncio.create_task(self._kinds_grew.wait())
             try:
                 done, _ = await asyncio.wait(jobs, return_when=asyncio.FIRST_COMPLETED)
                 done.pop().result()

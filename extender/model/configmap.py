@@ -6,6 +6,7 @@ from extender.model.shapes import ApiObject
 
 POLICY_LABEL = "berth.internal/policy"
 POLICY_KEY = "policy.yaml"
+SCHEDULER_CONFIG_KEY = "scheduler-config.yaml"
 
 
 class ConfigMap(ApiObject):

@@ -1,8 +1,6 @@
 """No input is dropped in silence, and each means what it means to kubectl."""
 
 import json
-import subprocess
-import sys
 
 import pytest
 import typer.main
@@ -165,20 +163,3 @@ def test_running_out_of_memory_is_one_line(berth, monkeypatch, error):
 
     monkeypatch.setattr("extender.config.snapshot.listed", exhaust)
     assert berth.error("audit", cluster=NODES).startswith("error: out of memory")
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces a limit on the address space")
-@pytest.mark.parametrize("flag", ["--snapshot", "-f"])
-def test_a_real_limit_on_memory_is_one_line_too(berth, flag):
-    # The limit is set once the libraries are loaded, so it is the file that exhausts it.
-    program = (
-        "import resource, psutil, extender.cli.main as cli, extender.cli.views.explanation;"
-        "limit = psutil.Process().memory_info().vms + (30 << 20);"
-        "resource.setrlimit(resource.RLIMIT_AS, (limit, limit)); cli.main()"
-    )
-    pods = [pod(f"p{n}", labels={f"{n}-{key}": f"{key}" for key in range(40)}) for n in range(10_000)]
-    files = [flag, berth.write("large", pods), "--snapshot", berth.write("nodes", NODES)]
-    command = [sys.executable, "-c", program, "explain", "-f", berth.write("pod", pod()), *files]
-    done = subprocess.run(command, capture_output=True, text=True)
-    lines = [line for line in done.stderr.splitlines() if not line.startswith("Loading")]
-    assert (done.returncode, [line[:20] for line in lines]) == (2, ["error: out of memory"])

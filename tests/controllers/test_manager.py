@@ -1,6 +1,7 @@
-"""`berth control` as a process, under the released role that has no right to nodes or pods."""
+"""`berth control` as a process, under the least of the shipped roles."""
 
 import asyncio
+import re
 import subprocess
 
 from extender.config.policy import Policy
@@ -14,7 +15,7 @@ from tests.harness.objects import node
 from tests.harness.waiting import eventually
 
 
-def test_policy_is_reloaded_and_an_idle_manager_reads_no_pods(plane):
+def test_policy_is_reloaded_and_the_host_role_is_enough_to_watch_the_cluster(plane):
     with Control(plane, {}, flags=["--no-gates"]) as control:
         control.wait_for(lambda: control.metric("berth_control_leader"), "to lead")
         control.write_policy({"mode": "shadow"})
@@ -24,7 +25,16 @@ def test_policy_is_reloaded_and_an_idle_manager_reads_no_pods(plane):
 
         assert "did you mean shadow?" in control.log()
         assert control.endpoint.answers("/readyz")
-        assert not [seen for seen in control.proxy.requests if seen.resource in ("pods", "nodes")]
+        watched = {"pods", "nodes", "daemonsets", "deviceclasses"}
+        control.wait_for(lambda: watched <= {seen.resource for seen in control.proxy.requests}, "to list")
+        assert not [each for each in watched if f"cannot list {each}" in control.log()]
+
+
+def test_a_missing_role_stops_start_up_and_is_named(plane):
+    command = [BERTH, "control", "--kubeconfig", plane.kubeconfig_for("nobody")]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=120)
+    assert done.returncode == 2
+    assert re.match("error: cannot list (nodes|pods|daemonsets)", done.stderr.splitlines()[-1])
 
 
 def test_a_kind_that_is_needed_later_is_watched_from_then_on(plane, api):
@@ -32,9 +42,8 @@ def test_a_kind_that_is_needed_later_is_watched_from_then_on(plane, api):
         async with await connect(plane.kubeconfig, None) as connection:
             manager = Manager(connection, Policy())
             running = asyncio.create_task(manager.run())
-            manager.need_cluster()
             await eventually(lambda: manager.cluster_is_current)
-            manager.need_cluster(Kind.NAMESPACE)
+            manager.need_kinds(Kind.NAMESPACE)
             assert not manager.cluster_is_current
             await eventually(lambda: manager.cluster_is_current)
             assert "kube-system" in manager.cluster.namespaces
@@ -86,7 +95,7 @@ async def test_a_controllers_faults_cost_neither_the_process_nor_the_lease_nor_a
         manager = Manager(connection, Policy())
         manager.controllers.append(faulty := Faulty())
         manager.on_event.append(lambda event: 1 / 0)
-        manager.on_policy += [lambda: 1 / 0, manager.need_cluster]
+        manager.on_policy += [lambda: 1 / 0]
         running = asyncio.create_task(manager.run())
         api.create(node("n1"))
         await eventually(lambda: "n1" in manager.cluster.nodes)

@@ -39,6 +39,9 @@ def test_everything_installs_under_restricted_and_uninstalls(plane, api):
     members = scratch_folder("members")
     (members / "kubeconfig").write_bytes(plane.kubeconfig.read_bytes())
     spec = recipe.template(CONTROL)["spec"]
+    assert "--scheduler-config=/etc/berth-policy/scheduler-config.yaml" in spec["containers"][0]["args"]
+    checksums = [recipe.template(each)["metadata"]["annotations"] for each in (NAME, CONTROL)]
+    assert len({each["checksum/scheduler-config"] for each in checksums}) == 1
     assert spec["serviceAccountName"] != recipe.spec["serviceAccountName"]
     with recipe.control_pod(members=members) as running:
         running.start_berth("control")

@@ -21,7 +21,7 @@ metadata:
     berth.internal/policy: "true"
 data:
   policy.yaml: {{ include "berth.policy" . | toJson }}
-  {{- /* A copy for the commands, which read only labelled ConfigMaps. */}}
+  {{- /* A copy for `berth control`, and for the commands, which read only labelled ConfigMaps. */}}
   scheduler-config.yaml: |
     {{- include "berth.schedulerConfig" . | nindent 4 }}
 {{- if not (has .Release.Namespace (list "kube-system" "berth-system")) }}

@@ -19,9 +19,9 @@ spec:
       labels:
         {{- include "berth.labels" . | nindent 8 }}
         app.kubernetes.io/component: control
-      {{- with .Values.podAnnotations }}
-      annotations: {{ toJson . }}
-      {{- end }}
+      {{- /* The scheduler's configuration is read once, so a change to it must start new pods. */}}
+      {{- $checksum := dict "checksum/scheduler-config" (include "berth.schedulerConfig" . | sha256sum) }}
+      annotations: {{ merge $checksum (.Values.podAnnotations | default dict) | toJson }}
     spec:
       serviceAccountName: {{ $name }}
       {{- include "berth.podSpec" (list . "control") | nindent 6 }}
@@ -30,6 +30,7 @@ spec:
           args:
             - control
             - --policy=/etc/berth-policy/policy.yaml
+            - --scheduler-config=/etc/berth-policy/scheduler-config.yaml
             {{- if not (.Values.gates).enabled }}
             - --no-gates
             {{- end }}

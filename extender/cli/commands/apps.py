@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from extender.cli.inputs.options import Context, Format, Kubeconfig, Output, PolicyFile, Snapshot
+from extender.cli.inputs import options
 
 _AppId = Annotated[
     str | None,
@@ -19,11 +19,12 @@ _Namespace = Annotated[
 def apps(
     application: _AppId = None,
     namespace: _Namespace = None,
-    kubeconfig: Kubeconfig = None,
-    context: Context = None,
-    snapshot: Snapshot = None,
-    policy: PolicyFile = None,
-    output: Output = Format.TABLE,
+    kubeconfig: options.Kubeconfig = None,
+    context: options.Context = None,
+    snapshot: options.Snapshot = None,
+    policy: options.PolicyFile = None,
+    scheduler_config: options.SchedulerConfigFile = None,
+    output: options.Output = options.Format.TABLE,
 ) -> None:
     """Show the queue tree, and what applications hold or wait for."""
     from extender.cli.inputs.source import Source
@@ -31,9 +32,9 @@ def apps(
     from extender.cli.views import apps as view
     from extender.reports.apps import app_data, apps_data
 
-    cluster = Source(kubeconfig, context, snapshot, policy).load()
+    cluster = Source(kubeconfig, context, snapshot, policy, scheduler_config=scheduler_config).load()
     data = apps_data(cluster, namespace) if application is None else app_data(cluster, application, namespace)
-    if output != Format.TABLE:
+    if output != options.Format.TABLE:
         print_data(data, output)
     elif application is None:
         view.print_apps(data["queues"], data["items"])

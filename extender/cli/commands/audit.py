@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from extender.cli.inputs.options import Context, Format, Kubeconfig, Output, PolicyFile, Snapshot
+from extender.cli.inputs import options
 
 _SchedulerName = Annotated[
     str | None,
@@ -18,11 +18,12 @@ _SchedulerName = Annotated[
 
 def audit(
     scheduler_name: _SchedulerName = None,
-    kubeconfig: Kubeconfig = None,
-    context: Context = None,
-    snapshot: Snapshot = None,
-    policy: PolicyFile = None,
-    output: Output = Format.TABLE,
+    kubeconfig: options.Kubeconfig = None,
+    context: options.Context = None,
+    snapshot: options.Snapshot = None,
+    policy: options.PolicyFile = None,
+    scheduler_config: options.SchedulerConfigFile = None,
+    output: options.Output = options.Format.TABLE,
 ) -> None:
     """Find starved DaemonSets and other faults, and exit 1 on any."""
     from extender.analysis import audit as placement
@@ -31,9 +32,9 @@ def audit(
     from extender.cli.views.findings import print_findings
     from extender.reports.audit import audit_data
 
-    cluster = Source(kubeconfig, context, snapshot, policy).load()
+    cluster = Source(kubeconfig, context, snapshot, policy, scheduler_config=scheduler_config).load()
     findings = placement.audit(cluster, scheduler_name)
-    if output == Format.TABLE:
+    if output == options.Format.TABLE:
         print_findings(cluster, findings)
     else:
         print_data(audit_data(findings), output)

@@ -11,6 +11,7 @@ def capacity(
     context: options.Context = None,
     snapshot: options.Snapshot = None,
     policy: options.PolicyFile = None,
+    scheduler_config: options.SchedulerConfigFile = None,
     server_dry_run: options.ServerDryRun = False,
     output: options.Output = options.Format.TABLE,
 ) -> None:
@@ -22,7 +23,7 @@ def capacity(
     from extender.cli.views.subject import print_answers
     from extender.reports.capacity import capacity_data
 
-    source = Source(kubeconfig, context, snapshot, policy, server_dry_run)
+    source = Source(kubeconfig, context, snapshot, policy, server_dry_run, scheduler_config)
     cluster, workloads = load_subjects(source, pod, filename, namespace)
     answers = [(each, placement.capacity(cluster, each.pod)) for each in workloads]
     print_answers(answers, output, capacity_data, print_capacity)

@@ -5,23 +5,15 @@ from typing import Annotated
 
 from typer import Option
 
-from extender.cli.inputs.options import (
-    Context,
-    Kubeconfig,
-    Level,
-    LogFormat,
-    LogLevel,
-    LogStyle,
-    MetricsListen,
-    PolicyFile,
-)
+from extender.cli.inputs import options
 from extender.model.errors import InputError
 
 
 def control(
-    kubeconfig: Kubeconfig = None,
-    context: Context = None,
-    policy: PolicyFile = None,
+    kubeconfig: options.Kubeconfig = None,
+    context: options.Context = None,
+    policy: options.PolicyFile = None,
+    scheduler_config: options.SchedulerConfigFile = None,
     gates: Annotated[
         bool, Option("--gates/--no-gates", help="With --policy, lift the gates of queued pods in their turn.")
     ] = True,
@@ -41,9 +33,9 @@ def control(
             help="How long a member may be unreachable before its replicas are planned elsewhere.",
         ),
     ] = 30,
-    metrics_listen: MetricsListen = None,
-    log_format: LogFormat = LogStyle.TEXT,
-    log_level: LogLevel = Level.INFO,
+    metrics_listen: options.MetricsListen = None,
+    log_format: options.LogFormat = options.LogStyle.TEXT,
+    log_level: options.LogLevel = options.Level.INFO,
 ) -> None:
     """Run the controllers.
 
@@ -52,7 +44,7 @@ def control(
     import asyncio
     from functools import partial
 
-    from extender.cli.inputs.source import load_policy
+    from extender.cli.inputs.source import load_policy, load_scheduler_config
     from extender.controllers.canary.controller import CanaryController
     from extender.controllers.deletion_costs import DeletionCostController
     from extender.controllers.gates import GateController
@@ -69,12 +61,13 @@ def control(
     if not 0 < member_timeout < float("inf"):
         raise InputError(f"--member-timeout: expected a positive number of seconds, got {member_timeout:g}")
     configure_logs(log_format, log_level)
-    first_policy = load_policy(policy)
+    first_policy, config = load_policy(policy), load_scheduler_config(scheduler_config)
 
     async def run() -> None:
         listeners = [listen(metrics_listen)] if metrics_listen else []
         async with await connect(kubeconfig, context) as connection:
             manager = Manager(connection, first_policy, policy if policy and policy.is_file() else None)
+            manager.cluster.scheduler_config = config
             manager.controllers.append(CanaryController(manager))
             manager.controllers.append(DeletionCostController(manager))
             if policy and gates:

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from extender.cli.inputs.options import Context, Format, Kubeconfig, Output, PolicyFile, Snapshot
+from extender.cli.inputs import options
 from extender.model.errors import InputError
 
 _NodeName = Annotated[
@@ -29,11 +29,12 @@ def nodes(
     sort_by: _SortBy = "name",
     group_by: _GroupBy = None,
     watch: _Watch = False,
-    kubeconfig: Kubeconfig = None,
-    context: Context = None,
-    snapshot: Snapshot = None,
-    policy: PolicyFile = None,
-    output: Output = Format.TABLE,
+    kubeconfig: options.Kubeconfig = None,
+    context: options.Context = None,
+    snapshot: options.Snapshot = None,
+    policy: options.PolicyFile = None,
+    scheduler_config: options.SchedulerConfigFile = None,
+    output: options.Output = options.Format.TABLE,
 ) -> None:
     """Show each node's requested, DaemonSet and reserved room."""
     from extender.cli.inputs.source import Source
@@ -46,7 +47,8 @@ def nodes(
     if node is not None and (selector is not None or group_by is not None):
         raise InputError(f"give either a node's name or {'--group-by' if selector is None else '--selector'}")
     wanted = parse_selector(selector or "")
-    source, screen = Source(kubeconfig, context, snapshot, policy), Screen(output)
+    source = Source(kubeconfig, context, snapshot, policy, scheduler_config=scheduler_config)
+    screen = Screen(output)
 
     def show(cluster: Cluster) -> None:
         if node is not None:
@@ -59,7 +61,7 @@ def nodes(
             (data, [(each.ready, each.unschedulable, each.taints) for each in chosen])
         ):
             return
-        if output != Format.TABLE:
+        if output != options.Format.TABLE:
             print_data(data, output)
         elif node is not None:
             view.print_node(cluster, data)

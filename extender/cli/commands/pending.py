@@ -19,6 +19,7 @@ def pending(
     context: options.Context = None,
     snapshot: options.Snapshot = None,
     policy: options.PolicyFile = None,
+    scheduler_config: options.SchedulerConfigFile = None,
     output: options.Output = options.Format.TABLE,
 ) -> None:
     """List every pod that waits for a node, with the cause and a remedy."""
@@ -29,7 +30,9 @@ def pending(
     from extender.model.kinds import ANSWER_KINDS
     from extender.reports.pending import pending_data
 
-    cluster = Source(kubeconfig, context, snapshot, policy).load(ANSWER_KINDS)
+    cluster = Source(kubeconfig, context, snapshot, policy, scheduler_config=scheduler_config).load(
+        ANSWER_KINDS
+    )
     groups = analysis.pending(cluster, namespace or None)
     if output == options.Format.TABLE:
         print_pending(cluster, groups, namespace, verbose=verbose)

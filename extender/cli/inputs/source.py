@@ -1,4 +1,4 @@
-"""Where a command's cluster and policy come from."""
+"""Where a command's cluster, policy and scheduler's configuration come from."""
 
 import gc
 import logging
@@ -12,11 +12,11 @@ from typing import Any
 from extender.cli.output import complain
 from extender.cli.progress import showing_progress
 from extender.config.files import STANDARD_INPUT, name_of, read_file
-from extender.config.installed import NAMESPACE_VARIABLE, installed_policy
+from extender.config.installed import NAMESPACE_VARIABLE, Installation, find_installation
 from extender.config.manifests import Workload
 from extender.config.policy import Policy, read_policy
 from extender.config.profile import SchedulerConfig
-from extender.config.scheduler import read_scheduler_config
+from extender.config.scheduler import USUAL_PORT, read_scheduler_config
 from extender.config.snapshot import load_snapshot
 from extender.model.errors import InputError
 from extender.model.kinds import Kind
@@ -33,13 +33,23 @@ def load_policy(path: Path | None) -> Policy:
     return Policy() if path is None else read_policy(read_file(path), name_of(path))
 
 
-def load_scheduler_config(path: Path | None, port: int | None = None) -> SchedulerConfig | None:
+def load_scheduler_config(path: Path | None, port: int = USUAL_PORT) -> SchedulerConfig | None:
     if path is None:
         return None
-    config = read_scheduler_config(read_file(path), name_of(path), port)
-    for fault in config.not_understood:
+    return _with_warnings(read_scheduler_config(read_file(path), name_of(path), port))
+
+
+def _with_warnings(config: SchedulerConfig | None) -> SchedulerConfig | None:
+    for fault in config.not_understood if config else ():
         log.warning("%s; Berth leaves that out, so its scores may differ from kube-scheduler's", fault)
     return config
+
+
+def _published_scheduler_config(installed: Installation | None) -> SchedulerConfig | None:
+    try:
+        return _with_warnings(installed.scheduler_config()) if installed else None
+    except InputError as error:
+        raise InputError(f"{error}. --scheduler-config FILE gives the configuration instead.") from None
 
 
 def warn_of_version(minor_version: int | None) -> None:
@@ -98,8 +108,7 @@ class Source:
 
     def load(self, kinds: Iterable[Kind] = ()) -> Cluster:
         """`kinds` names the optional kinds that the command needs. A snapshot gives all that it has."""
-        cluster = Cluster(load_policy(self.policy), kinds=self._with_policy(kinds))
-        cluster.scheduler_config = load_scheduler_config(self.scheduler_config)
+        cluster = self._empty_cluster(kinds)
         with showing_progress(lambda: f"{len(cluster.nodes):,} nodes, {len(cluster.pods):,} pods"):
             if self.snapshot is None:
                 import asyncio
@@ -112,7 +121,7 @@ class Source:
                 if taken is not None:
                     cluster.unix_time = lambda: taken
                     self._tried_every_kind = True
-            notice = self._apply_installed_policy(cluster)
+            notice = self._apply_installation(cluster)
             # The cluster lives until the command exits, so the garbage collector can skip it.
             gc.freeze()
             cluster.settle()
@@ -148,22 +157,33 @@ class Source:
                 if (origin := each.origin)
             ]
 
-    def _with_policy(self, kinds: Iterable[Kind]) -> list[Kind]:
-        return [*kinds, Kind.CONFIG_MAP] if self.policy is None else list(kinds)
+    def _empty_cluster(self, kinds: Iterable[Kind]) -> Cluster:
+        published = () if self.policy and self.scheduler_config else (Kind.CONFIG_MAP,)
+        cluster = Cluster(load_policy(self.policy), kinds=(*kinds, *published))
+        cluster.scheduler_config = load_scheduler_config(self.scheduler_config)
+        return cluster
 
-    def _apply_installed_policy(self, cluster: Cluster) -> str | None:
-        """Returns what the user must be told about the policy that the answers follow."""
-        if self.policy is not None:
+    def _apply_installation(self, cluster: Cluster) -> str | None:
+        """Fills in what no flag gave. Returns what the user must be told about it."""
+        if self.policy and self.scheduler_config:
             return None
-        store = cluster.stores[Kind.CONFIG_MAP]
+        store, policy = cluster.stores[Kind.CONFIG_MAP], cluster.policy
         try:
-            if not (store.available or self.snapshot):
+            if not (store.available or self.snapshot or self.policy):
                 raise InputError("can't look for an installed policy without the right to list ConfigMaps")
-            installed = installed_policy(store.items.values(), os.environ.get(NAMESPACE_VARIABLE))
+            installed = find_installation(store.items.values(), os.environ.get(NAMESPACE_VARIABLE))
+            if self.policy is None:
+                policy = installed.policy() if installed else Policy()
         except InputError as error:
+            if self.policy:
+                return f"warning: {error}. Assuming a stock scheduler, which --scheduler-config FILE changes."
             raise InputError(f"{error}. --policy FILE gives the policy instead.") from None
-        if installed or cluster.policy != Policy():
-            cluster.set_policy(installed.policy if installed else Policy())
+        if self.scheduler_config is None:
+            cluster.scheduler_config = _published_scheduler_config(installed)
+        if installed or policy != cluster.policy:
+            cluster.set_policy(policy)  # This also works out the reservations again, by the new profiles.
+        if self.policy:
+            return None
         if not store.available and self._tried_every_kind:
             return "warning: the snapshot could not list ConfigMaps. Using the default policy."
         return installed.describe() if installed else None
@@ -190,14 +210,14 @@ class Source:
 
         if self.snapshot:
             raise InputError("--watch needs a live cluster, so it can't be used with --snapshot")
-        cluster = Cluster(load_policy(self.policy), kinds=self._with_policy(()))
+        cluster = self._empty_cluster(())
 
         async def keep_showing() -> None:
             shown = policy_revision = -1
             notice = None
             while True:
                 if (revision := cluster.stores[Kind.CONFIG_MAP].revision) != policy_revision:
-                    earlier, notice = notice, self._apply_installed_policy(cluster)
+                    earlier, notice = notice, self._apply_installation(cluster)
                     if notice and notice != earlier:
                         complain(notice)
                 policy_revision = revision

@@ -118,7 +118,6 @@ class CanaryController:
 
     def _set_changed(self, item: Json) -> None:
         self._any_set_seen.set()
-        self._manager.need_cluster()
         self.queue.add(key_of(item))
 
     def _owned_changed(self, item: Json) -> None:

@@ -110,7 +110,7 @@ class RoomController:
 
     def _policy_changed(self) -> None:
         if self._is_on:
-            self._manager.need_cluster(*ANSWER_KINDS)
+            self._manager.need_kinds(*ANSWER_KINDS)
         self.queue.add(_KEY)
 
     def _heard(self, event: Event) -> None:
