@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from itertools import islice
 
 from extender.config.gangs import Terms
+from extender.model.pod import Pod
 from extender.queueing.cycle import MOST_VISITS, AdmissionCycle, Admitted
 from extender.queueing.gang_placement import place_together
 from extender.queueing.gangs import for_gang
@@ -11,6 +12,7 @@ from extender.queueing.pod_sets import members_of, pod_sets_of, total_of
 from extender.queueing.pods_ahead import MOST_PODS_AHEAD
 from extender.scheduling.queue_room import rooms
 from extender.state.cluster import Cluster
+from extender.state.placeholders import Placeholder, PlaceholderCause
 from extender.state.queues.classes import EquivalenceClass, Rank
 from extender.state.queues.gangs import Gang
 
@@ -38,6 +40,14 @@ def resume_gang(cluster: Cluster, gang: Gang) -> None:
     ):
         for placeholder in for_gang(cluster, place_together(cluster, pod_sets), member, terms):
             cluster.placeholders.add(placeholder)
+
+
+def keep_room_for_woken(cluster: Cluster, pod: Pod, node: str | None) -> None:
+    """A reservation or a gang's placeholder may keep the pod's room already."""
+    if not (pod.daemon_set or cluster.placeholders_open_to(pod)):
+        account = None if cluster.waiting.is_admitted(pod) else cluster.account_for(pod)
+        deadline = cluster.clock() + RETURN_SECONDS
+        cluster.placeholders.add(Placeholder(pod, node, PlaceholderCause.WAKE_UP, deadline, account))
 
 
 class AdmissionTimer:

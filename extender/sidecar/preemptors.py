@@ -10,10 +10,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from extender.model.pod import Pod
-from extender.queueing.running import RETURN_SECONDS
+from extender.queueing.running import keep_room_for_woken
 from extender.scheduling.evaluator import evaluate
 from extender.state.cluster import Cluster
-from extender.state.placeholders import Placeholder, PlaceholderCause
 from extender_core.offer import Offer
 
 # A pod that has had its room for this long, while kube-scheduler had no pod ahead of it, has been missed.
@@ -67,7 +66,7 @@ class Preemptors:
             else:
                 preemptor.room_since = min(preemptor.room_since, now)
                 if self.was_missed(pod):
-                    self._keep_room(pod)
+                    keep_room_for_woken(cluster, pod, pod.nominated)
                     yield pod
                     preemptor.room_since = math.inf
             yield None
@@ -79,13 +78,3 @@ class Preemptors:
         if any(each.terminating and each.priority < pod.priority for each in cluster.placed.on(node)):
             return False
         return evaluate(cluster, pod, Offer.of(cluster.ledger, [node])).passes
-
-    def _keep_room(self, pod: Pod) -> None:
-        cluster = self._cluster
-        # A reservation or a gang's placeholder keeps the pod's room already.
-        if not (pod.daemon_set or cluster.placeholders_open_to(pod)):
-            account = None if cluster.waiting.is_admitted(pod) else cluster.account_for(pod)
-            deadline = cluster.clock() + RETURN_SECONDS
-            cluster.placeholders.add(
-                Placeholder(pod, pod.nominated, PlaceholderCause.WAKE_UP, deadline, account)
-            )

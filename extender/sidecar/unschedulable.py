@@ -10,7 +10,7 @@ from itertools import chain, islice, takewhile
 from extender.disruption.preemption import could_preempt, looks_late, without_assumed
 from extender.model.pod import Pod
 from extender.queueing.admission import Admission, admit
-from extender.queueing.running import RETURN_SECONDS, DuePods
+from extender.queueing.running import DuePods, keep_room_for_woken
 from extender.scheduling.evaluator import (
     equivalence_class,
     evaluate,
@@ -18,7 +18,6 @@ from extender.scheduling.evaluator import (
 from extender.scheduling.placement import find_node
 from extender.scheduling.rule import Scope
 from extender.state.cluster import Cluster
-from extender.state.placeholders import Placeholder, PlaceholderCause
 from extender_core.offer import Offer, Verdict
 
 # From this many nodes up, kube-scheduler may have stopped looking for more.
@@ -282,15 +281,14 @@ class UnschedulablePods:
     def _keep_room(self, entry: _Entry, admission: Admission) -> None:
         cluster, pod = self._cluster, entry.pod
         known = cluster.pods.get(pod.uid, pod)
-        # A nomination, a reservation or a gang's placeholder keeps the pod's room already.
-        if known.nominated or known.terminating or pod.daemon_set or cluster.placeholders_open_to(pod):
+        # A nomination or a gang's placeholder keeps the pod's room already.
+        if known.nominated or known.terminating or cluster.placeholders_open_to(pod):
             return
         if (node := find_node(cluster, pod, admission.evaluation.offer, judged=True)) is None:
             return
-        account = None if cluster.waiting.is_admitted(pod) else cluster.account_for(pod)
-        own = Placeholder(pod, node, PlaceholderCause.WAKE_UP, cluster.clock() + RETURN_SECONDS, account)
-        for placeholder in admission.placeholders or [own]:
+        for placeholder in admission.placeholders:
             cluster.placeholders.add(placeholder)
+        keep_room_for_woken(cluster, pod, node)
         if admission.placeholders or not (entry.sampled and entry.nodes):
             return
         # The sidecar doesn't model volumes or devices, so it can't vouch for a node for such a pod.
