@@ -140,7 +140,7 @@ class Search:
 
     def _find(self, may_strand: bool) -> Route:
         candidates = self._candidates()
-        if (route := self._place_all(candidates)) is not None:
+        if (route := self._cheapest_route(candidates)) is not None:
             return route
         cover = next(iter(self._covers(candidates)), None) if may_strand else None
         if cover is not None and (route := self._try(cover, may_strand=True)) is not None:
@@ -191,7 +191,7 @@ class Search:
             return Covers([], [1], {})
         return Covers(candidates, list(self._short.values()), allowed)
 
-    def _place_all(self, candidates: list[Candidate]) -> Route | None:
+    def _cheapest_route(self, candidates: list[Candidate]) -> Route | None:
         """The cheapest set often works. Only if it doesn't is each pod asked whether it could go anywhere."""
         destinations, short = self._scene.destinations, list(self._short.values())
         if any(map(self._uncertainty, self._forced.values())):

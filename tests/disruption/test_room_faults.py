@@ -38,7 +38,7 @@ class Stage:
         self.owner = replica_set("web", objects[-1], len(names))
         self.world, self.evictions = World(agent, self.owner, *objects), 0
         self.mover = Mover(
-            None, self.world.cluster, self, partial(waiting_goals, self.world.cluster, ["default/agent"])
+            None, self.world.cluster, self, partial(waiting_goals, self.world.cluster, None)
         )
         for name in ("get", "list_objects", "merge_patch", "evict", "record_event"):
             monkeypatch.setattr(api, name, getattr(self, name))

@@ -22,7 +22,7 @@ SEEDS = int(os.environ.get("BERTH_ROOM_SEEDS", "150"))
 def plan_for(objects):
     cluster = World(*with_owners(objects)).cluster
     before = dict(cluster.pods), dict(cluster.nodes)
-    plan = plan_room(cluster, ["default/agent"])
+    plan = plan_room(cluster, "default/agent")
     assert (cluster.pods, cluster.nodes) == before
     return plan
 

@@ -40,7 +40,7 @@ def make_room(
     scheduler_config: SchedulerConfigFile = None,
     output: Output = Format.TABLE,
 ) -> None:
-    """MovePlan the fewest moves that get a DaemonSet onto full nodes."""
+    """Plan the fewest moves that get a DaemonSet onto full nodes."""
     from extender.cli.inputs.room_subject import plan_for_daemon_sets, plan_for_manifests
     from extender.cli.inputs.source import Source
     from extender.cli.output import print_data

@@ -3,7 +3,7 @@
 import asyncio
 import signal
 import sys
-from collections.abc import Collection
+from functools import partial
 
 from extender.cli.inputs.room_subject import plan_for_daemon_sets
 from extender.cli.inputs.source import Source
@@ -13,7 +13,7 @@ from extender.config.policy import Policy
 from extender.controllers.executor.mover import Mover
 from extender.controllers.executor.writes import check_rights
 from extender.controllers.room.rollout import follow
-from extender.disruption.goals.make_room import MakeRoom, covered_daemon_sets, waiting_goals
+from extender.disruption.goals.make_room import waiting_goals
 from extender.disruption.plan import Move, Unresolved
 from extender.kube.connection import Connection, connect
 from extender.kube.feed import Feed
@@ -42,10 +42,7 @@ def apply_plan(
             live = command.cluster
             live.server_version = cluster.server_version
             live.scheduler_config = cluster.scheduler_config
-
-            def goals(nodes: Collection[str] | None) -> list[MakeRoom]:
-                return waiting_goals(live, [named] if named else covered_daemon_sets(live), nodes)
-
+            goals = partial(waiting_goals, live, named)
             mover = Mover(connection, live, command, goals, allow_pending=allow_pending)
             return mover.moves, await command.run(mover, followed)
 

@@ -6,7 +6,7 @@ from extender.cli.inputs.source import Source
 from extender.cli.inputs.subject import load_manifests
 from extender.config.rollout import read_rollout
 from extender.config.validation import suggest
-from extender.disruption.goals.make_room import MakeRoom, covered_daemon_sets, manifest_goals, plan_room
+from extender.disruption.goals.make_room import MakeRoom, manifest_goals, plan_room
 from extender.disruption.plan import MoveOptions, MovePlan
 from extender.disruption.planner import plan_moves
 from extender.model.errors import InputError
@@ -22,8 +22,7 @@ def plan_for_daemon_sets(
     """Also returns the namespace/name of the DaemonSet that was named."""
     cluster = source.load(ANSWER_KINDS)
     named = None if name is None else _find(cluster, name, source.default_namespace())
-    keys = [named] if named else covered_daemon_sets(cluster)
-    return cluster, plan_room(cluster, keys, allow_pending=allow_pending), named
+    return cluster, plan_room(cluster, named, allow_pending=allow_pending), named
 
 
 def plan_for_manifests(source: Source, paths: list[Path], *, allow_pending: bool) -> tuple[Cluster, MovePlan]:

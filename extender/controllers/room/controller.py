@@ -3,7 +3,8 @@
 import asyncio
 import logging
 import time
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
+from functools import partial
 
 from prometheus_client import Counter, Gauge
 
@@ -11,7 +12,7 @@ from extender.controllers.executor.mover import Mover
 from extender.controllers.executor.writes import check_rights
 from extender.controllers.manager import Manager
 from extender.controllers.reconcile import WorkQueue
-from extender.disruption.goals.make_room import MakeRoom, covered_daemon_sets, waiting_goals
+from extender.disruption.goals.make_room import waiting_goals
 from extender.disruption.plan import Unresolved
 from extender.model.events import Event, Kind, Seen
 from extender.model.kinds import ANSWER_KINDS
@@ -40,7 +41,8 @@ class RoomController:
         self.queue = WorkQueue()
         self._manager, self._cluster = manager, manager.cluster
         pace = TokenBucket(EVICTIONS_A_MINUTE / 60, EVICTIONS_AT_ONCE, time.monotonic)
-        self._mover = Mover(manager.connection, manager.cluster, self, self._goals, pace=pace)
+        goals = partial(waiting_goals, manager.cluster, None)
+        self._mover = Mover(manager.connection, manager.cluster, self, goals, pace=pace)
         self._has_rights = False
         self._logged: set[str] = set()
         self._evictions = Counter(
@@ -104,9 +106,6 @@ class RoomController:
     @property
     def _is_on(self) -> bool:
         return self._cluster.policy.daemon_sets.make_room
-
-    def _goals(self, nodes: Collection[str] | None) -> list[MakeRoom]:
-        return waiting_goals(self._cluster, covered_daemon_sets(self._cluster), nodes)
 
     def _policy_changed(self) -> None:
         if self._is_on:

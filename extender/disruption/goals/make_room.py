@@ -1,6 +1,6 @@
 """The goal that a DaemonSet's pod fits on its node, whether it waits or a rollout is still to bring it."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from functools import cache
 
@@ -40,25 +40,21 @@ class MakeRoom(FitPod):
         return replace(self.pod, footprint=Footprint(requests, {}, size.ports))
 
 
-def covered_daemon_sets(cluster: Cluster) -> list[str]:
-    """The DaemonSets that room is made for when none is named."""
-    return sorted(filter(cluster.policy.daemon_sets.covers, cluster.daemon_sets))
-
-
-def plan_room(cluster: Cluster, keys: Collection[str], *, allow_pending: bool = False) -> MovePlan:
-    goals = [*waiting_goals(cluster, keys), *coming_goals(cluster, keys)]
+def plan_room(cluster: Cluster, name: str | None, *, allow_pending: bool = False) -> MovePlan:
+    """`name` is a DaemonSet's namespace/name. None stands for all that the policy covers."""
+    goals = [*waiting_goals(cluster, name), *coming_goals(cluster, _chosen(cluster, name))]
     return plan_moves(cluster, goals, MoveOptions(cluster.unix_time(), allow_pending))
 
 
 def moves_by_node(cluster: Cluster, daemon_set: str) -> dict[str, tuple[Move, ...] | Unresolved]:
     """What `berth make-room` plans for one DaemonSet."""
-    plan = plan_room(cluster, [daemon_set])
+    plan = plan_room(cluster, daemon_set)
     return {each.node: each for each in plan.unresolved} | {step.node: step.moves for step in plan.steps}
 
 
-def waiting_goals(
-    cluster: Cluster, keys: Collection[str], nodes: Collection[str] | None = None
-) -> list[MakeRoom]:
+def waiting_goals(cluster: Cluster, name: str | None, nodes: Collection[str] | None = None) -> list[MakeRoom]:
+    keys = _chosen(cluster, name)
+
     @cache
     def delays(other: str) -> bool:
         # Two rollouts that are both stuck would put each other off for ever.
@@ -67,7 +63,7 @@ def waiting_goals(
         )
 
     found = []
-    for key in _live(cluster, keys):
+    for key in keys:
         for pod, node in _waiting(cluster, key, nodes):
             delay = next(filter(delays, _rollouts_in_the_way(cluster, node)), None)
             found.append(MakeRoom(subject=key, node=node, pod=pod, priority=pod.priority, delay=delay))
@@ -75,7 +71,7 @@ def waiting_goals(
 
 
 def coming_goals(cluster: Cluster, keys: Collection[str]) -> Iterator[MakeRoom]:
-    for key in _live(cluster, keys):
+    for key in sorted(cluster.daemon_sets.keys() & keys):
         daemon_set, on_node = cluster.daemon_sets[key], cluster.reservations.daemons_of(key).on_node
         pod = next_pod(cluster, daemon_set)
         pod = replace(pod, constraints=_tolerant(pod.constraints))
@@ -95,8 +91,9 @@ def manifest_goals(cluster: Cluster, pod: Pod, *, surges: bool) -> Iterator[Make
             yield _coming(pod, name, tuple(old for old in on_node.get(name, ()) if not (surges and old.node)))
 
 
-def _live(cluster: Cluster, keys: Iterable[str]) -> list[str]:
-    return [key for key in keys if key in cluster.daemon_sets and not cluster.daemon_sets[key].terminating]
+def _chosen(cluster: Cluster, name: str | None) -> list[str]:
+    live = (key for key, each in cluster.daemon_sets.items() if not each.terminating)
+    return [key for key in live if (key == name if name else cluster.policy.daemon_sets.covers(key))]
 
 
 def _waiting(cluster: Cluster, key: str, nodes: Collection[str] | None) -> Iterator[tuple[Pod, str]]:
