@@ -1,9 +1,12 @@
 """Stored objects for plans: a DaemonSet, and pods that a ReplicaSet owns."""
 
 from tests.cli.commands import daemon_pod
+from tests.harness.components import DEFAULT_CONFIG
 from tests.harness.objects import daemon_set, node, pod, stored
 
 RUNNING = {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}
+_MOST_ALLOCATED = {"name": "NodeResourcesFit", "args": {"scoringStrategy": {"type": "MostAllocated"}}}
+PACKING = DEFAULT_CONFIG | {"profiles": [{"pluginConfig": [_MOST_ALLOCATED]}]}
 
 
 def owner(name, kind="ReplicaSet", version="apps/v1"):

@@ -37,9 +37,7 @@ class Stage:
         self.objects = {each["metadata"]["name"]: each for each in objects}
         self.owner = replica_set("web", objects[-1], len(names))
         self.world, self.evictions = World(agent, self.owner, *objects), 0
-        self.mover = Mover(
-            None, self.world.cluster, self, partial(waiting_goals, self.world.cluster, None)
-        )
+        self.mover = Mover(None, self.world.cluster, self, partial(waiting_goals, self.world.cluster, None))
         for name in ("get", "list_objects", "merge_patch", "evict", "record_event"):
             monkeypatch.setattr(api, name, getattr(self, name))
 

@@ -10,7 +10,7 @@ import pytest
 from extender.kube.feed import resource_of
 from extender.model.kinds import ANSWER_KINDS
 from tests.controllers.control import ROLES, Control
-from tests.disruption.clusters import agent, budget, worker
+from tests.disruption.clusters import PACKING, agent, budget, worker
 from tests.harness import Process, Proxy, wait_until
 from tests.harness.berth import BERTH
 from tests.harness.objects import deployment, node, pod, taint
@@ -264,3 +264,16 @@ def test_a_run_stops_at_the_budget_and_at_the_last_room_and_the_controller_goes_
         stage.api.create(node("more"))
         wait_until(lambda: control.metric("berth_control_room_evictions_total") == 3)
         stage.assert_done(evicted=4)
+
+
+def test_the_controller_and_the_command_plan_by_the_schedulers_profile(stage, berth):
+    stage.fill(1)
+    stage.api.create_all([node("busy", cpu="16"), pod("db", node="busy", cpu="8")])
+    stage.add_agent()
+    flags = ["--scheduler-config", berth.write("scheduler.json", PACKING)]
+    with Control(stage.plane, ON | {"mode": "shadow"}, "make-room.yaml", flags=flags) as control:
+        control.wait_for(lambda: "would move default/web" in control.log(), "to log a plan")
+        assert "from n0 to busy" in control.log()
+    stage.apply(*flags)
+    messages = [each["message"] for each in stage.api.list("events") if each["reason"] == "MakingRoom"]
+    assert [each.rpartition("; ")[2] for each in messages] == ["its replacement should go to busy"] * 2

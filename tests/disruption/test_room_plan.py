@@ -4,6 +4,7 @@ import pytest
 
 from tests.cli.commands import pod_term, required, spread
 from tests.disruption.clusters import (
+    PACKING,
     RUNNING,
     agent,
     budget,
@@ -347,3 +348,21 @@ def test_the_taint_keeps_reservations_and_shows_in_audit_once_it_has_expired(ber
         assert [each["kind"] for each in berth.json("audit", cluster=cluster(value))["items"]] == [
             "expired_taint"
         ]
+
+
+def test_a_replacement_goes_where_the_schedulers_profile_sends_it(berth, plan):
+    cluster = [*one_full_node(replica("web", "n1", "4")), node("busy", cpu="16"), replica("db", "busy", "8")]
+    assert plan(cluster=cluster) == (["web>spare"], {})
+    config = berth.write("scheduler.json", PACKING)
+    assert plan("--scheduler-config", config, cluster=cluster) == (["web>busy"], {})
+
+
+def test_without_reservations_no_pod_is_moved_into_the_room_of_another_nodes_daemon_pod(plan):
+    pods = [replica("web", "n1", "1"), replica("a", "n1", "3", owner=None)]
+    pods += [replica("b", "n2", "2500m", owner=None)]
+    cluster = [worker("n1"), worker("n2"), stored(agent()), *pods]
+    policy = {"daemonSets": {"reserve": False}}
+    moves, unresolved = plan(cluster=cluster, policy=policy)
+    assert (moves, list(unresolved)) == ([], ["n1"])
+    cluster[1] = worker("n2", "4500m")
+    assert plan(cluster=cluster, policy=policy) == (["web>n2"], {})

@@ -38,9 +38,6 @@ class FitPod(Goal):
         pod = cluster.pods.get(self.pod.uid)
         return pod is None or pod.terminating or pod.node is not None
 
-    def placeholder(self, cluster: Cluster) -> Pod | None:
-        return self.pod
-
     def protection(self, pod: Pod) -> str | None:
         is_sibling = pod.workload is not None and pod.workload == self.pod.workload
         return "is of the same workload, so its replacement would wait instead" if is_sibling else None

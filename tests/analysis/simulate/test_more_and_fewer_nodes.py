@@ -6,6 +6,8 @@ from tests.analysis.simulate.clusters import HOST, ZONE, budget, moves, names, n
 from tests.cli.commands import daemon_pod, pod_term, required
 from tests.harness.objects import daemon_set, deployment, node, pod, stored
 
+DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
+
 
 def charged(berth, *objects):
     """The cpu that one copy of n1 comes with."""
@@ -124,3 +126,38 @@ def test_spare_nodes_leave_enough_to_survive_a_loss(berth):
     cluster = [*nodes("n1", "n2", "n3", "n4"), *replicas("web", "n1", "n2", "n3", "n4", cpu="1500m")]
     answer = berth.json("simulate", "--spare", "--lose-each", "node", cluster=cluster)
     assert (answer["result"], len(answer["spare"])) == ("fits", 1)
+
+
+def spare(berth, *objects):
+    """A node that is too full to drain has room for what the others run."""
+    home = [node("home", cpu="16"), *replicas("large", "home", cpu="8")]
+    return berth.json("simulate", "--spare", cluster=[*home, *objects])["spare"]
+
+
+@pytest.mark.parametrize("key", ["cluster-autoscaler.kubernetes.io/scale-down-disabled", DO_NOT_DISRUPT])
+def test_a_node_that_opts_out_is_not_spare(berth, key):
+    assert spare(berth, node("n1", annotations={key: "true"}), node("n2")) == ["n2"]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"annotations": {DO_NOT_DISRUPT: "true"}},
+        {"annotations": {"cluster-autoscaler.kubernetes.io/safe-to-evict": "false"}},
+        {"kind": "Job"},
+        {"volumes": [{"name": "scratch", "emptyDir": {}}]},
+    ],
+)
+def test_a_node_with_a_protected_pod_is_not_spare(berth, options):
+    pods = [*replicas("kept", "n1", cpu="1", **options), *replicas("web", "n2", cpu="1")]
+    assert spare(berth, *nodes("n1", "n2"), *pods) == ["n2"]
+
+
+@pytest.mark.parametrize("label", ["karpenter.sh/nodepool", "role"])
+def test_a_pool_that_only_runs_daemon_sets_is_not_spare_until_it_is_cordoned(berth, label):
+    logs, ingress = stored(daemon_set("logs")), stored(daemon_set("ingress", nodeSelector={label: "edge"}))
+    objects = [logs, ingress, node("idle"), daemon_pod(ingress, "edge")]
+    objects += [daemon_pod(logs, name) for name in ("home", "idle", "edge")]
+    edge = node("edge", labels={label: "edge"})
+    assert spare(berth, *objects, edge) == ["idle"]
+    assert spare(berth, *objects, edge | {"spec": {"unschedulable": True}}) == ["edge", "idle"]
