@@ -21,12 +21,13 @@ from extender_core.fit import Check, SharedLimit
 from extender_core.offer import Offer, Reason, Verdict
 
 GANG = "gang"
-_ELSEWHERE = Reason(GANG, "node(s) were not the one that the gang's plan has for the pod")
+_ELSEWHERE = Reason(GANG, "outside its gang's plan", code="plan")
 
 
 class Hindrance(NamedTuple):
     """Why a gang can't start. The text follows the gang's name."""
 
+    code: str
     text: str
     resource: str = ""
     needed: int = 1
@@ -34,7 +35,7 @@ class Hindrance(NamedTuple):
 
     def as_check(self, cluster: Cluster, member: Pod) -> Check:
         namespace, _, name = cluster.waiting.gang_key_of(member) or ("", "", "")
-        reason = Reason(GANG, f"gang {namespace[:63]}/{name[:253]} {self.text}")
+        reason = Reason(GANG, f"gang {namespace[:63]}/{name[:253]} {self.text}", code=self.code, subject=name)
         return SharedLimit(reason, self.resource, self.needed, self.room)
 
 
@@ -66,25 +67,29 @@ def examine(cluster: Cluster, gang: Gang, pod: Pod) -> ReadyGang | Hindrance | N
     if terms is None or has_started(cluster, gang):
         return None
     if isinstance(terms, str):
-        return Hindrance(f"can't start: {terms}")
+        return Hindrance("invalid", f"can't start: {terms}")
     pod_sets = pod_sets_of(cluster, gang, terms, pod)
     if pod_sets is None:
-        return Hindrance(f"waits until all of its {terms.size} members exist and can be scheduled")
+        return Hindrance("members", f"waits until all of its {terms.size} members exist and can be scheduled")
     total, path = total_of(pod_sets), cluster.queues.route(cluster.account_for(pod)).charged
     never = exceeded_max(cluster, path, total)
     for queue, name, room in rooms(cluster, path, total, admitted=bool(gang.admitted)):
         if never == (queue, name):
             text = f"can't start: it needs more {name} than queue {queue}'s max"
-            return Hindrance(text, name, total[name], room)
+            return Hindrance("too_large", text, name, total[name], room)
         if total[name] > room and not never:
-            return Hindrance(f"would take queue {queue} past its max for {name}", name, total[name], room)
+            return Hindrance(
+                "queue", f"would take queue {queue} past its max for {name}", name, total[name], room
+            )
     return ReadyGang(gang, terms, pod_sets)
 
 
 def plan_start(cluster: Cluster, ready: ReadyGang, pod: Pod, offer: Offer) -> list[Placeholder] | Hindrance:
     gang, terms, pod_sets = ready
     if unproven := _unproven_member(cluster, pod_sets, pod):
-        return Hindrance(f"waits until the scheduler finds a node for its member {unproven.name[:253]}")
+        return Hindrance(
+            "unproven", f"waits until the scheduler finds a node for its member {unproven.name[:253]}"
+        )
     with cluster.fork():
         total = total_of(pod_sets)
         ahead = PodsAhead(cluster, pod, total, gang.key)
@@ -92,13 +97,15 @@ def plan_start(cluster: Cluster, ready: ReadyGang, pod: Pod, offer: Offer) -> li
             ahead.place(gang.waiting.heads[0])
         for queue, name, room in ahead.queue_rooms():
             if total[name] > room:
-                return Hindrance(f"waits for its turn in queue {queue}", name, total[name], room)
+                return Hindrance(
+                    "queue_order", f"waits for its turn in queue {queue}", name, total[name], room
+                )
         plan = place_together(cluster, pod_sets, pod, offer)
     if plan:
         return for_gang(cluster, plan, pod, terms)
     if ahead.first:
-        return Hindrance("waits for its turn, and for room on nodes")
-    return Hindrance(f"waits for room on nodes for all of its {terms.size} members")
+        return Hindrance("node_order", "waits for its turn, and for room on nodes")
+    return Hindrance("nodes", f"waits for room on nodes for all of its {terms.size} members")
 
 
 def for_gang(cluster: Cluster, plan: list[Placeholder], member: Pod, terms: Terms) -> list[Placeholder]:
@@ -154,7 +161,7 @@ def follow_plan(
     plan = _plan_again(cluster, own, taken, others, offered)
     elsewhere = Offer.of(cluster.ledger, [taken.node] if taken.node and taken.node not in offered else [])
     if not plan and sampled and evaluate(cluster, pod, elsewhere).passes:
-        unoffered = Hindrance("holds room for it on a node that was not offered")
+        unoffered = Hindrance("unoffered", "holds room for it on a node that was not offered")
         return evaluation, hold_to_plan(evaluation, unoffered)
     # If the plan is broken, some members may be running, so this one takes any room that is not held.
     with cluster.fork():
@@ -162,7 +169,7 @@ def follow_plan(
             cluster.placeholders.add(each)
         evaluation = verdicts()
     node = plan[0].node if plan else find_node(cluster, pod, offer.survivors())
-    lost = Hindrance("has lost the room that it held for this member")
+    lost = Hindrance("lost", "has lost the room that it held for this member")
     hold_to_plan(evaluation, [own._replace(node=node)] if node else lost)
     return evaluation, plan
 

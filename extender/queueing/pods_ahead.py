@@ -38,13 +38,15 @@ def checks_for_pods_ahead(cluster: Cluster, pod: Pod) -> list[Check]:
     with cluster.fork():
         ahead.place(cluster.waiting.rank_of(pod))
         for queue, name, room in ahead.queue_rooms():
-            reason = ahead.reason(f"queue {queue} keeps its {name} for pods that are ahead in line")
+            reason = ahead.reason(
+                f"queue {queue} keeps its {name} for pods that are ahead in line", "queue", (queue, name)
+            )
             checks.append(SharedLimit(reason, name, requests[name], room))
         if ahead.nodes:
             offer = Offer.of(cluster.ledger, list(ahead.nodes))
             evaluate_some(cluster, pod, lambda rule: not rule.reads_only_the_node, offer)
             fit(offer, plain_limits(cluster, pod, Plane.EXPECTED), pod.priority, pod.uid)
-            reason = ahead.reason("node(s) had room kept for pods that are ahead in line")
+            reason = ahead.reason("insufficient room beside the pods that are ahead in line", "nodes")
             kept = offer.names(Verdict.CONTESTED, Verdict.REFUSED)
             checks.append(cluster.columns.among(reason, kept, inside=False))
     return checks
@@ -123,8 +125,8 @@ class PodsAhead:
             for path, classes in waiting.queues.items()
         )
 
-    def reason(self, text: str) -> Reason:
-        return Reason(QUEUE_ORDER, text, holders=(self.first.key,) if self.first else ())
+    def reason(self, text: str, code: str, subject: tuple[str, ...] = ()) -> Reason:
+        return Reason(QUEUE_ORDER, text, False, code, subject, (self.first.key,) if self.first else ())
 
     def _bears_on(self, path: Path) -> bool:
         if self._gang or not self._scarce.isdisjoint(path):

@@ -1,5 +1,6 @@
 """The JSON of `berth explain`."""
 
+from collections.abc import Hashable
 from typing import Any
 
 from extender.analysis.explain.explanation import Explanation
@@ -8,25 +9,27 @@ from extender.reports.subject import identity
 from extender.scheduling.registry import rule_named
 from extender.scheduling.rule import Obstacle
 
-Groups = dict[tuple[str, str], dict[str, Obstacle]]
+Groups = list[tuple[Obstacle, dict[str, Obstacle]]]  # Each has one of its obstacles, and all by node.
 
 
 def by_reason(refused: dict[str, list[Obstacle]]) -> Groups:
     """Groups nodes by reason. Shortages come before rules of eligibility, and then larger groups first."""
-    groups: Groups = {}
+    groups: dict[Hashable, tuple[Obstacle, dict[str, Obstacle]]] = {}
     for node, obstacles in refused.items():
         for each in obstacles:
-            groups.setdefault((each.rule, each.reason), {}).setdefault(node, each)
-    order = sorted(groups, key=lambda key: (rule_named(key[0]).reads_only_the_node, -len(groups[key]), key))
-    return {key: groups[key] for key in order}
+            groups.setdefault(each.key, (each, {}))[1].setdefault(node, each)
+    return sorted(
+        groups.values(),
+        key=lambda each: (rule_named(each[0].rule).reads_only_the_node, -len(each[1]), each[0].rule),
+    )
 
 
 def explanation_data(workload: Workload, explanation: Explanation) -> dict[str, Any]:
     ranking = explanation.ranking
-    miss, cause, preemption = explanation.nearest_miss, explanation.cause, explanation.preemption
-    holds: list[dict[str, Any]] = [
+    miss, cause, preemption = explanation.nearest_node, explanation.cause, explanation.preemption
+    blockers: list[dict[str, Any]] = [
         {"rule": each.rule, "reason": each.reason, "resource": None, "nodes": []}
-        for each in explanation.holds
+        for each in explanation.blockers
     ]
     return identity(workload) | {
         "schedulable": bool(explanation.fits),
@@ -40,18 +43,18 @@ def explanation_data(workload: Workload, explanation: Explanation) -> dict[str, 
             "victims": sorted(each.key for each in preemption.victims),
             "underWay": explanation.is_waiting_for_victims,
         },
-        "reasons": holds
+        "reasons": blockers
         + [
             {
-                "rule": rule,
-                "reason": reason,
-                "resource": next(iter(nodes.values())).resource,
+                "rule": first.rule,
+                "reason": first.reason,
+                "resource": first.resource,
                 "nodes": [
                     {"name": node, "detail": each.detail, "short": each.short, "holders": list(each.holders)}
                     for node, each in nodes.items()
                 ],
             }
-            for (rule, reason), nodes in by_reason(explanation.refused).items()
+            for first, nodes in by_reason(explanation.refused)
         ],
         "nearestMiss": miss and {"node": miss.node, "short": miss.short},
         "notes": explanation.notes,

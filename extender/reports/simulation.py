@@ -9,8 +9,7 @@ from extender.analysis.simulate.outcome import Unplaced, Usage
 from extender.analysis.simulate.release import title_of
 from extender.analysis.simulate.simulation import Simulation
 from extender.model.units import counted
-from extender.scheduling.registry import rule_named
-from extender.scheduling.rule import standing_alone
+from extender.scheduling.registry import in_words, rule_named
 from extender_core.ledger import Plane
 
 PLANES = {
@@ -82,7 +81,7 @@ def reasons_of(unplaced: Unplaced) -> list[str]:
     """Shortages come before the reasons that no pod's leaving would change."""
     counts: Counter[tuple[bool, str]] = Counter()
     for reason, nodes in unplaced.refusals.items():
-        counts[rule_named(reason.rule).reads_only_the_node, standing_alone(reason.text)] += nodes
+        counts[rule_named(reason.rule).reads_only_the_node, in_words(reason)] += nodes
     ordered = sorted(counts, key=lambda key: (key[0], -counts[key], key[1]))
     if unplaced.only_node:
         return [f"{unplaced.only_node}: {text}" for _, text in ordered] or [f"no node {unplaced.only_node}"]

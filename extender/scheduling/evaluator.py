@@ -10,7 +10,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from extender.model.pod import SYSTEM_CRITICAL, Pod
-from extender.scheduling.registry import RULES, rule_named
+from extender.scheduling.registry import RULES, in_words, rule_named
 from extender.scheduling.rule import CycleState, Measure, Obstacle, ReplicaLimits, Rule, Scope
 from extender.state.cluster import Cluster
 from extender.state.placeholders import Placeholder
@@ -348,7 +348,8 @@ def _apply(
 def _measure(cycle: CycleState, checks: list[core.Check], offer: Offer) -> dict[str, list[Measure]]:
     def measure(check: core.Check, reason: Reason, needed: int, room: int) -> Measure:
         shared, countable = isinstance(check, core.SharedLimit), isinstance(check, _COUNTABLE)
-        return Measure(reason, getattr(check, "resource", "") or None, needed, room, shared, countable)
+        resource = getattr(check, "resource", "") or None
+        return Measure(reason, in_words(reason), resource, needed, room, shared, countable)
 
     found = core.measure(offer, checks, cycle.pod.priority, cycle.pod.uid)
     return {node: list(starmap(measure, measured)) for node, measured in found}
@@ -359,7 +360,7 @@ def _replicas(measure: Measure) -> int:
 
 
 def _as_limit(measure: Measure) -> Obstacle:
-    return Obstacle(measure.reason.rule, measure.obstacle().reason, resource=measure.resource)
+    return Obstacle(measure.reason.rule, measure.words, resource=measure.resource)
 
 
 def without_own_room(cluster: Cluster, pod: Pod) -> AbstractContextManager[None]:

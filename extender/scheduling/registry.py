@@ -1,5 +1,7 @@
 """Every rule, in order. A refused node keeps the reason of the first rule that refuses it."""
 
+from functools import lru_cache
+
 from extender.scheduling.rule import Rule
 from extender.scheduling.rules.api_admission import AdmissionRefusals, ResourceQuotas
 from extender.scheduling.rules.daemon_sets import DaemonSetReservations
@@ -23,6 +25,7 @@ from extender.scheduling.upstream.taint_toleration import TaintToleration
 from extender.scheduling.upstream.volume_binding import VolumeBinding
 from extender.scheduling.upstream.volume_restrictions import VolumeRestrictions
 from extender.scheduling.upstream.volume_zone import VolumeZone
+from extender_core.offer import Reason
 
 RULES: list[Rule] = [
     AdmissionRefusals(),
@@ -59,3 +62,10 @@ RULE_KINDS = tuple(kind for rule in RULES for kind in rule.kinds)
 def rule_named(name: str) -> Rule:
     """A reason that comes from no rule gets one with the default traits."""
     return next((rule for rule in RULES if rule.name == name), Rule())
+
+
+@lru_cache(maxsize=1024)
+def in_words(reason: Reason) -> str:
+    """A reason as it reads by itself, outside kube-scheduler's message."""
+    phrase = rule_named(reason.rule).phrases.get(reason.code)
+    return phrase.format(reason.subject) if phrase else reason.text

@@ -1,7 +1,6 @@
 """The interface that every rule has, whether it is Berth's own or a model of one of kube-scheduler's."""
 
-import re
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import cache, lru_cache
@@ -50,18 +49,36 @@ class Obstacle(NamedTuple):
     """One reason why a pod can't use a node."""
 
     rule: str  # a fixed name, for programs
-    reason: str  # the same for every node that fails in this way, so that they can be grouped
+    reason: str  # for people, and the same for every node that fails in this way
     detail: str = ""  # this node's numbers
     holders: tuple[str, ...] = ()  # the pods or DaemonSets in the way, as namespace/name
     resource: str | None = None
     short: int | None = None  # how much more of `resource` the pod needs
     shared: bool = False  # The shortage is the whole cluster's, as a queue's is.
+    code: str = ""  # which refusal it is, if the rule has several
+    subject: Any = None  # what it is about, such as a taint or a queue
+
+    @property
+    def key(self) -> Hashable:
+        """Obstacles with equal keys are the same refusal, however they are worded."""
+        return self.rule, self.code, self.subject
+
+
+class Remedy(NamedTuple):
+    """One change that might remove an obstacle. It is tried in a fork before anyone is told of it."""
+
+    sort: str  # Two answers that make the same sorts of change are too alike to be worth showing both.
+    text: str
+    cost: float  # How much it asks of the user. Adding a toleration costs 1, and adding a node 4.
+    apply: Callable[[Pod], Pod | None]  # It runs in a fork, and returns the pod if it changes the pod.
+    subject: Hashable = None  # Of remedies with one sort and subject, the costliest does the work of all.
 
 
 class Measure(NamedTuple):
     """One check on one node. A port has room for one pod or none."""
 
     reason: Reason
+    words: str  # the reason as it reads in a table
     resource: str | None
     needed: int
     room: int
@@ -69,12 +86,13 @@ class Measure(NamedTuple):
     countable: bool  # The room says how many replicas fit. Other checks are listed only where they refuse.
 
     def obstacle(self, numbers: str = "", holders: tuple[str, ...] = ()) -> Obstacle:
-        rule, text, short = self.reason.rule, standing_alone(self.reason.text), self.needed - self.room
-        holders = holders or self.reason.holders
+        reason, short = self.reason, self.needed - self.room
+        holders = holders or reason.holders
+        found = Obstacle(reason.rule, self.words, numbers, holders, code=reason.code, subject=reason.subject)
         if self.resource is None:
-            return Obstacle(rule, text, numbers, holders)
+            return found
         detail = f"{show_shortage(self.resource, short)} short: {numbers or f'{self.show(self.room)} left'}"
-        return Obstacle(rule, text, detail, holders, self.resource, short, self.shared)
+        return found._replace(detail=detail, resource=self.resource, short=short, shared=self.shared)
 
     def show(self, amount: int) -> str:
         return show_amount(self.resource or "", max(amount, 0))
@@ -130,6 +148,8 @@ class Rule:
     reads: ClassVar[tuple[str, ...]] = ("uid",)
     # If so, its checks only point at the ledger's columns, so they can serve a pod with equal `reads`.
     reusable: ClassVar[bool] = False
+    # By code, the words for tables where a reason's text suits only kube-scheduler. `{}` is the subject.
+    phrases: ClassVar[Mapping[str, str]] = {}
 
     def depends_on(self, cluster: Cluster, pod: Pod) -> Hashable:
         """Pods with equal values are treated alike. Override it if the rule reads more than pod fields."""
@@ -157,6 +177,10 @@ class Rule:
         """Put into words the checks of this rule that a node failed."""
         return [measure.obstacle() for measure in failed]
 
+    def remedies(self, cycle: CycleState, node: str, obstacle: Obstacle) -> Iterable[Remedy]:
+        """Other ways past one of its obstacles than to remove pods or add a node, which are always tried."""
+        return ()
+
     def reserve(self, cycle: CycleState, node: str) -> None:
         """In a fork, take what the pod would take on being bound to this node, beyond its room."""
 
@@ -167,9 +191,17 @@ class Rule:
         """What the rule could not check."""
         return ()
 
-    def reason(self, text: str, *, resolvable: bool = False) -> Reason:
+    def reason(
+        self, text: str, code: str = "", subject: Hashable = None, *, resolvable: bool = False
+    ) -> Reason:
         """`resolvable` tells kube-scheduler that evicting pods could help."""
-        return _reason(self.name, text, resolvable)
+        return _reason(self.name, text, resolvable, code, subject)
+
+    def obstacle(
+        self, text: str, subject: Hashable, detail: str = "", holders: tuple[str, ...] = ()
+    ) -> Obstacle:
+        """For `describe`, where one failed check stands for several things, such as a node's taints."""
+        return Obstacle(self.name, text, detail, holders, subject=subject)
 
 
 class UpstreamFilter(Rule):
@@ -180,10 +212,3 @@ class UpstreamFilter(Rule):
 
 
 _reason, _getter = lru_cache(maxsize=4096)(Reason), cache(attrgetter)
-
-
-@lru_cache(maxsize=1024)
-def standing_alone(reason: str) -> str:
-    """Turns "node(s) had a taint", which suits kube-scheduler's message, into "a taint" for tables."""
-    text = re.sub(r"^node\(s\) (had |were )?", "", reason).replace("didn't have free", "no free")
-    return text[:1].lower() + text[1:]

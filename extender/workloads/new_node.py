@@ -1,36 +1,19 @@
 """New nodes that are like one that exists. These change the cluster, so the caller holds a fork."""
 
 from collections.abc import Iterator
-from fnmatch import fnmatchcase
 from itertools import count as numbers
 from itertools import islice
 
 from msgspec.structs import replace
 
-from extender.model.constraints import Taint
 from extender.model.kinds import Kind
 from extender.model.node import Node
 from extender.model.pod import Pod
 from extender.scheduling.placement import bind, place
+from extender.scheduling.upstream.taint_toleration import shows_state
 from extender.state.cluster import Cluster
-from extender.state.daemonsets.reservations import STARTUP_TAINTS
 from extender.workloads.daemon_sets import next_pods, unused_name
 from extender_core.offer import Offer
-
-# An autoscaler is removing a node that has one of these.
-REMOVAL_TAINTS = ("ToBeDeletedByClusterAutoscaler", "karpenter.sh/disrupted", "karpenter.sh/disruption")
-_STATE_TAINTS = (
-    *STARTUP_TAINTS,
-    *REMOVAL_TAINTS,
-    "node.cloudprovider.kubernetes.io/shutdown",
-    "DeletionCandidateOfClusterAutoscaler",
-)
-
-
-def shows_state(cluster: Cluster, taint: Taint) -> bool:
-    """Whether a taint tells of one node's condition or removal. A new node that is ready has none such."""
-    patterns = (*_STATE_TAINTS, *cluster.policy.daemon_sets.startup_taints)
-    return any(fnmatchcase(taint.key, each) for each in patterns)
 
 
 def add_nodes_like(cluster: Cluster, original: str, count: int) -> list[str]:

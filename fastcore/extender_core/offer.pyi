@@ -1,6 +1,6 @@
 from collections.abc import Hashable
 from enum import IntEnum
-from typing import Final, Self, final
+from typing import Any, Final, Self, final
 
 from typing_extensions import Buffer
 
@@ -32,7 +32,7 @@ class Reason:
     text: Final[str]
     resolvable: Final[bool]
     code: Final[str]
-    subject: Final[Hashable]
+    subject: Final[Any]
     holders: Final[tuple[str, ...]]
 
 @final

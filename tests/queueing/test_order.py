@@ -95,7 +95,7 @@ def test_only_the_nearest_node_is_kept_and_only_from_pods_that_are_behind():
     stage = Stage(gpu_node("far", 4), gpu_node("near", 4), policy=batch(backfillSeconds=0))
     stage.submit(job("three", 3, node="far"), job("one", node="near"), job("large", 4))
     assert stage.filter(stored(job("outsider", queue=None), creationTimestamp=stage.timestamp)) == ["far"]
-    assert stage.reasons == {"near": "node(s) had room kept for pods that are ahead in line"}
+    assert stage.reasons == {"near": "insufficient room beside the pods that are ahead in line"}
     assert stage.filter(stored(job("urgent", 2, priority=1))) == ["near"]
 
 

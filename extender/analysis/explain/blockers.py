@@ -42,17 +42,17 @@ class Blockers:
     def on(self, pod: Pod) -> list[Blocker]:
         if pod.node:
             return []
-        holds = []
+        found = []
         if pod.gates:
             gates = f"scheduling gate{'s' * (len(pod.gates) > 1)} {', '.join(pod.gates)}"
             remedy = f"have the controller that owns {gates} lift it"
             if pod.gates == (GATE,):
                 remedy = "wait for berth control to lift the gate in the pod's turn"
-            holds.append(Blocker("gate", f"held by {gates}", remedy))
+            found.append(Blocker("gate", f"held by {gates}", remedy))
         if pod.scheduler != DEFAULT_SCHEDULER and not self._shows_life(pod):
             reason = f"its scheduler, {pod.scheduler}, shows no sign of running"
-            holds.append(Blocker("scheduler", reason, f"start {pod.scheduler} or correct schedulerName"))
-        return holds
+            found.append(Blocker("scheduler", reason, f"start {pod.scheduler} or correct schedulerName"))
+        return found
 
     def _shows_life(self, pod: Pod) -> bool:
         newest = self._newest_handled.get(pod.scheduler)

@@ -4,11 +4,12 @@ from dataclasses import dataclass
 from itertools import islice
 
 from extender.analysis.explain.blockers import DEFAULT_SCHEDULER, Blocker, Blockers
-from extender.analysis.explain.diagnosis import Cause, Diagnosis, leaving_victims, show_preemption
+from extender.analysis.explain.diagnosis import Diagnosis, PendingCause, leaving_victims
 from extender.analysis.explain.hidden_admission import hidden_admission_notes
 from extender.analysis.explain.nearest_nodes import find_nearest_nodes
 from extender.analysis.explain.numbered import replica_to_explain
 from extender.analysis.explain.ranking import Ranking, rank
+from extender.analysis.explain.removals import Removals, some_pods
 from extender.disruption.preemption import Preemption, find_preemption
 from extender.model.pod import Pod
 from extender.queueing.admission import admit
@@ -21,7 +22,7 @@ MOST_REMEDIES = 3
 
 
 @dataclass(frozen=True)
-class Miss:
+class Shortfall:
     node: str
     short: dict[str, int]
 
@@ -30,11 +31,11 @@ class Miss:
 class Explanation:
     fits: list[str]
     refused: dict[str, list[Obstacle]]
-    nearest_miss: Miss | None
+    nearest_node: Shortfall | None
     notes: list[str]
     ranking: Ranking
-    holds: list[Blocker]
-    cause: Cause | None
+    blockers: list[Blocker]
+    cause: PendingCause | None
     remedies: list[str]
     preemption: Preemption | None  # These are the victims that it could have, or that it is waiting for.
     is_waiting_for_victims: bool
@@ -50,7 +51,7 @@ def explain(cluster: Cluster, pod: Pod, replicas: int = 1) -> Explanation:
         notes += hidden_admission_notes(cluster, pod)
     place = Positions(cluster).of(pod)
     notes += [str(place)] if place else []
-    holds, leaving = Blockers(cluster).on(pod), leaving_victims(cluster, pod)
+    blockers, leaving = Blockers(cluster).on(pod), leaving_victims(cluster, pod)
     preemption = Preemption(pod.nominated or "", leaving) if leaving else None
     with cluster.fork() as future:
         for uid in _replaced_by(future, pod):
@@ -58,15 +59,17 @@ def explain(cluster: Cluster, pod: Pod, replicas: int = 1) -> Explanation:
         evaluation = admit(future, judged).evaluation
         fits, obstacles = sorted(evaluation.passing), evaluation.obstacles()
         ranking = rank(future, judged, fits)
-        diagnosis = Diagnosis(future, pod, holds, find_nearest_nodes(future, judged), place)
-        cause, remedies = diagnosis.cause, list(islice(diagnosis.remedies(), MOST_REMEDIES))
-        if not (fits or leaving or pod.node):
-            preemption = find_preemption(future, judged)
-            notes += [f"It {show_preemption(preemption)}."] if preemption else []
+        diagnosis = Diagnosis(future, pod, blockers, find_nearest_nodes(future, judged), place)
+        if diagnosis.may_preempt and (preemption := find_preemption(future, judged)):
+            notes.append(f"It could preempt {some_pods(preemption.victims)} on {preemption.node}.")
+        found = diagnosis.remedies(Removals(future), preempts=bool(preemption and not leaving))
+        cause, remedies = diagnosis.cause, list(islice(found, MOST_REMEDIES))
     refused = {name: obstacles[name] for name in sorted(obstacles) if obstacles[name]}
-    miss = None if fits else _nearest_miss(pod, refused)
+    nearest = None if fits else _nearest_node(pod, refused)
     notes += evaluation.notes()
-    return Explanation(fits, refused, miss, notes, ranking, holds, cause, remedies, preemption, bool(leaving))
+    return Explanation(
+        fits, refused, nearest, notes, ranking, blockers, cause, remedies, preemption, bool(leaving)
+    )
 
 
 def _notes_on_stored(pod: Pod) -> list[str]:
@@ -85,9 +88,9 @@ def _replaced_by(cluster: Cluster, pod: Pod) -> list[str]:
     return [other.uid for other in cluster.pods.values() if other.daemon_set == pod.daemon_set]
 
 
-def _nearest_miss(pod: Pod, refused: dict[str, list[Obstacle]]) -> Miss | None:
+def _nearest_node(pod: Pod, refused: dict[str, list[Obstacle]]) -> Shortfall | None:
     """Of the nodes that lack only room, the one that lacks the least share of what the pod asks."""
-    misses = []
+    shortfalls = []
     for node, obstacles in refused.items():
         short: dict[str, int] = {}
         for each in obstacles:
@@ -98,10 +101,10 @@ def _nearest_miss(pod: Pod, refused: dict[str, list[Obstacle]]) -> Miss | None:
         else:
             if not short:
                 return None  # Only its queue is in the way.
-            misses.append(Miss(node, short))
+            shortfalls.append(Shortfall(node, short))
     asked = pod.footprint.requests
     return min(
-        misses,
-        key=lambda miss: sum(amount / max(asked.get(name, 1), 1) for name, amount in miss.short.items()),
+        shortfalls,
+        key=lambda each: sum(amount / max(asked.get(name, 1), 1) for name, amount in each.short.items()),
         default=None,
     )

@@ -1,10 +1,9 @@
 """Admission plugins that no object of the cluster shows, named where they would change an answer."""
 
-from msgspec.structs import replace
-
 from extender.model.constraints import Toleration
 from extender.model.pod import Pod
 from extender.model.resources import is_extended
+from extender.scheduling.changes import with_constraints
 from extender.scheduling.evaluator import evaluate
 from extender.state.cluster import Cluster
 
@@ -16,8 +15,8 @@ def hidden_admission_notes(cluster: Cluster, template: Pod) -> list[str]:
     resources = filter(is_extended, template.footprint.requests)
     if not (added := tuple(Toleration(name, "Exists", effect="NoSchedule") for name in resources)):
         return []
-    wishes = replace(template.constraints, tolerations=template.constraints.tolerations + added)
-    admitted = evaluate(cluster, replace(template, constraints=wishes)).passing
+    tolerant = with_constraints(template, tolerations=template.constraints.tolerations + added)
+    admitted = evaluate(cluster, tolerant).passing
     if not (gained := sorted(set(admitted) - set(evaluate(cluster, template).passing))):
         return []
     more = f" and {len(gained) - _NAMED_NODES:,} more" if len(gained) > _NAMED_NODES else ""

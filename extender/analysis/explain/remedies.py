@@ -1,31 +1,38 @@
-"""The smallest changes that let a pod in. Each is tried in a fork before it is offered."""
+"""The smallest sets of remedies that let a pod in. Each is tried in a fork before it is offered."""
 
 import heapq
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from itertools import count, islice, product
 from typing import NamedTuple
 
-from extender.analysis.explain.changes import NEW_NODE, Cure, adding_node_like, cures_for, may_be_removed
 from extender.analysis.explain.nearest_nodes import NearestNodes
+from extender.analysis.explain.removals import NAMED_PODS, Removals, show_removal
 from extender.model.pod import Pod
 from extender.queueing.admission import admit
-from extender.scheduling.evaluator import evaluate
-from extender.scheduling.rule import Obstacle
+from extender.scheduling.registry import rule_named
+from extender.scheduling.rule import CycleState, Obstacle, Remedy
 from extender.state.cluster import Cluster
+from extender.workloads.new_node import add_nodes_like
 from extender_core.offer import Offer
 
 MOST_NODES = 8
 MOST_TRIALS = 24
-MOST_CURES = 4
+MOST_CHANGES = 4
 _MOST_COMBINATIONS = 16
+# No rule can make these two. The trial does, once it has made the other changes.
+_REMOVAL = Remedy("removal", "", 3, lambda pod: None)
+_NEW_NODE = Remedy("node", "", 4, lambda pod: None)
 
 
-class Remedy(NamedTuple):
+class Fix(NamedTuple):
+    """All the changes that it takes."""
+
     changes: tuple[str, ...]
     node: str | None  # The pod then fits here. None stands for the node that the changes add.
     removes_pods: bool = False
+    note: str = ""
 
-    def after(self, changes: tuple[str, ...]) -> "Remedy":
+    def after(self, changes: tuple[str, ...]) -> "Fix":
         return self._replace(changes=changes + self.changes)
 
     def __str__(self) -> str:
@@ -33,85 +40,90 @@ class Remedy(NamedTuple):
         where = (
             "" if self.node is None or f" {self.node} " in f"{text} " else f". It then fits on {self.node}"
         )
-        return f"{text[:1].upper()}{text[1:]}{where}."
+        return f"{text[:1].upper()}{text[1:]}{where}. {self.note}".rstrip()
 
 
-class _Plan(NamedTuple):
-    cost: float
-    serial: int
-    node: str
-    cures: tuple[Cure, ...]
-
-
-def find_remedies(misses: NearestNodes) -> Iterator[Remedy]:
+def find_fixes(nearest: NearestNodes, removals: Removals) -> Iterator[Fix]:
     """Yields the smallest first, and works out no more than is asked for."""
-    cluster, pod = misses.evaluation.cycle.cluster, misses.evaluation.cycle.pod
-    plans: list[_Plan] = []
-    serials = count()
+    cycle, serials = nearest.evaluation.cycle, count()
+    untried: list[tuple[float, int, str, tuple[Remedy, ...]]] = []
 
-    def consider(node: str, cures: tuple[Cure, ...]) -> None:
-        if len(cures) <= MOST_CURES:
-            heapq.heappush(plans, _Plan(sum(each.cost for each in cures), next(serials), node, cures))
+    def consider(node: str, remedies: tuple[Remedy, ...]) -> None:
+        if len(remedies) <= MOST_CHANGES:
+            heapq.heappush(untried, (sum(each.cost for each in remedies), next(serials), node, remedies))
 
     # The group that holds the cause comes first, and then those with the least in the way.
-    groups = misses.groups[:1] + sorted(misses.groups[1:], key=lambda group: len(group.failed))
+    groups = nearest.groups[:1] + sorted(nearest.groups[1:], key=lambda group: len(group.failed))
     for node in (group.nearest for group in groups[:MOST_NODES]):
-        for cures in _combinations(cluster, pod, node, misses.obstacles_on(node)):
-            consider(node, cures)
-        if not pod.daemon_set:
-            consider(NEW_NODE, (adding_node_like(cluster, cluster.nodes[node]),))
+        for remedies in _combinations(cycle, node, nearest.obstacles_on(node), removals):
+            consider(node, remedies)
+        if not cycle.pod.daemon_set:
+            consider(node, (_NEW_NODE,))
 
     offered: list[set[str]] = []
     trials = 0
-    while plans and trials < MOST_TRIALS:
-        plan = heapq.heappop(plans)
-        sorts = {each.sort for each in plan.cures}
+    while untried and trials < MOST_TRIALS:
+        *_, node, remedies = heapq.heappop(untried)
+        sorts = {each.sort for each in remedies}
         if any(earlier <= sorts for earlier in offered):
             continue
         trials += 1
-        further = _try(cluster, pod, plan)
-        if further is None:
+        with cycle.cluster.fork() as future:
+            found = _try(future, cycle.pod, node, remedies, removals)
+        if isinstance(found, Fix):
             offered.append(sorts)
-            yield Remedy(
-                tuple(each.text for each in plan.cures),
-                None if plan.node == NEW_NODE else plan.node,
-                "removal" in sorts,
-            )
+            yield found
+            continue
         # One obstacle can hide another: a split is checked only on nodes that have room.
-        for cures in further or ():
-            if sorts.isdisjoint(each.sort for each in cures):
-                consider(plan.node, plan.cures + cures)
+        for further in found:
+            if sorts.isdisjoint(each.sort for each in further):
+                consider(node, remedies + further)
 
 
-def emptying(misses: NearestNodes) -> Remedy | None:
-    """The remedy of moving any number of pods off the nearest node, if nothing else is in the way there."""
-    cluster, pod = misses.evaluation.cycle.cluster, misses.evaluation.cycle.pod
-    if not misses.groups:
-        return None
-    node = misses.groups[0].nearest
-    with cluster.fork() as future:
-        for each in list(filter(may_be_removed, future.placed.on(node))):
-            future.remove_pod(each.uid)
-        passes = evaluate(future, pod, Offer.of(future.ledger, [node])).passes
-    return Remedy((f"move other pods off {node}",), node, removes_pods=True) if passes else None
+def _try(
+    cluster: Cluster, pod: Pod, node: str, remedies: tuple[Remedy, ...], removals: Removals
+) -> Fix | list[tuple[Remedy, ...]]:
+    """Returns the fix if the remedies let the pod in, and otherwise those for what is still in the way."""
+    if _NEW_NODE in remedies:
+        [added] = add_nodes_like(cluster, node, 1)
+        return [] if _obstacles(cluster, pod, added) is not None else Fix((f"add a node like {node}",), None)
+    for each in remedies:
+        pod = each.apply(pod) or pod
+    changes = tuple(each.text for each in remedies if each is not _REMOVAL)
+    if (obstacles := _obstacles(cluster, pod, node)) is None:
+        return Fix(changes, node) if changes else []
+    if _REMOVAL not in remedies:
+        return _combinations(CycleState(cluster, pod), node, obstacles, removals)
+    removed = removals.remove_for(pod, node, obstacles)
+    if removed is None or (len(removed) > NAMED_PODS and not pod.daemon_set):
+        return []
+    fix = Fix((*changes, show_removal(node, obstacles, removed)), node, removes_pods=bool(removed))
+    return fix if _obstacles(cluster, pod, node) is None else []
 
 
-def _try(cluster: Cluster, pod: Pod, plan: _Plan) -> list[tuple[Cure, ...]] | None:
-    """Returns None if the plan lets the pod in, and otherwise the cures for what is still in the way."""
-    with cluster.fork() as future:
-        for cure in plan.cures:
-            pod = cure.apply(pod) or pod
-        evaluation = admit(future, pod, Offer.of(future.ledger, [plan.node])).evaluation
-        if evaluation.passes:
-            return None
-        if plan.node == NEW_NODE:
-            return []
-        return _combinations(future, pod, plan.node, evaluation.obstacles()[plan.node])
+def _obstacles(cluster: Cluster, pod: Pod, node: str) -> list[Obstacle] | None:
+    """None if the pod would start there."""
+    evaluation = admit(cluster, pod, Offer.of(cluster.ledger, [node])).evaluation
+    return None if evaluation.passes else evaluation.obstacles()[node]
 
 
-def _combinations(cluster: Cluster, pod: Pod, node: str, obstacles: list[Obstacle]) -> list[tuple[Cure, ...]]:
-    """Each way to take one cure for every obstacle."""
-    choices = product(*cures_for(cluster, pod, cluster.nodes[node], obstacles)) if obstacles else ()
-    return [
-        tuple({cure.text: cure for cure in each}.values()) for each in islice(choices, _MOST_COMBINATIONS)
+def _combinations(
+    cycle: CycleState, node: str, obstacles: list[Obstacle], removals: Removals
+) -> list[tuple[Remedy, ...]]:
+    """Each way to take one remedy for every obstacle."""
+    choices = [
+        [*rule_named(each.rule).remedies(cycle, node, each), *[_REMOVAL] * removals.could_help(each)]
+        for each in obstacles
     ]
+    ways = islice(product(*choices), _MOST_COMBINATIONS) if choices else ()
+    # To remove pods and change nothing else is the last of many ways, so the limit must not cut it off.
+    only_removal = [(_REMOVAL,)] if choices and all(_REMOVAL in each for each in choices) else []
+    return list(dict.fromkeys([*map(_merged, ways), *only_removal]))
+
+
+def _merged(remedies: tuple[Remedy, ...]) -> tuple[Remedy, ...]:
+    kept: dict[Hashable, Remedy] = {}
+    for each in remedies:
+        key = each.sort, each.subject
+        kept[key] = max(kept.get(key, each), each, key=lambda remedy: remedy.cost)
+    return tuple(kept.values())

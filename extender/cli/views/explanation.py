@@ -1,5 +1,7 @@
 """The answer of `berth explain`, with nodes grouped by reason."""
 
+from collections.abc import Hashable
+
 from extender.analysis.explain.explanation import Explanation
 from extender.cli.output import BOLD, DIM, GREEN, RED, YELLOW, say, width
 from extender.cli.views.ranking import print_ranking
@@ -24,8 +26,8 @@ def print_explanation(workload: Workload, explanation: Explanation, *, verbose: 
         say(f"It fits on none of {counted(total, 'node')}.", RED)
     if cause := explanation.cause:
         say(f"Cause: {cause.reason}", BOLD, hang=7)
-    for hold in explanation.holds[1:]:
-        say(f"Also:  {hold.reason}", BOLD, hang=7)
+    for blocker in explanation.blockers[1:]:
+        say(f"Also:  {blocker.reason}", BOLD, hang=7)
     for index, remedy in enumerate(explanation.remedies):
         say(f"{'Or:    ' if index else 'Fix:   '}{remedy}", hang=7)
     print_ranking(explanation.ranking)
@@ -34,7 +36,7 @@ def print_explanation(workload: Workload, explanation: Explanation, *, verbose: 
     if verbose:
         _print_everything(explanation, groups)
     elif groups:
-        _print_summary(groups, cause.reason if cause else "")
+        _print_summary(groups, cause and cause.key)
     if message := workload.pod.scheduler_message:
         print()
         cut = not verbose and len(message) > SHOWN_MESSAGE
@@ -42,22 +44,22 @@ def print_explanation(workload: Workload, explanation: Explanation, *, verbose: 
     print_notes(explanation.notes)
 
 
-def _print_summary(groups: Groups, cause: str) -> None:
+def _print_summary(groups: Groups, cause: Hashable) -> None:
     print()
-    order = sorted(groups, key=lambda key: key[1] != cause)
-    for key in order[:SHOWN_REASONS]:
-        say(f"{counted(len(groups[key]), 'node')}: {key[1]}", YELLOW, hang=4)
+    order = sorted(groups, key=lambda group: group[0].key != cause)
+    for first, nodes in order[:SHOWN_REASONS]:
+        say(f"{counted(len(nodes), 'node')}: {first.reason}", YELLOW, hang=4)
     more = f"{counted(len(order) - SHOWN_REASONS, 'more reason')}, and " if len(order) > SHOWN_REASONS else ""
     say(f"--verbose shows {more}each node's numbers.", DIM)
 
 
 def _print_everything(explanation: Explanation, groups: Groups) -> None:
-    if miss := explanation.nearest_miss:
+    if miss := explanation.nearest_node:
         lacks = " and ".join(show_shortage(name, amount) for name, amount in miss.short.items())
         say(f"Nearest miss: {miss.node} is {lacks} short.", hang=2)
-    for (_, reason), nodes in groups.items():
+    for first, nodes in groups:
         print()
-        say(f"{counted(len(nodes), 'node')}: {reason}", YELLOW, hang=4)
+        say(f"{counted(len(nodes), 'node')}: {first.reason}", YELLOW, hang=4)
         _print_group(nodes)
 
 

@@ -6,8 +6,8 @@ from extender.controllers.canary.scene import Site
 from extender.model.node import Node
 from extender.model.pod import read_template
 from extender.scheduling.evaluator import evaluate
+from extender.scheduling.upstream.taint_toleration import REMOVAL_TAINTS
 from extender.state.cluster import Cluster
-from extender.workloads.new_node import REMOVAL_TAINTS
 
 
 def _schedulable(node: Node) -> bool:

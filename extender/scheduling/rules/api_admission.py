@@ -1,8 +1,14 @@
 """A manifest's pod gets no node if the API server would not create it. A stored pod is past that."""
 
 from collections.abc import Iterable, Iterator
+from functools import partial
 
-from extender.scheduling.rule import CycleState, Rule, Scope
+from msgspec.structs import replace
+
+from extender.model.api_admission import QuotaCharge
+from extender.model.pod import Pod
+from extender.model.units import show_amount
+from extender.scheduling.rule import CycleState, Obstacle, Remedy, Rule, Scope
 from extender_core.fit import Check, SharedLimit
 
 
@@ -19,7 +25,7 @@ class AdmissionRefusals(_BeforeScheduling):
 
     def checks(self, cycle: CycleState) -> Iterator[Check]:
         for refusal in cycle.pod.admission.refusals if cycle.pod.admission else ():
-            yield SharedLimit(self.reason(f"the API server would refuse it: {refusal}"))
+            yield SharedLimit(self.reason(f"the API server would refuse it: {refusal}", subject=refusal))
 
     def notes(self, cycle: CycleState) -> Iterable[str]:
         return cycle.pod.admission.notes if cycle.pod.admission else ()
@@ -43,5 +49,22 @@ class ResourceQuotas(_BeforeScheduling):
         for own in pod.admission.charges:
             taken = sum(each.amount for each in added if (each.quota, each.entry) == (own.quota, own.entry))
             freed = sum(amount for uid, amount in own.predecessors if uid not in cluster.pods)
-            reason = self.reason(f"it would exceed ResourceQuota {own.quota} for {own.entry}")
+            reason = self.reason(
+                f"it would exceed ResourceQuota {own.quota} for {own.entry}", subject=(own.quota, own.entry)
+            )
             yield SharedLimit(reason, own.resource, own.amount, own.room - taken + freed)
+
+    def remedies(self, cycle: CycleState, node: str, obstacle: Obstacle) -> Iterator[Remedy]:
+        def enlarge(full: QuotaCharge, pod: Pod) -> Pod:
+            assert pod.admission is not None
+            larger = replace(full, room=full.room + short)
+            charges = tuple(larger if each == full else each for each in pod.admission.charges)
+            return replace(pod, admission=replace(pod.admission, charges=charges))
+
+        short = obstacle.short or 0
+        for each in cycle.pod.admission.charges if cycle.pod.admission else ():
+            if (each.quota, each.entry) == obstacle.subject:
+                text = (
+                    f"raise {each.entry} in ResourceQuota {each.quota} by {show_amount(each.resource, short)}"
+                )
+                yield Remedy(self.name, text, 1, partial(enlarge, each), obstacle.subject)

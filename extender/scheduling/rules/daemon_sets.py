@@ -1,9 +1,11 @@
 """Room and host ports that are reserved for DaemonSets stay free."""
 
 from collections.abc import Iterator
+from typing import ClassVar
 
 from extender.model.pod import Pod
-from extender.scheduling.rule import CycleState, Measure, Obstacle, Rule
+from extender.scheduling.changes import dropping_ports, lowering
+from extender.scheduling.rule import CycleState, Measure, Obstacle, Remedy, Rule
 from extender.scheduling.upstream.node_resources_fit import counted_requests
 from extender.state.cluster import Cluster
 from extender.state.daemonsets.reservations import RULE
@@ -17,6 +19,11 @@ class DaemonSetReservations(Rule):
     reusable = True
     counts_room = True
     reads = ("footprint", "scheduler")
+    phrases: ClassVar = {
+        "any": "room reserved for a DaemonSet",
+        "room": "room reserved for DaemonSet {}",
+        "port": "a host port reserved for DaemonSet {}",
+    }
 
     def counts_assumed_pods(self, cluster: Cluster) -> bool:
         return bool(cluster.reservations.by_node)
@@ -26,7 +33,7 @@ class DaemonSetReservations(Rule):
 
     def checks(self, cycle: CycleState) -> Iterator[Check]:
         ledger, reservations = cycle.cluster.ledger, cycle.cluster.reservations
-        reserved = self.reason("node(s) had room reserved for a DaemonSet")
+        reserved = self.reason("node(s) had room reserved for a DaemonSet", "any")
         if ports := cycle.pod.footprint.ports:
             yield FreePorts(reserved, ports, ledger.reserved_ports, reservations.port_reasons)
         for name, amount in counted_requests(cycle):
@@ -42,7 +49,7 @@ class DaemonSetReservations(Rule):
                     where=ledger.column(Plane.GUARDED, name),
                     blame=reservations.room_reasons,
                     contested=self.reason(
-                        "node(s) had pods on their way to the last room beside a DaemonSet's"
+                        "node(s) had pods on their way to the last room beside a DaemonSet's", "contested"
                     ),
                     assumed=cycle.cluster.ledger.column(Plane.ASSUMED, name),
                 )
@@ -65,3 +72,6 @@ class DaemonSetReservations(Rule):
             if reserved := sum(held.values()):
                 numbers = f"{measure.show(measure.room + reserved)} left, {measure.show(reserved)} reserved"
                 yield measure.obstacle(numbers, tuple(key for key in held if held[key]))
+
+    def remedies(self, cycle: CycleState, node: str, obstacle: Obstacle) -> Iterator[Remedy]:
+        yield from lowering(cycle, obstacle) if obstacle.resource else [dropping_ports(cycle.pod)]

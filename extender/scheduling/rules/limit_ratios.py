@@ -1,9 +1,11 @@
 """The sum of limits on a node stays within ratio x allocatable, with room left for its DaemonSets' limits."""
 
 from collections.abc import Iterator
+from typing import ClassVar
 
 from extender.model.pod import Pod
-from extender.scheduling.rule import CycleState, Measure, Obstacle, Rule
+from extender.scheduling.changes import lowering
+from extender.scheduling.rule import CycleState, Measure, Obstacle, Remedy, Rule
 from extender.state.cluster import Cluster
 from extender_core.fit import Check, NodeLimit
 from extender_core.footprint import limit_column
@@ -15,6 +17,7 @@ class LimitRatios(Rule):
     reusable = True
     counts_room = True
     reads = ("footprint",)
+    phrases: ClassVar = {"limits": "would exceed the limit ratio for {}"}
 
     def counts_assumed_pods(self, cluster: Cluster) -> bool:
         return bool(cluster.policy.limit_ratios)
@@ -28,7 +31,7 @@ class LimitRatios(Rule):
             if amount := cycle.pod.footprint.limits.get(name):
                 limits, allocatable = limit_column(name), column(Plane.ALLOCATABLE, name)
                 yield NodeLimit(
-                    self.reason(f"node(s) would exceed the limit ratio for {name}"),
+                    self.reason(f"node(s) would exceed the limit ratio for {name}", "limits", name),
                     name,
                     amount,
                     allocatable,
@@ -37,7 +40,9 @@ class LimitRatios(Rule):
                     ratio=ratio.as_integer_ratio(),
                     where=allocatable,
                     contested=self.reason(
-                        f"node(s) had pods on their way that reach the limit ratio for {name}"
+                        f"node(s) had pods on their way that reach the limit ratio for {name}",
+                        "contested",
+                        name,
                     ),
                     assumed=cycle.cluster.ledger.column(Plane.ASSUMED, limits),
                 )
@@ -45,3 +50,6 @@ class LimitRatios(Rule):
     def describe(self, cycle: CycleState, node: str, failed: list[Measure]) -> Iterator[Obstacle]:
         for each in failed:
             yield each.obstacle(f"its limit is {each.show(each.needed)}, {each.show(each.room)} is left")
+
+    def remedies(self, cycle: CycleState, node: str, obstacle: Obstacle) -> Iterator[Remedy]:
+        return lowering(cycle, obstacle, "limits")

@@ -4,6 +4,7 @@ kube-scheduler knows nothing of placeholders, so its own filters don't guard the
 """
 
 from collections.abc import Hashable, Iterator
+from typing import ClassVar
 
 from extender.model.pod import Pod
 from extender.scheduling.rule import CycleState, Measure, Obstacle, Rule
@@ -18,6 +19,7 @@ from extender_core.ledger import Plane
 class Placeholders(Rule):
     name = "held_room"
     needs_placeholders = counts_room = True
+    phrases: ClassVar = {"": "room held for another pod"}
 
     def depends_on(self, cluster: Cluster, pod: Pod) -> Hashable:
         reads_labels = bool(pod.constraints.anti_affinity or cluster.placeholders.choosy)

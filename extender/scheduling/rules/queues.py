@@ -3,8 +3,10 @@
 from collections.abc import Hashable, Iterator
 
 from extender.model.pod import Pod
+from extender.model.units import show_shortage
+from extender.scheduling.changes import lowering
 from extender.scheduling.queue_room import rooms
-from extender.scheduling.rule import CycleState, Rule
+from extender.scheduling.rule import CycleState, Obstacle, Remedy, Rule
 from extender.state.cluster import Cluster
 from extender_core.fit import Check, SharedLimit
 
@@ -27,11 +29,23 @@ class Queues(Rule):
         route = cluster.queues.route(cluster.account_for(pod))
         if route.forbidden:
             text = f"queue {route.forbidden} is not open to namespace {pod.namespace[:63]}"
-            yield SharedLimit(self.reason(text))
+            yield SharedLimit(self.reason(text, "closed", route.forbidden))
             return
         requests = pod.footprint.requests
         for queue, name, room in rooms(
             cluster, route.charged, requests, admitted=cluster.waiting.is_admitted(pod)
         ):
-            reason = self.reason(f"queue {queue} would exceed its max for {name}")
+            reason = self.reason(f"queue {queue} would exceed its max for {name}", "max", (queue, name))
             yield SharedLimit(reason, name, requests[name], room)
+
+    def remedies(self, cycle: CycleState, node: str, obstacle: Obstacle) -> Iterator[Remedy]:
+        if obstacle.code != "max":
+            return
+        yield from lowering(cycle, obstacle)
+        (queue, name), short = obstacle.subject, obstacle.short or 0
+        most = cycle.cluster.policy.queues[queue].max[name]
+        text = f"raise the max of queue {queue} by {show_shortage(name, short)}"
+        if cycle.pod.footprint.requests[name] <= most:
+            text += ", or wait for its pods to free that"
+        raised = {name: most + short}
+        yield Remedy(self.name, text, 1, lambda _: cycle.cluster.set_queue_max(queue, raised), (queue, name))

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 
 from extender.model.pod import Pod
-from extender.scheduling.rule import CycleState, Rule
+from extender.scheduling.changes import dropping_ports
+from extender.scheduling.rule import CycleState, Obstacle, Remedy, Rule
 from extender.state.cluster import Cluster
 from extender_core.fit import Check, SharedLimit
 
@@ -21,5 +22,8 @@ class ReservedPorts(Rule):
             for first, last, protocol in cycle.cluster.policy.reserved_ports:
                 if first <= wanted.port <= last and protocol in (None, wanted.protocol):
                     port = f"{wanted.port}/{wanted.protocol[:8]}"
-                    yield SharedLimit(self.reason(f"host port {port} is reserved by policy"))
+                    yield SharedLimit(self.reason(f"host port {port} is reserved by policy", subject=port))
                     return
+
+    def remedies(self, cycle: CycleState, node: str, obstacle: Obstacle) -> Iterator[Remedy]:
+        yield dropping_ports(cycle.pod)

@@ -1,12 +1,15 @@
 """A workload's next pod goes to the pool that the planner says is due, or to the next one that has room."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
+from typing import ClassVar
+
+from msgspec.structs import replace
 
 from extender.config.preference import ANY_NAME
 from extender.config.split import Split, read_split
 from extender.model.pod import Pod
 from extender.scheduling.replica_planner import next_due
-from extender.scheduling.rule import CycleState, DomainLimit, Obstacle, ReplicaLimits, Rule
+from extender.scheduling.rule import CycleState, DomainLimit, Obstacle, Remedy, ReplicaLimits, Rule
 from extender.state.cluster import Cluster
 from extender_core.fit import Check
 from extender_core.offer import Offer, Verdict
@@ -16,6 +19,10 @@ _UNBOUNDED = 2**63
 
 class Splits(Rule):
     name = "split"
+    phrases: ClassVar = {
+        "full": "in no pool of the pod's split that is under its maximum",
+        "due": "not in pool {}, which is due in the pod's split",
+    }
 
     def depends_on(self, cluster: Cluster, pod: Pod) -> Hashable:
         return pod.split and (pod.split, pod.workload)
@@ -40,11 +47,13 @@ class Splits(Rule):
         if due is not None and due not in offered:
             usable = offered | with_room(whole_cluster()) if whole_cluster else offered
             due = _due(cycle.pod, split, {pool: size for pool, size in sizes.items() if pool in usable})
-        if due is None:
-            text = "node(s) were in no pool of the pod's split that is under its maximum"
-        else:
-            text = f"node(s) were not in pool {due}, which is due in the pod's split"
-        return [pools.check(self.reason(text), [] if due is None else [due])]
+        code = "full" if due is None else "due"
+        reason = self.reason(f"node(s) were {self.phrases[code].format(due)}", code, due)
+        return [pools.check(reason, [] if due is None else [due])]
+
+    def remedies(self, cycle: CycleState, node: str, obstacle: Obstacle) -> Iterator[Remedy]:
+        text = "give its split a pool with room, or drop the split"
+        yield Remedy(self.name, text, 3, lambda pod: replace(pod, split=None))
 
     def limit_replicas(self, cycle: CycleState, limits: ReplicaLimits) -> None:
         """A split passes over a pool that is full, so only its maximums bound the count."""

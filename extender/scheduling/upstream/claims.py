@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -31,6 +32,25 @@ class VolumeFilter(UpstreamFilter):
         return (each.obstacle() for each in failed if not each.reason.resolvable)
 
 
+class ClaimSubject(NamedTuple):
+    """What a refusal says of some claims. It is the same for replicas whose own claims fail alike."""
+
+    claims: tuple[str, ...]  # Each name lacks the part that is the pod's.
+    detail: Hashable
+
+
+def about(pod: Pod, claims: Iterable[str], detail: Hashable = None) -> ClaimSubject:
+    stems = (each.removeprefix(f"{pod.name}-").removesuffix(f"-{pod.name}") for each in claims)
+    return ClaimSubject(tuple(stems), detail)
+
+
+class ClaimFault(NamedTuple):
+    claim: str
+    code: str
+    text: str  # It follows the claim's name.
+    detail: str | None = None
+
+
 @dataclass(frozen=True, slots=True)
 class Mount:
     claim: PersistentVolumeClaim
@@ -47,7 +67,7 @@ class Mount:
 @dataclass(slots=True)
 class Mounts:
     found: list[Mount] = field(default_factory=list)
-    faults: list[str] = field(default_factory=list)  # Each of these keeps the pod off every node.
+    faults: list[ClaimFault] = field(default_factory=list)  # Each of these keeps the pod off every node.
     unseen: list[Kind] = field(default_factory=list)
 
 
@@ -80,16 +100,16 @@ def _find(cycle: CycleState, wanted: PodClaim, mounts: Mounts) -> Mount | None:
         return Mount(_new_claim(cluster, pod, name, wanted, template), None, True, own, wanted.ephemeral)
     if claim is None:
         if cluster.stores[Kind.VOLUME_CLAIM].available:
-            lack = "has not been made yet" if wanted.ephemeral else "does not exist"
-            mounts.faults.append(f"claim {name} {lack}")
+            lack = ("unmade", "has not been made yet") if wanted.ephemeral else ("missing", "does not exist")
+            mounts.faults.append(ClaimFault(name, *lack))
     elif claim.status.phase == "Lost":
-        mounts.faults.append(f"claim {name} has lost its volume {claim.spec.volume_name}")
+        mounts.faults.append(ClaimFault(name, "lost", f"has lost its volume {claim.spec.volume_name}"))
     elif claim.metadata.deletion_timestamp:
-        mounts.faults.append(f"claim {name} is being deleted")
+        mounts.faults.append(ClaimFault(name, "deleting", "is being deleted"))
     elif wanted.ephemeral and not any(
         each.controller and each.uid == pod.uid for each in claim.metadata.owner_references or ()
     ):
-        mounts.faults.append(f"claim {name} was not made for this pod")
+        mounts.faults.append(ClaimFault(name, "foreign", "was not made for this pod"))
     else:
         volume = cluster.volumes.volumes.get(claim.spec.volume_name or "") if claim.is_bound else None
         return Mount(claim, volume, False, own, wanted.ephemeral)
@@ -98,6 +118,10 @@ def _find(cycle: CycleState, wanted: PodClaim, mounts: Mounts) -> Mount | None:
 
 def _judge(cluster: Cluster, mount: Mount, mounts: Mounts) -> None:
     """Adds a claim to those that the filters check, unless it is at fault or too little is known of it."""
+
+    def fault(code: str, text: str, detail: str | None = None) -> None:
+        mounts.faults.append(ClaimFault(mount.name, code, text, detail))
+
     claim, named = mount.claim, mount.claim.spec.volume_name
     its_class = cluster.volumes.classes.get(claim.class_name)
     if mount.new and named in cluster.volumes.volumes:
@@ -106,23 +130,21 @@ def _judge(cluster: Cluster, mount: Mount, mounts: Mounts) -> None:
         if not cluster.stores[Kind.VOLUME].available:
             mounts.unseen.append(Kind.VOLUME)
         elif mount.volume is None:
-            mounts.faults.append(f"claim {mount.name} names volume {named}, which does not exist")
+            fault("no_volume", f"names volume {named}, which does not exist", named)
         mounts.found.append(mount)
     elif named:
-        mounts.faults.append(f"claim {mount.name} is not yet bound to volume {named}, which it names")
+        fault("binding", f"is not yet bound to volume {named}, which it names", named)
     elif (claim.class_name or mount.new) and not cluster.stores[Kind.STORAGE_CLASS].available:
         mounts.unseen.append(Kind.STORAGE_CLASS)
     elif mount.new or (its_class and its_class.waits_for_consumer):
         mounts.found.append(mount)
+    elif its_class and its_class.provisions:
+        maker = its_class.provisioner
+        fault("unprovisioned", f"is unbound: {maker} has made no volume for it", maker)
     elif its_class:
-        waits_for = (
-            f"{its_class.provisioner} has made no volume for it"
-            if its_class.provisions
-            else "no volume matches it"
-        )
-        mounts.faults.append(f"claim {mount.name} is unbound: {waits_for}")
+        fault("unmatched", "is unbound: no volume matches it")
     else:
-        mounts.faults.append(f"claim {mount.name} is unbound: {lack_of_class(claim)}")
+        fault("no_class", f"is unbound: {lack_of_class(claim)}", claim.class_name)
 
 
 def lack_of_class(claim: PersistentVolumeClaim) -> str:

@@ -2,11 +2,13 @@
 
 from collections.abc import Hashable, Iterator
 
+from msgspec.structs import replace
+
 from extender.model.kinds import Kind
 from extender.model.pod import Pod
 from extender.model.resourceclaim import ResourceClaim
 from extender.model.selectors import show_terms
-from extender.scheduling.rule import CycleState, ReplicaLimits, UpstreamFilter
+from extender.scheduling.rule import CycleState, Obstacle, Remedy, ReplicaLimits, UpstreamFilter
 from extender.scheduling.upstream.claims import selected_by, unseen_note
 from extender.state.cluster import Cluster
 from extender_core.fit import Check, SharedLimit
@@ -29,16 +31,26 @@ class DynamicResources(UpstreamFilter):
                 continue
             claim = _stored(cluster, pod, name)
             if not name:
-                yield SharedLimit(self.reason(f"no resource claim has been made from template {template}"))
+                yield SharedLimit(
+                    self.reason(
+                        f"no resource claim has been made from template {template}", "unmade", template
+                    )
+                )
             elif claim is None:
                 if cluster.stores[Kind.RESOURCE_CLAIM].available:
-                    yield SharedLimit(self.reason(f"resource claim {name} does not exist"))
+                    yield SharedLimit(self.reason(f"resource claim {name} does not exist", "missing", name))
             elif claim.metadata.deletion_timestamp:
-                yield SharedLimit(self.reason(f"resource claim {name} is being deleted"))
+                yield SharedLimit(self.reason(f"resource claim {name} is being deleted", "deleting", name))
             elif claim.status.allocation and (selector := claim.status.allocation.node_selector):
                 terms = selector.node_selector_terms or ()
                 text = f"resource claim {name} has its devices elsewhere ({show_terms(terms)})"
-                yield selected_by(cluster, self.reason(text), terms)
+                yield selected_by(cluster, self.reason(text, "elsewhere", name), terms)
+
+    def remedies(self, cycle: CycleState, node: str, obstacle: Obstacle) -> Iterator[Remedy]:
+        text, cost = f"give it devices that {node} can reach", 5
+        if obstacle.code == "missing":
+            text, cost = f"create resource claim {obstacle.subject}", 1
+        yield Remedy(self.name, text, cost, lambda pod: replace(pod, resource_claims=()), obstacle.subject)
 
     def limit_replicas(self, cycle: CycleState, limits: ReplicaLimits) -> None:
         limits.exact &= not unallocated(cycle.cluster, cycle.pod)

@@ -8,10 +8,20 @@ from extender.model.kinds import Kind
 from extender.model.namespace import NAME_LABEL
 from extender.model.pod import Pod
 from extender.model.selectors import show_selector
-from extender.scheduling.rule import CycleState, DomainLimit, Measure, Obstacle, ReplicaLimits, UpstreamFilter
+from extender.scheduling.changes import with_constraints
+from extender.scheduling.rule import (
+    CycleState,
+    DomainLimit,
+    Measure,
+    Obstacle,
+    Remedy,
+    ReplicaLimits,
+    UpstreamFilter,
+)
 from extender.scheduling.upstream.terms import nominees, selected_by_all, selector_of, selects
 from extender.state.cluster import Cluster
 from extender_core.fit import Check
+from extender_core.offer import Reason
 
 
 class _PodTerms(UpstreamFilter):
@@ -28,19 +38,24 @@ class PodAffinity(_PodTerms):
 
     def checks(self, cycle: CycleState) -> Iterator[Check]:
         for term in cycle.pod.constraints.affinity:
-            key, reason = term.topology_key, self.reason(_about("affinity", term, cycle.pod))
+            key, reason = (
+                term.topology_key,
+                self.reason(_about("affinity", term, cycle.pod), subject=repr(term)),
+            )
             domains, wanted = cycle.cluster.columns.label(key), cycle.once(_wanted_domains)
             yield domains.check(reason, wanted[key]) if wanted else domains.check_labelled(reason)
 
     def describe(self, cycle: CycleState, node: str, failed: list[Measure]) -> Iterator[Obstacle]:
         labels, wanted = cycle.cluster.nodes[node].labels, cycle.once(_wanted_domains)
         for term in cycle.pod.constraints.affinity:
-            if (key := term.topology_key) not in labels:
-                yield Obstacle(self.name, _about("affinity", term, cycle.pod), f"has no {key} label")
+            key, text = term.topology_key, _about("affinity", term, cycle.pod)
+            if key not in labels:
+                yield self.obstacle(text, repr(term), f"has no {key} label")
             elif wanted and labels[key] not in wanted[key]:
-                yield Obstacle(
-                    self.name, _about("affinity", term, cycle.pod), f"no such pod in {labels[key]}"
-                )
+                yield self.obstacle(text, repr(term), f"no such pod in {labels[key]}")
+
+    def remedies(self, cycle: CycleState, node: str, obstacle: Obstacle) -> Iterator[Remedy]:
+        yield Remedy(self.name, "make its pod affinity preferred", 3, partial(with_constraints, affinity=()))
 
     def limit_replicas(self, cycle: CycleState, limits: ReplicaLimits) -> None:
         """Replicas that want each other all follow the first, which is taken to pick the roomiest domain."""
@@ -90,9 +105,9 @@ class _Clash:
     """Some pods that this one may not share a domain with."""
 
     def __init__(
-        self, cluster: Cluster, text: str, key: str, matches: Callable[[Pod], bool], rows: dict[int, int]
+        self, cluster: Cluster, reason: Reason, key: str, matches: Callable[[Pod], bool], rows: dict[int, int]
     ) -> None:
-        self.text, self.key, self.matches = text, key, matches
+        self.reason, self.key, self.matches = reason, key, matches
         self.domains = cluster.columns.label(key).count(rows)
         self._cluster, self._rows = cluster, rows
 
@@ -113,7 +128,7 @@ class _AntiAffinity(_PodTerms):
 
     def checks(self, cycle: CycleState) -> Iterator[Check]:
         for clash in cycle.once(self.clashes):
-            reason, nodes = self.reason(clash.text), cycle.cluster.nodes
+            reason, nodes = clash.reason, cycle.cluster.nodes
             if clash.domains:
                 yield cycle.cluster.columns.label(clash.key).check(reason, clash.domains, inside=False)
             # A nominated pod counts on its own node, and not in the rest of its domain.
@@ -129,7 +144,20 @@ class _AntiAffinity(_PodTerms):
             for other in (*bound, *filter(clash.matches, cycle.once(nominees).get(node, ()))):
                 where = {node: "", None: " is nominated here"}.get(other.node, f" on {other.node}")
                 if not self.is_said_already(cycle, clash.key, other):
-                    yield Obstacle(self.name, clash.text, other.key + where, (other.key,))
+                    yield self.obstacle(
+                        clash.reason.text, clash.reason.subject, other.key + where, (other.key,)
+                    )
+
+    def remedies(self, cycle: CycleState, node: str, obstacle: Obstacle) -> Iterator[Remedy]:
+        def relax(pod: Pod) -> Pod:
+            # A change to a workload's template reaches all its pods.
+            for other in list(cycle.cluster.pods_in(pod.namespace)) if pod.workload else ():
+                if other.node and other.workload == pod.workload:
+                    cycle.cluster.put_pod(with_constraints(other, anti_affinity=()))
+            return with_constraints(pod, anti_affinity=())
+
+        if cycle.pod.constraints.anti_affinity or cycle.pod.workload:
+            yield Remedy("anti-affinity", "make its anti-affinity preferred", 3, relax)
 
     def is_said_already(self, cycle: CycleState, key: str, other: Pod) -> bool:
         return False
@@ -143,7 +171,7 @@ class PodAntiAffinity(_AntiAffinity):
         return [
             _Clash(
                 cluster,
-                _about("anti-affinity", term, cycle.pod),
+                self.reason(_about("anti-affinity", term, pod), subject=repr(term)),
                 term.topology_key,
                 partial(selects, cluster, term, pod),
                 selected_by_all(cluster, (term,), pod),
@@ -154,7 +182,7 @@ class PodAntiAffinity(_AntiAffinity):
     def limit_replicas(self, cycle: CycleState, limits: ReplicaLimits) -> None:
         nodes, clashes = cycle.cluster.nodes, cycle.once(self.clashes)
         for key, clash in {each.key: each for each in clashes if each.matches(cycle.pod)}.items():
-            obstacle = Obstacle(self.name, clash.text)
+            obstacle = Obstacle(self.name, clash.reason.text)
             domains = {node: nodes[node].labels[key] for node in limits.rooms if key in nodes[node].labels}
             if len(set(domains.values())) < len(domains):
                 limits.domains.append(DomainLimit(key, obstacle, {}, 1))
@@ -171,7 +199,8 @@ class ExistingAntiAffinity(_AntiAffinity):
         for key in sorted(cluster.placed.anti_affinity_keys):
             matches = partial(_repels, cluster, key, target=pod)
             rows = cluster.placed.repelling(pod, matches)
-            clashes.append(_Clash(cluster, f"another pod's anti-affinity (by {key})", key, matches, rows))
+            reason = self.reason(f"another pod's anti-affinity (by {key})", subject=key)
+            clashes.append(_Clash(cluster, reason, key, matches, rows))
         return clashes
 
     def is_said_already(self, cycle: CycleState, key: str, other: Pod) -> bool:

@@ -13,4 +13,4 @@ class NodeName(UpstreamFilter):
 
     def checks(self, cycle: CycleState) -> Iterator[Check]:
         if node := cycle.pod.node:
-            yield Predicate(self.reason(f"not the node that it names ({node})"), node.__eq__)
+            yield Predicate(self.reason(f"not the node that it names ({node})", subject=node), node.__eq__)

@@ -2,10 +2,12 @@
 
 import heapq
 from collections.abc import Iterator
+from typing import ClassVar
 
 from extender.model.pod import Pod
 from extender.model.resources import is_ignored
-from extender.scheduling.rule import CycleState, Measure, Obstacle, Scope, UpstreamFilter
+from extender.scheduling.changes import lowering
+from extender.scheduling.rule import CycleState, Measure, Obstacle, Remedy, Scope, UpstreamFilter
 from extender.state.cluster import Cluster
 from extender_core.fit import Check, NodeLimit
 from extender_core.ledger import Plane
@@ -21,21 +23,24 @@ class NodeResourcesFit(UpstreamFilter):
     checked_by_kubelet = reusable = True
     counts_room = True
     reads = ("footprint", "scheduler")
+    phrases: ClassVar = {"pods": "too many pods", "room": "insufficient {}"}
 
     def checks(self, cycle: CycleState) -> Iterator[Check]:
         column = cycle.cluster.ledger.column
         for name, amount in counted_requests(cycle):
-            text = "Too many pods" if name == "pods" else f"Insufficient {name[:317]}"
+            code, text = (
+                ("pods", "Too many pods") if name == "pods" else ("room", f"Insufficient {name[:317]}")
+            )
             allocatable = column(Plane.ALLOCATABLE, name)
             yield NodeLimit(
-                self.reason(text, resolvable=True),
+                self.reason(text, code, name, resolvable=True),
                 name,
                 amount,
                 allocatable,
                 column(Plane.REQUESTED, name),
                 # A DeviceClass may serve the resource on a node that doesn't list it.
                 where=allocatable if name in cycle.cluster.device_resources else None,
-                too_small=self.reason(text, resolvable=name == "pods"),
+                too_small=self.reason(text, code, name, resolvable=name == "pods"),
             )
 
     def describe(self, cycle: CycleState, node: str, failed: list[Measure]) -> Iterator[Obstacle]:
@@ -54,6 +59,9 @@ class NodeResourcesFit(UpstreamFilter):
             if holders and resource != "pods":
                 numbers += f"; {holders[0]} holds {measure.show(-min(sizes)[0])}"
             yield measure.obstacle(numbers, holders)
+
+    def remedies(self, cycle: CycleState, node: str, obstacle: Obstacle) -> Iterator[Remedy]:
+        return lowering(cycle, obstacle)
 
     def notes(self, cycle: CycleState) -> Iterator[str]:
         if devices := sorted(cycle.cluster.device_resources.intersection(cycle.pod.footprint.requests)):

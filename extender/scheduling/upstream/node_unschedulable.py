@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 
 from extender.model.node import CORDON
-from extender.scheduling.rule import CycleState, UpstreamFilter
+from extender.scheduling.rule import CycleState, Obstacle, Remedy, UpstreamFilter
+from extender.scheduling.upstream.taint_toleration import untaint
 from extender_core.fit import Check
 
 
@@ -17,3 +18,6 @@ class NodeUnschedulable(UpstreamFilter):
             yield cycle.cluster.columns.predicate(
                 self.reason("cordoned"), None, lambda node: not node.unschedulable
             )
+
+    def remedies(self, cycle: CycleState, node: str, obstacle: Obstacle) -> Iterator[Remedy]:
+        yield Remedy(self.name, f"uncordon {node}", 1.5, lambda _: untaint(cycle.cluster, node, CORDON))

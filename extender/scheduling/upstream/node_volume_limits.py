@@ -31,24 +31,25 @@ class NodeVolumeLimits(VolumeFilter):
             by_slots = cluster.volumes.nodes_by_slots(driver)
             suspects = {node for slots, nodes in by_slots.items() if slots < wanted for node in nodes}
             full = [node for node in suspects.union(cycle.once(nominees)) if _room(cycle, node, driver) == 0]
-            yield cluster.columns.among(self.reason(_at_limit(driver), resolvable=True), full, inside=False)
+            yield cluster.columns.among(
+                self.reason(_at_limit(driver), "attach_limit", driver, resolvable=True), full, inside=False
+            )
 
     def _installed(self, cycle: CycleState, driver: str) -> Iterator[Check]:
         cluster, csi_nodes = cycle.cluster, cycle.cluster.volumes.csi_nodes
         known = cluster.stores[Kind.CSI_DRIVER].items.get(driver)
         if known and known.spec.prevent_pod_scheduling_if_missing and cluster.stores[Kind.CSI_NODE].available:
             yield cluster.columns.predicate(
-                self.reason(f"driver {driver} is not installed on the node"),
+                self.reason(f"driver {driver} is not installed on the node", "no_driver", driver),
                 (driver, cluster.stores[Kind.CSI_NODE].revision),
                 lambda node: node.name in csi_nodes and csi_nodes[node.name].driver(driver),
             )
 
     def describe(self, cycle: CycleState, node: str, failed: list[Measure]) -> Iterator[Obstacle]:
         csi_node = cycle.cluster.volumes.csi_nodes.get(node)
-        limits = {_at_limit(driver): most for driver, most in (csi_node.limits if csi_node else {}).items()}
         for measure in failed:
-            if measure.reason.text in limits:
-                yield measure.obstacle(f"its limit is {limits[measure.reason.text]}")
+            if measure.reason.code == "attach_limit" and csi_node:
+                yield measure.obstacle(f"its limit is {csi_node.limits[measure.reason.subject]}")
 
     def limit_replicas(self, cycle: CycleState, limits: ReplicaLimits) -> None:
         for driver in dict.fromkeys(driver for (driver, _), own in cycle.once(_handles).items() if own):

@@ -7,7 +7,16 @@ from extender.model.constraints import Spread
 from extender.model.node import Node
 from extender.model.pod import Pod
 from extender.model.selectors import show_selector
-from extender.scheduling.rule import CycleState, DomainLimit, Measure, Obstacle, ReplicaLimits, UpstreamFilter
+from extender.scheduling.changes import with_constraints
+from extender.scheduling.rule import (
+    CycleState,
+    DomainLimit,
+    Measure,
+    Obstacle,
+    Remedy,
+    ReplicaLimits,
+    UpstreamFilter,
+)
 from extender.scheduling.upstream.terms import narrowed, nominees, spread_selector
 from extender.state.cluster import Cluster
 from extender.state.indexes.columns import Domains
@@ -22,7 +31,10 @@ class PodTopologySpread(UpstreamFilter):
 
     def checks(self, cycle: CycleState) -> Iterator[Check]:
         for skew in cycle.once(_skews):
-            domains, reason = cycle.cluster.columns.label(skew.key), self.reason(skew.obstacle.reason)
+            domains, reason = (
+                cycle.cluster.columns.label(skew.key),
+                self.reason(skew.obstacle.reason, subject=skew.obstacle.subject),
+            )
             yield domains.check_labelled(reason)
             if not (cycle.counting_replicas and skew.counts_replicas):
                 yield domains.check(reason, skew.full_domains(), inside=False)
@@ -33,6 +45,10 @@ class PodTopologySpread(UpstreamFilter):
         for skew in cycle.once(_skews):
             if detail := skew.fault_on(node):
                 yield skew.obstacle._replace(detail=detail)
+
+    def remedies(self, cycle: CycleState, node: str, obstacle: Obstacle) -> Iterator[Remedy]:
+        text = "let its topology spread ScheduleAnyway"
+        yield Remedy(self.name, text, 3, lambda pod: with_constraints(pod, spread=()))
 
     def limit_replicas(self, cycle: CycleState, limits: ReplicaLimits) -> None:
         limits.domains += [skew for skew in cycle.once(_skews) if skew.counts_replicas]
@@ -45,7 +61,9 @@ class _Skew(DomainLimit):
         cluster, pod, key = cycle.cluster, cycle.pod, spread.topology_key
         selector = narrowed(spread.label_selector, pod.labels, spread.match_label_keys)
         text = f"topology spread ({show_selector(selector)} by {key})"
-        super().__init__(key, Obstacle(PodTopologySpread.name, text), {}, 0, shifts=True)
+        super().__init__(
+            key, Obstacle(PodTopologySpread.name, text, subject=(key, repr(selector))), {}, 0, shifts=True
+        )
         self._nodes, self._max_skew = cluster.nodes, spread.max_skew
         self._itself = int(selector is not None and selector.matches(pod.labels))
         counted = spread_selector(cluster, selector)

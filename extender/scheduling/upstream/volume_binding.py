@@ -1,18 +1,23 @@
 """Every claim must exist, and have or be able to get a volume that the node can reach."""
 
 from collections.abc import Iterator
+from functools import partial
 
 from msgspec.structs import replace
 
+from extender.model.claims import PodClaim
 from extender.model.constraints import Labels
 from extender.model.kinds import Kind
+from extender.model.pod import Pod
 from extender.model.selectors import show_terms
-from extender.model.shapes import Annotations
+from extender.model.shapes import Annotations, Metadata
 from extender.model.units import show_amount
 from extender.model.volumes import ClaimReference, PersistentVolume, PersistentVolumeClaim, Phase
-from extender.scheduling.rule import CycleState, DomainLimit, Obstacle, ReplicaLimits
+from extender.scheduling.rule import CycleState, DomainLimit, Obstacle, Remedy, ReplicaLimits
 from extender.scheduling.upstream.claims import (
+    ClaimSubject,
     VolumeFilter,
+    about,
     lack_of_class,
     mounts_of,
     selected_by,
@@ -28,6 +33,7 @@ from extender.scheduling.upstream.volume_supply import (
 )
 from extender.state.cluster import Cluster
 from extender_core.fit import Check, SharedLimit
+from extender_core.offer import Reason
 
 
 class VolumeBinding(VolumeFilter):
@@ -37,43 +43,74 @@ class VolumeBinding(VolumeFilter):
     def checks(self, cycle: CycleState) -> Iterator[Check]:
         if not cycle.pod.volumes.claims:
             return
-        cluster, mounts = cycle.cluster, cycle.once(mounts_of)
-        for fault in mounts.faults:
-            yield SharedLimit(self.reason(fault))
+        cluster, pod, mounts = cycle.cluster, cycle.pod, cycle.once(mounts_of)
+        for claim, code, text, detail in mounts.faults:
+            yield SharedLimit(self.reason(f"claim {claim} {text}", code, about(pod, [claim], detail)))
         for mount in mounts.found:
             if mount.volume and (terms := mount.volume.node_terms) is not None:
                 text = f"claim {mount.name} has its volume elsewhere ({show_terms(terms)})"
-                yield selected_by(cluster, self.reason(text), terms)
+                yield selected_by(
+                    cluster, self.reason(text, "elsewhere", about(pod, [mount.name], terms)), terms
+                )
         supplies = cycle.once(_supplies)
         for supply in supplies:
             if node := supply.mount.claim.selected_node:
                 text = f"claim {supply.mount.name} is being provisioned for node {node}"
-                yield cluster.columns.among(self.reason(text), [node], inside=True)
+                reason = self.reason(text, "provisioning", about(pod, [supply.mount.name], node))
+                yield cluster.columns.among(reason, [node], inside=True)
             if not supply.volumes:
                 yield from self._provisioning(cycle, supply)
         if matched := [each for each in supplies if each.volumes]:
             names = " and ".join(f"claim {each.mount.name} ({_wants(each)})" for each in matched)
+            subject = about(pod, (each.mount.name for each in matched))
             yield cluster.columns.predicate(
-                self.reason(f"no free volume here for {names}"),
+                self.reason(f"no free volume here for {names}", "none_here", subject),
                 likeness_of(cluster, matched),
                 lambda node: unserved(matched, node.labels, set()) is None,
             )
 
     def _provisioning(self, cycle: CycleState, supply: Supply) -> Iterator[Check]:
+        def reason(text: str, code: str) -> Reason:
+            return self.reason(text, code, about(cycle.pod, [name], claim.class_name))
+
         cluster, claim, name = cycle.cluster, supply.mount.claim, supply.mount.name
         if supply.its_class is None:
-            yield SharedLimit(self.reason(f"claim {name} would stay unbound: {lack_of_class(claim)}"))
+            yield SharedLimit(reason(f"claim {name} would stay unbound: {lack_of_class(claim)}", "no_class"))
         elif not supply.provisions:
-            yield SharedLimit(self.reason(f"no free volume matches claim {name} ({_wants(supply)})"))
+            yield SharedLimit(reason(f"no free volume matches claim {name} ({_wants(supply)})", "none_free"))
         elif supply.topology is not None:
             text = f"claim {name} can get a volume only elsewhere ({show_terms(supply.topology)})"
-            yield selected_by(cluster, self.reason(text), supply.topology)
+            yield selected_by(cluster, reason(text, "topology"), supply.topology)
         if supply.pools is not None:
             yield cluster.columns.predicate(
-                self.reason(f"not enough free storage for claim {name} ({_wants(supply)})"),
+                reason(f"not enough free storage for claim {name} ({_wants(supply)})", "capacity"),
                 (claim.class_name, supply.size, cluster.stores[Kind.STORAGE_CAPACITY].revision),
                 lambda node: supply.has_storage(node.labels),
             )
+
+    def remedies(self, cycle: CycleState, node: str, obstacle: Obstacle) -> Iterator[Remedy]:
+        pod, subject = cycle.pod, obstacle.subject
+        if not isinstance(subject, ClaimSubject):
+            return
+        named = [
+            each
+            for each in pod.volumes.claims
+            if about(pod, [pod.claim_name(each)]).claims[0] in subject.claims
+        ]
+        names = " and ".join(f"claim {pod.claim_name(each)}" for each in named)
+        match obstacle.code:
+            case "missing" | "deleting":
+                text, cost = f"create {names}{' anew' * (obstacle.code == 'deleting')}", 1
+            case "no_class" if subject.detail:
+                text, cost = f"create StorageClass {subject.detail}, or a volume for {names}", 1
+            case "unprovisioned":
+                text = f"get {subject.detail} to make the volume for {names}"
+                text, cost = f"{text} (the claim's events say what stops it)", 1
+            case "elsewhere":
+                text, cost = f"move the data of {names} to a volume that {node} can reach", 7
+            case _:
+                text, cost = f"give {names} a volume that {node} can reach", 2
+        yield Remedy("claim", text, cost, partial(_with_new_volumes, cycle.cluster, named), subject.claims)
 
     def reserve(self, cycle: CycleState, node: str) -> None:
         if not cycle.pod.volumes.claims:
@@ -151,6 +188,16 @@ class VolumeBinding(VolumeFilter):
                     f"StorageClass {each.its_class.key} makes a volume before its pod has a node, "
                     "so the pod may be held to some of these nodes."
                 )
+
+
+def _with_new_volumes(cluster: Cluster, claims: list[PodClaim], pod: Pod) -> Pod:
+    """Binds each of these claims to a volume that every node can reach."""
+    served = [PodClaim(pod.claim_name(each)) for each in claims]
+    for each in served:
+        claim = PersistentVolumeClaim(Metadata(each.name, pod.namespace))
+        _bind(cluster, claim, PersistentVolume(Metadata(f"new volume for {claim.key}")))
+    kept = (each for each in pod.volumes.claims if each not in claims)
+    return replace(pod, volumes=replace(pod.volumes, claims=(*kept, *served)))
 
 
 def _bind(cluster: Cluster, claim: PersistentVolumeClaim, volume: PersistentVolume) -> None:

@@ -17,8 +17,8 @@ class VolumeRestrictions(VolumeFilter):
     def checks(self, cycle: CycleState) -> Iterator[Check]:
         if not (cycle.pod.volumes.claims or cycle.pod.volumes.disks):
             return
-        for text, (users, everywhere) in cycle.once(_conflicts).items():
-            reason = self.reason(text, resolvable=True)
+        for (code, subject), (text, users, everywhere) in cycle.once(_conflicts).items():
+            reason = self.reason(text, code, subject, resolvable=True)
             if everywhere:
                 yield SharedLimit(reason)
             else:
@@ -28,8 +28,8 @@ class VolumeRestrictions(VolumeFilter):
 
     def describe(self, cycle: CycleState, node: str, failed: list[Measure]) -> Iterator[Obstacle]:
         conflicts = cycle.once(_conflicts)
-        for measure in (each for each in failed if each.reason.text in conflicts):
-            users, everywhere = conflicts[measure.reason.text]
+        for measure in (each for each in failed if each.reason.code in ("disk_in_use", "claim_in_use")):
+            _, users, everywhere = conflicts[measure.reason.code, measure.reason.subject]
             holders = sorted(each.key for each in users if everywhere or node in (each.node, each.nominated))
             yield measure.obstacle(f"held by {', '.join(holders)}", tuple(holders))
 
@@ -43,21 +43,21 @@ class VolumeRestrictions(VolumeFilter):
                     limits.lower(node, 1, Obstacle(self.name, _taken(disk)))
 
 
-def _conflicts(cycle: CycleState) -> dict[str, tuple[list[Pod], bool]]:
-    """The pods in the way for each reason, and whether they keep this one off every node."""
+def _conflicts(cycle: CycleState) -> dict[tuple[str, str], tuple[str, list[Pod], bool]]:
+    """By code and subject: the text, the pods in the way, and whether they close every node to this one."""
     index, found = cycle.cluster.volumes, {}
     nominated = [each for pods in cycle.once(nominees).values() for each in pods]
     for disk in cycle.pod.volumes.disks:
         near = [*index.disk_users.get((disk.kind, disk.handle), {}).values(), *nominated]
         if users := [each for each in near if any(_clash(disk, other) for other in each.volumes.disks)]:
-            found[_taken(disk)] = users, False
+            found["disk_in_use", disk.handle] = _taken(disk), users, False
     for mount in _for_one_pod(cycle):
         if mount.new:
             continue
         if bound := index.users.get(mount.claim.key):
-            found[_in_use(mount)] = list(bound.values()), True
+            found["claim_in_use", mount.name] = _in_use(mount), list(bound.values()), True
         elif users := [each for each in nominated if mount.claim.key in each.claim_keys]:
-            found[_in_use(mount)] = users, False
+            found["claim_in_use", mount.name] = _in_use(mount), users, False
     return found
 
 

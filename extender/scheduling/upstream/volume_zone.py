@@ -6,7 +6,7 @@ from functools import partial
 from extender.model.kinds import Kind
 from extender.model.node import Node
 from extender.scheduling.rule import CycleState
-from extender.scheduling.upstream.claims import VolumeFilter, mounts_of
+from extender.scheduling.upstream.claims import VolumeFilter, about, mounts_of
 from extender_core.fit import Check
 
 _ZONE, _REGION = "topology.kubernetes.io/zone", "topology.kubernetes.io/region"
@@ -30,8 +30,9 @@ class VolumeZone(VolumeFilter):
                 # kube-scheduler passes over a list with an empty entry.
                 if key in _CURRENT and all(values := tuple(map(str.strip, listed.split("__")))):
                     text = f"claim {mount.name} has its volume elsewhere ({key}={','.join(values)})"
+                    reason = self.reason(text, "elsewhere", about(cycle.pod, [mount.name], values))
                     yield cycle.cluster.columns.predicate(
-                        self.reason(text), (key, values), partial(_is_within, key, values)
+                        reason, (key, values), partial(_is_within, key, values)
                     )
 
 

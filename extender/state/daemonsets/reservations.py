@@ -301,7 +301,8 @@ class Reservations:
             if key not in self._needed_on:
                 number = next(self._numbers)
                 self._needed_on[key] = number, set()
-                self.room_reasons[number] = Reason(RULE, f"node(s) had room reserved for DaemonSet {key}")
+                text = f"node(s) had room reserved for DaemonSet {key}"
+                self.room_reasons[number] = Reason(RULE, text, code="room", subject=key)
             self._needed_on[key][1].add(name)
         for key in old.daemon_sets - new.daemon_sets:
             self._needed_on[key][1].remove(name)
@@ -338,7 +339,7 @@ class Reservations:
             if reservation.size.ports:
                 ports.add(f"{key} {name}", self._ledger.row(name), reservation.size.ports)
                 text = f"node(s) had a host port reserved for DaemonSet {key}"
-                self.port_reasons[f"{key} {name}"] = Reason(RULE, text)
+                self.port_reasons[f"{key} {name}"] = Reason(RULE, text, code="port", subject=key)
         self._ledger.write(Plane.RESERVED, name, reserved)
         self._ledger.write(Plane.GUARDED, name, guarded)
 

@@ -9,6 +9,7 @@ from extender.analysis.explain.nearest_nodes import find_nearest_nodes
 from extender.scheduling.evaluator import evaluate
 from tests.analysis.explain.random_clusters import Generator
 from tests.cli.commands import daemon_pod, pod_term, required, spread
+from tests.disruption.clusters import replica, with_owners
 from tests.harness import storage
 from tests.harness.objects import daemon_set, deployment, node, pod, stored, taint
 from tests.harness.storage import HOST, ZONE, mounts
@@ -144,10 +145,10 @@ def remedies(berth, cluster, manifest, **files):
     return berth.json("explain", cluster=cluster, manifest=manifest, **files)["remedies"]
 
 
-def test_a_toleration_is_a_smaller_cure_than_the_nearest_miss(berth):
+def test_a_toleration_is_a_smaller_remedy_than_the_nearest_miss(berth):
     cluster = [
         node("full"),
-        pod("old", cpu="3", node="full"),
+        pod("old", cpu="3", node="full", owner=owner("ReplicaSet", "old")),
         node("kept", taints=[taint("team", value="a")]),
     ]
     answer = berth.json("explain", cluster=cluster, manifest=pod(cpu="2"))
@@ -243,13 +244,15 @@ def test_a_daemon_sets_pod_is_told_only_of_its_own_node(berth):
         node("n1"),
         node("n2"),
         logs,
-        pod("big", cpu="4", node="n1"),
+        *with_owners([replica("big", "n1", cpu="3500m")]),
+        node("n3", cpu="8"),
         daemon_pod(logs, "n1", bound=False),
     ]
     item = only(berth, cluster)
     assert (item["rule"], item["remedy"]) == (
         "resources",
-        "Free 1 cpu on n1 (removing default/big would do). `berth make-room default/logs` plans a safe move.",
+        "Free 500m cpu on n1 (removing default/big would do). "
+        "`berth make-room default/logs` plans a safe move.",
     )
 
 
@@ -291,9 +294,8 @@ def test_it_says_when_a_pod_could_preempt(berth):
     urgent = pod(cpu="2", priority=10)
     answer = berth.json("explain", "pod", cluster=[*cluster, urgent])
     assert answer["preemption"] == {"node": "n1", "victims": ["default/low"], "underWay": False}
-    assert (
-        only(berth, [*cluster, urgent])["remedy"] == "Wait: it could preempt pods of a lower priority on n1."
-    )
+    remedy = only(berth, [*cluster, urgent])["remedy"]
+    assert remedy == answer["remedies"][0] == "Wait: it could preempt pods of a lower priority."
     for unable in (
         pod(cpu="2"),
         pod(cpu="5", priority=10),

@@ -9,6 +9,7 @@ from extender.model.kinds import Kind
 from tests.analysis.explain.test_pending import NOW, only, refused, remedies, replicas
 from tests.cli.commands import daemon_pod
 from tests.cli.test_snapshot import SECRET, SMALL_QUEUE, config_map
+from tests.disruption.clusters import replica, with_owners
 from tests.harness import storage
 from tests.harness.objects import daemon_set, deployment, node, pod, stored
 from tests.workloads.test_api_admission import SANDBOX, limit_range, quota
@@ -110,12 +111,14 @@ def test_a_silent_provisioner_is_named_in_the_remedy(berth):
 def test_a_starved_daemon_sets_pod_is_sent_to_make_room(asked, others, names_it, berth):
     logs = stored(daemon_set("logs", cpu=asked))
     cluster = [node("n1"), logs, daemon_pod(logs, "n1", bound=False)]
-    cluster += [pod(f"p{n}", cpu=cpu, node="n1") for n, cpu in enumerate(others)]
+    cluster += with_owners(
+        [node("n2", cpu="16"), *(replica(f"p{n}", "n1", cpu) for n, cpu in enumerate(others))]
+    )
     assert ("`berth make-room default/logs`" in only(berth, cluster)["remedy"]) == names_it
 
 
 def test_a_daemon_set_that_is_still_a_file_is_sent_to_make_room_as_a_file(berth):
-    found = remedies(berth, [node("n1"), pod("big", cpu="4", node="n1")], daemon_set("logs", cpu="1"))
+    found = remedies(berth, [node("n1"), replica("big", "n1", "4")], daemon_set("logs", cpu="1"))
     assert "`berth make-room -f FILE`" in found[0]
 
 
