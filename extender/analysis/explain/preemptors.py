@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from extender.disruption.preemption import could_preempt
+from extender.disruption.preemption import find_preemption
 from extender.model.pod import Pod
 from extender.scheduling.evaluator import evaluate_some
 from extender.scheduling.rule import Rule, Scope
@@ -13,7 +13,7 @@ from extender_core.offer import Offer, Verdict
 
 
 def preemptors(cluster: Cluster, pods: list[Pod]) -> set[str]:
-    """The UIDs of the unplaced pods for which `find_preemption` would find victims."""
+    """The UIDs of the unplaced pods for which there are victims."""
     pinned = {pod.uid: node for pod in pods if pod.daemon_set and (node := pod.constraints.pinned_to)}
     offers = _without_the_outranked(cluster, [pod for pod in pods if pod.uid not in pinned])
 
@@ -25,7 +25,12 @@ def preemptors(cluster: Cluster, pods: list[Pod]) -> set[str]:
         offer = evaluate_some(cluster, pod, lambda rule: rule.scope > Scope.POLICY, offer.survivors())
         return offer.names(Verdict.CONTESTED, Verdict.REFUSED)
 
-    return {pod.uid for pod in pods if any(could_preempt(cluster, pod, node) for node in likely_nodes(pod))}
+    return {
+        pod.uid
+        for pod in pods
+        if (nodes := likely_nodes(pod))
+        and find_preemption(cluster, pod, Offer.of(cluster.ledger, nodes), most=1)
+    }
 
 
 def _without_the_outranked(cluster: Cluster, pods: list[Pod]) -> dict[str, Offer]:

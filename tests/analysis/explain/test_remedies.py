@@ -168,7 +168,7 @@ def test_pending_finds_the_one_node_with_a_large_enough_victim(berth):
 
 def test_pending_tries_no_victims_on_nodes_that_they_could_not_open(monkeypatch):
     trials = []
-    monkeypatch.setattr(preemptors, "could_preempt", lambda cluster, pod, node: trials.append(node))
+    monkeypatch.setattr(preemptors, "find_preemption", lambda cluster, pod, *_, **__: trials.append(pod.name))
     objects = [node(f"n{n}") for n in range(20)]
     objects += [pod(f"low-{n}", cpu="1", node=f"n{n}") for n in range(20)]
     objects += [pod(f"db-{n}", cpu="2", node=f"n{n}", priority=9, labels={"app": "db"}) for n in range(20)]
