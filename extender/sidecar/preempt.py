@@ -93,11 +93,12 @@ class Preempt:
             if len(self._unshown) >= _REMEMBERED_PODS:
                 self._unshown.clear()
             self._unshown[pod.uid] = pod if cluster.freshness.has_shown(awaited) else awaited
-        # If it finds nobody left to delete, kube-scheduler may not try the pod again for five minutes.
-        # After a veto it does so as soon as it too has seen them go.
-        was_deleted = cluster.stores[Kind.POD].was_deleted
-        if not kept or any(all(was_deleted(each.uid) for each in victims.pods) for victims in kept.values()):
+        if not kept:
             return {}
+        # A node whose victims have all gone costs nobody anything. A veto would leave its room to other pods.
+        was_deleted = cluster.stores[Kind.POD].was_deleted
+        freed = {node: each for node, each in kept.items() if all(was_deleted(pod.uid) for pod in each.pods)}
+        kept = freed or kept
         if limited:
             state.watch.last_preemptor = pod
         if review.disruptions and state.live:

@@ -393,11 +393,11 @@ def test_which_pods_may_preempt_while_berth_is_stale(policy, preempting):
     assert [name for name, body in pods.items() if world.preempt(body, n1=[first])] == preempting
 
 
-def test_nobody_is_named_once_a_nodes_victims_have_all_gone():
+def test_nobody_else_is_named_once_a_nodes_victims_have_all_gone():
     first, bystander = running("first", 1), stored(pod("bystander", node="n2", cpu="1"))
     world = World(node("n1", cpu="1"), node("n2", cpu="1"), first, bystander)
     urgent = world.add(pod("urgent", cpu="1", priority=100))
     world.delete(first)
-    assert world.preempt(urgent, n1=[first], n2=[bystander]) == []
+    assert world.preempt(urgent, n1=[first], n2=[bystander]) == ["n1"]
     world.pass_time(1)
     assert world.woken() == ["urgent"]
