@@ -197,7 +197,7 @@ def _workload(
     pod = replace(pod, constraints=constraints, node=str(node) if node else None)
     replicas = parent.get("replicas", parent.get("parallelism"))
     if kind in _WORKLOADS and isinstance(replicas, str):
-        raise InputError(f"the number of replicas must be an integer, not the text {replicas[:40]!r}")
+        raise InputError(f"{kind} {name}: spec: replicas: must be a whole number, not {replicas[:40]!r}")
 
     def pod_from(changed: dict[str, Any]) -> Pod:
         return _workload(kind, version, own_namespace, name, validate(_Object, changed, ""), parent, path).pod

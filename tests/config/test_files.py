@@ -194,7 +194,7 @@ def test_a_stateful_sets_claims_are_volumes(berth):
             deployment(ports=["80"]),
             "got `str` - at `spec.template.spec.containers[0].ports[0].containerPort`",
         ),
-        (deployment(replicas="3"), "replicas must be an integer, not the text '3'"),
+        (deployment(replicas="3"), "Deployment web: spec: replicas: must be a whole number, not '3'"),
         (deployment(namespace="shop"), "Deployment web is in namespace shop, but --namespace is default"),
     ],
     ids=range(9),
