@@ -9,7 +9,7 @@ from extender.queueing.cycle import MOST_VISITS, AdmissionCycle
 from extender.queueing.pod_sets import has_started
 from extender.scheduling.evaluator import evaluate, evaluate_some
 from extender.scheduling.queue_room import backfill_seconds, fits_queue, is_overdue, rooms
-from extender.scheduling.upstream.node_resources_fit import plain_limits
+from extender.scheduling.upstream.node_resources_fit import amounts_on_nodes, plain_limits
 from extender.state.cluster import Cluster
 from extender.state.queues.classes import (
     ClassKey,
@@ -20,13 +20,15 @@ from extender.state.queues.classes import (
     Standing,
     size_and_constraints,
 )
-from extender_core.fit import Check, SharedLimit, fit
+from extender_core.fit import Check, NodeLimit, SharedLimit, fit
 from extender_core.ledger import Plane
 from extender_core.offer import Offer, Reason, Verdict
 
 QUEUE_ORDER = "queue_order"
 # This bounds the work of one call, however many pods wait.
 MOST_PODS_AHEAD = 16
+_PLANES = Plane.ALLOCATABLE, Plane.REQUESTED, Plane.EXPECTED
+_UNSETTLED = Reason(QUEUE_ORDER, "node(s) had pods on their way to the last room that Berth has seen")
 
 
 def checks_for_pods_ahead(cluster: Cluster, pod: Pod) -> list[Check]:
@@ -49,6 +51,11 @@ def checks_for_pods_ahead(cluster: Cluster, pod: Pod) -> list[Check]:
             reason = ahead.reason("insufficient room beside the pods that are ahead in line", "nodes")
             kept = offer.names(Verdict.CONTESTED, Verdict.REFUSED)
             checks.append(cluster.columns.among(reason, kept, inside=False))
+    # kube-scheduler may have seen room freed that Berth hasn't, and so hasn't offered to the pods ahead.
+    if cluster.assumed and ahead.may_compete_for_nodes():
+        for name, amount in amounts_on_nodes(cluster, pod):
+            *room, assumed = (cluster.ledger.column(plane, name) for plane in _PLANES)
+            checks.append(NodeLimit(_UNSETTLED, name, amount, *room, contested=_UNSETTLED, assumed=assumed))
     return checks
 
 

@@ -114,3 +114,12 @@ def test_room_that_berth_has_not_seen_freed_waits_only_where_the_order_is_at_sta
     stage.create(job("gone", queue="batch.a", node="n1"), job("a", queue="batch.a"))
     stage.create(job("b", queue="batch.b") | {"status": UNSCHEDULABLE})
     assert stage.filter(stage.bodies["a"], ["n1"]) == ["n1"] * passes
+
+
+def test_a_sibling_gets_no_more_than_the_room_that_berth_has_seen_freed():
+    stage = Stage(gpu_node("n1", 2), policy=teams(a=1, b=3))
+    stage.create(
+        job("gone", queue="batch.a", node="n1"), job("b0", queue="batch.b"), job("b1", queue="batch.b")
+    )
+    stage.create(job("a", queue="batch.a") | {"status": UNSCHEDULABLE})
+    assert [stage.filter(stage.bodies[name], ["n1"]) for name in ("b0", "b1")] == [["n1"], []]
