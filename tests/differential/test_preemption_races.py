@@ -135,6 +135,7 @@ def test_a_second_preemptor_is_retried_if_its_victims_go_as_it_chooses_them(
             time.sleep(max(-offset, 0))
             second = race.add("second", "1250m", "high", labels=labels)
             list(finished)
+        kubelet.ignored_nodes.clear()  # The first may have got in, and be evicted in its turn.
         return race.are_bound_soon(second)
 
     proxy.delay_watches(lag)

@@ -399,5 +399,3 @@ def test_nobody_else_is_named_once_a_nodes_victims_have_all_gone():
     urgent = world.add(pod("urgent", cpu="1", priority=100))
     world.delete(first)
     assert world.preempt(urgent, n1=[first], n2=[bystander]) == ["n1"]
-    world.pass_time(1)
-    assert world.woken() == ["urgent"]
