@@ -26,6 +26,8 @@ ALONE, WITH_BERTH = "alone", "default-scheduler"
 GRACE_SECONDS = 1.0
 # A round is over when it has looked so for this long, and Berth's watch has had its delay.
 QUIET_SECONDS = 0.1
+# It takes this long while a pod is nominated, since kube-scheduler evicts its last victim after the others.
+EVICTING_SECONDS = 2.0
 # kube-scheduler may act on a state this old: it notices only once a second that a volume's pod has gone.
 MEMORY_SECONDS = 2.0
 # A look at the cluster adds no more than this to a wait, so a machine that stalls fails no history.
@@ -219,9 +221,8 @@ class _Player:
         fault = self._faults and self._faults.active
         is_strict = fault and not self._history.has_rules
         tolerance = STRICT_TOLERANCE_SECONDS if is_strict else TOLERANCE_SECONDS
-        quiet = QUIET_SECONDS + self._history.watch_delay * self._with_berth
         began = busy_at = looked_at = time.monotonic()
-        while (now := time.monotonic()) < max(busy_at + quiet, self._grace_ends):
+        while (now := time.monotonic()) < max(busy_at + self._quiet_seconds(), self._grace_ends):
             caught_up, cluster = self._recording.has_caught_up(), self._recording.now
             overdue = self._overdue(cluster)
             # A pod that kube-scheduler alone left waiting has no time to be measured against.
@@ -241,6 +242,11 @@ class _Player:
             if self._collect_orphans(cluster) or waited or not caught_up or self._is_changing(cluster):
                 assert now - began < 4 * TIMEOUT, f"the cluster never came to rest: {cluster}"
                 busy_at = time.monotonic()
+
+    def _quiet_seconds(self):
+        if any(each.nominated_to for each in self._recording.now.waiting()):
+            return EVICTING_SECONDS
+        return QUIET_SECONDS + self._history.watch_delay * self._with_berth
 
     def _overdue(self, cluster):
         written = self._faults.nominations() if self._faults else ()
