@@ -366,12 +366,10 @@ def _as_limit(measure: Measure) -> Obstacle:
 def without_own_room(cluster: Cluster, pod: Pod) -> AbstractContextManager[None]:
     """A fork in which the pod is not bound, nominated, assumed or held a place. Most pods need none."""
     known, placeholders = cluster.pods.get(pod.uid), []
-    if cluster.placeholders.items and pod.daemon_set:
-        # Only room for another DaemonSet's pod is kept from it.
-        held = cluster.placeholders.items.values()
-        placeholders = [each for each in held if not each.pod.daemon_set or each.pod.uid == pod.uid]
-    elif cluster.placeholders.items:
+    if cluster.placeholders.items:
         placeholders = cluster.placeholders_open_to(pod)[:1]
+        # Only room for another DaemonSet's pod is kept from a DaemonSet's pod.
+        placeholders += cluster.placeholders.ordinary.values() if pod.daemon_set else ()
     if placeholders or (known is not None and known.holds_room) or cluster.assumed.get(pod.uid):
         return _without(cluster, pod, placeholders)
     return _NO_FORK

@@ -52,7 +52,8 @@ class Placeholders:
         journal: Journal,
         clock: Callable[[], float],
     ) -> None:
-        self.items: dict[str, Placeholder] = {}  # by the pod's UID, as are the next two
+        self.items: dict[str, Placeholder] = {}  # by the pod's UID, as are the next three
+        self.ordinary: dict[str, Placeholder] = {}  # These are not for DaemonSets' pods.
         self.woken: dict[str, Placeholder] = {}
         self.choosy: dict[str, Placeholder] = {}  # These have required anti-affinity or spread.
         self.by_gang: dict[GangKey, dict[str, Placeholder]] = {}
@@ -124,6 +125,7 @@ class Placeholders:
         tables = [self.items, *([self.by_gang.setdefault(gang, {})] if gang else ())]
         tables += [self.woken] if placeholder.cause is PlaceholderCause.WAKE_UP else ()
         tables += [self.choosy] if pod.constraints.anti_affinity or pod.constraints.spread else ()
+        tables += () if pod.daemon_set else [self.ordinary]
         for table in tables:
             if sign > 0:
                 table[pod.uid] = placeholder
