@@ -47,39 +47,30 @@ class Diagnosis:
         obstacle = self._nearest.cause()
         if self._blockers:
             # The queue lifts Berth's own gate. Lifting it by hand would jump the queue.
-            in_line = self._place is not None and pod.gates == (GATE,) and len(self._blockers) == 1
-            return PendingCause(
-                self._blockers[0].rule,
-                (self._blockers[0].rule, pod.gates, pod.scheduler),
-                self._blockers[0].reason,
-                self._in_line() if in_line else "",
-            )
+            (rule, reason, _), *others = self._blockers
+            advice = self._in_line() if self._place and pod.gates == (GATE,) and not others else ""
+            return PendingCause(rule, (rule, pod.gates, pod.scheduler), reason, advice)
         if is_waiting and (victims := leaving_victims(self._cluster, pod)):
             there = self._nearest.obstacles_on(pod.nominated or "")
             reason = f"waiting for its victims to leave {pod.nominated}: {some_pods(victims)}"
             advice = "Wait for their grace period to end. If it has, check the node's kubelet."
-            return PendingCause(
-                there[0].rule if there else "none", ("victims", pod.nominated), reason, advice
-            )
+            rule = there[0].rule if there else "none"
+            return PendingCause(rule, ("victims", pod.nominated), reason, advice)
         if obstacle is not None and obstacle.rule == "admission":
             advice = "Correct the manifest, or the object that the cause names."
             return PendingCause(obstacle.rule, obstacle.key, obstacle.reason, advice)
         if obstacle is not None:
-            in_line = obstacle.rule in ADMISSION_RULES
-            return PendingCause(
-                obstacle.rule, obstacle.key, obstacle.reason, self._in_line() if in_line else ""
-            )
+            advice = self._in_line() if obstacle.rule in ADMISSION_RULES else ""
+            return PendingCause(obstacle.rule, obstacle.key, obstacle.reason, advice)
         if not self._cluster.nodes:
             return PendingCause("no_nodes", "no_nodes", "the cluster has no nodes", "Add a node.")
         return self._although_it_fits() if is_waiting else None
 
     @property
-    def may_preempt(self) -> bool:
-        """Whether its scheduler would now look for victims."""
-        pod, fits = self._pod, self._nearest.evaluation.passes
-        return pod.may_preempt and not (
-            fits or pod.node or self._blockers or leaving_victims(self._cluster, pod)
-        )
+    def seeks_victims(self) -> bool:
+        """Whether its scheduler would now look for victims, if the pod may preempt."""
+        is_refused = not (self._nearest.evaluation.passes or self._pod.node or self._blockers)
+        return is_refused and not leaving_victims(self._cluster, self._pod)
 
     def remedies(self, removals: Removals, *, preempts: bool) -> Iterator[str]:
         if self.cause is None:

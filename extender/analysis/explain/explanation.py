@@ -60,7 +60,7 @@ def explain(cluster: Cluster, pod: Pod, replicas: int = 1) -> Explanation:
         fits, obstacles = sorted(evaluation.passing), evaluation.obstacles()
         ranking = rank(future, judged, fits)
         diagnosis = Diagnosis(future, pod, blockers, find_nearest_nodes(future, judged), place)
-        if diagnosis.may_preempt and (preemption := find_preemption(future, judged)):
+        if diagnosis.seeks_victims and (preemption := find_preemption(future, judged)):
             notes.append(f"It could preempt {some_pods(preemption.victims)} on {preemption.node}.")
         found = diagnosis.remedies(Removals(future), preempts=bool(preemption and not leaving))
         cause, remedies = diagnosis.cause, list(islice(found, MOST_REMEDIES))

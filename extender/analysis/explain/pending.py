@@ -69,7 +69,10 @@ class _Report:
 
     def with_remedies(self) -> list[Waiting]:
         cluster, removals, cases = self._cluster, Removals(self._cluster), self._by_remedy.values()
-        able = preemptors(cluster, [unplaced(cluster, pod) for pod, each, _ in cases if each.may_preempt])
+        able = preemptors(
+            cluster,
+            [unplaced(cluster, pod) for pod, each, _ in cases if pod.may_preempt and each.seeks_victims],
+        )
         for pod, diagnosis, groups in cases:
             remedy = next(diagnosis.remedies(removals, preempts=pod.uid in able), NO_REMEDY)
             for group in groups:

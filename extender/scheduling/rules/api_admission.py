@@ -49,9 +49,8 @@ class ResourceQuotas(_BeforeScheduling):
         for own in pod.admission.charges:
             taken = sum(each.amount for each in added if (each.quota, each.entry) == (own.quota, own.entry))
             freed = sum(amount for uid, amount in own.predecessors if uid not in cluster.pods)
-            reason = self.reason(
-                f"it would exceed ResourceQuota {own.quota} for {own.entry}", subject=(own.quota, own.entry)
-            )
+            text = f"it would exceed ResourceQuota {own.quota} for {own.entry}"
+            reason = self.reason(text, subject=(own.quota, own.entry))
             yield SharedLimit(reason, own.resource, own.amount, own.room - taken + freed)
 
     def remedies(self, cycle: CycleState, node: str, obstacle: Obstacle) -> Iterator[Remedy]:
@@ -64,7 +63,6 @@ class ResourceQuotas(_BeforeScheduling):
         short = obstacle.short or 0
         for each in cycle.pod.admission.charges if cycle.pod.admission else ():
             if (each.quota, each.entry) == obstacle.subject:
-                text = (
-                    f"raise {each.entry} in ResourceQuota {each.quota} by {show_amount(each.resource, short)}"
-                )
+                more = show_amount(each.resource, short)
+                text = f"raise {each.entry} in ResourceQuota {each.quota} by {more}"
                 yield Remedy(self.name, text, 1, partial(enlarge, each), obstacle.subject)

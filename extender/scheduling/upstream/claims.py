@@ -40,8 +40,11 @@ class ClaimSubject(NamedTuple):
 
 
 def about(pod: Pod, claims: Iterable[str], detail: Hashable = None) -> ClaimSubject:
-    stems = (each.removeprefix(f"{pod.name}-").removesuffix(f"-{pod.name}") for each in claims)
-    return ClaimSubject(tuple(stems), detail)
+    return ClaimSubject(tuple(stem(pod, each) for each in claims), detail)
+
+
+def stem(pod: Pod, claim: str) -> str:
+    return claim.removeprefix(f"{pod.name}-").removesuffix(f"-{pod.name}")
 
 
 class ClaimFault(NamedTuple):

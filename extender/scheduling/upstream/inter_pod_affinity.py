@@ -38,11 +38,11 @@ class PodAffinity(_PodTerms):
 
     def checks(self, cycle: CycleState) -> Iterator[Check]:
         for term in cycle.pod.constraints.affinity:
-            key, reason = (
-                term.topology_key,
-                self.reason(_about("affinity", term, cycle.pod), subject=repr(term)),
+            reason = self.reason(_about("affinity", term, cycle.pod), subject=repr(term))
+            domains, wanted = (
+                cycle.cluster.columns.label(key := term.topology_key),
+                cycle.once(_wanted_domains),
             )
-            domains, wanted = cycle.cluster.columns.label(key), cycle.once(_wanted_domains)
             yield domains.check(reason, wanted[key]) if wanted else domains.check_labelled(reason)
 
     def describe(self, cycle: CycleState, node: str, failed: list[Measure]) -> Iterator[Obstacle]:

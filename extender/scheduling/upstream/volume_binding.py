@@ -21,6 +21,7 @@ from extender.scheduling.upstream.claims import (
     lack_of_class,
     mounts_of,
     selected_by,
+    stem,
     unseen_note,
 )
 from extender.scheduling.upstream.volume_supply import (
@@ -49,9 +50,8 @@ class VolumeBinding(VolumeFilter):
         for mount in mounts.found:
             if mount.volume and (terms := mount.volume.node_terms) is not None:
                 text = f"claim {mount.name} has its volume elsewhere ({show_terms(terms)})"
-                yield selected_by(
-                    cluster, self.reason(text, "elsewhere", about(pod, [mount.name], terms)), terms
-                )
+                reason = self.reason(text, "elsewhere", about(pod, [mount.name], terms))
+                yield selected_by(cluster, reason, terms)
         supplies = cycle.once(_supplies)
         for supply in supplies:
             if node := supply.mount.claim.selected_node:
@@ -92,11 +92,7 @@ class VolumeBinding(VolumeFilter):
         pod, subject = cycle.pod, obstacle.subject
         if not isinstance(subject, ClaimSubject):
             return
-        named = [
-            each
-            for each in pod.volumes.claims
-            if about(pod, [pod.claim_name(each)]).claims[0] in subject.claims
-        ]
+        named = [each for each in pod.volumes.claims if stem(pod, pod.claim_name(each)) in subject.claims]
         names = " and ".join(f"claim {pod.claim_name(each)}" for each in named)
         match obstacle.code:
             case "missing" | "deleting":
@@ -106,6 +102,8 @@ class VolumeBinding(VolumeFilter):
             case "unprovisioned":
                 text = f"get {subject.detail} to make the volume for {names}"
                 text, cost = f"{text} (the claim's events say what stops it)", 1
+            case "claim_in_use":
+                text, cost = f"give it a claim of its own in place of {names}", 4
             case "elsewhere":
                 text, cost = f"move the data of {names} to a volume that {node} can reach", 7
             case _:

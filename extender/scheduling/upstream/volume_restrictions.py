@@ -1,14 +1,17 @@
 """A ReadWriteOncePod claim has one pod, and two pods on a node can't write to one disk."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 
 from extender.model.claims import Disk
 from extender.model.kinds import Kind
 from extender.model.pod import Pod
 from extender.scheduling.rule import CycleState, Measure, Obstacle, ReplicaLimits
-from extender.scheduling.upstream.claims import Mount, VolumeFilter, mounts_of
+from extender.scheduling.upstream.claims import Mount, VolumeFilter, about, mounts_of
 from extender.scheduling.upstream.terms import nominees
 from extender_core.fit import Check, SharedLimit
+
+# By code and subject: the text, the pods in the way, and whether they close every node to this one.
+_Conflicts = dict[tuple[str, Hashable], tuple[str, list[Pod], bool]]
 
 
 class VolumeRestrictions(VolumeFilter):
@@ -43,9 +46,8 @@ class VolumeRestrictions(VolumeFilter):
                     limits.lower(node, 1, Obstacle(self.name, _taken(disk)))
 
 
-def _conflicts(cycle: CycleState) -> dict[tuple[str, str], tuple[str, list[Pod], bool]]:
-    """By code and subject: the text, the pods in the way, and whether they close every node to this one."""
-    index, found = cycle.cluster.volumes, {}
+def _conflicts(cycle: CycleState) -> _Conflicts:
+    index, found = cycle.cluster.volumes, _Conflicts()
     nominated = [each for pods in cycle.once(nominees).values() for each in pods]
     for disk in cycle.pod.volumes.disks:
         near = [*index.disk_users.get((disk.kind, disk.handle), {}).values(), *nominated]
@@ -55,9 +57,9 @@ def _conflicts(cycle: CycleState) -> dict[tuple[str, str], tuple[str, list[Pod],
         if mount.new:
             continue
         if bound := index.users.get(mount.claim.key):
-            found["claim_in_use", mount.name] = _in_use(mount), list(bound.values()), True
+            found["claim_in_use", about(cycle.pod, [mount.name])] = _in_use(mount), list(bound.values()), True
         elif users := [each for each in nominated if mount.claim.key in each.claim_keys]:
-            found["claim_in_use", mount.name] = _in_use(mount), users, False
+            found["claim_in_use", about(cycle.pod, [mount.name])] = _in_use(mount), users, False
     return found
 
 

@@ -95,6 +95,14 @@ class User:
                     each["whenUnsatisfiable"] = when
                     each.pop("minDomains", None)
                 return "spread"
+            case ["create", "claim", name] | ["move", "the", "data", "of", "claim", name, *_]:
+                pair = storage.bound_pair(name)
+                new = [(each["kind"], each["metadata"]["name"]) for each in pair]
+                self.cluster = [
+                    each for each in self.cluster if (each["kind"], each["metadata"]["name"]) not in new
+                ]
+                self.cluster += pair
+                return "volume"
             case ["raise", "the", "max", "of", "queue", queue, "by", amount, *_]:
                 milli = int(amount[:-1]) if amount.endswith("m") else round(float(amount) * 1000)
                 most = self.policy["queues"][queue]["max"]
@@ -117,6 +125,10 @@ def test_every_remedy_holds_when_simulate_plays_it(berth):
         cpu = generator.choice([500, 1500, 2800])
         main = container(cpu=f"{cpu}m", limits={"cpu": f"{2 * cpu}m"}, ports=[53] * generator.chance(0.2))
         manifest["spec"] |= {"containers": [main], "initContainers": [], "hostNetwork": False}
+        if generator.chance(0.2):
+            cluster += storage.bound_pair("far", storage.among(HOST, "n0"))
+            manifest["metadata"]["namespace"] = "default"
+            manifest["spec"]["volumes"] = mounts(generator.choice(["far", "absent"]))
         policy = generator.some(
             queues=(0.25, {"root": {"max": {"cpu": "8000m"}}}), limitRatios=(0.25, {"cpu": 1.2})
         )
@@ -127,7 +139,7 @@ def test_every_remedy_holds_when_simulate_plays_it(berth):
             assert any(each["pod"].endswith("/new") for each in placed), (seed, remedy)
             made.update(user.done)
     assert len(made) >= 12, made
-    assert min(made["node"], made["removal"], made["lower request"]) >= 5, made
+    assert min(made["node"], made["removal"], made["lower request"], made["volume"]) >= 5, made
 
 
 @pytest.mark.parametrize(("static", "helps"), [("1", True), ("2", False)])
