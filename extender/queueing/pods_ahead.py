@@ -54,8 +54,8 @@ def checks_for_pods_ahead(cluster: Cluster, pod: Pod) -> list[Check]:
     # kube-scheduler may have seen room freed that Berth hasn't, and so hasn't offered to the pods ahead.
     if cluster.assumed and ahead.may_compete_for_nodes():
         for name, amount in amounts_on_nodes(cluster, pod):
-            *room, assumed = (cluster.ledger.column(plane, name) for plane in _PLANES)
-            checks.append(NodeLimit(_UNSETTLED, name, amount, *room, contested=_UNSETTLED, assumed=assumed))
+            *columns, assumed = (cluster.ledger.column(plane, name) for plane in _PLANES)
+            checks.append(NodeLimit(_UNSETTLED, name, amount, *columns, contested=_UNSETTLED, assumed=assumed))
     return checks
 
 
