@@ -1,4 +1,4 @@
-"""Follows the manual's recipe for a new rule, and asks every caller."""
+"""Follows the manual's recipes for a new rule and a new goal, and asks every caller."""
 
 import re
 from pathlib import Path
@@ -7,7 +7,9 @@ import pytest
 
 from extender.analysis.capacity import capacity
 from extender.analysis.explain.explanation import explain
+from extender.controllers.executor.mover import Mover
 from extender.scheduling.registry import RULES
+from tests.disruption.test_room_faults import Stage
 from tests.harness.objects import node, pod
 from tests.world import World
 
@@ -15,11 +17,15 @@ MANUAL = Path(__file__).parents[2] / "docs/development.md"
 QUIET = {"latency": "low"}
 
 
+def recipe(thing):
+    module = {}
+    exec(re.search(rf"## Adding a {thing}.*?```python\n(.*?)```", MANUAL.read_text(), re.DOTALL)[1], module)
+    return module
+
+
 @pytest.fixture(autouse=True)
 def new_rule():
-    module = {}
-    exec(re.search(r"## Adding a rule.*?```python\n(.*?)```", MANUAL.read_text(), re.DOTALL)[1], module)
-    RULES.append(module["QuietNodes"]())
+    RULES.append(recipe("rule")["QuietNodes"]())
     yield
     RULES.pop()
 
@@ -66,3 +72,23 @@ def test_wake_ups_obey_it(tiers):
     assert world.woken() == ["web"]
     world.add(quiet, uid=world.cluster.nodes["quiet"].uid, labels={})
     assert world.woken() == ["batch"]
+
+
+@pytest.mark.parametrize("command", [["explain", "batch"], ["pending"]], ids=lambda command: command[0])
+def test_its_remedy_is_offered_only_where_it_works(berth, command):
+    def advice(cpu):
+        cluster = [node("quiet", cpu="2", labels=QUIET), pod("batch", cpu=cpu, labels={"tier": "batch"})]
+        return " ".join(berth.run(*command, cluster=cluster).out.split())
+
+    assert "Label it tier=web." in advice("1")
+    assert "Label it tier=web." not in advice("3")
+
+
+async def test_a_new_goal_is_planned_and_carried_out(monkeypatch):
+    stage = Stage(monkeypatch, "n1")
+    cluster, goal = stage.world.cluster, recipe("goal")["EmptyNode"](subject="n1", node="n1")
+    stage.world.delete(stage.objects.pop("agent-n1"))
+    mover = Mover(None, cluster, stage, lambda nodes: [] if goal.is_done(cluster) else [goal])
+    assert await mover.sweep() == []
+    assert [(move.pod.name, move.to) for move in mover.moves] == [("web-n1", "spare")]
+    assert (stage.evictions, stage.tainted()) == (1, [])
