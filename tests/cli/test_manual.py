@@ -53,6 +53,22 @@ def test_the_commands_that_the_output_advises_succeed(berth):
             assert plan["moves"] and all(move["to"] for move in plan["moves"]) and not plan["unresolved"]
 
 
+def test_two_copies_are_tight_as_the_manual_says(berth):
+    flags = re.search(r"`(--lose [^`]*)` is `tight`", (ROOT / "docs/simulate.md").read_text())[1].split()
+    assert berth.json("simulate", *flags, "--snapshot", "docs/examples/pools.yaml")["result"] == "tight"
+
+
+def test_the_files_that_the_guide_for_developers_names_exist():
+    files = [
+        file
+        for folder in ("extender", "deploy", "tests")
+        for suffix in ("py", "yaml")
+        for file in ROOT.glob(f"{folder}/**/*.{suffix}")
+    ]
+    named = set(re.findall(r"`([\w/-]+\.(?:py|yaml))`", prose(ROOT / "docs/development.md")))
+    assert named and not {name for name in named if not any(file.match(name) for file in files)}
+
+
 def prose(page):
     return re.sub(r"(?s)```.*?```", "", page.read_text())
 
