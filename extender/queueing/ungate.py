@@ -1,5 +1,6 @@
 """Which gates to lift next."""
 
+import logging
 from collections import Counter
 from collections.abc import Container, Hashable, Iterable
 from itertools import islice
@@ -15,23 +16,40 @@ from extender.queueing.running import AdmissionTimer, resume_gang
 from extender.scheduling.placement import find_node
 from extender.state.cluster import Cluster
 from extender.state.placeholders import Placeholder, PlaceholderCause
-from extender.state.queues.classes import EquivalenceClass, Rank, Standing, size_and_constraints
+from extender.state.queues.classes import (
+    ClassKey,
+    EquivalenceClass,
+    Path,
+    Rank,
+    Standing,
+    size_and_constraints,
+)
 from extender_core.ledger import Plane
 
 # An ungated pod has a placeholder until it is bound, or for this long.
 PLACEHOLDER_SECONDS = 30
 # kube-scheduler has usually placed an ungated pod by now, if it is going to.
 PLACING_SECONDS = 3
+# A pod whose patch is refused, or that Berth fails on, stands aside for this long so that others can go.
+SET_ASIDE_SECONDS = 30.0
+
+_Asked = dict[Path, tuple[ClassKey, str]]  # the last pod that a cycle looked at in each queue
+
+log = logging.getLogger(__name__)
 
 
 def pods_to_ungate(
-    cluster: Cluster, timer: AdmissionTimer, most: int, set_aside: Container[str] = ()
+    cluster: Cluster, timer: AdmissionTimer, most: int, set_aside: dict[str, float] | None = None
 ) -> list[Pod]:
-    """Returns about `most` gated pods, and counts them as admitted. A gang is never divided."""
+    """Returns about `most` gated pods, and counts them as admitted. A gang is never divided.
+
+    `set_aside` says until when each pod stands aside, by UID. It gains the pods that raise an error.
+    """
+    set_aside = {} if set_aside is None else set_aside
     if cluster.policy.mode == "shadow":
         return _ungate_any(cluster, most, set_aside)
     _move_displaced_placeholders(cluster)
-    cycle, ungated = _run_cycle(cluster, most, set_aside), []
+    cycle, ungated = _run_past_failures(cluster, most, set_aside), []
     timer.note([admitted for admitted in cycle if not any(each.pod.gates for each in admitted.plan)])
     for admitted in cycle:
         gated = [each for each in admitted.plan if each.pod.gates]
@@ -54,7 +72,7 @@ def resume_ungated(cluster: Cluster) -> None:
         resume_gang(cluster, gang)
     for pod, *_ in [each for each in cluster.waiting.entries.values() if each.pod_class]:
         is_unkept = cluster.waiting.is_admitted(pod) and pod.uid not in cluster.placeholders.items
-        if is_unkept and (node := find_node(cluster, pod)):
+        if is_unkept and (node := _node_for(cluster, pod)):
             _keep_node(cluster, pod, node)
 
 
@@ -87,15 +105,54 @@ def _move_displaced_placeholders(cluster: Cluster) -> None:
             for name in placeholder.pod.footprint.requests
         ):
             placeholders.add(
-                placeholder._replace(node=find_node(cluster, placeholder.pod) or placeholder.node)
+                placeholder._replace(node=_node_for(cluster, placeholder.pod) or placeholder.node)
             )
 
 
-def _run_cycle(cluster: Cluster, most: int, set_aside: Container[str]) -> list[Admitted]:
+def _node_for(cluster: Cluster, pod: Pod) -> str | None:
+    try:
+        return find_node(cluster, pod)
+    except Exception:
+        log.exception("could not find a node for pod %.320s", pod.key)
+        return None
+
+
+def _run_past_failures(cluster: Cluster, most: int, set_aside: dict[str, float]) -> list[Admitted]:
+    """An error costs only the pod that raises it, or its class once two of its pods have."""
+    failed: set[Hashable] = set()
+    while True:
+        asked: _Asked = {}
+        try:
+            return _run_cycle(cluster, most, set_aside, list(cluster.waiting.queues), asked)
+        except Exception:
+            if not asked:
+                raise
+            log.exception("could not admit a gated pod, so it stands aside")
+        # Any queue's head may be to blame. In a cycle of one queue, it is the last pod that was looked at.
+        blamed: set[tuple[ClassKey, str]] = set()
+        for path in asked:
+            alone: _Asked = {}
+            try:
+                _run_cycle(cluster, most, set_aside, [path], alone)
+            except Exception:
+                blamed.update(list(alone.values())[-1:])
+        for key, uid in blamed or asked.values():
+            entries = cluster.waiting.entries if key in failed else {}
+            alike = [other for other, each in entries.items() if each.pod_class and each.pod_class.key == key]
+            set_aside.update(dict.fromkeys((uid, *alike), cluster.clock() + SET_ASIDE_SECONDS))
+            failed.add(key)
+
+
+def _run_cycle(
+    cluster: Cluster, most: int, set_aside: Container[str], paths: list[Path], asked: _Asked
+) -> list[Admitted]:
     waiting, found, pods = cluster.waiting, [], 0
     schedulers = set(waiting.gated)
 
-    def takes_part(pod_class: EquivalenceClass, _: Rank) -> bool:
+    def takes_part(pod_class: EquivalenceClass, rank: Rank) -> bool:
+        if rank.uid not in set_aside:
+            asked.pop(pod_class.key.path, None)
+            asked[pod_class.key.path] = pod_class.key, rank.uid
         # A pod without a gate keeps its place too, if gated pods use its scheduler and that has tried it.
         if (key := pod_class.key).standing is Standing.GATED:
             return True
@@ -103,7 +160,7 @@ def _run_cycle(cluster: Cluster, most: int, set_aside: Container[str]) -> list[A
 
     unbound = _JustUngated(cluster)
     with cluster.fork():
-        cycle = AdmissionCycle(cluster, takes_part, stand_aside=set_aside).run(list(waiting.queues))
+        cycle = AdmissionCycle(cluster, takes_part, stand_aside=set_aside).run(paths)
         for admitted in (each for each in cycle if each.starts):
             if unbound.could_clash_with(admitted.plan):
                 break

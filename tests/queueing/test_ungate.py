@@ -4,6 +4,7 @@ import random
 
 import pytest
 
+from extender.queueing import cycle, ungate
 from extender.queueing.ungate import resume_ungated
 from tests.harness.objects import stored
 from tests.queueing.pods import GPU, batch, gpu_node, job, member
@@ -142,3 +143,33 @@ def test_a_pod_that_lands_on_anothers_planned_node_frees_no_room():
     stage.lift("a")
     stage.change("a", spec={"nodeName": stage.cluster.placeholders.items[stage.record("b").uid].node})
     assert stage.release() == []
+
+
+@pytest.fixture
+def failing(monkeypatch):
+    """Finding a node raises an error for each pod whose name begins with "bad"."""
+    find_node = cycle.find_node
+
+    def faulty(cluster, pod, *offer):
+        if pod.name.startswith("bad"):
+            raise KeyError(pod.name)
+        return find_node(cluster, pod, *offer)
+
+    for module in (cycle, ungate):
+        monkeypatch.setattr(module, "find_node", faulty)
+
+
+def test_a_pod_that_raises_an_error_holds_up_no_other(failing, caplog):
+    stage = Stage(gpu_node("n1", 80), gated=True)
+    stage.create(job("a", queue="other"), job("b"), job("bad"), job("c"), job("d", queue="other"))
+    stage.create(*(job(f"bad-{number}", 2) for number in range(20)))
+    assert sorted(stage.release()) == ["a", "b", "c", "d"]
+    assert len(caplog.records) == 3
+
+
+def test_an_ungated_pod_that_raises_an_error_stops_no_restart(failing):
+    stage = Stage(gpu_node("n1", 8), gated=True)
+    stage.create(job("bad"), job("good"))
+    stage.lift("bad")
+    resume_ungated(stage.cluster)
+    assert stage.release() == ["good"]
