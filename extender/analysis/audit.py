@@ -1,14 +1,15 @@
 """What is wrong with a cluster now, or will be when a DaemonSet's pod arrives."""
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
+from difflib import get_close_matches
 from itertools import combinations
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from extender.analysis.finding import Finding as Finding
-from extender.analysis.queue_audit import queues_over_max, unknown_queues
 from extender.model import room_taint
 from extender.model.daemonset import DaemonSet
 from extender.model.node import Node
@@ -19,6 +20,7 @@ from extender.scheduling.evaluator import evaluate
 from extender.scheduling.rule import Obstacle, Scope
 from extender.state.cluster import Cluster
 from extender.state.daemonsets.lapses import LAPSE_SECONDS, WaitCause
+from extender.state.queues.tree import DEFAULT_QUEUE, lineage
 from extender.workloads.daemon_sets import belongs_on, next_pod
 from extender_core.footprint import limit_column
 from extender_core.ledger import Plane
@@ -28,9 +30,17 @@ _STALLS = {
     WaitCause.UNREPLACED: "an outdated pod is not being replaced: the rollout has stalled, or it is OnDelete",
     WaitCause.UNBOUND: "its pod has room and is still not bound: berth explain says why",
 }
-
-
+_CUTOFF = 0.75
 _OWN_LABEL = "app.kubernetes.io/name", "berth"
+
+
+class Finding(NamedTuple):
+    kind: str
+    message: str
+    causes: tuple[str, ...] = ()
+    nodes: tuple[str, ...] = ()
+    daemon_sets: tuple[str, ...] = ()
+    pods: tuple[str, ...] = ()
 
 
 def audit(cluster: Cluster, scheduler: str | None = None) -> list[Finding]:
@@ -39,8 +49,8 @@ def audit(cluster: Cluster, scheduler: str | None = None) -> list[Finding]:
     findings += _port_conflicts(cluster)
     findings += _stalled(cluster)
     findings += _overcommitted(cluster)
-    findings += queues_over_max(cluster)
-    findings += unknown_queues(cluster)
+    findings += _queues_over_max(cluster)
+    findings += _unknown_queues(cluster)
     findings += _expired_taints(cluster)
     if scheduler is not None:
         findings += _bypassing(cluster, scheduler)
@@ -141,10 +151,10 @@ def _stalled(cluster: Cluster) -> Iterator[Finding]:
 
 
 def _port_conflicts(cluster: Cluster) -> Iterator[Finding]:
-    wants = [
+    ports_of = [
         (each, next_pod(cluster, each).footprint.ports) for _, each in sorted(cluster.daemon_sets.items())
     ]
-    for (one, its_ports), (other, other_ports) in combinations([each for each in wants if each[1]], 2):
+    for (one, its_ports), (other, other_ports) in combinations([each for each in ports_of if each[1]], 2):
         ports = [str(port) for port in its_ports if any(port.clashes(each) for each in other_ports)]
         if not ports:
             continue
@@ -177,6 +187,55 @@ def _overcommitted(cluster: Cluster) -> Iterator[Finding]:
                 )
         if causes:
             yield Finding("overcommitted", f"{name} is overcommitted", tuple(causes), (name,))
+
+
+def _queues_over_max(cluster: Cluster) -> Iterator[Finding]:
+    for name, queue in sorted(cluster.policy.queues.items()):
+        used = cluster.usage.by_queue[name]
+        causes = tuple(
+            f"{resource}: {show_amount(resource, amount)} used, and the max is {show_amount(resource, most)}"
+            + (f" ({100 * amount // most}%)" if most else "")
+            for resource, most in queue.max.items()
+            if (amount := used.get(resource, 0)) > most
+        )
+        if causes:
+            yield Finding("queue_over_max", f"queue {name} is over its max", causes)
+
+
+def _unknown_queues(cluster: Cluster) -> Iterator[Finding]:
+    """A queue need not be configured, so one under a configured parent counts only if it looks misspelt."""
+    configured = cluster.policy.queues.keys() - {"root"}
+    if not configured:
+        return
+    known = {each for name in (*configured, DEFAULT_QUEUE) for each in lineage(name)}
+    pods: dict[tuple[str, str], list[str]] = defaultdict(list)
+    for pod in cluster.pods.values():
+        if pod.membership.queue and pod.membership.queue[:253] not in known:
+            pods[pod.membership.queue[:253], pod.namespace].append(pod.key)
+    for (name, namespace), keys in sorted(pods.items()):
+        meant = _meant(name, known)
+        if not meant and not {*configured, DEFAULT_QUEUE}.isdisjoint(lineage(name)):
+            continue
+        charged = cluster.queues.route((namespace, name)).charged
+        causes = (
+            *([f"did you mean {meant}?"] if meant else []),
+            f"only the limits of {' and '.join(charged)} apply" if charged else "no queue's limits apply",
+        )
+        message = (
+            f"queue {name} is not in the policy, and is named by {counted(len(keys), 'pod')} in {namespace}"
+        )
+        yield Finding("unknown_queue", message, causes, pods=tuple(sorted(keys)))
+
+
+def _meant(name: str, known: Collection[str]) -> str | None:
+    """Finds a queue that is like the first unknown part of the name, beside it or under another parent."""
+    unknown = [each for each in lineage(name) if each not in known][-1]
+    parent, _, leaf = unknown.rpartition(".")
+    parts = [each.rpartition(".") for each in sorted(known)]
+    if close := get_close_matches(leaf, [last for above, _, last in parts if above == parent], 1, _CUTOFF):
+        corrected = f"{parent}.{close[0]}"
+        return whole if (whole := corrected + name.removeprefix(unknown)) in known else corrected
+    return next(("".join(each) for each in parts if each[2] == leaf and parent == "root"), None)
 
 
 def _may_bypass(pod: Pod) -> bool:

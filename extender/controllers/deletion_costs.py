@@ -11,7 +11,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from extender.config.preference import ANY_NAME
 from extender.config.split import Split, read_split
 from extender.controllers.manager import Manager
-from extender.controllers.reconcile import WorkQueue
+from extender.controllers.reconcile import Controller, WorkQueue
 from extender.kube import api
 from extender.kube.errors import ApiError
 from extender.model.events import Deleted, Event, Kind, Seen
@@ -96,7 +96,7 @@ def _key_of(pod: Pod | None) -> str | None:
     return None
 
 
-class DeletionCostController:
+class DeletionCostController(Controller):
     name = "deletion-costs"
 
     def __init__(self, manager: Manager) -> None:
@@ -118,9 +118,6 @@ class DeletionCostController:
     @property
     def synced(self) -> bool:
         return self._cluster.synced or not self._enabled
-
-    async def watch(self) -> None:
-        """The manager's cluster is the only cache that this controller needs."""
 
     def start_term(self) -> Iterable[str]:
         self._patched.clear()

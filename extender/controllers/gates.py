@@ -1,4 +1,4 @@
-"""Lifts the gate `berth.internal/queue` from pods when it is their turn and there is room for them.
+"""Lifts the gate `berth.internal/queue` from pods when their queue admits them and they have room.
 
 All that lasts is on the pods: the patch that lifts a gate also writes the time, and from then on every
 process counts the pod against its queue. So this is safe to kill between any two patches.
@@ -13,7 +13,7 @@ from itertools import islice
 from prometheus_client import Counter
 
 from extender.controllers.manager import Manager
-from extender.controllers.reconcile import WorkQueue
+from extender.controllers.reconcile import Controller, WorkQueue
 from extender.kube import api
 from extender.kube.connection import Request
 from extender.kube.errors import ApiError
@@ -25,7 +25,7 @@ from extender.model.pod import Pod
 from extender.model.shapes import ADMITTED, GATE
 from extender.queueing.positions import Positions
 from extender.queueing.running import AdmissionTimer
-from extender.queueing.ungate import pods_to_ungate, resume_ungated
+from extender.queueing.ungate import SET_ASIDE_SECONDS, pods_to_ungate, resume_ungated
 from extender.runtime.gang_warnings import GangWarnings
 from extender.runtime.pod_events import PodEvents
 from extender.runtime.queue_metrics import QueueCollector
@@ -36,8 +36,6 @@ from extender.state.queues.classes import Standing
 BATCH = 128
 CONCURRENT_PATCHES = 16
 IDLE_SECONDS = 1.0
-# A pod whose patch is refused, perhaps by a webhook, stands aside for this long so that others can go.
-SET_ASIDE_SECONDS = 30.0
 # A pod that is still gated after this long is told why, if it is among the first of its kind.
 TELL_AFTER_SECONDS, MOST_TOLD_IN_A_CLASS, MOST_TOLD_IN_A_ROUND = 3.0, 20, 10
 _SEEN = "berth.internal/seen"
@@ -46,7 +44,7 @@ _GATES, _EVENTS = "gates", "events"
 log = logging.getLogger(__name__)
 
 
-class GateController:
+class GateController(Controller):
     name = "gates"
 
     def __init__(self, manager: Manager) -> None:
@@ -57,22 +55,19 @@ class GateController:
         self._events = PodEvents(self._cluster, manager.connection)
         self._lifted = Counter("berth_control_gates_lifted", "Gates lifted.", registry=manager.registry)
         self._patches = asyncio.Semaphore(CONCURRENT_PATCHES)
-        self._unsent: set[str] = set()  # These pods are released, and their patch may not have arrived.
+        self._unsent: set[str] = set()  # These pods are ungated, and their patch may not have arrived.
         self._set_aside: dict[str, float] = {}
         self._told: set[str] = set()
         self._has_caught_up = False
         self._rest_until = 0.0
         manager.registry.register(QueueCollector(self._cluster))
         manager.on_event.append(self._notice)
-        manager.on_policy.append(self._policy_changed)
+        manager.on_policy.append(lambda: self.queue.add(_GATES))
 
     @property
     def synced(self) -> bool:
         """Gates are on by default, so a role that can't list pods must still let the process be ready."""
         return True
-
-    async def watch(self) -> None:
-        """The manager's cluster is the only cache that this controller needs."""
 
     def start_term(self) -> Iterable[str]:
         for uid in self._cluster.waiting.ungated():
@@ -96,16 +91,13 @@ class GateController:
         return IDLE_SECONDS
 
     def _may_have_gates_to_lift(self) -> bool:
-        # Shadow mode also lifts the gates of pods that are not in line.
+        # Shadow mode also lifts the gates of pods that wait in no queue.
         return bool(self._cluster.waiting.gated or self._unsent) or self._cluster.policy.mode == "shadow"
-
-    def _policy_changed(self) -> None:
-        self.queue.add(_GATES)
 
     def _notice(self, event: Event) -> None:
         """Most events are a running pod's status or a node's heartbeat. The idle round covers the rest."""
         if isinstance(event, Seen) and isinstance(pod := event.record, Pod):
-            # A released pod that lands may let the next ones go.
+            # An ungated pod that lands may let the next ones go.
             if pod.gates or pod.state.finished or (pod.node and pod.uid in self._cluster.placeholders.items):
                 self.queue.add(_GATES)
         elif isinstance(event, Deleted):
@@ -125,7 +117,7 @@ class GateController:
         began = cluster.clock()
         self._set_aside = {uid: until for uid, until in self._set_aside.items() if until > began}
         self._unsent.intersection_update(cluster.waiting.ungated())
-        # A patch that got no answer is sent again before any other pod is released.
+        # A patch that got no answer is sent again before any other pod is ungated.
         pods = [cluster.pods[uid] for uid in self._unsent]
         pods = pods or pods_to_ungate(cluster, self._timer, BATCH, self._set_aside)
         if not pods:
@@ -170,10 +162,8 @@ class GateController:
             "metadata": {"uid": pod.uid, "annotations": {ADMITTED: max(now, pod.created)}},
             "spec": {"schedulingGates": [{"name": GATE, "$patch": "delete"}]},
         }
-        action, path = (
-            f"patch {api.PODS.describe(pod.namespace, pod.name)}",
-            api.PODS.path(pod.namespace, pod.name),
-        )
+        action = f"patch {api.PODS.describe(pod.namespace, pod.name)}"
+        path = api.PODS.path(pod.namespace, pod.name)
         async with self._patches:
             if not self._manager.lease.held:
                 raise BerthError("no longer the leader")
@@ -214,7 +204,7 @@ class GateController:
         for pod in list(islice(due, MOST_TOLD_IN_A_ROUND)):
             self._told.add(pod.uid)
             message = "It waits for berth control to lift its gate."
-            with logging_failure(f"find the place of pod {pod.key} in line"):
+            with logging_failure(f"find the position of pod {pod.key} in its queue"):
                 message = str(places.of(pod) or message)
             messages.append((pod, message))
         for pod, message in messages:

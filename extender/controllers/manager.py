@@ -1,8 +1,7 @@
 """The manager runs the controllers, which share its Lease, its cluster and its metrics registry."""
 
 import asyncio
-import logging
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -19,10 +18,6 @@ from extender.kube.tasks import keep_running, run_together
 from extender.model.events import Event, Kind
 from extender.runtime.reload import PolicyMetrics, follow_policy
 from extender.state.cluster import Cluster
-
-REFUSAL_RETRY_SECONDS = 15.0
-
-log = logging.getLogger(__name__)
 
 
 class Manager:
@@ -120,13 +115,3 @@ class Manager:
     async def _lead(self) -> None:
         term = partial(drive, may_write=lambda: self.lease.held, reconciles=self._reconciles)
         await run_together(*(keep_running(each.name, partial(term, each)) for each in self.controllers))
-
-
-async def watch_when(needed: asyncio.Event, name: str, watch: Callable[[], Awaitable[None]]) -> None:
-    """Starts `watch` once it is needed. A missing right is retried, so that other controllers go on."""
-    while await needed.wait():
-        try:
-            await watch()
-        except ApiError as error:
-            log.warning("%s: %s; retrying", name, error)
-        await asyncio.sleep(REFUSAL_RETRY_SECONDS)

@@ -25,14 +25,14 @@ class WorkQueue:
     """Keys to reconcile. A key is queued at most once, and is never given to two workers at a time."""
 
     def __init__(self) -> None:
-        self._line: asyncio.Queue[str] | None = None
+        self._ready: asyncio.Queue[str] | None = None
         self._due: set[str] = set()
         self._active: set[str] = set()
         self._timers: dict[str, asyncio.TimerHandle] = {}
 
     def add(self, key: str, after: float = 0.0) -> None:
         """Queues the key. A standby ignores it, because a new leader starts by queueing every key."""
-        if self._line is None or key in self._due:
+        if self._ready is None or key in self._due:
             return
         loop = asyncio.get_running_loop()
         if timer := self._timers.get(key):
@@ -44,21 +44,21 @@ class WorkQueue:
             return
         self._due.add(key)
         if key not in self._active:
-            self._line.put_nowait(key)
+            self._ready.put_nowait(key)
 
     async def run(self, keys: Iterable[str], handle: Callable[[str], Awaitable[float | None]]) -> None:
         """Handles `keys` and every later key until cancelled. `handle` may return a delay to requeue."""
-        line = self._line = asyncio.Queue[str]()
+        ready = self._ready = asyncio.Queue[str]()
 
         async def work() -> None:
             while True:
-                key = await line.get()
+                key = await ready.get()
                 self._due.remove(key)
                 self._active.add(key)
                 delay = await handle(key)
                 self._active.remove(key)
                 if key in self._due:
-                    line.put_nowait(key)
+                    ready.put_nowait(key)
                 elif delay is not None:
                     self.add(key, delay)
                 # A reconcile that has nothing to write never yields, and the Lease must still be renewed.
@@ -71,7 +71,7 @@ class WorkQueue:
         finally:
             for timer in self._timers.values():
                 timer.cancel()
-            self._line, self._due, self._active, self._timers = None, set(), set(), {}
+            self._ready, self._due, self._active, self._timers = None, set(), set(), {}
 
 
 class Controller(Protocol):
@@ -82,7 +82,8 @@ class Controller(Protocol):
     def synced(self) -> bool: ...
 
     async def watch(self) -> None:
-        """Keeps the caches current, even on standby, and adds the keys that change to `queue`."""
+        """Keeps the caches current, even on standby, if it needs any beside the manager's cluster."""
+        return
 
     def start_term(self) -> Iterable[str]:
         """Runs on becoming leader. Forgets what another leader may have changed, and returns every key."""

@@ -2,13 +2,13 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from extender.model.budget import PodDisruptionBudget
 from extender.model.kinds import Kind
 from extender.model.pod import Health, Pod, State
+from extender.model.units import counted
 from extender.state.cluster import Cluster
 
 _MOST_DISRUPTED_PODS = 2000  # The API server refuses evictions while a budget lists more than this.
@@ -16,12 +16,6 @@ _EMPTY_SELECTORS_COUNT_FROM = 38  # An older kube-scheduler skips them, and pods
 
 # A budget is filed under its namespace and one label that its selector requires, if there is one.
 _Index = dict[str, dict[tuple[str, str] | None, list[PodDisruptionBudget]]]
-
-
-class Refusal(NamedTuple):
-    reason: str
-    budgets: tuple[str, ...]  # as namespace/name
-    passes: bool = False  # The budget allows some eviction now, so it will again once those pods are back.
 
 
 def budgets_of(cluster: Cluster, pod: Pod) -> list[PodDisruptionBudget]:
@@ -62,24 +56,23 @@ class DisruptionsAllowed:
         self._ceilings = ceilings or {}
         self._spent: Counter[str] = Counter()
 
-    def refusal(self, pod: Pod) -> Refusal | None:
+    def refusal(self, pod: Pod) -> str | None:
         """Why the Eviction API would refuse to evict this pod next."""
         budgets = self._guarding(pod)
         if len(budgets) > 1:
-            keys = tuple(sorted(each.key for each in budgets))
-            return Refusal(f"more than one disruption budget selects it ({', '.join(keys)})", keys)
+            keys = ", ".join(sorted(each.key for each in budgets))
+            return f"more than one disruption budget selects it ({keys})"
         budget = self.charged_for(pod) if budgets else None
         if budget is None or self.left(budget) > 0:
             return None
         key = budget.key
         if _is_outdated(budget):
-            return Refusal(f"the status of disruption budget {key} is out of date", (key,))
+            return f"the status of disruption budget {key} is out of date"
         if spent := self._spent[key]:
-            evictions = "1 eviction" if spent == 1 else f"{spent} evictions"
-            return Refusal(f"disruption budget {key} allows only {evictions} at a time", (key,), passes=True)
+            return f"disruption budget {key} allows only {counted(spent, 'eviction')} at a time"
         if key in self._ceilings:
-            return Refusal(f"this run has used all that disruption budget {key} allowed", (key,), passes=True)
-        return Refusal(f"disruption budget {key} allows no eviction", (key,))
+            return f"this run has used all that disruption budget {key} allowed"
+        return f"disruption budget {key} allows no eviction"
 
     def charged_for(self, pod: Pod) -> PodDisruptionBudget | None:
         """The budget whose allowance evicting this pod would use."""
@@ -103,11 +96,6 @@ class DisruptionsAllowed:
     def spend(self, pod: Pod) -> None:
         if budget := self.charged_for(pod):
             self._spent[budget.key] += 1
-
-    def refund(self, pod: Pod) -> None:
-        """Take back an earlier `spend`."""
-        if budget := self.charged_for(pod):
-            self._spent[budget.key] -= 1
 
     def _guarding(self, pod: Pod) -> list[PodDisruptionBudget]:
         if pod.terminating or pod.state is State.PENDING or pod.state.finished:

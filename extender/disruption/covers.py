@@ -21,10 +21,6 @@ class Candidate(NamedTuple):
     equivalence_class: Hashable  # The pods of one are interchangeable.
 
 
-def can_cover(candidates: Sequence[Candidate], short: Sequence[int]) -> bool:
-    return all(sum(each.frees[index] for each in candidates) >= amount for index, amount in enumerate(short))
-
-
 class Covers:
     """Yields the fewest pods first, then the cheapest.
 

@@ -37,8 +37,8 @@ class Destinations:
     def forget(self) -> None:
         self._homeless.clear()
 
-    def is_known_homeless(self, alike: Hashable, pod: Pod) -> bool:
-        seen = self._homeless.get(alike)
+    def is_known_homeless(self, pod: Pod) -> bool:
+        seen = self._homeless.get(alike := equivalence_class(pod))
         if seen is None or seen == len(self._gaps):
             return seen is not None
         # Evaluating again is cheaper than going through many gaps.
@@ -53,8 +53,7 @@ class Destinations:
 
     def open_to(self, pod: Pod) -> list[str]:
         """Some of the other nodes that might take a pod's replacement. With none, no plan can move it."""
-        alike = equivalence_class(pod)
-        if self.is_known_homeless(alike, pod):
+        if self.is_known_homeless(pod):
             return []
         # What depends on where its siblings are is left out, so that the answer holds for all of them.
         replacement = self._replacements.of(pod)
@@ -64,7 +63,7 @@ class Destinations:
         relaxed = replace(replacement, constraints=constraints, split=None)
         nodes = evaluate(self._cluster, relaxed).offer.names(Verdict.PASSED, Verdict.CROWDED, _FEW_NODES + 1)
         if not nodes:
-            self._homeless[alike] = len(self._gaps)
+            self._homeless[equivalence_class(pod)] = len(self._gaps)
         return [each for each in nodes if each != pod.node]
 
     def could_hold(self, nodes: set[str], short: dict[str, int]) -> bool:
@@ -76,16 +75,13 @@ class Destinations:
             sum(max(room.get(name, amount), 0) for room in rooms) >= amount for name, amount in short.items()
         )
 
-    def route(self, pods: Sequence[Pod], succeeds: Callable[[], bool], *, may_strand: bool) -> Route | None:
+    def route(
+        self, pods: Sequence[Pod], succeeds: Callable[[], bool], may_strand: bool, *, any_order: bool
+    ) -> Route | None:
         """An order in which to evict the pods, each with its node. `succeeds` judges the outcome.
 
         A stock scheduler ignores the plan, so the order is all that can be chosen.
         """
-        return self._route(pods, succeeds, may_strand, any_order=len(pods) <= EXACT_MOVES and not may_strand)
-
-    def _route(
-        self, pods: Sequence[Pod], succeeds: Callable[[], bool], may_strand: bool, *, any_order: bool
-    ) -> Route | None:
         if not pods:
             return [] if succeeds() else None
         firsts: dict[Hashable, Pod] = {}
@@ -98,6 +94,6 @@ class Destinations:
                 if (node := place(future, unbound)) is None and not may_strand:
                     continue
                 others = [each for each in pods if each is not pod]
-                if (rest := self._route(others, succeeds, may_strand, any_order=any_order)) is not None:
+                if (rest := self.route(others, succeeds, may_strand, any_order=any_order)) is not None:
                     return [(pod, node), *rest]
         return None

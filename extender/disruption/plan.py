@@ -9,7 +9,6 @@ from extender.model.pod import Pod
 
 
 class MoveOptions(NamedTuple):
-    now: float  # in Unix seconds
     allow_pending: bool = False
     spared: Mapping[str, str] = {}  # This says why a pod must stay, by its UID or its workload.
     ceilings: Mapping[str, int] = {}  # This is the most that each budget may still give, whatever it allows.

@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterable
 from extender.disruption.destinations import equivalence_class
 from extender.disruption.goal import Goal
 from extender.disruption.plan import MoveOptions, MovePlan, Step, Stuck, Unresolved
-from extender.disruption.search import Scene, Search, unchecked_of
+from extender.disruption.search import PlanState, Search, unchecked_of
 from extender.model.pod import Pod
 from extender.model.room_taint import ANY_ROOM_TAINT
 from extender.scheduling.placement import bind, place
@@ -24,10 +24,10 @@ def plan_moves(cluster: Cluster, goals: Iterable[Goal], options: MoveOptions) ->
 
 class _Planner:
     def __init__(self, cluster: Cluster, options: MoveOptions) -> None:
-        self._cluster, self._scene, self._plan = cluster, Scene(cluster, options), MovePlan()
+        self._cluster, self._state, self._plan = cluster, PlanState(cluster, options), MovePlan()
 
     def plan(self, goals: list[Goal]) -> MovePlan:
-        cluster, scene = self._cluster, self._scene
+        cluster, state = self._cluster, self._state
         groups: dict[tuple[bool, str], list[Goal]] = {}
         for goal in goals:
             if goal.due and not goal.obstacles(cluster):
@@ -36,7 +36,7 @@ class _Planner:
             groups.setdefault((goal.due, goal.node), []).append(goal)
             if pod := goal.placeholder(cluster):
                 cluster.placeholders.add(Placeholder(pod, goal.node, PlaceholderCause.PLANNED_MOVE))
-                scene.placeholders.setdefault(goal.node, {})[goal.subject] = pod.uid
+                state.placeholders.setdefault(goal.node, {})[goal.subject] = pod.uid
         if groups:
             self._place_waiting_pods({node for _, node in groups})
         left = list(groups.values())
@@ -44,15 +44,15 @@ class _Planner:
             before, left = left, self._round(left, may_strand=False)
             if sum(map(len, left)) in (0, sum(map(len, before))):
                 break
-            scene.destinations.forget()
-        if scene.options.allow_pending and left:
+            state.destinations.forget()
+        if state.options.allow_pending and left:
             self._round(left, may_strand=True)
         self._plan.unresolved.sort()
         return self._plan
 
     def _place_waiting_pods(self, nodes: set[str]) -> None:
         """Pods that are waiting and fit somewhere will take that room before any replacement can."""
-        cluster, scene = self._cluster, self._scene
+        cluster, state = self._cluster, self._state
         waiting = [
             pod
             for pod in cluster.pods.values()
@@ -69,14 +69,14 @@ class _Planner:
             ):
                 if place(cluster, pod):
                     if pod.unschedulable and pod.workload:
-                        scene.refused.add(pod.workload)
+                        state.refused.add(pod.workload)
                     continue
                 unplaced.add(alike)
             if pod.constraints.tolerates(ANY_ROOM_TAINT):
                 pinned_to = pod.constraints.pinned_to if pod.daemon_set else None
                 tolerating.setdefault((pinned_to, alike), []).append(pod)
         for (pinned_to, _), pods in tolerating.items():
-            scene.tolerating.setdefault(pinned_to, []).append(pods)
+            state.tolerating.setdefault(pinned_to, []).append(pods)
 
     def _round(self, groups: list[list[Goal]], *, may_strand: bool) -> list[list[Goal]]:
         """Returns the goals that are still not met."""
@@ -94,7 +94,7 @@ class _Planner:
 
     def _solve(self, goals: list[Goal], may_strand: bool) -> list[Unresolved]:
         try:
-            step = Search(self._scene, goals).moves(may_strand=may_strand)
+            step = Search(self._state, goals).moves(may_strand=may_strand)
         except Stuck as stuck:
             return stuck.of(goals)
         if other := goals[0].delay:
@@ -106,17 +106,17 @@ class _Planner:
     def _settle(self, step: Step) -> None:
         cluster = self._cluster
         for move in step.moves:
-            self._scene.allowances.spend(move.pod)
+            self._state.allowances.spend(move.pod)
             if move.to:
                 bind(cluster, move.replacement, move.to)
             else:
                 cluster.remove_pod(move.pod.uid)
         for goal in step.goals:
-            if uid := self._scene.placeholders.get(step.node, {}).pop(goal.subject, None):
+            if uid := self._state.placeholders.get(step.node, {}).pop(goal.subject, None):
                 cluster.placeholders.drop(uid)
             goal.achieve(cluster)
             for old in goal.leaving:
                 cluster.remove_pod(old.uid)
         if step.moves:
-            self._scene.destinations.room_freed(step.node)
+            self._state.destinations.room_freed(step.node)
         self._plan.steps.append(step)

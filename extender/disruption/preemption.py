@@ -71,8 +71,8 @@ def find_preemption(
         return None
     judged = evaluate(cluster, pod, offer).offer
     reasons = judged.refusal_counts()
-    curable = {each for each in reasons if each.resolvable or not rule_named(each.rule).reads_only_the_node}
-    nodes = sorted(node for node, _, reason, _ in judged.outcomes() if reason in curable)
+    hopeful = {each for each in reasons if each.resolvable or not rule_named(each.rule).reads_only_the_node}
+    nodes = sorted(node for node, _, reason, _ in judged.outcomes() if reason in hopeful)
     if random:
         random.shuffle(nodes)
     found = (
@@ -109,6 +109,14 @@ def could_preempt(cluster: Cluster, pod: Pod, node: str) -> bool:
     return _fails_upstream(cluster, pod, node) and _lets_in(cluster, pod, node, lower)
 
 
+def leaving_victims(cluster: Cluster, pod: Pod) -> list[Pod]:
+    """kube-scheduler preempts no more for a pod while its nominated node has any of these."""
+    lower = (
+        _outranked(cluster, pod, pod.nominated) if pod.nominated and pod.nominated in cluster.nodes else []
+    )
+    return [each for each in lower if each.terminating]
+
+
 def harm(cluster: Cluster, victims: Sequence[Pod]) -> tuple[int, ...]:
     """kube-scheduler chooses the node where this is least."""
     priorities = [each.priority for each in victims]
@@ -125,7 +133,7 @@ def looks_late(offer: Offer) -> bool:
     return disagrees_with_scheduler(offer) or bool(offer.counts()[Verdict.CONTESTED])
 
 
-def doubts_victims(cluster: Cluster, pod: Pod, node: str, victims: Iterable[Pod]) -> bool:
+def disputes_victims(cluster: Cluster, pod: Pod, node: str, victims: Iterable[Pod]) -> bool:
     """Whether Berth's models of kube-scheduler's filters refuse what kube-scheduler has just accepted."""
     with _evicted(cluster, (each.uid for each in victims)):
         return _fails_upstream(cluster, pod, node)
@@ -156,7 +164,7 @@ def amend_victims(
     yield
     # kube-scheduler has counted a pod that binds slowly too, but it chose no victim for it if it chose none.
     ignored = cluster.assumed.is_fleeting if proposed else lambda assumed: True
-    # A nominated pod waits for no turn, so no victim is added for the pods that are ahead in line.
+    # A nominated pod has been admitted to its queue, so no victim is added for the pods ahead of it.
     search = _Search(cluster, replace(pod, nominated=node), node, ignored)
     victims = yield from _add_victims(search, proposed, spent)
     return victims if victims and _lets_in(cluster, pod, node, victims) else None
@@ -284,8 +292,7 @@ def _sparable(cluster: Cluster, pod: Pod, node: str, proposed: Sequence[Pod]) ->
 
 
 def _unprotected(cluster: Cluster, pods: Iterable[Pod]) -> list[Pod]:
-    now = cluster.unix_time()
-    return [each for each in pods if each.terminating or not preemption_protection(each, now)]
+    return [each for each in pods if each.terminating or not preemption_protection(cluster, each)]
 
 
 def _has_claims(pod: Pod) -> bool:

@@ -1,6 +1,6 @@
 """Which pods and nodes are protected, and why. Whatever evicts a pod, or advises that, asks here.
 
-A reason for a pod is in words that follow its name. `now` is in Unix seconds.
+A reason for a pod is in words that follow its name.
 """
 
 from collections.abc import Hashable
@@ -19,19 +19,21 @@ _CONTROL_PLANE_LABELS = ("node-role.kubernetes.io/control-plane", "node-role.kub
 _SILENT = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
 
 
-def preemption_protection(pod: Pod, now: float) -> str | None:
+def preemption_protection(cluster: Cluster, pod: Pod) -> str | None:
     """Why Berth never picks a pod as a victim. A higher priority outweighs the other reasons, not these."""
     if pod.eviction.belongs_to_its_node:
         return "is a static pod" if pod.eviction.static else "is a DaemonSet's pod"
     if pod.priority >= SYSTEM_CRITICAL:
         return "is system-critical"
-    return f"has the annotation {pod.eviction.opt_out}" if pod.eviction.opts_out(now) else None
+    return (
+        f"has the annotation {pod.eviction.opt_out}" if pod.eviction.opts_out(cluster.unix_time()) else None
+    )
 
 
-def pod_protection(cluster: Cluster, pod: Pod, now: float) -> str | None:
+def pod_protection(cluster: Cluster, pod: Pod) -> str | None:
     """Why a pod must stay, whatever would replace it."""
     traits = pod.eviction
-    if cause := preemption_protection(pod, now):
+    if cause := preemption_protection(cluster, pod):
         return cause
     if pod.owner is None:
         return "has no owner to replace it"
@@ -51,9 +53,9 @@ def pod_protection(cluster: Cluster, pod: Pod, now: float) -> str | None:
     return None
 
 
-def move_protection(cluster: Cluster, pod: Pod, now: float, replacements: Replacements) -> str | None:
+def move_protection(cluster: Cluster, pod: Pod, replacements: Replacements) -> str | None:
     """Why a pod must stay, or would not be replaced at once on another node."""
-    if cause := pod_protection(cluster, pod, now) or replacements.obstacle(pod):
+    if cause := pod_protection(cluster, pod) or replacements.obstacle(pod):
         return cause
     replacement = replacements.of(pod)
     if replacement.constraints.tolerates(ANY_ROOM_TAINT) or pod.constraints.tolerates(ANY_ROOM_TAINT):
@@ -63,13 +65,13 @@ def move_protection(cluster: Cluster, pod: Pod, now: float, replacements: Replac
     return None
 
 
-def advice_protection(cluster: Cluster, pod: Pod, now: float, replacements: Replacements) -> str | None:
+def advice_protection(cluster: Cluster, pod: Pod, replacements: Replacements) -> str | None:
     """As for a move. But advice evicts nothing, so it trusts an owner whose template was not read."""
     if controller_kind(pod):
         owner = cluster.peers.controller_of(pod)
         if not (owner and owner.spec.template.spec and owner.spec.template.spec.containers):
-            return pod_protection(cluster, pod, now)
-    return move_protection(cluster, pod, now, replacements)
+            return pod_protection(cluster, pod)
+    return move_protection(cluster, pod, replacements)
 
 
 def node_protection(node: Node) -> tuple[str, str] | None:
@@ -81,9 +83,10 @@ def node_protection(node: Node) -> tuple[str, str] | None:
     return None
 
 
-def removable_nodes(cluster: Cluster, now: float) -> list[str]:
+def removable_nodes(cluster: Cluster) -> list[str]:
     """The nodes that may be emptied and taken away, as far as protection goes."""
     pools: dict[str, Hashable] = {}
+    replacements = Replacements(cluster)
     with_daemons, with_workloads, protected = set(), set(), set()
     for name, node in cluster.nodes.items():
         pods = [pod for pod in cluster.placed.on(name) if pod.node and not pod.terminating]
@@ -98,7 +101,7 @@ def removable_nodes(cluster: Cluster, now: float) -> list[str]:
         if (
             is_control_plane
             or node_protection(node)
-            or any(pod_protection(cluster, pod, now) for pod in to_move)
+            or any(advice_protection(cluster, pod, replacements) for pod in to_move)
         ):
             protected.add(name)
     # A pool that runs nothing else is there for its DaemonSets, as one for ingress or storage is.

@@ -8,7 +8,7 @@ from itertools import islice
 from msgspec.structs import replace
 
 from extender.disruption.budgets import DisruptionsAllowed
-from extender.disruption.covers import Candidate, Covers, can_cover
+from extender.disruption.covers import Candidate, Covers
 from extender.disruption.destinations import EXACT_MOVES, Destinations, Route, equivalence_class
 from extender.disruption.goal import Goal
 from extender.disruption.plan import Move, MoveOptions, Step, Stuck
@@ -30,7 +30,7 @@ _VOLUME_KINDS = (Kind.VOLUME_CLAIM, Kind.VOLUME)
 _NOWHERE = "has nowhere to go"
 
 
-class Scene:
+class PlanState:
     """What the searches of one plan share."""
 
     def __init__(
@@ -50,9 +50,9 @@ class Scene:
 class Search:
     """Answers one question, and leaves the cluster as it found it. The first goal sets the costs."""
 
-    def __init__(self, scene: Scene, goals: Sequence[Goal]) -> None:
-        self._scene, self._cluster, self._goals = scene, scene.cluster, tuple(goals)
-        self._node, self._subject = scene.cluster.nodes[goals[0].node], goals[0].kind.value
+    def __init__(self, state: PlanState, goals: Sequence[Goal]) -> None:
+        self._state, self._cluster, self._goals = state, state.cluster, tuple(goals)
+        self._node, self._subject = state.cluster.nodes[goals[0].node], goals[0].kind.value
         self._leaving = [pod.uid for goal in goals for pod in goal.leaving]
         self._protection = move_protection
         self._short: dict[str, int] = {}
@@ -71,7 +71,7 @@ class Search:
         if self._goals[0].due and is_silent(self._node):
             reason = "the node is not ready, so the pods that are terminating there will not stop"
             raise Stuck(reason, "repair or replace the node")
-        replacement_of = self._scene.replacements.of
+        replacement_of = self._state.replacements.of
         moves = tuple(Move(pod, to, self._blocked[0], replacement_of(pod)) for pod, to in route)
         return Step(self._node.name, self._goals, moves, exact=self._exact)
 
@@ -97,7 +97,7 @@ class Search:
             gone += [pod.uid for goal in self._goals for pod in goal.waiting if pod.nominated]
             for uid in (*gone, *self._leaving):
                 future.remove_pod(uid)
-            for uid in self._scene.placeholders.get(self._node.name, {}).values():
+            for uid in self._state.placeholders.get(self._node.name, {}).values():
                 future.placeholders.drop(uid)
             yield
 
@@ -154,7 +154,7 @@ class Search:
             raise self._stuck(
                 f"move that pod yourself, or change the {self._subject} so that they don't clash"
             )
-        cost, allowances, found = self._goals[0].cost, self._scene.allowances, []
+        cost, allowances, found = self._goals[0].cost, self._state.allowances, []
         leaving = {*self._leaving, *self._forced}
         for pod in self._cluster.placed.on(self._node.name):
             if pod.terminating or not pod.node or pod.uid in leaving:
@@ -168,21 +168,21 @@ class Search:
         return found
 
     def _may_go(self, pod: Pod) -> bool:
-        scene, spared = self._scene, self._scene.options.spared
-        cause = self._protection(self._cluster, pod, scene.options.now, scene.replacements)
+        state, spared = self._state, self._state.options.spared
+        cause = self._protection(self._cluster, pod, state.replacements)
         for goal in self._goals:
             cause = cause or goal.protection(pod)
         if cause is None and spared:
             cause = spared.get(pod.uid) or spared.get(pod.workload or "")
-        if cause is None and (refusal := scene.allowances.refusal(pod)):
-            cause = f"can't be evicted, since {refusal.reason}"
+        if cause is None and (refusal := state.allowances.refusal(pod)):
+            cause = f"can't be evicted, since {refusal}"
             self._budget_causes.add(cause)
         if cause is not None:
             self._stays.setdefault(cause, []).append(pod)
         return cause is None
 
     def _covers(self, candidates: list[Candidate]) -> Covers:
-        allowances, allowed = self._scene.allowances, Counter[str]()
+        allowances, allowed = self._state.allowances, Counter[str]()
         for pod in (*(each.pod for each in candidates if each.budget), *self._forced.values()):
             if budget := allowances.charged_for(pod):
                 allowed.setdefault(budget.key, allowances.left(budget))
@@ -193,19 +193,14 @@ class Search:
 
     def _cheapest_route(self, candidates: list[Candidate]) -> Route | None:
         """The cheapest set often works. Only if it doesn't is each pod asked whether it could go anywhere."""
-        destinations, short = self._scene.destinations, list(self._short.values())
+        destinations = self._state.destinations
         if any(map(self._uncertainty, self._forced.values())):
             return None
         hopeful = [
             each
             for each in candidates
-            if not (
-                destinations.is_known_homeless(equivalence_class(each.pod), each.pod)
-                or self._uncertainty(each.pod)
-            )
+            if not (destinations.is_known_homeless(each.pod) or self._uncertainty(each.pod))
         ]
-        if not can_cover(hopeful, short):
-            return None
         covers = self._covers(hopeful)
         if (cheapest := next(iter(covers), None)) is None:
             return None
@@ -226,9 +221,9 @@ class Search:
 
     def _uncertainty(self, pod: Pod) -> str | None:
         """Why Berth can't vouch for any node that it would name."""
-        if pod.workload in self._scene.refused:
+        if pod.workload in self._state.refused:
             return "has a sibling that the scheduler could not place"
-        unchecked = unchecked_of(self._cluster, self._scene.replacements.of(pod))
+        unchecked = unchecked_of(self._cluster, self._state.replacements.of(pod))
         return f"uses {unchecked}, so Berth can't tell where it could go" if unchecked else None
 
     def _with_forced(self, candidates: list[Candidate]) -> list[Pod]:
@@ -237,15 +232,16 @@ class Search:
     def _try(self, cover: list[Candidate], *, may_strand: bool = False) -> Route | None:
         pods = self._with_forced(cover)
         pods.sort(key=lambda pod: [-pod.footprint.requests.get(name, 0) for name in ("cpu", "memory")])
+        any_order = len(pods) <= EXACT_MOVES and not may_strand
         with self._without_the_leaving():
             self._cluster.put_node(replace(self._node, taints=(*self._node.taints, ANY_ROOM_TAINT)))
-            route = self._scene.destinations.route(pods, self._are_met, may_strand=may_strand)
+            route = self._state.destinations.route(pods, self._are_met, may_strand, any_order=any_order)
         self._exact &= route is not None or len(pods) <= EXACT_MOVES
         return route
 
     def _are_met(self) -> bool:
         """Whether the goals are met even if every waiting pod that the taint doesn't stop comes first."""
-        name, tolerating, ahead = self._node.name, self._scene.tolerating, None
+        name, tolerating, ahead = self._node.name, self._state.tolerating, None
         own = {pod.uid for goal in self._goals for pod in goal.waiting}
         with self._cluster.fork() as future:
             for alike in (*tolerating.get(name, ()), *tolerating.get(None, ())):
@@ -269,7 +265,7 @@ class Search:
                 "make room for both, by naming no DaemonSet" if pod.daemon_set else "find it a node first"
             )
             return Stuck(f"{self._problem()}; {reason}", remedy)
-        short, destinations = list(self._short.values()), self._scene.destinations
+        destinations = self._state.destinations
         if (cover := next(iter(self._covers(candidates)), None)) is not None:
             pods = self._with_forced(cover)
             homeless = False
@@ -286,10 +282,10 @@ class Search:
             return self._stuck(
                 f"add room elsewhere for {names}{total and f' ({total})'}, or pass --allow-pending"
             )
-        if can_cover(candidates, short):
+        if not self._still_short([each.pod for each in candidates]):
             for pod in self._with_forced(candidates):
-                if budget := self._scene.allowances.charged_for(pod):
-                    left = self._scene.allowances.left(budget)
+                if budget := self._state.allowances.charged_for(pod):
+                    left = self._state.allowances.left(budget)
                     cause = f"is under disruption budget {budget.key}, which allows only {left} more to go"
                     self._stays.setdefault(cause, []).append(pod)
                     self._budget_causes.add(cause)
@@ -328,7 +324,7 @@ class Search:
             parts.append(f"{min(pod.key for pod in pods)}{others} {cause}")
         if not self._stays:
             parts.append("moving every pod would not free enough")
-        transient = any(pod.workload in self._scene.refused for _, pods in causes for pod in pods)
+        transient = any(pod.workload in self._state.refused for _, pods in causes for pod in pods)
         return Stuck("; ".join(parts), remedy, transient=transient)
 
 

@@ -61,11 +61,11 @@ def _loss_data(loss: Loss) -> dict[str, Any]:
     return {
         "name": loss.name,
         "nodes": loss.nodes,
-        "result": loss.result.value,
-        "placed": loss.moved,
-        "preempted": loss.preempted,
-        "stranded": sorted(pod.key for pod in loss.stranded),
-        "lost": sorted(pod.key for pod in loss.lost),
+        "result": loss.outcome.result.value,
+        "placed": len(loss.outcome.placements),
+        "preempted": len(loss.outcome.victims),
+        "stranded": sorted(each.pod.key for each in loss.outcome.stranded),
+        "lost": sorted(pod.key for pod in loss.outcome.lost),
     }
 
 

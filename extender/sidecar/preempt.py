@@ -9,7 +9,7 @@ from extender.disruption.budgets import count_violations, disruptions_by
 from extender.disruption.preemption import (
     Steps,
     amend_victims,
-    doubts_victims,
+    disputes_victims,
     evaluate_after_evicting,
     harm,
     is_sound_amendment,
@@ -247,7 +247,7 @@ class _Review:
         return not self._state.live or (
             cluster.stores[Kind.DISRUPTION_BUDGET].available
             and cluster.freshness.has_shown(self._awaited)
-            and not doubts_victims(cluster, self._pod, node, proposed)
+            and not disputes_victims(cluster, self._pod, node, proposed)
         )
 
     def _known(self, node: str) -> list[Pod]:

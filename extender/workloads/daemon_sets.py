@@ -26,6 +26,22 @@ def next_pod(cluster: Cluster, daemon_set: DaemonSet) -> Pod:
     )
 
 
+def as_applied(cluster: Cluster, template: Pod, *, surges: bool) -> DaemonSet:
+    """The DaemonSet that a manifest would make, over any of the same name."""
+    known = cluster.daemon_sets.get(template.key)
+    uid = known.uid if known else "manifest"
+    return DaemonSet(
+        template.key,
+        uid,
+        None,
+        template,
+        generation="new",
+        rolled_out=False,
+        surges=surges,
+        terminating=False,
+    )
+
+
 def belongs_on(cluster: Cluster, daemon_set: DaemonSet, node: Node, ignoring: Collection[str] = ()) -> bool:
     """Whether its controller wants a pod there, once the taints with the keys in `ignoring` are lifted."""
     return (

@@ -16,13 +16,8 @@ from extender.workloads.daemon_sets import next_pods, unused_name
 from extender_core.offer import Offer
 
 
-def add_nodes_like(cluster: Cluster, original: str, count: int) -> list[str]:
-    """Adds nodes with their static pods and their DaemonSets' pods, and returns their names."""
-    return start_nodes_like(cluster, original, count)[0]
-
-
-def start_nodes_like(cluster: Cluster, original: str, count: int) -> tuple[list[str], list[tuple[Pod, str]]]:
-    """Also returns the DaemonSets' pods that found no room, each with the node that it is for."""
+def add_nodes_like(cluster: Cluster, original: str, count: int) -> tuple[list[str], list[tuple[Pod, str]]]:
+    """Adds nodes with their own pods. Returns their names, and each DaemonSet's pod that its node refused."""
     copies = list(islice(_copies_of(cluster, original), count))
     drivers = cluster.stores[Kind.CSI_NODE].items.get(original)
     # Only the original shows static pods, and the pods of other kinds of DaemonSet.

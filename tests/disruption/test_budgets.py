@@ -42,15 +42,13 @@ def test_which_budgets_select_a_pod():
     assert len(budgets_of(cluster, pods[0])) == 3
 
 
-def test_an_allowance_is_spent_and_refunded():
+def test_an_allowance_is_spent():
     cluster, pods = cluster_and_pods(budget(allowed=2))
     allowances = DisruptionsAllowed(cluster)
     for each in pods[:2]:
         assert allowances.refusal(each) is None
         allowances.spend(each)
-    assert "allows only 2 evictions" in allowances.refusal(pods[2]).reason
-    allowances.refund(pods[0])
-    assert allowances.refusal(pods[2]) is None
+    assert "allows only 2 evictions" in allowances.refusal(pods[2])
 
 
 @pytest.mark.parametrize(
@@ -68,7 +66,7 @@ def test_an_allowance_is_spent_and_refunded():
 def test_the_eviction_apis_rules(budgets, state, reason):
     cluster, pods = cluster_and_pods(*budgets, **state)
     refusal = DisruptionsAllowed(cluster).refusal(pods[0])
-    assert reason in refusal.reason if reason else refusal is None
+    assert reason in refusal if reason else refusal is None
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import pytest
 from extender.controllers.executor.mover import Mover
 from extender.disruption.goal import Goal
 from extender.disruption.goals.fit_pod import cheapest_removal
-from extender.disruption.goals.make_room import moves_by_node
+from extender.disruption.goals.make_room import plan_room
 from extender.model.kinds import Kind
 from extender.scheduling.rule import Obstacle
 from tests.disruption.clusters import budget, owner, replica, waiting_on, with_owners, worker
@@ -47,14 +47,14 @@ def test_a_removal_is_the_cheapest_that_lets_the_pod_in():
     assert removal(*small, large, nodeSelector={"disk": "ssd"}) is None
 
 
-def test_the_moves_by_node_share_the_room_as_the_commands_plan_does(berth):
+def test_the_moves_that_remedies_name_share_the_room_as_the_commands_plan_does(berth):
     pods = [replica(f"web-{name}", name, "4") for name in ("n1", "n2")]
     objects = with_owners([worker("n1"), worker("n2"), node("spare"), *waiting_on("n1", "n2"), *pods])
-    found = moves_by_node(World(*objects).cluster, "default/agent")
+    found = plan_room(World(*objects).cluster, "default/agent")
     plan = berth.json("make-room", "agent", cluster=objects)
     assert [(each["pod"], each["to"]) for each in plan["moves"]] == [("default/web-n1", "spare")]
-    assert [(move.pod.key, move.to) for move in found["n1"]] == [("default/web-n1", "spare")]
-    assert [found["n2"].reason] == [each["reason"] for each in plan["unresolved"]]
+    assert [(move.pod.key, move.to) for move in found.moves] == [("default/web-n1", "spare")]
+    assert [each.reason for each in found.unresolved] == [each["reason"] for each in plan["unresolved"]]
 
 
 class Empty(Goal):

@@ -37,7 +37,6 @@ class Blockers:
 
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
-        self._has_pod: dict[str, bool] = {}
 
     def on(self, pod: Pod) -> list[Blocker]:
         if pod.node:
@@ -63,7 +62,7 @@ class Blockers:
         if age is not None and age > PATIENCE_SECONDS and not (pod.gates or pod.resource_claims):
             return False
         # The pod's own wait proves nothing yet, so older signs will do.
-        return newest is not None or self._runs_as_pod(pod.scheduler)
+        return newest is not None or any(pod.scheduler in name for name in self._scheduler_pods)
 
     @cached_property
     def _newest_handled(self) -> dict[str, str]:
@@ -74,10 +73,6 @@ class Blockers:
                 newest[pod.scheduler] = max(newest[pod.scheduler], pod.created)
         return newest
 
-    def _runs_as_pod(self, scheduler: str) -> bool:
-        if scheduler not in self._has_pod:
-            self._has_pod[scheduler] = any(
-                pod.node and scheduler in pod.name and "scheduler" in pod.name
-                for pod in self._cluster.pods.values()
-            )
-        return self._has_pod[scheduler]
+    @cached_property
+    def _scheduler_pods(self) -> list[str]:
+        return [pod.name for pod in self._cluster.pods.values() if pod.node and "scheduler" in pod.name]

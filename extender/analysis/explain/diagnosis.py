@@ -8,6 +8,7 @@ from extender.analysis.explain.blockers import Blocker, was_tried
 from extender.analysis.explain.nearest_nodes import NearestNodes
 from extender.analysis.explain.remedies import Fix, find_fixes
 from extender.analysis.explain.removals import Removals, show_removal, some_pods
+from extender.disruption.preemption import leaving_victims
 from extender.model.pod import Pod
 from extender.model.shapes import GATE
 from extender.queueing.admission import ADMISSION_RULES
@@ -48,7 +49,7 @@ class Diagnosis:
         if self._blockers:
             # The queue lifts Berth's own gate. Lifting it by hand would jump the queue.
             (rule, reason, _), *others = self._blockers
-            advice = self._in_line() if self._place and pod.gates == (GATE,) and not others else ""
+            advice = self._queue_advice() if self._place and pod.gates == (GATE,) and not others else ""
             return PendingCause(rule, (rule, pod.gates, pod.scheduler), reason, advice)
         if is_waiting and (victims := leaving_victims(self._cluster, pod)):
             there = self._nearest.obstacles_on(pod.nominated or "")
@@ -56,11 +57,10 @@ class Diagnosis:
             advice = "Wait for their grace period to end. If it has, check the node's kubelet."
             rule = there[0].rule if there else "none"
             return PendingCause(rule, ("victims", pod.nominated), reason, advice)
-        if obstacle is not None and obstacle.rule == "admission":
-            advice = "Correct the manifest, or the object that the cause names."
-            return PendingCause(obstacle.rule, obstacle.key, obstacle.reason, advice)
         if obstacle is not None:
-            advice = self._in_line() if obstacle.rule in ADMISSION_RULES else ""
+            advice = self._queue_advice() if obstacle.rule in ADMISSION_RULES else ""
+            if obstacle.rule == "admission":
+                advice = "Correct the manifest, or the object that the cause names."
             return PendingCause(obstacle.rule, obstacle.key, obstacle.reason, advice)
         if not self._cluster.nodes:
             return PendingCause("no_nodes", "no_nodes", "the cluster has no nodes", "Add a node.")
@@ -84,7 +84,7 @@ class Diagnosis:
             yield str(Fix(lifting, None))
         else:
             find = self._fixes_for_daemon_set if self._pod.daemon_set else partial(find_fixes, self._nearest)
-            yield from (str(each.after(lifting)) for each in find(removals))
+            yield from (str(each._replace(changes=lifting + each.changes)) for each in find(removals))
 
     def _fixes_for_daemon_set(self, removals: Removals) -> Iterator[Fix]:
         """Moving pods comes first, since any change to a DaemonSet restarts its pod on every node."""
@@ -103,7 +103,7 @@ class Diagnosis:
         else:
             yield from sorted(fixes, key=lambda each: not each.removes_pods)
 
-    def _in_line(self) -> str:
+    def _queue_advice(self) -> str:
         return (
             f"It waits in line for {self._place.waits_for}."
             if self._place
@@ -137,10 +137,3 @@ class Diagnosis:
             return PendingCause("volume", key, reason, "Read the events of its claims.")
         advice = "If room has just appeared, wait. Otherwise check its scheduler's profile and extenders."
         return PendingCause("unknown", key, reason, advice)
-
-
-def leaving_victims(cluster: Cluster, pod: Pod) -> list[Pod]:
-    """kube-scheduler preempts no more for a pod while its nominated node has any of these."""
-    there = cluster.placed.on(pod.nominated) if pod.nominated in cluster.nodes and pod.nominated else ()
-    leaving = (each for each in there if each.node and each.terminating and each.priority < pod.priority)
-    return sorted(leaving, key=lambda each: each.key)

@@ -4,13 +4,13 @@ from dataclasses import dataclass
 from itertools import islice
 
 from extender.analysis.explain.blockers import DEFAULT_SCHEDULER, Blocker, Blockers
-from extender.analysis.explain.diagnosis import Diagnosis, PendingCause, leaving_victims
+from extender.analysis.explain.diagnosis import Diagnosis, PendingCause
 from extender.analysis.explain.hidden_admission import hidden_admission_notes
 from extender.analysis.explain.nearest_nodes import find_nearest_nodes
 from extender.analysis.explain.numbered import replica_to_explain
 from extender.analysis.explain.ranking import Ranking, rank
 from extender.analysis.explain.removals import Removals, some_pods
-from extender.disruption.preemption import Preemption, find_preemption
+from extender.disruption.preemption import Preemption, find_preemption, leaving_victims
 from extender.model.pod import Pod
 from extender.queueing.admission import admit
 from extender.queueing.positions import Positions
@@ -22,7 +22,7 @@ MOST_REMEDIES = 3
 
 
 @dataclass(frozen=True)
-class Shortfall:
+class NearestNode:
     node: str
     short: dict[str, int]
 
@@ -31,7 +31,7 @@ class Shortfall:
 class Explanation:
     fits: list[str]
     refused: dict[str, list[Obstacle]]
-    nearest_node: Shortfall | None
+    nearest_node: NearestNode | None
     notes: list[str]
     ranking: Ranking
     blockers: list[Blocker]
@@ -88,7 +88,7 @@ def _replaced_by(cluster: Cluster, pod: Pod) -> list[str]:
     return [other.uid for other in cluster.pods.values() if other.daemon_set == pod.daemon_set]
 
 
-def _nearest_node(pod: Pod, refused: dict[str, list[Obstacle]]) -> Shortfall | None:
+def _nearest_node(pod: Pod, refused: dict[str, list[Obstacle]]) -> NearestNode | None:
     """Of the nodes that lack only room, the one that lacks the least share of what the pod asks."""
     shortfalls = []
     for node, obstacles in refused.items():
@@ -101,7 +101,7 @@ def _nearest_node(pod: Pod, refused: dict[str, list[Obstacle]]) -> Shortfall | N
         else:
             if not short:
                 return None  # Only its queue is in the way.
-            shortfalls.append(Shortfall(node, short))
+            shortfalls.append(NearestNode(node, short))
     asked = pod.footprint.requests
     return min(
         shortfalls,

@@ -45,8 +45,8 @@ def rank(cluster: Cluster, pod: Pod, fits: list[str]) -> Ranking:
 
 
 def _caveat(cluster: Cluster, pod: Pod) -> str | None:
-    if doubt := reason_for_full_reply(cluster, pod):
-        return doubt.text
+    if reason := reason_for_full_reply(cluster, pod):
+        return reason.text
     if cluster.policy.candidates and not pod.constraints.has_preferences:
         return "the policy's candidates narrows the nodes first, by the policy's own score"
     if (kind := controller_kind(pod)) and not cluster.stores[kind].available:

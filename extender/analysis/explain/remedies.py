@@ -32,9 +32,6 @@ class Fix(NamedTuple):
     removes_pods: bool = False
     note: str = ""
 
-    def after(self, changes: tuple[str, ...]) -> "Fix":
-        return self._replace(changes=changes + self.changes)
-
     def __str__(self) -> str:
         text = "; ".join(self.changes)
         where = (
@@ -85,7 +82,7 @@ def _try(
 ) -> Fix | list[tuple[Remedy, ...]]:
     """Returns the fix if the remedies let the pod in, and otherwise those for what is still in the way."""
     if _NEW_NODE in remedies:
-        [added] = add_nodes_like(cluster, node, 1)
+        [added], _ = add_nodes_like(cluster, node, 1)
         return [] if _obstacles(cluster, pod, added) is not None else Fix((f"add a node like {node}",), None)
     for each in remedies:
         pod = each.apply(pod) or pod

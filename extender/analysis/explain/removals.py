@@ -2,8 +2,8 @@
 
 from extender.disruption.budgets import evictable
 from extender.disruption.goals.fit_pod import cheapest_removal
-from extender.disruption.goals.make_room import moves_by_node
-from extender.disruption.plan import Move, Unresolved
+from extender.disruption.goals.make_room import plan_room
+from extender.disruption.plan import Move
 from extender.disruption.protection import pod_protection
 from extender.model.pod import Pod
 from extender.model.units import counted, show_shortage
@@ -20,7 +20,7 @@ class Removals:
 
     def __init__(self, cluster: Cluster) -> None:
         self._cluster, self._replacements = cluster, Replacements(cluster)
-        self._plans: dict[str, dict[str, tuple[Move, ...] | Unresolved]] = {}
+        self._moves: dict[str, list[Move]] = {}
 
     def could_help(self, obstacle: Obstacle) -> bool:
         return bool((obstacle.short and not obstacle.shared) or self._holders(obstacle))
@@ -34,7 +34,7 @@ class Removals:
             return None
         for each in far.values():
             is_sibling = pod.workload is not None and each.workload == pod.workload
-            if is_sibling or pod_protection(cluster, each, cluster.unix_time()):
+            if is_sibling or pod_protection(cluster, each):
                 return None
             cluster.remove_pod(each.uid)
         if (near := cheapest_removal(cluster, pod, node, self._replacements)) is None:
@@ -44,10 +44,9 @@ class Removals:
         return [*far.values(), *near]
 
     def moved_by_make_room(self, daemon_set: str, node: str) -> list[Pod]:
-        if daemon_set not in self._plans:
-            self._plans[daemon_set] = moves_by_node(self._cluster, daemon_set)
-        moves = self._plans[daemon_set].get(node, ())
-        return [] if isinstance(moves, Unresolved) else [move.pod for move in moves]
+        if daemon_set not in self._moves:
+            self._moves[daemon_set] = plan_room(self._cluster, daemon_set).moves
+        return [move.pod for move in self._moves[daemon_set] if move.pod.node == node]
 
     def _holders(self, obstacle: Obstacle) -> list[Pod]:
         named = (self._cluster.pod_named(*key.split("/", 1)) for key in obstacle.holders)

@@ -4,12 +4,11 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence, Set
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from extender.analysis.simulate.drain import Drain, bound_to
-from extender.analysis.simulate.orders import Order
+from extender.analysis.simulate.drain import Drain, to_evict
+from extender.analysis.simulate.orders import ArrivalOrder
 from extender.analysis.simulate.outcome import Outcome, Placement, Unplaced, has_run_out_of, usage_of
 from extender.analysis.simulate.release import Update
 from extender.analysis.simulate.rollouts import OnEachNode, start_rollout
@@ -17,7 +16,7 @@ from extender.analysis.simulate.scheduler import Scheduler
 from extender.analysis.simulate.trial import Trial
 from extender.model.pod import Pod
 from extender.model.units import counted
-from extender.workloads.new_node import start_nodes_like
+from extender.workloads.new_node import add_nodes_like
 
 MOST_ORDERS, FEWEST_ORDERS = 32, 3
 # Within those limits, orders are tried until they add up to about this many placements.
@@ -35,17 +34,12 @@ class Change:
     excused: Set[str] = frozenset()  # The change is not to blame if the pods with these UIDs stay Pending.
 
 
-class Played(NamedTuple):
-    trial: Trial
-    outcome: Outcome
-
-
 @contextmanager
-def playing(scheduler: Scheduler, change: Change, order: int) -> Iterator[Played]:
+def playing(scheduler: Scheduler, change: Change, order: int) -> Iterator[tuple[Trial, Outcome]]:
     """Inside the block, the cluster is as the change leaves it."""
     with scheduler.cluster.fork() as cluster:
-        added = [start_nodes_like(cluster, *each) for each in change.copies.items()]
-        trial = Trial(Scheduler(cluster, scheduler.progress) if added else scheduler, Order(order))
+        added = [add_nodes_like(cluster, *each) for each in change.copies.items()]
+        trial = Trial(Scheduler(cluster, scheduler.progress) if added else scheduler, ArrivalOrder(order))
         for _, without_room in added:
             for pod, node in without_room:
                 trial.create(pod, on=node)
@@ -57,7 +51,7 @@ def playing(scheduler: Scheduler, change: Change, order: int) -> Iterator[Played
         _lose(trial, change.lose)
         drain = Drain(cluster, change.drain)
         rollouts = [start_rollout(each, trial, number) for number, each in enumerate(change.release)]
-        trial.run([drain, *rollouts])
+        trial.run([drain.step, *(each.step for each in rollouts)])
 
         outcome = _outcome_of(trial, change.excused, came_with_copies)
         outcome.blocked = list(drain.blocked())
@@ -73,7 +67,7 @@ def playing(scheduler: Scheduler, change: Change, order: int) -> Iterator[Played
             outcome.may_need_more_copies = has_run_out_of(
                 outcome.copies, outcome.placements, outcome.stranded
             )
-        yield Played(trial, outcome)
+        yield trial, outcome
 
 
 def try_orders(
@@ -102,11 +96,10 @@ def _lose(trial: Trial, nodes: Sequence[str]) -> None:
     cluster, gone = trial.cluster, set(nodes)
     for name in nodes:
         cluster.remove_node(name)
-        for pod in bound_to(cluster, name):
-            if pod.eviction.belongs_to_its_node:
-                cluster.remove_pod(pod.uid)
-            else:
-                trial.displace(pod)
+        for pod in to_evict(cluster, name):
+            trial.displace(pod)
+        for uid in [pod.uid for pod in cluster.placed.on(name) if pod.node]:
+            cluster.remove_pod(uid)
     for uid, node in trial.pins.items():
         if node in gone:
             trial.delete(uid)
@@ -114,9 +107,8 @@ def _lose(trial: Trial, nodes: Sequence[str]) -> None:
 
 def _outcome_of(trial: Trial, excused: Set[str], came_with_copies: set[str]) -> Outcome:
     outcome = Outcome(lost=trial.lost, victims=trial.victims, order=trial.order.number)
-    for pod in trial.placed():
-        if pod.uid not in came_with_copies:
-            origin = trial.origins[pod.uid]
+    for uid, origin in trial.origins.items():
+        if (pod := trial.cluster.pods.get(uid)) and uid not in trial.waiting and uid not in came_with_copies:
             outcome.placements.append(Placement(pod, origin))
             if origin and trial.cluster.nodes[pod.node or ""].unschedulable:
                 outcome.returned.append(pod)
@@ -139,7 +131,7 @@ def _orders_to_try(trial: Trial, first: Outcome, cases: int) -> int:
 
 
 def _has_room_to_spare(trial: Trial, outcome: Outcome) -> bool:
-    """Whether each workload could place all of its pods again, now that the others have had their turn."""
+    """Whether each workload could place all of its pods again, now that the others have been placed."""
     pods = [each.pod for each in outcome.placements if each.pod.uid not in trial.pins]
     counts = Counter(pod.workload or pod.uid for pod in pods)
     for workload, pod in {pod.workload or pod.uid: pod for pod in pods}.items():

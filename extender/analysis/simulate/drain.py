@@ -16,9 +16,10 @@ from extender.model.pod import Health, Pod, State
 from extender.state.cluster import Cluster
 
 
-def bound_to(cluster: Cluster, node: str) -> list[Pod]:
+def to_evict(cluster: Cluster, node: str) -> list[Pod]:
     """The pods are sorted, so that a trial can be repeated."""
-    return sorted((pod for pod in cluster.placed.on(node) if pod.node), key=lambda pod: pod.uid)
+    pods = (pod for pod in cluster.placed.on(node) if pod.node and not pod.eviction.belongs_to_its_node)
+    return sorted(pods, key=lambda pod: pod.uid)
 
 
 class Drain:
@@ -32,9 +33,8 @@ class Drain:
             node = cluster.nodes[name]
             taints = node.taints if CORDON in node.taints else (*node.taints, CORDON)
             cluster.put_node(replace(node, unschedulable=True, taints=taints))
-            for pod in bound_to(cluster, name):
-                if not pod.eviction.belongs_to_its_node:
-                    self._enqueue(pod)
+            for pod in to_evict(cluster, name):
+                self._enqueue(pod)
 
     def step(self, trial: Trial) -> bool:
         if self._waiting.keys() - {()}:
@@ -102,9 +102,8 @@ class _Budgets(DisruptionsAllowed):
         return max(status.disruptions_allowed - lacking + self._gained[budget.key], 0)
 
     def reason(self, pod: Pod) -> str:
-        budget, refusal = self.charged_for(pod), self.refusal(pod)
-        if budget is None:
-            return refusal.reason if refusal else ""
+        if (budget := self.charged_for(pod)) is None:
+            return self.refusal(pod) or ""
         if self._gained[budget.key] < 0:
             return f"disruption budget {budget.key} waits for a replacement that never becomes ready"
         return f"disruption budget {budget.key} allows no eviction"

@@ -8,18 +8,16 @@ from typing import NamedTuple
 MOST_COPIES = 5000  # Kubernetes supports no more nodes than this in a cluster.
 
 
-class Shortfall(NamedTuple):
+class Attempt(NamedTuple):
     stranded: int
     may_need_more_copies: bool
 
 
-def fewest_copies(
-    originals: Sequence[str], judge: Callable[[Mapping[str, int]], Shortfall]
-) -> dict[str, int]:
+def fewest_copies(originals: Sequence[str], judge: Callable[[Mapping[str, int]], Attempt]) -> dict[str, int]:
     """If no number makes everything fit, this returns only as many copies as help."""
 
     @cache
-    def tried(counts: tuple[int, ...]) -> Shortfall:
+    def tried(counts: tuple[int, ...]) -> Attempt:
         return judge(dict(zip(originals, counts, strict=True)))
 
     each = 0

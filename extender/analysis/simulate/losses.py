@@ -3,9 +3,8 @@
 from typing import NamedTuple
 
 from extender.analysis.simulate.change import Change, playing, try_orders
-from extender.analysis.simulate.outcome import Outcome, Result, has_run_out_of
+from extender.analysis.simulate.outcome import Outcome, has_run_out_of
 from extender.analysis.simulate.scheduler import Scheduler
-from extender.model.pod import Pod
 from extender.model.units import counted
 from extender.state.cluster import Cluster
 
@@ -17,12 +16,7 @@ _MOST_RETRIES = 20_000
 class Loss(NamedTuple):
     name: str  # This is the node's name, or the label's value.
     nodes: list[str]
-    result: Result
-    moved: int
-    stranded: list[Pod]
-    lost: list[Pod]
-    preempted: int
-    severity: tuple[int, ...]
+    outcome: Outcome
 
 
 def domains_of(cluster: Cluster, label: str) -> dict[str, list[str]]:
@@ -57,17 +51,10 @@ def lose_each(scheduler: Scheduler, change: Change, label: str) -> tuple[Outcome
         for number, (name, nodes) in enumerate(domains.items(), 1):
             scheduler.progress.stage = f"loss {number:,} of {len(domains):,}"
             outcome = lose(nodes, measure=False)
-            losses.append(_summary(name, nodes, outcome))
+            losses.append(Loss(name, nodes, outcome))
             if before.copies and outcome.stranded and not before.may_need_more_copies:
                 placements = before.placements + outcome.placements
                 before.may_need_more_copies = has_run_out_of(before.copies, placements, outcome.stranded)
-        losses.sort(key=lambda each: (each.severity, each.moved), reverse=True)
-        # Trials are repeatable, so only the worst one's details need be kept.
+        losses.sort(key=lambda each: (each.outcome.severity, len(each.outcome.placements)), reverse=True)
+        # Trials are repeatable, so only the worst one need be measured.
         return (before.then(lose(losses[0].nodes, measure=True)) if losses else before), losses
-
-
-def _summary(name: str, nodes: list[str], outcome: Outcome) -> Loss:
-    stranded, moved = [each.pod for each in outcome.stranded], len(outcome.placements)
-    return Loss(
-        name, nodes, outcome.result, moved, stranded, outcome.lost, len(outcome.victims), outcome.severity
-    )

@@ -3,7 +3,7 @@
 from collections.abc import Hashable
 
 from extender.analysis.simulate.change import Change
-from extender.analysis.simulate.drain import bound_to
+from extender.analysis.simulate.drain import to_evict
 from extender.analysis.simulate.outcome import Outcome
 from extender.analysis.simulate.release import titles_of
 from extender.model.kinds import Kind
@@ -23,7 +23,7 @@ def notes_on(cluster: Cluster, change: Change, outcome: Outcome) -> list[str]:
             "add poddisruptionbudgets to the snapshot, or allow listing them."
         )
     unready = [name for name in change.drain if not cluster.nodes[name].ready]
-    if stuck := [name for name in unready if _has_pods_to_evict(cluster, name)]:
+    if stuck := [name for name in unready if to_evict(cluster, name)]:
         others = f", nor {'is' if len(stuck) == 2 else 'are'} {counted(len(stuck) - 1, 'other')}"
         notes.append(
             f"Drained node {stuck[0]} is not ready{others if stuck[1:] else ''}. While a kubelet is down, "
@@ -33,10 +33,6 @@ def notes_on(cluster: Cluster, change: Change, outcome: Outcome) -> list[str]:
         notes.append(f"{titles_of(outcome.returned)}: It tolerates the cordon, and lands on a cordoned node.")
     moved = [each.pod for each in outcome.placements]
     return notes + _from_the_rules(cluster, moved + [each.pod for each in outcome.stranded])
-
-
-def _has_pods_to_evict(cluster: Cluster, node: str) -> bool:
-    return not all(pod.eviction.belongs_to_its_node for pod in bound_to(cluster, node))
 
 
 def _from_the_rules(cluster: Cluster, pods: list[Pod]) -> list[str]:

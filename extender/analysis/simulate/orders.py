@@ -8,7 +8,7 @@ from extender.model.resources import is_extended
 _Rank = tuple[float, ...]
 
 
-class Order:
+class ArrivalOrder:
     """Order 0 is usually the hardest, and order 1 the easiest. The rest are shuffles, each from its seed."""
 
     def __init__(self, number: int) -> None:

@@ -1,7 +1,7 @@
 """What a change comes to."""
 
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import NamedTuple
 
@@ -82,21 +82,19 @@ class Outcome:
         for pod in (*later.lost, *(each.pod for each in (*later.stranded, *later.still_pending))):
             placements.pop(pod.uid, None)
         worse = max(later, self, key=lambda each: each.severity[0])
-        return Outcome(
-            list(placements.values()),
-            self.stranded + later.stranded,
-            [each for each in self.still_pending if each.pod.uid not in placements],
-            self.blocked + later.blocked,
-            self.lost + later.lost,
-            self.victims + later.victims,
-            self.returned + later.returned,
-            self.notes + later.notes,
-            later.after,
-            self.copies,
-            self.may_need_more_copies or later.may_need_more_copies,
-            worse.order,
-            worse.orders_tried,
-            worse.orders_that_fit,
+        return replace(
+            worse,
+            placements=list(placements.values()),
+            stranded=self.stranded + later.stranded,
+            still_pending=[each for each in self.still_pending if each.pod.uid not in placements],
+            blocked=self.blocked + later.blocked,
+            lost=self.lost + later.lost,
+            victims=self.victims + later.victims,
+            returned=self.returned + later.returned,
+            notes=self.notes + later.notes,
+            after=later.after,
+            copies=self.copies,
+            may_need_more_copies=self.may_need_more_copies or later.may_need_more_copies,
         )
 
 

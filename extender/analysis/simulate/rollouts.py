@@ -10,14 +10,13 @@ from extender.analysis.simulate.trial import Trial
 from extender.config.rollout import Strategy
 from extender.model.constraints import LabelSelector
 from extender.model.controllers import ReplicaSet, ReplicaSetSpec, StatefulSet, StatefulSetSpec
-from extender.model.daemonset import DaemonSet
 from extender.model.kinds import Kind
 from extender.model.ordinals import numbered, ordinal_of
 from extender.model.pod import Pod
 from extender.model.shapes import Metadata
 from extender.state.cluster import Cluster
 from extender.state.daemonsets.daemons import node_of
-from extender.workloads.daemon_sets import next_pods, unused_name
+from extender.workloads.daemon_sets import as_applied, next_pods, unused_name
 
 
 class Replicas:
@@ -88,7 +87,7 @@ def _in_order_of_deletion(trial: Trial, pods: list[Pod]) -> list[str]:
     return [pod.uid for pod in sorted(pods, key=lambda pod: -on_node[pod.node])]
 
 
-class Ordinals:
+class ByOrdinal:
     """A StatefulSet. It replaces its pods from the highest ordinal down, once the others are ready."""
 
     def __init__(self, update: Update, trial: Trial, number: int) -> None:
@@ -137,17 +136,7 @@ class OnEachNode:
         for pod in pods.values():
             if pod.eviction.daemon and pod.owner and f"{pod.namespace}/{pod.owner.name}" == key:
                 old.setdefault(trial.pins.get(pod.uid) or node_of(pod), []).append(pod.uid)
-        known = cluster.daemon_sets.get(key)
-        daemon_set = DaemonSet(
-            key=key,
-            uid=known.uid if known else "manifest",
-            version=None,
-            template=update.template,
-            generation="new",
-            rolled_out=False,
-            surges=rollout.surges,
-            terminating=False,
-        )
+        daemon_set = as_applied(cluster, update.template, surges=rollout.surges)
         cluster.put_daemon_set(daemon_set)
         self._surging: dict[str, list[str]] = {}  # These are the old pods, by the new one that they wait for.
         wanted = list(next_pods(cluster, daemon_set, cluster.nodes.values()))
@@ -194,7 +183,7 @@ def _with_controller(cluster: Cluster, update: Update) -> Pod:
     return replace(template, owner=owner)
 
 
-def start_rollout(update: Update, trial: Trial, number: int) -> Replicas | Ordinals | OnEachNode:
+def start_rollout(update: Update, trial: Trial, number: int) -> Replicas | ByOrdinal | OnEachNode:
     if update.template.eviction.daemon and update.kind != "Pod":
         return OnEachNode(update, trial, number)
-    return (Ordinals if update.kind == "StatefulSet" else Replicas)(update, trial, number)
+    return (ByOrdinal if update.kind == "StatefulSet" else Replicas)(update, trial, number)

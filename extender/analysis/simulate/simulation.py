@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from extender.analysis.simulate.change import Change, playing, try_orders
 from extender.analysis.simulate.drain import fill_in_budgets
-from extender.analysis.simulate.fewest import Shortfall, fewest_copies
+from extender.analysis.simulate.fewest import Attempt, fewest_copies
 from extender.analysis.simulate.losses import Loss, lose_each
 from extender.analysis.simulate.notes import notes_on
 from extender.analysis.simulate.outcome import Outcome, Usage, usage_of
@@ -61,11 +61,11 @@ def simulate(cluster: Cluster, question: Question, progress: Progress | None = N
         def with_drained(nodes: list[str]) -> Change:
             return replace(change, drain=[*change.drain, *sorted(nodes)])
 
-        def shortfall(counts: Mapping[str, int]) -> Shortfall:
+        def shortfall(counts: Mapping[str, int]) -> Attempt:
             outcome, losses = judge(with_copies(counts))
             # The outcome has only the worst loss, and copies that can't help with that one may with others.
-            stranded = len(outcome.stranded) + sum(len(each.stranded) for each in losses[1:])
-            return Shortfall(stranded, outcome.may_need_more_copies)
+            stranded = len(outcome.stranded) + sum(len(each.outcome.stranded) for each in losses[1:])
+            return Attempt(stranded, outcome.may_need_more_copies)
 
         if uncounted := [name for name, count in question.add.items() if count is None]:
             change = with_copies(fewest_copies(uncounted, shortfall))

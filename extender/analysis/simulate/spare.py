@@ -25,7 +25,7 @@ def find_spare(scheduler: Scheduler, change: Change, judge: Callable[[list[str]]
         return outcome.succeeds and _upsets(outcome) <= _upsets(before)
 
     taken = {*change.drain, *change.lose}
-    candidates = [name for name in removable_nodes(cluster, cluster.unix_time()) if name not in taken]
+    candidates = [name for name in removable_nodes(cluster) if name not in taken]
     candidates.sort(key=lambda name: (not cluster.nodes[name].unschedulable, _fullness(cluster, name), name))
     spare = _drain_one_by_one(scheduler, change, candidates)
 
@@ -48,8 +48,10 @@ def _drain_one_by_one(scheduler: Scheduler, change: Change, candidates: list[str
         for number, name in enumerate(candidates, 1):
             scheduler.progress.stage = f"node {number:,} of {len(candidates):,}"
             with ExitStack() as attempt:
-                played = attempt.enter_context(playing(trial.scheduler, Change(drain=[name]), _EASIEST_ORDER))
-                if played.outcome.succeeds and not _upsets(played.outcome):
+                _, outcome = attempt.enter_context(
+                    playing(trial.scheduler, Change(drain=[name]), _EASIEST_ORDER)
+                )
+                if outcome.succeeds and not _upsets(outcome):
                     drained.append(name)
                     kept.enter_context(attempt.pop_all())
     return drained

@@ -1,14 +1,15 @@
 """A change, played in one order. Controllers delete and create pods, and the scheduler places them."""
 
 import heapq
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from itertools import count
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from extender.analysis.simulate.orders import Order
+from extender.analysis.simulate.orders import ArrivalOrder
 from extender.analysis.simulate.scheduler import Found, Refusals, Scheduler
+from extender.disruption.preemption import leaving_victims
 from extender.model.pod import Health, Pod, State
 from extender.scheduling.evaluator import equivalence_class, unplaced
 from extender.scheduling.placement import bind
@@ -16,11 +17,6 @@ from extender.scheduling.rule import Scope
 
 # Among pods of one priority, a DaemonSet's come first, and then those that were Pending already.
 _PINNED, _PENDING, _NEW = range(3)
-
-
-class Controller(Protocol):
-    def step(self, trial: "Trial") -> bool:
-        """Deletes and creates whatever pods it may by now. Returns whether there were any."""
 
 
 class Victim(NamedTuple):
@@ -31,7 +27,7 @@ class Victim(NamedTuple):
 class Trial:
     """It changes the cluster, so make it inside a fork. A pod's replacement keeps its name and its UID."""
 
-    def __init__(self, scheduler: Scheduler, order: Order) -> None:
+    def __init__(self, scheduler: Scheduler, order: ArrivalOrder) -> None:
         self.scheduler, self.order, self.cluster = scheduler, order, scheduler.cluster
         self.waiting: dict[str, Pod] = {}  # by UID, as are the next four
         self.origins: dict[str, str | None] = {}  # This is the node that each pod left, if any.
@@ -61,11 +57,8 @@ class Trial:
 
     def resume(self, pod: Pod) -> None:
         """Let a pod that is Pending already compete for the room."""
-        if pod.nominated:
-            # It has preempted, and its victims are on their way out.
-            for other in list(self.cluster.placed.on(pod.nominated)):
-                if other.terminating and other.priority < pod.priority:
-                    self.cluster.remove_pod(other.uid)
+        for victim in leaving_victims(self.cluster, pod):
+            self.cluster.remove_pod(victim.uid)
         pod = replace(pod, nominated=None, state=State.RUNNING, health=Health.HEALTHY)
         self.cluster.put_pod(pod)
         self.waiting[pod.uid], self.origins[pod.uid] = pod, None
@@ -92,20 +85,16 @@ class Trial:
         self.cluster.remove_pod(uid)
         self._retry_parked()
 
-    def run(self, controllers: Sequence[Controller] = ()) -> None:
-        """Goes on until nothing more can happen."""
+    def run(self, controllers: Sequence[Callable[["Trial"], bool]] = ()) -> None:
+        """Goes on until nothing more can happen. A controller returns whether it deleted or made any pod."""
         while True:
-            acted = [each.step(self) for each in controllers]
+            acted = [each(self) for each in controllers]
             if self._queue or any(acted):
                 self._schedule()
             elif self._parked and self._changed_since_parking:
                 self._retry_parked()
             else:
                 return
-
-    def placed(self) -> Iterable[Pod]:
-        pods = self.cluster.pods
-        return (pods[uid] for uid in self.origins if uid in pods and uid not in self.waiting)
 
     def _wait(self, pod: Pod, origin: str | None, pin: str | None) -> None:
         self._changed_since_parking = True

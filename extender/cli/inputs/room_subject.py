@@ -36,7 +36,7 @@ def plan_for_manifests(source: Source, paths: list[Path], *, allow_pending: bool
         for key, each in daemon_sets.items():
             goals += manifest_goals(future, each.pod, surges=read_rollout(each).surges)
             future.remove_daemon_set(key)
-        return cluster, plan_moves(future, goals, MoveOptions(cluster.unix_time(), allow_pending))
+        return cluster, plan_moves(future, goals, MoveOptions(allow_pending))
 
 
 def _find(cluster: Cluster, given: str, namespace: str) -> str:

@@ -48,7 +48,7 @@ def print_simulation(answer: Simulation) -> None:
 def _print_verdict(answer: Simulation) -> None:
     outcome, placed = answer.outcome, len(answer.outcome.placements)
     nowhere = f"{_pods_have(len(outcome.stranded))} nowhere to go"
-    worst = f" if {answer.losses[0].name} is lost" if answer.losses and answer.losses[0].stranded else ""
+    worst = "".join(f" if {each.name} is lost" for each in answer.losses[:1] if each.outcome.stranded)
     if outcome.result is Result.STRANDED:
         say(f"Stranded: {nowhere}{worst}.", RED)
     elif outcome.result is Result.TIGHT:
@@ -97,15 +97,15 @@ def _print_spare(spare: list[str]) -> None:
 
 def _print_losses(losses: list[Loss], label: str) -> None:
     rows = [
-        [each.name, each.result.value]
-        + [f"{count:,}" for count in (len(each.nodes), each.moved, len(each.stranded), len(each.lost))]
-        for each in losses[:SHOWN_LOSSES]
+        [name, outcome.result.value]
+        + [f"{len(each):,}" for each in (nodes, outcome.placements, outcome.stranded, outcome.lost)]
+        for name, nodes, outcome in losses[:SHOWN_LOSSES]
     ]
     print()
     header = [label.rpartition("/")[2].upper(), "RESULT", "NODES", "PLACED", "STRANDED", "LOST"]
     print_table(header, rows, right=range(2, 6))
     if rest := losses[SHOWN_LOSSES:]:
-        results = Counter(each.result.value for each in rest)
+        results = Counter(each.outcome.result.value for each in rest)
         say(f"and {len(rest):,} more: {', '.join(f'{count:,} {name}' for name, count in results.items())}")
     print()
     say(f"The rest of this answer is for the loss of {losses[0].name}.")

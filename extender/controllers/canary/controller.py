@@ -12,14 +12,14 @@ from extender.controllers.canary import report
 from extender.controllers.canary.cleaning import Delete, chores
 from extender.controllers.canary.decide import decide, next_look
 from extender.controllers.canary.manifests import SET_UID_LABEL, Json, Owner
-from extender.controllers.canary.metrics import Metrics
+from extender.controllers.canary.metrics import CanaryMetrics
 from extender.controllers.canary.observe import Objects, read_budget, read_member_objects
 from extender.controllers.canary.records import SetStatus, Spec
 from extender.controllers.canary.scene import Scene
 from extender.controllers.canary.sites import survey
-from extender.controllers.canary.store import BUDGETS, CANARY_SETS, CLAIMS, STATEFUL_SETS, Store, find
+from extender.controllers.canary.store import BUDGETS, CANARY_SETS, CLAIMS, STATEFUL_SETS, SetStore, find
 from extender.controllers.canary.which_member import min_available
-from extender.controllers.manager import REFUSAL_RETRY_SECONDS, Manager, watch_when
+from extender.controllers.manager import Manager
 from extender.controllers.reconcile import WorkQueue
 from extender.kube.api import PODS
 from extender.kube.cache import Cache, key_of
@@ -27,6 +27,7 @@ from extender.kube.errors import ApiError
 from extender.kube.tasks import run_together
 from extender.model.errors import InputError
 
+REFUSAL_RETRY_SECONDS = 15.0
 _CLUSTER_POLL_SECONDS = 0.2
 # These statuses mean a race, a busy server or no answer (0), so a retry with back-off is enough.
 _TRANSIENT = (0, 404, 409, 429)
@@ -67,7 +68,7 @@ def _collecting(refusals: set[str]) -> Iterator[None]:
         refusals.add(str(error))
 
 
-async def _carry_out(store: Store, scene: Scene, objects: Objects, state: SetStatus) -> frozenset[str]:
+async def _carry_out(store: SetStore, scene: Scene, objects: Objects, state: SetStatus) -> frozenset[str]:
     """Makes the objects match the state, and returns the errors of the writes that were refused."""
     refusals: set[str] = set()
     wanted = min_available(state.members)
@@ -91,7 +92,7 @@ class CanaryController:
         self.queue = WorkQueue()
         self._manager = manager
         self._connection = connection = manager.connection
-        self._metrics = Metrics(lambda: manager.lease.held)
+        self._metrics = CanaryMetrics(lambda: manager.lease.held)
         manager.registry.register(self._metrics)
         self._any_set_seen = asyncio.Event()
         self._attendance: dict[str, _Attendance] = {}
@@ -106,10 +107,16 @@ class CanaryController:
         return self._sets.synced
 
     async def watch(self) -> None:
-        await run_together(self._sets.watch.run(), watch_when(self._any_set_seen, "canaries", self._follow))
+        await run_together(self._sets.watch.run(), self._follow())
 
     async def _follow(self) -> None:
-        await run_together(*(cache.watch.run() for cache in self._owned))
+        """Begins once there is a set. A missing right is retried, so that other controllers go on."""
+        while await self._any_set_seen.wait():
+            try:
+                await run_together(*(cache.watch.run() for cache in self._owned))
+            except ApiError as error:
+                report.log.warning("canaries: %s; retrying", error)
+            await asyncio.sleep(REFUSAL_RETRY_SECONDS)
 
     def start_term(self) -> Iterable[str]:
         self._attendance.clear()
@@ -140,7 +147,7 @@ class CanaryController:
         if attendance is None or attendance.uid != owner.uid:
             attendance = _Attendance(owner.uid, datetime.now(UTC))
 
-        store = Store(self._connection, owner, spec)
+        store = SetStore(self._connection, owner, spec)
         objects = await store.read(saved)
         budget, budget_clash = read_budget(owner, objects.budget)
         scene = Scene(

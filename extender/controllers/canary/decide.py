@@ -7,8 +7,8 @@ from datetime import datetime, timedelta
 from msgspec.structs import replace
 
 from extender.controllers.canary.cleaning import force_at
-from extender.controllers.canary.records import Condition, Member, Phase, SetStatus, Tour
-from extender.controllers.canary.results import Result, deadline, failing_nodes, follow
+from extender.controllers.canary.records import Member, Phase, SetCondition, SetStatus, Tour
+from extender.controllers.canary.results import VisitResult, deadline, failing_nodes, follow
 from extender.controllers.canary.scene import Scene, Site
 from extender.controllers.canary.which_member import is_healthy, movers
 from extender.controllers.canary.which_node import next_stop
@@ -20,7 +20,7 @@ _LONGEST_RETRY = timedelta(seconds=15)
 @dataclass(frozen=True, slots=True)
 class Decision:
     state: SetStatus
-    results: tuple[Result, ...]
+    results: tuple[VisitResult, ...]
     moved: int | None
 
 
@@ -106,12 +106,12 @@ def _troubles(scene: Scene, members: list[Member]) -> Iterator[tuple[str, str]]:
         yield "NoBudget", "no Ready member moves without the disruption budget: see the events of this set"
 
 
-def _readiness(scene: Scene, members: list[Member], before: tuple[Condition, ...]) -> Condition:
+def _readiness(scene: Scene, members: list[Member], before: tuple[SetCondition, ...]) -> SetCondition:
     trouble = next(_troubles(scene, members), None)
     status = "False" if trouble else "True"
     reason, message = trouble or ("MembersReady", "every member is Ready")
     since = next((old.last_transition_time for old in before if old.status == status), scene.now)
-    return Condition("Ready", status, reason, message, since)
+    return SetCondition("Ready", status, reason, message, since)
 
 
 def _round_at(scene: Scene, tour: Tour) -> datetime:

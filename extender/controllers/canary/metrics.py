@@ -6,12 +6,12 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Metr
 from prometheus_client.registry import Collector
 
 from extender.controllers.canary.records import Phase, SetStatus
-from extender.controllers.canary.results import Result
+from extender.controllers.canary.results import VisitResult
 
 _SET = ("namespace", "canaryset")
 
 
-class Metrics(Collector):
+class CanaryMetrics(Collector):
     def __init__(self, leading: Callable[[], bool]) -> None:
         self._leading = leading
         self._registry = registry = CollectorRegistry()
@@ -43,7 +43,7 @@ class Metrics(Collector):
         # A former leader reports nothing, or it would keep alerts firing for nodes that have been repaired.
         return self._registry.collect() if self._leading() else ()
 
-    def record(self, namespace: str, name: str, state: SetStatus, results: Sequence[Result]) -> None:
+    def record(self, namespace: str, name: str, state: SetStatus, results: Sequence[VisitResult]) -> None:
         for phase in Phase:
             self._members.labels(namespace, name, phase).set(sum(m.phase is phase for m in state.members))
         if state.tour.moved_at:

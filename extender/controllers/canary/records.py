@@ -55,7 +55,7 @@ class Member(_Record, frozen=True):
         return self.phase not in (Phase.UNPLACED, Phase.STUCK)
 
 
-class Cursor(_Record, frozen=True):
+class ZoneCursor(_Record, frozen=True):
     """How far this lap has come in one zone."""
 
     zone: str
@@ -70,7 +70,7 @@ class Tour(_Record, frozen=True):
     lap: int = 0
     visited: int = 0
     remaining: int = 0
-    cursors: tuple[Cursor, ...] = ()
+    cursors: tuple[ZoneCursor, ...] = ()
 
 
 class Reason(StrEnum):
@@ -90,7 +90,7 @@ class Failure(_Record, frozen=True):
     time: datetime
 
 
-class Condition(_Record, frozen=True):
+class SetCondition(_Record, frozen=True):
     type: str
     status: str
     reason: str
@@ -102,4 +102,4 @@ class SetStatus(_Record, frozen=True):
     members: tuple[Member, ...] = ()
     tour: Tour = Tour()
     failures: tuple[Failure, ...] = ()
-    conditions: tuple[Condition, ...] = ()
+    conditions: tuple[SetCondition, ...] = ()

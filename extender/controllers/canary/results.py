@@ -19,7 +19,7 @@ _WITHOUT_POD = (Phase.MOVING, Phase.STUCK)
 
 
 @dataclass(frozen=True, slots=True)
-class Result:
+class VisitResult:
     node: str
     zone: str
     failure: Failure | None = None
@@ -61,7 +61,7 @@ def _failure(scene: Scene, member: Member, objects: MemberObjects) -> Failure:
     return Failure(member.node, reason, one_line(message, MAX_MESSAGE), scene.now)
 
 
-def follow(scene: Scene, member: Member, objects: MemberObjects) -> tuple[Member, Result | None]:
+def follow(scene: Scene, member: Member, objects: MemberObjects) -> tuple[Member, VisitResult | None]:
     """Updates a member from its pod. Also returns the result of the visit, if that has just become known."""
     if not member.node:
         return member, None
@@ -78,14 +78,14 @@ def follow(scene: Scene, member: Member, objects: MemberObjects) -> tuple[Member
     result = None
     site = scene.sites.get(member.node)
     if pod and phase is Phase.READY and member.phase in (*_WITHOUT_POD, Phase.STARTING):
-        result = Result(member.node, member.zone, seconds_to_ready=pod.seconds_to_ready)
+        result = VisitResult(member.node, member.zone, seconds_to_ready=pod.seconds_to_ready)
     elif phase is Phase.FAILED and site and site.usable:
-        result = Result(member.node, member.zone, _failure(scene, member, objects))
+        result = VisitResult(member.node, member.zone, _failure(scene, member, objects))
     return replace(member, phase=phase, since=scene.now), result
 
 
 def failing_nodes(
-    scene: Scene, failures: Sequence[Failure], results: Sequence[Result]
+    scene: Scene, failures: Sequence[Failure], results: Sequence[VisitResult]
 ) -> tuple[Failure, ...]:
     """Returns each node's latest failure, oldest first. Nodes that will never be visited are dropped."""
     by_node = {failure.node: failure for failure in failures}

@@ -36,7 +36,7 @@ async def find(connection: Connection, resource: Resource, namespace: str, name:
         raise
 
 
-class Store:
+class SetStore:
     def __init__(self, connection: Connection, owner: Owner, spec: Spec) -> None:
         self._connection = connection
         self._owner = owner

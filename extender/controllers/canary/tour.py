@@ -5,7 +5,7 @@ from hashlib import blake2b
 
 from msgspec.structs import replace
 
-from extender.controllers.canary.records import Cursor, Tour
+from extender.controllers.canary.records import Tour, ZoneCursor
 from extender.controllers.canary.scene import Site
 
 
@@ -39,7 +39,7 @@ def after_visit(tour: Tour, seed: str, due: Sequence[Site], visited: Site) -> To
         for site in due
         if site.zone == visited.zone and site != visited and turn(seed, site.name) <= reached
     )
-    cursors[visited.zone] = Cursor(visited.zone, after, tuple(owed))
+    cursors[visited.zone] = ZoneCursor(visited.zone, after, tuple(owed))
     return replace(
         tour,
         visited=tour.visited + 1,

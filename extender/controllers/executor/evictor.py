@@ -118,9 +118,7 @@ class Evictor:
 
     async def _is_unchanged(self, pod: Pod) -> bool:
         fresh = read_pod(encode(await api.get(self._connection, api.PODS, pod.namespace, pod.name)))
-        if pod.node and (
-            cause := move_protection(self._cluster, fresh, time.time(), Replacements(self._cluster))
-        ):
+        if pod.node and (cause := move_protection(self._cluster, fresh, Replacements(self._cluster))):
             self._spare(pod.uid, cause)
             return False
         if (fresh.uid, fresh.node) == (pod.uid, pod.node) and not (fresh.terminating or fresh.state.finished):

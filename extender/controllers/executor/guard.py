@@ -101,16 +101,13 @@ class Guard:
                 return False
             if now >= next_care:
                 next_care = now + 1
-                await self.lift_finished()
+                for node in [node for node, goals in self.nodes.items() if self.are_done(goals)]:
+                    await self.lift(node)
                 for node in [*filter(self._needs_taint, self.nodes)] if self._host.is_current else ():
                     await to_the_end(writes.set_taint(self._connection, node))
             await asyncio.sleep(POLL_SECONDS)
             self._host.check()
         return True
-
-    async def lift_finished(self) -> None:
-        for node in [node for node, goals in self.nodes.items() if self.are_done(goals)]:
-            await self.lift(node)
 
     async def lift(self, node: str) -> None:
         if node in self.nodes:

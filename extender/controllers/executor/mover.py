@@ -59,9 +59,7 @@ class Mover:
         self._evictor.ceilings.clear()
 
     def plan(self, goals: Iterable[Goal]) -> MovePlan:
-        options = MoveOptions(
-            time.time(), self._allow_pending, self._evictor.spared(), self._evictor.ceilings
-        )
+        options = MoveOptions(self._allow_pending, self._evictor.spared(), self._evictor.ceilings)
         return plan_moves(self._cluster, goals, options)
 
     def plans(self) -> Iterator[MovePlan]:

@@ -1,7 +1,5 @@
 """Asks the API server, and not the watch, what a pod's owner would make in its place."""
 
-import time
-
 from msgspec.structs import replace
 
 from extender.disruption.plan import Move
@@ -37,7 +35,7 @@ async def late_obstacle(connection: Connection, cluster: Cluster, move: Move) ->
             for sibling in siblings:
                 now.put_pod(sibling)
         replacements = Replacements(now)
-        if cause := move_protection(now, pod, time.time(), replacements):
+        if cause := move_protection(now, pod, replacements):
             return cause
         if replace(replacements.of(pod), admission=None) != replace(move.replacement, admission=None):
             return "would now be replaced by another pod than the one that was planned for"

@@ -20,9 +20,9 @@ from extender.controllers.reconcile import WorkQueue
 from extender.controllers.replicas.decide import desired_replicas, entry_for, next_replicas
 from extender.controllers.replicas.member import Member, member_names
 from extender.controllers.replicas.observe import observe
-from extender.controllers.replicas.records import MemberState, Standing
+from extender.controllers.replicas.records import MemberState, Presence
 from extender.controllers.replicas.room import Measurement, measure_room
-from extender.controllers.replicas.status import build_status, invalid_status, recorded_standings
+from extender.controllers.replicas.status import build_status, invalid_status, recorded_presence
 from extender.controllers.replicas.workload import pod_template
 from extender.controllers.replicas.writer import Order, Writer
 from extender.kube import api
@@ -120,7 +120,7 @@ class ReplicaController:
         measurements: Mapping[str, Measurement],
         now: datetime,
     ) -> float:
-        recorded = recorded_standings(resource)
+        recorded = recorded_presence(resource)
         members = self._observe(preference, measurements, recorded, now)
         desired = desired_replicas(preference, members)
         counts = next_replicas(preference, members, desired)
@@ -134,7 +134,7 @@ class ReplicaController:
             else:
                 writer.withdraw(preference.key)
         for name, member in members.items():
-            if member.state.is_fault and member.state is not recorded.get(name, Standing()).state:
+            if member.state.is_fault and member.state is not recorded.get(name, Presence()).state:
                 await self._warn(resource, member.state.value, f"{name}: {member.message}")
         at_rest = all(
             member.ready == desired.get(name, 0) and member.capacity in (None, preference.total)
@@ -146,21 +146,21 @@ class ReplicaController:
         self,
         preference: SchedulingPreference,
         measurements: Mapping[str, Measurement],
-        recorded: Mapping[str, Standing],
+        recorded: Mapping[str, Presence],
         now: datetime,
-    ) -> dict[str, Standing]:
+    ) -> dict[str, Presence]:
         """Observes the members that the preference names, and those that still have its workload."""
-        unknown = Standing(MemberState.UNKNOWN_MEMBER, "there is no context of this name in --members")
+        unknown = Presence(MemberState.UNKNOWN_MEMBER, "there is no context of this name in --members")
         members = {name: unknown for name in preference.clusters if name != ANY_NAME}
         for writer in self.writers:
             name, key = writer.member.name, preference.key
-            standing = observe(writer.member, preference, measurements.get(name), recorded.get(name), now)
-            if standing is None:
+            presence = observe(writer.member, preference, measurements.get(name), recorded.get(name), now)
+            if presence is None:
                 continue
-            if standing.state is MemberState.ACTIVE and key in writer.refusals:
-                standing = replace(standing, state=MemberState.WRITE_FAILED, message=writer.refusals[key])
-            generation = writer.generations.setdefault(key, recorded.get(name, standing).generation)
-            members[name] = replace(standing, generation=generation)
+            if presence.state is MemberState.ACTIVE and key in writer.refusals:
+                presence = replace(presence, state=MemberState.WRITE_FAILED, message=writer.refusals[key])
+            generation = writer.generations.setdefault(key, recorded.get(name, presence).generation)
+            members[name] = replace(presence, generation=generation)
         return members
 
     def _orders(self, preference: SchedulingPreference, counts: Mapping[str, int]) -> dict[Writer, Order]:

@@ -9,7 +9,7 @@ from dataclasses import replace
 from functools import partial
 
 from extender.config.preference import ANY_NAME, Preference, SchedulingPreference
-from extender.controllers.replicas.records import MemberState, Standing
+from extender.controllers.replicas.records import MemberState, Presence
 from extender.scheduling.replica_planner import plan
 
 Counts = dict[str, int]
@@ -19,7 +19,7 @@ def entry_for(preference: SchedulingPreference, member: str) -> Preference | Non
     return preference.clusters.get(member, preference.clusters.get(ANY_NAME))
 
 
-def desired_replicas(preference: SchedulingPreference, members: Mapping[str, Standing]) -> Counts:
+def desired_replicas(preference: SchedulingPreference, members: Mapping[str, Presence]) -> Counts:
     """Returns the final count for every member that can take replicas."""
     usable = {name: member for name, member in members.items() if member.state.takes_replicas}
     entries = {name: entry for name in usable if (entry := entry_for(preference, name))}
@@ -50,7 +50,7 @@ def desired_replicas(preference: SchedulingPreference, members: Mapping[str, Sta
 
 
 def next_replicas(
-    preference: SchedulingPreference, members: Mapping[str, Standing], desired: Counts
+    preference: SchedulingPreference, members: Mapping[str, Presence], desired: Counts
 ) -> Counts:
     """Returns the counts to write now. Members scale up at once, but keep a surplus until it is replaced."""
     have = {name: members[name].replicas for name in desired}
@@ -79,7 +79,7 @@ def next_replicas(
     return counts
 
 
-def _movable(preference: SchedulingPreference, members: Mapping[str, Standing]) -> int:
+def _movable(preference: SchedulingPreference, members: Mapping[str, Presence]) -> int:
     # A workload of the other kind can't be changed, but its replicas run and must not be started twice.
     fixed = sum(member.replicas for member in members.values() if member.state is MemberState.KIND_MISMATCH)
     return max(0, preference.total - fixed)

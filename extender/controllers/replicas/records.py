@@ -33,7 +33,7 @@ class Limit:
 
 
 @dataclass(frozen=True, slots=True)
-class Standing:
+class Presence:
     state: MemberState = MemberState.ACTIVE
     message: str = ""
     replicas: int = 0

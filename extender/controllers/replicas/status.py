@@ -6,16 +6,16 @@ from typing import Any
 
 from extender.config.preference import SchedulingPreference
 from extender.controllers.replicas.decide import Counts, entry_for
-from extender.controllers.replicas.records import Limit, MemberState, Standing
+from extender.controllers.replicas.records import Limit, MemberState, Presence
 from extender.kube.errors import one_line
 
 Json = dict[str, Any]
 LONGEST_MESSAGE = 2048
 
 
-def recorded_standings(resource: Json) -> dict[str, Standing]:
+def recorded_presence(resource: Json) -> dict[str, Presence]:
     return {
-        entry["name"]: Standing(
+        entry["name"]: Presence(
             state=MemberState(entry["state"]),
             message=entry.get("message", ""),
             replicas=entry["replicas"],
@@ -30,7 +30,7 @@ def recorded_standings(resource: Json) -> dict[str, Standing]:
 def build_status(
     resource: Json,
     preference: SchedulingPreference,
-    members: Mapping[str, Standing],
+    members: Mapping[str, Presence],
     desired: Counts,
     now: datetime,
 ) -> Json:
@@ -65,7 +65,7 @@ def invalid_status(resource: Json, cause: str, now: datetime) -> Json:
 
 
 def _placed(
-    preference: SchedulingPreference, members: Mapping[str, Standing], desired: Counts
+    preference: SchedulingPreference, members: Mapping[str, Presence], desired: Counts
 ) -> tuple[bool, str, str]:
     behind = [
         name
@@ -85,7 +85,7 @@ def _placed(
     return True, "Placed", "every member is as planned"
 
 
-def _entry(name: str, member: Standing, desired: int) -> Json:
+def _entry(name: str, member: Presence, desired: int) -> Json:
     entry: Json = {
         "name": name,
         "state": member.state.value,

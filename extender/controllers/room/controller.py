@@ -11,7 +11,7 @@ from prometheus_client import Counter, Gauge
 from extender.controllers.executor.mover import Mover
 from extender.controllers.executor.writes import check_rights
 from extender.controllers.manager import Manager
-from extender.controllers.reconcile import WorkQueue
+from extender.controllers.reconcile import Controller, WorkQueue
 from extender.disruption.goals.make_room import waiting_goals
 from extender.disruption.plan import Unresolved
 from extender.model.events import Event, Kind, Seen
@@ -34,7 +34,7 @@ class _Stopped(Exception):
     """The policy has changed, or the Lease was lost."""
 
 
-class RoomController:
+class RoomController(Controller):
     name = "make-room"
 
     def __init__(self, manager: Manager) -> None:
@@ -73,9 +73,6 @@ class RoomController:
 
     def evicted(self) -> None:
         self._evictions.inc()
-
-    async def watch(self) -> None:
-        """The manager's cluster has all that it reads."""
 
     def start_term(self) -> Iterable[str]:
         self._has_rights = False

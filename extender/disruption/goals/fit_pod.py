@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from extender.disruption.goal import Goal
 from extender.disruption.plan import MoveOptions
-from extender.disruption.search import Scene, Search
+from extender.disruption.search import PlanState, Search
 from extender.model.kinds import Kind
 from extender.model.pod import Pod
 from extender.scheduling.evaluator import evaluate
@@ -47,5 +47,5 @@ def cheapest_removal(
     cluster: Cluster, pod: Pod, node: str, replacements: Replacements | None = None
 ) -> list[Pod] | None:
     """The cheapest unprotected pods whose going lets a pod onto a node, wherever they would go."""
-    scene = Scene(cluster, MoveOptions(cluster.unix_time()), replacements)
-    return Search(scene, [FitPod(subject=pod.key, node=node, pod=pod)]).victims()
+    state = PlanState(cluster, MoveOptions(), replacements)
+    return Search(state, [FitPod(subject=pod.key, node=node, pod=pod)]).victims()

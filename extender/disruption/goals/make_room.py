@@ -7,7 +7,7 @@ from functools import cache
 from msgspec.structs import replace
 
 from extender.disruption.goals.fit_pod import FitPod
-from extender.disruption.plan import Move, MoveOptions, MovePlan, Unresolved
+from extender.disruption.plan import MoveOptions, MovePlan
 from extender.disruption.planner import plan_moves
 from extender.model.constraints import Constraints
 from extender.model.daemonset import DaemonSet
@@ -16,7 +16,7 @@ from extender.model.pod import Pod
 from extender.model.room_taint import ANY_ROOM_TAINT, KEY, TOLERATION
 from extender.state.cluster import Cluster
 from extender.state.daemonsets.reservations import Reservation
-from extender.workloads.daemon_sets import belongs_on, next_pod
+from extender.workloads.daemon_sets import as_applied, belongs_on, next_pod
 from extender_core.footprint import Footprint
 
 
@@ -43,13 +43,7 @@ class MakeRoom(FitPod):
 def plan_room(cluster: Cluster, name: str | None, *, allow_pending: bool = False) -> MovePlan:
     """`name` is a DaemonSet's namespace/name. None stands for all that the policy covers."""
     goals = [*waiting_goals(cluster, name), *coming_goals(cluster, _chosen(cluster, name))]
-    return plan_moves(cluster, goals, MoveOptions(cluster.unix_time(), allow_pending))
-
-
-def moves_by_node(cluster: Cluster, daemon_set: str) -> dict[str, tuple[Move, ...] | Unresolved]:
-    """What `berth make-room` plans for one DaemonSet."""
-    plan = plan_room(cluster, daemon_set)
-    return {each.node: each for each in plan.unresolved} | {step.node: step.moves for step in plan.steps}
+    return plan_moves(cluster, goals, MoveOptions(allow_pending))
 
 
 def waiting_goals(cluster: Cluster, name: str | None, nodes: Collection[str] | None = None) -> list[MakeRoom]:
@@ -84,10 +78,10 @@ def coming_goals(cluster: Cluster, keys: Collection[str]) -> Iterator[MakeRoom]:
 def manifest_goals(cluster: Cluster, pod: Pod, *, surges: bool) -> Iterator[MakeRoom]:
     """What a DaemonSet with this pod would need once it was applied, over any of the same name."""
     on_node = cluster.reservations.daemons_of(pod.key).on_node
+    daemon_set = as_applied(cluster, pod, surges=surges)
     pod = replace(pod, constraints=_tolerant(pod.constraints))
     for name, node in cluster.nodes.items():
-        selected = pod.node in (None, name) and pod.constraints.selects(name, node.labels)
-        if selected and all(taint.key == KEY for taint in pod.constraints.forbidding(node.taints)):
+        if belongs_on(cluster, daemon_set, node, [KEY]):
             yield _coming(pod, name, tuple(old for old in on_node.get(name, ()) if not (surges and old.node)))
 
 

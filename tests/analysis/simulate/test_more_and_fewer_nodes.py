@@ -145,6 +145,7 @@ def test_a_node_that_opts_out_is_not_spare(berth, key):
         {"annotations": {DO_NOT_DISRUPT: "true"}},
         {"annotations": {"cluster-autoscaler.kubernetes.io/safe-to-evict": "false"}},
         {"kind": "Job"},
+        {"kind": "Database"},
         {"volumes": [{"name": "scratch", "emptyDir": {}}]},
     ],
 )

@@ -1,6 +1,6 @@
 from prometheus_client import CollectorRegistry
 
-from extender.controllers.canary.metrics import Metrics
+from extender.controllers.canary.metrics import CanaryMetrics
 from tests.controllers.canary.simulation import Node, Simulation
 
 
@@ -8,7 +8,7 @@ def test_only_the_leader_reports_and_only_failing_nodes_are_named():
     simulation = Simulation({"good": Node("z1"), "bad": Node("z2", broken=True)}, members=1)
     simulation.run_until(lambda: len(simulation.results) == 2)
     leading = True
-    metrics, registry = Metrics(lambda: leading), CollectorRegistry()
+    metrics, registry = CanaryMetrics(lambda: leading), CollectorRegistry()
     registry.register(metrics)
     metrics.record("default", "smoke", simulation.state, simulation.results)
 

@@ -3,7 +3,7 @@ from dataclasses import replace
 
 from extender.config.preference import Preference, SchedulingPreference
 from extender.controllers.replicas.decide import desired_replicas, next_replicas
-from extender.controllers.replicas.records import MemberState, Standing
+from extender.controllers.replicas.records import MemberState, Presence
 
 
 def preference(total=12, rebalance=False, **clusters):
@@ -14,7 +14,7 @@ def preference(total=12, rebalance=False, **clusters):
 
 
 def running(replicas, **fields):
-    return Standing(replicas=replicas, ready=replicas, **fields)
+    return Presence(replicas=replicas, ready=replicas, **fields)
 
 
 def step(wish, **members):
@@ -22,23 +22,23 @@ def step(wish, **members):
 
 
 def test_full_member_passes_its_share_on():
-    members = {"a": Standing(), "b": Standing(), "c": Standing(capacity=2)}
+    members = {"a": Presence(), "b": Presence(), "c": Presence(capacity=2)}
     assert step(preference(a=1, b=1, c=4), **members) == {"a": 5, "b": 5, "c": 2}
 
 
 def test_what_fits_nowhere_is_placed_by_weight():
-    assert step(preference(a=1, b=3), a=Standing(capacity=4), b=Standing(capacity=0)) == {"a": 6, "b": 6}
+    assert step(preference(a=1, b=3), a=Presence(capacity=4), b=Presence(capacity=0)) == {"a": 6, "b": 6}
 
 
 def test_a_minimum_without_room_takes_nothing_from_members_that_have_room():
     wish = preference(a=Preference(0, 5), b=Preference(1, 0, 10))
-    assert step(wish, a=Standing(capacity=0), b=Standing(capacity=10)) == {"a": 2, "b": 10}
+    assert step(wish, a=Presence(capacity=0), b=Presence(capacity=10)) == {"a": 2, "b": 10}
 
 
 def test_waiting_replicas_move_to_room_even_without_rebalance():
     members = {
-        "a": Standing(replicas=6, ready=2, capacity=2),
-        "b": Standing(replicas=6, ready=6, capacity=12),
+        "a": Presence(replicas=6, ready=2, capacity=2),
+        "b": Presence(replicas=6, ready=6, capacity=12),
     }
     assert desired_replicas(preference(a=1, b=1), members) == {"a": 2, "b": 10}
 
@@ -46,33 +46,33 @@ def test_waiting_replicas_move_to_room_even_without_rebalance():
 def test_move_scales_up_first_and_down_as_replicas_become_ready():
     wish = preference(rebalance=True, a=1, b=3)
     assert step(wish, a=running(9), b=running(3)) == {"a": 9, "b": 9}
-    assert step(wish, a=running(9), b=Standing(replicas=9, ready=3)) == {"a": 9, "b": 9}
-    assert step(wish, a=running(9), b=Standing(replicas=9, ready=7)) == {"a": 5, "b": 9}
+    assert step(wish, a=running(9), b=Presence(replicas=9, ready=3)) == {"a": 9, "b": 9}
+    assert step(wish, a=running(9), b=Presence(replicas=9, ready=7)) == {"a": 5, "b": 9}
     assert step(wish, a=running(5), b=running(9)) == {"a": 3, "b": 9}
 
 
 def test_unready_surplus_goes_once_its_replacement_is_written():
     wish = preference(rebalance=True, a=1, b=3)
-    assert step(wish, a=Standing(replicas=9), b=Standing(replicas=3)) == {"a": 9, "b": 9}
-    assert step(wish, a=Standing(replicas=9), b=Standing(replicas=9)) == {"a": 3, "b": 9}
+    assert step(wish, a=Presence(replicas=9), b=Presence(replicas=3)) == {"a": 9, "b": 9}
+    assert step(wish, a=Presence(replicas=9), b=Presence(replicas=9)) == {"a": 3, "b": 9}
 
 
 def test_without_rebalance_a_surplus_is_taken_from_the_replicas_that_are_not_ready():
-    members = {"a": running(4), "b": running(8), "c": Standing(replicas=6)}
+    members = {"a": running(4), "b": running(8), "c": Presence(replicas=6)}
     assert step(preference(a=1, b=2, c=3), **members) == {"a": 4, "b": 8, "c": 0}
 
 
 def test_misspelt_member_does_not_empty_the_real_one():
-    assert step(preference(typo=1), a=running(12), typo=Standing(MemberState.UNKNOWN_MEMBER)) == {"a": 12}
+    assert step(preference(typo=1), a=running(12), typo=Presence(MemberState.UNKNOWN_MEMBER)) == {"a": 12}
 
 
 def test_lower_maximum_holds_while_another_member_is_down():
     capped = Preference(1, 0, 3)
-    assert step(preference(a=capped, b=capped), a=running(6), b=Standing(MemberState.UNREACHABLE)) == {"a": 3}
+    assert step(preference(a=capped, b=capped), a=running(6), b=Presence(MemberState.UNREACHABLE)) == {"a": 3}
 
 
 def test_replicas_of_the_other_kind_are_not_started_twice():
-    assert step(preference(a=1, b=1), a=Standing(MemberState.KIND_MISMATCH, replicas=8), b=Standing()) == {
+    assert step(preference(a=1, b=1), a=Presence(MemberState.KIND_MISMATCH, replicas=8), b=Presence()) == {
         "b": 4
     }
 
@@ -88,7 +88,7 @@ def random_fleet(rng):
         replicas = rng.randint(0, 12)
         state = MemberState.UNREACHABLE if rng.random() < 0.1 else MemberState.ACTIVE
         room = rng.choice([None, rng.randint(0, 12)])
-        members[name] = Standing(state, replicas=replicas, ready=rng.randint(0, replicas), capacity=room)
+        members[name] = Presence(state, replicas=replicas, ready=rng.randint(0, replicas), capacity=room)
     return preference(rng.randint(0, 30), rng.random() < 0.5, **entries), members
 
 
