@@ -32,6 +32,9 @@ class World:
     def staleness(self):
         return self.stale
 
+    async def has_seen_budgets(self, namespaces, seconds):
+        return True
+
     def note_refusal(self):
         pass
 

@@ -6,7 +6,7 @@ import math
 
 from extender.kube import api
 from extender.kube.connection import ApiError, Connection
-from extender.kube.feed import Feed
+from extender.kube.feed import Feed, resource_of
 from extender.model.decoding import read_version
 from extender.model.errors import InputError
 from extender.model.kinds import REQUIRED, Kind
@@ -26,10 +26,11 @@ log = logging.getLogger(__name__)
 
 
 class Health:
-    def __init__(self, cluster: Cluster, feed: Feed | None) -> None:
+    def __init__(self, cluster: Cluster, feed: Feed | None, connection: Connection | None = None) -> None:
         """`feed` is None for a snapshot, which is never stale."""
         self._cluster = cluster
         self._feed = feed
+        self._connection = connection
         self._cut_off = False
         self._refused_at = -math.inf
         self._reopened_at: dict[Kind, float] = {}
@@ -49,6 +50,23 @@ class Health:
     def note_refusal(self) -> None:
         self._refused_at = self._cluster.clock()
 
+    async def has_seen_budgets(self, namespaces: set[str], seconds: float) -> bool:
+        """Asks the API server whether the watch has shown these namespaces' budgets as they are now."""
+        if not (self._feed and self._connection):
+            return True
+        kind, only = Kind.DISRUPTION_BUDGET, min(namespaces) if len(namespaces) == 1 else None
+        try:
+            async with asyncio.timeout(seconds):
+                budgets = await api.list_objects(self._connection, resource_of(kind), only)
+        except (ApiError, TimeoutError):
+            return False
+        for metadata in (each["metadata"] for each in budgets if each["metadata"]["namespace"] in namespaces):
+            known = self._cluster.stores[kind].items.get(f"{metadata['namespace']}/{metadata['name']}")
+            if known is None or (known.version or 0) < (read_version(metadata["resourceVersion"]) or 0):
+                self._reopen(self._feed, kind)
+                return False
+        return True
+
     async def run(self, feed: Feed) -> None:
         """Logs each change, and reopens the watches that may have died silently."""
         logged, cluster = self.staleness(), self._cluster
@@ -64,9 +82,12 @@ class Health:
                 else:
                     log.info("in sync: %d nodes, %d pods", len(cluster.nodes), len(cluster.pods))
             for kind in self._suspects(feed):
-                if cluster.clock() >= self._reopened_at.get(kind, -math.inf) + _RECONNECT_SECONDS:
-                    self._reopened_at[kind] = cluster.clock()
-                    feed.watches[kind].reconnect()
+                self._reopen(feed, kind)
+
+    def _reopen(self, feed: Feed, kind: Kind) -> None:
+        if self._cluster.clock() >= self._reopened_at.get(kind, -math.inf) + _RECONNECT_SECONDS:
+            self._reopened_at[kind] = self._cluster.clock()
+            feed.watches[kind].reconnect()
 
     def _suspects(self, feed: Feed) -> set[Kind]:
         freshness, now = self._cluster.freshness, self._cluster.clock()

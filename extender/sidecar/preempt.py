@@ -28,6 +28,8 @@ from extender_core.offer import Offer
 
 # If the call timed out, after 2 s, kube-scheduler would evict its own victims in vain.
 _CALL_SECONDS = 1.25
+# The API server has until then to confirm the budgets of the victims that Berth adds.
+_BUDGETS_SECONDS = 1.6
 # A wait for the watch may take a second, so none begins later in the call than this.
 _LAST_WAIT_SECONDS = 0.1
 # Judging victims and changing them each stop after this long, unless no node has been found.
@@ -220,6 +222,14 @@ class _Review:
                 if end.value:
                     found[node] = end.value, present
             await self._pacer.breathe()
+        # Nothing else would show that the watch of budgets is late, and kube-scheduler checks no victim.
+        named = {each.uid for node in found for each in self._offered[node].pods}
+        guarded = {
+            each.namespace for victims, _ in found.values() for each in victims if each.uid not in named
+        }
+        seconds = self._began + _BUDGETS_SECONDS - _now()
+        if guarded and not await self._state.health.has_seen_budgets(guarded, seconds):
+            return
         # The cluster may have changed in any pause. A pod that has left may have made a victim needless.
         ends = _now() + _LAST_CHECK_SECONDS
         for node, (victims, present) in found.items():

@@ -40,7 +40,7 @@ async def run_sidecar(
 ) -> None:
     """Runs until cancelled. Without a connection, the cluster is a snapshot that is loaded already."""
     feed = Feed(connection, cluster) if connection else None
-    health = Health(cluster, feed)
+    health = Health(cluster, feed, connection)
     metrics = Metrics(cluster, health, feed)
     extender = Extender(cluster, health, metrics, live=feed is not None, seed=seed)
     metrics.count_unschedulable(extender.unschedulable)

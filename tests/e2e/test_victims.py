@@ -1,5 +1,7 @@
 """Berth changes kube-scheduler's victims where they would not let the pod pass its rules."""
 
+import math
+
 import orjson
 import pytest
 
@@ -140,6 +142,29 @@ def test_victims_are_changed_on_a_node_of_250_pods(plane, api, guard):
 
     assert node_of(api, "urgent", timeout=4 * PROMPTLY) == "n1"
     assert len(survivors(api) - {"urgent"}) == 220
+
+
+def test_no_victim_is_added_while_the_watch_has_missed_a_budget(api, proxy, start_berth):
+    api.create_all([node("n1", cpu="3"), daemon_set("agent", cpu="1")])
+    first, other = (api.create(running(name, "1", "low")) for name in ("first", "budgeted"))
+    urgent = api.create(pod("urgent", cpu="2", priorityClassName="high"))
+    berth = start_berth(kubeconfig=proxy.kubeconfig)
+    offered = {"n1": [first["metadata"]["uid"]]}
+
+    def adds_the_victim():
+        return other["metadata"]["uid"] in berth.preempt(urgent, offered).get("n1", ())
+
+    wait_until(adds_the_victim)
+    proxy.hold("poddisruptionbudgets")
+    forbid_disruption(api, "budgeted")
+    assert berth.preempt(urgent, offered) == {}
+
+    proxy.fail(503, math.inf, when=lambda seen: seen.resource == "poddisruptionbudgets")
+    assert berth.preempt(urgent, offered) == {}
+
+    proxy.heal()
+    api.delete("poddisruptionbudgets", "budgeted")
+    wait_until(adds_the_victim)
 
 
 def test_a_budget_that_cannot_be_read_protects_its_namespace(api, proxy, start_berth):
