@@ -16,7 +16,7 @@ from tests.harness.objects import pod, stored
 
 
 class World:
-    """Objects are dicts from tests.harness.objects. It stands in for the extender's Health too."""
+    """Objects are dicts from tests.harness.objects. It stands in for the extender's WatchHealth too."""
 
     def __init__(self, *objects, policy=None, live=True):
         self.now = 1000.0
@@ -120,7 +120,7 @@ class World:
         return self.bind(body, passed[0])["spec"]["nodeName"] if passed else None
 
     def woken(self):
-        return [each.name for each in self.extender.unschedulable.sweep() if each]
+        return [each.name for each in self.extender.state.unschedulable.sweep() if each]
 
     def metric(self, name, **labels):
         return self.metrics.registry.get_sample_value(name, labels)

@@ -1,5 +1,5 @@
 class BerthError(Exception):
-    """A fault that the user can fix. Its text is one line: the place, the cause and, if known, the cure."""
+    """A fault that the user can fix. Its text is one line: the place, the cause and, if known, the remedy."""
 
 
 class InputError(BerthError, ValueError):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from enum import Enum
-from typing import Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, Self, TypeVar
 
 from extender.model import controllers
 from extender.model.api_admission import LimitRange, PriorityClass, ResourceQuota, RuntimeClass
@@ -29,6 +29,7 @@ from extender.model.volumes import (
 
 AnyRecord = Node | Pod | DaemonSet | ApiObject
 R = TypeVar("R", bound=AnyRecord)
+_STORAGE = "storage.k8s.io/v1"
 
 
 class Served(NamedTuple, Generic[R]):
@@ -43,66 +44,54 @@ class Served(NamedTuple, Generic[R]):
 
 
 class Kind(Enum):
-    """A member's value is the `kind` of its objects."""
+    """A member's value is the `kind` of its objects. The rest of its line says how they are `Served`."""
 
-    NODE = "Node"
-    POD = "Pod"
-    DAEMON_SET = "DaemonSet"
-    DEPLOYMENT = "Deployment"
-    JOB = "Job"
-    CRON_JOB = "CronJob"
-    DEVICE_CLASS = "DeviceClass"
-    NAMESPACE = "Namespace"
-    CONFIG_MAP = "ConfigMap"
-    LIMIT_RANGE = "LimitRange"
-    RESOURCE_QUOTA = "ResourceQuota"
-    PRIORITY_CLASS = "PriorityClass"
-    RUNTIME_CLASS = "RuntimeClass"
-    SERVICE = "Service"
-    REPLICA_SET = "ReplicaSet"
-    STATEFUL_SET = "StatefulSet"
-    REPLICATION_CONTROLLER = "ReplicationController"
-    DISRUPTION_BUDGET = "PodDisruptionBudget"
-    VOLUME_CLAIM = "PersistentVolumeClaim"
-    VOLUME = "PersistentVolume"
-    STORAGE_CLASS = "StorageClass"
-    CSI_NODE = "CSINode"
-    CSI_DRIVER = "CSIDriver"
-    STORAGE_CAPACITY = "CSIStorageCapacity"
-    VOLUME_ATTACHMENT = "VolumeAttachment"
-    RESOURCE_CLAIM = "ResourceClaim"
+    served: Served[AnyRecord]
+
+    def __new__(cls, kind: str, *served: Any) -> Self:
+        member = object.__new__(cls)
+        member._value_, member.served = kind, Served(*served)
+        return member
+
+    NODE = "Node", "v1", "nodes", read_node
+    POD = "Pod", "v1", "pods", read_replica
+    DAEMON_SET = "DaemonSet", "apps/v1", "daemonsets", read_daemon_set
+    DEPLOYMENT = "Deployment", "apps/v1", "deployments", decoder(controllers.Deployment)
+    JOB = "Job", "batch/v1", "jobs", decoder(controllers.Job)
+    CRON_JOB = "CronJob", "batch/v1", "cronjobs", decoder(controllers.CronJob)
+    DEVICE_CLASS = "DeviceClass", "resource.k8s.io/v1", "deviceclasses", decoder(DeviceClass)
+    NAMESPACE = "Namespace", "v1", "namespaces", decoder(Namespace)
+    CONFIG_MAP = "ConfigMap", "v1", "configmaps", decoder(ConfigMap), POLICY_LABEL
+    LIMIT_RANGE = "LimitRange", "v1", "limitranges", decoder(LimitRange)
+    RESOURCE_QUOTA = "ResourceQuota", "v1", "resourcequotas", decoder(ResourceQuota)
+    PRIORITY_CLASS = "PriorityClass", "scheduling.k8s.io/v1", "priorityclasses", decoder(PriorityClass)
+    RUNTIME_CLASS = "RuntimeClass", "node.k8s.io/v1", "runtimeclasses", decoder(RuntimeClass)
+    SERVICE = "Service", "v1", "services", decoder(controllers.Service)
+    REPLICA_SET = "ReplicaSet", "apps/v1", "replicasets", controllers.read_replica_set
+    STATEFUL_SET = "StatefulSet", "apps/v1", "statefulsets", decoder(controllers.StatefulSet)
+    REPLICATION_CONTROLLER = (
+        "ReplicationController",
+        "v1",
+        "replicationcontrollers",
+        decoder(controllers.ReplicationController),
+    )
+    DISRUPTION_BUDGET = (
+        "PodDisruptionBudget",
+        "policy/v1",
+        "poddisruptionbudgets",
+        decoder(PodDisruptionBudget),
+    )
+    VOLUME_CLAIM = "PersistentVolumeClaim", "v1", "persistentvolumeclaims", decoder(PersistentVolumeClaim)
+    VOLUME = "PersistentVolume", "v1", "persistentvolumes", decoder(PersistentVolume)
+    STORAGE_CLASS = "StorageClass", _STORAGE, "storageclasses", decoder(StorageClass)
+    CSI_NODE = "CSINode", _STORAGE, "csinodes", decoder(CsiNode)
+    CSI_DRIVER = "CSIDriver", _STORAGE, "csidrivers", decoder(CsiDriver)
+    STORAGE_CAPACITY = "CSIStorageCapacity", _STORAGE, "csistoragecapacities", decoder(CsiStorageCapacity)
+    VOLUME_ATTACHMENT = "VolumeAttachment", _STORAGE, "volumeattachments", decoder(VolumeAttachment)
+    RESOURCE_CLAIM = "ResourceClaim", "resource.k8s.io/v1", "resourceclaims", decoder(ResourceClaim)
 
 
-SERVED: dict[Kind, Served[AnyRecord]] = {
-    Kind.NODE: Served("v1", "nodes", read_node),
-    Kind.POD: Served("v1", "pods", read_replica),
-    Kind.DAEMON_SET: Served("apps/v1", "daemonsets", read_daemon_set),
-    Kind.DEPLOYMENT: Served("apps/v1", "deployments", decoder(controllers.Deployment)),
-    Kind.JOB: Served("batch/v1", "jobs", decoder(controllers.Job)),
-    Kind.CRON_JOB: Served("batch/v1", "cronjobs", decoder(controllers.CronJob)),
-    Kind.DEVICE_CLASS: Served("resource.k8s.io/v1", "deviceclasses", decoder(DeviceClass)),
-    Kind.NAMESPACE: Served("v1", "namespaces", decoder(Namespace)),
-    Kind.CONFIG_MAP: Served("v1", "configmaps", decoder(ConfigMap), POLICY_LABEL),
-    Kind.LIMIT_RANGE: Served("v1", "limitranges", decoder(LimitRange)),
-    Kind.RESOURCE_QUOTA: Served("v1", "resourcequotas", decoder(ResourceQuota)),
-    Kind.PRIORITY_CLASS: Served("scheduling.k8s.io/v1", "priorityclasses", decoder(PriorityClass)),
-    Kind.RUNTIME_CLASS: Served("node.k8s.io/v1", "runtimeclasses", decoder(RuntimeClass)),
-    Kind.SERVICE: Served("v1", "services", decoder(controllers.Service)),
-    Kind.REPLICA_SET: Served("apps/v1", "replicasets", controllers.read_replica_set),
-    Kind.STATEFUL_SET: Served("apps/v1", "statefulsets", decoder(controllers.StatefulSet)),
-    Kind.REPLICATION_CONTROLLER: Served(
-        "v1", "replicationcontrollers", decoder(controllers.ReplicationController)
-    ),
-    Kind.DISRUPTION_BUDGET: Served("policy/v1", "poddisruptionbudgets", decoder(PodDisruptionBudget)),
-    Kind.VOLUME_CLAIM: Served("v1", "persistentvolumeclaims", decoder(PersistentVolumeClaim)),
-    Kind.VOLUME: Served("v1", "persistentvolumes", decoder(PersistentVolume)),
-    Kind.STORAGE_CLASS: Served("storage.k8s.io/v1", "storageclasses", decoder(StorageClass)),
-    Kind.CSI_NODE: Served("storage.k8s.io/v1", "csinodes", decoder(CsiNode)),
-    Kind.CSI_DRIVER: Served("storage.k8s.io/v1", "csidrivers", decoder(CsiDriver)),
-    Kind.STORAGE_CAPACITY: Served("storage.k8s.io/v1", "csistoragecapacities", decoder(CsiStorageCapacity)),
-    Kind.VOLUME_ATTACHMENT: Served("storage.k8s.io/v1", "volumeattachments", decoder(VolumeAttachment)),
-    Kind.RESOURCE_CLAIM: Served("resource.k8s.io/v1", "resourceclaims", decoder(ResourceClaim)),
-}
+SERVED = {kind: kind.served for kind in Kind}
 
 # Berth can't work without these. It carries on without any other kind that it may not list.
 REQUIRED = (Kind.NODE, Kind.POD, Kind.DAEMON_SET)

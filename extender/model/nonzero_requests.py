@@ -1,4 +1,4 @@
-"""What a pod counts as when NodeResourcesFit scores a node. A missing request gets a stand-in there."""
+"""What a pod counts as when NodeResourcesFit scores a node. A missing request gets a default there."""
 
 from collections.abc import Mapping
 from enum import StrEnum
@@ -30,17 +30,17 @@ def corrections(
 ) -> dict[str, int]:
     """How much more than its requests a pod counts as, by ledger column.
 
-    `padded` is what it would request if its containers had the stand-ins. `phases` has a list for each
+    `padded` is what it would request if its containers had the defaults. `phases` has a list for each
     init container, with its load beside the sidecars before it, and then a list of the other containers.
     """
     found = {}
-    for name, stand_in in NONZERO_REQUESTS.items():
+    for name, default in NONZERO_REQUESTS.items():
         real, extra = requests.get(name, 0), overhead.get(name, 0)
         arriving = padded.get(name, 0)  # Here kube-scheduler overlooks pod-level requests.
         counted = {
             Counted.ARRIVING: arriving,
             Counted.PLACED: real if pod_level and (name in requests or name in overhead) else arriving,
-            Counted.PLACED_BEFORE_1_32: max(sum(each.get(name, stand_in) for each in at) for at in phases),
+            Counted.PLACED_BEFORE_1_32: max(sum(each.get(name, default) for each in at) for at in phases),
         }
         for way, amount in counted.items():
             if difference := from_milli(name, amount + extra) - from_milli(name, real + extra):

@@ -8,8 +8,8 @@ from extender.model.pod import Pod
 from extender.queueing import gangs
 from extender.queueing.pods_ahead import QUEUE_ORDER, checks_for_pods_ahead, may_wait_for_nodes
 from extender.scheduling.evaluator import Evaluation, evaluate, without_own_room
-from extender.scheduling.queue_room import rooms
 from extender.scheduling.rule import Scope
+from extender.scheduling.rules.queues import Queues
 from extender.state.cluster import Cluster
 from extender.state.placeholders import Placeholder
 from extender_core.offer import Offer
@@ -39,8 +39,8 @@ def admit(
     if pod.daemon_set or pod.node or not (cluster.waiting.may_hold_anyone_up or pod.membership.gangs):
         return Admission(verdicts())
     # 1. A member of a gang that has been admitted goes where the plan says.
-    if pod.membership.gangs and (held := cluster.placeholders_for_member(pod)):
-        return Admission(*gangs.follow_plan(cluster, pod, held, offer, verdicts, sampled=sampled))
+    if pod.membership.gangs and (kept := gangs.placeholders_for(cluster, pod)):
+        return Admission(*gangs.follow_plan(cluster, pod, kept, offer, verdicts, sampled=sampled))
     with without_own_room(cluster, pod), gangs.as_member(cluster, pod) as gang:
         # 2. A gang that has not started needs all its members, and room for them in its queue.
         found = gangs.examine(cluster, gang, pod) if gang else None
@@ -59,11 +59,8 @@ def admit(
 
 def is_limited(cluster: Cluster, pod: Pod) -> bool:
     """Whether the policy and the pod alone show a limit, which must hold even while Berth is stale."""
-    if pod.daemon_set:
-        return False
-    route = cluster.queues.route(cluster.account_for(pod))
-    has_max = any(rooms(cluster, route.charged, pod.footprint.requests))
-    return has_max or route.forbidden is not None or cluster.waiting.mark_of(pod) is not None
+    is_member = cluster.waiting.mark_of(pod) is not None
+    return not pod.daemon_set and (is_member or Queues().is_at_stake(cluster, pod))
 
 
 def allows_preemption(cluster: Cluster, pod: Pod) -> bool:

@@ -103,20 +103,15 @@ class AdmissionCycle:
             while cursor.visits < self._most_visits and (found := cursor.peek()):
                 rank, pod_class = found
                 pod = pod_class.pods[rank.uid]
-                held = placeholders.open_to(pod, gang.key, pod_class.key.task_group)
-                # An ungated member needs no turn for the room that is held for it.
-                is_due = (
-                    pod_class.key.standing is Standing.GATED if held else gang.key in waiting.partly_started
-                )
-                if not (
-                    is_due
-                    and pod_class.key.standing is not Standing.ADMITTED
-                    and self._takes_part(pod_class, rank)
-                ):
+                kept = placeholders.open_to(pod, gang.key, pod_class.key.task_group)
+                # An ungated member takes its placeholder without waiting for admission.
+                standing = pod_class.key.standing
+                is_due = standing is Standing.GATED if kept else gang.key in waiting.partly_started
+                if not is_due or standing is Standing.ADMITTED or not self._takes_part(pod_class, rank):
                     cursor.advance(rank, pod_class, skip_class=True)
                 elif rank.uid in self._stand_aside:
                     cursor.advance(rank, pod_class, skip_class=False)
-                elif admitted := self._attempt(_Head(rank, pod_class, [PodSet.of(pod)], None), cursor, held):
+                elif admitted := self._attempt(_Head(rank, pod_class, [PodSet.of(pod)], None), cursor, kept):
                     yield admitted._replace(completes_gang=True)
 
     def _head(self, path: Path, cursor: Cursor, before: Rank | None) -> _Head | None:
@@ -182,12 +177,12 @@ class AdmissionCycle:
         key = head.pod_class.key
         return key.standing is Standing.GATED and scales_up(self._cluster, key.path)
 
-    def _attempt(self, head: _Head, cursor: Cursor, held: Iterable[Placeholder] = ()) -> Admitted | None:
+    def _attempt(self, head: _Head, cursor: Cursor, kept: Iterable[Placeholder] = ()) -> Admitted | None:
         cluster, (rank, pod_class, pod_sets, terms) = self._cluster, head
         key, pod = pod_class.key, pod_sets[0].example
         is_uniform = pod_class.is_uniform
         cursor.advance(rank, pod_class, skip_class=False)
-        plan = self._plan_where_held(head, list(held)) if held else self._plan(head)
+        plan = self._plan_on_placeholders(head, list(kept)) if kept else self._plan(head)
         starts = bool(plan)
         if not starts and self._may_keep(head) and (plan := place_when_emptied(cluster, pod_sets)):
             self._keeping.add(key.path)
@@ -219,9 +214,9 @@ class AdmissionCycle:
             self._shortages.lacks_room(head.pod_sets[0])  # This spares the other classes of the same size.
         return plan or (without_nodes(head.pod_sets) if self._needs_no_node(head) else [])
 
-    def _plan_where_held(self, head: _Head, held: list[Placeholder]) -> list[Placeholder]:
+    def _plan_on_placeholders(self, head: _Head, kept: list[Placeholder]) -> list[Placeholder]:
         cluster, pod = self._cluster, head.pod_sets[0].example
-        nodes = list({each.node for each in held if each.node})
+        nodes = list({each.node for each in kept if each.node})
         if node := find_node(self._cluster, pod, Offer.of(cluster.ledger, nodes)):
             return [Placeholder(pod, node)]
         with without_own_room(cluster, pod):

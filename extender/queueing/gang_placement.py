@@ -88,8 +88,7 @@ def place_together(
         pods = [(each.pod, offers.get(each.pod.uid)) for each in order]
         for _ in range(MOST_DOMAINS):
             with cluster.fork():
-                # A gang can't take back a member, so it counts assumed pods wherever they may land.
-                nodes = place_all(cluster, pods, choose=choose, assumed=Plane.ASSUMED)
+                nodes = place_all(cluster, pods, choose)
             if len(nodes) == len(plan):
                 return [each._replace(node=node) for each, node in zip(order, nodes, strict=True)]
             key = terms[0].topology_key if terms else ""

@@ -14,7 +14,7 @@ from extender.scheduling.evaluator import Evaluation, evaluate
 from extender.scheduling.placement import find_node
 from extender.scheduling.queue_room import exceeded_max, rooms
 from extender.state.cluster import Cluster
-from extender.state.placeholders import Placeholder
+from extender.state.placeholders import Placeholder, PlaceholderCause
 from extender.state.queues.classes import Standing, has_claims, size_and_constraints
 from extender.state.queues.gangs import Gang
 from extender_core.fit import Check, SharedLimit
@@ -129,18 +129,23 @@ def hold_to_plan(evaluation: Evaluation, plan: list[Placeholder] | Hindrance) ->
     return plan
 
 
+def placeholders_for(cluster: Cluster, member: Pod) -> list[Placeholder]:
+    kept = cluster.placeholders_open_to(member)
+    return [each for each in kept if each.cause is not PlaceholderCause.WAKE_UP]
+
+
 def follow_plan(
     cluster: Cluster,
     pod: Pod,
-    held: list[Placeholder],
+    kept: list[Placeholder],
     offer: Offer,
     verdicts: Callable[[], Evaluation],
     *,
     sampled: bool,
 ) -> tuple[Evaluation, list[Placeholder]]:
-    """`held` is open to the member. Returns its verdicts, and the placeholders of its gang that change."""
+    """`kept` is open to the member. Returns its verdicts, and the placeholders of its gang that change."""
     offered = set(offer.names(Verdict.PASSED, Verdict.REFUSED))
-    taken = next((each for each in held if each.node in offered), held[0])
+    taken = next((each for each in kept if each.node in offered), kept[0])
     others = list(cluster.placeholders.by_gang[taken.gang].values()) if taken.gang else []
     others = [each for each in others if each is not taken]
     own, moved = taken._replace(pod=pod, awaited=False), []
@@ -163,7 +168,7 @@ def follow_plan(
     if not plan and sampled and evaluate(cluster, pod, elsewhere).passes:
         unoffered = Hindrance("unoffered", "holds room for it on a node that was not offered")
         return evaluation, hold_to_plan(evaluation, unoffered)
-    # If the plan is broken, some members may be running, so this one takes any room that is not held.
+    # If the plan is broken, some members may be running, so this one takes any room that has no placeholder.
     with cluster.fork():
         for each in plan:
             cluster.placeholders.add(each)
@@ -189,12 +194,8 @@ def _plan_again(
             cluster.placeholders.drop(each.pod.uid)
         plan = place_together(cluster, [PodSet.of(each.pod) for each in (own, *others)], pod, offer)
     nodes = {each.pod.uid: each.node for each in plan}
-    if not plan:
-        return []
-    return [
-        taken._replace(node=nodes[pod.uid]),
-        *(each._replace(node=nodes[each.pod.uid]) for each in others),
-    ]
+    moved = (each._replace(node=nodes[each.pod.uid]) for each in others)
+    return [taken._replace(node=nodes[pod.uid]), *moved] if plan else []
 
 
 def _may_swap(*pods: Pod) -> bool:

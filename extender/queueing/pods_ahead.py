@@ -55,7 +55,9 @@ def checks_for_pods_ahead(cluster: Cluster, pod: Pod) -> list[Check]:
     if cluster.assumed and ahead.may_compete_for_nodes():
         for name, amount in amounts_on_nodes(cluster, pod):
             *columns, assumed = (cluster.ledger.column(plane, name) for plane in _PLANES)
-            checks.append(NodeLimit(_UNSETTLED, name, amount, *columns, contested=_UNSETTLED, assumed=assumed))
+            checks.append(
+                NodeLimit(_UNSETTLED, name, amount, *columns, contested=_UNSETTLED, assumed=assumed)
+            )
     return checks
 
 

@@ -1,4 +1,4 @@
-"""A waiting pod's place in line, and what it waits for."""
+"""A waiting pod's position in its queue, and what it waits for."""
 
 from collections.abc import Hashable
 from typing import Any, NamedTuple
@@ -49,15 +49,11 @@ class Positions:
         """None unless the pod waits in a configured queue, in a gang or behind the gate."""
         cluster = self._cluster
         entry = cluster.waiting.entries.get(pod.uid)
-        if (
-            entry is None
-            or (pod_class := entry.pod_class) is None
-            or pod_class.key.standing is Standing.ADMITTED
-        ):
+        pod_class = entry.pod_class if entry else None
+        if entry is None or pod_class is None or pod_class.key.standing is Standing.ADMITTED:
             return None
-        positions = self._positions.get(path := pod_class.key.path) or self._positions.setdefault(
-            path, self._number(path)
-        )
+        path = pod_class.key.path
+        positions = self._positions.get(path) or self._positions.setdefault(path, self._number(path))
         ticket = self._ticket(pod_class, entry.rank)
         position = positions.setdefault(ticket, len(positions) + 1)
         alike = ticket if self._goes_as_one(entry.gang) or not pod_class.is_uniform else pod_class.key
@@ -92,7 +88,7 @@ class Positions:
         return gang.terms is not None
 
     def _need(self, entry: Entry, path: Path) -> str | None:
-        """What the pod would still lack if it were first in line."""
+        """What the pod would still lack if it were first in its queue."""
         cluster, pod = self._cluster, entry.pod
         if forbidden := cluster.queues.route(entry.account).forbidden:
             return f"queue {forbidden} to be opened to its namespace"

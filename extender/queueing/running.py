@@ -1,4 +1,4 @@
-"""What only a running process does: it resumes gangs after a restart, and notices who misses a turn."""
+"""What only a running process does: it resumes gangs after a restart, and passes over stuck pods."""
 
 from collections.abc import Iterator
 from itertools import islice
@@ -10,7 +10,7 @@ from extender.queueing.gang_placement import place_together
 from extender.queueing.gangs import for_gang
 from extender.queueing.pod_sets import members_of, pod_sets_of, total_of
 from extender.queueing.pods_ahead import MOST_PODS_AHEAD
-from extender.scheduling.queue_room import rooms
+from extender.scheduling.queue_room import fits_queue
 from extender.state.cluster import Cluster
 from extender.state.placeholders import Placeholder, PlaceholderCause
 from extender.state.queues.classes import EquivalenceClass, Rank
@@ -35,9 +35,7 @@ def resume_gang(cluster: Cluster, gang: Gang) -> None:
     total, path = total_of(pod_sets), cluster.queues.route(cluster.account_for(member)).charged
     if not pod_sets:
         cluster.placeholders.granted.add(gang.key)
-    elif all(
-        total[name] <= room for _, name, room in rooms(cluster, path, total, admitted=bool(gang.admitted))
-    ):
+    elif fits_queue(cluster, path, total, admitted=bool(gang.admitted)):
         for placeholder in for_gang(cluster, place_together(cluster, pod_sets), member, terms):
             cluster.placeholders.add(placeholder)
 

@@ -364,7 +364,7 @@ def _as_limit(measure: Measure) -> Obstacle:
 
 
 def without_own_room(cluster: Cluster, pod: Pod) -> AbstractContextManager[None]:
-    """A fork in which the pod is not bound, nominated, assumed or held a place. Most pods need none."""
+    """A fork in which the pod is not bound, nominated or assumed and has no placeholder. Few pods need it."""
     known, placeholders = cluster.pods.get(pod.uid), []
     if cluster.placeholders.items:
         placeholders = cluster.placeholders_open_to(pod)[:1]

@@ -32,11 +32,6 @@ class FullReply(NamedTuple):
 TOO_MANY_RULES = FullReply(
     FullReplyCause.RULES, "the pod has too many tolerations, affinity terms or spread constraints"
 )
-_VOLUMES = FullReply(FullReplyCause.VOLUMES, "the pod has volume claims, which VolumeBinding may score")
-_DEVICES = FullReply(FullReplyCause.DEVICES, "the pod asks for devices, which DynamicResources may score")
-_CONTROLLER = FullReply(
-    FullReplyCause.CONTROLLER, "Berth has not seen the pod's controller, whose selector spreads it"
-)
 _STOCK_PROFILE = Profile()
 
 
@@ -60,10 +55,10 @@ def reason_for_full_reply(cluster: Cluster, pod: Pod) -> FullReply | None:
             FullReplyCause.VERSION, f"Berth doesn't know the scores of Kubernetes 1.{cluster.minor_version}"
         )
     if pod.volumes.claims and Plugin.VOLUMES in profile.weights:
-        return _VOLUMES
+        return FullReply(FullReplyCause.VOLUMES, "the pod has volume claims, which VolumeBinding may score")
     devices = pod.resource_claims or not cluster.device_resources.isdisjoint(pod.footprint.requests)
     if devices and Plugin.DEVICES in profile.weights:
-        return _DEVICES
+        return FullReply(FullReplyCause.DEVICES, "the pod asks for devices, which DynamicResources may score")
     return None
 
 
@@ -74,17 +69,20 @@ def unseen_inputs(cluster: Cluster, pod: Pod) -> FullReply | None:
     missing = [SERVED[kind].plural for kind in SCORED_KINDS if not cluster.stores[kind].available]
     if missing:
         return FullReply(FullReplyCause.RIGHTS, f"Berth can't list {', '.join(missing)}")
-    return _CONTROLLER if _lacks_controller(cluster, pod) and _spreads_by_default(cluster, pod) else None
+    # A controller is created just before its pods, so kube-scheduler may see it before Berth does.
+    if (
+        controller_kind(pod)
+        and cluster.peers.controller_of(pod) is None
+        and _spreads_by_default(cluster, pod)
+    ):
+        text = "Berth has not seen the pod's controller, whose selector spreads it"
+        return FullReply(FullReplyCause.CONTROLLER, text)
+    return None
 
 
 def _profile_of(cluster: Cluster, pod: Pod) -> Profile | None:
     config = cluster.scheduler_config
     return config.profiles.get(pod.scheduler) if config else _STOCK_PROFILE
-
-
-def _lacks_controller(cluster: Cluster, pod: Pod) -> bool:
-    """A controller is created just before its pods, so kube-scheduler may see it before Berth does."""
-    return controller_kind(pod) is not None and cluster.peers.controller_of(pod) is None
 
 
 def _spreads_by_default(cluster: Cluster, pod: Pod) -> bool:

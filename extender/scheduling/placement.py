@@ -40,33 +40,21 @@ def find_node(
     return name_at(passed, position) if position >= 0 else None
 
 
-def place(
-    cluster: Cluster,
-    pod: Pod,
-    offer: Offer | None = None,
-    *,
-    choose: Chooser = choose_node,
-    assumed: Plane = Plane.EXPECTED,
-    judged: bool = False,
-) -> str | None:
+def place(cluster: Cluster, pod: Pod, offer: Offer | None = None) -> str | None:
     """Binds the pod to the node that `find_node` gives, if there is one."""
-    if node := find_node(cluster, pod, offer, choose=choose, assumed=assumed, judged=judged):
+    if node := find_node(cluster, pod, offer):
         bind(cluster, pod, node)
     return node
 
 
-def place_all(
-    cluster: Cluster,
-    pods: Iterable[tuple[Pod, Offer | None]],
-    *,
-    choose: Chooser = choose_node,
-    assumed: Plane = Plane.EXPECTED,
-) -> list[str]:
-    """Places the pods in order, each within its offer, and stops at the first that fits nowhere."""
+def place_all(cluster: Cluster, pods: Iterable[tuple[Pod, Offer | None]], choose: Chooser) -> list[str]:
+    """Places a gang's pods in order, each within its offer, and stops at the first that fits nowhere."""
     nodes = []
     for pod, offer in pods:
-        if (node := place(cluster, pod, offer, choose=choose, assumed=assumed)) is None:
+        # A gang can't take back a member, so it counts assumed pods wherever they may land.
+        if (node := find_node(cluster, pod, offer, choose=choose, assumed=Plane.ASSUMED)) is None:
             break
+        bind(cluster, pod, node)
         nodes.append(node)
     return nodes
 

@@ -30,8 +30,8 @@ def rooms(
                 yield queue, name, room
 
 
-def fits_queue(cluster: Cluster, path: Path, amounts: Amounts) -> bool:
-    return all(amounts[name] <= room for _, name, room in rooms(cluster, path, amounts))
+def fits_queue(cluster: Cluster, path: Path, amounts: Amounts, *, admitted: bool = False) -> bool:
+    return all(amounts[name] <= room for _, name, room in rooms(cluster, path, amounts, admitted=admitted))
 
 
 def exceeded_max(cluster: Cluster, path: Path, amounts: Amounts) -> tuple[str, str] | None:

@@ -7,9 +7,9 @@ from extender.scheduling.rules.api_admission import AdmissionRefusals, ResourceQ
 from extender.scheduling.rules.daemon_sets import DaemonSetReservations
 from extender.scheduling.rules.limit_ratios import LimitRatios
 from extender.scheduling.rules.other_schedulers import OtherSchedulers
-from extender.scheduling.rules.placeholders import Placeholders
+from extender.scheduling.rules.placeholders import RoomForPlaceholders
 from extender.scheduling.rules.queues import Queues
-from extender.scheduling.rules.reported_room import ReportedRoom
+from extender.scheduling.rules.reported_room import WithinReportedRoom
 from extender.scheduling.rules.reserved_ports import ReservedPorts
 from extender.scheduling.rules.splits import Splits
 from extender.scheduling.upstream.dynamic_resources import DynamicResources
@@ -46,13 +46,13 @@ RULES: list[Rule] = [
     PodTopologySpread(),
     Queues(),
     ReservedPorts(),
-    Placeholders(),
+    RoomForPlaceholders(),
     NodePorts(),
     NodeResourcesFit(),
     OtherSchedulers(),
     DaemonSetReservations(),
     LimitRatios(),
-    ReportedRoom(),
+    WithinReportedRoom(),
     Splits(),
 ]
 # The gate controller has the right to list only these, and not all of ANSWER_KINDS.

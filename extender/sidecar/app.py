@@ -15,7 +15,6 @@ from extender.reports.apps import Item, app_items, queue_items
 from extender.reports.nodes import node_items
 from extender.runtime.probes import probe_routes
 from extender.sidecar.extender import Extender
-from extender.sidecar.health import Health
 from extender.sidecar.metrics import VERBS, Metrics
 from extender.state.cluster import Cluster
 
@@ -91,7 +90,9 @@ async def _read_body(scope: Scope, receive: Receive) -> bytes:
     raise _Rejected(413, f"the body is larger than {MAX_BODY_BYTES >> 20} MiB")
 
 
-def build_app(cluster: Cluster, extender: Extender, health: Health, metrics: Metrics) -> ASGIApp:
+def build_app(extender: Extender) -> ASGIApp:
+    cluster, health, metrics = extender.state.cluster, extender.state.health, extender.state.metrics
+
     def report(head: Callable[[], bytes], items: Callable[[Cluster], Iterator[Item]]) -> Response:
         if not cluster.synced:
             return Response(encode({"Error": health.staleness()}), 503, media_type=_JSON)

@@ -2,9 +2,8 @@
 
 from collections.abc import Awaitable, Callable
 
-from extender.sidecar.choice import NodeChoice
 from extender.sidecar.filter import Filter
-from extender.sidecar.health import Health
+from extender.sidecar.health import WatchHealth
 from extender.sidecar.metrics import Metrics
 from extender.sidecar.preempt import Preempt
 from extender.sidecar.prioritize import Prioritize
@@ -17,12 +16,11 @@ Verb = Callable[[bytes], Awaitable[bytes]]
 
 class Extender:
     def __init__(
-        self, cluster: Cluster, health: Health, metrics: Metrics, *, live: bool, seed: int | None = None
+        self, cluster: Cluster, health: WatchHealth, metrics: Metrics, *, live: bool, seed: int | None = None
     ) -> None:
         self.state = state = VerbState(cluster, health, metrics, live)
-        self.unschedulable = state.unschedulable
         shadow, prioritize = Shadow(state), Prioritize(state)
-        self.filter = self._by_mode(Filter(state, prioritize, NodeChoice(state, seed)), shadow.filter)
+        self.filter = self._by_mode(Filter(state, prioritize, seed), shadow.filter)
         self.prioritize = self._by_mode(prioritize, shadow.prioritize)
         self.preempt = self._by_mode(Preempt(state), shadow.preempt)
 

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from extender.model.pod import SYSTEM_CRITICAL, Pod
 from extender.queueing.admission import Admission
-from extender.scheduling.evaluator import needs_one_node, passes_any
-from extender.scheduling.scoring import narrow, score_as_extender
+from extender.scheduling.evaluator import passes_any
+from extender.scheduling.scoring import score_as_extender
 from extender.sidecar.choice import NodeChoice
 from extender.sidecar.metrics import STALE
 from extender.sidecar.prioritize import Prioritize
@@ -13,7 +13,7 @@ from extender.sidecar.verb import VerbState
 from extender.sidecar.wire import Call
 from extender.state.placeholders import Placeholder
 from extender_core.fit import SharedLimit, fit
-from extender_core.offer import Offer, Reason, Verdict
+from extender_core.offer import Offer, Reason
 
 _STALE = Reason(STALE, "Berth's view of the cluster is stale")
 # kube-scheduler reads the reasons only when no node passes, and it pays to decode each one.
@@ -21,11 +21,11 @@ _MOST_REASONS = 100
 
 
 class Filter:
-    def __init__(self, state: VerbState, prioritize: Prioritize, choice: NodeChoice) -> None:
+    def __init__(self, state: VerbState, prioritize: Prioritize, seed: int | None) -> None:
         self._state = state
         self._cluster = state.cluster
         self._prioritize = prioritize
-        self._choice = choice
+        self._choice = NodeChoice(state, seed)
 
     async def __call__(self, body: bytes) -> bytes:
         state, placeholders = self._state, list[Placeholder]()
@@ -39,7 +39,7 @@ class Filter:
             evaluation, planned = await self._admit(call, offer)
             offer, placeholders = evaluation.offer, list(planned)
             state.refusals.report(call.pod, offer)
-            self._choose(call.pod, offer, by_score=evaluation.agrees_with_scheduler)
+            self._choice.narrow(call.pod, offer, by_score=evaluation.agrees_with_scheduler)
         reply = call.filtered(offer, _MOST_REASONS if state.live and passes_any(offer) else -1)
         state.after_reply(
             lambda: self._prioritize.prepare(body, reply, *self._commit(call.pod, offer, placeholders))
@@ -59,17 +59,6 @@ class Filter:
         if await state.watch.wait_for_room(pod, offer, evaluate_again) or pod.priority >= SYSTEM_CRITICAL:
             return state.admit(pod, call.offer(ledger))
         return admission
-
-    def _choose(self, pod: Pod, offer: Offer, *, by_score: bool) -> None:
-        """Scores mean nothing on nodes that Berth takes to be full or unknown."""
-        cluster, has_last_word = self._cluster, self._choice.has_last_word
-        if by_score and self._choice.keep_best(pod, offer):
-            return
-        may_narrow = cluster.policy.candidates or (has_last_word and offer.counts()[Verdict.CROWDED])
-        if by_score and may_narrow and not pod.constraints.has_preferences:
-            narrow(cluster, pod, offer)
-        if self._state.live and has_last_word and needs_one_node(cluster, pod):
-            self._choice.keep_likeliest(pod, offer)
 
     def _commit(self, pod: Pod, offer: Offer, placeholders: Sequence[Placeholder]) -> tuple[Offer, int]:
         """Returns the nodes that passed, scored, and the position of the one where the pod is expected."""

@@ -25,7 +25,7 @@ _RECONNECT_SECONDS = 10.0
 log = logging.getLogger(__name__)
 
 
-class Health:
+class WatchHealth:
     def __init__(self, cluster: Cluster, feed: Feed | None, connection: Connection | None = None) -> None:
         """`feed` is None for a snapshot, which is never stale."""
         self._cluster = cluster

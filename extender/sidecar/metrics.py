@@ -1,8 +1,8 @@
 """The sidecar's metrics. Labels take only fixed values and the policy's own queue names."""
 
-from collections.abc import Callable, Iterator, Sized
+from collections.abc import Callable, Iterator
 from functools import partial
-from itertools import chain, product
+from itertools import product
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Metric, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
@@ -17,7 +17,7 @@ from extender.runtime.reload import PolicyMetrics
 from extender.scheduling.full_replies import FullReplyCause
 from extender.scheduling.registry import RULES
 from extender.scheduling.rule import Scope
-from extender.sidecar.health import Health
+from extender.sidecar.health import WatchHealth
 from extender.sidecar.wire import UNSEEN
 from extender.state.cluster import Cluster
 
@@ -27,7 +27,7 @@ _SECONDS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.
 
 
 class Metrics:
-    def __init__(self, cluster: Cluster, health: Health, feed: Feed | None) -> None:
+    def __init__(self, cluster: Cluster, health: WatchHealth, feed: Feed | None) -> None:
         disable_created_metrics()  # type: ignore[no-untyped-call]
         self.registry = CollectorRegistry()
         self._clock, self._last_call_at = cluster.clock, cluster.clock()
@@ -35,12 +35,8 @@ class Metrics:
         durations = histogram("request_duration", "Time to answer a verb.", ["verb"], buckets=_SECONDS)
         self._durations = {verb: durations.labels(verb) for verb in VERBS}
         self.waits = histogram("wait_duration", "Time spent waiting for the watch.", buckets=_SECONDS[5:])
-        rules = (
-            *(each.name for each in RULES if each.scope < Scope.ALL),
-            *ADMISSION_RULES,
-            UNSEEN.rule,
-            STALE,
-        )
+        applied = [each.name for each in RULES if each.scope < Scope.ALL]
+        rules = (*applied, *ADMISSION_RULES, UNSEEN.rule, STALE)
         modes = ("enforce", "shadow")
         self.bad_requests = self._counter("bad_requests", "Calls answered with a 4xx.", verb=VERBS)
         self.stale_answers = self._counter("stale_answers", "Calls answered while stale.", verb=VERBS)
@@ -67,6 +63,8 @@ class Metrics:
         gauge("nodes", "Nodes in the ledger.", cluster.nodes.__len__)
         gauge("pods", "Pods that have not finished.", cluster.pods.__len__)
         gauge("claims", "Assumed pods, not yet seen bound.", assumed.__len__)
+        refused = "Pods that Berth refused and that are not yet placed."
+        gauge("waiting_pods", refused, cluster.waiting.refused.__len__)
         gauge("reservations", "DaemonSet pods that room is kept for.", lambda: sum(map(len, reserved)))
         self.registry.register(_ClusterCollector(cluster, feed))
         self.registry.register(QueueCollector(cluster))
@@ -75,9 +73,6 @@ class Metrics:
     def count_answer(self, verb: str, seconds: float) -> None:
         self._last_call_at = self._clock()
         self._durations[verb].observe(seconds)
-
-    def count_unschedulable(self, pods: Sized) -> None:
-        self._gauge("waiting_pods", "Pods that Berth refused and that are not yet placed.", pods.__len__)
 
     def _gauge(self, name: str, help_text: str, read: Callable[[], float]) -> None:
         Gauge(f"berth_{name}", help_text, registry=self.registry).set_function(read)
@@ -96,9 +91,6 @@ class _ClusterCollector(Collector):
         self._feed = feed
 
     def collect(self) -> Iterator[Metric]:
-        return chain(self._watches(), self._queues())
-
-    def _watches(self) -> Iterator[Metric]:
         age = GaugeMetricFamily(
             "berth_watch_age_seconds", "Time since the watch heard anything.", labels=["resource"]
         )
@@ -117,7 +109,7 @@ class _ClusterCollector(Collector):
             counts = max(0, watch.lists - 1), self._cluster.stores[kind].drift, watch.errors, watch.unreadable
             for counter, count in zip(counters, counts, strict=True):
                 counter.add_metric(labels, count)
-        yield from (age, *counters)
+        yield from (age, *counters, *self._queues())
 
     def _queues(self) -> Iterator[Metric]:
         units, labels = "cpu in cores, and the rest in bytes or units.", ["queue", "resource"]

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections import Counter, deque
+from dataclasses import dataclass
 from functools import partial
 
 from extender.disruption.budgets import count_violations, disruptions_by
@@ -20,7 +21,7 @@ from extender.kube.pacing import Pacer
 from extender.model.kinds import Kind
 from extender.model.pod import Pod
 from extender.queueing.admission import allows_preemption, is_limited
-from extender.scheduling.evaluator import evaluate, passes_any
+from extender.scheduling.evaluator import evaluate, is_at_stake, passes_any
 from extender.scheduling.rule import Scope
 from extender.sidecar.verb import VerbState
 from extender.sidecar.wire import MetaPod, Victims, preemption_result
@@ -54,9 +55,8 @@ class Preempt:
         state.catch_up()
         pod, offered = state.reader.read_preemption(body)
         # On a full cluster, only this call can show that the watch has missed a node.
-        if state.live and (
-            unseen := next((node for node in offered if node not in state.cluster.nodes), None)
-        ):
+        unseen = next((node for node in offered if node not in state.cluster.nodes), None)
+        if state.live and unseen:
             state.cluster.freshness.asked_about(unseen)
         stale = state.is_stale("preempt")
         # It has come back from any wake-up.
@@ -91,11 +91,11 @@ class Preempt:
         awaited = self._unshown.pop(pod.uid, pod)
         review = _Review(state, pod, awaited, offered, self._unreported_disruptions(), began)
         kept = await review.run()
-        if not kept and not cluster.freshness.has_shown(pod):
-            if len(self._unshown) >= _REMEMBERED_PODS:
-                self._unshown.clear()
-            self._unshown[pod.uid] = pod if cluster.freshness.has_shown(awaited) else awaited
         if not kept:
+            if not cluster.freshness.has_shown(pod):
+                if len(self._unshown) >= _REMEMBERED_PODS:
+                    self._unshown.clear()
+                self._unshown[pod.uid] = pod if cluster.freshness.has_shown(awaited) else awaited
             return {}
         # A node whose victims have all gone costs nobody anything. A veto would leave its room to other pods.
         was_deleted = cluster.stores[Kind.POD].was_deleted
@@ -109,9 +109,9 @@ class Preempt:
 
     def _may_need_no_victim(self, pod: Pod, offered: dict[str, Victims]) -> bool:
         """From 1.38, an empty list names a node that has room, and that only an extender refused."""
-        state, cluster = self._state, self._state.cluster
+        cluster = self._state.cluster
         nodes = [node for node, victims in offered.items() if not victims.pods]
-        if nodes and not state.is_at_stake(pod):
+        if nodes and not is_at_stake(cluster, pod):
             nodes = [node for node in nodes if node in cluster.nodes]
         offer = Offer.of(cluster.ledger, nodes)
         return bool(nodes) and looks_late(evaluate(cluster, pod, offer, Scope.OFFERED, sampled=True).offer)
@@ -120,32 +120,23 @@ class Preempt:
         recent, now = self._recent_disruptions, self._state.cluster.clock()
         while recent and now - recent[0][0] >= _BUDGET_LAG_SECONDS:
             recent.popleft()
-        total: Counter[str] = Counter()
-        for _, disruptions in recent:
-            total.update(disruptions)
-        return total
+        return Counter(key for _, disruptions in recent for key in disruptions.elements())
 
 
+@dataclass
 class _Review:
     """One call's victims are judged, and changed where they must be, in small steps and in a bounded time."""
 
-    def __init__(
-        self,
-        state: VerbState,
-        pod: Pod,
-        awaited: Pod,
-        offered: dict[str, Victims],
-        spent: Counter[str],
-        began: float,
-    ) -> None:
+    _state: VerbState
+    _pod: Pod
+    _awaited: Pod  # The watch must have shown this version of the pod before any victim is changed.
+    _offered: dict[str, Victims]
+    _spent: Counter[str]
+    _began: float
+
+    def __post_init__(self) -> None:
         self.disruptions: Counter[str] = Counter()  # This is the most that the reply takes from each budget.
-        self._state = state
-        self._cluster = state.cluster
-        self._pod = pod
-        self._awaited = awaited
-        self._offered = offered
-        self._spent = spent
-        self._began = began
+        self._cluster = self._state.cluster
         self._pacer = Pacer()
         self._kept: dict[str, Victims] = {}
 
@@ -183,7 +174,7 @@ class _Review:
 
     def _victims_stand(self, node: str) -> bool:
         cluster, pod = self._cluster, self._pod
-        if node in cluster.nodes or not self._state.live or self._state.is_at_stake(pod):
+        if node in cluster.nodes or not self._state.live or is_at_stake(cluster, pod):
             return passes_any(self._evaluate(node))
         return not evaluate(cluster, pod, Offer.of(cluster.ledger, []), Scope.POLICY).exceeds_shared_limit
 

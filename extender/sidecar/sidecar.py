@@ -19,7 +19,7 @@ from extender.runtime.reload import follow_policy
 from extender.runtime.server import serve_http
 from extender.sidecar.app import build_app
 from extender.sidecar.extender import Extender
-from extender.sidecar.health import Health
+from extender.sidecar.health import WatchHealth
 from extender.sidecar.metrics import Metrics
 from extender.sidecar.wakeups import Wakeups
 from extender.state.cluster import Cluster
@@ -40,11 +40,10 @@ async def run_sidecar(
 ) -> None:
     """Runs until cancelled. Without a connection, the cluster is a snapshot that is loaded already."""
     feed = Feed(connection, cluster) if connection else None
-    health = Health(cluster, feed, connection)
+    health = WatchHealth(cluster, feed, connection)
     metrics = Metrics(cluster, health, feed)
     extender = Extender(cluster, health, metrics, live=feed is not None, seed=seed)
-    metrics.count_unschedulable(extender.unschedulable)
-    app = build_app(cluster, extender, health, metrics)
+    app = build_app(extender)
     jobs = [serve_http(app, listener), _spare_the_collector(cluster)]
     if metrics_listener is not None:
         jobs.append(serve_http(probes_app(metrics.registry, health.staleness), metrics_listener))
@@ -52,7 +51,6 @@ async def run_sidecar(
     if policy_file is not None:
         background["following the policy"] = partial(follow_policy, policy_file, cluster, metrics.policy)
     if connection and feed:
-        wakeups = Wakeups(cluster, extender, health, metrics, connection, scheduler_name)
         jobs.append(feed.run())
         # `berth control` warns the gated pods.
         warnings = GangWarnings(
@@ -61,7 +59,7 @@ async def run_sidecar(
         background |= {
             "checking the watches": partial(health.run, feed),
             "looking up late objects": partial(health.confirm_lateness, connection),
-            "waking pods": wakeups.run,
+            "waking pods": Wakeups(extender.state, connection, scheduler_name).run,
             "warning of gangs": partial(warnings.run, lambda: health.staleness() is None),
             "following the version": partial(
                 follow_minor_version, connection, partial(setattr, cluster, "server_version")

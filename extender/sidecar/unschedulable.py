@@ -11,13 +11,11 @@ from extender.disruption.preemption import could_preempt, looks_late, without_as
 from extender.model.pod import Pod
 from extender.queueing.admission import Admission, admit
 from extender.queueing.running import DuePods, keep_room_for_woken
-from extender.scheduling.evaluator import (
-    equivalence_class,
-    evaluate,
-)
+from extender.scheduling.evaluator import equivalence_class, evaluate
 from extender.scheduling.placement import find_node
 from extender.scheduling.rule import Scope
 from extender.state.cluster import Cluster
+from extender.state.queues.classes import has_claims
 from extender_core.offer import Offer, Verdict
 
 # From this many nodes up, kube-scheduler may have stopped looking for more.
@@ -78,12 +76,6 @@ class UnschedulablePods:
         self._searched_at = -math.inf
         self._last_refused: _Entry | None = None  # A preempt call follows its filter call at once.
         cluster.on_placed_or_gone = self.forget
-
-    def __len__(self) -> int:
-        return len(self._entries)
-
-    def __contains__(self, uid: str) -> bool:
-        return uid in self._entries
 
     def is_sample(self, pod: Pod, offer: Offer) -> bool:
         """Whether a later attempt may be offered nodes that the pod has not seen yet."""
@@ -196,7 +188,7 @@ class UnschedulablePods:
         for uid in [uid for uid, due_at in self._retry_at.items() if due_at <= now]:
             if self._retry_at.pop(uid, None) is not None:
                 yield self._entries[uid].pod
-        # A group's first pod may be further back in line than the one whose turn it is.
+        # A group's first pod may be behind the pod that is to be admitted next.
         for uid in self.due:
             entry = self._entries.get(uid)
             room = self._room_for(entry, set()) if entry and entry.equivalence_class is not None else None
@@ -293,9 +285,7 @@ class UnschedulablePods:
             return
         # The sidecar doesn't model volumes or devices, so it can't vouch for a node for such a pod.
         # kube-scheduler would never clear the nomination of a pod that may not preempt.
-        is_modelled = pod.may_preempt and not (
-            pod.volumes.claims or pod.volumes.disks or pod.resource_claims or pod.group
-        )
+        is_modelled = pod.may_preempt and not (has_claims(pod) or pod.group)
         if is_modelled and evaluate(cluster, pod, Offer.of(cluster.ledger, [node]), sampled=True).passes:
             entry.nominate = node
 

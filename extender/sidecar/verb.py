@@ -10,9 +10,9 @@ from extender.config.split import read_split
 from extender.model.kinds import Kind
 from extender.model.pod import Pod
 from extender.queueing.admission import Admission, admit, is_limited
-from extender.scheduling.evaluator import is_at_stake, is_bound_by_policy
+from extender.scheduling.evaluator import is_bound_by_policy
 from extender.scheduling.rule import Scope
-from extender.sidecar.health import Health
+from extender.sidecar.health import WatchHealth
 from extender.sidecar.metrics import Metrics
 from extender.sidecar.preemptors import Preemptors
 from extender.sidecar.refusals import Refusals
@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 @dataclass
 class VerbState:
     cluster: Cluster
-    health: Health
+    health: WatchHealth
     metrics: Metrics
     live: bool  # With a snapshot nothing ever binds or changes, so no pod is assumed and no call waits.
 
@@ -90,10 +90,8 @@ class VerbState:
 
     def admit(self, pod: Pod, offer: Offer, *, last_resort: bool = True) -> Admission:
         self.catch_up()
-        scope, sampled = (
-            Scope.FILTERED if self.live else Scope.OFFERED,
-            self.unschedulable.is_sample(pod, offer),
-        )
+        scope = Scope.FILTERED if self.live else Scope.OFFERED
+        sampled = self.unschedulable.is_sample(pod, offer)
         return admit(self.cluster, pod, offer, scope, sampled=sampled, last_resort=last_resort)
 
     def is_stale(self, verb: str) -> bool:
@@ -107,9 +105,6 @@ class VerbState:
         if when_stale == "pass" or self.is_trusted(pod):
             return False
         return when_stale == "refuse" or is_limited(self.cluster, pod)
-
-    def is_at_stake(self, pod: Pod) -> bool:
-        return is_at_stake(self.cluster, pod)
 
     def is_trusted(self, pod: Pod) -> bool:
         """Whether only kube-scheduler's own filters bind the pod. It ran them on a fresher view than ours."""

@@ -2,7 +2,7 @@
 
 import asyncio
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from prometheus_client import Histogram
 
@@ -45,52 +45,45 @@ class WatchWait:
     def _is_worth_waiting(self, pod: Pod, offer: Offer) -> bool:
         if passes_any(offer) or self._seconds.left() < 10 * _POLL_SECONDS:
             return False
-        counts, binding = (
-            offer.counts(),
-            (each for each in self._cluster.assumed if self._may_land_soon(each, pod)),
-        )
-        if counts[Verdict.CONTESTED] and any(binding):
+        counts = offer.counts()
+        if counts[Verdict.CONTESTED] and any(self._landing_soon(pod)):
             return True
         if counts[Verdict.UNSEEN] and not self._nodes_given_up.issuperset(_unseen(offer)):
             return True
         # Its victims are gone. Refusing it would end its nomination, and others would take their room.
         return _is_nominated_alone(pod, offer)
 
-    def _may_land_soon(self, assumed: AssumedPod, asker: Pod) -> bool:
-        # No member of a PodGroup is bound until all have been filtered.
-        waits_for_asker = asker.group is not None and assumed.pod.group == asker.group
-        is_unlikely = assumed.doubted_at is not None or waits_for_asker
-        return not is_unlikely and assumed.since > self._gave_up_at
+    def _landing_soon(self, asker: Pod) -> Iterator[AssumedPod]:
+        for assumed in self._cluster.assumed:
+            # No member of a PodGroup is bound until all have been filtered.
+            waits_for_asker = asker.group is not None and assumed.pod.group == asker.group
+            if assumed.doubted_at is None and not waits_for_asker and assumed.since > self._gave_up_at:
+                yield assumed
 
     async def wait_until_settled(self, pod: Pod) -> None:
         """Wait to see the pod itself, and where the pods before it went, before choosing victims for it."""
         cluster, began = self._cluster, self._cluster.clock()
 
         def settled() -> bool:
-            landing = (each for each in cluster.assumed if self._may_land_soon(each, pod))
+            landing = self._landing_soon(pod)
             return cluster.freshness.has_shown(pod) and not any(map(cluster.assumed.is_fleeting, landing))
 
         if not settled() and not await self._until(settled):
             self._gave_up_at = began
 
-    async def wait_for_last_preemptor(self, pod: Pod) -> bool:
-        """Wait to see the last nomination, so that two pods don't evict for one place in a queue.
-
-        Returns whether it waited.
-        """
+    async def wait_for_last_preemptor(self, pod: Pod) -> None:
+        """Wait to see the last nomination, so that two pods don't evict for one place in a queue."""
         cluster = self._cluster
         last, self.last_preemptor = self.last_preemptor, None
         if last is None or last.uid == pod.uid or not cluster.policy.queues:
-            return False
+            return
 
         def shown() -> bool:
             known = cluster.pods.get(last.uid)
             return cluster.is_placed_or_gone(last.uid) or (known is not None and known.holds_room)
 
-        if shown():
-            return False
-        await self._until(shown)
-        return True
+        if not shown():
+            await self._until(shown)
 
     async def _until(self, condition: Callable[[], bool]) -> bool:
         """Tests the condition whenever the cluster has changed. False if time ran out."""

@@ -17,10 +17,9 @@ from extender.runtime.pod_events import PodEvents
 from extender.runtime.token_bucket import TokenBucket
 from extender.scheduling.evaluator import evaluate
 from extender.scheduling.rule import Scope
-from extender.sidecar.extender import Extender
-from extender.sidecar.health import BEHIND_SECONDS, Health
-from extender.sidecar.metrics import Metrics
-from extender.state.cluster import Cluster
+from extender.sidecar.health import BEHIND_SECONDS
+from extender.sidecar.verb import VerbState
+from extender.state.queues.classes import size_and_constraints
 from extender_core.offer import Offer
 
 ANNOTATION = "berth.internal/woken"
@@ -37,27 +36,15 @@ log = logging.getLogger(__name__)
 
 
 class Wakeups:
-    def __init__(
-        self,
-        cluster: Cluster,
-        extender: Extender,
-        health: Health,
-        metrics: Metrics,
-        connection: Connection,
-        scheduler_name: str | None,
-    ) -> None:
-        self._cluster = cluster
-        self._unschedulable = extender.unschedulable
-        self._preemptors = extender.state.preemptors
-        self._unreadable_splits = extender.state.unreadable_splits
-        self._health = health
-        self._wakeups = metrics.wakeups
+    def __init__(self, state: VerbState, connection: Connection, scheduler_name: str | None) -> None:
+        self._state = state
+        self._cluster = cluster = state.cluster
+        self._unschedulable = state.unschedulable
         self._connection = connection
         self._scheduler_name = scheduler_name
         self._writes = TokenBucket(WRITES_A_SECOND, WRITES_A_SECOND, cluster.clock)
         self._complaints = TokenBucket(1 / 60, 1, cluster.clock)
         self._pacer = Pacer()
-        self._refuses_while_stale = extender.state.refuses_while_stale
         self._left_waiting: deque[tuple[Pod, bool]] = deque()  # The flag says that it may have been vetoed.
         self._is_behind = False
         self._events = PodEvents(cluster, connection)
@@ -71,7 +58,7 @@ class Wakeups:
         while True:
             work = 0.0
             due = generation != cluster.generation or cluster.clock() - swept_at >= _IDLE_SWEEP_SECONDS
-            if self._health.staleness() is None:
+            if self._state.health.staleness() is None:
                 if due:
                     generation, swept_at = cluster.generation, cluster.clock()
                     work = await self._sweep()
@@ -91,13 +78,13 @@ class Wakeups:
             may_be_vetoed = pod.may_preempt and pod.priority > lowest and not pod.nominated
             if self._is_falsely_nominated(pod):
                 self._left_waiting.append((pod, True))
-            elif not pod.unschedulable or pod.uid in self._unschedulable or not is_enforcing:
+            elif not pod.unschedulable or pod.uid in cluster.waiting.refused or not is_enforcing:
                 continue
             elif evaluate(cluster, pod, no_nodes, Scope.POLICY).exceeds_shared_limit:
                 self._unschedulable.refuse(pod, None, vetoed=may_be_vetoed)
             else:
                 # One lost nomination makes kube-scheduler retry all the pods that are alike.
-                alike = pod.priority, pod.footprint, id(pod.constraints)
+                alike = pod.priority, size_and_constraints(pod)
                 self._left_waiting.append((pod, may_be_vetoed and alike not in retried))
                 retried.add(alike)
 
@@ -116,18 +103,18 @@ class Wakeups:
         was_behind, self._is_behind = self._is_behind, behind_for > BEHIND_SECONDS
         if self._is_behind and not was_behind:
             for pod in self._unschedulable.refused_since(self._cluster.clock() - behind_for):
-                if not self._refuses_while_stale(pod):
+                if not self._state.refuses_while_stale(pod):
                     await self._wake(pod, vetoed=self._unschedulable.was_vetoed(pod))
 
     async def _sweep(self) -> float:
         """Returns the seconds that it spent deciding."""
         work, began, writes = 0.0, time.perf_counter(), 0
-        for pod in chain(self._preemptors.sweep(), self._unschedulable.sweep()):
+        for pod in chain(self._state.preemptors.sweep(), self._unschedulable.sweep()):
             work += time.perf_counter() - began
             if pod is None:
                 await self._pacer.breathe()
             else:
-                vetoed = self._unschedulable.was_vetoed(pod) or self._preemptors.was_missed(pod)
+                vetoed = self._unschedulable.was_vetoed(pod) or self._state.preemptors.was_missed(pod)
                 await self._wake(pod, vetoed=vetoed)
             began, writes = time.perf_counter(), writes + (pod is not None)
             # Start again from the highest priority, which may have found room meanwhile.
@@ -142,11 +129,11 @@ class Wakeups:
             now = self._cluster.pods.get(pod.uid)
             if now is None or now.node or now.nominated not in (pod.nominated, None, NO_NODE):
                 continue
-            is_due = pod.uid not in self._unschedulable and self._cluster.policy.mode == "enforce"
+            is_due = pod.uid not in self._cluster.waiting.refused and self._cluster.policy.mode == "enforce"
             if is_due or now.nominated == NO_NODE:
                 await self._wake(now, vetoed=vetoed)
-        for _ in range(min(5, len(self._unreadable_splits))):
-            pod, fault = self._unreadable_splits.popleft()
+        for _ in range(min(5, len(self._state.unreadable_splits))):
+            pod, fault = self._state.unreadable_splits.popleft()
             await self._events.record(
                 pod, "UnreadableSplit", f"{fault}. The pod is placed as if it had no split."
             )
@@ -169,7 +156,7 @@ class Wakeups:
             if error.status in (400, 404, 409, 422):
                 self._unschedulable.drop(pod)
                 return
-            self._wakeups.labels("failed").inc()
+            self._state.metrics.wakeups.labels("failed").inc()
             if self._complaints.take_one():
                 log.warning("wake-ups are failing: %s", error)
             self._unschedulable.keep_waiting(pod, vetoed=vetoed)
@@ -177,12 +164,12 @@ class Wakeups:
                 self._left_waiting.append((pod, True))
             await asyncio.sleep(1)
         else:
-            self._wakeups.labels("sent").inc()
+            self._state.metrics.wakeups.labels("sent").inc()
             log.debug("woke pod %.320s", pod.key)
 
     async def _lose_a_nomination(self, pod: Pod, patch: api.Object) -> None:
         """Each write names the version that it read, so no nomination of kube-scheduler's is overwritten."""
-        is_spent = self._is_falsely_nominated(pod) or self._preemptors.was_missed(pod)
+        is_spent = self._is_falsely_nominated(pod) or self._state.preemptors.was_missed(pod)
         spent_nomination, was_set = pod.nominated if is_spent else None, False
         for _ in range(_MOST_WRITES):
             stored = await api.get(self._connection, api.PODS, pod.namespace, pod.name)

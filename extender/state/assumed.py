@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 from extender.model.pod import Pod
 from extender.model.volumes import PersistentVolumeClaim
+from extender.state.counts import file_under
 from extender.state.indexes.placed import PlacedPods
-from extender.state.indexes.siblings import Workloads
+from extender.state.indexes.siblings import Siblings
 from extender.state.journal import Journal
 from extender.state.queues.apps import AppKey, app_key, seniority
 from extender.state.queues.tree import Account, Usage
@@ -49,7 +50,7 @@ class AssumedPods:
     def __init__(
         self,
         usage: Usage,
-        workloads: Workloads,
+        workloads: Siblings,
         placed: PlacedPods,
         journal: Journal,
         clock: Callable[[], float],
@@ -212,13 +213,8 @@ class AssumedPods:
         self._journal.record(self._set, uid, old)
         if old is not None:
             self._post(old, -1)
-            key = app_key(old.pod)
-            del self._by_app[key][uid]
-            if not self._by_app[key]:
-                del self._by_app[key]
         if new is not None:
             self._post(new, 1)
-            self._by_app.setdefault(app_key(new.pod), {})[uid] = new.pod
             self._by_uid[uid] = new
             self._next_deadline = min(self._next_deadline, new.deadline)
         self.on_changed(uid)
@@ -226,6 +222,7 @@ class AssumedPods:
     def _post(self, assumed: AssumedPod, sign: int) -> None:
         assumed.possible.post(sign > 0)
         assumed.expected.post(sign > 0)
+        file_under(self._by_app, app_key(assumed.pod), assumed.pod.uid, assumed.pod if sign > 0 else None)
         self._workloads.count(assumed.pod, "", assumed.expected.first_row, sign)
         self._placed.count_assumed(assumed.pod, assumed.expected.first_row, sign)
         self.usage.post(assumed.account, assumed.pod.footprint.requests, sign)

@@ -2,16 +2,18 @@
 
 import time
 from collections.abc import Callable, Iterable
-from typing import Any
+
+from msgspec.structs import replace
 
 from extender.config.policy import Policy
 from extender.model.daemonset import DaemonSet
 from extender.model.events import Deleted, Event, Kind, ListBegan, ListEnded, Seen
 from extender.model.kinds import AnyRecord
+from extender.model.namespace import NamespaceLabels
 from extender.model.node import Node
 from extender.model.pod import Pod
 from extender.state.objects import ClusterObjects
-from extender.state.store import Store
+from extender.state.queues.tree import Tree
 
 
 class Cluster(ClusterObjects):
@@ -21,6 +23,41 @@ class Cluster(ClusterObjects):
         super().__init__(policy, clock, kinds)
         self.on_synced: Callable[[], None] = lambda: None
         self._gone_unnoticed: list[Deleted] = []
+        self._server_version: int | None = None
+
+    @property
+    def server_version(self) -> int | None:
+        """The minor version, once the API server or a snapshot has said it."""
+        return self._server_version
+
+    @server_version.setter
+    def server_version(self, version: int | None) -> None:
+        if version != self._server_version:
+            self._server_version = version
+            for pod in [each for each in self.pods.values() if each.older_footprint is not None]:
+                self._change_pod(pod.uid, self._as_its_version_counts(pod))
+
+    @property
+    def minor_version(self) -> int:
+        """The 34 of Kubernetes 1.34. Where it is unknown, this is the newest that Berth is tested with."""
+        return self.server_version or 34
+
+    def set_policy(self, policy: Policy) -> None:
+        self.policy = policy
+        self.memo.clear()
+        self.queues = Tree(policy.queues)
+        self.usage.set_tree(self.queues)
+        self.assumed.usage.set_tree(self.queues)
+        self.placeholders.usage.set_tree(self.queues)
+        self.waiting.configure(self.queues, policy.gangs.recognise)
+        self.demand.set_resources(policy.score.scarce, self.pods.values())
+        self.reservations.set_policy(policy, self.daemon_sets.values())
+        self.generation += 1
+
+    def set_namespaces(self, namespaces: NamespaceLabels) -> None:
+        if namespaces != self.namespaces:
+            self.namespaces = namespaces
+            self.placed.forget_queries()
 
     def apply(self, event: Event) -> None:
         """Work that touches many nodes is put off. Follow with `settle`, or with `step` until it is done."""
@@ -63,18 +100,21 @@ class Cluster(ClusterObjects):
 
     def _see(self, kind: Kind, record: AnyRecord, listed: bool) -> None:
         if isinstance(record, Pod):
-            if not listed:
-                self.freshness.advance(record.version)
-            if _accepts(self._pods, listed, record.uid, record):
-                self._see_pod(record)
+            key = record.uid
+            self.freshness.advance(None if listed else record.version)
+        else:
+            key = record.name if isinstance(record, Node) else record.key
+        store = self.stores[kind]
+        if not (store.is_news(key, record) if listed else store.believes(key, record)):
+            return
+        if isinstance(record, Pod):
+            self._see_pod(record)
         elif isinstance(record, Node):
-            if _accepts(self.stores[Kind.NODE], listed, record.name, record):
-                self.put_node(record)
+            self.put_node(record)
         elif isinstance(record, DaemonSet):
-            if _accepts(self.stores[Kind.DAEMON_SET], listed, record.key, record):
-                self.put_daemon_set(record)
-        elif _accepts(self.stores[kind], listed, record.key, record):
-            self.put_object(kind, record.key, record)
+            self.put_daemon_set(record)
+        else:
+            self.put_object(kind, key, record)
 
     def _see_pod(self, pod: Pod) -> None:
         if pod.state.finished:
@@ -91,6 +131,11 @@ class Cluster(ClusterObjects):
         self._change_pod(pod.uid, pod)
         if just_bound and pod.node:
             self.foreign.note_binding(pod.scheduler, pod.node)
+
+    def _as_its_version_counts(self, pod: Pod) -> Pod:
+        if pod.older_footprint is None or (self._server_version or 37) >= 37:
+            return pod
+        return replace(pod, footprint=pod.older_footprint, older_footprint=None)
 
     def _delete(self, event: Deleted) -> None:
         store = self.stores[event.kind]
@@ -118,7 +163,3 @@ class Cluster(ClusterObjects):
             for pod in (assumed.pod for assumed in self.assumed):
                 if pod.uid not in self.pods and pod.version and self.freshness.has_shown(pod):
                     self._gone_unnoticed.append(Deleted(Kind.POD, pod.uid, pod.uid, None))
-
-
-def _accepts(store: Store[Any], listed: bool, key: str, record: AnyRecord) -> bool:
-    return store.is_news(key, record) if listed else store.believes(key, record)

@@ -17,6 +17,7 @@ from extender.model.node import Node
 from extender.model.pod import Pod
 from extender.model.shapes import ApiObject
 from extender.state.assumed import AssumedPod, AssumedPods
+from extender.state.counts import file_under
 from extender.state.daemonsets.reservations import Reservations
 from extender.state.freshness import Freshness
 from extender.state.indexes.columns import NodeColumns
@@ -26,10 +27,10 @@ from extender.state.indexes.images import NodeImages
 from extender.state.indexes.peers import Peers
 from extender.state.indexes.placed import PlacedPods
 from extender.state.indexes.reported import ReportedRoom
-from extender.state.indexes.siblings import Workloads
+from extender.state.indexes.siblings import Siblings
 from extender.state.indexes.volumes import Volumes
 from extender.state.journal import Journal
-from extender.state.placeholders import Placeholder, PlaceholderCause, Placeholders, PodIndex
+from extender.state.placeholders import Placeholder, Placeholders, PodIndex
 from extender.state.queues.apps import Apps, account_of, app_key, seniority
 from extender.state.queues.tree import Account, Tree, Usage
 from extender.state.queues.waiting import WaitingPods
@@ -40,14 +41,11 @@ from extender_core.score import name_at
 
 
 class ClusterObjects:
-    def __init__(
-        self, policy: Policy, clock: Callable[[], float] = time.monotonic, kinds: Iterable[Kind] = ()
-    ) -> None:
+    def __init__(self, policy: Policy, clock: Callable[[], float], kinds: Iterable[Kind]) -> None:
         """`kinds` names the optional kinds to watch. The stores of the others stay empty."""
         self.kinds = tuple(dict.fromkeys((*ALWAYS, *kinds)))
         self.policy = policy
         self.scheduler_config: SchedulerConfig | None = None
-        self._server_version: int | None = None
         self.clock = clock
         self.unix_time: Callable[[], float] = time.time  # For a snapshot, this is when it was taken.
         self.is_dated = True  # False for a snapshot that does not say when it was taken.
@@ -85,7 +83,7 @@ class ClusterObjects:
         self.queues = Tree(policy.queues)
         self.usage = Usage(self.queues)  # by bound and nominated pods
         self.apps = Apps(self.usage)
-        self.workloads = Workloads()
+        self.workloads = Siblings()
         self.assumed = AssumedPods(Usage(self.queues), self.workloads, self.placed, journal, clock)
         self.demand = Demand(policy.score.scarce, journal)
         self.assumed.on_forgotten = self._restore_nomination
@@ -107,23 +105,6 @@ class ClusterObjects:
         self.freshness = Freshness(clock, self.nodes)
         self.stores[Kind.DEVICE_CLASS].observers.append(lambda old, new: self._collect_device_resources())
         self.stores[Kind.NAMESPACE].observers.append(self._swap_namespace)
-
-    @property
-    def server_version(self) -> int | None:
-        """The minor version, once the API server or a snapshot has said it."""
-        return self._server_version
-
-    @server_version.setter
-    def server_version(self, version: int | None) -> None:
-        if version != self._server_version:
-            self._server_version = version
-            for pod in [each for each in self.pods.values() if each.older_footprint is not None]:
-                self._change_pod(pod.uid, self._as_its_version_counts(pod))
-
-    @property
-    def minor_version(self) -> int:
-        """The 34 of Kubernetes 1.34. Where it is unknown, this is the newest that Berth is tested with."""
-        return self.server_version or 34
 
     def ignored_resources(self, pod: Pod) -> tuple[str, ...]:
         """The names and domains that go unchecked: those of the policy, and of the pod's scheduler."""
@@ -155,30 +136,10 @@ class ClusterObjects:
             return self.placeholders.open_to(pod, None, None)
         return self.placeholders.open_to(pod, self.waiting.gang_key_of(pod), mark.task_group)
 
-    def placeholders_for_member(self, pod: Pod) -> list[Placeholder]:
-        return [each for each in self.placeholders_open_to(pod) if each.cause is not PlaceholderCause.WAKE_UP]
-
     def take_placeholder(self, pod: Pod, node: str | None) -> None:
         """The pod is on its way to a node, so the room that was kept for it is used up."""
-        if self.placeholders.items and (held := self.placeholders_open_to(pod)):
-            self.placeholders.drop(min(held, key=lambda each: each.node != node).pod.uid)
-
-    def set_policy(self, policy: Policy) -> None:
-        self.policy = policy
-        self.memo.clear()
-        self.queues = Tree(policy.queues)
-        self.usage.set_tree(self.queues)
-        self.assumed.usage.set_tree(self.queues)
-        self.placeholders.usage.set_tree(self.queues)
-        self.waiting.configure(self.queues, policy.gangs.recognise)
-        self.demand.set_resources(policy.score.scarce, self.pods.values())
-        self.reservations.set_policy(policy, self.daemon_sets.values())
-        self.generation += 1
-
-    def set_namespaces(self, namespaces: NamespaceLabels) -> None:
-        if namespaces != self.namespaces:
-            self.namespaces = namespaces
-            self.placed.forget_queries()
+        if self.placeholders.items and (kept := self.placeholders_open_to(pod)):
+            self.placeholders.drop(min(kept, key=lambda each: each.node != node).pod.uid)
 
     @contextmanager
     def fork(self) -> Iterator[Self]:
@@ -225,8 +186,7 @@ class ClusterObjects:
         """Whether kube-scheduler may wait for the pod's volumes or devices after it has chosen a node."""
         if not pod.volumes.claims:
             return bool(pod.resource_claims)
-        known = self.stores[Kind.VOLUME_CLAIM].items
-        claims = map(known.get, pod.claim_keys)
+        claims = map(self.volumes.claims.get, pod.claim_keys)
         return bool(pod.resource_claims) or not all(claim and claim.is_bound for claim in claims)
 
     def put_node(self, node: Node) -> None:
@@ -274,11 +234,6 @@ class ClusterObjects:
             self.assumed.follow_claim(old, self.volumes.claims.get(key), self.ledger)
         elif kind is Kind.DEVICE_CLASS:
             self.reservations.refresh_later(self.nodes)
-
-    def _as_its_version_counts(self, pod: Pod) -> Pod:
-        if pod.older_footprint is None or (self._server_version or 37) >= 37:
-            return pod
-        return replace(pod, footprint=pod.older_footprint, older_footprint=None)
 
     def _change_pod(self, uid: str, new: Pod | None) -> None:
         if new is not None and new.node is None and (assumed := self.assumed.get(uid)):
@@ -328,9 +283,9 @@ class ClusterObjects:
             self.take_placeholder(new, new.node)
         elif new.nominated in self.nodes and not (old and old.nominated == new.nominated):
             self.take_placeholder(new, new.nominated)
-        elif (held := self.placeholders.items.get(uid)) and held.account and self.waiting.is_admitted(new):
+        elif (kept := self.placeholders.items.get(uid)) and kept.account and self.waiting.is_admitted(new):
             # Its gate has been lifted, so it now counts against its queue by itself.
-            self.placeholders.add(held._replace(account=None))
+            self.placeholders.add(kept._replace(account=None))
         if old and (gang := self.waiting.gang_key_of(old)) and gang not in self.waiting.gangs:
             self.placeholders.forget_gang(gang)
 
@@ -349,7 +304,7 @@ class ClusterObjects:
 
     def _count_pod(self, pod: Pod) -> None:
         self.pods[pod.uid] = pod
-        self._pods_by_name.setdefault(pod.namespace, {})[pod.name] = pod
+        file_under(self._pods_by_name, pod.namespace, pod.name, pod)
         if node := pod.node:
             row = self.ledger.charge(pod.uid, node, pod.footprint, pod.daemon_set is not None)
         elif node := pod.nominated:
@@ -361,10 +316,7 @@ class ClusterObjects:
 
     def _uncount_pod(self, pod: Pod) -> None:
         del self.pods[pod.uid]
-        named = self._pods_by_name.get(pod.namespace, {})
-        named.pop(pod.name, None)
-        if not named:
-            self._pods_by_name.pop(pod.namespace, None)
+        file_under(self._pods_by_name, pod.namespace, pod.name, None)
         if node := pod.node or pod.nominated:
             row = self.ledger.row(node)
             for index in self._pod_indexes:

@@ -9,6 +9,7 @@ from typing import NamedTuple, Protocol
 from msgspec.structs import replace
 
 from extender.model.pod import Pod
+from extender.state.counts import file_under
 from extender.state.journal import Journal
 from extender.state.queues.classes import GangKey
 from extender.state.queues.tree import Account, Usage
@@ -71,8 +72,8 @@ class Placeholders:
         """The pod's own placeholder, or else those for the members of its task group that were to come."""
         if own := self.items.get(pod.uid):
             return [own]
-        held = self.by_gang.get(gang, {}) if gang else {}
-        found = (each for each in held.values() if each.awaited and each.task_group == task_group)
+        kept = self.by_gang.get(gang, {}) if gang else {}
+        found = (each for each in kept.values() if each.awaited and each.task_group == task_group)
         return sorted(found, key=lambda each: each.pod.uid)
 
     def add(self, placeholder: Placeholder) -> None:
@@ -122,7 +123,7 @@ class Placeholders:
 
     def _post(self, placeholder: Placeholder, sign: int) -> None:
         pod, gang = placeholder.pod, placeholder.gang
-        tables = [self.items, *([self.by_gang.setdefault(gang, {})] if gang else ())]
+        tables = [self.items]
         tables += [self.woken] if placeholder.cause is PlaceholderCause.WAKE_UP else ()
         tables += [self.choosy] if pod.constraints.anti_affinity or pod.constraints.spread else ()
         tables += () if pod.daemon_set else [self.ordinary]
@@ -131,8 +132,8 @@ class Placeholders:
                 table[pod.uid] = placeholder
             else:
                 del table[pod.uid]
-        if gang and not self.by_gang[gang]:
-            del self.by_gang[gang]
+        if gang:
+            file_under(self.by_gang, gang, pod.uid, placeholder if sign > 0 else None)
         if placeholder.account is not None:
             self.usage.post(placeholder.account, pod.footprint.requests, sign)
         if placeholder.node is not None:

@@ -12,7 +12,7 @@ from extender.reports.apps import app_items, queue_items
 from extender.reports.nodes import node_items
 from extender.sidecar.app import build_app
 from extender.sidecar.extender import Extender
-from extender.sidecar.health import Health
+from extender.sidecar.health import WatchHealth
 from extender.sidecar.metrics import Metrics
 from extender.state.cluster import Cluster
 from extender_core.ledger import Plane
@@ -107,7 +107,7 @@ def _cluster(rng):
 def _state(cluster, extender):
     planes = [cluster.ledger.read(plane, name) for plane in Plane for name in NAMES]
     reports = [*node_items(cluster), *app_items(cluster), *queue_items(cluster)]
-    return planes, reports, [each.pod for each in cluster.assumed], len(extender.unschedulable)
+    return (planes, reports, [each.pod for each in cluster.assumed], len(cluster.waiting.refused))
 
 
 async def _post(app, verb, body):
@@ -126,7 +126,7 @@ async def _post(app, verb, body):
 
 def _one_cluster(rng, loop, live):
     cluster = _cluster(rng)
-    health = Health(cluster, None)
+    health = WatchHealth(cluster, None)
     metrics = Metrics(cluster, health, None)
     extender = Extender(cluster, health, metrics, live=live)
     app = build_app(cluster, extender, health, metrics)

@@ -29,7 +29,7 @@ def test_filter_explain_capacity_preempt_and_wake_ups_agree(seed):
         nobody = stored(pod("nobody"))
         assert sorted(world.preempt(body, **dict.fromkeys(world.cluster.nodes, (nobody,)))) == fits
 
-        world.extender.unschedulable.refuse(record, None)
+        world.extender.state.unschedulable.refuse(record, None)
         assert world.woken() == [record.name] * bool(fits)
 
 

@@ -85,6 +85,6 @@ def test_every_pod_counts_once_and_nothing_is_left_when_all_have_gone(seed):
     assert not (
         cluster.assumed or cluster.assumed.failing or cluster.waiting.entries or cluster.waiting.refused
     )
-    assert not (world.extender.unschedulable or cluster.placed.nominated)
+    assert not (world.cluster.waiting.refused or cluster.placed.nominated)
     for plane in (Plane.REQUESTED, Plane.ASSUMED, Plane.EXPECTED):
         assert not any(cluster.ledger.read(plane, name) for name in NODES)

@@ -186,7 +186,10 @@ def test_a_wake_up_after_a_refusal_on_a_sample_names_a_node():
     assert world.filter(world.add(pod("web", cpu="1")), sample) == []
     world.pass_time(1)
     assert world.woken() == ["web"]
-    assert world.extender.unschedulable.take_nomination(world.cluster.pod_named("default", "web")) == "large"
+    assert (
+        world.extender.state.unschedulable.take_nomination(world.cluster.pod_named("default", "web"))
+        == "large"
+    )
 
 
 def test_a_pod_that_waits_for_a_volume_is_assumed_again_after_a_restart():

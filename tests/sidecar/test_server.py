@@ -16,7 +16,7 @@ from extender.model.errors import BerthError
 from extender.runtime import server
 from extender.sidecar.app import MAX_BODY_BYTES, build_app
 from extender.sidecar.extender import Extender
-from extender.sidecar.health import Health
+from extender.sidecar.health import WatchHealth
 from extender.sidecar.metrics import Metrics
 from extender.state.cluster import Cluster
 from tests.harness import Process, eventually, free_port, wait_until
@@ -156,9 +156,9 @@ async def test_a_reply_that_is_taken_little_by_little_is_cut_off(monkeypatch):
 async def test_a_reply_that_is_not_read_counts_against_the_budget_until_it_is_done(monkeypatch):
     monkeypatch.setattr("extender.sidecar.app.MAX_BUFFERED_BYTES", 3 << 20)
     cluster = Cluster(Policy.model_validate({"mode": "shadow"}))
-    health = Health(cluster, None)
+    health = WatchHealth(cluster, None)
     metrics = Metrics(cluster, health, None)
-    app = build_app(cluster, Extender(cluster, health, metrics, live=False), health, metrics)
+    app = build_app(Extender(cluster, health, metrics, live=False))
     statuses, reading = asyncio.Queue(), asyncio.Event()
 
     async def receive():

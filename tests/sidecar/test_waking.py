@@ -73,7 +73,7 @@ def test_a_pod_that_was_deleted_or_bound_is_forgotten():
     world = World(node("n1"), policy=queue(0))
     world.delete(refuse(world, "deleted"))
     world.bind(refuse(world, "bound"), "n1")
-    assert len(world.extender.unschedulable) == 0
+    assert len(world.cluster.waiting.refused) == 0
 
 
 def test_switching_to_shadow_wakes_the_pods_that_were_held():
@@ -141,7 +141,7 @@ def test_shadow_mode_gives_no_scores_and_echoes_preempt():
     assert world.filter(web, ["n1", "n2", "new"]) == ["n1", "n2", "new"]
     assert (world.prioritize(web), world.preempt(web, n1=[victim], n2=[])) == ({}, ["n1", "n2"])
     assert world.metric("berth_holds_total", rule="queue", mode="shadow") == 1
-    assert len(world.extender.unschedulable) == 0
+    assert len(world.cluster.waiting.refused) == 0
 
 
 def test_ten_thousand_held_pods_under_churn_get_one_wake_up_for_each_freed_slot():
@@ -149,10 +149,10 @@ def test_ten_thousand_held_pods_under_churn_get_one_wake_up_for_each_freed_slot(
     held = [stored(pod(f"held-{number}", cpu="1")) for number in range(10_000)]
     world = World(node("n1", cpu="64"), *running, *held, policy=queue(20))
     for body in held:
-        world.extender.unschedulable.refuse(world.cluster.pods[body["metadata"]["uid"]], None)
+        world.extender.state.unschedulable.refuse(world.cluster.pods[body["metadata"]["uid"]], None)
 
     # The sweep looks once at the whole group.
-    assert list(world.extender.unschedulable.sweep()) == [None]
+    assert list(world.extender.state.unschedulable.sweep()) == [None]
     for leaving, body in zip(running, held, strict=False):
         world.delete(leaving)
         assert world.woken() == [body["metadata"]["name"]]

@@ -6,7 +6,7 @@ from typing import ClassVar
 from extender.model.pod import Pod
 from extender.scheduling.changes import dropping_ports, lowering
 from extender.scheduling.rule import CycleState, Measure, Obstacle, Remedy, Rule
-from extender.scheduling.upstream.node_resources_fit import counted_requests
+from extender.scheduling.upstream.node_resources_fit import amounts_on_nodes
 from extender.state.cluster import Cluster
 from extender.state.daemonsets.reservations import RULE
 from extender_core.fit import Check, FreePorts, NodeLimit
@@ -29,16 +29,16 @@ class DaemonSetReservations(Rule):
         return bool(cluster.reservations.by_node)
 
     def is_at_stake(self, cluster: Cluster, pod: Pod) -> bool:
-        return cluster.reservations.covers_any
+        return bool(cluster.reservations.covered)
 
     def checks(self, cycle: CycleState) -> Iterator[Check]:
         ledger, reservations = cycle.cluster.ledger, cycle.cluster.reservations
         reserved = self.reason("node(s) had room reserved for a DaemonSet", "any")
         if ports := cycle.pod.footprint.ports:
             yield FreePorts(reserved, ports, ledger.reserved_ports, reservations.port_reasons)
-        for name, amount in counted_requests(cycle):
-            # What a DeviceClass serves is not in the ledger, so it can't be reserved.
-            if ledger.has(Plane.GUARDED, name) and name not in cycle.cluster.device_resources:
+        # What a DeviceClass serves is not in the ledger, so it can't be reserved.
+        for name, amount in amounts_on_nodes(cycle.cluster, cycle.pod):
+            if ledger.has(Plane.GUARDED, name):
                 yield NodeLimit(
                     reserved,
                     name,
@@ -51,7 +51,7 @@ class DaemonSetReservations(Rule):
                     contested=self.reason(
                         "node(s) had pods on their way to the last room beside a DaemonSet's", "contested"
                     ),
-                    assumed=cycle.cluster.ledger.column(Plane.ASSUMED, name),
+                    assumed=ledger.column(Plane.ASSUMED, name),
                 )
 
     def describe(self, cycle: CycleState, node: str, failed: list[Measure]) -> Iterator[Obstacle]:

@@ -44,7 +44,7 @@ class LimitRatios(Rule):
                         "contested",
                         name,
                     ),
-                    assumed=cycle.cluster.ledger.column(Plane.ASSUMED, limits),
+                    assumed=column(Plane.ASSUMED, limits),
                 )
 
     def describe(self, cycle: CycleState, node: str, failed: list[Measure]) -> Iterator[Obstacle]:

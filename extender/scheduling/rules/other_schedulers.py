@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from extender.model.pod import Pod
 from extender.scheduling.rule import CycleState, Measure, Obstacle, Rule
-from extender.scheduling.upstream.node_resources_fit import counted_requests
+from extender.scheduling.upstream.node_resources_fit import amounts_on_nodes
 from extender.state.cluster import Cluster
 from extender_core.fit import Check, NodeLimit
 from extender_core.ledger import Plane
@@ -27,18 +27,12 @@ class OtherSchedulers(Rule):
         cluster, column = cycle.cluster, cycle.cluster.ledger.column
         for just_bound in cluster.foreign.by_scheduler.values() if cluster.foreign.callers else ():
             reason = self.reason("node(s) had pods on their way from two schedulers")
-            for name, amount in counted_requests(cycle):
-                if name not in cluster.device_resources:
-                    room = column(Plane.ALLOCATABLE, name), column(Plane.REQUESTED, name)
-                    yield NodeLimit(
-                        reason,
-                        name,
-                        amount,
-                        *room,
-                        where=just_bound,
-                        contested=reason,
-                        assumed=cycle.cluster.ledger.column(Plane.ASSUMED, name),
-                    )
+            for name, amount in amounts_on_nodes(cluster, cycle.pod):
+                room = column(Plane.ALLOCATABLE, name), column(Plane.REQUESTED, name)
+                assumed = column(Plane.ASSUMED, name)
+                yield NodeLimit(
+                    reason, name, amount, *room, where=just_bound, contested=reason, assumed=assumed
+                )
 
     def describe(self, cycle: CycleState, node: str, failed: list[Measure]) -> list[Obstacle]:
         return []  # Without assumed pods, this fails only where the rule for resources has said it all.

@@ -16,7 +16,7 @@ from extender_core.fit import Check, FreePorts, NodeLimit
 from extender_core.ledger import Plane
 
 
-class Placeholders(Rule):
+class RoomForPlaceholders(Rule):
     name = "held_room"
     needs_placeholders = counts_room = True
     phrases: ClassVar = {"": "room held for another pod"}

@@ -12,7 +12,7 @@ from extender_core.fit import Check, NodeLimit
 from extender_core.ledger import Plane
 
 
-class ReportedRoom(Rule):
+class WithinReportedRoom(Rule):
     name = "reported_room"
     reusable = True
     counts_room = True
@@ -39,7 +39,7 @@ class ReportedRoom(Rule):
                     contested=self.reason(
                         f"node(s) had pods on their way to the last reported {name}", "contested", name
                     ),
-                    assumed=cycle.cluster.ledger.column(Plane.ASSUMED, name),
+                    assumed=ledger.column(Plane.ASSUMED, name),
                 )
 
     def remedies(self, cycle: CycleState, node: str, obstacle: Obstacle) -> Iterator[Remedy]:

@@ -79,7 +79,7 @@ class PodAffinity(_PodTerms):
             _selects_namespaces(own)
             or placed.matching(
                 "selects namespaces", lambda other: _selects_namespaces(other.constraints.anti_affinity)
-            )
+            )[0]
         ):
             return
         others = placed.examples()

@@ -75,7 +75,7 @@ class _Skew(DomainLimit):
 
         self.counts_replicas = counts(pod)
         domains = _eligible_domains(cluster, spread, pod)
-        rows = cluster.placed.matching(("spread", repr(counted)), counts, pod.namespace)
+        rows, _ = cluster.placed.matching(("spread", repr(counted)), counts, pod.namespace)
         self._counts = domains.count(rows)
         self.nominees = {
             node: count

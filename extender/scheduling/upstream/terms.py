@@ -48,12 +48,12 @@ def selects(cluster: Cluster, term: PodTerm, owner: Pod, other: Pod) -> bool:
 
 def selected_by_all(cluster: Cluster, terms: tuple[PodTerm, ...], owner: Pod) -> dict[int, int]:
     """How many bound pods every one of the terms is about, by ledger row."""
-    local = any(term.namespace_selector is None and not term.namespaces for term in terms)
+    local = any(term.is_local for term in terms)
     return cluster.placed.matching(
         (owner.namespace, repr([(term, selector_of(term, owner)) for term in terms])),
         lambda other: all(selects(cluster, term, owner, other) for term in terms),
         owner.namespace if local else None,
-    )
+    )[0]
 
 
 def nominees(cycle: CycleState) -> dict[str, list[Pod]]:

@@ -15,6 +15,7 @@ from extender.model.daemonset import DaemonSet
 from extender.model.node import Node
 from extender.model.pod import Pod
 from extender.model.resources import is_ignored
+from extender.state.counts import file_under
 from extender.state.daemonsets.daemons import Daemons, largest, node_of
 from extender.state.daemonsets.injected import InjectedSize
 from extender.state.daemonsets.lapses import Wait, WaitCause, continued
@@ -75,6 +76,7 @@ class Reservations:
     ) -> None:
         self.by_node: dict[str, Mapping[str, Reservation]] = {}  # then by DaemonSet
         self.daemons: dict[str, Daemons] = {}  # by DaemonSet, even one that is not known
+        self.covered: dict[str, DaemonSet] = {}  # Room is kept for these.
         self.room_reasons: dict[int, Reason] = {}  # by the number in the GUARDED plane
         self.port_reasons: dict[str, Reason] = {}  # by holder in the ledger's reserved ports
         self.on_reserved: Callable[[str], None] = lambda uid: None  # Room is now kept for this waiting pod.
@@ -85,35 +87,30 @@ class Reservations:
         self._clock = clock
         self._served_by_devices = served_by_devices
         self._ignored_resources = ignored_resources
-        self._covered: dict[str, DaemonSet] = {}
         self._needs: dict[str, _Needs] = {}  # by node
         self._needed_on: dict[str, tuple[int, set[str]]] = {}  # by DaemonSet: its number, and the nodes
-        self._lapsed_on: dict[str, set[str]] = {}  # by DaemonSet
+        self._lapsed_on: dict[str, dict[str, str]] = {}  # the nodes, by DaemonSet
         # For each DaemonSet, this is when one of its pods was last created, bound or deleted.
         self._progress_at: dict[str, float] = {}
-        self._admitted: dict[str, InjectedSize] = {}  # by DaemonSet
+        self._injected: dict[str, InjectedSize] = {}  # by DaemonSet
         self._numbers = count(1)
         self._outdated: OrderedDict[str, None] = OrderedDict()  # the nodes that are still to be refreshed
         self._next_lapse = math.inf  # No reservation lapses earlier than this.
-
-    @property
-    def covers_any(self) -> bool:
-        return bool(self._covered)
 
     def daemons_of(self, key: str) -> Daemons:
         return self.daemons.get(key, _NO_DAEMONS)
 
     def set_policy(self, policy: Policy, daemon_sets: Iterable[DaemonSet]) -> None:
         self._policy = policy
-        self._covered = {each.key: each for each in daemon_sets if self._covers(each)}
+        self.covered = {each.key: each for each in daemon_sets if self._covers(each)}
         self.refresh_later(self._nodes)
 
     def set_daemon_set(self, key: str, daemon_set: DaemonSet | None) -> Iterable[str]:
         """Returns the nodes to refresh."""
-        old = self._covered.pop(key, None)
+        old = self.covered.pop(key, None)
         if daemon_set is None or not self._covers(daemon_set):
             return self._nodes if old else ()
-        self._covered[key] = daemon_set
+        self.covered[key] = daemon_set
         return () if old and replace(old, version=daemon_set.version) == daemon_set else self._nodes
 
     def swap_pod(self, old: Pod | None, new: Pod | None) -> tuple[set[str], set[str]]:
@@ -125,7 +122,7 @@ class Reservations:
         for pod, sign in ((new, 1), (old, -1)):
             if pod is None or pod.daemon_set is None or (node := node_of(pod)) is None:
                 continue
-            key, daemon_set = pod.daemon_set, self._covered.get(pod.daemon_set)
+            key, daemon_set = pod.daemon_set, self.covered.get(pod.daemon_set)
             daemons = self.daemons.get(key) or self.daemons.setdefault(key, Daemons())
             was_running = daemon_set and daemons.is_running(daemon_set)
             was_added = daemon_set and daemons.added_selector(daemon_set)
@@ -143,7 +140,7 @@ class Reservations:
     def note_progress(self, old: Pod | None, new: Pod | None) -> list[str]:
         """Call this once a DaemonSet's pod has changed. Returns the nodes whose reservations come back."""
         pod = new or old
-        if pod is None or pod.daemon_set not in self._covered:
+        if pod is None or pod.daemon_set not in self.covered:
             return []
         if old and new and (old.node, old.terminating) == (new.node, new.terminating):
             return []
@@ -152,27 +149,25 @@ class Reservations:
 
     def learn_size(self, key: str) -> None:
         """Remember what admission added to its pods. Call this before a DaemonSet changes or loses one."""
-        daemon_set, daemons = self._covered.get(key), self.daemons_of(key)
+        daemon_set, daemons = self.covered.get(key), self.daemons_of(key)
         if daemon_set is None:
             return
         if daemons.is_running(daemon_set):
-            size = daemons.next_size(daemon_set)
-            self._journal.put(
-                self._admitted, key, InjectedSize(daemon_set.uid, daemon_set.template.footprint, size)
-            )
+            size = InjectedSize(daemon_set.uid, daemon_set.template.footprint, daemons.next_size(daemon_set))
+            self._journal.put(self._injected, key, size)
         else:
-            self._journal.put(self._admitted, key, self._last_admitted(daemon_set))
+            self._journal.put(self._injected, key, self._last_injected(daemon_set))
 
     def forget(self, key: str) -> None:
-        self._journal.put(self._admitted, key, None)
+        self._journal.put(self._injected, key, None)
         self._journal.put(self._progress_at, key, None)
 
     def next_size(self, daemon_set: DaemonSet) -> Footprint:
         """How large the DaemonSet's next pod will be, once admission has added to it."""
         daemons = self.daemons_of(daemon_set.key)
-        admitted = None if daemons.is_running(daemon_set) else self._last_admitted(daemon_set)
+        injected = None if daemons.is_running(daemon_set) else self._last_injected(daemon_set)
         return (
-            admitted.applied_to(daemon_set.template.footprint) if admitted else daemons.next_size(daemon_set)
+            injected.applied_to(daemon_set.template.footprint) if injected else daemons.next_size(daemon_set)
         )
 
     def why_idle(self, node: str, key: str) -> WaitCause | None:
@@ -182,8 +177,8 @@ class Reservations:
             return needs.waits[key].cause
         return None
 
-    def _last_admitted(self, daemon_set: DaemonSet) -> InjectedSize | None:
-        known = self._admitted.get(daemon_set.key)
+    def _last_injected(self, daemon_set: DaemonSet) -> InjectedSize | None:
+        known = self._injected.get(daemon_set.key)
         if known is not None and known.uid == daemon_set.uid:
             return known
         size = self.daemons_of(daemon_set.key).outdated_size(daemon_set)
@@ -218,7 +213,7 @@ class Reservations:
         if node is None:
             return
         needed, reservations, waits, lapsed = set(), {}, {}, set()
-        for key, daemon_set in self._covered.items():
+        for key, daemon_set in self.covered.items():
             if (reservation := self._wanted(daemon_set, node)) is None:
                 continue
             needed.add(key)
@@ -308,12 +303,8 @@ class Reservations:
             self._needed_on[key][1].remove(name)
             if not self._needed_on[key][1]:
                 del self.room_reasons[self._needed_on.pop(key)[0]]
-        for key in new.lapsed - old.lapsed:
-            self._lapsed_on.setdefault(key, set()).add(name)
-        for key in old.lapsed - new.lapsed:
-            self._lapsed_on[key].remove(name)
-            if not self._lapsed_on[key]:
-                del self._lapsed_on[key]
+        for key in new.lapsed ^ old.lapsed:
+            file_under(self._lapsed_on, key, name, name if key in new.lapsed else None)
         self._write_to_ledger(name, old.reservations, new.reservations)
 
     def _write_to_ledger(

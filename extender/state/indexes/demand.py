@@ -93,18 +93,18 @@ class Demand:
 
     def swap(self, old: Pod | None, new: Pod | None) -> None:
         if old is None or new is None or old.footprint != new.footprint:
-            self._swap(self._tables, old, new)
+            self._swap(tuple(self._tables), old, new)
 
     def _swap(self, resources: Iterable[str], old: Pod | None, new: Pod | None) -> None:
         for resource in resources:
             if old is not None and resource in old.footprint.requests:
-                self._set(resource, self._tables[resource].with_departure(*_entry(old, resource)))
+                self._journal.put(
+                    self._tables, resource, self._tables[resource].with_departure(*_entry(old, resource))
+                )
             if new is not None and resource in new.footprint.requests:
-                self._set(resource, self._tables[resource].with_arrival(*_entry(new, resource)))
-
-    def _set(self, resource: str, table: _Table) -> None:
-        self._journal.record(self._set, resource, self._tables[resource])
-        self._tables[resource] = table
+                self._journal.put(
+                    self._tables, resource, self._tables[resource].with_arrival(*_entry(new, resource))
+                )
 
 
 def _entry(pod: Pod, resource: str) -> tuple[_Group, _Sums]:

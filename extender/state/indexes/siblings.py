@@ -4,7 +4,7 @@ from extender.model.pod import Pod
 from extender.state.counts import add_count
 
 
-class Workloads:
+class Siblings:
     def __init__(self) -> None:
         self._rows: dict[str, dict[int, int]] = {}
 

@@ -17,9 +17,9 @@ from extender.model.volumes import (
     VolumeAttachment,
     handle_of,
 )
+from extender.state.counts import file_under
 from extender.state.store import Store
 
-K = TypeVar("K")
 T = TypeVar("T")
 
 
@@ -55,11 +55,11 @@ class Volumes:
         if pod.volumes is NO_VOLUMES or not pod.node:
             return
         entry = pod if sign > 0 else None
-        _file(self._pods, node, pod.uid, entry)
+        file_under(self._pods, node, pod.uid, entry)
         for key in pod.claim_keys:
-            _file(self.users, key, pod.uid, entry)
+            file_under(self.users, key, pod.uid, entry)
         for disk in pod.volumes.disks:
-            _file(self.disk_users, (disk.kind, disk.handle), pod.uid, entry)
+            file_under(self.disk_users, (disk.kind, disk.handle), pod.uid, entry)
         self._outdate(node)
 
     def handle_of_claim(self, claim: PersistentVolumeClaim) -> Handle | None:
@@ -90,11 +90,11 @@ class Volumes:
         while self._outdated:
             node = self._outdated.pop()
             for each, slots in self._slots.pop(node, {}).items():
-                _file(self._nodes_by_slots[each], slots, node, None)
+                file_under(self._nodes_by_slots[each], slots, node, None)
             if node in self.csi_nodes:
                 self._slots[node] = self.slots_on(node, self.in_use_on(node))
                 for each, slots in self._slots[node].items():
-                    _file(self._nodes_by_slots.setdefault(each, {}), slots, node, node)
+                    file_under(self._nodes_by_slots.setdefault(each, {}), slots, node, node)
         return self._nodes_by_slots.get(driver, {})
 
     def _attached(self, node: str) -> Iterator[Handle]:
@@ -113,15 +113,15 @@ class Volumes:
 
     def _swap_claim(self, old: PersistentVolumeClaim | None, new: PersistentVolumeClaim | None) -> None:
         for claim, entry in _changes(old, new):
-            _file(self._referrers, claim.spec.volume_name or "", claim.key, entry)
+            file_under(self._referrers, claim.spec.volume_name or "", claim.key, entry)
             self._outdate_users(claim.key)
 
     def _swap_volume(self, old: PersistentVolume | None, new: PersistentVolume | None) -> None:
         for volume, entry in _changes(old, new):
             if volume.claim_key is None:
-                _file(self.unclaimed, volume.class_name, volume.key, entry)
+                file_under(self.unclaimed, volume.class_name, volume.key, entry)
             else:
-                _file(self.claimed, volume.claim_key, volume.key, entry)
+                file_under(self.claimed, volume.claim_key, volume.key, entry)
             for key in self._referrers.get(volume.key, ()):
                 self._outdate_users(key)
             for attachment in self._attached_to.get(volume.key, {}).values():
@@ -129,12 +129,12 @@ class Volumes:
 
     def _swap_capacity(self, old: CsiStorageCapacity | None, new: CsiStorageCapacity | None) -> None:
         for capacity, entry in _changes(old, new):
-            _file(self.capacities, capacity.storage_class_name, capacity.key, entry)
+            file_under(self.capacities, capacity.storage_class_name, capacity.key, entry)
 
     def _swap_attachment(self, old: VolumeAttachment | None, new: VolumeAttachment | None) -> None:
         for attachment, entry in _changes(old, new):
-            _file(self._attachments, attachment.spec.node_name, attachment.key, entry)
-            _file(self._attached_to, attachment.spec.source.volume or "", attachment.key, entry)
+            file_under(self._attachments, attachment.spec.node_name, attachment.key, entry)
+            file_under(self._attached_to, attachment.spec.source.volume or "", attachment.key, entry)
             self._outdate(attachment.spec.node_name)
 
 
@@ -144,12 +144,3 @@ def _changes(old: T | None, new: T | None) -> Iterator[tuple[T, T | None]]:
         yield old, None
     if new is not None:
         yield new, new
-
-
-def _file(index: dict[K, dict[str, T]], heading: K, key: str, entry: T | None) -> None:
-    if entry is not None:
-        index.setdefault(heading, {})[key] = entry
-    elif heading in index:
-        index[heading].pop(key, None)
-        if not index[heading]:
-            del index[heading]

@@ -58,9 +58,7 @@ class App:
 class Apps:
     def __init__(self, usage: Usage) -> None:
         self.items: dict[AppKey, App] = {}
-        self.on_moved: Callable[[str], None] = lambda uid: (
-            None
-        )  # This hears of each pod whose account changes.
+        self.on_moved: Callable[[str], None] = lambda uid: None  # It hears of each change of account.
         self._usage = usage
 
     def swap(self, old: Pod | None, new: Pod | None) -> None:
@@ -68,9 +66,7 @@ class Apps:
         if old_key is not None:
             self._swap_in(old_key, self.items[old_key], old, new if new_key == old_key else None)
         if new is not None and new_key is not None and new_key != old_key:
-            app = self.items.get(new_key)
-            if app is None:
-                app = self.items[new_key] = App(new)
+            app = self.items.get(new_key) or self.items.setdefault(new_key, App(new))
             self._swap_in(new_key, app, None, new)
 
     def _swap_in(self, key: AppKey, app: App, old: Pod | None, new: Pod | None) -> None:

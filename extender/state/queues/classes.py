@@ -29,7 +29,7 @@ class Standing(Enum):
     UNSCHEDULABLE = auto()  # Its scheduler has tried it.
     REFUSED = auto()  # Its scheduler has found nodes for it, and the sidecar refused them.
     GATED = auto()
-    ADMITTED = auto()  # Its gate has been lifted, so it has had its turn.
+    ADMITTED = auto()  # Its gate has been lifted, so it no longer waits for its queue.
 
 
 class ClassKey(NamedTuple):

@@ -1,23 +1,10 @@
 """Gangs: pods that must start together."""
 
-from collections.abc import Collection
-
 from extender.config.gangs import Terms, read_terms, states_terms
-from extender.model.membership import OWN_TOOL, GangMark
+from extender.model.membership import GangMark
 from extender.model.pod import Pod
 from extender.state.counts import add_count
 from extender.state.queues.classes import ClassQueue, GangKey
-
-
-def mark_of(pod: Pod, recognised: Collection[str]) -> GangMark | None:
-    if pod.daemon_set or pod.terminating:
-        return None
-    marks = pod.membership.gangs
-    return next((each for each in marks if each.tool == OWN_TOOL or each.tool in recognised), None)
-
-
-def gang_key(pod: Pod, mark: GangMark) -> GangKey:
-    return pod.namespace, mark.tool, mark.name or pod.app_id
 
 
 class Gang:

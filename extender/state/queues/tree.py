@@ -60,12 +60,11 @@ class Tree:
 class Usage:
     def __init__(self, tree: Tree) -> None:
         self.by_account: dict[Account, dict[str, int]] = {}
-        self.by_queue: dict[str, dict[str, int]] = {}
         self.set_tree(tree)
 
     def set_tree(self, tree: Tree) -> None:
         self._tree = tree
-        self.by_queue = {name: {} for name in tree.configured}
+        self.by_queue: dict[str, dict[str, int]] = {name: {} for name in tree.configured}
         for account, amounts in self.by_account.items():
             self._post_to_queues(account, amounts, 1)
 

@@ -6,7 +6,7 @@ from datetime import datetime
 from functools import lru_cache
 from typing import NamedTuple
 
-from extender.model.membership import GangMark
+from extender.model.membership import OWN_TOOL, GangMark
 from extender.model.node import Node
 from extender.model.pod import Pod
 from extender.model.shapes import GATE
@@ -23,7 +23,7 @@ from extender.state.queues.classes import (
     Standing,
     has_claims,
 )
-from extender.state.queues.gangs import Gang, gang_key, mark_of
+from extender.state.queues.gangs import Gang
 from extender.state.queues.tree import Account, Tree, Usage, add_to
 
 # A pod whose gate was lifted counts against its queue for this long, if it stays unbound.
@@ -74,7 +74,7 @@ class WaitingPods:
 
         # Only a running process learns these, and no fork changes them.
         self.schedulers = schedulers  # Their pods are known to pass through this process.
-        self.absent: dict[Hashable, float] = {}  # These classes let their turn go by, at these times.
+        self.absent: dict[Hashable, float] = {}  # These classes could start and did not, at these times.
         self.refused: set[str] = set()
 
         self._pods, self._assumed, self._account_for = pods, assumed, account_for
@@ -89,10 +89,8 @@ class WaitingPods:
         self._earliest_admission = math.inf  # No time in `_admitted_at` is earlier than this.
 
     def configure(self, tree: Tree, recognised: tuple[str, ...]) -> None:
-        if (list(tree.configured.items()), recognised) == (
-            list(self._tree.configured.items()),
-            self._recognised,
-        ):
+        is_same_tree = list(tree.configured.items()) == list(self._tree.configured.items())
+        if is_same_tree and recognised == self._recognised:
             return
         for uid in list(self.entries):
             self._count(self.entries.pop(uid), -1)
@@ -114,11 +112,13 @@ class WaitingPods:
         return bool(self._tried or (self._asks_for_order and self.queues))
 
     def mark_of(self, pod: Pod) -> GangMark | None:
-        return mark_of(pod, self._recognised) if pod.membership.gangs else None
+        if not (marks := pod.membership.gangs) or pod.daemon_set or pod.terminating:
+            return None
+        return next((each for each in marks if each.tool == OWN_TOOL or each.tool in self._recognised), None)
 
     def gang_key_of(self, pod: Pod) -> GangKey | None:
         mark = self.mark_of(pod)
-        return None if mark is None else gang_key(pod, mark)
+        return None if mark is None else (pod.namespace, mark.tool, mark.name or pod.app_id)
 
     def rank_of(self, pod: Pod) -> Rank:
         arrival = self._arrivals.get(pod.uid, pod.version or 0)
@@ -134,7 +134,7 @@ class WaitingPods:
         self.absent[_absence_key(key)] = now
 
     def set_present(self, uid: str) -> None:
-        """The pod has been tried, bound or released, so the pods in its class get their turns again."""
+        """The pod has been tried, bound or released, so the pods in its class are no longer passed over."""
         if self.absent and (entry := self.entries.get(uid)) and entry.pod_class:
             self.absent.pop(_absence_key(entry.pod_class.key), None)
 
@@ -177,7 +177,7 @@ class WaitingPods:
         pod = self._pods.get(uid) or (assumed.pod if assumed else None)
         if pod is None or not (pod.membership.gangs or pod.gates or pod.admitted or self._tree.configured):
             return
-        # A pod that has been woken has had its turn, for as long as its placeholder lasts.
+        # A pod that has been woken waits no more, for as long as its placeholder lasts.
         if uid in self._woken:
             return
         placed = pod.holds_room or assumed is not None
@@ -186,8 +186,7 @@ class WaitingPods:
         if pod.terminating or (mark is None if placed else pod.gates not in ((), (GATE,))):
             return
         account, gang, pod_class = self._account_for(pod), None, None
-        if mark is not None:
-            key = gang_key(pod, mark)
+        if mark and (key := self.gang_key_of(pod)):
             gang = self.gangs.get(key) or Gang(key)
         if not placed:
             path, standing = self._tree.route(account).charged, self._standing_of(pod)
@@ -211,10 +210,9 @@ class WaitingPods:
 
     def expire(self) -> bool:
         """Stop counting admitted pods that have stayed unbound too long. Returns whether there were any."""
-        if (
-            not self._admitted_at
-            or (limit := self._unix_time() - ADMITTED_SECONDS) < self._earliest_admission
-        ):
+        if not self._admitted_at:
+            return False
+        if (limit := self._unix_time() - ADMITTED_SECONDS) < self._earliest_admission:
             return False
         self._lapsed_until = limit
         lapsed = [uid for uid, when in self._admitted_at.items() if when <= limit]
@@ -295,5 +293,5 @@ class WaitingPods:
 
 
 def _absence_key(key: ClassKey) -> Hashable:
-    # One process lifts all gates, so if one gated pod misses its turn, they all will.
+    # One process lifts all gates, so if one gated pod fails to start, they all will.
     return Standing.GATED if key.standing is Standing.GATED else key

@@ -21,7 +21,7 @@ def add_score(cluster: Cluster, pod: Pod, profile: Profile, offer: Offer, weight
             continue
         key = pod.namespace, encode((selector, term.namespaces, term.namespace_selector))
         matches, namespace = partial(selects, cluster, term, pod), pod.namespace if term.is_local else None
-        for rows in cluster.placed.bound_and_assumed(key, matches, namespace, selector):
+        for rows in cluster.placed.matching(key, matches, namespace, selector):
             if rows:
                 pulls.setdefault(term.topology_key, []).append((rows, pull))
     for held in cluster.placed.affinities.candidates(pod):

@@ -41,7 +41,7 @@ def add_score(cluster: Cluster, pod: Pod, profile: Profile, offer: Offer, weight
 def _matching(cluster: Cluster, pod: Pod, wanted: LabelSelector | None) -> tuple[dict[int, int], ...]:
     if (selector := spread_selector(cluster, wanted)) is None:
         return ()
-    return cluster.placed.bound_and_assumed(
+    return cluster.placed.matching(
         encode(selector),
         lambda other: not other.terminating and selector.matches(other.labels),
         pod.namespace,
