@@ -38,11 +38,9 @@ class PodAffinity(_PodTerms):
 
     def checks(self, cycle: CycleState) -> Iterator[Check]:
         for term in cycle.pod.constraints.affinity:
-            reason = self.reason(_about("affinity", term, cycle.pod), subject=repr(term))
-            domains, wanted = (
-                cycle.cluster.columns.label(key := term.topology_key),
-                cycle.once(_wanted_domains),
-            )
+            reason = self.reason(_about("affinity", term, cycle.pod), subject=_subject(term, cycle.pod))
+            key, wanted = term.topology_key, cycle.once(_wanted_domains)
+            domains = cycle.cluster.columns.label(key)
             yield domains.check(reason, wanted[key]) if wanted else domains.check_labelled(reason)
 
     def describe(self, cycle: CycleState, node: str, failed: list[Measure]) -> Iterator[Obstacle]:
@@ -50,9 +48,9 @@ class PodAffinity(_PodTerms):
         for term in cycle.pod.constraints.affinity:
             key, text = term.topology_key, _about("affinity", term, cycle.pod)
             if key not in labels:
-                yield self.obstacle(text, repr(term), f"has no {key} label")
+                yield self.obstacle(text, _subject(term, cycle.pod), f"has no {key} label")
             elif wanted and labels[key] not in wanted[key]:
-                yield self.obstacle(text, repr(term), f"no such pod in {labels[key]}")
+                yield self.obstacle(text, _subject(term, cycle.pod), f"no such pod in {labels[key]}")
 
     def remedies(self, cycle: CycleState, node: str, obstacle: Obstacle) -> Iterator[Remedy]:
         yield Remedy(self.name, "make its pod affinity preferred", 3, partial(with_constraints, affinity=()))
@@ -171,7 +169,7 @@ class PodAntiAffinity(_AntiAffinity):
         return [
             _Clash(
                 cluster,
-                self.reason(_about("anti-affinity", term, pod), subject=repr(term)),
+                self.reason(_about("anti-affinity", term, pod), subject=_subject(term, pod)),
                 term.topology_key,
                 partial(selects, cluster, term, pod),
                 selected_by_all(cluster, (term,), pod),
@@ -217,6 +215,11 @@ def _repels(cluster: Cluster, key: str, owner: Pod, target: Pod) -> bool:
 
 def _about(kind: str, term: PodTerm, owner: Pod) -> str:
     return f"pod {kind} ({show_selector(selector_of(term, owner))} by {term.topology_key})"
+
+
+def _subject(term: PodTerm, owner: Pod) -> str:
+    """This is the same whether or not the API server has merged the term's label keys into its selector."""
+    return repr((term.topology_key, selector_of(term, owner), term.namespaces, term.namespace_selector))
 
 
 def _selects_namespaces(terms: tuple[PodTerm, ...]) -> bool:

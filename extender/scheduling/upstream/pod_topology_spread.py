@@ -31,10 +31,8 @@ class PodTopologySpread(UpstreamFilter):
 
     def checks(self, cycle: CycleState) -> Iterator[Check]:
         for skew in cycle.once(_skews):
-            domains, reason = (
-                cycle.cluster.columns.label(skew.key),
-                self.reason(skew.obstacle.reason, subject=skew.obstacle.subject),
-            )
+            domains = cycle.cluster.columns.label(skew.key)
+            reason = self.reason(skew.obstacle.reason, subject=skew.obstacle.subject)
             yield domains.check_labelled(reason)
             if not (cycle.counting_replicas and skew.counts_replicas):
                 yield domains.check(reason, skew.full_domains(), inside=False)
