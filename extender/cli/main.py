@@ -1,31 +1,17 @@
 """The `berth` command. Each command imports what it needs when it runs, so that --help answers at once."""
 
 import sys
-from collections.abc import Callable
+from importlib import import_module
 from typing import Annotated
 
 import typer
 
-from extender.cli.commands.apps import apps
-from extender.cli.commands.audit import audit
-from extender.cli.commands.capacity import capacity
-from extender.cli.commands.control import control
-from extender.cli.commands.demo import demo
-from extender.cli.commands.explain import explain
-from extender.cli.commands.make_room import make_room
-from extender.cli.commands.nodes import nodes
-from extender.cli.commands.pending import pending
-from extender.cli.commands.plan import plan
-from extender.cli.commands.serve import serve
-from extender.cli.commands.simulate import simulate
-from extender.cli.commands.snapshot import snapshot
-from extender.cli.inputs.repeated import WarnsOfDroppedFiles
+from extender.cli.inputs.flags import with_flags
 from extender.cli.output import complain
 from extender.model.errors import BerthError
 
 app = typer.Typer(
     name="berth",
-    cls=WarnsOfDroppedFiles,
     no_args_is_help=True,
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
@@ -50,23 +36,10 @@ def _berth(
     """Keep room for DaemonSets, enforce placement policy, and explain Pending pods."""
 
 
-# --help lists the commands in this order.
-_COMMANDS: tuple[Callable[..., None], ...] = (
-    demo,
-    serve,
-    pending,
-    nodes,
-    explain,
-    capacity,
-    simulate,
-    audit,
-    make_room,
-    apps,
-    snapshot,
-    plan,
-    control,
-)
-for _command in _COMMANDS:
+# Each is a function in the file of that name. --help lists them in this order.
+_COMMANDS = "demo serve pending nodes explain capacity simulate audit make_room apps snapshot plan control"
+for _name in _COMMANDS.split():
+    _command = with_flags(getattr(import_module(f"extender.cli.commands.{_name}"), _name))
     # A summary that is given is wrapped. One that Typer takes from the docstring is cut off.
     app.command(short_help=(_command.__doc__ or "").partition("\n")[0])(_command)
 

@@ -62,6 +62,18 @@ def say(text: str = "", colour: str | None = None, *, indent: int = 0, hang: int
         print(styled((line, colour)).coloured if uses_colour() else line)
 
 
+def say_rest(number: int, indent: int = 2) -> None:
+    if number > 0:
+        say(f"and {number:,} more (-o json lists all)", indent=indent)
+
+
+def print_notes(notes: Sequence[str]) -> None:
+    if notes:
+        print()
+    for note in notes:
+        say(f"Note: {note}", hang=6)
+
+
 def complain(text: str) -> None:
     print(plain(text), file=sys.stderr)
 
@@ -83,7 +95,7 @@ class Screen:
         self._output = output
         self._shown: object = None
 
-    def turn_to(self, answer: object) -> bool:
+    def begin_answer(self, answer: object) -> bool:
         """Makes way for an answer. Returns False if it is the one that is shown already."""
         if answer == self._shown:
             return False

@@ -12,7 +12,7 @@ from extender.config.companions import Companions, read_companions
 from extender.config.documents import read_documents
 from extender.config.files import files_in, name_of, read_file
 from extender.config.templates import find_templates
-from extender.config.validation import Section, misspelt, validate
+from extender.config.validation import Section, WrittenMetadata, misspelt, validate
 from extender.model.constraints import Toleration
 from extender.model.daemonset import as_daemon_pod
 from extender.model.errors import InputError
@@ -52,12 +52,6 @@ class Workload(NamedTuple):
     spec: Mapping[str, Any] = {}  # This is the mapping that holds the pod template, as it was written.
     origin: Origin | None = None
     name: str | None = None  # This is set where a stored pod stands for its workload.
-
-
-class _Metadata(Section, extra="ignore"):
-    name: str = ""
-    generate_name: str = ""
-    namespace: str = ""
 
 
 class _Object(Section, extra="ignore"):
@@ -136,7 +130,7 @@ def _is_helm_test(manifest: dict[str, Any]) -> bool:
 
 def workloads_of(manifest: dict[str, Any], namespace: str | None, default_namespace: str) -> list[Workload]:
     kind, whole = manifest["kind"], validate(_Object, manifest, "")
-    metadata = validate(_Metadata, whole.metadata, "metadata")
+    metadata = validate(WrittenMetadata, whole.metadata, "metadata")
     name = metadata.name or metadata.generate_name or "unnamed"
     own_namespace = metadata.namespace or namespace or default_namespace
     if namespace and own_namespace != namespace:

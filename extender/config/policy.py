@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, NamedTuple, Self
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, model_validator
 
 from extender.config.documents import read_documents
-from extender.config.validation import KeyFault, Section, matching, one_of, show, suggest, validate
+from extender.config.validation import KeyFault, Section, matching, show, suggest, validate
 from extender.model.errors import InputError
 from extender.model.resources import is_extended, is_tracked, to_amount
 
@@ -111,7 +111,7 @@ _Weight = Annotated[float, Field(ge=0, le=1_000_000, allow_inf_nan=False)]
 
 
 class Score(Section):
-    strategy: Annotated[Literal["spread", "pack"], one_of("spread", "pack")] = "spread"
+    strategy: Literal["spread", "pack"] = "spread"
     weights: dict[_Resource, _Weight] = _DEFAULT_WEIGHTS
     scarce: Annotated[tuple[_Resource, ...], _List] = ("nvidia.com/gpu", "amd.com/gpu")
 
@@ -133,7 +133,7 @@ class DaemonSets(Section):
         return is_included and not any(fnmatchcase(key, each) for each in self.exempt)
 
 
-class Splits(Section):
+class SplitPolicy(Section):
     keep_on_scale_down: bool = False
 
 
@@ -145,24 +145,17 @@ class Queue(Section):
     scale_up: bool = False
 
 
-_GangTool = Annotated[
-    Literal["yunikorn", "kueue", "coscheduling"], one_of("yunikorn", "kueue", "coscheduling")
-]
-
-
 class Gangs(Section):
-    recognise: Annotated[tuple[_GangTool, ...], _List] = ()
+    recognise: Annotated[tuple[Literal["yunikorn", "kueue", "coscheduling"], ...], _List] = ()
 
 
 class Policy(Section):
-    mode: Annotated[Literal["enforce", "shadow"], one_of("enforce", "shadow")] = "enforce"
-    when_stale: Annotated[Literal["protect", "pass", "refuse"], one_of("protect", "pass", "refuse")] = (
-        "protect"
-    )
+    mode: Literal["enforce", "shadow"] = "enforce"
+    when_stale: Literal["protect", "pass", "refuse"] = "protect"
     candidates: Annotated[int, Field(ge=0, le=1_000_000)] = 0
     score: Score = Score()
     daemon_sets: DaemonSets = DaemonSets()
-    splits: Splits = Splits()
+    splits: SplitPolicy = SplitPolicy()
     gangs: Gangs = Gangs()
     ignored_resources: Annotated[tuple[Annotated[str, AfterValidator(_ignorable)], ...], _List] = ()
     reserved_ports: Annotated[tuple[Annotated[PortRange, PlainValidator(_port_range)], ...], _List] = ()

@@ -1,12 +1,12 @@
 """How replicas are to be shared out: over the clusters of a preference, or the pools of a split."""
 
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, PlainValidator
 
 from extender.config.documents import whole
-from extender.config.validation import Section, one_of, validate
+from extender.config.validation import Section, WrittenMetadata, validate
 from extender.model.errors import InputError
 
 ANY_NAME = "*"
@@ -57,13 +57,8 @@ def _read_entry(value: object) -> Preference:
 Preferences = dict[str, Annotated[Preference, PlainValidator(_read_entry)]]
 
 
-class _Metadata(Section, extra="ignore"):
-    name: str = ""
-    namespace: str = ""
-
-
 class _Spec(Section):
-    target_kind: Annotated[str, one_of("Deployment", "ReplicaSet"), _WithoutFederated] = "Deployment"
+    target_kind: Annotated[Literal["Deployment", "ReplicaSet"], _WithoutFederated] = "Deployment"
     total_replicas: _Count
     rebalance: bool = False
     clusters: Preferences = {}
@@ -71,8 +66,8 @@ class _Spec(Section):
 
 
 class _Resource(Section, extra="ignore"):
-    kind: Annotated[str, one_of(PREFERENCE_KIND)] = PREFERENCE_KIND
-    metadata: _Metadata = _Metadata()
+    kind: Literal["ReplicaSchedulingPreference"] = "ReplicaSchedulingPreference"
+    metadata: WrittenMetadata = WrittenMetadata()
     spec: _Spec
 
 

@@ -21,7 +21,7 @@ class Plugin(StrEnum):
     DEVICES = "DynamicResources"
 
 
-class Strategy(StrEnum):
+class ScoringType(StrEnum):
     LEAST = "LeastAllocated"
     MOST = "MostAllocated"
     RATIO = "RequestedToCapacityRatio"
@@ -44,7 +44,7 @@ SYSTEM_SPREAD = (
 @dataclass(frozen=True, slots=True)
 class Profile:
     weights: Mapping[str, int] = field(default_factory=lambda: DEFAULT_WEIGHTS)  # of each enabled plugin
-    strategy: Strategy = Strategy.LEAST
+    strategy: ScoringType = ScoringType.LEAST
     resources: tuple[tuple[str, int], ...] = DEFAULT_RESOURCES  # each with its weight
     shape: tuple[tuple[int, int], ...] = ()  # pairs of a utilization and a score, both from 0 to 100
     balanced: tuple[tuple[str, int], ...] = DEFAULT_RESOURCES

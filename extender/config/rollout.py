@@ -96,9 +96,7 @@ def read_rollout(workload: Workload) -> Rollout:
         return Rollout(spec.replicas, Strategy.NEVER)
     given = spec.strategy or spec.update_strategy or _UpdateStrategy()
     if (strategy := _STRATEGIES.get(given.type or "RollingUpdate")) is None:
-        raise InputError(
-            f"{place}: unknown strategy {given.type[:40]}{suggest(given.type, _STRATEGIES) or ''}"
-        )
+        raise InputError(f"{place}: unknown strategy {given.type[:40]}{suggest(given.type, _STRATEGIES)}")
     rolling = given.rolling_update or _RollingUpdate()
     surge, unavailable = _DEFAULT_SURGE_AND_UNAVAILABLE.get(kind, ("25%", "25%"))
     return Rollout(

@@ -7,7 +7,7 @@ doesn't understand is left out and reported, and the rest is obeyed.
 import re
 from collections.abc import Callable, Iterable
 from itertools import pairwise
-from typing import Annotated, Any, Self, TypeVar
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 import msgspec
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, model_validator
@@ -19,14 +19,14 @@ from extender.config.profile import (
     Plugin,
     Profile,
     SchedulerConfig,
-    Strategy,
+    ScoringType,
 )
-from extender.config.validation import KeyFault, Section, one_of, show, validate_leniently
+from extender.config.validation import KeyFault, Section, show, validate_leniently
 from extender.model.constraints import NodeAffinity, Spread
 from extender.model.errors import InputError
 
 USUAL_PORT = 8888  # Both recipes have Berth listen here.
-API_VERSION, KIND = "kubescheduler.config.k8s.io/v1", "KubeSchedulerConfiguration"
+KIND = "KubeSchedulerConfiguration"
 
 # These plugins of kube-scheduler never score. Any other that is enabled under `multiPoint` might.
 _NEVER_SCORE = {
@@ -96,20 +96,19 @@ class _Ratio(_Part):
 
 
 class _ScoringStrategy(_Part):
-    type: Annotated[str, one_of(*Strategy)]
+    type: Annotated[ScoringType, Field(strict=False)]
     resources: list[_Resource] = []
     requested_to_capacity_ratio: _Ratio | None = None
 
     @model_validator(mode="after")
     def _has_its_shape(self) -> Self:
-        if self.type == Strategy.RATIO and self.requested_to_capacity_ratio is None:
+        if self.type == ScoringType.RATIO and self.requested_to_capacity_ratio is None:
             raise KeyFault("requestedToCapacityRatio", "is missing")
         return self
 
 
 class _Arguments(_Part):
-    api_version: str = ""
-    kind: str = ""
+    unread = "apiVersion kind"
 
 
 class _FitArguments(_Arguments):
@@ -128,7 +127,7 @@ class _NodeAffinityArguments(_Arguments):
 
 class _SpreadArguments(_Arguments):
     defaulting_type: Annotated[
-        str, one_of("System", "List"), BeforeValidator(lambda value: "System" if value == "" else value)
+        Literal["System", "List"], BeforeValidator(lambda value: "System" if value == "" else value)
     ] = "System"
     default_constraints: list[Annotated[Spread, _shaped(Spread)]] = []
 
@@ -173,21 +172,8 @@ class _PluginSet(_Part):
 class _Plugins(_Part):
     multi_point: _PluginSet = Field(default_factory=_PluginSet)
     score: _PluginSet = Field(default_factory=_PluginSet)
-    pre_enqueue: Any = None
-    queue_sort: Any = None
-    pre_filter: Any = None
-    filter: Any = None
-    post_filter: Any = None
-    pre_score: Any = None
-    reserve: Any = None
-    permit: Any = None
-    pre_bind: Any = None
-    bind: Any = None
-    post_bind: Any = None
-    placement_generate: Any = None
-    placement_feasible: Any = None
-    placement_score: Any = None
-    pod_group_post_filter: Any = None
+    unread = """preEnqueue queueSort preFilter filter postFilter preScore reserve permit preBind bind postBind
+        placementGenerate placementFeasible placementScore podGroupPostFilter"""
 
 
 class _PluginConfig(_Part):
@@ -197,9 +183,9 @@ class _PluginConfig(_Part):
 
 class _Profile(_Part):
     scheduler_name: str = ""
-    percentage_of_nodes_to_score: Any = None
     plugins: _Plugins = Field(default_factory=_Plugins)
     plugin_config: list[_PluginConfig] = []
+    unread = "percentageOfNodesToScore"
 
     @model_validator(mode="after")
     def _configures_each_once(self) -> Self:
@@ -217,14 +203,8 @@ class _Extender(_Part):
     filter_verb: str = ""
     prioritize_verb: str = ""
     weight: Annotated[int, Field(lt=2**63)] = 0
-    preempt_verb: Any = None
-    bind_verb: Any = None
-    enable_https: Any = Field(None, alias="enableHTTPS")
-    tls_config: Any = None
-    http_timeout: Any = None
-    node_cache_capable: Any = None
     managed_resources: list[_ManagedResource] = []
-    ignorable: Any = None
+    unread = "preemptVerb bindVerb enableHTTPS tlsConfig httpTimeout nodeCacheCapable ignorable"
 
     @model_validator(mode="after")
     def _has_a_weight(self) -> Self:
@@ -234,19 +214,11 @@ class _Extender(_Part):
 
 
 class _Configuration(_Part):
-    api_version: Annotated[str, one_of(API_VERSION)] = API_VERSION
-    kind: str = KIND
+    api_version: Literal["kubescheduler.config.k8s.io/v1"] | None = None
     profiles: list[_Profile] = []
     extenders: list[_Extender] = []
-    parallelism: Any = None
-    leader_election: Any = None
-    client_connection: Any = None
-    enable_profiling: Any = None
-    enable_contention_profiling: Any = None
-    percentage_of_nodes_to_score: Any = None
-    pod_initial_backoff_seconds: Any = None
-    pod_max_backoff_seconds: Any = None
-    delay_cache_until_active: Any = None
+    unread = """kind parallelism leaderElection clientConnection enableProfiling enableContentionProfiling
+        percentageOfNodesToScore podInitialBackoffSeconds podMaxBackoffSeconds delayCacheUntilActive"""
 
     @model_validator(mode="after")
     def _names_each_profile(self) -> Self:
@@ -294,14 +266,14 @@ def _reduce(profile: _Profile, ignored_for_extenders: list[str], place: str, fau
     fit = arguments(Plugin.RESOURCES, _FitArguments)
     # kube-scheduler puts the extenders' list in place of the profile's own. The groups stay.
     ignored = [name for name in ignored_for_extenders or fit.ignored_resources if "/" in name]
-    strategy = fit.scoring_strategy or _ScoringStrategy(type=Strategy.LEAST.value)
+    strategy = fit.scoring_strategy or _ScoringStrategy(type=ScoringType.LEAST)
     ratio = strategy.requested_to_capacity_ratio
     spread = arguments(Plugin.SPREAD, _SpreadArguments)
     soft_spread = tuple(each for each in spread.default_constraints if each.is_soft)
     affinity = arguments(Plugin.POD_AFFINITY, _PodAffinityArguments)
     return Profile(
         weights=weights,
-        strategy=Strategy(strategy.type),
+        strategy=strategy.type,
         resources=_weighted(strategy.resources),
         shape=tuple((each.utilization, each.score * 10) for each in ratio.shape) if ratio else (),
         balanced=_weighted(arguments(Plugin.BALANCE, _BalanceArguments).resources),

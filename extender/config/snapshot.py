@@ -69,8 +69,8 @@ def load_snapshot(paths: Path | Sequence[Path], apply: Callable[[Event], None]) 
 
 
 def _not_a_snapshot(source: str) -> InputError:
-    cure = "make one with `berth snapshot`, or with: kubectl get nodes,pods,daemonsets -A -o json"
-    return InputError(f"{source}: holds no nodes, pods or DaemonSets ({cure})")
+    remedy = "make one with `berth snapshot`, or with: kubectl get nodes,pods,daemonsets -A -o json"
+    return InputError(f"{source}: holds no nodes, pods or DaemonSets ({remedy})")
 
 
 class _Replay:

@@ -5,9 +5,9 @@ import re
 import unicodedata
 from collections.abc import Iterable, Mapping
 from copy import deepcopy
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError, model_validator
 from pydantic.alias_generators import to_camel
 
 from extender.model.errors import InputError
@@ -40,17 +40,27 @@ class Section(BaseModel):
         frozen=True, strict=True, extra="forbid", alias_generator=to_camel, defer_build=True
     )
 
+    unread: ClassVar[str] = ""  # These keys, with spaces between them, are valid but mean nothing to Berth.
+
     @model_validator(mode="before")
     @classmethod
     def _known_keys(cls, entries: Any) -> Any:
         if not isinstance(entries, dict):
             return entries
         valid = [field.alias or name for name, field in cls.model_fields.items()]
+        entries = {key: value for key, value in entries.items() if key not in cls.unread.split()}
         for key in entries:
             if key not in valid and cls.model_config["extra"] == "forbid":
+                valid += cls.unread.split()
                 hint = suggest(str(key), valid) or f" (use {', '.join(valid[:-1])} or {valid[-1]})"
                 raise KeyFault(key, f"unknown key{hint}")
         return {key: value for key, value in entries.items() if value is not None}
+
+
+class WrittenMetadata(Section, extra="ignore"):
+    name: str = ""
+    generate_name: str = ""
+    namespace: str = ""
 
 
 Model = TypeVar("Model", bound=BaseModel)
@@ -100,7 +110,11 @@ def _describe(fault: Mapping[str, Any], source: str, *, secret: bool = False) ->
     steps, raised = _steps(fault), fault.get("ctx", {}).get("error")
     place = "".join(f"[{s}]" if isinstance(s, int) else f".{s[:300]!r}".replace("'", "") for s in steps)
     expected = _EXPECTED.get(fault["type"]) or fault["msg"].removeprefix("Input should be ")
-    cause = f"must be {expected}" if secret else f"must be {expected}, not {show(fault['input'])}"
+    given, hint = fault["input"], ""
+    if fault["type"] in ("literal_error", "enum"):
+        options = re.findall("'(.*?)'", expected)
+        expected, hint = " or ".join(options), suggest(given, options) if isinstance(given, str) else ""
+    cause = f"must be {expected}" if secret else f"must be {expected}, not {show(given)}{hint}"
     cause = "is missing" if fault["type"] == "missing" else str(raised or cause)
     return ": ".join(filter(None, (source, place[1:].removesuffix(".[key]"), cause)))
 
@@ -125,16 +139,6 @@ def show(value: object) -> str:
     if isinstance(value, int) and value.bit_length() > 128:
         return "a huge number"
     return repr(value[:60] if isinstance(value, str) else value)
-
-
-def one_of(*options: str) -> BeforeValidator:
-    def check(value: object) -> object:
-        if value not in options:
-            hint = suggest(value, options) if isinstance(value, str) else ""
-            raise ValueError(f"must be {' or '.join(options)}, not {show(value)}{hint}")
-        return value
-
-    return BeforeValidator(check)
 
 
 def matching(pattern: str, expected: str) -> AfterValidator:

@@ -12,7 +12,7 @@ from typing import Self
 import aiohttp
 
 from extender.kube.auth.credentials import load_credentials
-from extender.kube.auth.kubeconfig import Profile, read_profile
+from extender.kube.auth.kubeconfig import KubeContext, read_profile
 from extender.kube.errors import ApiError, CutShort, Disconnected, no_answer, refusal
 from extender.kube.retries import with_retries
 from extender.kube.transport import Request, Transport
@@ -32,14 +32,14 @@ async def connect(kubeconfig: Path | None = None, context: str | None = None) ->
     return Connection(kubeconfig, *await _load(kubeconfig, context))
 
 
-async def _load(kubeconfig: Path | None, context: str | None) -> tuple[Profile, Transport]:
+async def _load(kubeconfig: Path | None, context: str | None) -> tuple[KubeContext, Transport]:
     profile = await asyncio.to_thread(read_profile, kubeconfig, context)
     credentials = await load_credentials(profile)
     return profile, await asyncio.to_thread(Transport, profile, credentials)
 
 
 class Connection:
-    def __init__(self, kubeconfig: Path | None, profile: Profile, transport: Transport) -> None:
+    def __init__(self, kubeconfig: Path | None, profile: KubeContext, transport: Transport) -> None:
         self.namespace = profile.namespace
         self._kubeconfig = kubeconfig
         self._context = profile.context

@@ -3,24 +3,27 @@
 import re
 from typing import Any
 
+from extender.config.manifests import Workload
 from extender.kube import api
 from extender.kube.connection import Connection
 from extender.kube.errors import ApiError
-from extender.model.pod import Pod
 
 _LACKS_THE_RIGHT = 'cannot create resource "pods"'
 
 
-async def dry_run(
-    connection: Connection, pod: Pod, template: api.Object, claim_templates: Any
-) -> api.Object | str:
-    """Returns the admitted pod, or the server's reason for refusing it."""
+async def dry_run(connection: Connection, workloads: list[Workload]) -> list[api.Object | str]:
+    """Returns each workload's admitted pod, or the server's reason for refusing it."""
+    return [await _admit(connection, each, each.origin.template) for each in workloads if each.origin]
+
+
+async def _admit(connection: Connection, workload: Workload, template: api.Object) -> api.Object | str:
+    pod, claim_templates = workload.pod, workload.spec.get("volumeClaimTemplates")
     given = template["metadata"]
     metadata = {key: given[key] for key in ("labels", "annotations", "ownerReferences") if given.get(key)}
     # A StatefulSet's controller adds these volumes, and the containers' mounts are invalid without them.
     names = [(each.get("metadata") or {}).get("name") for each in claim_templates or ()]
-    stand_ins = [{"name": each, "persistentVolumeClaim": {"claimName": each}} for each in names]
-    spec = template["spec"] | {"volumes": stand_ins + _volumes_except(template["spec"], names)}
+    claims = [{"name": each, "persistentVolumeClaim": {"claimName": each}} for each in names]
+    spec = template["spec"] | {"volumes": claims + _volumes_except(template["spec"], names)}
     body = {"metadata": metadata | {"generateName": f"{pod.name[:57].rstrip('.-')}-"}, "spec": spec}
     try:
         admitted = await api.create(connection, api.PODS, pod.namespace, body, dry_run=True)

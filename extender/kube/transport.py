@@ -13,7 +13,7 @@ from multidict import CIMultiDict
 from yarl import URL
 
 from extender.kube.auth.credentials import Credentials
-from extender.kube.auth.kubeconfig import Profile
+from extender.kube.auth.kubeconfig import KubeContext
 from extender.kube.auth.proxies import is_loopback, proxy_for
 from extender.kube.auth.trust import trust_as_go_does
 from extender.model.errors import InputError
@@ -35,7 +35,7 @@ class Request:
 class Transport:
     """A pool of connections. Building one reads certificates, so do it off the event loop."""
 
-    def __init__(self, profile: Profile, credentials: Credentials) -> None:
+    def __init__(self, profile: KubeContext, credentials: Credentials) -> None:
         url = _server_url(profile)
         self.server = str(url).rstrip("/")
         self.credentials = credentials
@@ -78,7 +78,7 @@ class Transport:
         await self._client.close()
 
 
-def _server_url(profile: Profile) -> URL:
+def _server_url(profile: KubeContext) -> URL:
     server = profile.cluster.server
     try:
         url = URL(server if "://" in server else f"https://{server}")
@@ -89,7 +89,7 @@ def _server_url(profile: Profile) -> URL:
     raise InputError(f"{profile.source}: the cluster's server is not an http or https URL")
 
 
-def _identity_headers(profile: Profile, credentials: Credentials | None) -> CIMultiDict[str]:
+def _identity_headers(profile: KubeContext, credentials: Credentials | None) -> CIMultiDict[str]:
     """Like kubectl, sends no credentials to a server without TLS."""
     user, authorization = profile.user, credentials.authorization if credentials else None
     pairs = [("Accept", "application/json"), ("User-Agent", "berth"), ("Authorization", authorization)]
@@ -101,7 +101,7 @@ def _identity_headers(profile: Profile, credentials: Credentials | None) -> CIMu
     return CIMultiDict((name, value) for name, value in pairs if value)
 
 
-def _client(profile: Profile, credentials: Credentials, server: URL) -> ApiClient:
+def _client(profile: KubeContext, credentials: Credentials, server: URL) -> ApiClient:
     proxy = profile.cluster.proxy_url or proxy_for(server, os.environ)
     if proxy and not proxy.startswith(("http://", "https://")):
         raise InputError(f"{profile.source}: only http and https proxies are supported")

@@ -26,7 +26,7 @@ def by_reason(refused: dict[str, list[Obstacle]]) -> Groups:
 
 def explanation_data(workload: Workload, explanation: Explanation) -> dict[str, Any]:
     ranking = explanation.ranking
-    miss, cause, preemption = explanation.nearest_node, explanation.cause, explanation.preemption
+    nearest, cause, preemption = explanation.nearest_node, explanation.cause, explanation.preemption
     blockers: list[dict[str, Any]] = [
         {"rule": each.rule, "reason": each.reason, "resource": None, "nodes": []}
         for each in explanation.blockers
@@ -56,7 +56,7 @@ def explanation_data(workload: Workload, explanation: Explanation) -> dict[str, 
             }
             for first, nodes in by_reason(explanation.refused)
         ],
-        "nearestMiss": miss and {"node": miss.node, "short": miss.short},
+        "nearestMiss": nearest and {"node": nearest.node, "short": nearest.short},
         "notes": explanation.notes,
         "scores": [
             {"node": each.node, "total": each.total, "plugins": each.plugins} for each in ranking.nodes

@@ -1,11 +1,11 @@
 """The JSON of `berth nodes` and `/v1/nodes`. A server can pause between the items."""
 
-import difflib
 from collections import Counter
 from collections.abc import Iterator
 from itertools import product
 from typing import Any
 
+from extender.config.validation import suggest
 from extender.model.errors import InputError
 from extender.model.node import Node
 from extender.model.units import in_usual_order
@@ -13,7 +13,12 @@ from extender.state.cluster import Cluster
 from extender_core.ledger import Plane
 
 Item = dict[str, Any]
-PLANES = ("allocatable", "requested", "daemonSetRequested", "reserved")
+PLANES = {
+    "allocatable": Plane.ALLOCATABLE,
+    "requested": Plane.REQUESTED,
+    "daemonSetRequested": Plane.DAEMON,
+    "reserved": Plane.RESERVED,
+}
 
 
 def nodes_data(cluster: Cluster, nodes: list[Node], sort_by: str, group_by: str | None) -> Item:
@@ -81,8 +86,8 @@ def _grouped(cluster: Cluster, items: list[Item], label: str) -> list[Item]:
         members.setdefault(cluster.nodes[item["name"]].labels.get(label), []).append(item)
     keys = sorted({key for node in cluster.nodes.values() for key in node.labels})
     if items and label not in keys:
-        nearest = [key for key in keys if key.endswith(f"/{label}")] or difflib.get_close_matches(label, keys)
-        hint = f" (did you mean {nearest[0]}?)" if nearest else ""
+        longer = [key for key in keys if key.endswith(f"/{label}")]
+        hint = f" (did you mean {longer[0]}?)" if longer else suggest(label, keys)
         raise InputError(f"--group-by: no node has the label {label!r}{hint}")
     groups = []
     for value, nodes in members.items():
@@ -103,8 +108,8 @@ def _find_node(cluster: Cluster, given: str) -> str:
     if len(found) > 1:
         raise InputError(f"{given} is part of {len(found)} nodes' names, such as {found[0]} and {found[1]}")
     if not found:
-        nearest = difflib.get_close_matches(given, [each for each in cluster.nodes if each[:3] == given[:3]])
-        raise InputError(f"no node {given}" + (f" (did you mean {nearest[0]}?)" if nearest else ""))
+        hint = suggest(given, [each for each in cluster.nodes if each[:3] == given[:3]])
+        raise InputError(f"no node {given}{hint}")
     return found[0]
 
 

@@ -5,7 +5,7 @@ from typing import Any
 from extender.disruption.plan import Move, Unresolved
 
 
-def room_report(moves: list[Move], unresolved: list[Unresolved]) -> dict[str, Any]:
+def room_data(moves: list[Move], unresolved: list[Unresolved]) -> dict[str, Any]:
     return {
         "moves": [
             {"pod": pod.key, "from": pod.node, "to": to, "daemonSet": goal.subject}

@@ -9,15 +9,8 @@ from extender.analysis.simulate.outcome import Unplaced, Usage
 from extender.analysis.simulate.release import title_of
 from extender.analysis.simulate.simulation import Simulation
 from extender.model.units import counted
+from extender.reports.nodes import PLANES
 from extender.scheduling.registry import in_words, rule_named
-from extender_core.ledger import Plane
-
-PLANES = {
-    "allocatable": Plane.ALLOCATABLE,
-    "requested": Plane.REQUESTED,
-    "daemonSetRequested": Plane.DAEMON,
-    "reserved": Plane.RESERVED,
-}
 
 
 def simulation_data(answer: Simulation) -> dict[str, Any]:

@@ -40,7 +40,7 @@ class GangWarnings:
         while cluster.placeholders.timed_out:
             if gang := gangs.get(cluster.placeholders.timed_out.popleft()):
                 message = f"Gang {gang.name} gave back the room of the members that did not come in time."
-                await self._warn(gang, Fault("GangTimedOut", message), members_of(gang))
+                await self._warn(Fault("GangTimedOut", message), members_of(gang))
         for key in self._examined.keys() - gangs.keys():
             del self._examined[key]
         for key in list(gangs):
@@ -53,7 +53,7 @@ class GangWarnings:
         cluster = self._cluster
         resume_gang(cluster, gang)
         if fault := fault_of(cluster, gang):
-            await self._warn(gang, fault, filter(self._is_ours, members_of(gang)))
+            await self._warn(fault, filter(self._is_ours, members_of(gang)))
 
     def _is_due(self, gang: Gang) -> bool:
         now, members = self._cluster.clock(), (gang.waiting.count, len(gang.placed), set(gang.marks))
@@ -63,6 +63,6 @@ class GangWarnings:
         self._examined[gang.key] = members, now
         return True
 
-    async def _warn(self, gang: Gang, fault: Fault, members: Iterable[Pod]) -> None:
+    async def _warn(self, fault: Fault, members: Iterable[Pod]) -> None:
         for pod in list(islice(members, MEMBERS_WARNED)):
             await self._events.record(pod, *fault)

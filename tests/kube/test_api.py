@@ -2,9 +2,11 @@ import pytest
 
 from extender.kube import api as kube
 from extender.kube import retries
-from extender.kube.api import DAEMON_SETS, LEASES, NODES, PODS
+from extender.kube.api import LEASES, NODES, PODS
 from extender.kube.connection import ApiError, Request, connect
+from extender.kube.feed import resource_of
 from extender.model.errors import InputError
+from extender.model.kinds import Kind
 from tests.harness.objects import daemon_set, node, pod
 
 
@@ -31,7 +33,7 @@ async def test_the_scheduler_may_patch_a_pods_status_and_is_told_what_it_may_not
         with pytest.raises(
             ApiError, match=r"^cannot create daemonsets.apps 'agent' in namespace 'default': .*403"
         ):
-            await kube.create(scheduler, DAEMON_SETS, "default", daemon_set("agent"))
+            await kube.create(scheduler, resource_of(Kind.DAEMON_SET), "default", daemon_set("agent"))
     assert api.get("pods", "waiting")["metadata"]["annotations"] == {"woken": "é"}
 
 

@@ -8,31 +8,22 @@ from extender.cli.inputs import options
 
 _SchedulerName = Annotated[
     str | None,
-    typer.Option(
-        "--scheduler-name",
-        metavar="NAME",
-        help="The scheduler that calls Berth: report other schedulers' pods.",
-    ),
+    typer.Option(metavar="NAME", help="The scheduler that calls Berth: report other schedulers' pods."),
 ]
 
 
 def audit(
+    source: options.ClusterSource,
     scheduler_name: _SchedulerName = None,
-    kubeconfig: options.Kubeconfig = None,
-    context: options.Context = None,
-    snapshot: options.Snapshot = None,
-    policy: options.PolicyFile = None,
-    scheduler_config: options.SchedulerConfigFile = None,
     output: options.Output = options.Format.TABLE,
 ) -> None:
     """Find starved DaemonSets and other faults, and exit 1 on any."""
     from extender.analysis import audit as placement
-    from extender.cli.inputs.source import Source
     from extender.cli.output import print_data
     from extender.cli.views.findings import print_findings
     from extender.reports.audit import audit_data
 
-    cluster = Source(kubeconfig, context, snapshot, policy, scheduler_config=scheduler_config).load()
+    cluster = source.load()
     findings = placement.audit(cluster, scheduler_name)
     if output == options.Format.TABLE:
         print_findings(cluster, findings)

@@ -15,12 +15,11 @@ def control(
     policy: options.PolicyFile = None,
     scheduler_config: options.SchedulerConfigFile = None,
     gates: Annotated[
-        bool, Option("--gates/--no-gates", help="With --policy, lift the gates of queued pods in their turn.")
+        bool, Option("--gates/--no-gates", help="With --policy, ungate the pods that their queues admit.")
     ] = True,
     members: Annotated[
         Path | None,
         Option(
-            "--members",
             metavar="KUBECONFIG",
             help="Schedule replicas across clusters: each context in this file is a member.",
         ),
@@ -28,7 +27,6 @@ def control(
     member_timeout: Annotated[
         float,
         Option(
-            "--member-timeout",
             metavar="SECONDS",
             help="How long a member may be unreachable before its replicas are planned elsewhere.",
         ),
@@ -68,8 +66,7 @@ def control(
         async with await connect(kubeconfig, context) as connection:
             manager = Manager(connection, first_policy, policy if policy and policy.is_file() else None)
             manager.cluster.scheduler_config = config
-            manager.controllers.append(CanaryController(manager))
-            manager.controllers.append(DeletionCostController(manager))
+            manager.controllers += [CanaryController(manager), DeletionCostController(manager)]
             if policy and gates:
                 manager.controllers.append(GateController(manager))
             manager.controllers.append(RoomController(manager))

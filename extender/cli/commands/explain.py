@@ -11,27 +11,20 @@ _Verbose = Annotated[bool, typer.Option("--verbose", "-v", help="Show every reas
 
 
 def explain(
+    source: options.ClusterSource,
     pod: options.PodName = None,
     filename: options.Manifest = None,
     namespace: options.Namespace = None,
     verbose: _Verbose = False,
-    kubeconfig: options.Kubeconfig = None,
-    context: options.Context = None,
-    snapshot: options.Snapshot = None,
-    policy: options.PolicyFile = None,
-    scheduler_config: options.SchedulerConfigFile = None,
-    server_dry_run: options.ServerDryRun = False,
     output: options.Output = options.Format.TABLE,
 ) -> None:
     """Say why a pod is Pending, or whether a manifest would schedule."""
     from extender.analysis.explain import explanation as placement
-    from extender.cli.inputs.source import Source
     from extender.cli.inputs.subject import load_subjects
     from extender.cli.views.explanation import print_explanation
     from extender.cli.views.subject import print_answers
     from extender.reports.explanation import explanation_data
 
-    source = Source(kubeconfig, context, snapshot, policy, server_dry_run, scheduler_config)
     cluster, workloads = load_subjects(source, pod, filename, namespace)
     answers = [(each, placement.explain(cluster, each.pod, each.replicas)) for each in workloads]
     print_answers(answers, output, explanation_data, partial(print_explanation, verbose=verbose))

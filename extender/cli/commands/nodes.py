@@ -8,37 +8,29 @@ from extender.cli.inputs import options
 from extender.model.errors import InputError
 
 _NodeName = Annotated[
-    str | None,
-    typer.Argument(metavar="NODE", help="Show this node's pods and host ports.", show_default=False),
+    str | None, typer.Argument(metavar="NODE", help="Show this node's pods and host ports.")
 ]
 _Selector = Annotated[
     str | None, typer.Option("--selector", "-l", metavar="SELECTOR", help="Only nodes with these labels.")
 ]
-_SortBy = Annotated[
-    str, typer.Option("--sort-by", metavar="KEY", help="name, or a resource: the fullest first.")
-]
+_SortBy = Annotated[str, typer.Option(metavar="KEY", help="name, or a resource: the fullest first.")]
 _GroupBy = Annotated[
-    str | None, typer.Option("--group-by", metavar="LABEL", help="Add up the nodes by this label's value.")
+    str | None, typer.Option(metavar="LABEL", help="Add up the nodes by this label's value.")
 ]
 _Watch = Annotated[bool, typer.Option("--watch", "-w", help="Show it again after each change, until Ctrl-C.")]
 
 
 def nodes(
+    source: options.ClusterSource,
     node: _NodeName = None,
     selector: _Selector = None,
     sort_by: _SortBy = "name",
     group_by: _GroupBy = None,
     watch: _Watch = False,
-    kubeconfig: options.Kubeconfig = None,
-    context: options.Context = None,
-    snapshot: options.Snapshot = None,
-    policy: options.PolicyFile = None,
-    scheduler_config: options.SchedulerConfigFile = None,
     output: options.Output = options.Format.TABLE,
 ) -> None:
     """Show each node's requested, DaemonSet and reserved room."""
-    from extender.cli.inputs.source import Source
-    from extender.cli.output import Screen, print_data
+    from extender.cli.output import Screen, complain, print_data
     from extender.cli.views import nodes as view
     from extender.model.selectors import parse_selector
     from extender.reports.nodes import node_with_pods, nodes_data
@@ -47,7 +39,6 @@ def nodes(
     if node is not None and (selector is not None or group_by is not None):
         raise InputError(f"give either a node's name or {'--group-by' if selector is None else '--selector'}")
     wanted = parse_selector(selector or "")
-    source = Source(kubeconfig, context, snapshot, policy, scheduler_config=scheduler_config)
     screen = Screen(output)
 
     def show(cluster: Cluster) -> None:
@@ -57,7 +48,7 @@ def nodes(
         else:
             chosen = [each for each in cluster.nodes.values() if wanted.matches(each.labels)]
             data = nodes_data(cluster, chosen, sort_by, group_by)
-        if watch and not screen.turn_to(
+        if watch and not screen.begin_answer(
             (data, [(each.ready, each.unschedulable, each.taints) for each in chosen])
         ):
             return
@@ -65,6 +56,8 @@ def nodes(
             print_data(data, output)
         elif node is not None:
             view.print_node(cluster, data)
+        elif not chosen:
+            complain("No nodes found.")
         elif group_by is not None:
             view.print_groups(data["groups"], group_by)
         else:

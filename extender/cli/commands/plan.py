@@ -21,14 +21,12 @@ def plan(
             help="A ReplicaSchedulingPreference; - is standard input. Repeatable.",
         ),
     ],
-    clusters: Annotated[str, Option("--clusters", metavar="A,B", help="The member clusters.")],
+    clusters: Annotated[str, Option(metavar="A,B", help="The member clusters.")],
     current: Annotated[
-        list[str] | None,
-        Option("--current", metavar="A=3", help="The replicas that a cluster has now. Repeatable."),
+        list[str] | None, Option(metavar="A=3", help="The replicas that a cluster has now. Repeatable.")
     ] = None,
     capacity: Annotated[
-        list[str] | None,
-        Option("--capacity", metavar="B=2", help="The replicas that a cluster has room for. Repeatable."),
+        list[str] | None, Option(metavar="B=2", help="The replicas that a cluster has room for. Repeatable.")
     ] = None,
     output: Output = Format.TABLE,
 ) -> None:

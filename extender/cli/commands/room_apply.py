@@ -15,7 +15,7 @@ from extender.controllers.executor.writes import check_rights
 from extender.controllers.room.rollout import follow
 from extender.disruption.goals.make_room import waiting_goals
 from extender.disruption.plan import Move, Unresolved
-from extender.kube.connection import Connection, connect
+from extender.kube.connection import Connection
 from extender.kube.feed import Feed
 from extender.model.kinds import ANSWER_KINDS
 from extender.model.units import counted
@@ -25,28 +25,23 @@ from extender.state.cluster import Cluster
 def apply_plan(
     source: Source, name: str | None, *, allow_pending: bool
 ) -> tuple[list[Move], list[Unresolved]]:
-    async def check() -> None:
-        async with await connect(source.kubeconfig, source.context) as connection:
-            await check_rights(connection)
-
-    asyncio.run(check())
+    source.ask(check_rights)
     cluster, plan, named = plan_for_daemon_sets(source, name, allow_pending=allow_pending)
     complain(f"Plan: {summary_of(plan)}")
     followed = {named} if named else {move.goal.subject for move in plan.moves}
     followed |= {each.subject for each in plan.unresolved}
     followed |= {goal.subject for goal in plan.goals if goal.due}
 
-    async def run() -> tuple[list[Move], list[Unresolved]]:
-        async with await connect(source.kubeconfig, source.context) as connection:
-            command = _Command(connection, cluster.policy)
-            live = command.cluster
-            live.server_version = cluster.server_version
-            live.scheduler_config = cluster.scheduler_config
-            goals = partial(waiting_goals, live, named)
-            mover = Mover(connection, live, command, goals, allow_pending=allow_pending)
-            return mover.moves, await command.run(mover, followed)
+    async def run(connection: Connection) -> tuple[list[Move], list[Unresolved]]:
+        command = _Command(connection, cluster.policy)
+        live = command.cluster
+        live.server_version = cluster.server_version
+        live.scheduler_config = cluster.scheduler_config
+        goals = partial(waiting_goals, live, named)
+        mover = Mover(connection, live, command, goals, allow_pending=allow_pending)
+        return mover.moves, await command.run(mover, followed)
 
-    return asyncio.run(run())
+    return source.ask(run)
 
 
 class _Command:

@@ -8,25 +8,16 @@ from extender.cli.inputs import options
 
 
 def serve(
-    kubeconfig: options.Kubeconfig = None,
-    context: options.Context = None,
-    snapshot: options.Snapshot = None,
-    policy: options.PolicyFile = None,
-    scheduler_config: options.SchedulerConfigFile = None,
+    source: options.ClusterSource,
     listen: Annotated[
-        str,
-        Option("--listen", metavar="HOST:PORT", help="Where kube-scheduler calls. It has no authentication."),
+        str, Option(metavar="HOST:PORT", help="Where kube-scheduler calls. It has no authentication.")
     ] = "127.0.0.1:8888",
     metrics_listen: options.MetricsListen = None,
     scheduler_name: Annotated[
-        str | None,
-        Option(
-            "--scheduler-name", metavar="NAME", help="At start-up, wake only this scheduler's waiting pods."
-        ),
+        str | None, Option(metavar="NAME", help="At start-up, wake only this scheduler's waiting pods.")
     ] = None,
     seed: Annotated[
-        int | None,
-        Option("--seed", metavar="NUMBER", help="Break ties between nodes the same way in every run."),
+        int | None, Option(metavar="NUMBER", help="Break ties between nodes the same way in every run.")
     ] = None,
     log_format: options.LogFormat = options.LogStyle.TEXT,
     log_level: options.LogLevel = options.Level.INFO,
@@ -37,32 +28,24 @@ def serve(
 
     import uvloop
 
-    from extender.cli.inputs.source import (
-        check_one_source,
-        cluster_from_snapshot,
-        load_policy,
-        load_scheduler_config,
-    )
-    from extender.kube.connection import connect
+    from extender.cli.inputs.source import cluster_from_snapshot, load_policy, load_scheduler_config
     from extender.model.kinds import SCORED_KINDS
     from extender.runtime import server
     from extender.runtime.logs import configure_logs
     from extender.sidecar.sidecar import SIDECAR_KINDS, run_sidecar
     from extender.state.cluster import Cluster
 
-    check_one_source(kubeconfig, context, snapshot)
     configure_logs(log_format, log_level)
+    policy, snapshot = source.policy, source.snapshot
     rules = load_policy(policy)
-    config = load_scheduler_config(scheduler_config, server.split_address(listen)[1])
+    config = load_scheduler_config(source.scheduler_config, server.split_address(listen)[1])
     kinds = (*SIDECAR_KINDS, *(SCORED_KINDS if config else ()))
     cluster = cluster_from_snapshot(snapshot, rules, config) if snapshot else Cluster(rules, kinds=kinds)
     cluster.scheduler_config = config
 
     async def run() -> None:
         async with AsyncExitStack() as stack:
-            connection = (
-                None if snapshot else await stack.enter_async_context(await connect(kubeconfig, context))
-            )
+            connection = None if snapshot else await stack.enter_async_context(await source.connect())
             # The port opens last, because one that accepts but does not answer costs every pod a timeout.
             listener = stack.enter_context(server.listen(listen))
             metrics_listener = stack.enter_context(server.listen(metrics_listen)) if metrics_listen else None

@@ -10,20 +10,16 @@ from extender.model.errors import InputError
 
 _NODES = "A node's name or a label selector. May be repeated."
 _Drain = Annotated[
-    list[str] | None,
-    typer.Option("--drain", metavar="NODES", help=f"Drain these, as kubectl would. {_NODES}"),
+    list[str] | None, typer.Option(metavar="NODES", help=f"Drain these, as kubectl would. {_NODES}")
 ]
-_Lose = Annotated[list[str] | None, typer.Option("--lose", metavar="NODES", help=f"These vanish. {_NODES}")]
+_Lose = Annotated[list[str] | None, typer.Option(metavar="NODES", help=f"These vanish. {_NODES}")]
 _LoseEach = Annotated[
     list[str] | None,
-    typer.Option(
-        "--lose-each", metavar="node|LABEL", help="Lose each node, or each value of a label, in turn."
-    ),
+    typer.Option(metavar="node|LABEL", help="Lose each node, or each value of a label, in turn."),
 ]
 _Add = Annotated[
     list[str] | None,
     typer.Option(
-        "--add",
         metavar="NODE[=COUNT]",
         help="Add copies of this node: with no count, the fewest that are enough. May be repeated.",
     ),
@@ -32,6 +28,7 @@ _Spare = Annotated[bool, typer.Option("--spare", help="Find nodes that could be 
 
 
 def simulate(
+    source: options.ClusterSource,
     drain: _Drain = None,
     lose: _Lose = None,
     lose_each: _LoseEach = None,
@@ -39,12 +36,6 @@ def simulate(
     add: _Add = None,
     spare: _Spare = False,
     namespace: options.Namespace = None,
-    server_dry_run: options.ServerDryRun = False,
-    kubeconfig: options.Kubeconfig = None,
-    context: options.Context = None,
-    snapshot: options.Snapshot = None,
-    policy: options.PolicyFile = None,
-    scheduler_config: options.SchedulerConfigFile = None,
     output: options.Output = options.Format.TABLE,
 ) -> None:
     """Say what a drain, a loss, a release or new nodes would do.
@@ -54,7 +45,6 @@ def simulate(
     from extender.analysis.simulate import simulation
     from extender.analysis.simulate.nodes import check_label, node_named, select_nodes
     from extender.analysis.simulate.scheduler import Progress
-    from extender.cli.inputs.source import Source
     from extender.cli.inputs.subject import load_manifests
     from extender.cli.output import print_data
     from extender.cli.progress import showing_progress
@@ -63,16 +53,10 @@ def simulate(
 
     if not (drain or lose or lose_each or filename or add or spare):
         raise InputError("give at least one of --drain, --lose, --lose-each, -f, --add and --spare")
-    if server_dry_run and not filename:
-        raise InputError("--server-dry-run needs -f FILE")
     if lose_each and len(set(lose_each)) > 1:
         raise InputError("--lose-each may be given only once")
     counts = _read_counts(add or [])
-    source = Source(kubeconfig, context, snapshot, policy, server_dry_run, scheduler_config)
-    if filename:
-        cluster, workloads = load_manifests(source, filename, namespace, simulation.SIMULATED_KINDS)
-    else:
-        cluster, workloads = source.load(simulation.SIMULATED_KINDS), []
+    cluster, workloads = load_manifests(source, filename or [], namespace, simulation.SIMULATED_KINDS)
     # A simulation keeps coming back to every workload, so the counts of all their pods are worth keeping.
     cluster.placed.max_queries = max(len(cluster.pods), cluster.placed.max_queries)
     if lose_each:

@@ -5,33 +5,29 @@ from extender.cli.inputs import options
 
 def snapshot(kubeconfig: options.Kubeconfig = None, context: options.Context = None) -> None:
     """Write all that the commands need as JSON, for --snapshot. It holds no environment or arguments."""
-    import asyncio
     import sys
     from datetime import UTC, datetime
 
-    from extender.cli.inputs.source import warn_of_version
+    from extender.cli.inputs.source import Source, warn_of_version
     from extender.cli.progress import showing_progress
     from extender.config.saving import Header, snapshot_text
-    from extender.kube.connection import connect
+    from extender.kube.connection import Connection
     from extender.kube.saving import list_everything
     from extender.kube.version import read_minor_version
     from extender.model.kinds import Kind
-    from extender.runtime.logs import configure_logs
 
-    configure_logs(level="warning")
     objects: dict[Kind, list[bytes]] = {}
 
-    async def read() -> Header:
-        async with await connect(kubeconfig, context) as connection:
-            await list_everything(connection, objects)
-            version = await read_minor_version(connection)
+    async def read(connection: Connection) -> Header:
+        await list_everything(connection, objects)
+        version = await read_minor_version(connection)
         return Header(minor_version=version, taken=datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"))
 
     def so_far() -> str:
         return f"{len(objects.get(Kind.NODE, ())):,} nodes, {len(objects.get(Kind.POD, ())):,} pods"
 
     with showing_progress(so_far):
-        header = asyncio.run(read())
+        header = Source(kubeconfig, context).ask(read)
     warn_of_version(header.minor_version)
     # Nothing is written before every list has ended, so a failure never leaves half a cluster.
     sys.stdout.buffer.writelines(

@@ -1,7 +1,6 @@
 """What a name on the command line stands for: a pod, or a workload in kubectl's KIND/NAME form."""
 
 import re
-from typing import Any
 
 import msgspec
 from msgspec.structs import replace
@@ -25,7 +24,7 @@ _UNTRIED = ApiAdmission(
 def load_named(source: Source, given: str, namespace: str) -> tuple[Cluster, Workload]:
     """A workload stands for its pod that has waited longest. If none waits, it stands for another replica."""
     prefix, _, name = given.rpartition("/")
-    its_type = _type_called(prefix or "pod")
+    its_type = kind_called(prefix or "pod")
     cluster = source.load(ANSWER_KINDS)
     if its_type is Kind.POD:
         return cluster, Workload("Pod", _find_pod(cluster, name, namespace))
@@ -48,7 +47,7 @@ def load_named(source: Source, given: str, namespace: str) -> tuple[Cluster, Wor
     return cluster, Workload(kind, pod, name=name)
 
 
-def _type_called(text: str) -> Kind | None:
+def kind_called(text: str) -> Kind | None:
     """As in kubectl, a version and a group may follow, as they do in `deployments.v1.apps`."""
     word, _, group = text.lower().partition(".")
     for kind, short in WORKLOAD_KINDS.items():
@@ -80,29 +79,22 @@ def _template(source: Source, cluster: Cluster, its_type: Kind, namespace: str, 
         daemon_set = cluster.daemon_sets.get(key)
         return Workload("DaemonSet", replace(daemon_set.template, admission=_UNTRIED)) if daemon_set else None
     if source.snapshot is None:
-        import asyncio
+        from extender.kube import api
+        from extender.kube.errors import ApiError
+        from extender.kube.feed import resource_of
 
-        manifest = asyncio.run(_fetch(source, its_type, namespace, name))
+        try:
+            manifest = source.ask(
+                lambda connection: api.get(connection, resource_of(its_type), namespace, name)
+            )
+        except ApiError as error:
+            if error.status not in (403, 404):
+                raise
     elif its_type in _STORED and (stored := cluster.stores[its_type].items.get(key)):
         manifest = msgspec.json.decode(msgspec.json.encode(stored))
     if manifest is None:
         return None
     return source.admit(cluster, workloads_of(manifest | {"kind": its_type.value}, namespace, namespace))[0]
-
-
-async def _fetch(source: Source, its_type: Kind, namespace: str, name: str) -> dict[str, Any] | None:
-    from extender.kube import api
-    from extender.kube.connection import connect
-    from extender.kube.errors import ApiError
-    from extender.kube.feed import resource_of
-
-    async with await connect(source.kubeconfig, source.context) as connection:
-        try:
-            return await api.get(connection, resource_of(its_type), namespace, name)
-        except ApiError as error:
-            if error.status not in (403, 404):
-                raise
-            return None
 
 
 def _absence(source: Source, cluster: Cluster, kind: str, namespace: str, name: str) -> str:

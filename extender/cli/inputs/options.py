@@ -2,9 +2,12 @@
 
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any, TypeAlias
 
 from typer import Argument, Option
+
+if TYPE_CHECKING:
+    from extender.cli.inputs.source import Source
 
 
 class Format(StrEnum):
@@ -26,40 +29,41 @@ class Level(StrEnum):
 
 
 Kubeconfig = Annotated[
-    Path | None,
-    Option(
-        "--kubeconfig", metavar="FILE", help="Default: $KUBECONFIG, then ~/.kube/config, then in-cluster."
-    ),
+    Path | None, Option(metavar="FILE", help="Default: $KUBECONFIG, then ~/.kube/config, then in-cluster.")
 ]
-Context = Annotated[str | None, Option("--context", metavar="NAME", help="The kubeconfig context to use.")]
+Context = Annotated[str | None, Option(metavar="NAME", help="The kubeconfig context to use.")]
 Snapshot = Annotated[
     list[Path] | None,
     Option(
-        "--snapshot",
         metavar="FILE",
         help="Read the output of `berth snapshot`, `kubectl get nodes,pods,daemonsets -A -o json` or "
         "`kubectl cluster-info dump`, not a live cluster. Repeatable.",
     ),
 ]
 SchedulerConfigFile = Annotated[
-    Path | None,
-    Option(
-        "--scheduler-config",
-        metavar="FILE",
-        help="kube-scheduler's --config: its scores and ignored resources.",
-    ),
+    Path | None, Option(metavar="FILE", help="kube-scheduler's --config: its scores and ignored resources.")
 ]
-PolicyFile = Annotated[Path | None, Option("--policy", metavar="FILE", help="The policy, in YAML or JSON.")]
+PolicyFile = Annotated[Path | None, Option(metavar="FILE", help="The policy, in YAML or JSON.")]
+ClusterSource: TypeAlias = "Source"  # `with_flags` builds it from these flags, each with its default.
+SOURCE_FLAGS: dict[str, tuple[Any, Any]] = {
+    "kubeconfig": (Kubeconfig, None),
+    "context": (Context, None),
+    "snapshot": (Snapshot, None),
+    "policy": (PolicyFile, None),
+    "scheduler_config": (SchedulerConfigFile, None),
+}
 MetricsListen = Annotated[
-    str | None,
-    Option("--metrics-listen", metavar="HOST:PORT", help="Serve /healthz, /readyz and /metrics here."),
+    str | None, Option(metavar="HOST:PORT", help="Serve /healthz, /readyz and /metrics here.")
 ]
 Output = Annotated[Format, Option("--output", "-o", help="The output format.")]
-LogFormat = Annotated[LogStyle, Option("--log-format", help="The format of log lines.")]
-LogLevel = Annotated[Level, Option("--log-level", help="The least severe level that is logged.")]
+LogFormat = Annotated[LogStyle, Option(help="The format of log lines.")]
+LogLevel = Annotated[Level, Option(help="The least severe level that is logged.")]
 Namespace = Annotated[
     str | None,
     Option("--namespace", "-n", metavar="NAMESPACE", help="Default: the context's namespace, or default."),
+]
+OnlyNamespace = Annotated[
+    str | None, Option("--namespace", "-n", metavar="NAMESPACE", help="Default: every namespace.")
 ]
 Manifest = Annotated[
     list[Path] | None,
@@ -80,9 +84,5 @@ ServerDryRun = Annotated[
 ]
 PodName = Annotated[
     str | None,
-    Argument(
-        metavar="POD",
-        help="A pod or a workload of the cluster: NAME, NAMESPACE/NAME or KIND/NAME.",
-        show_default=False,
-    ),
+    Argument(metavar="POD", help="A pod or a workload of the cluster: NAME, NAMESPACE/NAME or KIND/NAME."),
 ]

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from extender.cli.inputs.named import kind_called
 from extender.cli.inputs.source import Source
 from extender.cli.inputs.subject import load_manifests
 from extender.config.rollout import read_rollout
@@ -10,10 +11,8 @@ from extender.disruption.goals.make_room import MakeRoom, manifest_goals, plan_r
 from extender.disruption.plan import MoveOptions, MovePlan
 from extender.disruption.planner import plan_moves
 from extender.model.errors import InputError
-from extender.model.kinds import ANSWER_KINDS
+from extender.model.kinds import ANSWER_KINDS, Kind
 from extender.state.cluster import Cluster
-
-_KIND_NAMES = ("ds", "daemonset", "daemonsets", "daemonset.apps", "daemonsets.apps")
 
 
 def plan_for_daemon_sets(
@@ -44,7 +43,7 @@ def _find(cluster: Cluster, given: str, namespace: str) -> str:
         return given
     prefix, _, name = given.rpartition("/")
     namesakes = sorted(key for key, each in cluster.daemon_sets.items() if each.template.name == name)
-    if not prefix or prefix in _KIND_NAMES:
+    if not prefix or kind_called(prefix) is Kind.DAEMON_SET:
         if f"{namespace}/{name}" in namesakes:
             return f"{namespace}/{name}"
         if len(namesakes) == 1:

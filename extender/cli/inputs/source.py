@@ -3,16 +3,16 @@
 import gc
 import logging
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from extender.cli.output import complain
 from extender.cli.progress import showing_progress
 from extender.config.files import STANDARD_INPUT, name_of, read_file
-from extender.config.installed import NAMESPACE_VARIABLE, Installation, find_installation
+from extender.config.installed import NAMESPACE_VARIABLE, find_installation
 from extender.config.manifests import Workload
 from extender.config.policy import Policy, read_policy
 from extender.config.profile import SchedulerConfig
@@ -24,7 +24,11 @@ from extender.model.versions import newer_version_warning
 from extender.runtime.logs import configure_logs
 from extender.state.cluster import Cluster
 
+if TYPE_CHECKING:
+    from extender.kube.connection import Connection
+
 FOLLOW_SECONDS = 1.0
+T = TypeVar("T")
 
 log = logging.getLogger(__name__)
 
@@ -45,21 +49,9 @@ def _with_warnings(config: SchedulerConfig | None) -> SchedulerConfig | None:
     return config
 
 
-def _published_scheduler_config(installed: Installation | None) -> SchedulerConfig | None:
-    try:
-        return _with_warnings(installed.scheduler_config()) if installed else None
-    except InputError as error:
-        raise InputError(f"{error}. --scheduler-config FILE gives the configuration instead.") from None
-
-
 def warn_of_version(minor_version: int | None) -> None:
     if warning := newer_version_warning(minor_version):
         log.warning("%s", warning)
-
-
-def check_one_source(kubeconfig: Path | None, context: str | None, snapshot: list[Path] | None) -> None:
-    if snapshot and (kubeconfig is not None or context is not None):
-        raise InputError("--snapshot can't be used with --kubeconfig or --context")
 
 
 def cluster_from_snapshot(
@@ -77,15 +69,16 @@ def cluster_from_snapshot(
 class Source:
     """A command's way to a live cluster or a snapshot."""
 
-    kubeconfig: Path | None
-    context: str | None
-    snapshot: list[Path] | None
-    policy: Path | None
+    kubeconfig: Path | None = None
+    context: str | None = None
+    snapshot: list[Path] | None = None
+    policy: Path | None = None
     server_dry_run: bool = False
     scheduler_config: Path | None = None
 
     def __post_init__(self) -> None:
-        check_one_source(self.kubeconfig, self.context, self.snapshot)
+        if self.snapshot and (self.kubeconfig is not None or self.context is not None):
+            raise InputError("--snapshot can't be used with --kubeconfig or --context")
         if self.server_dry_run and self.snapshot:
             raise InputError("--server-dry-run needs a live cluster, so it can't be used with --snapshot")
         # A snapshot from kubectl has only the kinds that were asked for, and none of a kind that is empty.
@@ -106,14 +99,35 @@ class Source:
 
         return read_profile(self.kubeconfig, self.context).namespace
 
+    async def connect(self) -> "Connection":
+        # The Kubernetes client is slow to import, and a snapshot doesn't need it.
+        from extender.kube.connection import connect
+
+        return await connect(self.kubeconfig, self.context)
+
+    def ask(self, job: Callable[["Connection"], Awaitable[T]]) -> T:
+        """Runs a job on a connection of its own to the live cluster."""
+        import asyncio
+
+        async def run() -> T:
+            async with await self.connect() as connection:
+                return await job(connection)
+
+        return asyncio.run(run())
+
     def load(self, kinds: Iterable[Kind] = ()) -> Cluster:
         """`kinds` names the optional kinds that the command needs. A snapshot gives all that it has."""
         cluster = self._empty_cluster(kinds)
         with showing_progress(lambda: f"{len(cluster.nodes):,} nodes, {len(cluster.pods):,} pods"):
             if self.snapshot is None:
-                import asyncio
+                from extender.kube.feed import Feed
+                from extender.kube.version import read_minor_version
 
-                asyncio.run(self._load_live(cluster))
+                async def read(connection: "Connection") -> None:
+                    await Feed(connection, cluster).load()
+                    cluster.server_version = await read_minor_version(connection)
+
+                self.ask(read)
             else:
                 header = load_snapshot(self.snapshot, cluster.apply)
                 taken, cluster.server_version = header.unix_time(), header.minor_version
@@ -136,26 +150,15 @@ class Source:
 
         answers: list[dict[str, Any] | str | None] = [None] * len(workloads)
         if self.server_dry_run:
-            import asyncio
+            from extender.kube.dry_run import dry_run
 
-            answers[:] = asyncio.run(self._dry_run(workloads))
+            answers[:] = self.ask(lambda connection: dry_run(connection, workloads))
         if origin := workloads and workloads[0].origin:
             add_companions(cluster, origin.companions)
         return [
             admit(cluster, each, answer, thorough=self._tried_every_kind)
             for each, answer in zip(workloads, answers, strict=True)
         ]
-
-    async def _dry_run(self, workloads: list[Workload]) -> list[dict[str, Any] | str]:
-        from extender.kube.connection import connect
-        from extender.kube.dry_run import dry_run
-
-        async with await connect(self.kubeconfig, self.context) as connection:
-            return [
-                await dry_run(connection, each.pod, origin.template, each.spec.get("volumeClaimTemplates"))
-                for each in workloads
-                if (origin := each.origin)
-            ]
 
     def _empty_cluster(self, kinds: Iterable[Kind]) -> Cluster:
         published = () if self.policy and self.scheduler_config else (Kind.CONFIG_MAP,)
@@ -179,7 +182,12 @@ class Source:
                 return f"warning: {error}. Assuming a stock scheduler, which --scheduler-config FILE changes."
             raise InputError(f"{error}. --policy FILE gives the policy instead.") from None
         if self.scheduler_config is None:
-            cluster.scheduler_config = _published_scheduler_config(installed)
+            try:
+                cluster.scheduler_config = _with_warnings(installed.scheduler_config()) if installed else None
+            except InputError as error:
+                raise InputError(
+                    f"{error}. --scheduler-config FILE gives the configuration instead."
+                ) from None
         if installed or policy != cluster.policy:
             cluster.set_policy(policy)  # This also works out the reservations again, by the new profiles.
         if self.policy:
@@ -188,21 +196,10 @@ class Source:
             return "warning: the snapshot could not list ConfigMaps. Using the default policy."
         return installed.describe() if installed else None
 
-    async def _load_live(self, cluster: Cluster) -> None:
-        # The Kubernetes client is slow to import, and a snapshot doesn't need it.
-        from extender.kube.connection import connect
-        from extender.kube.feed import Feed
-        from extender.kube.version import read_minor_version
-
-        async with await connect(self.kubeconfig, self.context) as connection:
-            await Feed(connection, cluster).load()
-            cluster.server_version = await read_minor_version(connection)
-
     def follow(self, show: Callable[[Cluster], None]) -> None:
         """Calls `show` once the cluster is loaded and again when it may have changed, until interrupted."""
         import asyncio
 
-        from extender.kube.connection import connect
         from extender.kube.feed import Feed
         from extender.kube.tasks import run_together
         from extender.kube.version import follow_minor_version
@@ -227,11 +224,10 @@ class Source:
                     show(cluster)
                 await asyncio.sleep(FOLLOW_SECONDS)
 
-        async def run() -> None:
-            async with await connect(self.kubeconfig, self.context) as connection:
-                # A first list that fails is an error. The watches then go on from it, and retry any fault.
-                await (feed := Feed(connection, cluster)).load()
-                versions = follow_minor_version(connection, partial(setattr, cluster, "server_version"))
-                await run_together(feed.run(), keep_showing(), versions)
+        async def run(connection: "Connection") -> None:
+            # A first list that fails is an error. The watches then go on from it, and retry any fault.
+            await (feed := Feed(connection, cluster)).load()
+            versions = follow_minor_version(connection, partial(setattr, cluster, "server_version"))
+            await run_together(feed.run(), keep_showing(), versions)
 
-        asyncio.run(until_signalled(run()))
+        self.ask(lambda connection: until_signalled(run(connection)))

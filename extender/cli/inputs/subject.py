@@ -18,8 +18,6 @@ def load_subjects(
         raise InputError("give either a pod's name or -f FILE")
     if name is None:
         return load_manifests(source, manifest or [], namespace)
-    if source.server_dry_run:
-        raise InputError("--server-dry-run needs -f FILE, since a pod of the cluster was admitted already")
     cluster, workload = load_named(source, name, namespace or source.default_namespace())
     return cluster, [workload]
 
@@ -30,6 +28,6 @@ def load_manifests(
     """Returns the cluster, and the files' workloads as it would admit them."""
     source.check_standard_input(paths)
     # The files are read first, so that a mistake in them is reported before the wait for the cluster.
-    workloads = read_manifests(paths, namespace, source.default_namespace())
+    workloads = read_manifests(paths, namespace, source.default_namespace()) if paths else []
     cluster = source.load(kinds)
     return cluster, source.admit(cluster, workloads)

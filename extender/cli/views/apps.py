@@ -23,7 +23,7 @@ def _app_row(app: Item) -> list[str]:
     return [f"{app['namespace']}/{app['id']}", app["user"], placed, holds, waits]
 
 
-def _print_line(apps: list[Item]) -> None:
+def _print_waiting(apps: list[Item]) -> None:
     """Shows each application by its first waiting task."""
     firsts = []
     for app in apps:
@@ -36,7 +36,7 @@ def _print_line(apps: list[Item]) -> None:
     ]
     if rows:
         print()
-        print_table(["PLACE", "IN LINE", "PODS", "NEEDS"], rows, right=[0, 2])
+        print_table(["PLACE", "WAITING", "PODS", "NEEDS"], rows, right=[0, 2])
 
 
 def print_apps(queues: list[Item], apps: list[Item]) -> None:
@@ -60,7 +60,7 @@ def print_apps(queues: list[Item], apps: list[Item]) -> None:
         print()
         say(f"In {name}", BOLD)
         print_table(["APPLICATION", "USER", "PODS", "HOLDS", "WAITS FOR"], rows, right=[2])
-        _print_line([app for app in apps if app["queue"] == name])
+        _print_waiting([app for app in apps if app["queue"] == name])
 
 
 def print_app(app: Item) -> None:
@@ -83,4 +83,4 @@ def print_app(app: Item) -> None:
     ]
     if rows:
         print()
-        print_table(["PLACE", "IN LINE", "NEEDS"], rows)
+        print_table(["PLACE", "WAITING", "NEEDS"], rows)

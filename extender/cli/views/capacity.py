@@ -1,8 +1,7 @@
 """The answer of `berth capacity`."""
 
 from extender.analysis.capacity import Capacity
-from extender.cli.output import GREEN, RED, print_table, say
-from extender.cli.views.explanation import print_notes
+from extender.cli.output import GREEN, RED, print_notes, print_table, say
 from extender.cli.views.subject import print_heading
 from extender.config.manifests import Workload
 from extender.model.units import counted

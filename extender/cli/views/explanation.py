@@ -3,7 +3,7 @@
 from collections.abc import Hashable
 
 from extender.analysis.explain.explanation import Explanation
-from extender.cli.output import BOLD, DIM, GREEN, RED, YELLOW, say, width
+from extender.cli.output import BOLD, DIM, GREEN, RED, YELLOW, print_notes, say, say_rest, width
 from extender.cli.views.ranking import print_ranking
 from extender.cli.views.subject import print_heading
 from extender.config.manifests import Workload
@@ -54,9 +54,9 @@ def _print_summary(groups: Groups, cause: Hashable) -> None:
 
 
 def _print_everything(explanation: Explanation, groups: Groups) -> None:
-    if miss := explanation.nearest_node:
-        lacks = " and ".join(show_shortage(name, amount) for name, amount in miss.short.items())
-        say(f"Nearest miss: {miss.node} is {lacks} short.", hang=2)
+    if nearest := explanation.nearest_node:
+        lacks = " and ".join(show_shortage(name, amount) for name, amount in nearest.short.items())
+        say(f"Nearest node: {nearest.node} is {lacks} short.", hang=2)
     for first, nodes in groups:
         print()
         say(f"{counted(len(nodes), 'node')}: {first.reason}", YELLOW, hang=4)
@@ -81,18 +81,10 @@ def _print_group(nodes: dict[str, Obstacle]) -> None:
             say(detail, indent=4, hang=2)
         else:
             say(line, indent=2, hang=2)
-    if rest := sum(len(names) for _, names in details[SHOWN_NODES:]):
-        say(f"and {rest:,} more (-o json lists all)", indent=2)
+    say_rest(sum(len(names) for _, names in details[SHOWN_NODES:]))
 
 
 def _some(names: list[str]) -> str:
     """Lists as many names as fit on about one line."""
     shown = names[: max(1, min(SHOWN_NODES, 60 // (len(names[0]) + 2)))]
     return ", ".join(shown) + (f" and {len(names) - len(shown):,} more" if len(names) > len(shown) else "")
-
-
-def print_notes(notes: list[str]) -> None:
-    if notes:
-        print()
-    for note in notes:
-        say(f"Note: {note}", hang=6)

@@ -1,7 +1,7 @@
 """The report of `berth audit`."""
 
 from extender.analysis.audit import Finding
-from extender.cli.output import GREEN, RED, YELLOW, say
+from extender.cli.output import GREEN, RED, YELLOW, say, say_rest
 from extender.model.units import counted
 from extender.state.cluster import Cluster
 
@@ -29,8 +29,7 @@ def print_findings(cluster: Cluster, findings: list[Finding]) -> None:
             say(finding.message, indent=2, hang=4)
             for cause in finding.causes:
                 say(cause, indent=4, hang=2)
-        if len(found) > SHOWN_FINDINGS:
-            say(f"and {len(found) - SHOWN_FINDINGS:,} more (-o json lists all)", indent=2)
+        say_rest(len(found) - SHOWN_FINDINGS)
         print()
     nodes, pods = counted(len(cluster.nodes), "node"), counted(len(cluster.pods), "pod")
     looked_at = f"{nodes}, {pods} and {counted(len(cluster.daemon_sets), 'DaemonSet')}"

@@ -2,7 +2,7 @@
 
 import re
 
-from extender.cli.output import BOLD, DIM, complain, print_table, say, width
+from extender.cli.output import BOLD, DIM, print_table, say, width
 from extender.cli.views.bars import LEGEND, Use, bar
 from extender.model.node import Node
 from extender.model.resources import is_extended
@@ -47,9 +47,6 @@ def _with_conditions(label: str, node: Node) -> str:
 
 
 def print_nodes(cluster: Cluster, items: list[Item]) -> None:
-    if not items:
-        complain("No nodes found.")
-        return
     short, shared = _shortened([item["name"] for item in items])
     labels = {name: _with_conditions(label, cluster.nodes[name]) for name, label in short.items()}
     _print_overview("NODE", items, labels, len(items))
@@ -58,9 +55,6 @@ def print_nodes(cluster: Cluster, items: list[Item]) -> None:
 
 
 def print_groups(groups: list[Item], label: str) -> None:
-    if not groups:
-        complain("No nodes found.")
-        return
     labels = {each["name"]: f"{each['name']} ({counted(len(each['nodes']), 'node')})" for each in groups}
     nodes = sum(len(each["nodes"]) for each in groups)
     _print_overview(label.rpartition("/")[2].upper(), groups, labels, nodes)

@@ -4,7 +4,7 @@ from collections import Counter
 
 from extender.analysis.explain.blockers import seconds_since
 from extender.analysis.explain.pending import Waiting
-from extender.cli.output import BOLD, GREEN, YELLOW, say
+from extender.cli.output import BOLD, GREEN, YELLOW, print_notes, say
 from extender.model.units import counted
 from extender.state.cluster import Cluster
 
@@ -27,8 +27,8 @@ def print_pending(cluster: Cluster, groups: list[Waiting], namespace: str | None
         who = f"{oldest.namespace} {group.workload} ({counted(len(group.pods), 'pod')}{waited})"
         say(f"{who}: {group.reason}", YELLOW, hang=4)
         place = group.place
-        line = f" (Number {place.position:,} of {place.length:,} in {place.queue}.)" if place else ""
-        say(group.remedy + line, indent=2, hang=2)
+        position = f" (Number {place.position:,} of {place.length:,} in {place.queue}.)" if place else ""
+        say(group.remedy + position, indent=2, hang=2)
         if verbose:
             say(f"Pods: {', '.join(sorted(pod.name for pod in group.pods))}", indent=2, hang=6)
     if rest := groups[len(shown) :]:
@@ -36,10 +36,7 @@ def print_pending(cluster: Cluster, groups: list[Waiting], namespace: str | None
         rules = ", ".join(f"{rule} {count:,}" for rule, count in by_rule.most_common())
         print()
         say(f"And {counted(by_rule.total(), 'newer pod')} (--verbose shows all), by rule: {rules}.")
-    notes = list(dict.fromkeys(note for group in shown for note in group.notes))
-    print("\n" * bool(notes), end="")
-    for note in notes:
-        say(f"Note: {note}", hang=6)
+    print_notes(list(dict.fromkeys(note for group in shown for note in group.notes)))
 
 
 def _age(seconds: float) -> str:

@@ -1,6 +1,6 @@
 """The plan of `berth make-room`, and what came of it."""
 
-from extender.cli.output import GREEN, RED, YELLOW, complain, print_table, say
+from extender.cli.output import GREEN, RED, YELLOW, complain, print_table, say, say_rest
 from extender.disruption.plan import Move, MovePlan, Unresolved
 from extender.model.kinds import ADMISSION_KINDS, SERVED, Kind
 from extender.model.units import counted, show_amounts
@@ -64,6 +64,5 @@ def _print_details(moves: list[Move], unresolved: list[Unresolved]) -> None:
         for each in nodes[:SHOWN_NODES]:
             say(f"{each.node}: {each.reason}", indent=2, hang=4)
             say(f"To fix it, {each.remedy}.", indent=4, hang=2)
-        if len(nodes) > SHOWN_NODES:
-            say(f"and {len(nodes) - SHOWN_NODES:,} more (-o json lists all)", indent=2)
+        say_rest(len(nodes) - SHOWN_NODES)
         print()

@@ -6,13 +6,14 @@ from extender.analysis.simulate.losses import EACH_NODE, Loss
 from extender.analysis.simulate.outcome import Outcome, Result, Usage
 from extender.analysis.simulate.release import title_of, titles_of
 from extender.analysis.simulate.simulation import Simulation
-from extender.cli.output import DIM, GREEN, RED, YELLOW, print_table, say
+from extender.cli.output import DIM, GREEN, RED, YELLOW, print_notes, print_table, say, say_rest
 from extender.cli.views.bars import LEGEND, Use, bar
-from extender.cli.views.explanation import print_notes
+from extender.model.owners import applied_as
 from extender.model.pod import Pod
 from extender.model.resources import is_extended
 from extender.model.units import counted, in_usual_order, show_amount
-from extender.reports.simulation import PLANES, reasons_of
+from extender.reports.nodes import PLANES
+from extender.reports.simulation import reasons_of
 from extender_core.ledger import Plane
 
 SHOWN_WORKLOADS, SHOWN_REASONS, SHOWN_LOSSES, SHOWN_NODES = 15, 4, 10, 40
@@ -92,7 +93,7 @@ def _print_spare(spare: list[str]) -> None:
     say(f"{counted(len(spare), 'node')} could be drained{' together' * (len(spare) > 1)}:")
     for name in spare[:SHOWN_NODES]:
         say(name, indent=2)
-    _print_rest(len(spare) - SHOWN_NODES)
+    say_rest(len(spare) - SHOWN_NODES)
 
 
 def _print_losses(losses: list[Loss], label: str) -> None:
@@ -113,6 +114,7 @@ def _print_losses(losses: list[Loss], label: str) -> None:
 
 def _print_by_workload(heading: str, pods: list[tuple[Pod, list[str]]]) -> None:
     groups: dict[str, list[list[str]]] = {}
+    bare = {title_of(pod) for pod, _ in pods if applied_as(pod)[0] == "Pod"}
     for pod, reasons in pods:
         groups.setdefault(title_of(pod), []).append(reasons)
     if not groups:
@@ -120,17 +122,12 @@ def _print_by_workload(heading: str, pods: list[tuple[Pod, list[str]]]) -> None:
     print()
     say(f"{heading}:", YELLOW)
     for title in sorted(groups, key=lambda title: (-len(groups[title]), title))[:SHOWN_WORKLOADS]:
-        say(title if title.startswith("Pod ") else f"{title}, {counted(len(groups[title]), 'pod')}", indent=2)
+        say(title if title in bare else f"{title}, {counted(len(groups[title]), 'pod')}", indent=2)
         reasons = list(dict.fromkeys(reason for each in groups[title] for reason in each))
         for reason in reasons[:SHOWN_REASONS]:
             say(reason, indent=4, hang=2)
-        _print_rest(len(reasons) - SHOWN_REASONS, indent=4)
-    _print_rest(len(groups) - SHOWN_WORKLOADS)
-
-
-def _print_rest(number: int, indent: int = 2) -> None:
-    if number > 0:
-        say(f"and {number:,} more (-o json lists all)", indent=indent)
+        say_rest(len(reasons) - SHOWN_REASONS, indent=4)
+    say_rest(len(groups) - SHOWN_WORKLOADS)
 
 
 def _print_bars(before: Usage, after: Usage) -> None:

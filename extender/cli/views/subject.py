@@ -5,7 +5,7 @@ from itertools import starmap
 from typing import TypeVar
 
 from extender.cli.inputs.options import Format
-from extender.cli.output import BOLD, print_data, say
+from extender.cli.output import BOLD, print_data, print_notes, say
 from extender.config.manifests import Workload
 from extender.model.units import show_amounts
 from extender.reports.subject import not_in_snapshot
@@ -28,15 +28,14 @@ def print_answers(
         show(*answer)
     # All the workloads share a snapshot, so this is said once.
     if lacking := ", ".join(not_in_snapshot(answers[0][0])):
-        print()
-        say(f"Note: The snapshot has no {lacking}. Any that exist may change or refuse a new pod.", hang=6)
+        print_notes([f"The snapshot has no {lacking}. Any that exist may change or refuse a new pod."])
     return None
 
 
 def print_heading(workload: Workload) -> None:
     footprint = workload.pod.footprint
-    wants = [show_amounts(footprint.requests), *(f"host port {port}" for port in footprint.ports)]
-    asked = ", ".join(filter(None, wants)) or "no resources"
+    parts = [show_amounts(footprint.requests), *(f"host port {port}" for port in footprint.ports)]
+    asked = ", ".join(filter(None, parts)) or "no resources"
     subject = f"{workload.kind} {workload.pod.key}"
     if workload.name:
         subject = f"Pod {workload.pod.key} of {workload.kind} {workload.name}"

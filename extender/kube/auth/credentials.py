@@ -9,7 +9,7 @@ from pathlib import Path
 
 from extender.config.files import read_file
 from extender.kube.auth import oidc
-from extender.kube.auth.kubeconfig import Profile
+from extender.kube.auth.kubeconfig import KubeContext
 from extender.kube.auth.plugin import run_plugin
 from extender.model.errors import InputError
 
@@ -32,7 +32,7 @@ class Credentials:
         return time.time() >= self.renew_at or any(_stamp(path) != was for path, was in self.stamps.items())
 
 
-async def load_credentials(profile: Profile) -> Credentials:
+async def load_credentials(profile: KubeContext) -> Credentials:
     credentials = await asyncio.to_thread(_read_static, profile)
     if (provider := profile.user.auth_provider) and provider.name:
         if provider.name != "oidc":
@@ -61,7 +61,7 @@ def _stamp(path: Path) -> Stamp:
     return status.st_ino, status.st_mtime_ns, status.st_size
 
 
-def _read_static(profile: Profile) -> Credentials:
+def _read_static(profile: KubeContext) -> Credentials:
     cluster, user = profile.cluster, profile.user
     stamps = {path: _stamp(path) for path in profile.kubeconfigs}
 

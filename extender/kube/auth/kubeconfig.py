@@ -27,7 +27,7 @@ class _Part(Section, extra="ignore", alias_generator=lambda name: name.replace("
     """A part of a kubeconfig. Most of its keys are written with hyphens."""
 
 
-class Cluster(_Part):
+class ClusterEntry(_Part):
     server: str = ""
     certificate_authority: str = ""
     certificate_authority_data: str = ""
@@ -43,7 +43,7 @@ class Variable(_Part):
     value: str = ""
 
 
-class Plugin(Section, extra="ignore"):
+class ExecPlugin(Section, extra="ignore"):
     command: str
     api_version: str
     args: list[_Text] = []
@@ -76,7 +76,7 @@ class User(_Part):
     token_file: str = Field(default="", alias="tokenFile")
     username: str = ""
     password: str = ""
-    plugin: Plugin | None = Field(default=None, alias="exec")
+    plugin: ExecPlugin | None = Field(default=None, alias="exec")
     auth_provider: AuthProvider | None = None
     act_as: str = Field(default="", alias="as")
     as_uid: str = ""
@@ -91,7 +91,7 @@ class _Context(_Part):
 
 class _Entry(_Part):
     name: str = ""
-    cluster: Cluster = Cluster()
+    cluster: ClusterEntry = ClusterEntry()
     user: User = User()
     context: _Context = _Context()
 
@@ -104,11 +104,11 @@ class _File(_Part):
 
 
 @dataclass(frozen=True, repr=False)
-class Profile:
+class KubeContext:
     """One context. A relative path in its cluster or user starts at the file that defines it."""
 
     source: str  # Errors name the profile by this text.
-    cluster: Cluster
+    cluster: ClusterEntry
     user: User
     namespace: str
     cluster_file: Path
@@ -122,7 +122,7 @@ def contexts(kubeconfig: Path | None) -> list[str]:
     return list(_named({path: _parse(path) for path in _locate(kubeconfig)}, "context"))
 
 
-def read_profile(kubeconfig: Path | None, context: str | None) -> Profile:
+def read_profile(kubeconfig: Path | None, context: str | None) -> KubeContext:
     files = {path: _parse(path) for path in _locate(kubeconfig)}
     context = context or next((file.current_context for file in files.values() if file.current_context), None)
     if kubeconfig is None and not context and (profile := _service_account()):
@@ -147,7 +147,7 @@ def read_profile(kubeconfig: Path | None, context: str | None) -> Profile:
     anyone = _named(files, "user").get(chosen.user, (User(), cluster_file))
     user, user_file = find("user", chosen.user) if needs_user else anyone
     namespace = chosen.namespace or "default"
-    return Profile(
+    return KubeContext(
         source, cluster, user, namespace, cluster_file, user_file, tuple(files), context, chosen.user
     )
 
@@ -187,12 +187,12 @@ def _named(files: dict[Path, _File], kind: str) -> dict[str, tuple[Any, Path]]:
     return found
 
 
-def _service_account() -> Profile | None:
+def _service_account() -> KubeContext | None:
     host, port = os.environ.get("KUBERNETES_SERVICE_HOST"), os.environ.get("KUBERNETES_SERVICE_PORT")
     token, namespace_file = SERVICE_ACCOUNT / "token", SERVICE_ACCOUNT / "namespace"
     if not (host and port and token.exists()):
         return None
     server = f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}"
-    cluster = Cluster.model_validate({"server": server, "certificate-authority": "ca.crt"})
+    cluster = ClusterEntry.model_validate({"server": server, "certificate-authority": "ca.crt"})
     namespace = read_file(namespace_file).decode().strip() if namespace_file.exists() else "default"
-    return Profile("the pod's service account", cluster, User(tokenFile="token"), namespace, token, token)
+    return KubeContext("the pod's service account", cluster, User(tokenFile="token"), namespace, token, token)

@@ -18,7 +18,7 @@ import orjson
 from yarl import URL
 
 from extender.config.documents import write_yaml
-from extender.kube.auth.kubeconfig import OidcSettings, Profile, read_document, read_user
+from extender.kube.auth.kubeconfig import KubeContext, OidcSettings, read_document, read_user
 from extender.kube.auth.proxies import is_loopback, proxy_for
 from extender.kube.auth.trust import trust_as_go_does
 from extender.kube.errors import no_answer, one_line
@@ -42,7 +42,7 @@ def refresh_at(token: str) -> float:
         return 0.0
 
 
-async def id_token(profile: Profile, settings: OidcSettings, authority: bytes | None) -> str:
+async def id_token(profile: KubeContext, settings: OidcSettings, authority: bytes | None) -> str:
     if time.time() < refresh_at(settings.id_token):
         return settings.id_token
     if not (settings.refresh_token and settings.idp_issuer_url and settings.client_id):
@@ -136,7 +136,7 @@ def _protected(address: str) -> URL:
     raise BerthError(f"cannot {_ACTION}: the provider's address is not an https URL")
 
 
-def _save(file: BinaryIO, profile: Profile, tokens: dict[str, str]) -> None:
+def _save(file: BinaryIO, profile: KubeContext, tokens: dict[str, str]) -> None:
     """Writes in place, as kubectl does, which keeps the file's owner, mode, links and mounts."""
     document = read_document(profile.user_file)
     for entry in document.get("users") or ():

@@ -15,7 +15,7 @@ import orjson
 from pydantic import Field
 
 from extender.config.validation import Section
-from extender.kube.auth.kubeconfig import Cluster, Plugin, Profile
+from extender.kube.auth.kubeconfig import ClusterEntry, ExecPlugin, KubeContext
 from extender.kube.auth.kuberc import allowed_command
 from extender.kube.errors import one_line
 from extender.model.errors import BerthError
@@ -30,7 +30,7 @@ class Issued(Section, extra="ignore"):
     expiration_timestamp: datetime | None = Field(default=None, strict=False)
 
 
-async def run_plugin(plugin: Plugin, profile: Profile, authority: bytes | None) -> Issued:
+async def run_plugin(plugin: ExecPlugin, profile: KubeContext, authority: bytes | None) -> Issued:
     command = str(profile.user_file.parent / plugin.command) if os.sep in plugin.command else plugin.command
     name = f"credential plugin {one_line(command)}"
     program = await asyncio.to_thread(allowed_command, command)
@@ -67,7 +67,7 @@ async def run_plugin(plugin: Plugin, profile: Profile, authority: bytes | None) 
     return issued
 
 
-def _request(plugin: Plugin, cluster: Cluster, authority: bytes | None) -> str:
+def _request(plugin: ExecPlugin, cluster: ClusterEntry, authority: bytes | None) -> str:
     spec: dict[str, Any] = {"interactive": False}
     if plugin.provide_cluster_info:
         extensions = {entry.get("name"): entry.get("extension") for entry in cluster.extensions}

@@ -28,7 +28,7 @@ def test_a_shortage_has_its_numbers_its_holders_and_the_nearest_miss(berth):
     }
     result = berth.run("explain", "pod/web", "--verbose", cluster=cluster)
     assert result.code == 0
-    assert "Nearest miss: n7 is 120m cpu short." in result.out
+    assert "Nearest node: n7 is 120m cpu short." in result.out
 
 
 def test_a_node_that_the_pod_may_not_use_is_no_near_miss(berth):

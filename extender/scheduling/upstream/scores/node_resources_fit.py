@@ -1,6 +1,6 @@
 """Prefers the emptiest nodes or the fullest, as the profile's strategy says."""
 
-from extender.config.profile import Profile, Strategy
+from extender.config.profile import Profile, ScoringType
 from extender.model.nonzero_requests import NONZERO_REQUESTS, Counted
 from extender.model.pod import Pod
 from extender.state.cluster import Cluster
@@ -20,8 +20,8 @@ def add_score(cluster: Cluster, pod: Pod, profile: Profile, offer: Offer, weight
     for index, (name, own_weight, asked, *_) in enumerate(resources):
         if name in placed:
             resources[index] = name, own_weight, asked + corrections.get(_ARRIVING[name], 0), placed[name]
-    shape = profile.shape if profile.strategy is Strategy.RATIO else ()
-    core.add_allocation(offer, resources, weight, most=profile.strategy is Strategy.MOST, shape=shape)
+    shape = profile.shape if profile.strategy is ScoringType.RATIO else ()
+    core.add_allocation(offer, resources, weight, most=profile.strategy is ScoringType.MOST, shape=shape)
 
 
 def scored_resources(pod: Pod, weights: tuple[tuple[str, int], ...]) -> list[Resource]:
