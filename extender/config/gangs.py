@@ -10,9 +10,9 @@ from extender.model.pod import Pod, read_template
 from extender.model.shapes import GANG_SIZE
 
 MAX_SIZE = 100_000
-HOLD_SECONDS = 60
+PLACEHOLDER_SECONDS = 60
 # The first member has to pull its image and start before it can create the others.
-EARLY_HOLD_SECONDS = 300
+EARLY_PLACEHOLDER_SECONDS = 300
 
 _SPEC_KEYS = ("nodeSelector", "tolerations", "affinity", "topologySpreadConstraints")
 _SIZE_KEYS = {
@@ -50,7 +50,9 @@ def read_terms(mark: GangMark, namespace: str) -> Terms | str:
         groups = _task_groups(mark.task_groups, namespace) if mark.task_groups else (_plain_group(mark),)
     except InputError as error:
         return str(error)[:400]
-    seconds = _timeout(mark.parameters or "") or (EARLY_HOLD_SECONDS if mark.starts_early else HOLD_SECONDS)
+    seconds = _timeout(mark.parameters or "") or (
+        EARLY_PLACEHOLDER_SECONDS if mark.starts_early else PLACEHOLDER_SECONDS
+    )
     return Terms(groups, mark.starts_early, seconds)
 
 

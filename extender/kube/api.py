@@ -67,17 +67,10 @@ async def get(connection: Connection, resource: Resource, namespace: str | None,
 
 
 async def list_objects(
-    connection: Connection,
-    resource: Resource,
-    namespace: str | None,
-    *,
-    field_selector: str | None = None,
-    label_selector: str | None = None,
+    connection: Connection, resource: Resource, namespace: str | None, *, label_selector: str | None = None
 ) -> list[Object]:
     """One consistent read of a small collection. A Watch is the way to read a large one."""
-    collection = Collection(
-        resource.describe(namespace), resource.path(namespace), field_selector, label_selector
-    )
+    collection = Collection(resource.describe(namespace), resource.path(namespace), None, label_selector)
     items: list[memoryview] = []
     page: Page | None = collection.page(connection)
     while page:

@@ -1,7 +1,7 @@
 """A waiting pod's position in its queue, and what it waits for."""
 
 from collections.abc import Hashable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from extender.model.pod import Pod
 from extender.model.units import show_shortage
@@ -27,14 +27,6 @@ class Position(NamedTuple):
     def __str__(self) -> str:
         place = f"number {self.position:,} of {self.length:,} in line in {self.queue}"
         return f"It is {place}, and waits for {self.waits_for}."
-
-    def as_item(self) -> dict[str, Any]:
-        return {
-            "queue": self.queue,
-            "position": self.position,
-            "length": self.length,
-            "waitsFor": self.waits_for,
-        }
 
 
 class Positions:

@@ -5,7 +5,7 @@ from typing import Any
 
 from extender.model.errors import InputError
 from extender.model.pod import Pod
-from extender.queueing.positions import Positions
+from extender.queueing.positions import Position, Positions
 from extender.state.cluster import Cluster
 from extender.state.queues.apps import App, AppKey
 from extender.state.queues.tree import add_to, lineage
@@ -96,4 +96,13 @@ def _task_item(task: Pod, places: Positions) -> Item:
         "health": task.health.value,
         "node": task.node,
         "requests": task.footprint.requests,
-    } | ({"line": place.as_item()} if place else {})
+    } | ({"line": position_item(place)} if place else {})
+
+
+def position_item(place: Position) -> Item:
+    return {
+        "queue": place.queue,
+        "position": place.position,
+        "length": place.length,
+        "waitsFor": place.waits_for,
+    }

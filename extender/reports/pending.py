@@ -3,6 +3,7 @@
 from typing import Any
 
 from extender.analysis.explain.pending import Waiting
+from extender.reports.apps import position_item
 
 
 def _waiting_data(group: Waiting) -> dict[str, Any]:
@@ -16,7 +17,7 @@ def _waiting_data(group: Waiting) -> dict[str, Any]:
         "remedy": group.remedy,
         "since": oldest.created or None,
         "schedulerMessage": oldest.scheduler_message,
-        "line": group.place and group.place.as_item(),
+        "line": group.place and position_item(group.place),
         "notes": group.notes,
     }
 

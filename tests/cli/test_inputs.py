@@ -163,3 +163,9 @@ def test_running_out_of_memory_is_one_line(berth, monkeypatch, error):
 
     monkeypatch.setattr("extender.config.snapshot.listed", exhaust)
     assert berth.error("audit", cluster=NODES).startswith("error: out of memory")
+
+
+@pytest.mark.parametrize("command", ["explain web", "capacity web", "simulate --spare", "make-room"])
+def test_a_dry_run_without_a_manifest_is_refused(berth, tmp_path, command):
+    flags = ("--server-dry-run", "--kubeconfig", tmp_path / "missing")
+    assert berth.error(*command.split(), *flags) == "error: --server-dry-run needs -f FILE"

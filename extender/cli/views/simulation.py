@@ -3,7 +3,7 @@
 from collections import Counter
 
 from extender.analysis.simulate.losses import EACH_NODE, Loss
-from extender.analysis.simulate.outcome import Outcome, Result, Usage
+from extender.analysis.simulate.outcome import Result, Usage
 from extender.analysis.simulate.release import title_of, titles_of
 from extender.analysis.simulate.simulation import Simulation
 from extender.cli.output import DIM, GREEN, RED, YELLOW, print_notes, print_table, say, say_rest
@@ -48,8 +48,9 @@ def print_simulation(answer: Simulation) -> None:
 
 def _print_verdict(answer: Simulation) -> None:
     outcome, placed = answer.outcome, len(answer.outcome.placements)
-    nowhere = f"{_pods_have(len(outcome.stranded))} nowhere to go"
     worst = "".join(f" if {each.name} is lost" for each in answer.losses[:1] if each.outcome.stranded)
+    stranded = len(outcome.stranded)
+    nowhere = f"{counted(stranded, 'pod')} {'has' if stranded == 1 else 'have'} nowhere to go"
     if outcome.result is Result.STRANDED:
         say(f"Stranded: {nowhere}{worst}.", RED)
     elif outcome.result is Result.TIGHT:
@@ -63,17 +64,9 @@ def _print_verdict(answer: Simulation) -> None:
         say(f"Fits: no pod is stranded by any of the {len(answer.losses):,} losses.", GREEN)
     elif outcome.result is Result.FITS:
         say(f"Fits: {counted(placed, 'pod')} to place, and none is stranded.", GREEN)
-    _print_side_effects(outcome)
-
-
-def _print_side_effects(outcome: Outcome) -> None:
     effects = [(len(outcome.lost), "lost for good"), (len(outcome.victims), "preempted")]
     if said := [f"{counted(pods, 'pod')} would be {effect}" for pods, effect in effects if pods]:
         say(f"{', and '.join(said)}.", YELLOW)
-
-
-def _pods_have(number: int) -> str:
-    return f"{counted(number, 'pod')} {'has' if number == 1 else 'have'}"
 
 
 def _print_added(answer: Simulation) -> None:
