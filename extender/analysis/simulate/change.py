@@ -48,6 +48,7 @@ def playing(scheduler: Scheduler, change: Change, order: int) -> Iterator[tuple[
 
         for pod in change.pending:
             trial.resume(pod)
+        trial.foresee(pod for name in (*change.lose, *change.drain) for pod in to_evict(cluster, name))
         _lose(trial, change.lose)
         drain = Drain(cluster, change.drain)
         rollouts = [start_rollout(each, trial, number) for number, each in enumerate(change.release)]

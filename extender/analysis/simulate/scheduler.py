@@ -11,6 +11,7 @@ from extender.queueing.admission import admit
 from extender.scheduling.placement import find_node
 from extender.scheduling.scoring import choose_node
 from extender.state.cluster import Cluster
+from extender.workloads.replacements import Replacements
 from extender_core.offer import Offer, Reason
 from extender_core.score import count_passing
 
@@ -42,6 +43,7 @@ class Scheduler:
     def __init__(self, cluster: Cluster, progress: Progress) -> None:
         self.cluster = cluster
         self.progress = progress
+        self.replacements = Replacements(cluster)
         self._lowest_priority = min((pod.priority for pod in cluster.pods.values()), default=0)
         names = sorted(cluster.nodes)
         self._whole = Offer.of(cluster.ledger, names)

@@ -1,7 +1,7 @@
 """A change, played in one order. Controllers delete and create pods, and the scheduler places them."""
 
 import heapq
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from itertools import count
 from typing import Any, NamedTuple
 
@@ -38,6 +38,7 @@ class Trial:
         self.victims: list[Victim] = []
         # This logs 1 for each pod that becomes ready, and -1 for each ready pod that is displaced.
         self.readiness: list[tuple[Pod, int]] = []
+        self._replacements: dict[str, Pod] = {}
         self._queue: list[tuple[Any, ...]] = []
         self._parked: list[tuple[Any, ...]] = []
         self._refused_alike: dict[Hashable, Refusals] = {}
@@ -66,6 +67,13 @@ class Trial:
             self.pins[pod.uid] = node
         self._push(pod, _PENDING, (pod.created, pod.key))
 
+    def foresee(self, pods: Iterable[Pod]) -> None:
+        """Asks what would replace these pods, before the going of one changes the answer for another."""
+        replacements = self.scheduler.replacements
+        for pod in pods:
+            if replacements.obstacle(pod) is None:
+                self._replacements[pod.uid] = replace(replacements.of(pod), admission=None)
+
     def displace(self, pod: Pod) -> None:
         """Take a pod off its node. Its controller, if it has one, makes a replacement."""
         if pod.health is Health.HEALTHY and not pod.terminating:
@@ -78,7 +86,7 @@ class Trial:
         elif pod.eviction.daemon:
             self._wait(_fresh(unplaced(self.cluster, pod)), pod.node, pod.node)
         else:
-            self._wait(_fresh(pod, node=None), pod.node, None)
+            self._wait(_fresh(self._replacements.get(pod.uid, pod), node=None), pod.node, None)
 
     def delete(self, uid: str) -> None:
         self.waiting.pop(uid, None)

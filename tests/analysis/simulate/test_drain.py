@@ -255,3 +255,13 @@ def test_a_drain_that_waits_for_a_dead_kubelet_is_noted(berth, ready, place, not
     cluster = [node("n1", ready=ready), node("n2"), *replicas("web", place)]
     notes = berth.json("simulate", "--drain", "n1", cluster=cluster)["notes"]
     assert sum("n1 is not ready" in note for note in notes) == noted
+
+
+@pytest.mark.parametrize("flag", ["--drain", "--lose"])
+@pytest.mark.parametrize(("cpu", "result"), [("1", "fits"), ("3", "stranded")])
+def test_a_replacement_comes_from_its_owners_current_template(berth, flag, cpu, result):
+    [template] = replicas("db", None, kind="StatefulSet", cpu=cpu)
+    spec = {"replicas": 2, "updateStrategy": {"type": "OnDelete"}, "template": {"spec": template["spec"]}}
+    stateful_set = stored(owner("StatefulSet", "db") | {"spec": spec}, namespace="default")
+    cluster = [*nodes("n1", "n2"), stateful_set, *replicas("db", "n1", "n1", kind="StatefulSet", cpu="1")]
+    assert berth.json("simulate", flag, "n1", cluster=cluster)["result"] == result
