@@ -17,12 +17,13 @@ from extender.controllers.reconcile import Controller, WorkQueue
 from extender.kube import api
 from extender.kube.connection import Request
 from extender.kube.errors import ApiError
-from extender.kube.faults import logging_failure
+from extender.kube.tasks import logging_failure
 from extender.model.decoding import read_version
 from extender.model.errors import BerthError
 from extender.model.events import Deleted, Event, Kind, ListBegan, Seen
 from extender.model.pod import Pod
 from extender.model.shapes import ADMITTED, GATE
+from extender.model.units import timestamp
 from extender.queueing.positions import Positions
 from extender.queueing.running import AdmissionTimer
 from extender.queueing.ungate import SET_ASIDE_SECONDS, pods_to_ungate, resume_ungated
@@ -156,7 +157,7 @@ class GateController(Controller):
     async def _lift(self, pod: Pod) -> None:
         cluster = self._cluster
         # This clock may be behind the API server's, and a time from before the pod was made would not count.
-        now = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(cluster.unix_time()))
+        now = timestamp(cluster.unix_time())
         patch = {
             # With the UID, the patch can't reach a newer pod of the same name.
             "metadata": {"uid": pod.uid, "annotations": {ADMITTED: max(now, pod.created)}},

@@ -11,10 +11,9 @@ from extender.config.policy import Policy
 from extender.controllers.reconcile import Controller, drive
 from extender.kube.connection import Connection
 from extender.kube.errors import ApiError
-from extender.kube.faults import logging_failure
 from extender.kube.feed import Feed
 from extender.kube.lease import Lease
-from extender.kube.tasks import keep_running, run_together
+from extender.kube.tasks import keep_running, logging_failure, run_together
 from extender.model.events import Event, Kind
 from extender.runtime.reload import PolicyMetrics, follow_policy
 from extender.state.cluster import Cluster

@@ -13,6 +13,7 @@ from extender.kube.connection import Connection, Request
 from extender.kube.errors import ApiError, one_line
 from extender.model.decoding import Json, decoder, encode
 from extender.model.errors import InputError
+from extender.model.units import timestamp
 
 Object = dict[str, Any]
 
@@ -64,6 +65,15 @@ async def get(connection: Connection, resource: Resource, namespace: str | None,
     """Raises ApiError with status 404 if there is no such object."""
     action = f"get {resource.describe(namespace, name)}"
     return await _send(connection, Request(action, "GET", resource.path(namespace, name)))
+
+
+async def find(connection: Connection, resource: Resource, namespace: str | None, name: str) -> Object | None:
+    try:
+        return await get(connection, resource, namespace, name)
+    except ApiError as error:
+        if error.status == 404:
+            return None
+        raise
 
 
 async def list_objects(
@@ -187,18 +197,11 @@ async def evict(connection: Connection, namespace: str, name: str, uid: str) -> 
     except ApiError as error:
         # A repeat is refused if the attempt whose answer was lost has removed the pod.
         repeat_refused = error.may_have_applied and error.status in (404, 409, 429)
-        if not repeat_refused or await _is_running(connection, namespace, name, uid):
+        if not repeat_refused:
             raise
-
-
-async def _is_running(connection: Connection, namespace: str, name: str, uid: str) -> bool:
-    try:
-        metadata = (await get(connection, PODS, namespace, name))["metadata"]
-    except ApiError as error:
-        if error.status != 404:
+        left = (await find(connection, PODS, namespace, name) or {}).get("metadata", {})
+        if left.get("uid") == uid and "deletionTimestamp" not in left:
             raise
-        return False
-    return metadata["uid"] == uid and "deletionTimestamp" not in metadata
 
 
 async def record_event(
@@ -212,7 +215,7 @@ async def record_event(
 ) -> bool:
     """Adds a line to `kubectl describe` for `about`. Failures are logged. Returns False after an outage."""
     metadata = about["metadata"]
-    now = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
+    now = timestamp()
     event = {
         "metadata": {"name": f"{metadata['name'][:200].rstrip('.-')}.{time.time_ns():x}"},
         "involvedObject": _typed(resource, {key: metadata.get(key) for key in ("namespace", "name", "uid")}),

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from extender.kube.api import Object, Resource
 from extender.kube.collection import Change
 from extender.kube.connection import Connection
-from extender.kube.faults import logging_failure
+from extender.kube.tasks import logging_failure
 from extender.kube.watch import Watch
 from extender.model.decoding import Json, decoder
 from extender.model.errors import InputError

@@ -8,8 +8,7 @@ from typing import Protocol
 
 from extender.kube import api
 from extender.kube.connection import ApiError, Connection
-from extender.kube.pacing import Pacer
-from extender.kube.tasks import keep_running, run_together
+from extender.kube.tasks import Pacer, keep_running, run_together
 from extender.kube.watch import Sink, Watch
 from extender.model.budget import strictest_budget
 from extender.model.decoding import Json, read_version

@@ -12,8 +12,8 @@ from extender.kube.api import Resource
 from extender.kube.collection import Change, Collection, EventReader, Garbled, Page
 from extender.kube.connection import Connection
 from extender.kube.errors import ApiError, CutShort, Timeout, one_line
-from extender.kube.pacing import Pacer
 from extender.kube.retries import may_retry, retry_while
+from extender.kube.tasks import Pacer
 from extender.model.decoding import Json, read_version
 from extender.model.errors import IgnoredField, InputError
 from extender.model.events import name_in

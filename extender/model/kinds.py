@@ -10,12 +10,11 @@ from extender.model.budget import PodDisruptionBudget
 from extender.model.configmap import POLICY_LABEL, ConfigMap
 from extender.model.daemonset import DaemonSet, read_daemon_set
 from extender.model.decoding import Json, decoder
-from extender.model.deviceclass import DeviceClass
+from extender.model.devices import DeviceClass, ResourceClaim
 from extender.model.namespace import Namespace
 from extender.model.node import Node, read_node
 from extender.model.pod import Pod
 from extender.model.replicas import read_replica
-from extender.model.resourceclaim import ResourceClaim
 from extender.model.shapes import ApiObject
 from extender.model.volumes import (
     CsiDriver,

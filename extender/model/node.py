@@ -3,11 +3,11 @@
 from sys import intern
 
 from extender.model.constraints import Labels, Taint
+from extender.model.containers import shared_image
 from extender.model.decoding import Json, Record, decoder, read_version
 from extender.model.errors import InputError
 from extender.model.eviction import node_opt_out
 from extender.model.footprint import MAX_RESOURCES
-from extender.model.images import shared_image
 from extender.model.resources import Amounts, Quantity, to_amounts
 from extender.model.shapes import NodeImage, NodeObject, NodeSpec, NodeStatus
 

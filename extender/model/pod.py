@@ -10,12 +10,11 @@ from msgspec.structs import replace
 from extender.model.api_admission import ApiAdmission
 from extender.model.claims import NO_VOLUMES, PodClaim, PodVolumes, resource_claims_of, volumes_of
 from extender.model.constraints import Constraints, Labels, make_constraints
-from extender.model.containers import NO_CONTAINERS, PodContainers, containers_of
+from extender.model.containers import NO_CONTAINERS, PodContainers, PodImages, containers_of, images_of
 from extender.model.decoding import Json, Record, Shared, decoder, encode, read_version
 from extender.model.errors import InputError
 from extender.model.eviction import EvictionTraits, traits_of, with_start, with_volumes
 from extender.model.footprint import footprint_of, older_footprint_of
-from extender.model.images import PodImages, images_of
 from extender.model.membership import Membership, membership_of
 from extender.model.shapes import (
     Annotations,

@@ -1,5 +1,7 @@
 """Amounts as people read them."""
 
+import time
+
 from extender.model.resources import Amounts
 
 _BINARY_UNITS = ("Ki", "Mi", "Gi", "Ti", "Pi", "Ei")
@@ -37,3 +39,8 @@ def counted(number: int, noun: str) -> str:
 def show_shortage(resource: str, short: int) -> str:
     unit = resource if resource != "pods" else "pod slot" if short == 1 else "pod slots"
     return f"{show_amount(resource, short)} {unit}"
+
+
+def timestamp(unix_time: float | None = None) -> str:
+    """A time as Kubernetes writes it. The default is now."""
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(unix_time))

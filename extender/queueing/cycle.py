@@ -1,14 +1,13 @@
 """Admits the waiting pods in their order inside a fork, for the sidecar and the gate controller alike."""
 
 import math
-from collections.abc import Callable, Container, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from functools import partial
 from itertools import chain, islice
 from typing import NamedTuple
 
 from extender.config.gangs import Terms
 from extender.queueing.gang_placement import Shortages, place_together, place_when_emptied, without_nodes
-from extender.queueing.order import who_is_next
 from extender.queueing.pod_sets import PodSet, has_started, pod_sets_of, total_of
 from extender.scheduling.evaluator import without_own_room
 from extender.scheduling.placement import bind, find_node
@@ -221,3 +220,26 @@ class AdmissionCycle:
             return [Placeholder(pod, node)]
         with without_own_room(cluster, pod):
             return self._plan(head)
+
+
+def who_is_next(heads: Mapping[Path, Rank], share_of: Callable[[str], float | None]) -> Path:
+    """Priority goes first, then fair share between sibling queues that have a weight, then age."""
+    lowness = min(rank.lowness for rank in heads.values())
+
+    def first_among(paths: list[Path], depth: int) -> Path:
+        if len(paths) == 1:
+            return paths[0]
+        siblings: dict[str | None, list[Path]] = {}
+        for path in paths:
+            siblings.setdefault(path[-depth] if len(path) >= depth else None, []).append(path)
+        weighted, rest = [], []
+        for queue, below in siblings.items():
+            path = first_among(below, depth + 1)
+            if queue is None or len(siblings) == 1 or (share := share_of(queue)) is None:
+                rest.append(path)
+            else:
+                weighted.append((share, heads[path], path))
+        # A sibling without a weight takes no part in the sharing, so it competes with the winner by age.
+        return min([*rest, min(weighted)[2]] if weighted else rest, key=heads.__getitem__)
+
+    return first_among([path for path, rank in heads.items() if rank.lowness == lowness], 1)

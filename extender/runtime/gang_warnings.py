@@ -5,8 +5,7 @@ from collections.abc import Callable, Iterable
 from itertools import islice
 
 from extender.kube.connection import Connection
-from extender.kube.faults import logging_failure
-from extender.kube.pacing import Pacer
+from extender.kube.tasks import Pacer, logging_failure
 from extender.model.pod import Pod
 from extender.queueing.gang_faults import Fault, fault_of
 from extender.queueing.pod_sets import members_of

@@ -9,7 +9,7 @@ from prometheus_client import CollectorRegistry, Counter, Gauge
 
 from extender.config.files import read_file
 from extender.config.policy import read_policy
-from extender.kube.pacing import Pacer
+from extender.kube.tasks import Pacer
 from extender.model.errors import InputError
 from extender.state.cluster import Cluster
 

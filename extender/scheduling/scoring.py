@@ -5,33 +5,16 @@ from functools import partial
 from math import log
 from random import Random
 
-from extender.config.profile import Plugin, Profile, SchedulerConfig
+from extender.config.profile import Profile, SchedulerConfig
 from extender.model.pod import Pod
 from extender.scheduling.scarce import protect_scarce
-from extender.scheduling.upstream.scores import (
-    image_locality,
-    inter_pod_affinity,
-    node_affinity,
-    node_resources_balanced_allocation,
-    node_resources_fit,
-    pod_topology_spread,
-    taint_toleration,
-)
+from extender.scheduling.upstream.scores import SCORE_PLUGINS
 from extender.state.cluster import Cluster
 from extender_core import score as core
 from extender_core.offer import Offer
 
 OWN_SCORE = "Berth"
 
-_PLUGINS = {
-    Plugin.TAINTS: taint_toleration.add_score,
-    Plugin.NODE_AFFINITY: node_affinity.add_score,
-    Plugin.SPREAD: pod_topology_spread.add_score,
-    Plugin.POD_AFFINITY: inter_pod_affinity.add_score,
-    Plugin.RESOURCES: node_resources_fit.add_score,
-    Plugin.BALANCE: node_resources_balanced_allocation.add_score,
-    Plugin.IMAGES: image_locality.add_score,
-}
 _STOCK_PROFILE, _STOCK_CONFIG = Profile(), SchedulerConfig({})
 # kube-scheduler stretches an extender's scores to run up to this, times the extender's weight.
 _EXTENDER_POINTS = 100
@@ -64,7 +47,7 @@ def score_terms(cluster: Cluster, pod: Pod) -> Iterator[tuple[str, Callable[[Off
     """
     profile = (cluster.scheduler_config or _STOCK_CONFIG).profiles.get(pod.scheduler, _STOCK_PROFILE)
     yield OWN_SCORE, partial(add_own_score, cluster, pod)
-    for name, add_score in _PLUGINS.items():
+    for name, add_score in SCORE_PLUGINS.items():
         if weight := profile.weights.get(name):
             yield name, partial(add_score, cluster, pod, profile, weight=weight)
 

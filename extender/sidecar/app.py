@@ -8,7 +8,7 @@ from starlette.responses import Response, StreamingResponse
 from starlette.routing import Route, Router
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from extender.kube.pacing import Pacer
+from extender.kube.tasks import Pacer
 from extender.model.decoding import encode
 from extender.model.errors import InputError
 from extender.reports.apps import Item, app_items, queue_items

@@ -17,7 +17,7 @@ from extender.disruption.preemption import (
     looks_late,
     needless_daemon_pods,
 )
-from extender.kube.pacing import Pacer
+from extender.kube.tasks import Pacer
 from extender.model.kinds import Kind
 from extender.model.pod import Pod
 from extender.queueing.admission import allows_preemption, is_limited

@@ -10,7 +10,7 @@ from itertools import chain
 
 from extender.kube import api
 from extender.kube.connection import ApiError, Connection
-from extender.kube.pacing import Pacer
+from extender.kube.tasks import Pacer
 from extender.model.errors import InputError
 from extender.model.pod import Pod
 from extender.runtime.pod_events import PodEvents

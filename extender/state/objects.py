@@ -24,10 +24,9 @@ from extender.state.indexes.columns import NodeColumns
 from extender.state.indexes.demand import Demand
 from extender.state.indexes.foreign import ForeignBindings
 from extender.state.indexes.images import NodeImages
-from extender.state.indexes.peers import Peers
+from extender.state.indexes.peers import Peers, Siblings
 from extender.state.indexes.placed import PlacedPods
 from extender.state.indexes.reported import ReportedRoom
-from extender.state.indexes.siblings import Siblings
 from extender.state.indexes.volumes import Volumes
 from extender.state.journal import Journal
 from extender.state.placeholders import Placeholder, Placeholders, PodIndex

@@ -7,7 +7,7 @@ import pytest
 
 from extender.analysis.explain.explanation import explain
 from extender.queueing import cycle
-from extender.queueing.order import who_is_next
+from extender.queueing.cycle import who_is_next
 from extender.queueing.positions import Positions
 from extender.reports.apps import app_items
 from extender.scheduling.evaluator import evaluate

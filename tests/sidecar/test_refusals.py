@@ -4,7 +4,7 @@ import orjson
 import pytest
 
 from extender.model.pod import read_pod
-from extender.sidecar.refusal_history import MOST_ENTRIES, RefusalHistory
+from extender.sidecar.refusals import MOST_ENTRIES, RefusalHistory
 from tests.harness.objects import daemon_set, node, pod, stored
 
 

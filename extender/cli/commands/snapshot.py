@@ -6,7 +6,6 @@ from extender.cli.inputs import options
 def snapshot(kubeconfig: options.Kubeconfig = None, context: options.Context = None) -> None:
     """Write all that the commands need as JSON, for --snapshot. It holds no environment or arguments."""
     import sys
-    from datetime import UTC, datetime
 
     from extender.cli.inputs.source import Source, warn_of_version
     from extender.cli.progress import showing_progress
@@ -15,13 +14,14 @@ def snapshot(kubeconfig: options.Kubeconfig = None, context: options.Context = N
     from extender.kube.saving import list_everything
     from extender.kube.version import read_minor_version
     from extender.model.kinds import Kind
+    from extender.model.units import timestamp
 
     objects: dict[Kind, list[bytes]] = {}
 
     async def read(connection: Connection) -> Header:
         await list_everything(connection, objects)
         version = await read_minor_version(connection)
-        return Header(minor_version=version, taken=datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"))
+        return Header(minor_version=version, taken=timestamp())
 
     def so_far() -> str:
         return f"{len(objects.get(Kind.NODE, ())):,} nodes, {len(objects.get(Kind.POD, ())):,} pods"

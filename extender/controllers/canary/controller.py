@@ -13,15 +13,14 @@ from extender.controllers.canary.cleaning import Delete, chores
 from extender.controllers.canary.decide import decide, next_look
 from extender.controllers.canary.manifests import SET_UID_LABEL, Json, Owner
 from extender.controllers.canary.metrics import CanaryMetrics
-from extender.controllers.canary.observe import Objects, read_budget, read_member_objects
+from extender.controllers.canary.observe import Objects, read_budget, read_member_objects, survey
 from extender.controllers.canary.records import SetStatus, Spec
 from extender.controllers.canary.scene import Scene
-from extender.controllers.canary.sites import survey
-from extender.controllers.canary.store import BUDGETS, CANARY_SETS, CLAIMS, STATEFUL_SETS, SetStore, find
+from extender.controllers.canary.store import BUDGETS, CANARY_SETS, CLAIMS, STATEFUL_SETS, SetStore
 from extender.controllers.canary.which_member import min_available
 from extender.controllers.manager import Manager
 from extender.controllers.reconcile import WorkQueue
-from extender.kube.api import PODS
+from extender.kube.api import PODS, find
 from extender.kube.cache import Cache, key_of
 from extender.kube.errors import ApiError
 from extender.kube.tasks import run_together

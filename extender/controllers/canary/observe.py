@@ -6,8 +6,13 @@ from datetime import datetime
 from typing import Any
 
 from extender.controllers.canary import manifests, scene
-from extender.controllers.canary.manifests import VISIT, VOLUME, ZONE, Json, Owner
-from extender.controllers.canary.records import Reason
+from extender.controllers.canary.manifests import VISIT, VOLUME, ZONE, Json, Owner, pod_spec
+from extender.controllers.canary.records import Reason, Spec
+from extender.model.node import Node
+from extender.model.pod import read_template
+from extender.scheduling.evaluator import evaluate
+from extender.scheduling.upstream.taint_toleration import REMOVAL_TAINTS
+from extender.state.cluster import Cluster
 
 _PULL_FAILURES = ("ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName")
 # kube-scheduler uses the first wording up to 1.32, and the second from 1.33.
@@ -159,3 +164,25 @@ def read_budget(owner: Owner, item: Json | None) -> tuple[scene.DisruptionBudget
     wanted = item["spec"].get("minAvailable")
     allowed = _is_observed(item) and (_at(item, "status", "disruptionsAllowed") or 0) > 0
     return scene.DisruptionBudget(wanted if isinstance(wanted, int) else -1, allowed), ""
+
+
+def _schedulable(node: Node) -> bool:
+    # A set that tolerates everything must still let go of a node that an autoscaler is removing.
+    is_leaving = any(taint.key in REMOVAL_TAINTS for taint in node.taints)
+    return node.ready and not node.unschedulable and not is_leaving
+
+
+def survey(cluster: Cluster, owner: Owner, spec: Spec) -> dict[str, scene.Site]:
+    pod = read_template({"spec": pod_spec(spec, spec.image)}, owner.namespace, owner.name)
+    with_room = set(evaluate(cluster, pod).passing)
+    return {
+        name: scene.Site(
+            name=name,
+            zone=node.zone or "",
+            schedulable=_schedulable(node),
+            selected=pod.constraints.selects(name, node.labels),
+            tolerated=not pod.constraints.forbidding(node.taints),
+            has_room=name in with_room,
+        )
+        for name, node in cluster.nodes.items()
+    }

@@ -13,9 +13,8 @@ from extender.controllers.canary.observe import Objects
 from extender.controllers.canary.records import Member, SetStatus, Spec
 from extender.controllers.canary.scene import OwnedClaim, OwnedPod, OwnedStatefulSet
 from extender.kube import api
-from extender.kube.api import PODS, Resource
+from extender.kube.api import PODS, Resource, find
 from extender.kube.connection import Connection
-from extender.kube.errors import ApiError
 from extender.kube.feed import resource_of
 from extender.model.kinds import Kind
 
@@ -25,15 +24,6 @@ CLAIMS = resource_of(Kind.VOLUME_CLAIM)
 BUDGETS = resource_of(Kind.DISRUPTION_BUDGET)
 
 _RESOURCE_OF = {OwnedStatefulSet: STATEFUL_SETS, OwnedPod: PODS, OwnedClaim: CLAIMS}
-
-
-async def find(connection: Connection, resource: Resource, namespace: str, name: str) -> Json | None:
-    try:
-        return await api.get(connection, resource, namespace, name)
-    except ApiError as error:
-        if error.status == 404:
-            return None
-        raise
 
 
 class SetStore:

@@ -8,6 +8,7 @@ from extender.config.preference import SchedulingPreference
 from extender.controllers.replicas.decide import Counts, entry_for
 from extender.controllers.replicas.records import Limit, MemberState, Presence
 from extender.kube.errors import one_line
+from extender.model.units import timestamp
 
 Json = dict[str, Any]
 LONGEST_MESSAGE = 2048
@@ -98,7 +99,10 @@ def _entry(name: str, member: Presence, desired: int) -> Json:
     if member.generation:
         entry["generation"] = member.generation
     if member.limit:
-        entry["limit"] = {"replicas": member.limit.replicas, "until": _time(member.limit.until)}
+        entry["limit"] = {
+            "replicas": member.limit.replicas,
+            "until": timestamp(member.limit.until.timestamp()),
+        }
     return entry
 
 
@@ -115,9 +119,5 @@ def _condition(resource: Json, kind: str, is_true: bool, reason: str, message: s
         "reason": reason,
         "message": one_line(message, LONGEST_MESSAGE),
         "observedGeneration": resource["metadata"]["generation"],
-        "lastTransitionTime": next(since, _time(now)),
+        "lastTransitionTime": next(since, timestamp(now.timestamp())),
     }
-
-
-def _time(moment: datetime) -> str:
-    return moment.strftime("%Y-%m-%dT%H:%M:%SZ")

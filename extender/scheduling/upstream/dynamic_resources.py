@@ -4,9 +4,9 @@ from collections.abc import Hashable, Iterator
 
 from msgspec.structs import replace
 
+from extender.model.devices import ResourceClaim
 from extender.model.kinds import Kind
 from extender.model.pod import Pod
-from extender.model.resourceclaim import ResourceClaim
 from extender.model.selectors import show_terms
 from extender.scheduling.rule import CycleState, Obstacle, Remedy, ReplicaLimits, UpstreamFilter
 from extender.scheduling.upstream.claims import selected_by, unseen_note

@@ -17,7 +17,7 @@ from extender.scheduling.rule import (
     ReplicaLimits,
     UpstreamFilter,
 )
-from extender.scheduling.upstream.terms import narrowed, nominees, spread_selector
+from extender.scheduling.upstream.terms import narrowed, nominees, spread_selector, takes_part
 from extender.state.cluster import Cluster
 from extender.state.indexes.columns import Domains
 from extender_core.fit import Check, Predicate
@@ -132,12 +132,7 @@ def _eligible_domains(cluster: Cluster, spread: Spread, pod: Pod) -> Domains:
     by_affinity, by_taints = spread.node_affinity_policy != "Ignore", spread.node_taints_policy == "Honor"
 
     def domain_of(node: Node) -> str | None:
-        takes_part = (
-            all(key in node.labels for key in keys)
-            and not (by_affinity and not wishes.selects(node.name, node.labels))
-            and not (by_taints and wishes.forbidding(node.taints))
-        )
-        return node.labels[spread.topology_key] if takes_part else None
+        return node.labels[spread.topology_key] if takes_part(wishes, spread, keys, node) else None
 
     affinity = by_affinity and (wishes.node_selector, wishes.node_terms)
     return cluster.columns.domains(

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterable
 
-from extender.model.constraints import Labels, LabelSelector, PodTerm, Requirement
+from extender.model.constraints import Constraints, Labels, LabelSelector, PodTerm, Requirement, Spread
 from extender.model.namespace import NAME_LABEL
+from extender.model.node import Node
 from extender.model.pod import Pod
 from extender.scheduling.rule import CycleState
 from extender.state.cluster import Cluster
@@ -29,6 +30,15 @@ def spread_selector(cluster: Cluster, selector: LabelSelector | None) -> LabelSe
     """The pods that a spread constraint counts. Before 1.38, an empty selector counts none."""
     is_empty = selector is not None and not (selector.match_labels or selector.match_expressions)
     return None if is_empty and cluster.minor_version < 38 else selector
+
+
+def takes_part(wishes: Constraints, spread: Spread, keys: tuple[str, ...], node: Node) -> bool:
+    """Whether a node counts for a spread constraint. It must have the labels `keys`."""
+    return (
+        all(key in node.labels for key in keys)
+        and (spread.node_affinity_policy == "Ignore" or wishes.selects(node.name, node.labels))
+        and not (spread.node_taints_policy == "Honor" and wishes.forbidding(node.taints))
+    )
 
 
 def selector_of(term: PodTerm, owner: Pod) -> LabelSelector | None:

@@ -1,4 +1,4 @@
-"""Which pods kube-scheduler spreads a pod against by default: those of its Services and its controller."""
+"""The pods that a pod is spread against: those of its Services and its controller."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -8,6 +8,7 @@ from extender.model.controllers import Service
 from extender.model.kinds import Kind
 from extender.model.owners import controller_kind
 from extender.model.pod import Pod
+from extender.state.counts import add_count
 from extender.state.indexes.selector_index import SelectorIndex
 from extender.state.store import Store
 
@@ -41,3 +42,23 @@ class Peers:
             self._services.remove(old.metadata.namespace, LabelSelector(old.spec.selector), old.key)
         if new is not None and (labels := new.spec.selector):
             self._services.add(new.metadata.namespace, LabelSelector(labels), new.key, labels)
+
+
+class Siblings:
+    """How many pods of each workload are on, or on their way to, each node."""
+
+    def __init__(self) -> None:
+        self._rows: dict[str, dict[int, int]] = {}
+
+    def siblings(self, pod: Pod) -> dict[int, int]:
+        """Counts by ledger row."""
+        return self._rows.get(pod.workload or "", {})
+
+    def count(self, pod: Pod, node: str, row: int, sign: int) -> None:
+        # A terminating pod has been replaced already.
+        if pod.workload is None or pod.terminating:
+            return
+        rows = self._rows.setdefault(pod.workload, {})
+        add_count(rows, row, sign)
+        if not rows:
+            del self._rows[pod.workload]

@@ -1,5 +1,6 @@
-"""A DeviceClass, for the extended resources that it can serve on any node."""
+"""The objects of Dynamic Resource Allocation."""
 
+from extender.model.constraints import NodeSelector
 from extender.model.decoding import Shape
 from extender.model.shapes import ApiObject
 
@@ -15,3 +16,15 @@ class DeviceClass(ApiObject):
     def resources(self) -> frozenset[str]:
         named = self.spec.extended_resource_name if self.spec else None
         return frozenset(filter(None, (f"deviceclass.resource.kubernetes.io/{self.key}", named)))
+
+
+class Allocation(Shape):
+    node_selector: NodeSelector | None = None
+
+
+class ResourceClaimStatus(Shape):
+    allocation: Allocation | None = None
+
+
+class ResourceClaim(ApiObject):
+    status: ResourceClaimStatus = ResourceClaimStatus()
