@@ -48,6 +48,7 @@ class Outcome:
     victims: list[Victim] = field(default_factory=list)
     returned: list[Pod] = field(default_factory=list)  # These were evicted, and came back to a cordoned node.
     notes: list[str] = field(default_factory=list)
+    unchecked: list[Unchecked] = field(default_factory=list)
     after: Usage | None = None
     copies: list[set[str]] = field(default_factory=list)  # Each set names the copies of one node.
     may_need_more_copies: bool = False
