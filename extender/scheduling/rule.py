@@ -9,6 +9,7 @@ from typing import Any, ClassVar, NamedTuple, TypeVar, cast
 
 from extender.model.kinds import Kind
 from extender.model.pod import Pod
+from extender.model.unchecked import Unchecked
 from extender.model.units import show_amount, show_shortage
 from extender.state.cluster import Cluster
 from extender_core.fit import Check
@@ -188,7 +189,11 @@ class Rule:
         """Add any bound that replicas put on each other, beyond the room that each takes."""
 
     def notes(self, cycle: CycleState) -> Iterable[str]:
-        """What the rule could not check."""
+        """What a user should know about its answer, though that can't turn a pass into a refusal."""
+        return ()
+
+    def unchecked(self, cycle: CycleState) -> Iterable[Unchecked]:
+        """What the rule could not check for this pod, and which could refuse a node that has passed."""
         return ()
 
     def reason(

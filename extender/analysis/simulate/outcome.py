@@ -8,6 +8,7 @@ from typing import NamedTuple
 from extender.analysis.simulate.scheduler import Refusals
 from extender.analysis.simulate.trial import Victim
 from extender.model.pod import Pod
+from extender.model.unchecked import Unchecked
 from extender.state.cluster import Cluster
 from extender_core.ledger import Plane
 
@@ -93,6 +94,7 @@ class Outcome:
             victims=self.victims + later.victims,
             returned=self.returned + later.returned,
             notes=self.notes + later.notes,
+            unchecked=self.unchecked + later.unchecked,
             after=later.after,
             copies=self.copies,
             may_need_more_copies=self.may_need_more_copies or later.may_need_more_copies,

@@ -14,6 +14,7 @@ from extender.analysis.simulate.scheduler import Progress, Scheduler
 from extender.analysis.simulate.spare import find_spare
 from extender.config.manifests import Workload
 from extender.model.kinds import ANSWER_KINDS, Kind
+from extender.model.unchecked import Unchecked
 from extender.state.cluster import Cluster
 
 SIMULATED_KINDS = (*ANSWER_KINDS, Kind.DEPLOYMENT)
@@ -27,6 +28,9 @@ class Question:
     workloads: Sequence[Workload] = ()
     add: Mapping[str, int | None] = field(default_factory=dict)  # None asks for the fewest that are enough.
     spare: bool = False
+    delete_emptydir_data: bool = False
+    at_max: bool = False
+    unchecked: Sequence[Unchecked] = ()  # Reading the manifests found these.
 
     @property
     def only_adds(self) -> bool:
