@@ -12,6 +12,7 @@ class MoveOptions(NamedTuple):
     allow_pending: bool = False
     spared: Mapping[str, str] = {}  # This says why a pod must stay, by its UID or its workload.
     ceilings: Mapping[str, int] = {}  # This is the most that each budget may still give, whatever it allows.
+    delete_emptydir_data: bool = False
 
 
 class Move(NamedTuple):

@@ -5,6 +5,8 @@ A reason for a pod is in words that follow its name.
 
 from collections.abc import Hashable
 
+from msgspec.structs import replace
+
 from extender.model.constraints import HOSTNAME
 from extender.model.kinds import Kind
 from extender.model.node import Node
@@ -30,9 +32,9 @@ def preemption_protection(cluster: Cluster, pod: Pod) -> str | None:
     )
 
 
-def pod_protection(cluster: Cluster, pod: Pod) -> str | None:
+def pod_protection(cluster: Cluster, pod: Pod, *, delete_emptydir_data: bool = False) -> str | None:
     """Why a pod must stay, whatever would replace it."""
-    traits = pod.eviction
+    traits = replace(pod.eviction, empty_dir=False) if delete_emptydir_data else pod.eviction
     if cause := preemption_protection(cluster, pod):
         return cause
     if pod.owner is None:
@@ -53,9 +55,12 @@ def pod_protection(cluster: Cluster, pod: Pod) -> str | None:
     return None
 
 
-def move_protection(cluster: Cluster, pod: Pod, replacements: Replacements) -> str | None:
+def move_protection(
+    cluster: Cluster, pod: Pod, replacements: Replacements, *, delete_emptydir_data: bool = False
+) -> str | None:
     """Why a pod must stay, or would not be replaced at once on another node."""
-    if cause := pod_protection(cluster, pod) or replacements.obstacle(pod):
+    cause = pod_protection(cluster, pod, delete_emptydir_data=delete_emptydir_data)
+    if cause := cause or replacements.obstacle(pod):
         return cause
     replacement = replacements.of(pod)
     if replacement.constraints.tolerates(ANY_ROOM_TAINT) or pod.constraints.tolerates(ANY_ROOM_TAINT):
@@ -65,13 +70,15 @@ def move_protection(cluster: Cluster, pod: Pod, replacements: Replacements) -> s
     return None
 
 
-def advice_protection(cluster: Cluster, pod: Pod, replacements: Replacements) -> str | None:
+def advice_protection(
+    cluster: Cluster, pod: Pod, replacements: Replacements, *, delete_emptydir_data: bool = False
+) -> str | None:
     """As for a move. But advice evicts nothing, so it trusts an owner whose template was not read."""
     if controller_kind(pod):
         owner = cluster.peers.controller_of(pod)
         if not (owner and owner.spec.template.spec and owner.spec.template.spec.containers):
-            return pod_protection(cluster, pod)
-    return move_protection(cluster, pod, replacements)
+            return pod_protection(cluster, pod, delete_emptydir_data=delete_emptydir_data)
+    return move_protection(cluster, pod, replacements, delete_emptydir_data=delete_emptydir_data)
 
 
 def node_protection(node: Node) -> tuple[str, str] | None:
@@ -83,7 +90,7 @@ def node_protection(node: Node) -> tuple[str, str] | None:
     return None
 
 
-def removable_nodes(cluster: Cluster) -> list[str]:
+def removable_nodes(cluster: Cluster, *, delete_emptydir_data: bool = False) -> list[str]:
     """The nodes that may be emptied and taken away, as far as protection goes."""
     pools: dict[str, Hashable] = {}
     replacements = Replacements(cluster)
@@ -101,7 +108,10 @@ def removable_nodes(cluster: Cluster) -> list[str]:
         if (
             is_control_plane
             or node_protection(node)
-            or any(advice_protection(cluster, pod, replacements) for pod in to_move)
+            or any(
+                advice_protection(cluster, pod, replacements, delete_emptydir_data=delete_emptydir_data)
+                for pod in to_move
+            )
         ):
             protected.add(name)
     # A pool that runs nothing else is there for its DaemonSets, as one for ingress or storage is.

@@ -169,7 +169,9 @@ class Search:
 
     def _may_go(self, pod: Pod) -> bool:
         state, spared = self._state, self._state.options.spared
-        cause = self._protection(self._cluster, pod, state.replacements)
+        cause = self._protection(
+            self._cluster, pod, state.replacements, delete_emptydir_data=state.options.delete_emptydir_data
+        )
         for goal in self._goals:
             cause = cause or goal.protection(pod)
         if cause is None and spared:

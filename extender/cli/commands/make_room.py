@@ -22,12 +22,14 @@ def make_room(
     filename: options.Manifest = None,
     apply: _Apply = False,
     allow_pending: _AllowPending = False,
+    delete_emptydir_data: options.DeleteEmptyDirData = False,
     output: options.Output = options.Format.TABLE,
 ) -> None:
     """Plan the fewest moves that get a DaemonSet onto full nodes."""
     from extender.cli.inputs.room_subject import plan_for_daemon_sets, plan_for_manifests
     from extender.cli.output import print_data
     from extender.cli.views import room as view
+    from extender.disruption.plan import MoveOptions
     from extender.reports.room import room_data
 
     if daemon_set is not None and filename:
@@ -36,17 +38,18 @@ def make_room(
         raise InputError("a plan for -f can't be applied: apply the DaemonSet, then give its name")
     if apply and source.snapshot:
         raise InputError("--apply needs a live cluster, not --snapshot")
+    allowed = MoveOptions(allow_pending, delete_emptydir_data=delete_emptydir_data)
     if apply:
         from extender.cli.commands.room_apply import apply_plan
 
-        moves, unresolved = apply_plan(source, daemon_set, allow_pending=allow_pending)
+        moves, unresolved = apply_plan(source, daemon_set, allowed)
         if output == options.Format.TABLE:
             view.print_outcome(moves, unresolved)
     else:
         if filename:
-            cluster, plan = plan_for_manifests(source, filename, allow_pending=allow_pending)
+            cluster, plan = plan_for_manifests(source, filename, allowed)
         else:
-            cluster, plan, _ = plan_for_daemon_sets(source, daemon_set, allow_pending=allow_pending)
+            cluster, plan, _ = plan_for_daemon_sets(source, daemon_set, allowed)
         moves, unresolved = plan.moves, plan.unresolved
         view.warn_of_limits(cluster, plan)
         if output == options.Format.TABLE:

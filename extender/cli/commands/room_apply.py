@@ -14,7 +14,7 @@ from extender.controllers.executor.mover import Mover
 from extender.controllers.executor.writes import check_rights
 from extender.controllers.room.rollout import follow
 from extender.disruption.goals.make_room import waiting_goals
-from extender.disruption.plan import Move, Unresolved
+from extender.disruption.plan import Move, MoveOptions, Unresolved
 from extender.kube.connection import Connection
 from extender.kube.feed import Feed
 from extender.model.kinds import ANSWER_KINDS
@@ -22,11 +22,9 @@ from extender.model.units import counted
 from extender.state.cluster import Cluster
 
 
-def apply_plan(
-    source: Source, name: str | None, *, allow_pending: bool
-) -> tuple[list[Move], list[Unresolved]]:
+def apply_plan(source: Source, name: str | None, options: MoveOptions) -> tuple[list[Move], list[Unresolved]]:
     source.ask(check_rights)
-    cluster, plan, named = plan_for_daemon_sets(source, name, allow_pending=allow_pending)
+    cluster, plan, named = plan_for_daemon_sets(source, name, options)
     complain(f"Plan: {summary_of(plan)}")
     followed = {named} if named else {move.goal.subject for move in plan.moves}
     followed |= {each.subject for each in plan.unresolved}
@@ -38,7 +36,14 @@ def apply_plan(
         live.server_version = cluster.server_version
         live.scheduler_config = cluster.scheduler_config
         goals = partial(waiting_goals, live, named)
-        mover = Mover(connection, live, command, goals, allow_pending=allow_pending)
+        mover = Mover(
+            connection,
+            live,
+            command,
+            goals,
+            allow_pending=options.allow_pending,
+            delete_emptydir_data=options.delete_emptydir_data,
+        )
         return mover.moves, await command.run(mover, followed)
 
     return source.ask(run)

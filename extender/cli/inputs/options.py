@@ -86,3 +86,9 @@ PodName = Annotated[
     str | None,
     Argument(metavar="POD", help="A pod or a workload of the cluster: NAME, NAMESPACE/NAME or KIND/NAME."),
 ]
+
+
+DeleteEmptyDirData = Annotated[
+    bool,
+    Option("--delete-emptydir-data", help="Let pods with emptyDir volumes go, and lose what is in those."),
+]

@@ -16,15 +16,15 @@ from extender.state.cluster import Cluster
 
 
 def plan_for_daemon_sets(
-    source: Source, name: str | None, *, allow_pending: bool
+    source: Source, name: str | None, options: MoveOptions
 ) -> tuple[Cluster, MovePlan, str | None]:
     """Also returns the namespace/name of the DaemonSet that was named."""
     cluster = source.load(ANSWER_KINDS)
     named = None if name is None else _find(cluster, name, source.default_namespace())
-    return cluster, plan_room(cluster, named, allow_pending=allow_pending), named
+    return cluster, plan_room(cluster, named, options), named
 
 
-def plan_for_manifests(source: Source, paths: list[Path], *, allow_pending: bool) -> tuple[Cluster, MovePlan]:
+def plan_for_manifests(source: Source, paths: list[Path], options: MoveOptions) -> tuple[Cluster, MovePlan]:
     cluster, workloads = load_manifests(source, paths, None)
     daemon_sets = {each.pod.key: each for each in workloads if each.pod.daemon_set}
     if not daemon_sets:
@@ -35,7 +35,7 @@ def plan_for_manifests(source: Source, paths: list[Path], *, allow_pending: bool
         for key, each in daemon_sets.items():
             goals += manifest_goals(future, each.pod, surges=read_rollout(each).surges)
             future.remove_daemon_set(key)
-        return cluster, plan_moves(future, goals, MoveOptions(allow_pending))
+        return cluster, plan_moves(future, goals, options)
 
 
 def _find(cluster: Cluster, given: str, namespace: str) -> str:

@@ -33,12 +33,20 @@ _REFUSALS = (400, 403, 404, 409, 422, 500)
 
 class Evictor:
     def __init__(
-        self, connection: Connection, cluster: Cluster, host: Host, guard: Guard, pace: TokenBucket | None
+        self,
+        connection: Connection,
+        cluster: Cluster,
+        host: Host,
+        guard: Guard,
+        pace: TokenBucket | None,
+        *,
+        delete_emptydir_data: bool = False,
     ) -> None:
         self.moves: list[Move] = []  # Each has the node that the replacement really went to.
         self.ceilings: dict[str, int] = {}  # the evictions left to each budget, even if it recovers
         self._connection, self._cluster, self._host = connection, cluster, host
         self._guard, self._pace = guard, pace
+        self.delete_emptydir_data = delete_emptydir_data
         self._spared: dict[str, tuple[float, str]] = {}  # until when and why, by UID or workload
         self._starting: dict[str | None, str] = {}  # the UID of each workload's latest replacement
 
@@ -84,7 +92,9 @@ class Evictor:
             if expiry_on(stored) is None:
                 await to_the_end(writes.set_taint(self._connection, node))
                 return False
-            if cause := await late_obstacle(self._connection, self._cluster, moves[0]):
+            if cause := await late_obstacle(
+                self._connection, self._cluster, moves[0], delete_emptydir_data=self.delete_emptydir_data
+            ):
                 self._spare(moves[0].pod.uid, cause)
                 return False
             for pod in (*waiting, *(move.pod for move in reversed(moves))):
@@ -118,7 +128,14 @@ class Evictor:
 
     async def _is_unchanged(self, pod: Pod) -> bool:
         fresh = read_pod(encode(await api.get(self._connection, api.PODS, pod.namespace, pod.name)))
-        if pod.node and (cause := move_protection(self._cluster, fresh, Replacements(self._cluster))):
+        if pod.node and (
+            cause := move_protection(
+                self._cluster,
+                fresh,
+                Replacements(self._cluster),
+                delete_emptydir_data=self.delete_emptydir_data,
+            )
+        ):
             self._spare(pod.uid, cause)
             return False
         if (fresh.uid, fresh.node) == (pod.uid, pod.node) and not (fresh.terminating or fresh.state.finished):

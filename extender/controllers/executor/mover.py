@@ -40,12 +40,15 @@ class Mover:
         find_goals: FindGoals,
         *,
         allow_pending: bool = False,
+        delete_emptydir_data: bool = False,
         pace: TokenBucket | None = None,
     ) -> None:
         self._cluster, self._host = cluster, host
         self.find_goals, self._allow_pending = find_goals, allow_pending
         self._guard = Guard(connection, cluster, host)
-        self._evictor = Evictor(connection, cluster, host, self._guard, pace)
+        self._evictor = Evictor(
+            connection, cluster, host, self._guard, pace, delete_emptydir_data=delete_emptydir_data
+        )
         self._failed: dict[str, tuple[float, list[Unresolved]]] = {}  # until when and why, by node
         self._in_vain: dict[str, str] = {}  # why a pod was not bound although it had room, by UID
 
@@ -59,7 +62,12 @@ class Mover:
         self._evictor.ceilings.clear()
 
     def plan(self, goals: Iterable[Goal]) -> MovePlan:
-        options = MoveOptions(self._allow_pending, self._evictor.spared(), self._evictor.ceilings)
+        options = MoveOptions(
+            self._allow_pending,
+            self._evictor.spared(),
+            self._evictor.ceilings,
+            self._evictor.delete_emptydir_data,
+        )
         return plan_moves(self._cluster, goals, options)
 
     def plans(self) -> Iterator[MovePlan]:

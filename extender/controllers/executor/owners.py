@@ -16,7 +16,9 @@ from extender.state.cluster import Cluster
 from extender.workloads.replacements import Replacements
 
 
-async def late_obstacle(connection: Connection, cluster: Cluster, move: Move) -> str | None:
+async def late_obstacle(
+    connection: Connection, cluster: Cluster, move: Move, *, delete_emptydir_data: bool
+) -> str | None:
     """Why the pod would not be replaced as planned after all, in words that follow its name."""
     pod, kind = move.pod, controller_kind(move.pod)
     assert kind is not None
@@ -35,7 +37,7 @@ async def late_obstacle(connection: Connection, cluster: Cluster, move: Move) ->
             for sibling in siblings:
                 now.put_pod(sibling)
         replacements = Replacements(now)
-        if cause := move_protection(now, pod, replacements):
+        if cause := move_protection(now, pod, replacements, delete_emptydir_data=delete_emptydir_data):
             return cause
         if replace(replacements.of(pod), admission=None) != replace(move.replacement, admission=None):
             return "would now be replaced by another pod than the one that was planned for"

@@ -40,10 +40,10 @@ class MakeRoom(FitPod):
         return replace(self.pod, footprint=Footprint(requests, {}, size.ports))
 
 
-def plan_room(cluster: Cluster, name: str | None, *, allow_pending: bool = False) -> MovePlan:
+def plan_room(cluster: Cluster, name: str | None, options: MoveOptions | None = None) -> MovePlan:
     """`name` is a DaemonSet's namespace/name. None stands for all that the policy covers."""
     goals = [*waiting_goals(cluster, name), *coming_goals(cluster, _chosen(cluster, name))]
-    return plan_moves(cluster, goals, MoveOptions(allow_pending))
+    return plan_moves(cluster, goals, options or MoveOptions())
 
 
 def waiting_goals(cluster: Cluster, name: str | None, nodes: Collection[str] | None = None) -> list[MakeRoom]:
