@@ -222,7 +222,7 @@ def _with_defaults(pod: Pod) -> tuple[Toleration, ...]:
     """Add the tolerations that the API server gives every pod that says nothing about these taints."""
     given = pod.constraints.tolerations
     return given + tuple(
-        Toleration(key, "Exists", effect="NoExecute")
+        Toleration(key, "Exists", effect="NoExecute", toleration_seconds=300)
         for key in _TOLERATED_BY_DEFAULT
         if not any(each.key in (None, "", key) and each.effect in (None, "", "NoExecute") for each in given)
     )

@@ -1,18 +1,22 @@
 """PodDisruptionBudgets, as the Eviction API enforces them and as kube-scheduler counts them."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
 
 from msgspec.structs import replace
 
-from extender.model.budget import PodDisruptionBudget
+from extender.model.budget import SYNC_FAILED, BudgetStatus, PodDisruptionBudget
+from extender.model.errors import InputError
 from extender.model.kinds import Kind
 from extender.model.pod import Health, Pod, State
+from extender.model.shapes import Condition
 from extender.model.units import counted
 from extender.state.cluster import Cluster
 
 _MOST_DISRUPTED_PODS = 2000  # The API server refuses evictions while a budget lists more than this.
 _EMPTY_SELECTORS_COUNT_FROM = 38  # An older kube-scheduler skips them, and pods that have no labels.
+_WITHOUT_SCALE = ("Job", "DaemonSet")
 
 # A budget is filed under its namespace and one label that its selector requires, if there is one.
 _Index = dict[str, dict[tuple[str, str] | None, list[PodDisruptionBudget]]]
@@ -66,6 +70,8 @@ class DisruptionsAllowed:
         if budget is None or self.left(budget) > 0:
             return None
         key = budget.key
+        if budget.status.sync_failed:
+            return f"disruption budget {key} allows no eviction, since its status is {SYNC_FAILED}"
         if _is_outdated(budget):
             return f"the status of disruption budget {key} is out of date"
         if spent := self._spent[key]:
@@ -88,7 +94,7 @@ class DisruptionsAllowed:
         return budget
 
     def left(self, budget: PodDisruptionBudget) -> int:
-        if _is_outdated(budget) or len(budget.status.disrupted_pods or ()) > _MOST_DISRUPTED_PODS:
+        if is_frozen(budget):
             return 0
         allowed = budget.status.disruptions_allowed
         return max(min(allowed, self._ceilings.get(budget.key, allowed)) - self._spent[budget.key], 0)
@@ -124,6 +130,59 @@ def evictable(cluster: Cluster, pods: Iterable[Pod], spent: Mapping[str, int]) -
             allowances.spend(ready)
             allowed.append(pod)
     return allowed
+
+
+def is_frozen(budget: PodDisruptionBudget) -> bool:
+    """Whether it allows no eviction, however many of its pods are ready."""
+    status = budget.status
+    return (
+        _is_outdated(budget) or status.sync_failed or len(status.disrupted_pods or ()) > _MOST_DISRUPTED_PODS
+    )
+
+
+def desired_healthy(budget: PodDisruptionBudget, expected: int) -> int:
+    """How many pods must be ready, where their owners want `expected` of them."""
+    spec = budget.spec
+    if spec.max_unavailable is not None:
+        return max(expected - _rounded_up(spec.max_unavailable, expected), 0)
+    if spec.min_available is not None:
+        return _rounded_up(spec.min_available, expected)
+    return budget.status.desired_healthy
+
+
+def fill_in_budgets(cluster: Cluster) -> None:
+    """Gives each budget that was never applied the status that the disruption controller would."""
+    for budget in list(cluster.stores[Kind.DISRUPTION_BUDGET].items.values()):
+        if not budget.was_applied and budget.spec.selector is not None:
+            neighbours = cluster.pods_in(budget.metadata.namespace or "default")
+            pods = [pod for pod in neighbours if budget.spec.selector.matches(pod.labels)]
+            status = _status_of(cluster, budget, [pod for pod in pods if not pod.terminating])
+            cluster.put_object(Kind.DISRUPTION_BUDGET, budget.key, replace(budget, status=status))
+
+
+def _status_of(cluster: Cluster, budget: PodDisruptionBudget, pods: list[Pod]) -> BudgetStatus:
+    generation, expected = budget.metadata.generation or 0, len(pods)
+    if budget.spec.max_unavailable is not None or isinstance(budget.spec.min_available, str):
+        # These are measured against the owners' scale, which pods with no owner add nothing to.
+        owned = [pod for pod in pods if pod.owner]
+        if any(pod.owner and pod.owner.kind in _WITHOUT_SCALE for pod in owned):
+            return BudgetStatus(
+                generation, conditions=(Condition("DisruptionAllowed", "False", SYNC_FAILED),)
+            )
+        present, expected = Counter(pod.workload for pod in owned), 0
+        for workload, pod in {pod.workload: pod for pod in owned}.items():
+            owner = cluster.peers.controller_of(pod)
+            expected += (owner and owner.spec.replicas) or present[workload]
+    healthy, desired = sum(pod.health is Health.HEALTHY for pod in pods), desired_healthy(budget, expected)
+    return BudgetStatus(generation, max(healthy - desired, 0) if expected else 0, healthy, desired, expected)
+
+
+def _rounded_up(amount: int | str, pods: int) -> int:
+    if isinstance(amount, int):
+        return amount
+    if not re.fullmatch("[0-9]{1,3}%", amount):
+        raise InputError(f"a disruption budget has {amount[:40]!r} in place of a number or a percentage")
+    return -(-int(amount[:-1]) * pods // 100)
 
 
 def _is_outdated(budget: PodDisruptionBudget) -> bool:

@@ -28,7 +28,10 @@ def simulation_data(answer: Simulation) -> dict[str, Any]:
             {"pod": pod.key, "from": origin, "to": pod.node} for pod, origin in outcome.placements
         ),
         "stranded": _by_pod(map(unplaced, outcome.stranded)),
-        "blocked": _by_pod({"pod": pod.key, "node": pod.node, "reason": why} for pod, why in outcome.blocked),
+        "blocked": _by_pod(
+            {"pod": pod.key, "node": pod.node, "reason": why[0], "reasons": why}
+            for pod, why in outcome.blocked
+        ),
         "lost": _by_pod({"pod": pod.key, "node": pod.node} for pod in outcome.lost),
         "preempted": _by_pod({"pod": pod.key, "node": pod.node, "by": by.key} for pod, by in outcome.victims),
         "stillPending": _by_pod(map(unplaced, outcome.still_pending)),

@@ -32,6 +32,7 @@ class Change:
     release: Sequence[Update] = ()
     pending: Sequence[Pod] = ()  # These are Pending already, and compete for the room.
     excused: Set[str] = frozenset()  # The change is not to blame if the pods with these UIDs stay Pending.
+    delete_emptydir_data: bool = False
 
 
 @contextmanager
@@ -50,12 +51,12 @@ def playing(scheduler: Scheduler, change: Change, order: int) -> Iterator[tuple[
             trial.resume(pod)
         trial.foresee(pod for name in (*change.lose, *change.drain) for pod in to_evict(cluster, name))
         _lose(trial, change.lose)
-        drain = Drain(cluster, change.drain)
+        drain = Drain(cluster, change.drain, delete_emptydir_data=change.delete_emptydir_data)
         rollouts = [start_rollout(each, trial, number) for number, each in enumerate(change.release)]
         trial.run([drain.step, *(each.step for each in rollouts)])
 
         outcome = _outcome_of(trial, change.excused, came_with_copies)
-        outcome.blocked = list(drain.blocked())
+        outcome.blocked = list(drain.blocked(trial))
         for each in rollouts:
             if left := each.left_over():
                 outcome.notes.append(
@@ -111,7 +112,7 @@ def _outcome_of(trial: Trial, excused: Set[str], came_with_copies: set[str]) -> 
     for uid, origin in trial.origins.items():
         if (pod := trial.cluster.pods.get(uid)) and uid not in trial.waiting and uid not in came_with_copies:
             outcome.placements.append(Placement(pod, origin))
-            if origin and trial.cluster.nodes[pod.node or ""].unschedulable:
+            if origin and not pod.eviction.daemon and trial.cluster.nodes[pod.node or ""].unschedulable:
                 outcome.returned.append(pod)
     for uid, pod in trial.waiting.items():
         # A DaemonSet's pod that was preempted has an origin. Only a release can strand one.

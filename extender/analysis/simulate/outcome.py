@@ -44,7 +44,7 @@ class Outcome:
     placements: list[Placement] = field(default_factory=list)
     stranded: list[Unplaced] = field(default_factory=list)
     still_pending: list[Unplaced] = field(default_factory=list)  # These had nowhere to go before, either.
-    blocked: list[tuple[Pod, str]] = field(default_factory=list)
+    blocked: list[tuple[Pod, list[str]]] = field(default_factory=list)
     lost: list[Pod] = field(default_factory=list)
     victims: list[Victim] = field(default_factory=list)
     returned: list[Pod] = field(default_factory=list)  # These were evicted, and came back to a cordoned node.

@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from extender.analysis.simulate.change import Change, playing, try_orders
-from extender.analysis.simulate.drain import fill_in_budgets
 from extender.analysis.simulate.fewest import Attempt, fewest_copies
 from extender.analysis.simulate.losses import Loss, lose_each
 from extender.analysis.simulate.notes import notes_on
@@ -13,6 +12,7 @@ from extender.analysis.simulate.release import plan_release
 from extender.analysis.simulate.scheduler import Progress, Scheduler
 from extender.analysis.simulate.spare import find_spare
 from extender.config.manifests import Workload
+from extender.disruption.budgets import fill_in_budgets
 from extender.model.kinds import ANSWER_KINDS, Kind
 from extender.model.unchecked import Unchecked
 from extender.state.cluster import Cluster
@@ -99,6 +99,7 @@ def _change_for(scheduler: Scheduler, question: Question) -> Change:
         release=release,
         pending=pending,
         excused=excused,
+        delete_emptydir_data=question.delete_emptydir_data,
     )
 
 

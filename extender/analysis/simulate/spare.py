@@ -25,7 +25,8 @@ def find_spare(scheduler: Scheduler, change: Change, judge: Callable[[list[str]]
         return outcome.succeeds and _upsets(outcome) <= _upsets(before)
 
     taken = {*change.drain, *change.lose}
-    candidates = [name for name in removable_nodes(cluster) if name not in taken]
+    removable = removable_nodes(cluster, delete_emptydir_data=change.delete_emptydir_data)
+    candidates = [name for name in removable if name not in taken]
     candidates.sort(key=lambda name: (not cluster.nodes[name].unschedulable, _fullness(cluster, name), name))
     spare = _drain_one_by_one(scheduler, change, candidates)
 
@@ -47,10 +48,9 @@ def _drain_one_by_one(scheduler: Scheduler, change: Change, candidates: list[str
     with playing(scheduler, change, _EASIEST_ORDER) as (trial, _), ExitStack() as kept:
         for number, name in enumerate(candidates, 1):
             scheduler.progress.stage = f"node {number:,} of {len(candidates):,}"
+            drain = Change(drain=[name], delete_emptydir_data=change.delete_emptydir_data)
             with ExitStack() as attempt:
-                _, outcome = attempt.enter_context(
-                    playing(trial.scheduler, Change(drain=[name]), _EASIEST_ORDER)
-                )
+                _, outcome = attempt.enter_context(playing(trial.scheduler, drain, _EASIEST_ORDER))
                 if outcome.succeeds and not _upsets(outcome):
                     drained.append(name)
                     kept.enter_context(attempt.pop_all())

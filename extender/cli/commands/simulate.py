@@ -35,6 +35,7 @@ def simulate(
     filename: options.Manifest = None,
     add: _Add = None,
     spare: _Spare = False,
+    delete_emptydir_data: options.DeleteEmptyDirData = False,
     namespace: options.Namespace = None,
     output: options.Output = options.Format.TABLE,
 ) -> None:
@@ -68,6 +69,7 @@ def simulate(
         workloads=workloads,
         add={node_named(cluster, "--add", name): count for name, count in counts.items()},
         spare=spare,
+        delete_emptydir_data=delete_emptydir_data,
     )
     progress = Progress()
     with showing_progress(progress.describe, "Simulating"):

@@ -31,7 +31,7 @@ def print_simulation(answer: Simulation) -> None:
         _print_losses(answer.losses, question.lose_each or EACH_NODE)
     sections: dict[str, list[tuple[Pod, list[str]]]] = {
         "Stranded": [(each.pod, reasons_of(each)) for each in outcome.stranded],
-        "Blocked": [(pod, [why]) for pod, why in outcome.blocked],
+        "Blocked": outcome.blocked,
         "Lost for good": [(pod, ["it has no owner, so nothing would replace it"]) for pod in outcome.lost],
         "Preempted": [(pod, [f"by {title_of(by)}"]) for pod, by in outcome.victims],
     }

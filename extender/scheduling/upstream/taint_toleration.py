@@ -22,13 +22,24 @@ _STATE_TAINTS = (
     *REMOVAL_TAINTS,
     "node.cloudprovider.kubernetes.io/shutdown",
     "DeletionCandidateOfClusterAutoscaler",
+    "*-taint.cluster-autoscaler.kubernetes.io/*",
+    # Clouds and their handlers announce a termination, a replacement or a restart with these.
+    "aws-node-termination-handler/*",
+    "cloud.google.com/impending-node-termination",
+    "cloud.google.com/maintenance-window-started",
+    "deployment.machine.sapcloud.io/prefer-no-schedule",
+    "kops.k8s.io/scheduled-for-update",
+    "node.cluster.x-k8s.io/outdated-revision",
+    "remediator.kubernetes.azure.com/*",
+    "weave.works/kured-node-reboot",
 )
+_EKS_UPGRADE = Taint("eks.amazonaws.com/nodegroup", "NoSchedule", "unschedulable")
 
 
 def shows_state(cluster: Cluster, taint: Taint) -> bool:
     """Whether a taint tells of one node's condition or removal. A new node that is ready has none such."""
     patterns = (*_STATE_TAINTS, *cluster.policy.daemon_sets.startup_taints)
-    return any(fnmatchcase(taint.key, each) for each in patterns)
+    return taint == _EKS_UPGRADE or any(fnmatchcase(taint.key, each) for each in patterns)
 
 
 def untaint(cluster: Cluster, name: str, taint: Taint) -> None:
