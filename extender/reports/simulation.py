@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from extender.analysis.simulate.losses import Loss
-from extender.analysis.simulate.outcome import Unplaced, Usage
+from extender.analysis.simulate.outcome import Outcome, Unplaced, Usage
 from extender.analysis.simulate.release import title_of
 from extender.analysis.simulate.simulation import Simulation
 from extender.model.units import counted
@@ -34,8 +34,12 @@ def simulation_data(answer: Simulation) -> dict[str, Any]:
         ),
         "lost": _by_pod({"pod": pod.key, "node": pod.node} for pod in outcome.lost),
         "preempted": _by_pod({"pod": pod.key, "node": pod.node, "by": by.key} for pod, by in outcome.victims),
+        "casualties": _by_pod(map(unplaced, outcome.casualties)),
+        "workloads": _workloads_data(outcome),
         "stillPending": _by_pod(map(unplaced, outcome.still_pending)),
     }
+    if outcome.loss_kind:
+        data["loss"] = outcome.loss_kind.value
     if question.add:
         data |= {"addedNodes": sum(answer.added.values()), "added": dict(answer.added)}
     if question.spare:
@@ -53,11 +57,18 @@ def _by_pod(items: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:
     return sorted(items, key=lambda item: item["pod"])
 
 
+def _workloads_data(outcome: Outcome) -> list[dict[str, Any]]:
+    return [each._asdict() | {"state": each.state} for each in sorted(outcome.workloads)]
+
+
 def _loss_data(loss: Loss) -> dict[str, Any]:
     return {
         "name": loss.name,
         "nodes": loss.nodes,
         "result": loss.outcome.result.value,
+        "loss": loss.outcome.loss_kind and loss.outcome.loss_kind.value,
+        "workloads": _workloads_data(loss.outcome),
+        "casualties": sorted(each.pod.key for each in loss.outcome.casualties),
         "placed": len(loss.outcome.placements),
         "preempted": len(loss.outcome.victims),
         "stranded": sorted(each.pod.key for each in loss.outcome.stranded),
@@ -75,6 +86,8 @@ def _usage_data(usage: Usage | None) -> dict[str, Any] | None:
 
 def reasons_of(unplaced: Unplaced) -> list[str]:
     """Shortages come before the reasons that no pod's leaving would change."""
+    if unplaced.cause:
+        return [unplaced.cause]
     counts: Counter[tuple[bool, str]] = Counter()
     for reason, nodes in unplaced.refusals.items():
         counts[rule_named(reason.rule).reads_only_the_node, in_words(reason)] += nodes

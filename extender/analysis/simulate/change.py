@@ -3,19 +3,29 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence, Set
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-from msgspec.structs import replace
+from msgspec import structs
 
-from extender.analysis.simulate.drain import Drain, to_evict
+from extender.analysis.simulate.drain import Drain, as_its_owner_sees, to_evict
 from extender.analysis.simulate.orders import ArrivalOrder
-from extender.analysis.simulate.outcome import Outcome, Placement, Unplaced, has_run_out_of, usage_of
+from extender.analysis.simulate.outage import LostNodes
+from extender.analysis.simulate.outcome import (
+    LossKind,
+    Outcome,
+    Placement,
+    Unplaced,
+    has_run_out_of,
+    usage_of,
+)
 from extender.analysis.simulate.release import Update
 from extender.analysis.simulate.rollouts import OnEachNode, start_rollout
 from extender.analysis.simulate.scheduler import Scheduler
+from extender.analysis.simulate.survival import Census, judge_workloads
 from extender.analysis.simulate.trial import Trial
 from extender.model.pod import Pod
 from extender.model.units import counted
+from extender.state.cluster import Cluster
 from extender.workloads.new_node import add_nodes_like
 
 MOST_ORDERS, FEWEST_ORDERS = 32, 3
@@ -33,6 +43,19 @@ class Change:
     pending: Sequence[Pod] = ()  # These are Pending already, and compete for the room.
     excused: Set[str] = frozenset()  # The change is not to blame if the pods with these UIDs stay Pending.
     delete_emptydir_data: bool = False
+    loss_kind: LossKind | None = None  # None stands for both.
+    census: Census | None = None  # This shows the cluster before the loss.
+
+    @property
+    def wanted(self) -> dict[str, int]:
+        return {each.title: each.replicas for each in self.release}
+
+    def each_way(self, cluster: Cluster) -> list["Change"]:
+        """A loss must be survived both as a deletion and as an outage."""
+        if self.loss_kind or not self.lose:
+            return [self]
+        census = self.census or Census(cluster, self.wanted)
+        return [replace(self, loss_kind=kind, census=census) for kind in LossKind]
 
 
 @contextmanager
@@ -49,13 +72,22 @@ def playing(scheduler: Scheduler, change: Change, order: int) -> Iterator[tuple[
 
         for pod in change.pending:
             trial.resume(pod)
-        trial.foresee(pod for name in (*change.lose, *change.drain) for pod in to_evict(cluster, name))
-        _lose(trial, change.lose)
+        leaving = (pod for name in (*change.lose, *change.drain) for pod in to_evict(cluster, name))
+        trial.foresee(map(as_its_owner_sees, leaving))
+        lost = None
+        if change.lose:
+            census = change.census or Census(cluster, change.wanted)
+            lost = LostNodes(trial, change.lose, change.loss_kind or LossKind.DELETION, census)
         drain = Drain(cluster, change.drain, delete_emptydir_data=change.delete_emptydir_data)
         rollouts = [start_rollout(each, trial, number) for number, each in enumerate(change.release)]
         trial.run([drain.step, *(each.step for each in rollouts)])
 
+        if lost:
+            lost.finish()
         outcome = _outcome_of(trial, change.excused, came_with_copies)
+        if lost:
+            outcome.loss_kind = change.loss_kind
+            judge_workloads(trial, outcome, lost.census, lost.names, lost.held)
         outcome.blocked = list(drain.blocked(trial))
         for each in rollouts:
             if left := each.left_over():
@@ -68,7 +100,7 @@ def playing(scheduler: Scheduler, change: Change, order: int) -> Iterator[tuple[
             outcome.copies = [set(names) for names, _ in added]
             outcome.may_need_more_copies = has_run_out_of(
                 outcome.copies, outcome.placements, outcome.stranded
-            )
+            ) or bool(lost and outcome.stranded and lost.would_resume_with(change.copies))
         yield trial, outcome
 
 
@@ -79,6 +111,19 @@ def try_orders(
 
     `stop_early` is for a caller that needs to know only whether every order succeeds.
     """
+    ways = change.each_way(scheduler.cluster)
+    outcomes = [_worst_order(scheduler, each, cases, measure, stop_early) for each in ways]
+    worst = max(outcomes, key=lambda each: each.severity)
+    worst.may_need_more_copies = any(each.may_need_more_copies for each in outcomes)
+    worst.unchecked = list(dict.fromkeys(item for each in outcomes for item in each.unchecked))
+    if worst.stranded and outcomes[0].succeeds:
+        worst.notes.append("Nothing is stranded once the lost nodes have been deleted from the API.")
+    return worst
+
+
+def _worst_order(
+    scheduler: Scheduler, change: Change, cases: int, measure: bool, stop_early: bool
+) -> Outcome:
     with playing(scheduler, change, 0) as (trial, worst):
         orders, fitting = _orders_to_try(trial, worst, cases), int(not worst.stranded)
         worst.after = usage_of(trial.cluster) if measure else None
@@ -94,19 +139,6 @@ def try_orders(
     return worst
 
 
-def _lose(trial: Trial, nodes: Sequence[str]) -> None:
-    cluster, gone = trial.cluster, set(nodes)
-    for name in nodes:
-        cluster.remove_node(name)
-        for pod in to_evict(cluster, name):
-            trial.displace(pod)
-        for uid in [pod.uid for pod in cluster.placed.on(name) if pod.node]:
-            cluster.remove_pod(uid)
-    for uid, node in trial.pins.items():
-        if node in gone:
-            trial.delete(uid)
-
-
 def _outcome_of(trial: Trial, excused: Set[str], came_with_copies: set[str]) -> Outcome:
     outcome = Outcome(lost=trial.lost, victims=trial.victims, order=trial.order.number)
     for uid, origin in trial.origins.items():
@@ -117,7 +149,7 @@ def _outcome_of(trial: Trial, excused: Set[str], came_with_copies: set[str]) -> 
     for uid, pod in trial.waiting.items():
         # A DaemonSet's pod that was preempted has an origin. Only a release can strand one.
         is_excused = uid in excused or uid in came_with_copies or (pod.eviction.daemon and trial.origins[uid])
-        unplaced = Unplaced(pod, trial.refusals[uid], trial.pins.get(uid))
+        unplaced = Unplaced(pod, trial.refusals[uid], trial.pins.get(uid), trial.causes.get(uid))
         (outcome.still_pending if is_excused else outcome.stranded).append(unplaced)
     return outcome
 
@@ -127,7 +159,7 @@ def _orders_to_try(trial: Trial, first: Outcome, cases: int) -> int:
     if pods <= 1:
         return 1
     affordable = _PLACEMENTS // (pods * cases)
-    if affordable < MOST_ORDERS and not any(first.harm) and _has_room_to_spare(trial, first):
+    if affordable < MOST_ORDERS and first.succeeds and not first.victims and _has_room_to_spare(trial, first):
         return 1
     return min(max(affordable, FEWEST_ORDERS), MOST_ORDERS)
 
@@ -140,7 +172,7 @@ def _has_room_to_spare(trial: Trial, outcome: Outcome) -> bool:
         # The others can't have filled the nodes of a pod that had far more of them than there are pods.
         if trial.choices[pod.uid] > 2 * len(pods) + _SPARE_NODES:
             continue
-        another = replace(pod, uid="another replica", node=None)
+        another = structs.replace(pod, uid="another replica", node=None)
         if trial.scheduler.count_nodes(another, trial.order.random) < counts[workload] + _SPARE_NODES:
             return False
     return True

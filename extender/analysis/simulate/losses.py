@@ -1,10 +1,12 @@
 """Loses each node, or each value of a label, in turn."""
 
+from collections.abc import Collection
 from typing import NamedTuple
 
 from extender.analysis.simulate.change import Change, playing, try_orders
 from extender.analysis.simulate.outcome import Outcome, has_run_out_of
 from extender.analysis.simulate.scheduler import Scheduler
+from extender.analysis.simulate.survival import Census
 from extender.model.units import counted
 from extender.state.cluster import Cluster
 
@@ -19,9 +21,9 @@ class Loss(NamedTuple):
     outcome: Outcome
 
 
-def domains_of(cluster: Cluster, label: str) -> dict[str, list[str]]:
+def domains_of(cluster: Cluster, label: str, gone: Collection[str] = ()) -> dict[str, list[str]]:
     domains: dict[str, list[str]] = {}
-    for name in sorted(cluster.nodes):
+    for name in sorted(cluster.nodes.keys() - set(gone)):
         value = name if label == EACH_NODE else cluster.nodes[name].labels.get(label)
         if value is not None:
             domains.setdefault(value, []).append(name)
@@ -30,10 +32,15 @@ def domains_of(cluster: Cluster, label: str) -> dict[str, list[str]]:
 
 def lose_each(scheduler: Scheduler, change: Change, label: str) -> tuple[Outcome, list[Loss]]:
     """Each loss comes after the change. Returns the outcome with the worst one, and all, the worst first."""
+    answers = [_lose_each_after(scheduler, each, label) for each in change.each_way(scheduler.cluster)]
+    return max(answers, key=lambda each: each[0].severity)
+
+
+def _lose_each_after(scheduler: Scheduler, change: Change, label: str) -> tuple[Outcome, list[Loss]]:
     before = try_orders(scheduler, change, measure=False)
     with playing(scheduler, change, before.order) as (trial, _):
-        domains = domains_of(trial.cluster, label)
-        if unlabelled := len(trial.cluster.nodes) - sum(map(len, domains.values())):
+        domains = domains_of(trial.cluster, label, change.lose)
+        if unlabelled := len(trial.cluster.nodes.keys() - set(change.lose)) - sum(map(len, domains.values())):
             before.notes.append(
                 f"No loss includes the {counted(unlabelled, 'node')} without the label {label}."
             )
@@ -42,9 +49,12 @@ def lose_each(scheduler: Scheduler, change: Change, label: str) -> tuple[Outcome
             waiting = []
             before.notes.append("Pods that are Pending already and fit nowhere were left out of each loss.")
         excused = {pod.uid for pod in waiting}
+        census = Census(
+            trial.cluster, change.wanted | {each.workload: each.wanted for each in before.workloads}
+        )
 
         def lose(nodes: list[str], *, measure: bool) -> Outcome:
-            loss = Change(lose=nodes, pending=waiting, excused=excused)
+            loss = Change(lose=nodes, pending=waiting, excused=excused, census=census)
             return try_orders(trial.scheduler, loss, cases=len(domains), measure=measure)
 
         losses = []
@@ -57,4 +67,7 @@ def lose_each(scheduler: Scheduler, change: Change, label: str) -> tuple[Outcome
                 before.may_need_more_copies = has_run_out_of(before.copies, placements, outcome.stranded)
         losses.sort(key=lambda each: (each.outcome.severity, len(each.outcome.placements)), reverse=True)
         # Trials are repeatable, so only the worst one need be measured.
-        return (before.then(lose(losses[0].nodes, measure=True)) if losses else before), losses
+        outcome = before.then(lose(losses[0].nodes, measure=True)) if losses else before
+        others = (item for each in losses for item in each.outcome.unchecked)
+        outcome.unchecked = list(dict.fromkeys((*outcome.unchecked, *others)))
+        return outcome, losses

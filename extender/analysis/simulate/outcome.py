@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from extender.analysis.simulate.scheduler import Refusals
 from extender.analysis.simulate.trial import Victim
+from extender.disruption.protection import is_silent
 from extender.model.pod import Pod
 from extender.model.unchecked import Unchecked
 from extender.state.cluster import Cluster
@@ -19,6 +20,11 @@ class Result(StrEnum):
     STRANDED = "stranded"
 
 
+class LossKind(StrEnum):
+    DELETION = "deletion"
+    OUTAGE = "outage"
+
+
 class Placement(NamedTuple):
     pod: Pod  # It is on its new node.
     origin: str | None
@@ -28,10 +34,24 @@ class Unplaced(NamedTuple):
     pod: Pod
     refusals: Refusals
     only_node: str | None
+    cause: str | None = None  # This says why it is never made, or never starts.
+
+
+class Survival(NamedTuple):
+    """A workload's ready pods, before and after a loss."""
+
+    workload: str
+    wanted: int
+    before: int
+    after: int
+
+    @property
+    def state(self) -> str:
+        return "down" if not self.after else "degraded" if self.after < self.wanted else "whole"
 
 
 class Usage(NamedTuple):
-    """The sums over the nodes that are not cordoned."""
+    """The sums over the nodes that are neither cordoned nor unreachable."""
 
     nodes: int
     planes: dict[Plane, Counter[str]]
@@ -44,6 +64,9 @@ class Outcome:
     placements: list[Placement] = field(default_factory=list)
     stranded: list[Unplaced] = field(default_factory=list)
     still_pending: list[Unplaced] = field(default_factory=list)  # These had nowhere to go before, either.
+    casualties: list[Unplaced] = field(default_factory=list)  # Their workloads can do without these.
+    workloads: list[Survival] = field(default_factory=list)
+    loss_kind: LossKind | None = None
     blocked: list[tuple[Pod, list[str]]] = field(default_factory=list)
     lost: list[Pod] = field(default_factory=list)
     victims: list[Victim] = field(default_factory=list)
@@ -69,7 +92,7 @@ class Outcome:
 
     @property
     def harm(self) -> tuple[int, ...]:
-        return len(self.stranded), len(self.blocked), len(self.lost), len(self.victims)
+        return len(self.stranded), len(self.blocked), len(self.lost), len(self.victims), len(self.casualties)
 
     @property
     def severity(self) -> tuple[int, ...]:
@@ -81,14 +104,24 @@ class Outcome:
         origins = {uid: each.origin for uid, each in placements.items()}
         for each in later.placements:
             placements[each.pod.uid] = Placement(each.pod, origins.get(each.pod.uid, each.origin))
-        for pod in (*later.lost, *(each.pod for each in (*later.stranded, *later.still_pending))):
+        for pod in (
+            *later.lost,
+            *(each.pod for each in (*later.stranded, *later.casualties, *later.still_pending)),
+        ):
             placements.pop(pod.uid, None)
+        workloads = {each.workload: each for each in self.workloads}
+        for survival in later.workloads:
+            earlier = workloads.get(survival.workload, survival)
+            workloads[survival.workload] = survival._replace(before=earlier.before)
         worse = max(later, self, key=lambda each: each.severity[0])
         return replace(
             worse,
             placements=list(placements.values()),
             stranded=self.stranded + later.stranded,
             still_pending=[each for each in self.still_pending if each.pod.uid not in placements],
+            casualties=self.casualties + later.casualties,
+            workloads=list(workloads.values()),
+            loss_kind=later.loss_kind or self.loss_kind,
             blocked=self.blocked + later.blocked,
             lost=self.lost + later.lost,
             victims=self.victims + later.victims,
@@ -110,7 +143,7 @@ def has_run_out_of(copies: list[set[str]], placements: list[Placement], stranded
 
 
 def usage_of(cluster: Cluster) -> Usage:
-    names = [name for name, node in cluster.nodes.items() if not node.unschedulable]
+    names = [name for name, node in cluster.nodes.items() if not (node.unschedulable or is_silent(node))]
     planes = (Plane.ALLOCATABLE, Plane.REQUESTED, Plane.DAEMON, Plane.RESERVED)
     usage = Usage(len(names), {plane: Counter() for plane in planes})
     rows = list(map(cluster.ledger.row, names))

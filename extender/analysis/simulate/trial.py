@@ -34,6 +34,7 @@ class Trial:
         self.pins: dict[str, str] = {}  # These pods can go to only one node.
         self.choices: dict[str, int] = {}  # About this many nodes would have taken each pod that was placed.
         self.refusals: dict[str, Refusals] = {}
+        self.causes: dict[str, str] = {}  # This says why a waiting pod has not been made.
         self.lost: list[Pod] = []  # Nothing will replace these.
         self.victims: list[Victim] = []
         # This logs 1 for each pod that becomes ready, and -1 for each ready pod that is displaced.
@@ -55,6 +56,11 @@ class Trial:
     def create(self, pod: Pod, on: str | None = None) -> None:
         self.scheduler.expect_priority(pod.priority)
         self._wait(_fresh(pod), None, on or pod.node)
+
+    def strand(self, pod: Pod, cause: str, origin: str | None = None) -> None:
+        """Records a pod that is wanted, but that its controller does not make."""
+        self.waiting[pod.uid], self.refusals[pod.uid], self.causes[pod.uid] = pod, {}, cause
+        self.origins.setdefault(pod.uid, origin)
 
     def resume(self, pod: Pod) -> None:
         """Let a pod that is Pending already compete for the room."""

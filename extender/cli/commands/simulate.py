@@ -12,7 +12,9 @@ _NODES = "A node's name or a label selector. May be repeated."
 _Drain = Annotated[
     list[str] | None, typer.Option(metavar="NODES", help=f"Drain these, as kubectl would. {_NODES}")
 ]
-_Lose = Annotated[list[str] | None, typer.Option(metavar="NODES", help=f"These vanish. {_NODES}")]
+_Lose = Annotated[
+    list[str] | None, typer.Option(metavar="NODES", help=f"These go dark, or are deleted. {_NODES}")
+]
 _LoseEach = Annotated[
     list[str] | None,
     typer.Option(metavar="node|LABEL", help="Lose each node, or each value of a label, in turn."),

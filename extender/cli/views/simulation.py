@@ -3,7 +3,7 @@
 from collections import Counter
 
 from extender.analysis.simulate.losses import EACH_NODE, Loss
-from extender.analysis.simulate.outcome import Result, Usage
+from extender.analysis.simulate.outcome import LossKind, Result, Survival, Usage
 from extender.analysis.simulate.release import title_of, titles_of
 from extender.analysis.simulate.simulation import Simulation
 from extender.cli.output import DIM, GREEN, RED, YELLOW, print_notes, print_table, say, say_rest
@@ -29,8 +29,10 @@ def print_simulation(answer: Simulation) -> None:
         _print_spare(answer.spare)
     if answer.losses:
         _print_losses(answer.losses, question.lose_each or EACH_NODE)
+    _print_survivals(outcome.workloads)
     sections: dict[str, list[tuple[Pod, list[str]]]] = {
         "Stranded": [(each.pod, reasons_of(each)) for each in outcome.stranded],
+        "Expected casualties": [(each.pod, reasons_of(each)) for each in outcome.casualties],
         "Blocked": outcome.blocked,
         "Lost for good": [(pod, ["it has no owner, so nothing would replace it"]) for pod in outcome.lost],
         "Preempted": [(pod, [f"by {title_of(by)}"]) for pod, by in outcome.victims],
@@ -49,6 +51,8 @@ def print_simulation(answer: Simulation) -> None:
 def _print_verdict(answer: Simulation) -> None:
     outcome, placed = answer.outcome, len(answer.outcome.placements)
     worst = "".join(f" if {each.name} is lost" for each in answer.losses[:1] if each.outcome.stranded)
+    if outcome.loss_kind is LossKind.OUTAGE and (worst or not answer.losses):
+        worst += " in an outage"
     stranded = len(outcome.stranded)
     nowhere = f"{counted(stranded, 'pod')} {'has' if stranded == 1 else 'have'} nowhere to go"
     if outcome.result is Result.STRANDED:
@@ -65,6 +69,7 @@ def _print_verdict(answer: Simulation) -> None:
     elif outcome.result is Result.FITS:
         say(f"Fits: {counted(placed, 'pod')} to place, and none is stranded.", GREEN)
     effects = [(len(outcome.lost), "lost for good"), (len(outcome.victims), "preempted")]
+    effects.append((len(outcome.casualties), "down until the lost nodes are back or replaced"))
     if said := [f"{counted(pods, 'pod')} would be {effect}" for pods, effect in effects if pods]:
         say(f"{', and '.join(said)}.", YELLOW)
 
@@ -103,6 +108,20 @@ def _print_losses(losses: list[Loss], label: str) -> None:
         say(f"and {len(rest):,} more: {', '.join(f'{count:,} {name}' for name, count in results.items())}")
     print()
     say(f"The rest of this answer is for the loss of {losses[0].name}.")
+
+
+def _print_survivals(workloads: list[Survival]) -> None:
+    short = sorted(
+        (each for each in workloads if each.state != "whole"), key=lambda each: (bool(each.after), each)
+    )
+    if short:
+        rows = [
+            [each.workload, each.state, *(f"{pods:,}" for pods in each[1:])]
+            for each in short[:SHOWN_WORKLOADS]
+        ]
+        print()
+        print_table(["WORKLOAD", "STATE", "WANTED", "READY BEFORE", "AFTER"], rows, right=range(2, 5))
+        say_rest(len(short) - SHOWN_WORKLOADS)
 
 
 def _print_by_workload(heading: str, pods: list[tuple[Pod, list[str]]]) -> None:

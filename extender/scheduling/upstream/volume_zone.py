@@ -5,6 +5,7 @@ from functools import partial
 
 from extender.model.kinds import Kind
 from extender.model.node import Node
+from extender.model.volumes import PersistentVolume
 from extender.scheduling.rule import CycleState
 from extender.scheduling.upstream.claims import VolumeFilter, about, mounts_of
 from extender_core.fit import Check
@@ -25,15 +26,21 @@ class VolumeZone(VolumeFilter):
 
     def checks(self, cycle: CycleState) -> Iterator[Check]:
         for mount in cycle.once(mounts_of).found if cycle.pod.volumes.claims else ():
-            labels = mount.volume.metadata.labels if mount.volume and not mount.ephemeral else None
-            for key, listed in (labels or {}).items():
-                # kube-scheduler passes over a list with an empty entry.
-                if key in _CURRENT and all(values := tuple(map(str.strip, listed.split("__")))):
-                    text = f"claim {mount.name} has its volume elsewhere ({key}={','.join(values)})"
-                    reason = self.reason(text, "elsewhere", about(cycle.pod, [mount.name], values))
-                    yield cycle.cluster.columns.predicate(
-                        reason, (key, values), partial(_is_within, key, values)
-                    )
+            for key, values in _listed_by(mount.volume) if mount.volume and not mount.ephemeral else ():
+                text = f"claim {mount.name} has its volume elsewhere ({key}={','.join(values)})"
+                reason = self.reason(text, "elsewhere", about(cycle.pod, [mount.name], values))
+                yield cycle.cluster.columns.predicate(reason, (key, values), partial(_is_within, key, values))
+
+
+def is_in_zone_of(volume: PersistentVolume, node: Node) -> bool:
+    return all(_is_within(key, values, node) for key, values in _listed_by(volume))
+
+
+def _listed_by(volume: PersistentVolume) -> Iterator[tuple[str, tuple[str, ...]]]:
+    for key, listed in (volume.metadata.labels or {}).items():
+        # kube-scheduler passes over a list with an empty entry.
+        if key in _CURRENT and all(values := tuple(map(str.strip, listed.split("__")))):
+            yield key, values
 
 
 def _is_within(key: str, values: tuple[str, ...], node: Node) -> bool:

@@ -97,6 +97,9 @@ class Volumes:
                     file_under(self._nodes_by_slots.setdefault(each, {}), slots, node, node)
         return self._nodes_by_slots.get(driver, {})
 
+    def is_attached(self, volume: str, node: str) -> bool:
+        return any(each.spec.node_name == node for each in self._attached_to.get(volume, {}).values())
+
     def _attached(self, node: str) -> Iterator[Handle]:
         for attachment in self._attachments.get(node, {}).values():
             volume = self.volumes.get(attachment.spec.source.volume or "")

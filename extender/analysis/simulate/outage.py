@@ -1,0 +1,175 @@
+"""The two ways to lose nodes: they are deleted, or they stop answering and stay in the API."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+from msgspec.structs import replace
+
+from extender.analysis.simulate.drain import as_its_owner_sees, to_evict
+from extender.analysis.simulate.outcome import LossKind
+from extender.analysis.simulate.survival import Census, volumes_of
+from extender.analysis.simulate.trial import Trial
+from extender.model.claims import NO_VOLUMES
+from extender.model.constraints import Taint, Toleration
+from extender.model.node import Node
+from extender.model.pod import Health, Pod
+from extender.state.cluster import Cluster
+
+_NO_SCHEDULE, _NO_EXECUTE = (
+    Taint("node.kubernetes.io/unreachable", effect) for effect in ("NoSchedule", "NoExecute")
+)
+_DEFAULT_TOLERATION = Toleration(_NO_EXECUTE.key, "Exists", effect="NoExecute")
+# These are the defaults of the node lifecycle controller.
+_UNHEALTHY_SHARE, _FEWEST_UNHEALTHY, _LARGEST_SMALL_ZONE = 0.55, 3, 50
+_NOT_COUNTED = "node.kubernetes.io/exclude-disruption"
+_SHARED_MODES = frozenset({"ReadWriteMany", "ReadOnlyMany"})
+
+_Zone = tuple[str | None, str | None]
+
+
+class LostNodes:
+    """Making one takes the nodes out of the trial's cluster. Call `finish` when the trial has run."""
+
+    def __init__(self, trial: Trial, nodes: Sequence[str], kind: LossKind, census: Census) -> None:
+        self._trial, self._cluster, self.census = trial, trial.cluster, census
+        self.names = frozenset(nodes)
+        self.held: set[str] = set()  # A name or a volume keeps these pods from starting elsewhere, by UID.
+        self._attached: dict[str, str] = {}  # These pods' volumes stay attached to a dark node.
+        # Nothing is evicted from the nodes of these zones, for the reason given.
+        self._halted = _halted_zones(self._cluster, self.names, census) if kind is LossKind.OUTAGE else {}
+        for name in nodes:
+            if kind is LossKind.OUTAGE:
+                self._darken(self._cluster.nodes[name])
+            else:
+                self._delete(name)
+        for uid, node in list(trial.pins.items()):
+            if node in self.names and uid in trial.waiting and trial.waiting[uid].eviction.daemon:
+                trial.delete(uid)
+
+    def finish(self) -> None:
+        """Strands the pods that were given a node, and can't start there."""
+        for uid, origin in list(self._trial.origins.items()):
+            pod = self._cluster.pods.get(uid)
+            if pod is None or uid in self._trial.waiting:
+                continue
+            if pod.node in self.names and pod.eviction.daemon:
+                self._trial.delete(uid)
+            elif pod.node in self.names:
+                self._strand(
+                    pod, "it tolerates the taint of an unreachable node, and is placed on one", origin
+                )
+            elif volume := self._attached.get(uid):
+                self._strand(pod, f"its volume {volume} stays attached to the unreachable node", origin)
+
+    def would_resume_with(self, names: Iterable[str]) -> bool:
+        """Whether more nodes like these could make the node controller evict again."""
+        return any(_zone_of(self._cluster.nodes[name]) in self._halted for name in names)
+
+    def _delete(self, name: str) -> None:
+        pods = self._replicas_on(name)
+        self._cluster.remove_node(name)
+        for pod in pods:
+            self._trial.displace(pod)
+        for uid in [pod.uid for pod in self._cluster.placed.on(name) if pod.node]:
+            self._cluster.remove_pod(uid)
+
+    def _darken(self, node: Node) -> None:
+        halted = self._halted.get(_zone_of(node))
+        taints = (_NO_SCHEDULE,) if halted else (_NO_SCHEDULE, _NO_EXECUTE)
+        taints = (*node.taints, *(each for each in taints if each not in node.taints))
+        self._cluster.put_node(replace(node, ready=False, taints=taints))
+        for pod in self._replicas_on(node.name):
+            stays = halted or (self._tolerates_for_ever(pod) and "it tolerates an unreachable node for ever")
+            if _has_fixed_name(pod):
+                self.held.add(pod.uid)
+                self._strand(pod, "its owner does not replace it while its node is unreachable", node.name)
+            elif pod.owner is None or pod.terminating:
+                self._trial.displace(pod)
+            elif stays:
+                self._strand(pod, f"it is never evicted, since {stays}", node.name)
+            else:
+                if volume := self._attached_volume(pod, node.name):
+                    self.held.add(pod.uid)
+                    self._attached[pod.uid] = volume
+                self._trial.displace(pod)
+            self._cluster.put_pod(_left_behind(pod, terminating=pod.terminating or not stays))
+
+    def _strand(self, pod: Pod, cause: str, origin: str | None) -> None:
+        if pod.health is Health.HEALTHY and not pod.terminating:
+            self._trial.readiness.append((pod, -1))
+        self._cluster.remove_pod(pod.uid)
+        self._trial.strand(replace(pod, node=None), cause, origin)
+
+    def _replicas_on(self, name: str) -> list[Pod]:
+        pods = map(as_its_owner_sees, to_evict(self._cluster, name))
+        return [pod for pod in pods if not pod.eviction.daemon]
+
+    def _tolerates_for_ever(self, pod: Pod) -> bool:
+        """The taint eviction controller goes by the first toleration that matches."""
+        first = next((each for each in pod.constraints.tolerations if each.tolerates(_NO_EXECUTE)), None)
+        if first is None or first.toleration_seconds is not None:
+            return False
+        if first != _DEFAULT_TOLERATION or self.census.has_toleration_seconds:
+            return True
+        # An older snapshot lacks the 300 seconds of the toleration that the API server gives every pod.
+        owner = self._cluster.peers.controller_of(pod)
+        spec = owner and owner.spec.template.spec
+        return bool(spec and first in (spec.tolerations or ()))
+
+    def _attached_volume(self, pod: Pod, node: str) -> str | None:
+        """A volume is not detached while a pod on the node still claims it, even a terminating one."""
+        for volume in volumes_of(self._cluster, pod):
+            is_exclusive = _SHARED_MODES.isdisjoint(volume.spec.access_modes or ())
+            if is_exclusive and self._cluster.volumes.is_attached(volume.key, node):
+                return volume.key
+        return None
+
+
+def _has_fixed_name(pod: Pod) -> bool:
+    """A StatefulSet, or an operator that numbers its pods, can't make the next until the old one has gone."""
+    if pod.owner is None or pod.owner.kind in ("ReplicaSet", "ReplicationController", "Job"):
+        return False
+    is_numbered = re.fullmatch(rf"{re.escape(pod.owner.name)}-[0-9]{{1,4}}", pod.name)
+    return pod.owner.kind == "StatefulSet" or bool(is_numbered)
+
+
+def _left_behind(pod: Pod, *, terminating: bool) -> Pod:
+    """No kubelet confirms that the old pod has stopped, so the scheduler still sees it on its node."""
+    shared = tuple(each for each in pod.volumes.claims if not each.volume)
+    return replace(
+        pod,
+        uid=f"{pod.uid} left behind",
+        name=f"{pod.name} left behind",
+        owner=None,
+        workload=None,
+        health=Health.UNHEALTHY,
+        terminating=terminating,
+        admission=None,
+        volumes=replace(pod.volumes, claims=shared) if shared else NO_VOLUMES,
+    )
+
+
+def _zone_of(node: Node) -> _Zone:
+    return node.labels.get("topology.kubernetes.io/region"), node.zone
+
+
+def _halted_zones(cluster: Cluster, lost: frozenset[str], census: Census) -> dict[_Zone, str]:
+    """The node controller suspects its own network if no node answers, or too many of a small zone don't.
+
+    A zone that is wholly dark is evicted at the usual rate, and a large one slowly.
+    """
+    dark, nodes = lost | census.silent_nodes, cluster.nodes
+    zones = {_zone_of(nodes[name]) for name in lost}
+    if not any(name not in dark and _NOT_COUNTED not in node.labels for name, node in nodes.items()):
+        return dict.fromkeys(zones, "evictions stop while no node is ready")
+    unready = Counter(_zone_of(nodes[name]) for name in dark if _NOT_COUNTED not in nodes[name].labels)
+    if not (suspect := [zone for zone in zones if unready[zone] >= _FEWEST_UNHEALTHY]):
+        return {}
+    sizes = Counter(_zone_of(node) for node in nodes.values() if _NOT_COUNTED not in node.labels)
+    return {
+        zone: f"evictions stop while {unready[zone]} of a zone's {sizes[zone]} nodes are down"
+        for zone in suspect
+        if unready[zone] < sizes[zone] <= _LARGEST_SMALL_ZONE
+        and unready[zone] / sizes[zone] >= _UNHEALTHY_SHARE
+    }

@@ -1,0 +1,139 @@
+"""Judges a loss by workload: how many ready pods each has left, and which replicas it can do without."""
+
+from collections.abc import Iterator, Mapping, Set
+
+from extender.analysis.simulate.outcome import Outcome, Survival, Unplaced
+from extender.analysis.simulate.release import title_of
+from extender.analysis.simulate.trial import Trial
+from extender.disruption.budgets import budgets_of, desired_healthy
+from extender.disruption.protection import is_silent
+from extender.model.budget import PodDisruptionBudget
+from extender.model.kinds import Kind
+from extender.model.owners import applied_as
+from extender.model.pod import Health, Pod
+from extender.model.unchecked import Unchecked
+from extender.model.volumes import PersistentVolume
+from extender.scheduling.upstream.volume_zone import is_in_zone_of
+from extender.state.cluster import Cluster
+
+_NO_BUDGETS = Unchecked(
+    "PodDisruptionBudgets",
+    "A replica would stay down, and a budget may not allow that. "
+    "Add poddisruptionbudgets to the snapshot, or allow listing them.",
+)
+
+
+class Census:
+    """The cluster before a loss. It takes a walk over every pod, so the losses of a question share one."""
+
+    def __init__(self, cluster: Cluster, wanted: Mapping[str, int]) -> None:
+        """`wanted` has the replicas of the workloads that an earlier change has scaled or left short."""
+        self._cluster, self._wanted = cluster, wanted
+        self.pods: dict[str, list[Pod]] = {}  # by the workload's title
+        for pod in cluster.pods.values():
+            if not (pod.terminating or pod.daemon_set or pod.eviction.static):
+                self.pods.setdefault(title_of(pod), []).append(pod)
+        self.silent_nodes = frozenset(name for name, node in cluster.nodes.items() if is_silent(node))
+        self.has_toleration_seconds = any(
+            each.toleration_seconds is not None
+            for pod in cluster.pods.values()
+            for each in pod.constraints.tolerations
+        )
+        self._selected: dict[str, list[Pod]] = {}
+
+    def wanted(self, pod: Pod) -> int:
+        """How many replicas the pod's workload is meant to have."""
+        if (title := title_of(pod)) in self._wanted:
+            return self._wanted[title]
+        kind, name = applied_as(pod)
+        if kind == "Deployment":
+            owner = self._cluster.stores[Kind.DEPLOYMENT].items.get(f"{pod.namespace}/{name}")
+        else:
+            owner = self._cluster.peers.controller_of(pod)
+        return (owner and owner.spec.replicas) or len(self.pods.get(title, ())) or 1
+
+    def selected_by(self, budget: PodDisruptionBudget) -> list[Pod]:
+        if budget.key not in self._selected:
+            pods = (pod for replicas in self.pods.values() for pod in replicas)
+            self._selected[budget.key] = [pod for pod in pods if _selects(budget, pod)]
+        return self._selected[budget.key]
+
+
+def judge_workloads(trial: Trial, outcome: Outcome, census: Census, lost: Set[str], held: Set[str]) -> None:
+    """Lists the workloads that the trial touched, and takes the expected casualties out of the stranded.
+
+    `held` has the UIDs of the pods that can't start elsewhere for as long as their node exists.
+    """
+    touched: dict[str, list[Pod]] = {}
+    for pod in (*(each.pod for each in (*outcome.placements, *outcome.stranded)), *outcome.lost):
+        if not pod.eviction.daemon:
+            touched.setdefault(title_of(pod), []).append(pod)
+    survivals = {}
+    for title, pods in touched.items():
+        before = census.pods.get(title, [])
+        ready = _count_ready(trial, [*before, *pods])
+        survivals[title] = Survival(title, census.wanted(pods[0]), sum(map(_is_ready, before)), ready)
+    outcome.workloads = list(survivals.values())
+
+    def can_do_without(pod: Pod) -> bool:
+        if not (budgets := budgets_of(trial.cluster, pod)):
+            survival = survivals[title_of(pod)]
+            return 2 * survival.after > survival.wanted
+        return all(_is_kept(budget, trial, census, touched) for budget in budgets)
+
+    stranded: list[Unplaced] = []
+    for each in outcome.stranded:
+        pod = each.pod
+        was_lost = trial.origins.get(pod.uid) in lost and not pod.eviction.daemon
+        is_expected = was_lost and (pod.uid in held or _is_tied(trial.cluster, pod, lost))
+        (outcome.casualties if is_expected and can_do_without(pod) else stranded).append(each)
+    outcome.stranded = stranded
+    if outcome.casualties and not trial.cluster.stores[Kind.DISRUPTION_BUDGET].available:
+        outcome.unchecked.append(_NO_BUDGETS)
+
+
+def volumes_of(cluster: Cluster, pod: Pod) -> Iterator[PersistentVolume]:
+    """The bound volumes that its replacement would need too."""
+    for each in pod.volumes.claims:
+        claim = (
+            None if each.ephemeral else cluster.volumes.claims.get(f"{pod.namespace}/{pod.claim_name(each)}")
+        )
+        if claim and (volume := cluster.volumes.volumes.get(claim.spec.volume_name or "")):
+            yield volume
+
+
+def _is_tied(cluster: Cluster, pod: Pod, lost: Set[str]) -> bool:
+    """Whether it has a volume that none of the remaining nodes can reach."""
+    for volume in volumes_of(cluster, pod):
+        terms = volume.node_terms
+        if not any(
+            (terms is None or any(term.matches(name, node.labels) for term in terms))
+            and is_in_zone_of(volume, node)
+            for name, node in cluster.nodes.items()
+            if name not in lost
+        ):
+            return True
+    return False
+
+
+def _is_kept(
+    budget: PodDisruptionBudget, trial: Trial, census: Census, touched: dict[str, list[Pod]]
+) -> bool:
+    new = (pod for pods in touched.values() for pod in pods if _selects(budget, pod))
+    pods = [*census.selected_by(budget), *new]
+    expected = sum(map(census.wanted, {title_of(pod): pod for pod in pods}.values()))
+    return _count_ready(trial, pods) >= desired_healthy(budget, expected)
+
+
+def _selects(budget: PodDisruptionBudget, pod: Pod) -> bool:
+    selector = budget.spec.selector
+    in_namespace = pod.namespace == (budget.metadata.namespace or "default")
+    return in_namespace and selector is not None and selector.matches(pod.labels)
+
+
+def _count_ready(trial: Trial, pods: list[Pod]) -> int:
+    return sum(map(trial.is_available, {pod.uid for pod in pods} - trial.waiting.keys()))
+
+
+def _is_ready(pod: Pod) -> bool:
+    return pod.node is not None and pod.health is not Health.UNHEALTHY
