@@ -5,6 +5,7 @@ from tests.harness.objects import node, pod, stored
 HOST, ZONE = "kubernetes.io/hostname", "topology.kubernetes.io/zone"
 READY = {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}
 UNREADY = {"phase": "Running", "conditions": [{"type": "Ready", "status": "False"}]}
+FITS_ONCE_DELETED = "Nothing is stranded once the lost nodes have been deleted from the API."
 
 
 def nodes(*names, **options):

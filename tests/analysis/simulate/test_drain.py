@@ -3,6 +3,7 @@
 import pytest
 
 from tests.analysis.simulate.clusters import (
+    FITS_ONCE_DELETED,
     READY,
     UNREADY,
     ZONE,
@@ -147,9 +148,14 @@ def test_a_drained_node_is_still_a_topology_domain(berth):
     assert [each["rules"] for each in drain(berth, SPREAD_OVER_ZONES)["stranded"]] == [["cordon", "spread"]]
 
 
-def test_a_lost_node_is_no_longer_a_topology_domain(berth):
+def test_a_lost_node_is_a_topology_domain_until_it_is_deleted(berth):
     """kubernetes/autoscaler#8162"""
-    assert berth.json("simulate", "--lose", "n1", cluster=SPREAD_OVER_ZONES)["result"] == "fits"
+    answer = berth.json("simulate", "--lose", "n1", cluster=SPREAD_OVER_ZONES)
+    assert (answer["loss"], [each["rules"] for each in answer["stranded"]]) == (
+        "outage",
+        [["spread", "taint"]],
+    )
+    assert FITS_ONCE_DELETED in answer["notes"]
 
 
 def test_a_constraint_that_honours_taints_ignores_the_drained_domain(berth):
@@ -264,4 +270,5 @@ def test_a_replacement_comes_from_its_owners_current_template(berth, flag, cpu, 
     spec = {"replicas": 2, "updateStrategy": {"type": "OnDelete"}, "template": {"spec": template["spec"]}}
     stateful_set = stored(owner("StatefulSet", "db") | {"spec": spec}, namespace="default")
     cluster = [*nodes("n1", "n2"), stateful_set, *replicas("db", "n1", "n1", kind="StatefulSet", cpu="1")]
-    assert berth.json("simulate", flag, "n1", cluster=cluster)["result"] == result
+    answer = berth.json("simulate", flag, "n1", cluster=cluster)
+    assert ("fits" if FITS_ONCE_DELETED in answer["notes"] else answer["result"]) == result

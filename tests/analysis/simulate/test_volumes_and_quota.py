@@ -18,17 +18,17 @@ from tests.harness.storage import (
 )
 
 
-def database(term):
+def database(term, kind="StatefulSet"):
     return [
         *bound_pair("data", term),
-        *replicas("db", "n1", kind="StatefulSet", cpu="3", volumes=mounts("data")),
+        *replicas("db", "n1", kind=kind, cpu="3", volumes=mounts("data")),
     ]
 
 
-@pytest.mark.parametrize("flag", ["--drain", "--lose"])
-def test_a_pod_is_placed_only_in_its_volumes_zone(berth, flag):
+@pytest.mark.parametrize(("flag", "kind"), [("--drain", "StatefulSet"), ("--lose", "ReplicaSet")])
+def test_a_pod_is_placed_only_in_its_volumes_zone(berth, flag, kind):
     """aws/karpenter-provider-aws#2971"""
-    cluster = [*zoned(n1="a", n2="b", n3="c"), *database(among(ZONE, "a"))]
+    cluster = [*zoned(n1="a", n2="b", n3="c"), *database(among(ZONE, "a"), kind)]
     assert "volume" in berth.json("simulate", flag, "n1", cluster=cluster)["stranded"][0]["rules"]
     assert moves(berth.json("simulate", flag, "n1", cluster=[*cluster, *zoned(n4="a")])) == {
         "db-0": ("n1", "n4")
