@@ -18,13 +18,14 @@ def name_of(path: Path) -> str:
     return "standard input" if path == STANDARD_INPUT else str(path)
 
 
-def files_in(paths: Iterable[Path], *, subfolders: bool = False) -> Iterator[Path]:
+def files_in(paths: Iterable[Path], *, subfolders: bool = False, recursive: bool = False) -> Iterator[Path]:
     """Yields each file once. As with `kubectl -f`, a folder stands for its JSON and YAML files."""
     for path in dict.fromkeys(paths):
         if path == STANDARD_INPUT or not path.is_dir():
             yield path
             continue
-        inside = [*path.iterdir(), *(path.glob("*/*") if subfolders else ())]
+        deeper = path.glob("*/**/*") if recursive else path.glob("*/*") if subfolders else ()
+        inside = [*path.iterdir(), *deeper]
         if not (files := sorted(each for each in inside if each.suffix in _SUFFIXES and each.is_file())):
             raise InputError(f"{path}: the folder holds no .json, .yaml or .yml file")
         yield from files

@@ -1,7 +1,6 @@
 """The pods that a manifest's workloads would make, with what controllers and the API server add."""
 
-import logging
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -9,16 +8,20 @@ from msgspec.structs import replace
 
 from extender.config.claim_templates import with_claim_templates
 from extender.config.companions import Companions, read_companions
-from extender.config.documents import read_documents
-from extender.config.files import files_in, name_of, read_file
-from extender.config.templates import find_templates
-from extender.config.validation import Section, WrittenMetadata, misspelt, validate
+from extender.config.custom_workloads import PodCount, count_pods, is_suspended
+from extender.config.files import name_of
+from extender.config.hooks import Stage, stages_of
+from extender.config.manifest_files import read_objects
+from extender.config.spelling import check_pod_spec, check_workload
+from extender.config.templates import find_requests, find_templates, group_of
+from extender.config.validation import Section, WrittenMetadata, validate
 from extender.model.constraints import Toleration
 from extender.model.daemonset import as_daemon_pod
 from extender.model.errors import InputError
 from extender.model.kinds import SERVED, WORKLOAD_KINDS
 from extender.model.ordinals import JOB_INDEX, POD_INDEX, POD_NAME
 from extender.model.pod import Pod, read_template
+from extender.model.unchecked import Unchecked
 
 _WORKLOADS = {kind.value: SERVED[kind].group for kind in WORKLOAD_KINDS}
 # Controllers add these labels, and `matchLabelKeys` names them. A manifest is taken to be a new revision.
@@ -33,8 +36,13 @@ _REVISION_LABELS = {
     "CronJob": _JOB_LABELS,
 }
 _TOLERATED_BY_DEFAULT = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
-
-log = logging.getLogger(__name__)
+_INSTALLERS = (
+    ("argoproj.io", "Application"),
+    ("argoproj.io", "ApplicationSet"),
+    ("helm.cattle.io", "HelmChart"),
+    ("helm.toolkit.fluxcd.io", "HelmRelease"),
+    ("kustomize.toolkit.fluxcd.io", "Kustomization"),
+)
 
 
 class Origin(NamedTuple):
@@ -42,7 +50,6 @@ class Origin(NamedTuple):
 
     template: dict[str, Any]  # This has the labels and the owner that its controller adds.
     pod_from: Callable[[dict[str, Any]], Pod]  # This reads a changed template as the first one was read.
-    companions: Companions = ()
 
 
 class Workload(NamedTuple):
@@ -52,6 +59,29 @@ class Workload(NamedTuple):
     spec: Mapping[str, Any] = {}  # This is the mapping that holds the pod template, as it was written.
     origin: Origin | None = None
     name: str | None = None  # This is set where a stored pod stands for its workload.
+    stages: tuple[Stage, ...] = (Stage.WITH,)
+    suspended: bool = False
+    pod_count: PodCount | None = None  # Only a custom resource has this.
+
+
+class Borrower(NamedTuple):
+    """An Argo Rollout whose template is in a Deployment that the files don't hold."""
+
+    manifest: dict[str, Any]
+    key: str
+    lender: str
+
+
+class Manifests(NamedTuple):
+    workloads: list[Workload]
+    companions: Companions
+    unchecked: list[Unchecked]
+    borrowers: list[Borrower]
+
+    def add(self, manifest: dict[str, Any], key: str, workloads: list[Workload]) -> None:
+        self.workloads.extend(workloads)
+        if doubts := [each.pod_count.doubt for each in workloads if each.pod_count and each.pod_count.doubt]:
+            self.unchecked.append(Unchecked(f"{manifest['kind']} {key}", " ".join(dict.fromkeys(doubts))))
 
 
 class _Object(Section, extra="ignore"):
@@ -61,100 +91,122 @@ class _Object(Section, extra="ignore"):
     spec: dict[str, Any] = {}
 
 
-def read_manifests(paths: Sequence[Path], namespace: str | None, default_namespace: str) -> list[Workload]:
-    """Returns the files' workloads. As with kubectl, a namespace that one names must equal `namespace`."""
-    objects = [each for path in files_in(paths) for each in _objects(read_file(path), name_of(path))]
+def read_manifests(paths: Sequence[Path], namespace: str | None, default_namespace: str) -> Manifests:
+    """As with kubectl, a namespace that an object names must equal `namespace`."""
+    objects, fallback = read_objects(paths), namespace or default_namespace
+    read = Manifests([], read_companions(objects, fallback), [], [])
     found = [(place, manifest) for place, manifest in objects if _makes_pods(manifest)]
-    if not found:
-        others = ", ".join(sorted({repr(manifest["kind"][:40]) for _, manifest in objects})[:5])
-        cause = "holds no Pod, Deployment, or other object with a pod template"
-        raise InputError(f"{', '.join(map(name_of, paths))}: {cause}" + (others and f", only {others}"))
-    # `helm template` prints the chart's test pods, which an install doesn't create.
-    found = [(place, manifest) for place, manifest in found if not _is_helm_test(manifest)] or found
-    workloads, faults = [], []
+    # `helm template` prints every hook, even those that only `helm test` or `helm uninstall` creates.
+    found = [(place, manifest) for place, manifest in found if stages_of(manifest)] or found
+    deployments = {_key_of(each, fallback): each for _, each in found if each["kind"] == "Deployment"}
     for place, manifest in found:
+        key = _key_of(manifest, fallback)
+        if lender := _lender_of(manifest, key):
+            if lender not in deployments:
+                read.borrowers.append(Borrower(manifest, key, lender))
+                continue
+            manifest = with_template_of(manifest, deployments[lender])
         try:
-            workloads += workloads_of(manifest, namespace, default_namespace)
+            read.add(manifest, key, workloads_of(manifest, namespace, default_namespace, strict=True))
         except InputError as error:
-            if _is_built_in(manifest):
-                raise InputError(f"{place}: {error}") from None
             # A custom resource may give its templates a shape of its own, so it doesn't stop the others.
-            faults.append(f"{place}: {error}")
-    if not workloads:
-        raise InputError(faults[0])
-    companions = read_companions(objects, namespace or default_namespace)
-    workloads = [
-        each._replace(origin=each.origin and each.origin._replace(companions=companions))
-        for each in workloads
-    ]
-    for fault in faults:
-        log.warning("%s; it gets no answer", fault)
-    return workloads
+            if _is_built_in(manifest) or len(found) == 1:
+                raise InputError(f"{place}: {error}") from None
+            reason = f"Its pods were not counted, since it can't be read ({place}: {error})."
+            read.unchecked.append(Unchecked(f"{manifest['kind']} {key}", reason))
+    for _, manifest in objects:
+        if stages_of(manifest) and (unseen := _why_pods_are_unseen(manifest)):
+            read.unchecked.append(Unchecked(f"{manifest['kind']} {_key_of(manifest, fallback)}", unseen))
+    if not any(read):
+        raise no_workload_in(paths, [manifest["kind"] for _, manifest in objects])
+    return read
 
 
-def _objects(data: bytes, source: str) -> Iterator[tuple[str, dict[str, Any]]]:
-    documents = read_documents(data, source, last_key_wins=True)
-    for number, document in enumerate(documents, 1):
-        yield from _flatten(document, f"{source}: document {number}" if len(documents) > 1 else source)
+def no_workload_in(paths: Sequence[Path], kinds: Iterable[str]) -> InputError:
+    others = ", ".join(sorted({repr(kind[:40]) for kind in kinds})[:5])
+    cause = "holds no Pod, Deployment, or other object with a pod template"
+    return InputError(f"{', '.join(map(name_of, paths))}: {cause}" + (others and f", only {others}"))
 
 
-def _flatten(value: Any, place: str, implied_kind: str = "") -> Iterator[tuple[str, dict[str, Any]]]:
-    manifest = {"kind": "List", "items": value} if isinstance(value, list) else value
-    kind = manifest.get("kind") or implied_kind if isinstance(manifest, dict) else None
-    if not kind or not isinstance(kind, str):
-        raise InputError(f"{place}: not a Kubernetes object: it has no kind")
-    if meant := misspelt(kind, _WORKLOADS):
-        raise InputError(f"{place}: kind: {kind} is unknown (did you mean {meant}?)")
-    if kind.endswith("List") and isinstance(manifest.get("items"), list):
-        for index, item in enumerate(manifest["items"]):
-            yield from _flatten(item, f"{place}: items[{index}]", kind.removesuffix("List"))
-    else:
-        yield place, manifest | {"kind": kind}
+def with_template_of(rollout: dict[str, Any], deployment: dict[str, Any]) -> dict[str, Any]:
+    lent = deployment["spec"] if isinstance(deployment.get("spec"), dict) else {}
+    return rollout | {
+        "spec": {"selector": lent.get("selector")} | rollout["spec"] | {"template": lent.get("template")}
+    }
+
+
+def _key_of(manifest: dict[str, Any], default_namespace: str) -> str:
+    metadata = manifest["metadata"] if isinstance(manifest.get("metadata"), dict) else {}
+    name = metadata.get("name") or metadata.get("generateName") or "unnamed"
+    return f"{metadata.get('namespace') or default_namespace}/{name}"
+
+
+def _lender_of(manifest: dict[str, Any], key: str) -> str | None:
+    """The key of the Deployment whose template an Argo Rollout uses."""
+    if (group_of(manifest), manifest["kind"]) != ("argoproj.io", "Rollout"):
+        return None
+    reference = manifest["spec"].get("workloadRef") if isinstance(manifest.get("spec"), dict) else None
+    return f"{key.partition('/')[0]}/{reference.get('name')}" if isinstance(reference, dict) else None
+
+
+def _why_pods_are_unseen(manifest: dict[str, Any]) -> str | None:
+    if (group_of(manifest), manifest["kind"]) in _INSTALLERS:
+        return "It installs manifests that Berth can't see. Render them, and give those to -f."
+    if path := find_requests(manifest):
+        return f"It asks for resources at {path}, outside any pod template, so those pods were not counted."
+    return None
 
 
 def _makes_pods(manifest: dict[str, Any]) -> bool:
-    borrows_template = isinstance(manifest.get("spec"), dict) and "workloadRef" in manifest["spec"]
-    return _is_built_in(manifest) or borrows_template or bool(find_templates(manifest))
+    return _is_built_in(manifest) or bool(_lender_of(manifest, "") or find_templates(manifest))
 
 
 def _is_built_in(manifest: dict[str, Any]) -> bool:
-    group = str(manifest.get("apiVersion") or "").rpartition("/")[0]
-    return manifest["kind"] in _WORKLOADS and group in ("", "extensions", _WORKLOADS[manifest["kind"]])
+    kind = manifest["kind"]
+    return kind in _WORKLOADS and group_of(manifest) in ("", "extensions", _WORKLOADS[kind])
 
 
-def _is_helm_test(manifest: dict[str, Any]) -> bool:
-    metadata = manifest.get("metadata")
-    annotations = metadata.get("annotations") if isinstance(metadata, dict) else None
-    return isinstance(annotations, dict) and str(annotations.get("helm.sh/hook")).startswith("test")
-
-
-def workloads_of(manifest: dict[str, Any], namespace: str | None, default_namespace: str) -> list[Workload]:
+def workloads_of(
+    manifest: dict[str, Any], namespace: str | None, default_namespace: str, *, strict: bool = False
+) -> list[Workload]:
+    """`strict` is for what a user wrote, in which a field may be misspelt."""
     kind, whole = manifest["kind"], validate(_Object, manifest, "")
     metadata = validate(WrittenMetadata, whole.metadata, "metadata")
     name = metadata.name or metadata.generate_name or "unnamed"
     own_namespace = metadata.namespace or namespace or default_namespace
     if namespace and own_namespace != namespace:
         raise InputError(f"{kind} {name} is in namespace {own_namespace}, but --namespace is {namespace}")
-    if _is_built_in(manifest):
-        template, parent, path = whole, {}, ""
-        for key in {"Pod": (), "CronJob": ("jobTemplate", "template")}.get(kind, ("template",)):
-            path, parent = f"{path}spec.{key}.", template.spec
-            template = validate(_Object, {} if parent.get(key) is None else parent[key], path[:-1])
-        return [_workload(kind, "apps/v1", own_namespace, name, template, parent, path)]
-    if not (templates := find_templates(manifest)):
-        raise InputError(f"{kind} {name}: its pod template is in the workload that spec.workloadRef names")
-    return [
-        _workload(
-            kind,
-            str(manifest.get("apiVersion")),
-            own_namespace,
-            f"{name}-{each.role}" if len(templates) > 1 else name,
-            validate(_Object, each.template, f"{kind} {name}: {each.path}"),
-            each.parent,
-            f"{each.path}.",
-        )
-        for each in templates
-    ]
+    if not _is_built_in(manifest):
+        return list(_custom_workloads(manifest, own_namespace, name))
+    template, parent, path = whole, {}, ""
+    for key in {"Pod": (), "CronJob": ("jobTemplate", "template")}.get(kind, ("template",)):
+        path, parent = f"{path}spec.{key}.", template.spec
+        template = validate(_Object, {} if parent.get(key) is None else parent[key], path[:-1])
+    workload = _workload(kind, "apps/v1", own_namespace, name, template, parent, path)
+    if strict:
+        check_workload(parent, f"{kind} {name}: {path.removesuffix('.template.')}")
+        check_pod_spec(template.spec, f"{kind} {name}: {path}spec")
+    suspended = is_suspended(manifest, whole.spec) or is_suspended(manifest, parent)
+    return [workload._replace(stages=stages_of(manifest) or (Stage.WITH,), suspended=suspended)]
+
+
+def _custom_workloads(manifest: dict[str, Any], namespace: str, name: str) -> Iterator[Workload]:
+    kind, version, templates = manifest["kind"], str(manifest.get("apiVersion")), find_templates(manifest)
+    if not templates:
+        raise InputError(f"{kind} {name}: has no pod template")
+    for each in templates:
+        place = f"{kind} {name}: {each.path}"
+        try:
+            count = count_pods(manifest, name, each)
+        except InputError as error:
+            raise InputError(f"{kind} {name}: {error}") from None
+        template = validate(_Object, each.template, place)
+        if count.labels and isinstance(labels := template.metadata.get("labels") or {}, dict):
+            metadata = template.metadata | {"labels": labels | dict(count.labels)}
+            template = _Object(metadata=metadata, spec=template.spec)
+        own_name = f"{name}-{each.role}" if len(templates) > 1 else name
+        workload = _workload(kind, version, namespace, own_name, template, each.parent, f"{each.path}.")
+        yield workload._replace(replicas=1 if count.replicas is None else count.replicas, pod_count=count)
 
 
 def _workload(

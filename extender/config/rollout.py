@@ -85,13 +85,13 @@ def read_rollout(workload: Workload) -> Rollout:
     if kind == "Pod":
         return Rollout(1, Strategy.RECREATE)
     written: dict[str, Any] = dict(workload.spec)
-    if kind not in (*_DEFAULT_SURGE_AND_UNAVAILABLE, "Job", "CronJob"):
+    if (count := workload.pod_count) and kind not in _DEFAULT_SURGE_AND_UNAVAILABLE:
         # A custom resource's other keys may mean anything.
-        written = {"replicas": workload.replicas if {"replicas", "parallelism"} & written.keys() else None}
+        written = {"replicas": count.replicas, "strategy": count.strategy}
     spec = validate(_Spec, written, f"{place}: spec")
-    if kind in ("Job", "CronJob"):
+    if kind in ("Job", "CronJob") and not count:
         at_once = spec.parallelism if spec.completions is None else min(spec.parallelism, spec.completions)
-        return Rollout(0 if spec.suspend else at_once, Strategy.RECREATE)
+        return Rollout(0 if workload.suspended else at_once, Strategy.RECREATE)
     if kind in ("ReplicaSet", "ReplicationController"):
         return Rollout(spec.replicas, Strategy.NEVER)
     given = spec.strategy or spec.update_strategy or _UpdateStrategy()

@@ -12,6 +12,7 @@ from extender.model.decoding import Json, Shape, encode, outline_of
 from extender.model.errors import InputError
 from extender.model.kinds import SERVED, Kind
 from extender.model.shapes import DaemonSetObject, NodeObject, PodObject, PodStatus
+from extender.model.template_digest import may_hold_a_credential
 from extender_core.outline import Outline
 
 HEADER_VERSION, HEADER_KIND = "berth.internal/v1alpha1", "Snapshot"
@@ -52,6 +53,9 @@ def trimmed(kind: Kind, raw: Json) -> bytes:
             blanked[SCHEDULER_CONFIG_KEY] = _without_credentials(str(text))
         raw = encode(replace(record, data=blanked))
     kept = bytes(_outline(_SHAPES.get(kind, type(record))).cut(raw)).strip()[1:].lstrip()
+    digest = getattr(record, "template_digest", None)
+    if digest and not may_hold_a_credential(raw):
+        kept = encode({"templateDigest": digest})[1:-1] + b"," + kept
     return _opening(kind) + (b"" if kept == b"}" else b",") + kept
 
 

@@ -1,10 +1,14 @@
 """The workloads that make pods from a template, and the Services that select pods."""
 
+from collections.abc import Callable
+from typing import TypeVar
+
 from msgspec.structs import replace
 
 from extender.model.constraints import LabelSelector
 from extender.model.decoding import Json, Shape, decoder
 from extender.model.shapes import ApiObject, ClaimTemplate, Condition, PodTemplate
+from extender.model.template_digest import running_digest
 
 
 class ServiceSpec(Shape):
@@ -45,6 +49,7 @@ class ReplicaSet(ApiObject):
 
 class Deployment(ApiObject):
     spec: ReplicaSetSpec = ReplicaSetSpec()
+    template_digest: str | None = None
 
 
 _decode_replica_set = decoder(ReplicaSet)
@@ -87,6 +92,7 @@ class StatefulSetStatus(ControllerStatus):
 class StatefulSet(ApiObject):
     spec: StatefulSetSpec = StatefulSetSpec()
     status: StatefulSetStatus = StatefulSetStatus()
+    template_digest: str | None = None
 
 
 class JobSpec(Shape):
@@ -105,8 +111,23 @@ class JobTemplate(Shape):
 
 
 class CronJobSpec(Shape):
+    suspend: bool | None = None
     job_template: JobTemplate = JobTemplate()
 
 
 class CronJob(ApiObject):
     spec: CronJobSpec = CronJobSpec()
+
+
+_Rolled = TypeVar("_Rolled", Deployment, StatefulSet)
+
+
+def with_digest(shape: type[_Rolled]) -> Callable[[Json], _Rolled]:
+    """A snapshot holds the digest itself, since it has only a part of the template."""
+    decode = decoder(shape)
+
+    def read(raw: Json) -> _Rolled:
+        workload = decode(raw)
+        return replace(workload, template_digest=workload.template_digest or running_digest(raw))
+
+    return read

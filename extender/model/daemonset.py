@@ -8,6 +8,7 @@ from extender.model.errors import InputError
 from extender.model.node import Node
 from extender.model.pod import Pod, reduce_template
 from extender.model.shapes import DaemonSetObject, UpdateStrategy
+from extender.model.template_digest import running_digest
 
 
 def _tolerating(effect: str, *names: str) -> tuple[Toleration, ...]:
@@ -31,6 +32,7 @@ class DaemonSet(Record):
     terminating: bool
     updates_on_delete: bool = False  # Its controller leaves outdated pods alone.
     min_ready_seconds: int = 0
+    template_digest: str | None = None
 
     def selects(self, node: Node) -> bool:
         template = self.template
@@ -60,6 +62,7 @@ def read_daemon_set(raw: Json) -> DaemonSet:
         rolled_out=status is not None
         and status.observed_generation == metadata.generation
         and status.updated_number_scheduled >= status.current_number_scheduled,
+        template_digest=daemon_set.template_digest or running_digest(raw),
         surges=_surges(spec.update_strategy),
         terminating=metadata.deletion_timestamp is not None,
         updates_on_delete=spec.update_strategy is not None and spec.update_strategy.type == "OnDelete",

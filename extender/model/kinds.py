@@ -6,6 +6,7 @@ from typing import Any, Generic, NamedTuple, Self, TypeVar
 
 from extender.model import controllers
 from extender.model.api_admission import LimitRange, PriorityClass, ResourceQuota, RuntimeClass
+from extender.model.autoscaler import HorizontalPodAutoscaler
 from extender.model.budget import PodDisruptionBudget
 from extender.model.configmap import POLICY_LABEL, ConfigMap
 from extender.model.daemonset import DaemonSet, read_daemon_set
@@ -55,9 +56,15 @@ class Kind(Enum):
     NODE = "Node", "v1", "nodes", read_node
     POD = "Pod", "v1", "pods", read_replica
     DAEMON_SET = "DaemonSet", "apps/v1", "daemonsets", read_daemon_set
-    DEPLOYMENT = "Deployment", "apps/v1", "deployments", decoder(controllers.Deployment)
+    DEPLOYMENT = "Deployment", "apps/v1", "deployments", controllers.with_digest(controllers.Deployment)
     JOB = "Job", "batch/v1", "jobs", decoder(controllers.Job)
     CRON_JOB = "CronJob", "batch/v1", "cronjobs", decoder(controllers.CronJob)
+    AUTOSCALER = (
+        "HorizontalPodAutoscaler",
+        "autoscaling/v2",
+        "horizontalpodautoscalers",
+        decoder(HorizontalPodAutoscaler),
+    )
     DEVICE_CLASS = "DeviceClass", "resource.k8s.io/v1", "deviceclasses", decoder(DeviceClass)
     NAMESPACE = "Namespace", "v1", "namespaces", decoder(Namespace)
     CONFIG_MAP = "ConfigMap", "v1", "configmaps", decoder(ConfigMap), POLICY_LABEL
@@ -67,7 +74,7 @@ class Kind(Enum):
     RUNTIME_CLASS = "RuntimeClass", "node.k8s.io/v1", "runtimeclasses", decoder(RuntimeClass)
     SERVICE = "Service", "v1", "services", decoder(controllers.Service)
     REPLICA_SET = "ReplicaSet", "apps/v1", "replicasets", controllers.read_replica_set
-    STATEFUL_SET = "StatefulSet", "apps/v1", "statefulsets", decoder(controllers.StatefulSet)
+    STATEFUL_SET = "StatefulSet", "apps/v1", "statefulsets", controllers.with_digest(controllers.StatefulSet)
     REPLICATION_CONTROLLER = (
         "ReplicationController",
         "v1",
@@ -98,7 +105,9 @@ REQUIRED = (Kind.NODE, Kind.POD, Kind.DAEMON_SET)
 ALWAYS = (*REQUIRED, Kind.DEVICE_CLASS)
 # Every command that judges a pod holds these, as does make-room's controller, so that they agree.
 ANSWER_KINDS = tuple(
-    kind for kind in Kind if kind not in (Kind.CONFIG_MAP, Kind.DEPLOYMENT, Kind.JOB, Kind.CRON_JOB)
+    kind
+    for kind in Kind
+    if kind not in (Kind.CONFIG_MAP, Kind.DEPLOYMENT, Kind.JOB, Kind.CRON_JOB, Kind.AUTOSCALER)
 )
 # API admission reads these.
 ADMISSION_KINDS = (

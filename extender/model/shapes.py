@@ -332,3 +332,4 @@ class DaemonSetObject(Shape):
     metadata: Metadata = Metadata()
     spec: DaemonSetSpec = DaemonSetSpec()
     status: DaemonSetStatus | None = None
+    template_digest: str | None = None  # Only a snapshot has this.

@@ -127,7 +127,9 @@ def test_random_pods_are_admitted_as_the_api_server_admits_them(strict, berth):
     pods = [random_pod(rng, f"pod-{number}", name) for name in names for number in range(15)]
     source = Source(strict.kubeconfig, None, None, None)
     cluster = source.load(ADMISSION_KINDS)
-    workloads = source.admit(cluster, read_manifests([berth.write("pods.json", pods)], None, "default"))
+    workloads = source.admit(
+        cluster, read_manifests([berth.write("pods.json", pods)], None, "default").workloads
+    )
 
     def traits(pod):
         # The server gives its default tolerations a time, which Berth doesn't read.
@@ -202,7 +204,7 @@ def test_in_a_fork_new_replicas_take_quota_and_old_ones_give_it_back(berth):
     source = Source(None, None, [berth.write("cluster.json", objects)], None)
     cluster = source.load()
     (web,) = source.admit(
-        cluster, read_manifests([berth.write("web.json", deployment(cpu="1"))], None, "default")
+        cluster, read_manifests([berth.write("web.json", deployment(cpu="1"))], None, "default").workloads
     )
     with cluster.fork() as future:
         future.remove_pod(other["metadata"]["uid"])

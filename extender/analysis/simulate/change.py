@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from msgspec import structs
 
 from extender.analysis.simulate.drain import Drain, as_its_owner_sees, to_evict
+from extender.analysis.simulate.hooks import play_release
 from extender.analysis.simulate.orders import ArrivalOrder
 from extender.analysis.simulate.outage import LostNodes
 from extender.analysis.simulate.outcome import (
@@ -19,7 +20,7 @@ from extender.analysis.simulate.outcome import (
     usage_of,
 )
 from extender.analysis.simulate.release import Update
-from extender.analysis.simulate.rollouts import OnEachNode, start_rollout
+from extender.analysis.simulate.rollouts import OnEachNode
 from extender.analysis.simulate.scheduler import Scheduler
 from extender.analysis.simulate.survival import Census, judge_workloads
 from extender.analysis.simulate.trial import Trial
@@ -42,6 +43,7 @@ class Change:
     release: Sequence[Update] = ()
     pending: Sequence[Pod] = ()  # These are Pending already, and compete for the room.
     excused: Set[str] = frozenset()  # The change is not to blame if the pods with these UIDs stay Pending.
+    extra: Sequence[Pod] = ()  # Autoscalers and CronJobs add these.
     delete_emptydir_data: bool = False
     loss_kind: LossKind | None = None  # None stands for both.
     census: Census | None = None  # This shows the cluster before the loss.
@@ -79,8 +81,9 @@ def playing(scheduler: Scheduler, change: Change, order: int) -> Iterator[tuple[
             census = change.census or Census(cluster, change.wanted)
             lost = LostNodes(trial, change.lose, change.loss_kind or LossKind.DELETION, census)
         drain = Drain(cluster, change.drain, delete_emptydir_data=change.delete_emptydir_data)
-        rollouts = [start_rollout(each, trial, number) for number, each in enumerate(change.release)]
-        trial.run([drain.step, *(each.step for each in rollouts)])
+        for pod in change.extra:
+            trial.create(pod)
+        rollouts = play_release(trial, change.release, [drain.step])
 
         if lost:
             lost.finish()

@@ -3,13 +3,26 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from extender.config.hooks import Stage
 from extender.config.manifests import Workload
-from extender.config.rollout import Rollout, read_rollout
+from extender.config.rollout import Rollout, Strategy, read_rollout
+from extender.model.controllers import Deployment, StatefulSet
+from extender.model.daemonset import DaemonSet
 from extender.model.kinds import Kind
 from extender.model.owners import applied_as, owners_of
 from extender.model.pod import Pod
+from extender.model.template_digest import digest_of
 from extender.model.units import counted
 from extender.state.cluster import Cluster
+from extender.workloads.autoscalers import (
+    Growth,
+    Target,
+    autoscalers,
+    joining,
+    pods_at_max,
+    pods_at_min,
+    scaled,
+)
 
 
 class Update(NamedTuple):
@@ -19,6 +32,8 @@ class Update(NamedTuple):
     rollout: Rollout
     replicas: int
     old: list[Pod]
+    unchanged: bool = False  # Its template is the one that its old pods have, so it is only scaled.
+    stage: Stage = Stage.WITH
 
     @property
     def title(self) -> str:
@@ -35,38 +50,71 @@ def titles_of(pods: list[Pod]) -> str:
     return f"{first} and {counted(len(others), 'other workload')}" if others else first
 
 
-def plan_release(cluster: Cluster, workloads: Iterable[Workload]) -> list[Update]:
+def plan_release(cluster: Cluster, workloads: Iterable[Workload], *, at_max: bool = False) -> list[Update]:
     """As with `kubectl apply`, of two manifests for one object the later counts."""
     latest: dict[tuple[str, str, str, int], Workload] = {}
     for number, each in enumerate(workloads):
         is_generated = each.pod.name.endswith("-")
-        latest[each.pod.namespace, each.kind, each.pod.name, number if is_generated else -1] = each
-    existing: dict[tuple[str, str, str], list[Pod]] = {}
+        latest[*_target(each), number if is_generated else -1] = each
+    existing: dict[Target, list[Pod]] = {}
     for namespace in {key[0] for key in latest}:
         for pod in cluster.pods_in(namespace):
             if not pod.terminating or (pod.owner and pod.owner.kind in ("StatefulSet", "DaemonSet")):
                 for kind, name in owners_of(pod):
                     existing.setdefault((namespace, kind, name), []).append(pod)
-    return [_update(cluster, each, existing.get(key[:3], [])) for key, each in latest.items()]
+    scalers, updates = autoscalers(cluster), []
+    for key, each in latest.items():
+        update = _update(cluster, each, existing.get(key[:3], []))
+        if not _is_grouped(each):
+            update = update._replace(replicas=scaled(scalers.get(key[:3]), update.replicas, at_max=at_max))
+        updates += [update._replace(stage=stage) for stage in each.stages]
+    return updates
+
+
+def plan_growth(cluster: Cluster, workloads: Iterable[Workload], *, at_max: bool) -> Growth:
+    """What autoscalers and CronJobs add outside the release. `plan_release` scales what is in it."""
+    released = {_target(each) for each in workloads if not _is_grouped(each)}
+    return (pods_at_max if at_max else pods_at_min)(cluster, released)
+
+
+def _target(workload: Workload) -> Target:
+    return workload.pod.namespace, workload.kind, workload.pod.name
+
+
+def _is_grouped(workload: Workload) -> bool:
+    """Whether its object's replicas are groups of pods, so that an autoscaler does not count pods."""
+    return bool(workload.pod_count and workload.pod_count.selector)
 
 
 def _update(cluster: Cluster, workload: Workload, old: list[Pod]) -> Update:
-    rollout, selector = read_rollout(workload), _selected_labels(workload)
-    if workload.kind == "Deployment" and selector and not old:
+    rollout, selector, template = read_rollout(workload), _selected_labels(workload), workload.pod
+    neighbours = (pod for pod in cluster.pods_in(template.namespace) if not pod.terminating)
+    if workload.pod_count and (own := workload.pod_count.selector):
+        old = [pod for pod in neighbours if own.matches(pod.labels)]
+    elif workload.kind == "Deployment" and selector and not old:
         # A Deployment takes over the ReplicaSets that it selects, if nothing else controls them.
-        selected = (
-            pod for pod in cluster.pods_in(workload.pod.namespace) if selector.items() <= pod.labels.items()
-        )
-        old = [pod for pod in selected if not pod.terminating and applied_as(pod)[0] == "ReplicaSet"]
-    replicas = rollout.replicas
-    if replicas is None and workload.kind == "Deployment":
-        deployment = cluster.stores[Kind.DEPLOYMENT].items.get(workload.pod.key)
-        replicas = deployment.spec.replicas if deployment else None
+        selected = (pod for pod in neighbours if selector.items() <= pod.labels.items())
+        old = [pod for pod in selected if applied_as(pod)[0] == "ReplicaSet"]
+    stored, replicas = _stored(cluster, workload), rollout.replicas
+    if replicas is None and isinstance(stored, Deployment | StatefulSet):
+        replicas = stored.spec.replicas
     if replicas is None:
         replicas = len(old) or 1
-    return Update(
-        workload.kind, workload.pod, selector, rollout, replicas, sorted(old, key=lambda pod: pod.uid)
-    )
+    old = sorted(old, key=lambda pod: pod.uid)
+    digest = stored.template_digest if stored and old else None
+    unchanged = digest is not None and digest == digest_of(workload.spec["template"])
+    if unchanged:
+        rollout, template = rollout._replace(strategy=Strategy.NEVER), joining(template, old[0])
+    return Update(workload.kind, template, selector, rollout, replicas, old, unchanged=unchanged)
+
+
+def _stored(cluster: Cluster, workload: Workload) -> Deployment | StatefulSet | DaemonSet | None:
+    if workload.pod_count or workload.kind not in ("Deployment", "StatefulSet", "DaemonSet"):
+        return None
+    if workload.kind == "DaemonSet":
+        return cluster.daemon_sets.get(workload.pod.key)
+    stored: Deployment | StatefulSet | None = cluster.stores[Kind(workload.kind)].items.get(workload.pod.key)
+    return stored
 
 
 def _selected_labels(workload: Workload) -> dict[str, str]:

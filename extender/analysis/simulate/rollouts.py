@@ -166,7 +166,7 @@ class OnEachNode:
 def _with_controller(cluster: Cluster, update: Update) -> Pod:
     """Adds the object by whose selector kube-scheduler spreads the new pods. Returns their template."""
     template, owner = update.template, update.template.owner
-    if owner is None or not update.selector:
+    if owner is None or update.unchanged or not update.selector:
         return template
     if update.kind == "StatefulSet":
         metadata = Metadata(name=owner.name, namespace=template.namespace)

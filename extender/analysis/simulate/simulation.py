@@ -8,16 +8,17 @@ from extender.analysis.simulate.fewest import Attempt, fewest_copies
 from extender.analysis.simulate.losses import Loss, lose_each
 from extender.analysis.simulate.notes import notes_on
 from extender.analysis.simulate.outcome import Outcome, Usage, usage_of
-from extender.analysis.simulate.release import plan_release
+from extender.analysis.simulate.release import plan_growth, plan_release
 from extender.analysis.simulate.scheduler import Progress, Scheduler
 from extender.analysis.simulate.spare import find_spare
 from extender.config.manifests import Workload
 from extender.disruption.budgets import fill_in_budgets
-from extender.model.kinds import ANSWER_KINDS, Kind
+from extender.model.kinds import ANSWER_KINDS
 from extender.model.unchecked import Unchecked
 from extender.state.cluster import Cluster
+from extender.workloads.autoscalers import AT_MAX_KINDS
 
-SIMULATED_KINDS = (*ANSWER_KINDS, Kind.DEPLOYMENT)
+SIMULATED_KINDS = (*ANSWER_KINDS, *AT_MAX_KINDS)
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,8 @@ class Question:
 
     @property
     def only_adds(self) -> bool:
-        return not (self.drain or self.lose or self.lose_each or self.workloads or self.spare)
+        others = self.drain or self.lose or self.lose_each or self.workloads or self.spare or self.at_max
+        return bool(self.add) and not others
 
 
 @dataclass(frozen=True)
@@ -52,7 +54,9 @@ def simulate(cluster: Cluster, question: Question, progress: Progress | None = N
     with cluster.fork():
         fill_in_budgets(cluster)
         scheduler = Scheduler(cluster, progress or Progress())
-        change = _change_for(scheduler, question)
+        growth = plan_growth(cluster, question.workloads, at_max=question.at_max)
+        question = replace(question, unchecked=[*question.unchecked, *growth.unchecked])
+        change = replace(_change_for(scheduler, question), extra=growth.pods)
 
         def judge(change: Change, *, stop_early: bool = False) -> tuple[Outcome, list[Loss]]:
             if question.lose_each is None:
@@ -89,7 +93,7 @@ def _change_for(scheduler: Scheduler, question: Question) -> Change:
     # If nodes are added and nothing else happens, then the question is about the Pending pods.
     if pending and not question.only_adds:
         excused |= _hopeless(scheduler, Change(pending=pending), list(question.add))
-    release = plan_release(cluster, question.workloads)
+    release = plan_release(cluster, question.workloads, at_max=question.at_max)
     # A release fits only if all of its replicas do, even those that are Pending already.
     excused -= {pod.uid for update in release for pod in update.old}
     return Change(

@@ -17,6 +17,6 @@ def capacity(
     from extender.cli.views.subject import print_answers
     from extender.reports.capacity import capacity_data
 
-    cluster, workloads = load_subjects(source, pod, filename, namespace)
+    cluster, workloads, _ = load_subjects(source, pod, filename, namespace)
     answers = [(each, placement.capacity(cluster, each.pod)) for each in workloads]
     print_answers(answers, output, capacity_data, print_capacity)

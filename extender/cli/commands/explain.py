@@ -25,6 +25,6 @@ def explain(
     from extender.cli.views.subject import print_answers
     from extender.reports.explanation import explanation_data
 
-    cluster, workloads = load_subjects(source, pod, filename, namespace)
+    cluster, workloads, _ = load_subjects(source, pod, filename, namespace)
     answers = [(each, placement.explain(cluster, each.pod, each.replicas)) for each in workloads]
     print_answers(answers, output, explanation_data, partial(print_explanation, verbose=verbose))

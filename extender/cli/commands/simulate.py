@@ -27,6 +27,9 @@ _Add = Annotated[
     ),
 ]
 _Spare = Annotated[bool, typer.Option("--spare", help="Find nodes that could be drained together.")]
+_AtMax = Annotated[
+    bool, typer.Option("--at-max", help="Put every autoscaler at its maximum, and run each CronJob once.")
+]
 
 
 def simulate(
@@ -38,6 +41,7 @@ def simulate(
     add: _Add = None,
     spare: _Spare = False,
     delete_emptydir_data: options.DeleteEmptyDirData = False,
+    at_max: _AtMax = False,
     namespace: options.Namespace = None,
     output: options.Output = options.Format.TABLE,
 ) -> None:
@@ -54,12 +58,14 @@ def simulate(
     from extender.cli.views.simulation import print_simulation
     from extender.reports.simulation import simulation_data
 
-    if not (drain or lose or lose_each or filename or add or spare):
-        raise InputError("give at least one of --drain, --lose, --lose-each, -f, --add and --spare")
+    if not (drain or lose or lose_each or filename or add or spare or at_max):
+        raise InputError("give at least one of --drain, --lose, --lose-each, -f, --add, --spare and --at-max")
     if lose_each and len(set(lose_each)) > 1:
         raise InputError("--lose-each may be given only once")
     counts = _read_counts(add or [])
-    cluster, workloads = load_manifests(source, filename or [], namespace, simulation.SIMULATED_KINDS)
+    cluster, workloads, unchecked = load_manifests(
+        source, filename or [], namespace, simulation.SIMULATED_KINDS
+    )
     # A simulation keeps coming back to every workload, so the counts of all their pods are worth keeping.
     cluster.placed.max_queries = max(len(cluster.pods), cluster.placed.max_queries)
     if lose_each:
@@ -72,6 +78,8 @@ def simulate(
         add={node_named(cluster, "--add", name): count for name, count in counts.items()},
         spare=spare,
         delete_emptydir_data=delete_emptydir_data,
+        at_max=at_max,
+        unchecked=unchecked,
     )
     progress = Progress()
     with showing_progress(progress.describe, "Simulating"):

@@ -12,8 +12,9 @@ from extender.model.errors import InputError
 
 
 def with_flags(command: Callable[..., None]) -> Callable[..., None]:
-    """Turns a parameter called `source` into the flags that name a cluster. With -f comes --server-dry-run.
+    """Turns a parameter called `source` into the flags that name a cluster.
 
+    With -f come -k, -R and --server-dry-run.
     As in kubectl, a repeated list adds up, and of any other flag the last counts.
     """
     own = dict(signature(command).parameters)
@@ -21,12 +22,16 @@ def with_flags(command: Callable[..., None]) -> Callable[..., None]:
     if shared and "filename" in own:
         shared["server_dry_run"] = options.ServerDryRun, False
     flags = {name: (each.annotation, each.default) for name, each in own.items()} | shared
+    if "filename" in own:
+        flags |= {"kustomize": (options.Kustomize, None), "recursive": (options.Recursive, False)}
     files = [name for name, (kind, _) in flags.items() if get_args(kind)[0] == Path | None]
     flags |= {name: (Annotated[list[Path] | None, get_args(flags[name][0])[1]], None) for name in files}
 
     @wraps(command, assigned=("__name__", "__doc__"))
     def run(**given: Any) -> None:
         given |= {name: _last_file(name, given[name]) for name in files if given[name]}
+        if "filename" in own:
+            given["filename"] = _manifests(given["filename"], given.pop("kustomize"), given.pop("recursive"))
         if given.get("server_dry_run") and not given["filename"]:
             raise InputError("--server-dry-run needs -f FILE")
         if shared:
@@ -41,6 +46,18 @@ def with_flags(command: Callable[..., None]) -> Callable[..., None]:
     ]
     run.__signature__ = signature(command).replace(parameters=parameters)  # type: ignore[attr-defined]
     return run
+
+
+def _manifests(files: list[Path] | None, folders: list[Path] | None, recursive: bool) -> list[Path] | None:
+    from extender.config.manifest_files import Kustomization, manifest_files
+
+    if folders and (files or recursive):
+        raise InputError("-k can't be given with -f or -R")
+    if recursive and not files:
+        raise InputError("-R needs -f DIR")
+    if folders:
+        return [*map(Kustomization, dict.fromkeys(folders))]
+    return manifest_files(files, recursive=True) if files and recursive else files
 
 
 def _last_file(name: str, files: list[Path]) -> Path:

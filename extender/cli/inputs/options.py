@@ -74,6 +74,11 @@ Manifest = Annotated[
         help="A manifest with a pod or a workload; - is standard input. Repeatable.",
     ),
 ]
+Kustomize = Annotated[
+    list[Path] | None,
+    Option("--kustomize", "-k", metavar="DIR", help="In place of -f: build this folder, with kubectl."),
+]
+Recursive = Annotated[bool, Option("--recursive", "-R", help="Read the subfolders of -f's folders too.")]
 ServerDryRun = Annotated[
     bool,
     Option(

@@ -25,7 +25,7 @@ def plan_for_daemon_sets(
 
 
 def plan_for_manifests(source: Source, paths: list[Path], options: MoveOptions) -> tuple[Cluster, MovePlan]:
-    cluster, workloads = load_manifests(source, paths, None)
+    cluster, workloads, _ = load_manifests(source, paths, None, needs_workload=True)
     daemon_sets = {each.pod.key: each for each in workloads if each.pod.daemon_set}
     if not daemon_sets:
         kinds = ", ".join(sorted({each.kind for each in workloads}))

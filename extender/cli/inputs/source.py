@@ -146,15 +146,13 @@ class Source:
 
     def admit(self, cluster: Cluster, workloads: list[Workload]) -> list[Workload]:
         """Returns a manifest's workloads as the cluster would admit them. Load ADMISSION_KINDS first."""
-        from extender.workloads.api_admission.chain import add_companions, admit
+        from extender.workloads.api_admission.chain import admit
 
         answers: list[dict[str, Any] | str | None] = [None] * len(workloads)
         if self.server_dry_run:
             from extender.kube.dry_run import dry_run
 
             answers[:] = self.ask(lambda connection: dry_run(connection, workloads))
-        if origin := workloads and workloads[0].origin:
-            add_companions(cluster, origin.companions)
         return [
             admit(cluster, each, answer, thorough=self._tried_every_kind)
             for each, answer in zip(workloads, answers, strict=True)
