@@ -133,6 +133,12 @@ def test_a_protected_pod_never_moves(plan, options, reason):
     assert reason in unresolved["n1"]
 
 
+@pytest.mark.parametrize(("other", "moved"), [([], 1), ([{"name": "w", "hostPath": {"path": "/data"}}], 0)])
+def test_only_the_data_in_an_empty_dir_may_be_given_up(plan, other, moved):
+    cluster = one_full_node(replica("web", "n1", "4", volumes=[{"name": "v", "emptyDir": {}}, *other]))
+    assert len(plan("--delete-emptydir-data", cluster=cluster)[0]) == moved
+
+
 def test_a_timed_opt_out_counts_from_each_pods_own_start(plan):
     def timed(name, age):
         started = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(time.time() - age))

@@ -272,3 +272,64 @@ def test_a_replacement_comes_from_its_owners_current_template(berth, flag, cpu, 
     cluster = [*nodes("n1", "n2"), stateful_set, *replicas("db", "n1", "n1", kind="StatefulSet", cpu="1")]
     answer = berth.json("simulate", flag, "n1", cluster=cluster)
     assert ("fits" if FITS_ONCE_DELETED in answer["notes"] else answer["result"]) == result
+
+
+SCRATCH = [{"name": "tmp", "emptyDir": {}}]
+
+
+def test_every_blocker_of_a_pod_is_named(berth):
+    bare = pod("bare", node="n1", labels={"app": "web"}, volumes=SCRATCH, status=READY)
+    cluster = [*nodes("n1", "n2"), bare, budget("web", healthy=1, desired=1)]
+    [blocked] = drain(berth, cluster)["blocked"]
+    no_owner, local_data, no_allowance = blocked["reasons"]
+    assert ("no owner" in no_owner, "emptyDir" in local_data, "default/web" in no_allowance) == (True,) * 3
+    assert blocked["reason"] == no_owner
+    assert drain(berth, cluster, "--delete-emptydir-data")["blocked"][0]["reasons"] == [
+        no_owner,
+        no_allowance,
+    ]
+
+
+def test_the_data_in_an_empty_dir_may_be_given_up(berth):
+    cluster = [*nodes("n1", "n2"), *replicas("web", "n1", "n2", volumes=SCRATCH)]
+    assert moves(drain(berth, cluster, "--delete-emptydir-data")) == {"web-0": ("n1", "n2")}
+    assert berth.json("simulate", "--spare", cluster=cluster)["spare"] == []
+    assert berth.json("simulate", "--spare", "--delete-emptydir-data", cluster=cluster)["spare"] == ["n1"]
+
+
+@pytest.mark.parametrize(
+    "agent",
+    [
+        {"owner": owner("DaemonSet", "agent", "apps.kruise.io/v1alpha1")},
+        {
+            "owner": owner("ReplicaSet", "agent"),
+            "annotations": {"cluster-autoscaler.kubernetes.io/daemonset-pod": "true"},
+        },
+    ],
+)
+def test_kubectl_does_not_spare_other_node_agents(berth, agent):
+    cluster = [*nodes("n1", "n2"), pod("agent", node="n1", volumes=SCRATCH, status=READY, **agent)]
+    assert names(drain(berth, cluster)["blocked"]) == ["agent"]
+    answer = drain(berth, cluster, "--delete-emptydir-data")
+    assert (answer["blocked"], answer["stranded"]) == ([], [])
+    assert moves(answer) == ({"agent": ("n1", "n2")} if "annotations" in agent else {})
+
+
+def test_only_a_budget_that_was_never_applied_has_its_status_worked_out(berth):
+    cluster = [*nodes("n1", "n2"), *replicas("web", "n1", "n2")]
+    applied = budget("web", maxUnavailable=1) | {"status": {"disruptionsAllowed": 0, "expectedPods": 0}}
+    assert names(drain(berth, [*cluster, applied])["blocked"]) == ["web-0"]
+    generated = applied | {"metadata": {"name": "web", "namespace": "default"}}
+    assert drain(berth, [*cluster, generated])["blocked"] == []
+
+
+def test_a_budget_that_fails_to_sync_gains_nothing_from_a_ready_pod(berth):
+    guard = budget("web", healthy=0, desired=0)
+    guard["status"]["conditions"] = [{"type": "DisruptionAllowed", "status": "False", "reason": "SyncFailed"}]
+    answer = drain(berth, [*nodes("n1", "n2"), *replicas("web", "n1", None), guard])
+    assert "SyncFailed" in answer["blocked"][0]["reason"]
+
+
+def test_a_new_budget_could_not_find_the_scale_of_a_job(berth):
+    cluster = [*nodes("n1", "n2"), *replicas("work", "n1", kind="Job"), budget("work", maxUnavailable=1)]
+    assert "SyncFailed" in drain(berth, cluster)["blocked"][0]["reason"]

@@ -4,7 +4,7 @@ import pytest
 
 from tests.analysis.simulate.clusters import HOST, ZONE, budget, moves, names, nodes, replicas, zoned
 from tests.cli.commands import daemon_pod, pod_term, required
-from tests.harness.objects import daemon_set, deployment, node, pod, stored
+from tests.harness.objects import daemon_set, deployment, node, pod, stored, taint
 
 DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
 
@@ -162,3 +162,17 @@ def test_a_pool_that_only_runs_daemon_sets_is_not_spare_until_it_is_cordoned(ber
     edge = node("edge", labels={label: "edge"})
     assert spare(berth, *objects, edge) == ["idle"]
     assert spare(berth, *objects, edge | {"spec": {"unschedulable": True}}) == ["edge", "idle"]
+
+
+@pytest.mark.parametrize(
+    ("mark", "added"),
+    [
+        (taint("aws-node-termination-handler/rebalance-recommendation"), 1),
+        (taint("cloud.google.com/impending-node-termination"), 1),
+        (taint("eks.amazonaws.com/nodegroup", value="unschedulable"), 1),
+        (taint("kubernetes.azure.com/scalesetpriority", value="spot"), 0),
+    ],
+)
+def test_a_copy_has_no_notice_of_termination(berth, mark, added):
+    cluster = [node("n1", taints=[mark]), *replicas("web", "n1")]
+    assert berth.json("simulate", "--lose", "n1", "--add", "n1", cluster=cluster)["addedNodes"] == added

@@ -11,8 +11,10 @@ from tests.harness.storage import (
     bound_pair,
     claim,
     claim_spec,
+    csi_driver,
     csi_node,
     mounts,
+    storage_capacity,
     storage_class,
     volume,
 )
@@ -95,3 +97,29 @@ def test_a_surge_needs_quota(berth, hard, result):
     assert (
         berth.json("simulate", cluster=cluster, manifest=deployment(replicas=2, cpu="1"))["result"] == result
     )
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "stranded"),
+    [
+        ("example.com/box", "n1", ["db-0"]),
+        ("example.com/shelf", "7f3a", ["db-0"]),
+        ("topology.example.com/zone", "west", []),
+        ("example.com/rack", "shared", []),
+    ],
+)
+def test_a_copy_has_its_own_value_of_any_label_that_identifies_a_node(berth, key, value, stranded):
+    cluster = [node("n1", labels={key: value}), node("tiny", cpu="1", labels={key: "shared"})]
+    answer = berth.json(
+        "simulate", "--drain", "n1", "--add", "n1=1", cluster=cluster + database(among(key, value))
+    )
+    assert names(answer["stranded"]) == stranded
+
+
+@pytest.mark.parametrize(("size", "added"), [("10Gi", 1), ("11Gi", 0)])
+def test_a_copy_brings_its_own_disk(berth, size, added):
+    disk = {"example.com/box": "n1"}
+    cluster = [node("n1", labels=disk), storage_class("local"), csi_driver(storageCapacity=True)]
+    cluster += [storage_capacity("n1", "local", disk, capacity="10Gi"), claim("data", "local", size)]
+    cluster += replicas("full", "n1", cpu="4") + replicas("db", None, cpu="1", volumes=mounts("data"))
+    assert berth.json("simulate", "--add", "n1", cluster=cluster)["addedNodes"] == added
