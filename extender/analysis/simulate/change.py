@@ -103,7 +103,7 @@ def playing(scheduler: Scheduler, change: Change, order: int) -> Iterator[tuple[
             outcome.copies = [set(names) for names, _ in added]
             outcome.may_need_more_copies = has_run_out_of(
                 outcome.copies, outcome.placements, outcome.stranded
-            ) or bool(lost and outcome.stranded and lost.would_resume_with(change.copies))
+            ) or bool(lost and outcome.stranded and lost.would_resume_with(set().union(*outcome.copies)))
         yield trial, outcome
 
 

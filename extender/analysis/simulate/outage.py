@@ -64,7 +64,9 @@ class LostNodes:
 
     def would_resume_with(self, names: Iterable[str]) -> bool:
         """Whether more nodes like these could make the node controller evict again."""
-        return any(_zone_of(self._cluster.nodes[name]) in self._halted for name in names)
+        return any(
+            _zone_of(self._cluster.nodes[name]) in self._halted for name in names if name not in self.names
+        )
 
     def _delete(self, name: str) -> None:
         pods = self._replicas_on(name)
