@@ -69,7 +69,7 @@ def _print_verdict(answer: Simulation) -> None:
     elif outcome.result is Result.FITS:
         say(f"Fits: {counted(placed, 'pod')} to place, and none is stranded.", GREEN)
     effects = [(len(outcome.lost), "lost for good"), (len(outcome.victims), "preempted")]
-    effects.append((len(outcome.casualties), "down until the lost nodes are back or replaced"))
+    effects.append((len(outcome.casualties), "down as expected"))
     if said := [f"{counted(pods, 'pod')} would be {effect}" for pods, effect in effects if pods]:
         say(f"{', and '.join(said)}.", YELLOW)
 
