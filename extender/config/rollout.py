@@ -2,7 +2,7 @@
 
 import re
 from enum import Enum, auto
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import BeforeValidator, Field
 
@@ -25,6 +25,7 @@ class Rollout(NamedTuple):
     max_surge: int | str = 0
     max_unavailable: int | str = 0
     partition: int = 0
+    ordered: bool = True  # A StatefulSet makes each pod only when those before it are ready.
 
     @property
     def surges(self) -> bool:
@@ -68,6 +69,7 @@ class _Spec(Section, extra="ignore"):
     completions: Annotated[int, Field(ge=0)] | None = None
     suspend: bool = False
     paused: bool = False
+    pod_management_policy: Literal["OrderedReady", "Parallel", ""] | None = None
     strategy: _UpdateStrategy | None = None
     update_strategy: _UpdateStrategy | None = None
 
@@ -105,4 +107,5 @@ def read_rollout(workload: Workload) -> Rollout:
         surge if rolling.max_surge is None else rolling.max_surge,
         unavailable if rolling.max_unavailable is None else rolling.max_unavailable,
         rolling.partition,
+        ordered=spec.pod_management_policy != "Parallel",
     )

@@ -3,21 +3,24 @@
 from functools import lru_cache
 
 from extender.model.decoding import Record, Shared
-from extender.model.shapes import Container, NodeImage, PodSpec
+from extender.model.shapes import NodeImage, PodSpec
+
+NO_SIZING = PodSpec()
+_shared: Shared[PodSpec] = Shared()
 
 
-class PodContainers(Record):
-    main: tuple[Container, ...] = ()
-    init: tuple[Container, ...] = ()
-
-
-NO_CONTAINERS = PodContainers()
-_shared: Shared[PodContainers] = Shared()
-
-
-def containers_of(spec: PodSpec) -> PodContainers:
-    both = spec.containers or (), spec.init_containers or ()
-    return _shared.get(both, lambda: PodContainers(*both))
+def sizing_of(spec: PodSpec) -> PodSpec:
+    """The part of the spec that API admission sizes and counts. It shows what a webhook added, too."""
+    sizing = PodSpec(
+        containers=spec.containers,
+        init_containers=spec.init_containers,
+        resources=spec.resources,
+        overhead=spec.overhead,
+        host_network=spec.host_network,
+        priority_class_name=spec.priority_class_name,
+        active_deadline_seconds=spec.active_deadline_seconds,
+    )
+    return _shared.get(sizing, lambda: sizing)
 
 
 class PodImages(Record):

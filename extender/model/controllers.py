@@ -67,6 +67,7 @@ class Ordinals(Shape):
 
 class Partition(Shape):
     partition: int = 0
+    max_unavailable: int | str | None = None  # An API server that ignores this field drops it.
 
 
 class StatefulSetStrategy(Shape):
@@ -95,15 +96,47 @@ class StatefulSet(ApiObject):
     template_digest: str | None = None
 
 
+class OnExitCodes(Shape):
+    operator: str = "In"
+    values: tuple[int, ...] = ()
+
+
+class OnPodCondition(Shape):
+    type: str = ""
+    status: str = "True"
+
+
+class PodFailureRule(Shape):
+    action: str = ""
+    on_exit_codes: OnExitCodes | None = None
+    on_pod_conditions: tuple[OnPodCondition, ...] | None = None
+
+
+class PodFailurePolicy(Shape):
+    rules: tuple[PodFailureRule, ...] = ()
+
+
 class JobSpec(Shape):
+    backoff_limit: int | None = None  # The API server always sets this, but an older snapshot lacks it.
+    backoff_limit_per_index: int | None = None
+    pod_failure_policy: PodFailurePolicy | None = None
+    pod_replacement_policy: str | None = None
+    completions: int | None = None
+    suspend: bool | None = None
     parallelism: int | None = None
     completion_mode: str | None = None
     manual_selector: bool | None = None
     template: PodTemplate = PodTemplate()
 
 
+class JobStatus(ControllerStatus):
+    failed: int = 0
+    succeeded: int = 0
+
+
 class Job(ApiObject):
     spec: JobSpec = JobSpec()
+    status: JobStatus = JobStatus()
 
 
 class JobTemplate(Shape):

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from extender.model.api_admission import ApiAdmission
 from extender.model.claims import NO_VOLUMES, PodClaim, PodVolumes, resource_claims_of, volumes_of
 from extender.model.constraints import Constraints, Labels, make_constraints
-from extender.model.containers import NO_CONTAINERS, PodContainers, PodImages, containers_of, images_of
+from extender.model.containers import NO_SIZING, PodImages, images_of, sizing_of
 from extender.model.decoding import Json, Record, Shared, decoder, encode, read_version
 from extender.model.errors import InputError
 from extender.model.eviction import EvictionTraits, traits_of, with_start, with_volumes
@@ -109,7 +109,8 @@ class Pod(Record):
     older_footprint: Footprint | None = None  # Kubernetes before 1.37 counts this, if it differs.
     attempt_failed: bool = False  # Its last attempt ended in an error, such as a refused binding.
     admission: ApiAdmission | None = None  # Only a pod that is yet to be created has this.
-    containers: PodContainers = NO_CONTAINERS  # Only a bound pod of a workload has these.
+    sizing: PodSpec = NO_SIZING
+    maybe_resized: bool = False  # Its spec was edited after it was made, and no autoscaler sizes it.
     runs_to_completion: bool = False
 
     @property
@@ -240,7 +241,10 @@ def reduce_pod(pod: PodObject) -> Pod:
         may_preempt=spec.preemption_policy != "Never",
         group=_group_of(namespace, spec),
         attempt_failed=failed and not node,
-        containers=containers_of(spec) if node and shared.workload else NO_CONTAINERS,
+        sizing=sizing_of(spec),
+        # Lifting a gate is an edit too.
+        maybe_resized=(metadata.generation or 0) > 1 + bool(admitted)
+        and not (annotations and annotations.sized_by_autoscaler),
         runs_to_completion=spec.restart_policy in ("Never", "OnFailure"),
     )
 

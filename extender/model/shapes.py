@@ -52,6 +52,7 @@ class Annotations(Shape):
     pod_group_name: str | None = field(default=None, name="kueue.x-k8s.io/pod-group-name")
     pod_group_size: str | None = field(default=None, name="kueue.x-k8s.io/pod-group-total-count")
     fast_admission: str | None = field(default=None, name="kueue.x-k8s.io/pod-group-fast-admission")
+    sized_by_autoscaler: str | None = field(default=None, name="vpaObservedContainers")
     mirror: str | None = field(default=None, name="kubernetes.io/config.mirror")
     do_not_disrupt: str | None = field(default=None, name="karpenter.sh/do-not-disrupt")
     do_not_evict: str | None = field(default=None, name="karpenter.sh/do-not-evict")
@@ -239,6 +240,7 @@ class PodSpec(Shape):
     resources: Resources | None = None
     host_network: bool | None = None
     restart_policy: str | None = None
+    active_deadline_seconds: int | None = None
     node_name: str | None = None
     priority: Int32 | None = None
     priority_class_name: str | None = None
@@ -273,10 +275,9 @@ class PodObject(Shape):
 
 
 class PodTemplateSpec(PodSpec):
-    """Only admission reads these fields, so a pod that exists is read without them."""
+    """Only admission reads this field, so a pod that exists is read without it."""
 
     runtime_class_name: str | None = None
-    active_deadline_seconds: int | None = None
 
 
 class PodTemplate(Shape):

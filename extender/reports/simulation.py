@@ -18,7 +18,9 @@ def simulation_data(answer: Simulation) -> dict[str, Any]:
 
     def unplaced(each: Unplaced) -> dict[str, Any]:
         about = {"pod": each.pod.key, "workload": title_of(each.pod), "reasons": reasons_of(each)}
-        about["rules"] = sorted({reason.rule for reason in each.refusals})
+        about["rules"] = (
+            sorted({reason.rule for reason in each.refusals}) if not each.cause else ["controller"]
+        )
         return about | ({"node": each.only_node} if each.only_node else {})
 
     data: dict[str, Any] = {

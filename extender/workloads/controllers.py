@@ -1,29 +1,51 @@
 """The controllers that replace a pod, in one table of kinds."""
 
+import math
 from collections import Counter
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from extender.model.controllers import ReplicaSet, ReplicationController, StatefulSet
+from extender.model.controllers import (
+    ControllerStatus,
+    Job,
+    JobSpec,
+    ReplicaSet,
+    ReplicationController,
+    StatefulSet,
+)
 from extender.model.kinds import SERVED, Kind
-from extender.model.owners import controller_kind
 from extender.model.pod import Health, Pod
-from extender.model.shapes import Metadata, PodTemplateSpec
+from extender.model.shapes import Metadata, PodSpec
 from extender.state.cluster import Cluster
 
 _REVISION = "controller-revision-hash"
+_SIGNALLED = (137, 143)  # A container exits with these after SIGKILL and SIGTERM.
 
 
 class NotReplaced(Exception):
-    """The owner would not make a new pod at once, or Berth can't tell. The words follow the pod's name."""
+    """The owner would make no new pod. The words follow the pod's name."""
+
+
+class NotWanted(NotReplaced):
+    """The pod is on its way out anyway, so nothing will miss it."""
+
+
+class CannotTell(NotReplaced):
+    def __init__(self, words: str, what: str | None = None) -> None:
+        super().__init__(words)
+        self.what = what  # This is set if the cause is wider than one owner.
 
 
 class NextPod(NamedTuple):
     metadata: Metadata
-    spec: PodTemplateSpec
+    spec: PodSpec
     same_revision: bool  # The old pod is known to have come from this very template.
     overlaps: bool  # It is made while the old pod is still stopping.
+    delay: str | None = None  # It may not be made at once, or to last. The words follow the pod's name.
+    failing: bool = False  # The API server is refusing the owner's pods.
+    first_ordinal: int | None = None  # It waits for its siblings from this ordinal up to its own.
+    failures_left: int | None = None  # Its Job fails if more of its pods than this are displaced.
 
 
 class Controllers:
@@ -37,31 +59,31 @@ class Controllers:
         """Raises NotReplaced."""
         if pod.owner is None:
             raise NotReplaced("has no owner to replace it")
-        if (kind := controller_kind(pod)) not in _NEXT_POD:
-            raise NotReplaced(
-                f"belongs to a {pod.owner.kind}, and Berth can't tell what that would make next"
-            )
+        if (kind := _KINDS.get((pod.owner.api_version, pod.owner.kind))) is None:
+            raise CannotTell(f"belongs to a {pod.owner.kind}, and Berth can't tell what that would make next")
         store, named = self.cluster.stores[kind], f"{kind.value} {pod.owner.name}"
         if not store.available:
-            raise NotReplaced(f"has an owner that can't be checked, since no {SERVED[kind].plural} were read")
-        owner = self.cluster.peers.controller_of(pod)
+            words = f"has an owner that can't be checked, since no {SERVED[kind].plural} were read"
+            raise CannotTell(words, f"{kind.value}s")
+        owner = store.items.get(f"{pod.namespace}/{pod.owner.name}")
         if owner is None or (owner.uid and pod.owner.uid and owner.uid != pod.owner.uid):
-            raise NotReplaced(f"has lost its {named}")
+            raise CannotTell(f"has lost its {named}")
         if owner.metadata.deletion_timestamp:
-            raise NotReplaced(f"belongs to {named}, which is being deleted")
-        if owner.spec.replicas == 0:
-            raise NotReplaced(f"is being scaled away by {named}")
+            raise NotWanted(f"belongs to {named}, which is being deleted")
+        size = owner.spec.backoff_limit if kind is Kind.JOB else owner.spec.replicas
+        if size == 0 and kind is not Kind.JOB:
+            raise NotWanted(f"is being scaled away by {named}")
         template = owner.spec.template
-        if owner.spec.replicas is None or not (template.spec and template.spec.containers):
-            raise NotReplaced(f"belongs to {named}, which the snapshot holds only in part (take a new one)")
+        if size is None or not (template.spec and template.spec.containers):
+            raise CannotTell(f"belongs to {named}, which the snapshot holds only in part (take a new one)")
+        made = _NEXT_POD[kind](self, pod, owner)
         observed = owner.status.observed_generation
         if observed is not None and observed < (owner.metadata.generation or 0):
-            raise NotReplaced(f"belongs to {named}, whose controller has not yet acted on its last change")
-        if any(
-            (each.type, each.status) == ("ReplicaFailure", "True") for each in owner.status.conditions or ()
-        ):
-            raise NotReplaced(f"belongs to {named}, which is failing to make pods")
-        return _NEXT_POD[kind](self, pod, owner)
+            delay = f"belongs to {named}, whose controller has not yet acted on its last change"
+            return made._replace(delay=delay)
+        if _has_condition(owner.status, "ReplicaFailure"):
+            return made._replace(delay=f"belongs to {named}, which is failing to make pods", failing=True)
+        return made
 
     def active_siblings(self, pod: Pod) -> int:
         """How many pods its owner counts as replicas. The pod itself is one."""
@@ -80,41 +102,90 @@ class Controllers:
         )
 
 
+def _has_condition(status: ControllerStatus, *types: str) -> bool:
+    return any(each.type in types and each.status == "True" for each in status.conditions or ())
+
+
 def _of_replica_set(controllers: Controllers, pod: Pod, owner: ReplicaSet | ReplicationController) -> NextPod:
-    parent, template = owner.controller, owner.spec.template
+    """In mid-rollout too, a pod is replaced by its own ReplicaSet, and so from that one's template."""
+    parent, template, delay = owner.controller, owner.spec.template, None
     if parent and controllers.active_replica_sets[owner.metadata.namespace, parent.kind, parent.name] > 1:
-        raise NotReplaced(f"belongs to {parent.kind} {parent.name}, which is in mid-rollout")
-    if controllers.active_siblings(pod) > (owner.spec.replicas or 0):
-        raise NotReplaced(f"may be scaled away, since {owner.metadata.name} has more pods than it wants")
+        delay = f"belongs to {parent.kind} {parent.name}, which is in mid-rollout"
+    elif controllers.active_siblings(pod) > (owner.spec.replicas or 0):
+        delay = f"may be scaled away, since {owner.metadata.name} has more pods than it wants"
     assert template.spec is not None
     # A Deployment makes a ReplicaSet for each template. One that nothing controls may have been edited.
-    return NextPod(template.metadata or Metadata(), template.spec, parent is not None, overlaps=True)
+    same_revision = parent is not None
+    return NextPod(template.metadata or Metadata(), template.spec, same_revision, overlaps=True, delay=delay)
 
 
 def _of_stateful_set(controllers: Controllers, pod: Pod, owner: StatefulSet) -> NextPod:
     spec, status, name = owner.spec, owner.status, owner.metadata.name
     first, suffix = spec.ordinals.start, pod.name.removeprefix(f"{name}-")
     if not suffix.isdecimal() or not first <= (ordinal := int(suffix)) < first + (spec.replicas or 0):
-        raise NotReplaced(f"is being scaled away by StatefulSet {name}")
-    if spec.pod_management_policy != "Parallel":
-        for earlier in (f"{name}-{each}" for each in range(first, ordinal)):
-            if not _is_ready(controllers.cluster.pod_named(pod.namespace, earlier)):
-                raise NotReplaced(f"would not be made again until {earlier} is ready")
-        if ordinal > first and awaits_min_ready(controllers.cluster, pod):
-            raise NotReplaced(
-                "would not be made again until its siblings have been ready for minReadySeconds"
-            )
-    updated = status.update_revision is not None and pod.labels.get(_REVISION) == status.update_revision
-    if spec.update_strategy.type != "OnDelete" and status.update_revision is not None:
-        # Below the partition a pod is made from an earlier template, which only a ControllerRevision holds.
-        held_back = ordinal < first + spec.update_strategy.rolling_update.partition
-        if not updated or (held_back and status.current_revision != status.update_revision):
-            raise NotReplaced(f"belongs to StatefulSet {name}, which is in mid-rollout")
+        raise NotWanted(f"is being scaled away by StatefulSet {name}")
     assert spec.template.spec is not None
     given = spec.template.metadata or Metadata()
     revision = {_REVISION: status.update_revision} if status.update_revision else {}
     metadata = Metadata(labels=(given.labels or {}) | revision, annotations=given.annotations)
-    return NextPod(metadata, spec.template.spec, updated, overlaps=False)
+    updated = status.update_revision is not None and pod.labels.get(_REVISION) == status.update_revision
+    made = NextPod(metadata, spec.template.spec, updated, overlaps=False)
+    if spec.update_strategy.type != "OnDelete" and status.update_revision is not None:
+        rolling = f"belongs to StatefulSet {name}, which is in mid-rollout"
+        held_back = ordinal < first + spec.update_strategy.rolling_update.partition
+        if held_back and status.current_revision != status.update_revision:
+            # Only a ControllerRevision holds the earlier template, but an unedited pod of it shows it.
+            if pod.labels.get(_REVISION) != status.current_revision or pod.maybe_resized:
+                raise CannotTell(f"{rolling}, and would be made from an earlier template that was not read")
+            made = NextPod(Metadata(), pod.sizing, same_revision=True, overlaps=False, delay=rolling)
+        elif not updated:
+            made = made._replace(delay=rolling)
+    if spec.pod_management_policy == "Parallel":
+        return made
+    made = made._replace(first_ordinal=first)
+    for earlier in (f"{name}-{each}" for each in range(first, ordinal)):
+        if not _is_ready(controllers.cluster.pod_named(pod.namespace, earlier)):
+            return made._replace(delay=f"would not be made again until {earlier} is ready")
+    if ordinal > first and awaits_min_ready(controllers.cluster, pod):
+        delay = "would not be made again until its siblings have been ready for minReadySeconds"
+        return made._replace(delay=delay)
+    return made
+
+
+def _of_job(_: Controllers, pod: Pod, owner: Job) -> NextPod:
+    spec, status, named = owner.spec, owner.status, f"Job {owner.metadata.name}"
+    ending = _has_condition(status, "Complete", "Failed", "SuccessCriteriaMet", "FailureTarget")
+    # With no `completions`, a Job makes no more pods after one has succeeded.
+    if ending or spec.suspend or spec.parallelism == 0 or (spec.completions is None and status.succeeded):
+        raise NotWanted(f"belongs to {named}, which makes no more pods")
+    action = _action_on_disruption(spec)
+    if action in ("FailJob", "FailIndex"):
+        raise NotReplaced(f"belongs to {named}, whose podFailurePolicy answers its going with {action}")
+    if action == "Count" and spec.backoff_limit_per_index == 0:
+        raise NotReplaced(f"belongs to {named}, whose backoffLimitPerIndex allows no second try")
+    if action == "Count" and (spec.backoff_limit_per_index or math.inf) <= status.failed:
+        raise CannotTell(f"belongs to {named}, and its index may have used up backoffLimitPerIndex")
+    assert spec.template.spec is not None
+    return NextPod(
+        spec.template.metadata or Metadata(),
+        spec.template.spec,
+        same_revision=True,
+        overlaps=spec.pod_replacement_policy != "Failed" and spec.pod_failure_policy is None,
+        delay=f"belongs to {named}, which would start its work again",
+        failures_left=None if action == "Ignore" else (spec.backoff_limit or 0) - status.failed,
+    )
+
+
+def _action_on_disruption(spec: JobSpec) -> str:
+    """The first rule that matches decides. The exit code is unknown, so a rule about it never helps."""
+    for rule in spec.pod_failure_policy.rules if spec.pod_failure_policy else ():
+        conditions, codes = rule.on_pod_conditions or (), rule.on_exit_codes
+        if any((each.type, each.status) == ("DisruptionTarget", "True") for each in conditions):
+            return rule.action
+        matches = codes and any((each in codes.values) == (codes.operator == "In") for each in _SIGNALLED)
+        if matches and rule.action != "Ignore":
+            return rule.action
+    return "Count"
 
 
 def awaits_min_ready(cluster: Cluster, pod: Pod) -> bool:
@@ -134,4 +205,6 @@ _NEXT_POD: dict[Kind, Callable[[Controllers, Pod, Any], NextPod]] = {
     Kind.REPLICA_SET: _of_replica_set,
     Kind.REPLICATION_CONTROLLER: _of_replica_set,
     Kind.STATEFUL_SET: _of_stateful_set,
+    Kind.JOB: _of_job,
 }
+_KINDS = {(SERVED[kind].api_version, kind.value): kind for kind in _NEXT_POD}

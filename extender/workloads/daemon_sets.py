@@ -5,11 +5,16 @@ from collections.abc import Collection, Iterable, Iterator
 from msgspec.structs import replace
 
 from extender.model.daemonset import DaemonSet
+from extender.model.footprint import footprint_of
 from extender.model.node import Node
 from extender.model.pod import Pod
-from extender.model.shapes import OwnerReference
+from extender.model.shapes import OwnerReference, PodStatus
+from extender.scheduling.evaluator import unplaced
 from extender.state.cluster import Cluster
-from extender.state.daemonsets.daemons import GENERATION
+from extender.state.daemonsets.daemons import GENERATION, largest
+from extender.workloads.api_admission.draft import Draft
+from extender.workloads.api_admission.limit_ranger import apply_limit_ranges
+from extender_core.footprint import Footprint
 
 
 def next_pod(cluster: Cluster, daemon_set: DaemonSet) -> Pod:
@@ -22,8 +27,24 @@ def next_pod(cluster: Cluster, daemon_set: DaemonSet) -> Pod:
         owner=OwnerReference(kind="DaemonSet", name=template.name, uid=daemon_set.uid, controller=True),
         eviction=replace(template.eviction, daemon=True),
         # A manifest's template has been through API admission already.
-        footprint=template.footprint if template.admission else cluster.reservations.next_size(daemon_set),
+        footprint=template.footprint if template.admission else _next_size(cluster, daemon_set),
     )
+
+
+def _next_size(cluster: Cluster, daemon_set: DaemonSet) -> Footprint:
+    """Its pods show what admission adds, but it may have none, or none since a LimitRange was made."""
+    seen, template = cluster.reservations.next_size(daemon_set), daemon_set.template
+    draft = Draft(cluster, template.namespace, template.sizing)
+    apply_limit_ranges(draft)
+    return largest([seen, footprint_of(draft.spec, PodStatus())]) if draft.changes else seen
+
+
+def next_in_place_of(cluster: Cluster, pod: Pod) -> Pod:
+    """What takes the place of a node agent's pod, with that pod's name and UID."""
+    daemon_set = cluster.daemon_sets.get(pod.daemon_set or "")
+    if daemon_set is None or pod.admission:
+        return unplaced(cluster, pod)
+    return replace(next_pod(cluster, daemon_set), uid=pod.uid, name=pod.name, daemon_set=pod.daemon_set)
 
 
 def as_applied(cluster: Cluster, template: Pod, *, surges: bool) -> DaemonSet:

@@ -4,26 +4,44 @@ Webhooks can't be seen, so whatever the old pod has beyond its template is taken
 """
 
 from collections.abc import Hashable
-from typing import Any
+from typing import Any, NamedTuple
 
-import msgspec
 from msgspec.structs import replace
 
 from extender.model.api_admission import ApiAdmission, QuotaCharge
 from extender.model.claims import PodVolumes
 from extender.model.errors import InputError
 from extender.model.kinds import Kind
+from extender.model.owners import applied_as
 from extender.model.pod import Pod, reduce_template
-from extender.model.shapes import GATE, Container, PodObject
+from extender.model.shapes import GATE, Container, PodObject, PodTemplateSpec
+from extender.model.unchecked import Unchecked
 from extender.state.cluster import Cluster
 from extender.state.daemonsets.daemons import largest
 from extender.workloads.api_admission.chain import apply_plugins
 from extender.workloads.api_admission.draft import Draft
 from extender.workloads.api_admission.resource_quota import quota_charges
-from extender.workloads.controllers import Controllers, NextPod, NotReplaced
+from extender.workloads.controllers import CannotTell, Controllers, NextPod, NotReplaced, NotWanted
 from extender_core.footprint import Footprint
 
 _Fields = dict[str, Any]
+
+
+class Successor(NamedTuple):
+    """What follows a pod's going, however long that takes."""
+
+    pod: Pod | None  # It has the old pod's name and UID. It has a node only if its template names one.
+    lost: str | None = None  # This says why there is none, unless none is wanted.
+    unchecked: Unchecked | None = None  # If this is set, the pod is a guess.
+    first_ordinal: int | None = None  # These three are as in `NextPod`.
+    overlaps: bool = True
+    failures_left: int | None = None
+
+
+class _Made(NamedTuple):
+    fields: _Fields  # The new pod differs from the old in these.
+    refusals: tuple[str, ...]
+    charges: tuple[QuotaCharge, ...]
 
 
 class Replacements:
@@ -32,64 +50,111 @@ class Replacements:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster, self._controllers = cluster, Controllers(cluster)
         # Each entry keeps its pod alive, since the key has the identities of that pod's parts.
-        self._known: dict[Hashable, tuple[Pod, _Fields | str]] = {}
+        self._known: dict[Hashable, tuple[Pod, _Made]] = {}
+        self._at_once: dict[Hashable, tuple[Pod, _Fields]] = {}
+        # A quota's status counts the pods that there are now, whatever a fork does to them later.
+        limited = {each.metadata.namespace for each in cluster.stores[Kind.RESOURCE_QUOTA].items.values()}
+        self._stored = {name: list(cluster.pods_in(name)) for name in limited if name}
 
     def obstacle(self, pod: Pod) -> str | None:
         """Why no pod would be made at once in its place, in words that follow its name."""
         try:
             next_pod = self._controllers.next_pod(pod)
+            if next_pod.delay:
+                return next_pod.delay
+            made = self._made(pod, next_pod)
         except NotReplaced as error:
             return str(error)
-        if (key := _key(pod)) not in self._known:
-            self._known[key] = pod, self._differences(pod, next_pod)
-        found = self._known[key][1]
-        return found if isinstance(found, str) else None
+        if next_pod.spec.node_name:
+            return "has a template that names its node"
+        charges = [_net(each, pod, overlaps=next_pod.overlaps) for each in made.charges]
+        full = (each for each in charges if each.amount > each.room)
+        refusals = [
+            *made.refusals,
+            *(f"it would exceed ResourceQuota {each.quota} for {each.entry}" for each in full),
+        ]
+        if refusals:
+            return f"would not be made again, since the API server would refuse that: {refusals[0]}"
+        admission = ApiAdmission(charges=tuple(charges)) if charges else None
+        self._at_once[_key(pod)] = pod, made.fields | {"admission": admission}
+        return None
 
     def of(self, pod: Pod) -> Pod:
         """The replacement of a pod that had no `obstacle`. It has the pod's name and UID, and no node."""
-        fields = self._known[_key(pod)][1]
-        assert not isinstance(fields, str)
-        return replace(pod, node=None, **fields)
+        return replace(pod, node=None, **self._at_once[_key(pod)][1])
 
-    def _differences(self, pod: Pod, next_pod: NextPod) -> _Fields | str:
+    def successor(self, pod: Pod) -> Successor:
+        """A controller keeps trying, so the quota that the old pod holds while it stops is only a delay."""
+        try:
+            next_pod = self._controllers.next_pod(pod)
+            made = self._made(pod, next_pod)
+        except CannotTell as error:
+            return Successor(replace(pod, node=None), unchecked=_unchecked(pod, str(error), error.what))
+        except NotWanted:
+            return Successor(None)
+        except NotReplaced as error:
+            return Successor(None, lost=str(error))
+        is_judged = made.refusals or made.charges or pod.namespace in self._stored
+        admission = ApiAdmission(made.refusals, charges=made.charges) if is_judged else None
+        # A full quota explains the failures, and the old pod gives its share back.
+        unexplained = next_pod.failing and not any(each.amount > each.room for each in made.charges)
+        return Successor(
+            replace(pod, node=next_pod.spec.node_name or None, admission=admission, **made.fields),
+            unchecked=_unchecked(pod, next_pod.delay or "") if unexplained and not made.refusals else None,
+            overlaps=next_pod.overlaps,
+            first_ordinal=next_pod.first_ordinal,
+            failures_left=next_pod.failures_left,
+        )
+
+    def _made(self, pod: Pod, next_pod: NextPod) -> _Made:
+        # The pods of one StatefulSet may get different templates.
+        if (key := (_key(pod), id(next_pod.spec))) not in self._known:
+            self._known[key] = pod, self._admit(pod, next_pod)
+        return self._known[key][1]
+
+    def _admit(self, pod: Pod, next_pod: NextPod) -> _Made:
         spec, namespace = next_pod.spec, self._cluster.stores[Kind.NAMESPACE].items.get(pod.namespace)
         if namespace is not None and namespace.metadata.deletion_timestamp:
-            return "is in a namespace that is being deleted"
-        if spec.node_name:
-            return "has a template that names its node"
+            raise NotWanted("is in a namespace that is being deleted")
         if gate := next((each.name for each in spec.scheduling_gates or () if each.name != GATE), None):
-            return f"would be replaced by a pod that waits at the gate {gate}"
+            raise CannotTell(f"would be replaced by a pod that waits at the gate {gate}")
         if spec.scheduler_name not in (None, "", "default-scheduler", pod.scheduler):
-            return f"would be replaced by a pod for another scheduler, {spec.scheduler_name}"
+            raise CannotTell(f"would be replaced by a pod for another scheduler, {spec.scheduler_name}")
         draft = Draft(self._cluster, pod.namespace, spec)
         draft.change(
-            containers=_with_injected(spec.containers, pod.containers.main),
-            init_containers=_with_injected(spec.init_containers, pod.containers.init),
+            node_name=None,
+            containers=_with_injected(spec.containers, pod.sizing.containers or ()),
+            init_containers=_with_injected(spec.init_containers, pod.sizing.init_containers or ()),
         )
         metadata = replace(next_pod.metadata, owner_references=(pod.owner,) if pod.owner else None)
         try:
-            apply_plugins(draft, spec.runtime_class_name)
+            apply_plugins(draft, spec.runtime_class_name if isinstance(spec, PodTemplateSpec) else None)
             made = reduce_template(PodObject(metadata, draft.spec), pod.namespace, pod.name)
-            made = replace(made, footprint=_larger(pod.footprint, made.footprint))
-            charges = [*quota_charges(draft, msgspec.to_builtins(spec), made)]
+            if not pod.maybe_resized:
+                made = replace(made, footprint=_larger(pod.footprint, made.footprint))
+            charges = tuple(quota_charges(draft, made, self._stored.get(pod.namespace, ())))
         except InputError as error:
-            return f"has a template that can't be read ({error})"
-        charges = [_net(each, pod, overlaps=next_pod.overlaps) for each in charges]
-        draft.refusals += [
-            f"it would exceed ResourceQuota {each.quota} for {each.entry}"
-            for each in charges
-            if each.amount > each.room
-        ]
-        if draft.refusals:
-            return f"would not be made again, since the API server would refuse that: {draft.refusals[0]}"
-        admission = ApiAdmission(charges=tuple(charges)) if charges else None
-        return _merged(pod, made, same_revision=next_pod.same_revision) | {"admission": admission}
+            raise CannotTell(f"has a template that can't be read ({error})") from None
+        return _Made(_merged(pod, made, same_revision=next_pod.same_revision), tuple(draft.refusals), charges)
+
+
+def _unchecked(pod: Pod, words: str, what: str | None = None) -> Unchecked:
+    kind, name = applied_as(pod)
+    reason = f"A pod that would have to move {words}. It was taken to come back as it is."
+    return Unchecked(what or f"{kind} {pod.namespace}/{name}", reason)
 
 
 def _key(pod: Pod) -> Hashable:
     """The replicas of a workload share these parts as objects."""
-    shared = id(pod.labels), id(pod.constraints), id(pod.containers)
-    return pod.workload, shared, pod.footprint, pod.priority, pod.volumes.claims and pod.uid
+    shared = id(pod.labels), id(pod.constraints), id(pod.sizing)
+    return (
+        pod.workload,
+        shared,
+        pod.footprint,
+        pod.maybe_resized,
+        pod.priority,
+        pod.volumes.claims and pod.uid,
+    )
 
 
 def _with_injected(own: tuple[Container, ...] | None, had: tuple[Container, ...]) -> tuple[Container, ...]:
@@ -98,7 +163,7 @@ def _with_injected(own: tuple[Container, ...] | None, had: tuple[Container, ...]
 
 
 def _larger(old: Footprint, new: Footprint) -> Footprint:
-    """A pod that is larger than its template may have been resized, but a webhook may also have sized it."""
+    """A webhook sized a pod that is larger than its template and was never edited."""
     most = largest([old, new])
     return old if old == new else Footprint(most.requests, most.limits, most.ports, new.corrections)
 

@@ -144,6 +144,7 @@ def _worst_order(
 
 def _outcome_of(trial: Trial, excused: Set[str], came_with_copies: set[str]) -> Outcome:
     outcome = Outcome(lost=trial.lost, victims=trial.victims, order=trial.order.number)
+    outcome.notes, outcome.unchecked = list(trial.notes), list(trial.unchecked.values())
     for uid, origin in trial.origins.items():
         if (pod := trial.cluster.pods.get(uid)) and uid not in trial.waiting and uid not in came_with_copies:
             outcome.placements.append(Placement(pod, origin))

@@ -30,7 +30,8 @@ def notes_on(cluster: Cluster, change: Change, outcome: Outcome) -> list[str]:
             "its evicted pods stay Terminating: the drain waits for them, and so does a StatefulSet."
         )
     if outcome.returned:
-        notes.append(f"{titles_of(outcome.returned)}: It tolerates the cordon, and lands on a cordoned node.")
+        cause = "It tolerates the cordon, or its template names the node,"
+        notes.append(f"{titles_of(outcome.returned)}: {cause} so it comes back on a cordoned node.")
     moved = [each.pod for each in outcome.placements]
     return notes + _from_the_rules(cluster, moved + [each.pod for each in outcome.stranded])
 

@@ -94,7 +94,7 @@ class LostNodes:
                 if volume := self._attached_volume(pod, node.name):
                     self.held.add(pod.uid)
                     self._attached[pod.uid] = volume
-                self._trial.displace(pod)
+                self._trial.displace(pod, lingers=True)
             self._cluster.put_pod(_left_behind(pod, terminating=pod.terminating or not stays))
 
     def _strand(self, pod: Pod, cause: str, origin: str | None) -> None:

@@ -1,5 +1,6 @@
 """Models of the controllers that roll a workload out."""
 
+import re
 from collections import Counter
 from itertools import count
 
@@ -17,6 +18,7 @@ from extender.model.shapes import Metadata
 from extender.state.cluster import Cluster
 from extender.state.daemonsets.daemons import node_of
 from extender.workloads.daemon_sets import as_applied, next_pods, unused_name
+from extender.workloads.replacements import Successor
 
 
 class Replicas:
@@ -38,8 +40,10 @@ class Replicas:
             self._create(trial, update.replicas - len(self._old))
         elif self._old:
             # A Deployment scales its old ReplicaSet up before it starts on the new one.
-            model = replace(update.old[0], name=update.template.name, node=None)
-            self._old += [self._make(trial, model, "old") for _ in range(update.replicas - len(self._old))]
+            missing = update.replicas - len(self._old)
+            if missing > 0 and (model := trial.successor(update.old[0]).pod):
+                model = replace(model, name=update.template.name)
+                self._old += [self._make(trial, model, "old") for _ in range(missing)]
 
     def step(self, trial: Trial) -> bool:
         replicas = self.update.replicas
@@ -81,47 +85,117 @@ class Replicas:
 
 
 def _in_order_of_deletion(trial: Trial, pods: list[Pod]) -> list[str]:
-    """A ReplicaSet starts with the nodes that have the most of its pods. Age decides little after that."""
+    """A ReplicaSet starts with the lowest cost, and then the fullest nodes. Age decides little after that."""
     trial.order.random.shuffle(pods)
     on_node = Counter(pod.node for pod in pods)
-    return [pod.uid for pod in sorted(pods, key=lambda pod: -on_node[pod.node])]
+    return [pod.uid for pod in sorted(pods, key=lambda pod: (_deletion_cost(pod), -on_node[pod.node]))]
+
+
+def _deletion_cost(pod: Pod) -> int:
+    return int(cost) if re.fullmatch("-?[0-9]{1,10}", cost := pod.deletion_cost or "") else 0
 
 
 class ByOrdinal:
-    """A StatefulSet. It replaces its pods from the highest ordinal down, once the others are ready."""
+    """A StatefulSet. It makes its missing pods, removes its surplus, and updates from the highest down."""
 
     def __init__(self, update: Update, trial: Trial, number: int) -> None:
         self.update = update
         rollout, first = update.rollout, ordinal_of(update.template) or 0
+        self._first = first if rollout.ordered else None
+        self._at_once = (
+            rollout.limits(update.replicas)[1] if _honours_max_unavailable(trial.cluster) else None
+        )
+        old = {pod.name: pod for pod in update.old if trial.exists(pod.uid)}
         template = _with_controller(trial.cluster, update)
-        old = {pod.name: pod.uid for pod in update.old if trial.exists(pod.uid)}
-        self._new: list[str] = []
-        self._outdated: list[tuple[str, Pod]] = []
+        self._names: list[str] = []
+        self._outdated: dict[int, tuple[str, Pod]] = {}  # Each index has the old UID and the new pod.
+        self._stalled: str | None = None
         for index in range(update.replicas):
             pod = numbered(template, first + index)
             pod = replace(pod, uid=f"{pod.uid} {number}")
-            if (uid := old.pop(pod.name, None)) is None:
-                self._create(trial, pod)
-            elif rollout.strategy is not Strategy.NEVER and index >= rollout.partition:
-                self._outdated.append((uid, pod))
-        for uid in old.values():
-            trial.delete(uid)
+            self._names.append(pod.name)
+            held_back = rollout.strategy is not Strategy.NEVER and index < rollout.partition
+            if (present := old.pop(pod.name, None)) is None:
+                earlier = _from_earlier_template(trial, update, first + index) if held_back else None
+                trial.create(replace(earlier, uid=pod.uid) if earlier else pod, first_ordinal=self._first)
+            elif present.uid in trial.causes and present.uid not in trial.displaced:
+                continue  # It is on an unreachable node, where a deletion never finishes.
+            elif not held_back:
+                successor = Successor(replace(pod, uid=present.uid), first_ordinal=self._first)
+                trial.change_successor(present.uid, successor)
+                if rollout.strategy is not Strategy.NEVER:
+                    self._outdated[index] = present.uid, pod
+            if present is not None and present.terminating and present.uid not in trial.displaced:
+                trial.displace(present)
+        self._surplus = [pod.uid for pod in old.values()]
+        self._unready = set(range(update.replicas))
+        self._followed = 0
 
     def step(self, trial: Trial) -> bool:
-        self._new = [uid for uid in self._new if not trial.is_available(uid)]
-        if self._new or not self._outdated:
+        self._follow(trial)
+        if self._stalled:
+            del trial.waiting[self._stalled]
+            self._stalled = None
+        in_order = self.update.rollout.ordered
+        if self._surplus and not (in_order and self._unready):
+            while self._surplus:
+                trial.delete(self._surplus.pop())
+            return True
+        if not self._outdated:
             return False
-        uid, pod = self._outdated.pop()
-        trial.delete(uid)
-        self._create(trial, pod)
-        return True
+        highest = next(reversed(self._outdated))
+        if in_order or self._at_once:
+            awaited = self._unready
+        else:
+            awaited = {index for index in self._unready if index > highest}
+        allowed = 0 if in_order and awaited else (self._at_once or 1) - len(awaited)
+        for _ in range(min(allowed, len(self._outdated))):
+            index, (uid, pod) = self._outdated.popitem()
+            trial.delete(uid)
+            trial.create(pod, first_ordinal=self._first)
+            self._unready.add(index)
+        if allowed <= 0:
+            self._stall(trial, self._names[min(awaited)], self._outdated[highest][1])
+        return allowed > 0
 
     def left_over(self) -> int:
-        return len(self._outdated)
+        return len(self._outdated) + len(self._surplus)
 
-    def _create(self, trial: Trial, pod: Pod) -> None:
-        trial.create(pod)
-        self._new.append(pod.uid)
+    def _follow(self, trial: Trial) -> None:
+        namespace = self.update.template.namespace
+        if any(change < 0 for _, change in trial.readiness[self._followed :]) or not self._followed:
+            self._unready = set(range(len(self._names)))
+            # A pod that was displaced came back from the new template.
+            self._outdated = {
+                at: pair for at, pair in self._outdated.items() if pair[0] not in trial.displaced
+            }
+        self._followed = len(trial.readiness)
+        self._unready = {at for at in self._unready if not trial.is_ready(namespace, self._names[at])}
+
+    def _stall(self, trial: Trial, awaited: str, next_pod: Pod) -> None:
+        """A pod that has no node explains the stall itself, but one that runs and is not ready does not."""
+        pod = trial.cluster.pod_named(next_pod.namespace, awaited)
+        if pod is not None and pod.node:
+            self._stalled = next_pod.uid
+            trial.strand(next_pod, f"its StatefulSet updates no pod until {awaited} is ready")
+
+
+def _honours_max_unavailable(cluster: Cluster) -> bool:
+    """It depends on the version and on a feature gate. Where it works, the API server gives it a default."""
+    stored = cluster.stores[Kind.STATEFUL_SET].items.values()
+    return any(each.spec.update_strategy.rolling_update.max_unavailable is not None for each in stored)
+
+
+def _from_earlier_template(trial: Trial, update: Update, ordinal: int) -> Pod | None:
+    """Below the partition, even a new replica is made as the present ones were."""
+    model = (
+        trial.successor(min(update.old, key=lambda pod: (len(pod.name), pod.name))).pod
+        if update.old
+        else None
+    )
+    if model is None:
+        return None
+    return replace(numbered(model, ordinal), volumes=update.template.volumes)
 
 
 class OnEachNode:
@@ -169,9 +243,11 @@ def _with_controller(cluster: Cluster, update: Update) -> Pod:
     if owner is None or update.unchanged or not update.selector:
         return template
     if update.kind == "StatefulSet":
-        metadata = Metadata(name=owner.name, namespace=template.namespace)
-        spec = StatefulSetSpec(selector=LabelSelector(update.selector))
-        cluster.put_object(Kind.STATEFUL_SET, template.key, StatefulSet(metadata, spec))
+        # One that exists has the same selector, and a template that its old pods may still need.
+        if template.key not in cluster.stores[Kind.STATEFUL_SET].items:
+            metadata = Metadata(name=owner.name, namespace=template.namespace)
+            spec = StatefulSetSpec(selector=LabelSelector(update.selector))
+            cluster.put_object(Kind.STATEFUL_SET, template.key, StatefulSet(metadata, spec))
     elif update.kind in ("Deployment", "ReplicaSet"):
         revision = {
             key: template.labels[key] for key in ("pod-template-hash",) if update.kind == "Deployment"

@@ -13,12 +13,12 @@ from extender.analysis.simulate.scheduler import Progress, Scheduler
 from extender.analysis.simulate.spare import find_spare
 from extender.config.manifests import Workload
 from extender.disruption.budgets import fill_in_budgets
-from extender.model.kinds import ANSWER_KINDS
+from extender.model.kinds import ANSWER_KINDS, Kind
 from extender.model.unchecked import Unchecked
 from extender.state.cluster import Cluster
 from extender.workloads.autoscalers import AT_MAX_KINDS
 
-SIMULATED_KINDS = (*ANSWER_KINDS, *AT_MAX_KINDS)
+SIMULATED_KINDS = (*ANSWER_KINDS, *AT_MAX_KINDS, Kind.JOB)
 
 
 @dataclass(frozen=True)

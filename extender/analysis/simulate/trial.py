@@ -1,6 +1,7 @@
 """A change, played in one order. Controllers delete and create pods, and the scheduler places them."""
 
 import heapq
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from itertools import count
 from typing import Any, NamedTuple
@@ -10,10 +11,14 @@ from msgspec.structs import replace
 from extender.analysis.simulate.orders import ArrivalOrder
 from extender.analysis.simulate.scheduler import Found, Refusals, Scheduler
 from extender.disruption.preemption import leaving_victims
+from extender.model.owners import applied_as
 from extender.model.pod import Health, Pod, State
-from extender.scheduling.evaluator import equivalence_class, unplaced
+from extender.model.unchecked import Unchecked
+from extender.scheduling.evaluator import equivalence_class
 from extender.scheduling.placement import bind
 from extender.scheduling.rule import Scope
+from extender.workloads.daemon_sets import next_in_place_of
+from extender.workloads.replacements import Successor
 
 # Among pods of one priority, a DaemonSet's come first, and then those that were Pending already.
 _PINNED, _PENDING, _NEW = range(3)
@@ -35,11 +40,20 @@ class Trial:
         self.choices: dict[str, int] = {}  # About this many nodes would have taken each pod that was placed.
         self.refusals: dict[str, Refusals] = {}
         self.causes: dict[str, str] = {}  # This says why a waiting pod has not been made.
+        self.displaced: dict[str, Pod] = {}  # These are the pods as they were on their nodes.
+        self.unchecked: dict[str, Unchecked] = {}
+        self.notes: list[str] = []
         self.lost: list[Pod] = []  # Nothing will replace these.
         self.victims: list[Victim] = []
         # This logs 1 for each pod that becomes ready, and -1 for each ready pod that is displaced.
         self.readiness: list[tuple[Pod, int]] = []
-        self._replacements: dict[str, Pod] = {}
+        self._successors: dict[str, Successor] = {}
+        self._lingering: set[str] = set()
+        self._failures: Counter[str | None] = Counter()  # by Job
+        self._failed_jobs: set[str | None] = set()
+        self._unmade: dict[str, int] = {}  # Each of these pods has its StatefulSet's first ordinal.
+        self._behind: dict[str, list[tuple[Any, ...]]] = {}  # by the sibling that they wait for
+        self._ready_below: dict[tuple[str, str], int] = {}  # A StatefulSet is ready up to this ordinal.
         self._queue: list[tuple[Any, ...]] = []
         self._parked: list[tuple[Any, ...]] = []
         self._refused_alike: dict[Hashable, Refusals] = {}
@@ -53,9 +67,14 @@ class Trial:
         pod = self.cluster.pods.get(uid)
         return pod is not None and pod.node is not None and pod.health is not Health.UNHEALTHY
 
-    def create(self, pod: Pod, on: str | None = None) -> None:
-        self.scheduler.expect_priority(pod.priority)
-        self._wait(_fresh(pod), None, on or pod.node)
+    def is_ready(self, namespace: str, name: str) -> bool:
+        pod = self.cluster.pod_named(namespace, name)
+        return pod is not None and not pod.terminating and self.is_available(pod.uid)
+
+    def create(self, pod: Pod, on: str | None = None, first_ordinal: int | None = None) -> None:
+        """With `first_ordinal`, it is made only when its siblings from there up to its own are ready."""
+        self._successors[pod.uid] = Successor(pod, first_ordinal=first_ordinal)
+        self._wait(_fresh(pod), None, on or pod.node, first_ordinal)
 
     def strand(self, pod: Pod, cause: str, origin: str | None = None) -> None:
         """Records a pod that is wanted, but that its controller does not make."""
@@ -74,27 +93,96 @@ class Trial:
         self._push(pod, _PENDING, (pod.created, pod.key))
 
     def foresee(self, pods: Iterable[Pod]) -> None:
-        """Asks what would replace these pods, before the going of one changes the answer for another."""
-        replacements = self.scheduler.replacements
+        """Asks what would replace these pods, before a release changes their owners."""
         for pod in pods:
-            if replacements.obstacle(pod) is None:
-                self._replacements[pod.uid] = replace(replacements.of(pod), admission=None)
+            self.successor(pod)
 
-    def displace(self, pod: Pod) -> None:
-        """Take a pod off its node. Its controller, if it has one, makes a replacement."""
-        if pod.health is Health.HEALTHY and not pod.terminating:
-            self.readiness.append((pod, -1))
+    def successor(self, pod: Pod) -> Successor:
+        if pod.uid not in self._successors:
+            self._successors[pod.uid] = self._look_up(pod)
+        return self._successors[pod.uid]
+
+    def change_successor(self, uid: str, successor: Successor) -> None:
+        """The pod's owner has a new template. That also counts if the pod has only just been displaced."""
+        self._successors[uid] = successor
+        if uid in self.displaced and uid in self.waiting:
+            self._replace(self.displaced[uid])
+
+    def displace(self, pod: Pod, *, lingers: bool = False) -> None:
+        """Takes a pod off its node, for its controller to replace. One that `lingers` never stops."""
+        if pod.owner and pod.workload in self._failed_jobs:
+            return
+        self._count_as_gone(pod)
         # A StatefulSet waits until its pod has gone. The others have replaced a terminating pod already.
         if pod.owner is None or (pod.terminating and pod.owner.kind != "StatefulSet"):
             self.cluster.remove_pod(pod.uid)
             if not pod.terminating:
                 self.lost.append(pod)
-        elif pod.eviction.daemon:
-            self._wait(_fresh(unplaced(self.cluster, pod)), pod.node, pod.node)
         else:
-            self._wait(_fresh(self._replacements.get(pod.uid, pod), node=None), pod.node, None)
+            self.displaced[pod.uid] = pod
+            if lingers:
+                self._lingering.add(pod.uid)
+            self._replace(pod)
+
+    def _count_as_gone(self, pod: Pod) -> None:
+        self._ready_below.pop(_siblings(pod), None)
+        if pod.health is Health.HEALTHY and not pod.terminating:
+            self.readiness.append((pod, -1))
+
+    def _look_up(self, pod: Pod) -> Successor:
+        if pod.eviction.daemon:
+            return Successor(next_in_place_of(self.cluster, pod))
+        if pod.uid.startswith("template "):
+            # An earlier trial made it from a manifest.
+            return Successor(replace(pod, node=None))
+        return self.scheduler.replacements.successor(pod)
+
+    def _replace(self, old: Pod) -> None:
+        successor = self.successor(old)
+        if successor.unchecked:
+            self.unchecked.setdefault(successor.unchecked.what, successor.unchecked)
+        if successor.failures_left is not None:
+            self._failures[old.workload] += 1
+            if self._failures[old.workload] > successor.failures_left:
+                return self._fail_job(old)
+        self._changed_since_parking = True
+        if (new := successor.pod) is None:
+            self.delete(old.uid)
+            if successor.lost:
+                self.lost.append(old)
+                self.notes.append(f"{old.key} {successor.lost}.")
+        elif old.uid in self._lingering and old.owner and not successor.overlaps:
+            self.cluster.remove_pod(old.uid)
+            cause = f"its {old.owner.kind} waits for the old pod to stop, which its node can't confirm"
+            self.strand(_fresh(new), cause, old.node)
+        elif new.node and new.node not in self.cluster.nodes:
+            self.cluster.remove_pod(old.uid)
+            self.strand(_fresh(new), f"its template names the node {new.node}, which is gone", old.node)
+        else:
+            new = _beside_old_pod(new) if old.uid in self._lingering else new
+            pin = old.node if old.eviction.daemon else new.node
+            self._wait(_fresh(new), old.node, pin, successor.first_ordinal)
+        return None
+
+    def _fail_job(self, last: Pod) -> None:
+        """A Job that fails deletes the rest of its pods."""
+        self._failed_jobs.add(last.workload)
+        pods = {each.uid: each for each in self.cluster.pods_in(last.namespace)} | self.waiting
+        for pod in pods.values():
+            if pod.workload == last.workload and not pod.terminating:
+                if pod.node and pod.uid != last.uid:
+                    self._count_as_gone(pod)
+                self.lost.append(self.displaced.get(pod.uid, pod))
+                self.delete(pod.uid)
+        kind, name = applied_as(last)
+        self.notes.append(
+            f"{kind} {last.namespace}/{name} fails, since each displaced pod counts against backoffLimit. "
+            "A podFailurePolicy that ignores DisruptionTarget would prevent that."
+        )
 
     def delete(self, uid: str) -> None:
+        if pod := self.cluster.pods.get(uid):
+            self._ready_below.pop(_siblings(pod), None)
         self.waiting.pop(uid, None)
         self.cluster.remove_pod(uid)
         self._retry_parked()
@@ -110,18 +198,56 @@ class Trial:
             else:
                 return
 
-    def _wait(self, pod: Pod, origin: str | None, pin: str | None) -> None:
+    def _wait(self, pod: Pod, origin: str | None, pin: str | None, first_ordinal: int | None) -> None:
+        self.scheduler.expect_priority(pod.priority)
         self._changed_since_parking = True
-        # A pod enters the cluster only when it is tried, but a gang can't start without all its members.
-        if pod.membership.gangs and not pod.node:
-            self.cluster.put_pod(pod)
-        elif origin is not None:
+        self.causes.pop(pod.uid, None)
+        self._unmade.pop(pod.uid, None)
+        if origin is not None:
             self.cluster.remove_pod(pod.uid)
+        if first_ordinal is None:
+            self._make(pod)
+        else:
+            self._unmade[pod.uid] = first_ordinal
         self.waiting[pod.uid] = pod
         self.origins.setdefault(pod.uid, origin)
         if pin is not None:
             self.pins[pod.uid] = pin
         self._push(pod, _NEW if pin is None else _PINNED, self.order.rank(pod))
+
+    def _make(self, pod: Pod) -> None:
+        # A pod enters the cluster only when it is tried, but a gang can't start without all its members.
+        if pod.membership.gangs and not pod.node:
+            self.cluster.put_pod(pod)
+
+    def _unready_sibling(self, pod: Pod, first: int) -> str | None:
+        """The pod that an OrderedReady StatefulSet waits for, before it makes this one."""
+        name, _, suffix = pod.name.rpartition("-")
+        ordinal, key = int(suffix), _siblings(pod)
+        # The nearest comes first, so that each pod that becomes ready wakes only the next.
+        if ordinal > first and not self.is_ready(pod.namespace, f"{name}-{ordinal - 1}"):
+            return f"{name}-{ordinal - 1}"
+        for earlier in range(self._ready_below.get(key, first), ordinal):
+            if not self.is_ready(pod.namespace, f"{name}-{earlier}"):
+                return f"{name}-{earlier}"
+            self._ready_below[key] = earlier + 1
+        return None
+
+    def _is_held_back(self, entry: tuple[Any, ...]) -> bool:
+        pod: Pod = entry[-1]
+        if (first := self._unmade.get(pod.uid)) is None:
+            return False
+        if sibling := self._unready_sibling(pod, first):
+            cause = f"its StatefulSet is OrderedReady, and does not make it until {sibling} is ready"
+            if pod.membership.gangs:
+                cause += "; a gang waits for all its members, so it needs podManagementPolicy: Parallel"
+            self.strand(pod, cause)
+            self._behind.setdefault(f"{pod.namespace}/{sibling}", []).append(entry)
+            return True
+        del self._unmade[pod.uid]
+        self.causes.pop(pod.uid, None)
+        self._make(pod)
+        return False
 
     def _push(self, pod: Pod, group: int, rank: tuple[Any, ...]) -> None:
         heapq.heappush(self._queue, (-pod.priority, group, rank, next(self._serial), pod))
@@ -130,7 +256,7 @@ class Trial:
         while self._queue:
             entry = heapq.heappop(self._queue)
             pod: Pod = entry[-1]
-            if self.waiting.get(pod.uid) is not pod:
+            if self.waiting.get(pod.uid) is not pod or self._is_held_back(entry):
                 continue
             found = self._find_node(pod)
             if isinstance(found, Found):
@@ -138,6 +264,8 @@ class Trial:
                 bind(self.cluster, pod, found.node)
                 self.choices[pod.uid] = found.choices
                 self.readiness.append((pod, 1))
+                for woken in self._behind.pop(pod.key, ()):
+                    heapq.heappush(self._queue, woken)
                 self._changed_since_parking = True
             else:
                 if not self._parked:
@@ -173,12 +301,26 @@ class Trial:
             heapq.heappush(self._queue, self._parked.pop())
 
 
+def _beside_old_pod(pod: Pod) -> Pod:
+    """Of a quota's entries, only count/pods still counts a pod that has outlasted its grace period."""
+    if pod.admission is None:
+        return pod
+    charges = (
+        replace(each, amount=2) if each.entry == "count/pods" else each for each in pod.admission.charges
+    )
+    return replace(pod, admission=replace(pod.admission, charges=tuple(charges)))
+
+
+def _siblings(pod: Pod) -> tuple[str, str]:
+    return pod.namespace, pod.name.rpartition("-")[0]
+
+
 def _can_wait_in_the_cluster(pod: Pod) -> bool:
     """A stored pod would inherit its predecessor's ephemeral claims, use quota, or be bound by `nodeName`."""
     return not (pod.eviction.ephemeral_claim or (pod.admission and pod.admission.charges) or pod.node)
 
 
-def _fresh(pod: Pod, **changes: Any) -> Pod:
+def _fresh(pod: Pod) -> Pod:
     """A pod that has just been made. It is taken to become ready once it has a node."""
     return replace(
         pod,
@@ -188,5 +330,4 @@ def _fresh(pod: Pod, **changes: Any) -> Pod:
         terminating=False,
         nominated=None,
         gates=(),
-        **changes,
     )

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from functools import partial
+from itertools import chain
 
 from msgspec.structs import replace
 
@@ -46,9 +47,18 @@ class ResourceQuotas(_BeforeScheduling):
             if other.admission and other.uid != pod.uid
             for charge in other.admission.charges
         ]
+
+        def has_gone(uid: str) -> bool:
+            # A replacement keeps its predecessor's UID.
+            return uid == pod.uid or uid not in cluster.pods or cluster.pods[uid].admission is not None
+
         for own in pod.admission.charges:
-            taken = sum(each.amount for each in added if (each.quota, each.entry) == (own.quota, own.entry))
-            freed = sum(amount for uid, amount in own.predecessors if uid not in cluster.pods)
+            alike = [each for each in added if (each.quota, each.entry) == (own.quota, own.entry)]
+            taken = sum(each.amount for each in alike)
+            # Replicas share their predecessors as one object.
+            lists = {id(each.predecessors): each.predecessors for each in (own, *alike)}
+            shares = dict(chain.from_iterable(lists.values()))
+            freed = sum(amount for uid, amount in shares.items() if has_gone(uid))
             text = f"it would exceed ResourceQuota {own.quota} for {own.entry}"
             reason = self.reason(text, subject=(own.quota, own.entry))
             yield SharedLimit(reason, own.resource, own.amount, own.room - taken + freed)

@@ -66,7 +66,7 @@ def admit(
         if not isinstance(dry_run, dict):
             apply_plugins(draft, spec.get("runtimeClassName"))
         pod = workload.origin.pod_from(template | {"spec": spec | _changed_fields(draft)})
-        charges = tuple(quota_charges(draft, spec, pod))
+        charges = tuple(quota_charges(draft, pod, cluster.pods_in(pod.namespace)))
     except InputError as error:
         raise InputError(f"{workload.kind} {workload.pod.key}: in admission: {error}") from None
     if isinstance(dry_run, str):

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from extender.model.api_admission import LimitRangeItem
+from extender.model.footprint import footprint_of
 from extender.model.kinds import Kind
 from extender.model.resources import Amounts, Quantity, to_amounts, to_milli
-from extender.model.shapes import Container, Resources
+from extender.model.shapes import Container, PodSpec, PodStatus, Resources
 from extender.model.units import show_amount
 from extender.workloads.api_admission.draft import Draft, resources_of
 
@@ -15,7 +16,12 @@ from extender.workloads.api_admission.draft import Draft, resources_of
 def apply_limit_ranges(draft: Draft) -> None:
     ranges = [(each.metadata.name, each.spec.limits or ()) for each in draft.in_namespace(Kind.LIMIT_RANGE)]
     for name, items in ranges:
+        before = draft.spec
         _fill(draft, name, [item for item in items if item.type == "Container"])
+        if draft.spec is not before:
+            draft.refusals += [
+                f"with LimitRange {name}'s defaults, {each}" for each in _over_pod_level(draft, before)
+            ]
     for name, items in ranges:
         for item in items:
             for subject, requests, limits in _subjects(draft, item.type):
@@ -59,6 +65,27 @@ def _fill(draft: Draft, name: str, items: list[LimitRangeItem]) -> None:
     if filled:
         draft.change(init_containers=init_containers, containers=containers)
         draft.notes.append(f"LimitRange {name} fills in {', '.join(filled)}.")
+
+
+def _over_pod_level(draft: Draft, before: PodSpec) -> Iterator[str]:
+    """The pod is validated after its containers get their defaults, but its own were set before."""
+    if draft.spec.resources is None:
+        return
+    limits = to_amounts(draft.spec.resources.limits)
+    named = limits.keys() | (draft.spec.resources.requests or {}).keys()
+    containers_only = footprint_of(replace(before, resources=None, overhead=None), PodStatus()).requests
+    own = footprint_of(replace(before, overhead=None), PodStatus()).requests
+    needed = footprint_of(replace(draft.spec, resources=None, overhead=None), PodStatus()).requests
+    # A pod with limits of its own also requests whatever its containers did.
+    for key in sorted(named | (containers_only.keys() & {"cpu", "memory"} if limits else set())):
+        if needed.get(key, 0) > own.get(key, 0):
+            more, less = show_amount(key, needed[key]), show_amount(key, own.get(key, 0))
+            yield f"its containers request {more} {key}, which is over the pod's own request of {less}"
+    for container in draft.spec.containers or ():
+        for key, limit in to_amounts(resources_of(container).limits).items():
+            if limit > limits.get(key, limit):
+                more, less = show_amount(key, limit), show_amount(key, limits[key])
+                yield f"container {container.name} has a limit of {more} {key}, over the pod's {less}"
 
 
 def _subjects(draft: Draft, limit_type: str) -> Iterator[tuple[str, Amounts, Amounts]]:

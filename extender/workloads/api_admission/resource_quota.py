@@ -1,7 +1,6 @@
 """ResourceQuota: which quotas count a pod, and what each replica takes from them."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 
 from extender.model.api_admission import QuotaCharge, QuotaScope, ResourceQuota
 from extender.model.constraints import Requirement
@@ -16,18 +15,19 @@ _COMPUTE = ("cpu", "memory", "ephemeral-storage")
 _MUST_BE_GIVEN = ("cpu", "memory")
 
 
-def quota_charges(draft: Draft, whole_spec: Mapping[str, Any], pod: Pod) -> Iterator[QuotaCharge]:
-    """`whole_spec` has the fields that only scopes read. A pod that omits a capped amount is refused."""
-    quotas = [each for each in draft.in_namespace(Kind.RESOURCE_QUOTA) if _counts(each, draft, whole_spec)]
+def quota_charges(draft: Draft, pod: Pod, neighbours: Iterable[Pod]) -> Iterator[QuotaCharge]:
+    """`neighbours` are the stored pods of its namespace. A pod that omits a capped amount is refused."""
+    quotas = [each for each in draft.in_namespace(Kind.RESOURCE_QUOTA) if _counts(each, draft, pod)]
     if not quotas:
         return
-    overhead = to_amounts(draft.spec.overhead)
-    limits = {key: amount + overhead.get(key, 0) for key, amount in draft.pod_totals()[1].items() if amount}
-    amounts = {"requests": pod.footprint.requests, "limits": limits}
-    neighbours = list(draft.cluster.pods_in(draft.namespace))
-    predecessors = [other for other in neighbours if other.owner and applied_as(other) == applied_as(pod)]
+    amounts = _amounts(draft, pod)
+    alike: dict[Hashable, list[Pod]] = {}
+    for other in neighbours:
+        alike.setdefault((id(other.sizing), id(other.constraints), other.footprint), []).append(other)
+    stored = [(Draft(draft.cluster, draft.namespace, pods[0].sizing), pods) for pods in alike.values()]
     for quota in quotas:
         name, used = quota.metadata.name or "", quota.status.used or {}
+        counted = [(_amounts(each, pods[0]), pods) for each, pods in stored if _counts(quota, each, pods[0])]
         for entry, hard in (quota.spec.hard or {}).items():
             if (meaning := _meaning(entry)) is None:
                 continue
@@ -35,14 +35,22 @@ def quota_charges(draft: Draft, whole_spec: Mapping[str, Any], pod: Pod) -> Iter
             if lacking := _containers_without(draft, side, resource):
                 draft.refusals.append(f"ResourceQuota {name} needs {side}.{resource} on container {lacking}")
             if amount := amounts[side].get(resource):
+                shares = [(other, own[side].get(resource, 0)) for own, pods in counted for other in pods]
                 # A quota that is still to be applied has no status, so its use is added up here.
-                taken = (
-                    to_amount(resource, used[entry])
-                    if entry in used
-                    else sum(_share(other, side, resource) for other in neighbours)
-                )
-                shares = tuple((other.uid, _share(other, side, resource)) for other in predecessors)
-                yield QuotaCharge(name, entry, resource, amount, to_amount(resource, hard) - taken, shares)
+                taken = to_amount(resource, used[entry]) if entry in used else sum(n for _, n in shares)
+                held = tuple((other.uid, share) for other, share in shares if _precedes(other, pod))
+                yield QuotaCharge(name, entry, resource, amount, to_amount(resource, hard) - taken, held)
+
+
+def _precedes(other: Pod, pod: Pod) -> bool:
+    """A terminating pod may have outlasted its grace period, and then the status has stopped counting it."""
+    return other.owner is not None and not other.terminating and applied_as(other) == applied_as(pod)
+
+
+def _amounts(draft: Draft, pod: Pod) -> dict[str, Mapping[str, int]]:
+    overhead = to_amounts(draft.spec.overhead)
+    limits = {key: amount + overhead.get(key, 0) for key, amount in draft.pod_totals()[1].items() if amount}
+    return {"requests": pod.footprint.requests, "limits": limits}
 
 
 def _meaning(entry: str) -> tuple[str, str] | None:
@@ -58,10 +66,6 @@ def _meaning(entry: str) -> tuple[str, str] | None:
     return None
 
 
-def _share(pod: Pod, side: str, resource: str) -> int:
-    return (pod.footprint.limits if side == "limits" else pod.footprint.requests).get(resource, 0)
-
-
 def _containers_without(draft: Draft, side: str, resource: str) -> str:
     pod_level = draft.spec.resources
     if resource not in _MUST_BE_GIVEN or (pod_level and (pod_level.requests or pod_level.limits)):
@@ -70,23 +74,23 @@ def _containers_without(draft: Draft, side: str, resource: str) -> str:
     return ", ".join(str(each.name) for each in lacking)
 
 
-def _counts(quota: ResourceQuota, draft: Draft, whole_spec: Mapping[str, Any]) -> bool:
+def _counts(quota: ResourceQuota, draft: Draft, pod: Pod) -> bool:
     selector = quota.spec.scope_selector
     scopes = [*map(QuotaScope, quota.spec.scopes or ()), *((selector and selector.match_expressions) or ())]
-    return all(_is_in(scope, draft, whole_spec) for scope in scopes)
+    return all(_is_in(scope, draft, pod) for scope in scopes)
 
 
-def _is_in(scope: QuotaScope, draft: Draft, whole_spec: Mapping[str, Any]) -> bool:
+def _is_in(scope: QuotaScope, draft: Draft, pod: Pod) -> bool:
     match scope.scope_name:
         case "Terminating" | "NotTerminating" as name:
-            return (whole_spec.get("activeDeadlineSeconds") is not None) == (name == "Terminating")
+            return (draft.spec.active_deadline_seconds is not None) == (name == "Terminating")
         case "BestEffort" | "NotBestEffort" as name:
             return _is_best_effort(draft) == (name == "BestEffort")
         case "PriorityClass":
             own = draft.spec.priority_class_name
             return Requirement("class", scope.operator, scope.values).matches({"class": own} if own else {})
         case "CrossNamespacePodAffinity":
-            return _names_namespaces(whole_spec.get("affinity"))
+            return _names_namespaces(pod)
     return False
 
 
@@ -96,8 +100,7 @@ def _is_best_effort(draft: Draft) -> bool:
     return not any(each.get("cpu") or each.get("memory") for each in amounts)
 
 
-def _names_namespaces(part: object) -> bool:
-    if isinstance(part, dict) and "topologyKey" in part:
-        return bool(part.get("namespaces")) or part.get("namespaceSelector") is not None
-    inner = part.values() if isinstance(part, dict) else part if isinstance(part, list) else ()
-    return any(map(_names_namespaces, inner))
+def _names_namespaces(pod: Pod) -> bool:
+    wishes = pod.constraints
+    terms = wishes.affinity + wishes.anti_affinity + tuple(term for term, _ in wishes.preferred_pods)
+    return any(term.namespaces or term.namespace_selector is not None for term in terms)
