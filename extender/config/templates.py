@@ -6,7 +6,14 @@ from typing import Any, NamedTuple
 # Objects of these API groups describe or patch other objects' templates, and make no pods.
 _POLICY_GROUPS = ("kyverno.io", "gatekeeper.sh", "apiextensions.k8s.io")
 # The amounts in these groups' objects are not requests for pods of their own.
-_PODLESS_GROUPS = (*_POLICY_GROUPS, ".k8s.io", "karpenter.sh", "kueue.x-k8s.io", "cert-manager.io")
+_PODLESS_GROUPS = (
+    *_POLICY_GROUPS,
+    "autoscaling.k8s.io",
+    "resource.k8s.io",
+    "karpenter.sh",
+    "kueue.x-k8s.io",
+    "cert-manager.io",
+)
 
 
 class Template(NamedTuple):

@@ -1,0 +1,69 @@
+"""A release rolls out what the real controllers roll out, both live and from a snapshot."""
+
+import json
+from copy import deepcopy
+
+from extender.model.template_digest import digest_of
+from tests.analysis.simulate.test_autoscalers import autoscaler
+from tests.analysis.simulate.test_release import workload
+from tests.harness import wait_until
+from tests.harness.objects import container, daemon_set, deployment, node
+
+APP = container(
+    image="example.com:5000/app:1",
+    cpu=0.5,
+    memory="1024Mi",
+    args=["--fast"],
+    env=[
+        {"name": "MODE", "value": "a"},
+        {"name": "POD", "valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}}},
+    ],
+    ports=[{"containerPort": 80}],
+    readinessProbe={"httpGet": {"port": 80}, "initialDelaySeconds": 0},
+    volumeMounts=[{"name": "files", "mountPath": "/etc/app", "readOnly": False}],
+)
+SPEC = {"containers": [APP], "volumes": [{"name": "files", "configMap": {"name": "app"}}], "tolerations": []}
+
+
+def test_only_a_changed_template_is_rolled_out(plane, api, berth):
+    secret = deployment("vault", containers=[container(env=[{"name": "DB_PASSWORD", "value": "hunter2"}])])
+    same = [deployment("web", **SPEC), workload("StatefulSet", "db", {}, **SPEC), daemon_set("logs", **SPEC)]
+    plane.start_scheduler()
+    plane.start_controllers("deployment", "replicaset", "statefulset", "daemonset")
+    plane.start_kubelet()
+    api.create_all([node("n1"), *same, secret, autoscaler("vault", 1, 3)])
+
+    def is_ready(manifest):
+        status = api.get(manifest["kind"], manifest["metadata"]["name"])["status"]
+        return status.get("readyReplicas") or status.get("numberReady")
+
+    wait_until(lambda: all(map(is_ready, [*same, secret])), what="every workload to be ready")
+    live = ("--kubeconfig", plane.kubeconfig)
+    text = berth.run("snapshot", *live).out
+    saved = ("--snapshot", berth.write("saved.json", text))
+
+    def placed(source, manifests, *flags):
+        answer = berth.json("simulate", *source, *flags, manifest=manifests)
+        assert answer["result"] == "fits"
+        return len(answer["placements"])
+
+    changed, scaled = deepcopy(same), deepcopy(same)
+    for each in changed:
+        each["spec"]["template"]["spec"]["containers"][0]["env"][0]["value"] = "b"
+    scaled[0]["spec"]["replicas"] = scaled[1]["spec"]["replicas"] = 2
+    for source in (live, saved):
+        assert [placed(source, each) for each in (same, scaled, changed)] == [0, 2, 3]
+        assert placed(source, None, "--at-max") == 2
+
+    assert (placed(live, secret), placed(saved, secret)) == (0, 1)
+    assert "hunter2" not in text
+    assert digest_of(secret["spec"]["template"]) not in text
+
+    # An earlier release's snapshot has no digests, and can't show that the arguments have been removed.
+    older = [{k: v for k, v in each.items() if k != "templateDigest"} for each in json.loads(text)["items"]]
+    stored = next(
+        each
+        for each in older
+        if (each["kind"], each.get("metadata", {}).get("name")) == ("Deployment", "web")
+    )
+    assert placed(("--snapshot", berth.write("older.json", older)), stored) == 1
