@@ -5,6 +5,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from extender.config.spelling import check_autoscaler, check_budget
 from extender.config.templates import group_of
 from extender.model.autoscaler import HorizontalPodAutoscaler
 from extender.model.decoding import encode
@@ -30,6 +31,8 @@ def read_companions(objects: Iterable[tuple[str, dict[str, Any]]], default_names
         if (kind := _BY_TYPE.get((group_of(manifest), manifest["kind"]))) is None:
             continue
         if kind in _APPLIED:
+            check = check_autoscaler if kind is Kind.AUTOSCALER else check_budget
+            check(manifest.get("spec"), f"{place}: {kind.value}: spec")
             # The API server ignores the status that is applied to it.
             manifest = manifest | {"status": {}}
         try:
@@ -38,7 +41,7 @@ def read_companions(objects: Iterable[tuple[str, dict[str, Any]]], default_names
             raise InputError(f"{place}: {kind.value}: {error}") from None
         assert isinstance(read, ApiObject)
         if isinstance(read, HorizontalPodAutoscaler):
-            _check_autoscaler(read, place)
+            _check_bounds(read, place)
         # Charts often give a namespace to an object that has none, and the API server drops it.
         namespace = (read.metadata.namespace or default_namespace) if kind in _NAMESPACED else None
         uid = UNMADE if kind in (Kind.VOLUME_CLAIM, Kind.AUTOSCALER) else read.metadata.uid
@@ -46,7 +49,7 @@ def read_companions(objects: Iterable[tuple[str, dict[str, Any]]], default_names
     return tuple(found)
 
 
-def _check_autoscaler(autoscaler: HorizontalPodAutoscaler, place: str) -> None:
+def _check_bounds(autoscaler: HorizontalPodAutoscaler, place: str) -> None:
     spec, place = autoscaler.spec, f"{place}: HorizontalPodAutoscaler {autoscaler.metadata.name}"
     if not (spec.scale_target_ref.kind and spec.scale_target_ref.name):
         raise InputError(f"{place}: spec.scaleTargetRef: needs a kind and a name")

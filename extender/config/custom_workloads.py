@@ -21,6 +21,7 @@ class PodCount(NamedTuple):
     labels: Mapping[str, str] = {}  # Its controller adds these.
     selector: LabelSelector | None = None  # This finds its pods, where their owner is something in between.
     doubt: str | None = None  # This says what was only guessed.
+    keeps_old: bool = False
 
 
 def count_pods(manifest: dict[str, Any], name: str, template: Template) -> PodCount:
@@ -51,7 +52,7 @@ def _of_rollout(manifest: dict[str, Any], name: str, template: Template) -> PodC
     canary = _part(strategy, "canary")
     # The stable pods all stay until the new ones are promoted, unless replicas are what splits the traffic.
     if "blueGreen" in strategy or (canary.get("trafficRouting") and not canary.get("dynamicStableScale")):
-        return PodCount(_replicas(template.parent), _rolling("100%", 0))
+        return PodCount(_replicas(template.parent), _rolling("100%", 0), keeps_old=True)
     surge, unavailable = canary.get("maxSurge", "25%"), canary.get("maxUnavailable", "25%")
     return PodCount(_replicas(template.parent), _rolling(surge, unavailable))
 

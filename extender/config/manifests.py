@@ -177,7 +177,7 @@ def workloads_of(
     if namespace and own_namespace != namespace:
         raise InputError(f"{kind} {name} is in namespace {own_namespace}, but --namespace is {namespace}")
     if not _is_built_in(manifest):
-        return list(_custom_workloads(manifest, own_namespace, name))
+        return list(_custom_workloads(manifest, own_namespace, name, strict=strict))
     template, parent, path = whole, {}, ""
     for key in {"Pod": (), "CronJob": ("jobTemplate", "template")}.get(kind, ("template",)):
         path, parent = f"{path}spec.{key}.", template.spec
@@ -190,7 +190,9 @@ def workloads_of(
     return [workload._replace(stages=stages_of(manifest) or (Stage.WITH,), suspended=suspended)]
 
 
-def _custom_workloads(manifest: dict[str, Any], namespace: str, name: str) -> Iterator[Workload]:
+def _custom_workloads(
+    manifest: dict[str, Any], namespace: str, name: str, *, strict: bool
+) -> Iterator[Workload]:
     kind, version, templates = manifest["kind"], str(manifest.get("apiVersion")), find_templates(manifest)
     if not templates:
         raise InputError(f"{kind} {name}: has no pod template")
@@ -201,6 +203,8 @@ def _custom_workloads(manifest: dict[str, Any], namespace: str, name: str) -> It
         except InputError as error:
             raise InputError(f"{kind} {name}: {error}") from None
         template = validate(_Object, each.template, place)
+        if strict:
+            check_pod_spec(template.spec, f"{place}.spec")
         if count.labels and isinstance(labels := template.metadata.get("labels") or {}, dict):
             metadata = template.metadata | {"labels": labels | dict(count.labels)}
             template = _Object(metadata=metadata, spec=template.spec)

@@ -26,6 +26,7 @@ class Rollout(NamedTuple):
     max_unavailable: int | str = 0
     partition: int = 0
     ordered: bool = True  # A StatefulSet makes each pod only when those before it are ready.
+    keeps_old: bool = False  # No old pod goes until every new one is available, as in blue-green.
 
     @property
     def surges(self) -> bool:
@@ -108,4 +109,5 @@ def read_rollout(workload: Workload) -> Rollout:
         unavailable if rolling.max_unavailable is None else rolling.max_unavailable,
         rolling.partition,
         ordered=spec.pod_management_policy != "Parallel",
+        keeps_old=bool(count and count.keeps_old),
     )

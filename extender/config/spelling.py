@@ -38,6 +38,14 @@ def check_workload(spec: Any, path: str) -> None:
     _check_open(spec, _OF_A_WORKLOAD, path, also=("completionMode",))
 
 
+def check_autoscaler(spec: Any, path: str) -> None:
+    _check_open(spec, ("minReplicas", "maxReplicas", "scaleTargetRef"), path)
+
+
+def check_budget(spec: Any, path: str) -> None:
+    _check_open(spec, ("minAvailable", "maxUnavailable", "selector"), path)
+
+
 def check_pod_spec(spec: dict[str, Any], path: str) -> None:
     _check_open(spec, _OF_A_POD, path)
     _check_resources(spec.get("resources"), f"{path}.resources")

@@ -156,22 +156,19 @@ def _next_pod(cluster: Cluster, kind: Kind, stored: ApiObject, siblings: list[Po
         workload = admit(cluster, workloads_of(manifest, None, "default")[0])
     except InputError:
         raise _NoTemplate from None
-    if sibling is None:
-        return workload
-    pod = joining(workload.pod, sibling)
-    if pod.footprint != sibling.footprint:
-        pod = replace(pod, footprint=largest([pod.footprint, sibling.footprint]))
-    return workload._replace(pod=pod)
+    return workload._replace(pod=joining(workload.pod, sibling)) if sibling else workload
 
 
 def joining(template: Pod, sibling: Pod) -> Pod:
-    """The template's pod, as one more replica of the revision that `sibling` is of."""
+    """The template's pod, as one more replica of the revision that `sibling` is of, and no smaller than it."""
     revision = {
         key: sibling.labels[key]
         for key in ("pod-template-hash", "controller-revision-hash")
         if key in sibling.labels
     }
     labels = {**template.labels, **revision}
+    if template.footprint != sibling.footprint:
+        template = replace(template, footprint=largest([template.footprint, sibling.footprint]))
     return replace(template, labels=labels, owner=sibling.owner, workload=sibling.workload)
 
 

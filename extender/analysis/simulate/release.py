@@ -1,6 +1,6 @@
 """A release's workloads, each paired with the pods that it has now."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from extender.config.hooks import Stage
@@ -12,6 +12,7 @@ from extender.model.kinds import Kind
 from extender.model.owners import applied_as, owners_of
 from extender.model.pod import Pod
 from extender.model.template_digest import digest_of
+from extender.model.unchecked import Unchecked
 from extender.model.units import counted
 from extender.state.cluster import Cluster
 from extender.workloads.autoscalers import (
@@ -71,10 +72,26 @@ def plan_release(cluster: Cluster, workloads: Iterable[Workload], *, at_max: boo
     return updates
 
 
-def plan_growth(cluster: Cluster, workloads: Iterable[Workload], *, at_max: bool) -> Growth:
+def plan_growth(cluster: Cluster, workloads: Sequence[Workload], *, at_max: bool) -> Growth:
     """What autoscalers and CronJobs add outside the release. `plan_release` scales what is in it."""
     released = {_target(each) for each in workloads if not _is_grouped(each)}
-    return (pods_at_max if at_max else pods_at_min)(cluster, released)
+    growth = (pods_at_max if at_max else pods_at_min)(cluster, released)
+    growth.unchecked.extend(_borrowing_rollouts(cluster, workloads, released))
+    return growth
+
+
+def _borrowing_rollouts(
+    cluster: Cluster, workloads: Sequence[Workload], released: set[Target]
+) -> Iterator[Unchecked]:
+    """An Argo Rollout that has the pods of a Deployment's template rolls out when that template changes."""
+    for each in workloads:
+        if each.kind == "Deployment" and each.replicas == 0 and (selector := _selected_labels(each)):
+            namespace = each.pod.namespace
+            selected = (pod for pod in cluster.pods_in(namespace) if selector.items() <= pod.labels.items())
+            for kind, name in sorted(set(map(applied_as, selected))):
+                if kind == "Rollout" and (namespace, kind, name) not in released:
+                    reason = f"It seems to use the template of Deployment {each.pod.name}. Give it to -f too."
+                    yield Unchecked(f"Rollout {namespace}/{name}", reason)
 
 
 def _target(workload: Workload) -> Target:

@@ -52,6 +52,8 @@ class Replicas:
         if self._create(trial, min(replicas, replicas + self._surge - len(self._old)) - len(self._new)):
             return True
         available = sum(map(trial.is_available, self._new))
+        if self.update.rollout.keeps_old and available < replicas:
+            return False
         return self._delete(trial, len(self._old) + available - max(replicas - self._unavailable, 0))
 
     def left_over(self) -> int:

@@ -70,6 +70,9 @@ def test_an_invalid_or_huge_autoscaler_is_refused(berth):
         return berth.error("simulate", "--at-max", cluster=[node()], manifest=[deployment("web"), bounds])
 
     assert "maxReplicas: must be at least 1, and no less than minReplicas" in error(autoscaler("web", 3, 2))
+    misspelt = autoscaler("web", 1, 9)
+    misspelt["spec"]["minReplica"] = 5
+    assert "(did you mean minReplicas?)" in error(misspelt)
     assert "over the limit of 150,000" in error(autoscaler("web", 1, 10**9))
 
 

@@ -124,6 +124,11 @@ def test_a_rollout_borrows_its_template_from_the_files_or_the_cluster(berth):
     assert own_unchecked(release(berth, [node()], rollout)) == ["Rollout default/x"]
 
 
+def test_a_change_to_a_borrowed_template_is_unchecked_without_its_rollout(berth):
+    cluster = [node("n1"), *replicas("x", "n1", kind="Rollout")]
+    assert own_unchecked(release(berth, cluster, deployment("x", replicas=0))) == ["Rollout default/x"]
+
+
 @pytest.mark.parametrize(
     "manifest",
     [
@@ -216,4 +221,4 @@ def test_a_kustomization_is_built_by_k_and_refused_by_f(berth, base, binaries, m
 def test_a_gzip_file_is_named_as_one(berth, flag):
     packed = berth.write("packed", gzip.compress(json.dumps(deployment()).encode()))
     cluster = None if flag in ("--snapshot", "--kubeconfig") else [node()]
-    assert "compressed with gzip" in berth.error("simulate", "--spare", flag, packed, cluster=cluster)
+    assert "unpack it with gunzip" in berth.error("simulate", "--spare", flag, packed, cluster=cluster)
