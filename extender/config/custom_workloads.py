@@ -39,7 +39,9 @@ def _of_any_kind(manifest: dict[str, Any], name: str, template: Template) -> Pod
     )
     if key is None or next(others, None):
         doubt = f"Berth can't tell how many pods it makes of {template.path}"
-        return PodCount(key and parent[key], doubt=f"{doubt}, and counted {parent[key] if key else 1}.")
+        return PodCount(
+            parent[key] if key else None, doubt=f"{doubt}, and counted {parent[key] if key else 1}."
+        )
     return PodCount(parent[key])
 
 

@@ -146,11 +146,11 @@ def _next_pod(cluster: Cluster, kind: Kind, stored: ApiObject, siblings: list[Po
     spec = manifest.get("spec", {}).get("template", {}).get("spec")
     if sibling and spec and spec.get("containers"):
         for key, had in (
-            ("containers", sibling.containers.main),
-            ("initContainers", sibling.containers.init),
+            ("containers", sibling.sizing.containers),
+            ("initContainers", sibling.sizing.init_containers),
         ):
             names = {each.get("name") for each in spec.get(key, ())}
-            injected = [each for each in had if each.name not in names]
+            injected = [each for each in had or () if each.name not in names]
             spec[key] = [*msgspec.json.decode(msgspec.json.encode(injected)), *spec.get(key, ())]
     try:
         workload = admit(cluster, workloads_of(manifest, None, "default")[0])
@@ -160,7 +160,7 @@ def _next_pod(cluster: Cluster, kind: Kind, stored: ApiObject, siblings: list[Po
 
 
 def joining(template: Pod, sibling: Pod) -> Pod:
-    """The template's pod, as one more replica of the revision that `sibling` is of, and no smaller than it."""
+    """The template's pod, as one more replica of its sibling's revision, and no smaller than that pod."""
     revision = {
         key: sibling.labels[key]
         for key in ("pod-template-hash", "controller-revision-hash")

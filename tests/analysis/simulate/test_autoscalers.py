@@ -32,7 +32,9 @@ def cron_job(name, cpu, parallelism=1, **spec):
 
 def web_on(*places, **spec):
     pods = replicas("web", *places, **(spec or {"cpu": "1"}))
-    return [stored(deployment("web", replicas=len(places), cpu="1")), *pods, NO_CRON_JOBS]
+    web = deployment("web", replicas=len(places), cpu="1")
+    replica_set = stored(web | {"kind": "ReplicaSet"}, name="web-5d8f", uid="uid-web-5d8f")
+    return [stored(web), replica_set, *pods, NO_CRON_JOBS]
 
 
 def pods_in(answer):
