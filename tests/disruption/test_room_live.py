@@ -34,7 +34,7 @@ class Stage:
             Proxy(plane, plane.service_account_token("berth-control", "berth-system"))
         )
 
-    def fill(self, count, *, agent_cpu=None, spare="16", web_cpu="1500m"):
+    def fill(self, count, *, agent_cpu=None, spare="16", web_cpu="1500m", **web):
         self.names = [f"n{each}" for each in range(count)]
         self.api.create_all(map(worker, self.names))
         if agent_cpu:
@@ -42,7 +42,7 @@ class Stage:
             self.wait_for("agent", count)
         self.api.create(deployment("kept", replicas=count, cpu="1", ports=[80], annotations=KEPT))
         self.wait_for("kept", count)
-        self.api.create(deployment("web", replicas=2 * count, cpu=web_cpu))
+        self.api.create(deployment("web", replicas=2 * count, cpu=web_cpu, **web))
         self.wait_for("web", 2 * count)
         self.api.create(node("spare", cpu=spare))
         self._kept = self.uids("kept")
@@ -277,3 +277,12 @@ def test_the_controller_and_the_command_plan_by_the_schedulers_profile(stage, be
     stage.apply(*flags)
     messages = [each["message"] for each in stage.api.list("events") if each["reason"] == "MakingRoom"]
     assert [each.rpartition("; ")[2] for each in messages] == ["its replacement should go to busy"] * 2
+
+
+def test_a_pod_with_an_empty_dir_is_evicted_only_with_consent(stage):
+    stage.fill(1, volumes=[{"name": "tmp", "emptyDir": {}}])
+    stage.add_agent()
+    stage.apply(code=1)
+    assert stage.evicted() == 0
+    stage.apply("--delete-emptydir-data")
+    stage.assert_done(1)

@@ -78,8 +78,8 @@ class LostNodes:
 
     def _darken(self, node: Node) -> None:
         halted = self._halted.get(_zone_of(node))
-        taints = (_NO_SCHEDULE,) if halted else (_NO_SCHEDULE, _NO_EXECUTE)
-        taints = (*node.taints, *(each for each in taints if each not in node.taints))
+        added = [_NO_SCHEDULE] if halted else [_NO_SCHEDULE, _NO_EXECUTE]
+        taints = (*node.taints, *(each for each in added if each not in node.taints))
         self._cluster.put_node(replace(node, ready=False, taints=taints))
         for pod in self._replicas_on(node.name):
             stays = halted or (self._tolerates_for_ever(pod) and "it tolerates an unreachable node for ever")

@@ -65,7 +65,8 @@ def judge_workloads(trial: Trial, outcome: Outcome, census: Census, lost: Set[st
     `held` has the UIDs of the pods that can't start elsewhere for as long as their node exists.
     """
     touched: dict[str, list[Pod]] = {}
-    for pod in (*(each.pod for each in (*outcome.placements, *outcome.stranded)), *outcome.lost):
+    placed = [each.pod for each in outcome.placements]
+    for pod in (*placed, *(each.pod for each in outcome.stranded), *outcome.lost):
         if not pod.eviction.daemon:
             touched.setdefault(title_of(pod), []).append(pod)
     survivals = {}

@@ -71,6 +71,24 @@ def test_a_pod_that_tolerates_the_taint_for_ever_is_never_evicted(berth, tolerat
     assert ["never evicted" in each["reasons"][0] for each in answer["stranded"]] == [True] * stays
 
 
+@pytest.mark.parametrize(("entry", "stranded"), [("count/pods", ["web-0"]), ("pods", [])])
+def test_a_pod_that_is_stuck_terminating_counts_only_as_an_object(berth, entry, stranded):
+    pods, full = replicas("web", "a", "b"), {entry: "2"}
+    template = {
+        "metadata": {"labels": pods[0]["metadata"]["labels"]},
+        "spec": replicas("web", None)[0]["spec"],
+    }
+    spec = {"replicas": 2, "template": template}
+    replica_set = stored(owner("ReplicaSet", "web-5d8f") | {"spec": spec}, namespace="default")
+    quota = {
+        "apiVersion": "v1",
+        "kind": "ResourceQuota",
+        "metadata": {"name": "team", "namespace": "default"},
+    }
+    quota |= {"spec": {"hard": full}, "status": {"used": full}}
+    assert names(lose(berth, [*THREE_ZONES, replica_set, quota, *pods])["stranded"]) == stranded
+
+
 def test_an_older_snapshot_lacks_the_seconds_of_the_default_toleration(berth):
     assert lose(berth, [*THREE_ZONES, *replicas("web", "a", tolerations=[UNREACHABLE])])["result"] == "fits"
 
