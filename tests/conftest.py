@@ -3,6 +3,7 @@
 import gc
 import logging
 import os
+import sys
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -11,6 +12,13 @@ import pytest
 from tests.cli.commands import Commands
 from tests.harness import Berth, ControlPlane, Proxy, processes
 from tests.harness.recorder import recording
+
+# The tests start `berth` hundreds of times, and without cached bytecode each start compiles it anew.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+sys.dont_write_bytecode = False
+# Small control planes spend much of their cpu on collecting garbage, and on threads that look for work.
+os.environ.setdefault("GOGC", "400")
+os.environ.setdefault("GOMAXPROCS", "1")
 
 
 @pytest.hookimpl(tryfirst=True)
