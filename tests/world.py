@@ -22,6 +22,7 @@ class World:
         self.now = 1000.0
         self.stale = None
         self.during_wait = lambda: None  # what the watch shows while a call waits for it
+        self.gone_unseen = set()  # The API server lacks the pods with these names, but the watch is late.
         self.cluster = Cluster(Policy.model_validate(policy or {}), lambda: self.now, Kind)
         self.metrics = Metrics(self.cluster, self, None)
         self.extender = Extender(self.cluster, self, self.metrics, live=live, seed=0)
@@ -34,6 +35,9 @@ class World:
 
     async def has_seen_budgets(self, namespaces, seconds):
         return True
+
+    async def find_gone(self, pods, seconds):
+        return [each for each in pods if each.name in self.gone_unseen]
 
     def note_refusal(self):
         pass

@@ -7,6 +7,7 @@ from extender.queueing.admission import Admission
 from extender.scheduling.evaluator import passes_any
 from extender.scheduling.scoring import score_as_extender
 from extender.sidecar.choice import NodeChoice
+from extender.sidecar.daemon_room import DaemonRoom
 from extender.sidecar.metrics import STALE
 from extender.sidecar.prioritize import Prioritize
 from extender.sidecar.verb import VerbState
@@ -36,15 +37,25 @@ class Filter:
         elif stale or state.is_trusted(call.pod):
             offer.pass_all()
         else:
-            evaluation, planned = await self._admit(call, offer)
+            evaluation, planned = await self._choose(call, offer)
             offer, placeholders = evaluation.offer, list(planned)
             state.refusals.report(call.pod, offer)
-            self._choice.narrow(call.pod, offer, by_score=evaluation.agrees_with_scheduler)
         reply = call.filtered(offer, _MOST_REASONS if state.live and passes_any(offer) else -1)
         state.after_reply(
             lambda: self._prioritize.prepare(body, reply, *self._commit(call.pod, offer, placeholders))
         )
         return reply
+
+    async def _choose(self, call: Call, offer: Offer) -> Admission:
+        daemon_room = DaemonRoom(self._state)
+        admission = await self._admit(call, offer)
+        while True:
+            evaluation = admission.evaluation
+            self._choice.narrow(call.pod, evaluation.offer, by_score=evaluation.agrees_with_scheduler)
+            if not (nodes := daemon_room.unchecked_nodes(call.pod, evaluation)):
+                return admission
+            await daemon_room.look_up(nodes)
+            admission = self._state.admit(call.pod, call.offer(self._cluster.ledger))
 
     async def _admit(self, call: Call, offer: Offer) -> Admission:
         """Waits for the watch if that may yet show room for the pod."""

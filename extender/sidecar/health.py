@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import math
+from collections.abc import Sequence
 
 from extender.kube import api
 from extender.kube.connection import ApiError, Connection
@@ -21,6 +22,8 @@ _USUAL_LAG_SECONDS = 1.0
 _CHECK_SECONDS = 0.25
 _LOOK_UP_SECONDS = 2.0
 _RECONNECT_SECONDS = 10.0
+# A filter call holds up every pod, so it does not ask again soon after the API server has failed to answer.
+_ANSWER_SECONDS, _REST_SECONDS = 1.0, 10.0
 
 log = logging.getLogger(__name__)
 
@@ -33,6 +36,7 @@ class WatchHealth:
         self._connection = connection
         self._cut_off = False
         self._refused_at = -math.inf
+        self._unanswered_at = -math.inf
         self._reopened_at: dict[Kind, float] = {}
 
     def staleness(self) -> str | None:
@@ -66,6 +70,19 @@ class WatchHealth:
                 self._reopen(self._feed, kind)
                 return False
         return True
+
+    async def find_gone(self, pods: Sequence[Pod], seconds: float) -> list[Pod] | None:
+        """Asks the API server which of these pods are deleted or finished. None if it gives no answer."""
+        if not (self._feed and self._connection) or self._feed.cut_off_for() or seconds <= 0:
+            return None
+        if self._cluster.clock() < self._unanswered_at + _REST_SECONDS:
+            return None
+        try:
+            async with asyncio.timeout(min(seconds, _ANSWER_SECONDS)), asyncio.TaskGroup() as group:
+                answers = [group.create_task(_is_gone(self._connection, each)) for each in pods]
+        except* (ApiError, InputError, TimeoutError):
+            self._unanswered_at, answers = self._cluster.clock(), []
+        return [each for each, gone in zip(pods, answers, strict=True) if gone.result()] if answers else None
 
     async def run(self, feed: Feed) -> None:
         """Logs each change, and reopens the watches that may have died silently."""
@@ -128,9 +145,22 @@ class WatchHealth:
         awaited.confirmed = True
 
 
+async def _is_gone(connection: Connection, pod: Pod) -> bool:
+    try:
+        return _has_ended(await api.get(connection, api.PODS, pod.namespace, pod.name), pod)
+    except ApiError as error:
+        if error.status != 404:
+            raise
+        return True
+
+
+def _has_ended(stored: api.Object, pod: Pod) -> bool:
+    has_finished = stored.get("status", {}).get("phase") in ("Succeeded", "Failed")
+    return has_finished or stored["metadata"].get("uid") != pod.uid
+
+
 def _version_in_watch(stored: api.Object, pod: Pod) -> int:
     """The version that the pod watch must reach. It never shows a pod that has finished."""
-    has_finished = stored.get("status", {}).get("phase") in ("Succeeded", "Failed")
-    if has_finished or stored["metadata"].get("uid") != pod.uid:
+    if _has_ended(stored, pod):
         return 0
     return read_version(stored["metadata"].get("resourceVersion")) or 0

@@ -8,8 +8,6 @@ from functools import partial
 
 from extender.disruption.budgets import count_violations, disruptions_by
 from extender.disruption.preemption import (
-    Steps,
-    amend_victims,
     disputes_victims,
     evaluate_after_evicting,
     harm,
@@ -23,6 +21,7 @@ from extender.model.pod import Pod
 from extender.queueing.admission import allows_preemption, is_limited
 from extender.scheduling.evaluator import evaluate, is_at_stake, passes_any
 from extender.scheduling.rule import Scope
+from extender.sidecar.searches import Search, UnfinishedSearches
 from extender.sidecar.verb import VerbState
 from extender.sidecar.wire import MetaPod, Victims, preemption_result
 from extender_core.offer import Offer
@@ -48,6 +47,7 @@ class Preempt:
     def __init__(self, state: VerbState) -> None:
         self._state = state
         self._recent_disruptions: deque[tuple[float, Counter[str]]] = deque()
+        self._searches = UnfinishedSearches(state.cluster)
         self._unshown: dict[str, Pod] = {}  # These pods were vetoed before the watch had shown them.
 
     async def __call__(self, body: bytes) -> bytes:
@@ -89,7 +89,7 @@ class Preempt:
             await state.watch.wait_for_last_preemptor(pod)
         # Each wake-up makes a newer version of the pod, which a watch that stays late never shows in time.
         awaited = self._unshown.pop(pod.uid, pod)
-        review = _Review(state, pod, awaited, offered, self._unreported_disruptions(), began)
+        review = _Review(state, pod, awaited, offered, self._unreported_disruptions(), began, self._searches)
         kept = await review.run()
         if not kept:
             if not cluster.freshness.has_shown(pod):
@@ -133,6 +133,7 @@ class _Review:
     _offered: dict[str, Victims]
     _spent: Counter[str]
     _began: float
+    _searches: UnfinishedSearches
 
     def __post_init__(self) -> None:
         self.disruptions: Counter[str] = Counter()  # This is the most that the reply takes from each budget.
@@ -200,32 +201,35 @@ class _Review:
 
     async def _amend(self, lacking: list[str]) -> None:
         cluster, ends = self._cluster, _now() + _PASS_SECONDS
-        found: dict[str, tuple[list[Pod], set[str]]] = {}
-        for node in lacking:
-            present = self._pods_on(node)
-            steps = self._search(node)
-            try:
-                while self._is_within(_CALL_SECONDS) and (_now() < ends or not (found or self._kept)):
-                    next(steps)
-                    await self._pacer.breathe()
+        found: list[Search] = []
+        resumed = self._searches.node_of(self._pod)
+        for node in sorted(lacking, key=lambda each: each != resumed):
+            if not self._is_within(_CALL_SECONDS) or (_now() >= ends and (found or self._kept)):
                 break
-            except StopIteration as end:
-                if end.value:
-                    found[node] = end.value, present
+            if self._may_amend(node):
+                search = self._searches.begin(self._pod, node, self._known(node), self._spent)
+                while self._is_within(_CALL_SECONDS) and (_now() < ends or not (found or self._kept)):
+                    if not search.step():
+                        break
+                    await self._pacer.breathe()
+                else:
+                    if not (found or self._kept):
+                        self._searches.keep(search)
+                if search.victims:
+                    found.append(search)
             await self._pacer.breathe()
         # Nothing else would show that the watch of budgets is late, and kube-scheduler checks no victim.
-        named = {each.uid for node in found for each in self._offered[node].pods}
-        guarded = {
-            each.namespace for victims, _ in found.values() for each in victims if each.uid not in named
-        }
+        named = {each.uid for search in found for each in self._offered[search.node].pods}
+        guarded = {each.namespace for search in found for each in search.victims if each.uid not in named}
         seconds = self._began + _BUDGETS_SECONDS - _now()
         if guarded and not await self._state.health.has_seen_budgets(guarded, seconds):
+            self._searches.keep(found[0])
             return
-        # The cluster may have changed in any pause. A pod that has left may have made a victim needless.
         ends = _now() + _LAST_CHECK_SECONDS
-        for node, (victims, present) in found.items():
+        for search in found:
+            node, victims = search.node, search.victims
             if (
-                present <= self._pods_on(node)
+                search.still_holds()
                 and self._may_amend(node)
                 and is_sound_amendment(cluster, self._pod, node, self._known(node), victims, self._spent)
             ):
@@ -234,11 +238,6 @@ class _Review:
                 self.disruptions |= disruptions_by(cluster, victims)
             if _now() >= ends:
                 break
-
-    def _search(self, node: str) -> Steps[list[Pod] | None]:
-        if not self._may_amend(node):
-            return None
-        return (yield from amend_victims(self._cluster, self._pod, node, self._known(node), self._spent))
 
     def _may_amend(self, node: str) -> bool:
         """Whether Berth sees the budgets, and sees the node as kube-scheduler does."""
@@ -254,9 +253,6 @@ class _Review:
     def _known(self, node: str) -> list[Pod]:
         found = (self._cluster.pods.get(victim.uid) for victim in self._offered[node].pods)
         return [each for each in found if each is not None and each.node == node]
-
-    def _pods_on(self, node: str) -> set[str]:
-        return {each.uid for each in self._cluster.placed.on(node)}
 
     def _is_within(self, seconds: float) -> bool:
         return _now() - self._began < seconds

@@ -14,7 +14,6 @@ from extender.sidecar.metrics import Metrics
 from extender.sidecar.wire import UNSEEN
 from extender.state.cluster import Cluster
 from extender_core.offer import Offer, Verdict
-from extender_core.score import count_passing
 
 MOST_ENTRIES = 1000  # This many workloads that were held are kept, and as many that only lost some nodes.
 _LONGEST_TEXT = 320
@@ -98,9 +97,9 @@ class Refusals:
         self._log_lines = TokenBucket(10, 200, cluster.clock)
 
     def report(self, pod: Pod, offer: Offer) -> None:
-        if not (refused := len(offer) - count_passing(offer)):
-            return
         counts, mode = offer.counts(), self._cluster.policy.mode
+        if not (refused := counts[Verdict.CONTESTED] + counts[Verdict.UNSEEN] + counts[Verdict.REFUSED]):
+            return
         reasons = offer.refusals() + ([UNSEEN] if counts[Verdict.UNSEEN] else [])
         for rule, text in {reason.rule: reason.text for reason in reversed(reasons)}.items():
             self.history.add(pod, mode, rule, text, held=refused == len(offer))

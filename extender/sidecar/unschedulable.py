@@ -147,6 +147,8 @@ class UnschedulablePods:
         was_filtered = entry is not None and last is entry and self._cluster.clock() < entry.refused_at + 1
         if vetoed_on is not None and not was_filtered:
             self.refuse(pod, None, vetoed=True)
+        elif vetoed_on is None and entry is not None:
+            entry.vetoed = False  # The nomination that follows is kube-scheduler's, and must stay.
 
     def was_vetoed(self, pod: Pod) -> bool:
         """Whether the last attempt never reached filter. kube-scheduler then ignores a plain wake-up."""
@@ -210,9 +212,10 @@ class UnschedulablePods:
                 continue
             entry, now = group.first, cluster.clock()
             pod, group.searched_at = cluster.pods.get(entry.pod.uid), now
-            if pod is None or pod.nominated or pod.terminating or not pod.may_preempt:
+            if pod is None or pod.terminating or not pod.may_preempt:
                 continue
-            if not self._has_backed_off(entry):
+            # A veto leaves the nomination of an earlier attempt in place.
+            if (pod.nominated and not entry.vetoed) or not self._has_backed_off(entry):
                 continue
             yield None
             if evaluate(cluster, pod, no_nodes, Scope.POLICY).exceeds_shared_limit:

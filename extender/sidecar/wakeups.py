@@ -16,6 +16,7 @@ from extender.model.pod import Pod
 from extender.runtime.pod_events import PodEvents
 from extender.runtime.token_bucket import TokenBucket
 from extender.scheduling.evaluator import evaluate
+from extender.scheduling.registry import rule_named
 from extender.scheduling.rule import Scope
 from extender.sidecar.health import BEHIND_SECONDS
 from extender.sidecar.verb import VerbState
@@ -31,6 +32,8 @@ _PAUSE_SECONDS = 0.05
 _IDLE_SWEEP_SECONDS = 0.5
 _REST_FOR_EACH_SECOND_OF_WORK = 9
 _MOST_WRITES = 8
+# kube-scheduler nominates a pod before it deletes the victims, so a nomination may look false for a while.
+_EVICTION_SECONDS = 5.0
 
 log = logging.getLogger(__name__)
 
@@ -46,6 +49,7 @@ class Wakeups:
         self._complaints = TokenBucket(1 / 60, 1, cluster.clock)
         self._pacer = Pacer()
         self._left_waiting: deque[tuple[Pod, bool]] = deque()  # The flag says that it may have been vetoed.
+        self._falsely_nominated: deque[tuple[float, Pod]] = deque()  # with the time at which to look again
         self._is_behind = False
         self._events = PodEvents(cluster, connection)
 
@@ -76,8 +80,10 @@ class Wakeups:
             if self._scheduler_name not in (None, pod.scheduler):
                 continue
             may_be_vetoed = pod.may_preempt and pod.priority > lowest and not pod.nominated
-            if self._is_falsely_nominated(pod):
+            if pod.nominated == NO_NODE:
                 self._left_waiting.append((pod, True))
+            elif self._is_falsely_nominated(pod):
+                self._falsely_nominated.append((cluster.clock() + _EVICTION_SECONDS, pod))
             elif not pod.unschedulable or pod.uid in cluster.waiting.refused or not is_enforcing:
                 continue
             elif evaluate(cluster, pod, no_nodes, Scope.POLICY).exceeds_shared_limit:
@@ -89,13 +95,20 @@ class Wakeups:
                 retried.add(alike)
 
     def _is_falsely_nominated(self, pod: Pod) -> bool:
-        """Whether the pod has no room on its nominated node, and waits for no victim there."""
+        """Whether the pod has no room on its nominated node, and waits for no victim there.
+
+        Losing that nomination is harmless, since kube-scheduler's next attempt would replace or clear it.
+        It keeps that of a pod that may not preempt, and an autoscaler may name a node that is yet to join.
+        """
         cluster, node = self._cluster, pod.nominated
         if node is None or node == NO_NODE:
             return node is not None
-        if not pod.unschedulable or any(each.terminating for each in cluster.placed.on(node)):
+        if not (pod.unschedulable and pod.may_preempt and node in cluster.nodes):
             return False
-        return not evaluate(cluster, pod, Offer.of(cluster.ledger, [node]), Scope.OFFERED).passes
+        if any(each.terminating for each in cluster.placed.on(node)):
+            return False
+        found = evaluate(cluster, pod, Offer.of(cluster.ledger, [node]), Scope.OFFERED)
+        return any(rule_named(each.rule).scope > Scope.POLICY for each in found.obstacles()[node])
 
     async def _wake_if_behind(self) -> None:
         """The pods that were refused while the watch fell behind now get the answer of a stale Berth."""
@@ -124,6 +137,8 @@ class Wakeups:
 
     async def _write_the_less_urgent(self) -> None:
         """Writes only a few at a time, so that a long backlog delays no real wake-up."""
+        while self._falsely_nominated and self._falsely_nominated[0][0] <= self._cluster.clock():
+            self._left_waiting.append((self._falsely_nominated.popleft()[1], True))
         for _ in range(min(5, len(self._left_waiting))):
             pod, vetoed = self._left_waiting.popleft()
             now = self._cluster.pods.get(pod.uid)
@@ -148,8 +163,8 @@ class Wakeups:
         try:
             if vetoed:
                 await self._lose_a_nomination(pod, patch)
-            else:
-                await self._patch(pod, patch | ({"status": {"nominatedNodeName": node}} if node else {}))
+            elif not (node and await self._nominate(pod, patch, node)):
+                await self._patch(pod, patch)
         except InputError:
             self._unschedulable.drop(pod)
         except ApiError as error:
@@ -167,24 +182,39 @@ class Wakeups:
             self._state.metrics.wakeups.labels("sent").inc()
             log.debug("woke pod %.320s", pod.key)
 
+    async def _nominate(self, pod: Pod, patch: api.Object, node: str) -> bool:
+        """Writes nothing if the pod has a nomination, which the watch may not have shown yet."""
+        stored = await api.get(self._connection, api.PODS, pod.namespace, pod.name)
+        if stored["spec"].get("nodeName") or stored.get("status", {}).get("nominatedNodeName"):
+            return False
+        return await self._set_nomination(pod, patch, stored, node)
+
+    async def _set_nomination(
+        self, pod: Pod, patch: api.Object, stored: api.Object, node: str | None
+    ) -> bool:
+        """Returns False if the pod has changed since it was read, so no newer nomination is overwritten."""
+        metadata = patch["metadata"] | {"resourceVersion": stored["metadata"]["resourceVersion"]}
+        try:
+            await self._patch(pod, {"metadata": metadata, "status": {"nominatedNodeName": node}})
+        except ApiError as error:
+            if error.status != 409:
+                raise
+            return False
+        return True
+
     async def _lose_a_nomination(self, pod: Pod, patch: api.Object) -> None:
-        """Each write names the version that it read, so no nomination of kube-scheduler's is overwritten."""
         is_spent = self._is_falsely_nominated(pod) or self._state.preemptors.was_missed(pod)
         spent_nomination, was_set = pod.nominated if is_spent else None, False
         for _ in range(_MOST_WRITES):
             stored = await api.get(self._connection, api.PODS, pod.namespace, pod.name)
             nominated = stored.get("status", {}).get("nominatedNodeName")
             is_ours = nominated is not None and nominated in (NO_NODE, spent_nomination)
-            if stored["spec"].get("nodeName") or (not is_ours and (nominated or was_set)):
+            if stored["spec"].get("nodeName") or (was_set and not is_ours):
                 return
-            metadata = patch["metadata"] | {"resourceVersion": stored["metadata"]["resourceVersion"]}
-            status = {"nominatedNodeName": None if nominated else NO_NODE}
-            try:
-                await self._patch(pod, {"metadata": metadata, "status": status})
-            except ApiError as error:
-                if error.status != 409:
-                    raise
-            else:
+            if nominated and not is_ours:
+                await self._patch(pod, patch)
+                return
+            if await self._set_nomination(pod, patch, stored, None if nominated else NO_NODE):
                 if nominated:
                     return
                 was_set = True

@@ -57,6 +57,22 @@ def test_a_replacement_on_a_full_cluster_binds_at_once(plane, api, proxy, guard,
     assert hold_ups(berth) == before
 
 
+@pytest.mark.parametrize("end", ["deleted", "failed"])
+def test_a_daemon_sets_room_is_kept_if_kube_scheduler_sees_its_pod_go_first(api, proxy, guard, end):
+    agent = api.create(daemon_set("agent", cpu="1"))
+    api.create_all([node("n1", cpu="1"), pod("agent-n1", node="n1", cpu="1", owner=agent)])
+    wait_until_seen(guard(), api)
+
+    proxy.hold("pods")
+    if end == "deleted":
+        api.delete("pods", "agent-n1")
+    else:
+        api.set_status("pods", "agent-n1", {"phase": "Failed"})
+    api.create(pod("web", cpu="1"))
+
+    assert "reserved for DaemonSet default/agent" in why_pending(api, "web")
+
+
 @pytest.mark.parametrize("at_stake", [False, True])
 def test_a_node_that_stays_unknown_makes_berth_reconnect(api, proxy, guard, at_stake):
     if at_stake:
@@ -155,6 +171,28 @@ def test_a_nomination_to_a_full_node_without_victims_is_cleared_at_start_up(api,
     berth.restart()
 
     assert node_of(api, "urgent", PROMPTLY) == "n0"
+
+
+def test_start_up_clears_no_nomination_that_may_yet_come_true(plane, api, start_berth):
+    waits = {"conditions": [{"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}]}
+    api.create_all(
+        [priority_class("patient", 10) | {"preemptionPolicy": "Never"}, priority_class("high", 20)]
+    )
+    api.create_all([node(name, cpu="1") for name in ("full", "evicting", "empty")])
+    api.create_all([pod(f"batch-{name}", node=name, cpu="1") for name in ("full", "evicting")])
+    kept = {"may-not-preempt": "full", "autoscaled": "to-join", "preemptor": "evicting", "queued": "empty"}
+    for name, nominated in (kept | {"spent": "full"}).items():
+        options = {
+            "priorityClassName": "patient" if name == "may-not-preempt" else "high",
+            "labels": {"queue": "a"} if name == "queued" else {},
+        }
+        api.create(pod(name, cpu="1", **options) | {"status": waits | {"nominatedNodeName": nominated}})
+
+    start_berth(kubeconfig=plane.kubeconfig, policy=CLOSED)
+    api.delete("pods", "batch-evicting", grace=600)
+
+    wait_until(lambda: not nomination(api, "spent"), what="the spent nomination to go")
+    assert {name: nomination(api, name) for name in kept} == kept
 
 
 def test_a_queues_max_holds_while_berth_loads_and_other_pods_go_on(plane, api, proxy, start_berth):

@@ -123,8 +123,10 @@ def test_berth_passes_the_nodes_that_kube_scheduler_does(plane, api, recorder, s
         body["status"] = {"nominatedNodeName": rng.choice(names)}
     waiting.append(pod("any-ipv6", ports=[host_port(9000, ip="::")], priorityClassName="low"))
     create_classes(api)
-    nodes = [*(random_node(rng, name) for name in names), node("roomy")]
-    names.append("roomy")
+    # Berth takes kube-scheduler's word if it sees room on no offered node, so every pod fits on this one.
+    vast = node("vast", cpu="64", memory="64Gi", resources=dict.fromkeys(list(ASKED)[2:], "64Gi"))
+    nodes = [*(random_node(rng, name) for name in names), node("roomy"), vast]
+    names += ["roomy", "vast"]
     api.create_all(nodes + bound)
     for manifest, made in zip(waiting, api.create_all(waiting), strict=True):
         if "runtimeClassName" not in manifest["spec"]:

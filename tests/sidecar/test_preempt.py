@@ -399,3 +399,26 @@ def test_nobody_else_is_named_once_a_nodes_victims_have_all_gone():
     urgent = world.add(pod("urgent", cpu="1", priority=100))
     world.delete(first)
     assert world.preempt(urgent, n1=[first], n2=[bystander]) == ["n1"]
+
+
+def test_a_search_that_outlasts_a_call_goes_on_in_the_next(monkeypatch):
+    full, pods = crowded()
+    world, work = World(full, AGENT, *pods), Work(monkeypatch, 2e-3)
+    urgent = world.add(pod("urgent", cpu="3", priority=100))
+
+    replies = (work.preempt(world, urgent, {"n1": pods[:20]}) for _ in range(8))
+
+    assert next(replies) == {}
+    assert len(next(filter(None, replies))["n1"]) == 30
+
+
+def test_a_search_starts_again_if_a_pod_has_left_since_the_last_call(monkeypatch):
+    full, pods = crowded()
+    world, work = World(full, AGENT, *pods), Work(monkeypatch, 2e-3)
+    urgent = world.add(pod("urgent", cpu="3", priority=100))
+    assert work.preempt(world, urgent, {"n1": pods[:20]}) == {}
+
+    world.delete(pods[100])
+    work.seconds = 0
+
+    assert len(work.preempt(world, urgent, {"n1": pods[:20]})["n1"]) == 29
