@@ -13,7 +13,7 @@ demo: .venv/built
 	@$(BIN)/berth demo
 
 test: .venv/built .venv/dev
-	$(WITH_CONTROL_PLANE) $(BIN)/pytest --numprocesses $(JOBS) --dist loadfile $(ARGS)
+	$(WITH_CONTROL_PLANE) $(BIN)/pytest --numprocesses $(JOBS) --dist loadfile --no-loadscope-reorder $(ARGS)
 
 lint: .venv/built .venv/dev
 	$(BIN)/ruff check .

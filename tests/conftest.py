@@ -20,12 +20,25 @@ sys.dont_write_bytecode = False
 os.environ.setdefault("GOGC", "400")
 os.environ.setdefault("GOMAXPROCS", "1")
 
+# These start first, so that no process is left with a long file when the others have finished.
+LONGEST_FILES = (
+    "tests/deploy/test_install.py",
+    "tests/disruption/test_room_live.py",
+    "tests/disruption/test_room_owners.py",
+    "tests/e2e/test_daemon_sets.py",
+    "tests/queueing/test_on_the_scheduler.py",
+    "tests/e2e/test_victims.py",
+    "tests/analysis/explain/test_against_scheduler.py",
+)
+
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
         if "binaries" in getattr(item, "fixturenames", ()):
             item.add_marker(pytest.mark.control_plane)
+    slow_files = {item.path for item in items if item.get_closest_marker("control_plane")}
+    items.sort(key=lambda item: (not item.nodeid.startswith(LONGEST_FILES), item.path not in slow_files))
 
 
 @pytest.hookimpl(wrapper=True)

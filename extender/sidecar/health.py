@@ -146,12 +146,8 @@ class WatchHealth:
 
 
 async def _is_gone(connection: Connection, pod: Pod) -> bool:
-    try:
-        return _has_ended(await api.get(connection, api.PODS, pod.namespace, pod.name), pod)
-    except ApiError as error:
-        if error.status != 404:
-            raise
-        return True
+    stored = await api.find(connection, api.PODS, pod.namespace, pod.name)
+    return stored is None or _has_ended(stored, pod)
 
 
 def _has_ended(stored: api.Object, pod: Pod) -> bool:

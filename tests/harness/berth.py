@@ -88,14 +88,15 @@ class Berth(Process):
         kept = reply["NodeNameToMetaVictims"] or {}
         return {node: [victim["UID"] for victim in entry["Pods"] or ()] for node, entry in kept.items()}
 
-    def metrics(self):
-        """Every sample, each with `name`, `labels` and `value`."""
-        text = self.endpoint.request("GET", "/metrics")[1].decode()
+    def metrics(self, prefix=""):
+        """Every sample whose name starts like this, each with `name`, `labels` and `value`."""
+        lines = self.endpoint.request("GET", "/metrics")[1].decode().splitlines(keepends=True)
+        text = "".join(line for line in lines if line.startswith(prefix))
         return [sample for family in text_string_to_metric_families(text) for sample in family.samples]
 
     def metric(self, name, **labels):
         """The sum of the samples that have this name and these labels."""
-        named = (sample for sample in self.metrics() if sample.name == name)
+        named = (sample for sample in self.metrics(name) if sample.name == name)
         return sum(sample.value for sample in named if labels.items() <= sample.labels.items())
 
     def _json(self, method, path, body=None):

@@ -217,7 +217,7 @@ class Proxy:
                 due, chunk = await stream.chunks.get()
                 stream.holds_chunk = True
                 while time.monotonic() < due or stream.silent or self._holds(resource):
-                    await asyncio.sleep(max(due - time.monotonic(), 0.002))
+                    await asyncio.sleep(max(due - time.monotonic(), 0.01))
                 stream.holds_chunk = False
                 if chunk is None:
                     return response

@@ -8,8 +8,11 @@ def _pauses(timeout, what):
     deadline = time.monotonic() + timeout
     pause = 0.005
     while time.monotonic() < deadline:
+        paused_at = time.monotonic()
         yield pause
-        pause = min(pause * 1.5, 0.1)
+        # A costly condition, such as a list of many pods, must leave the cpu to what it waits for.
+        checking = time.monotonic() - paused_at - pause
+        pause = max(min(pause * 1.5, 0.1), min(4 * checking, 0.5))
     raise AssertionError(f"waited {timeout} s for {what() if callable(what) else what}")
 
 
