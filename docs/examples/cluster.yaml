@@ -1,4 +1,4 @@
-# A small cluster, as `kubectl get nodes,pods,ds,rs -A -o yaml` prints it, less what Berth doesn't read.
+# A small cluster that runs Berth with its default policy, less what Berth doesn't read.
 apiVersion: v1
 kind: List
 items:
@@ -336,3 +336,14 @@ items:
     nodeName: gpu1
     containers: [{name: main, resources: {requests: {cpu: "8", memory: 32Gi, nvidia.com/gpu: "3"}}}]
   status: {phase: Running, conditions: [{type: Ready, status: "True"}]}
+- apiVersion: v1
+  kind: ConfigMap
+  metadata: {name: berth-policy, namespace: kube-system, labels: {berth.internal/policy: "true"}}
+  data: {policy.yaml: "{}"}
+# These empty lists say that the cluster has none.
+- {apiVersion: v1, kind: NamespaceList, items: []}
+- {apiVersion: v1, kind: LimitRangeList, items: []}
+- {apiVersion: v1, kind: ResourceQuotaList, items: []}
+- {apiVersion: scheduling.k8s.io/v1, kind: PriorityClassList, items: []}
+- {apiVersion: node.k8s.io/v1, kind: RuntimeClassList, items: []}
+- {apiVersion: policy/v1, kind: PodDisruptionBudgetList, items: []}

@@ -142,3 +142,9 @@ items:
   metadata: {name: db, namespace: shop}
   spec: {minAvailable: 1, selector: {matchLabels: {app: db}}}
   status: {currentHealthy: 1, desiredHealthy: 1, disruptionsAllowed: 0, expectedPods: 1}
+# These empty lists say that the cluster has none.
+- {apiVersion: v1, kind: NamespaceList, items: []}
+- {apiVersion: v1, kind: LimitRangeList, items: []}
+- {apiVersion: v1, kind: ResourceQuotaList, items: []}
+- {apiVersion: scheduling.k8s.io/v1, kind: PriorityClassList, items: []}
+- {apiVersion: node.k8s.io/v1, kind: RuntimeClassList, items: []}

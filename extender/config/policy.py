@@ -3,7 +3,7 @@
 import re
 from fnmatch import fnmatchcase
 from fractions import Fraction
-from typing import Annotated, Any, Literal, NamedTuple, Self
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, model_validator
 
@@ -150,6 +150,8 @@ class Gangs(Section):
 
 
 class Policy(Section):
+    is_stock: ClassVar[bool] = False
+
     mode: Literal["enforce", "shadow"] = "enforce"
     when_stale: Literal["protect", "pass", "refuse"] = "protect"
     candidates: Annotated[int, Field(ge=0, le=1_000_000)] = 0
@@ -173,6 +175,15 @@ class Policy(Section):
                         cause = f"{namespace} is not among the namespaces of {ancestor} (add it there)"
                         raise KeyFault(f"queues.{name}.namespaces", cause)
         return self
+
+
+class StockPolicy(Policy):
+    """Stands for a cluster without Berth, where none of its rules, gangs or scores apply."""
+
+    is_stock = True
+
+    daemon_sets: DaemonSets = DaemonSets(reserve=False)
+    score: Score = Score(scarce=())
 
 
 def read_policy(data: bytes, source: str) -> Policy:

@@ -16,7 +16,7 @@ from extender.config.validation import misspelt
 from extender.model.decoding import Json, NotJsonError, Shape, decoder, elements, encode, members, parse
 from extender.model.errors import InputError
 from extender.model.events import Event, Kind, ListBegan, ListEnded, listed, name_in
-from extender.model.kinds import ALWAYS, REQUIRED, SERVED
+from extender.model.kinds import ALWAYS, SERVED, WORKLOAD_KINDS
 from extender.model.pod import Pod
 from extender_core.outline import end_of_value, split
 
@@ -60,8 +60,9 @@ def load_snapshot(paths: Path | Sequence[Path], apply: Callable[[Event], None]) 
             replay.file(read_chunks(path, MAX_JSON_BYTES), name_of(path))
         if not replay.is_snapshot:
             raise _not_a_snapshot(", ".join(map(name_of, paths)))
+        known = replay.known_kinds()
         for kind in Kind:
-            apply(ListEnded(kind, available=kind in REQUIRED or kind in replay.kinds))
+            apply(ListEnded(kind, available=kind in known))
     finally:
         if was_collecting:
             gc.enable()
@@ -78,10 +79,21 @@ class _Replay:
 
     def __init__(self, apply: Callable[[Event], None]) -> None:
         self._apply = apply
-        self.kinds: set[Kind] = set()
+        self._kinds: set[Kind] = set()
+        self._empty_kinds: set[Kind] = set()
+        self._implied_kinds: set[Kind] = set()  # Other objects show that the cluster has some of these.
         self.header = Header()
         self.is_snapshot = False
         self._other_kinds: set[str] = set()
+
+    def known_kinds(self) -> set[Kind]:
+        """The kinds of which the snapshot has every object. kubectl leaves no trace of a kind that is empty.
+
+        A snapshot that does record its empty kinds was made with care, and so was not made without pods or
+        DaemonSets, unless its other objects give that away.
+        """
+        basic = {Kind.POD, Kind.DAEMON_SET} - self._implied_kinds if self._empty_kinds else set()
+        return {Kind.NODE, *self._kinds, *self._empty_kinds, *basic}
 
     def file(self, chunks: Iterator[bytes], source: str) -> None:
         data = next(chunks, b"")
@@ -149,8 +161,8 @@ class _Replay:
         self.is_snapshot |= not items
         # The API server leaves the kind out of a PodList's items.
         implied = _Type(own.api_version, own.kind.removesuffix("List"))
-        if kind := _known_kind(implied):
-            self.kinds.add(kind)
+        if not items and (kind := _known_kind(implied)):
+            self._empty_kinds.add(kind)
         for index, each in enumerate(items):
             self.item(each, implied, f"{place}: items[{index}]", depth + 1)
         return None
@@ -171,10 +183,15 @@ class _Replay:
         if (kind := _known_kind(its_type)) is None:
             return
         self.is_snapshot |= kind in (*ALWAYS, Kind.NAMESPACE)
-        self.kinds.add(kind)
+        self._kinds.add(kind)
         event = listed(kind, raw)
-        if isinstance(event.record, Pod) and not event.record.name:
-            raise InputError("a pod has no name")
+        if isinstance(event.record, Pod):
+            if not event.record.name:
+                raise InputError("a pod has no name")
+            if event.record.daemon_set:
+                self._implied_kinds.add(Kind.DAEMON_SET)
+        elif kind in WORKLOAD_KINDS:
+            self._implied_kinds.add(Kind.POD)
         self._apply(event)
 
 

@@ -83,3 +83,4 @@ class ApiAdmission(Record):
     notes: tuple[str, ...] = ()
     charges: tuple[QuotaCharge, ...] = ()
     not_in_snapshot: tuple[str, ...] = ()  # The cluster may have none of these, or kubectl was not asked.
+    depends_on: tuple[str, ...] = ()  # Objects of these kinds could change or refuse the pod.

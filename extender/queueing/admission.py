@@ -36,7 +36,8 @@ def admit(
     """Like `evaluate`, but the pod also waits for the pods ahead of it and for its gang."""
     offer = Offer.of_all(cluster.ledger) if offer is None else offer
     verdicts = partial(evaluate, cluster, pod, offer, scope=scope, sampled=sampled, last_resort=last_resort)
-    if pod.daemon_set or pod.node or not (cluster.waiting.may_hold_anyone_up or pod.membership.gangs):
+    may_wait = not cluster.policy.is_stock and (cluster.waiting.may_hold_anyone_up or pod.membership.gangs)
+    if pod.daemon_set or pod.node or not may_wait:
         return Admission(verdicts())
     # 1. A member of a gang that has been admitted goes where the plan says.
     if pod.membership.gangs and (kept := gangs.placeholders_for(cluster, pod)):

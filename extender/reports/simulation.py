@@ -24,7 +24,7 @@ def simulation_data(answer: Simulation) -> dict[str, Any]:
         return about | ({"node": each.only_node} if each.only_node else {})
 
     data: dict[str, Any] = {
-        "result": outcome.result.value,
+        "result": answer.result.value,
         "orders": {"tried": outcome.orders_tried, "fit": outcome.orders_that_fit},
         "placements": _by_pod(
             {"pod": pod.key, "from": origin, "to": pod.node} for pod, origin in outcome.placements

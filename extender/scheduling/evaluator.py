@@ -10,6 +10,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from extender.model.pod import SYSTEM_CRITICAL, Pod
+from extender.model.unchecked import Unchecked
 from extender.scheduling.registry import RULES, in_words, rule_named
 from extender.scheduling.rule import CycleState, Measure, Obstacle, ReplicaLimits, Rule, Scope
 from extender.state.cluster import Cluster
@@ -176,8 +177,11 @@ class Evaluation:
             for failed, size, node in sorted(found, key=lambda group: group[2])
         ]
 
+    def unchecked(self) -> list[Unchecked]:
+        """What could refuse a node that has passed."""
+        return list(dict.fromkeys(each for rule in self._rules for each in rule.unchecked(self.cycle)))
+
     def notes(self) -> list[str]:
-        """What the verdicts can't vouch for."""
         pod, notes = self.cycle.pod, [note for rule in self._rules for note in rule.notes(self.cycle)]
         if pod.node:
             notes.append(f"It names node {pod.node}, so it bypasses the scheduler and Berth.")
@@ -304,6 +308,8 @@ def _rules_for(cluster: Cluster, pod: Pod, scope: Scope, *, last_resort: bool = 
             and (rule.checked_by_kubelet or not names_its_node)
             and (rule.binds_critical_pods or not last_resort)
             and (has_placeholders or not rule.needs_placeholders)
+            # Where Berth is not installed, only a command's own plan has placeholders.
+            and (rule.scope > Scope.POLICY or rule.needs_placeholders or not cluster.policy.is_stock)
         ]
     return rules
 

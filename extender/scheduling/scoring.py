@@ -46,7 +46,8 @@ def score_terms(cluster: Cluster, pod: Pod) -> Iterator[tuple[str, Callable[[Off
     The profile is the one that the pod names, or else that of a stock scheduler.
     """
     profile = (cluster.scheduler_config or _STOCK_CONFIG).profiles.get(pod.scheduler, _STOCK_PROFILE)
-    yield OWN_SCORE, partial(add_own_score, cluster, pod)
+    if not cluster.policy.is_stock:
+        yield OWN_SCORE, partial(add_own_score, cluster, pod)
     for name, add_score in SCORE_PLUGINS.items():
         if weight := profile.weights.get(name):
             yield name, partial(add_score, cluster, pod, profile, weight=weight)

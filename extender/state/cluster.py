@@ -49,7 +49,7 @@ class Cluster(ClusterObjects):
         self.usage.set_tree(self.queues)
         self.assumed.usage.set_tree(self.queues)
         self.placeholders.usage.set_tree(self.queues)
-        self.waiting.configure(self.queues, policy.gangs.recognise)
+        self.waiting.configure(self.queues, policy)
         self.demand.set_resources(policy.score.scarce, self.pods.values())
         self.reservations.set_policy(policy, self.daemon_sets.values())
         self.generation += 1

@@ -99,7 +99,7 @@ class ClusterObjects:
             journal,
             lambda: self.unix_time(),
         )
-        self.waiting.configure(self.queues, policy.gangs.recognise)
+        self.waiting.configure(self.queues, policy)
         self.apps.on_moved = self.assumed.on_changed = self.placeholders.on_woken = self.waiting.refresh
         self.freshness = Freshness(clock, self.nodes)
         self.stores[Kind.DEVICE_CLASS].observers.append(lambda old, new: self._collect_device_resources())

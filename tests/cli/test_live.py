@@ -42,7 +42,7 @@ def test_listing_is_enough_and_agrees_with_kubectls_snapshots(plane, api, berth)
     snapshots = [berth.write(form, subprocess.check_output([*get, form])) for form in ("json", "yaml")]
     for command in (["nodes"], ["apps"], ["audit"], ["explain", "shop/web"], ["capacity", "default/db"]):
         live = berth.json(*command, *source)
-        assert [berth.json(*command, "--snapshot", snapshot) for snapshot in snapshots] == [live, live]
+        assert [berth.json(*command, "--snapshot", each, *source[2:]) for each in snapshots] == [live, live]
 
 
 def test_an_unreachable_cluster_is_one_line(plane, berth):

@@ -175,10 +175,8 @@ def test_several_workloads_each_get_an_answer(berth):
 def test_a_stateful_sets_claims_are_volumes(berth):
     manifest = workload("StatefulSet")
     manifest["spec"]["volumeClaimTemplates"] = [{"metadata": {"name": "data"}}]
-    assert (
-        "where the pod's volumes can be used"
-        in berth.json("explain", cluster=NODES, manifest=manifest)["notes"][0]
-    )
+    answer = berth.json("explain", cluster=NODES, manifest=manifest, without=["StorageClass"])
+    assert "where a pod's volumes can be used" in str(answer["unchecked"])
 
 
 @pytest.mark.parametrize(

@@ -46,6 +46,8 @@ def test_the_json_and_the_exit_codes(berth):
     assert berth.json("make-room", "ds/agent", cluster=cluster) == {
         "moves": [{"pod": "default/web", "from": "n1", "to": "spare", "daemonSet": "default/agent"}],
         "unresolved": [],
+        "scheduler": "berth",
+        "unchecked": [],
     }
     assert berth.run("make-room", cluster=one_full_node(replica("web", "n1", "4", owner=None))).code == 1
     assert berth.run("make-room", cluster=one_full_node())[:2] == (0, "No pod needs to move.\n")

@@ -177,7 +177,8 @@ def test_a_dry_run_shows_what_no_model_knows_and_stores_nothing(strict, berth):
     strict.api.apply(READ_ONLY)
     reader = ("--kubeconfig", strict.kubeconfig_for("reader"), "--policy", berth.write("p.yaml", "{}"))
     wait_until(lambda: berth.run("nodes", *reader).code == 0, what="the role to take effect")
-    assert "could not list namespaces, limitranges" in str(berth.json("explain", *reader, manifest=pod()))
+    unchecked = berth.json("explain", *reader, manifest=pod())["unchecked"]
+    assert [each["what"] for each in unchecked] == ["Namespaces", "LimitRanges", "ResourceQuotas"]
     refused = berth.run("explain", *reader, "--server-dry-run", manifest=pod())
     assert (refused.code, refused.out) == (2, "")
     assert "error: cannot create pods" in refused.err
@@ -218,7 +219,7 @@ def test_in_a_fork_new_replicas_take_quota_and_old_ones_give_it_back(berth):
 def test_objects_in_the_same_files_count_as_applied(berth):
     cluster = [node("n1"), node("n2", labels={"pool": "a"}, taints=["sandbox"]), priority_class("other", 1)]
     web = deployment(cpu="1", priorityClassName="high", runtimeClassName="sandbox")
-    alone = berth.json("explain", cluster=cluster, manifest=web)
+    alone = berth.json("explain", cluster=cluster, manifest=web, without=["RuntimeClass"])
     assert alone["reasons"][0]["reason"] == "the API server would refuse it: there is no PriorityClass high"
     assert "RuntimeClass sandbox could not be read" in str(alone["notes"])
 

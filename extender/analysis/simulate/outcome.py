@@ -16,6 +16,7 @@ from extender_core.ledger import Plane
 
 class Result(StrEnum):
     FITS = "fits"
+    UNCHECKED = "unchecked"  # Only a whole simulation has this result.
     TIGHT = "tight"
     STRANDED = "stranded"
 
@@ -88,7 +89,7 @@ class Outcome:
 
     @property
     def succeeds(self) -> bool:
-        return not (self.stranded or self.blocked)
+        return not (self.stranded or self.blocked or self.lost)
 
     @property
     def harm(self) -> tuple[int, ...]:

@@ -6,11 +6,12 @@ from dataclasses import dataclass, field, replace
 from extender.analysis.simulate.change import Change, playing, try_orders
 from extender.analysis.simulate.fewest import Attempt, fewest_copies
 from extender.analysis.simulate.losses import Loss, lose_each
-from extender.analysis.simulate.notes import notes_on
-from extender.analysis.simulate.outcome import Outcome, Usage, usage_of
+from extender.analysis.simulate.notes import notes_on, unchecked_in
+from extender.analysis.simulate.outcome import Outcome, Result, Usage, usage_of
 from extender.analysis.simulate.release import plan_growth, plan_release
 from extender.analysis.simulate.scheduler import Progress, Scheduler
 from extender.analysis.simulate.spare import find_spare
+from extender.analysis.unchecked import each_once
 from extender.config.manifests import Workload
 from extender.disruption.budgets import fill_in_budgets
 from extender.model.kinds import ANSWER_KINDS, Kind
@@ -48,6 +49,11 @@ class Simulation:
     spare: list[str]
     losses: list[Loss]
     notes: list[str]
+    unchecked: list[Unchecked]
+
+    @property
+    def result(self) -> Result:
+        return Result.UNCHECKED if self.unchecked and self.outcome.succeeds else self.outcome.result
 
 
 def simulate(cluster: Cluster, question: Question, progress: Progress | None = None) -> Simulation:
@@ -83,7 +89,9 @@ def simulate(cluster: Cluster, question: Question, progress: Progress | None = N
         change = with_drained(spare)
         outcome, losses = judge(change)
         notes = notes_on(cluster, change, outcome)
-    return Simulation(question, outcome, usage_of(cluster), change.copies, spare, losses, notes)
+        found = unchecked_in(cluster, change, [outcome, *(each.outcome for each in losses)])
+    unchecked = each_once([*question.unchecked, *found])
+    return Simulation(question, outcome, usage_of(cluster), change.copies, spare, losses, notes, unchecked)
 
 
 def _change_for(scheduler: Scheduler, question: Question) -> Change:

@@ -18,9 +18,10 @@ def apps(
     """Show the queue tree, and what applications hold or wait for."""
     from extender.cli.output import print_data
     from extender.cli.views import apps as view
+    from extender.config.policy import Policy
     from extender.reports.apps import app_data, apps_data
 
-    cluster = source.load()
+    cluster = source.load(without_berth=Policy)
     data = apps_data(cluster, namespace) if application is None else app_data(cluster, application, namespace)
     if output != options.Format.TABLE:
         print_data(data, output)

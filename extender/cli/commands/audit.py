@@ -15,19 +15,26 @@ _SchedulerName = Annotated[
 def audit(
     source: options.ClusterSource,
     scheduler_name: _SchedulerName = None,
+    allow_unchecked: options.AllowUnchecked = False,
     output: options.Output = options.Format.TABLE,
 ) -> None:
     """Find starved DaemonSets and other faults, and exit 1 on any."""
     from extender.analysis import audit as placement
+    from extender.analysis.unchecked import about_contents, about_daemon_sets
     from extender.cli.output import print_data
+    from extender.cli.verdict import conclude
+    from extender.cli.views.basis import print_basis
     from extender.cli.views.findings import print_findings
+    from extender.config.policy import Policy
     from extender.reports.audit import audit_data
+    from extender.reports.basis import unchecked_data
 
-    cluster = source.load()
+    cluster = source.load(without_berth=Policy)
     findings = placement.audit(cluster, scheduler_name)
+    unchecked = [*about_contents(cluster), *about_daemon_sets(cluster)]
     if output == options.Format.TABLE:
         print_findings(cluster, findings)
+        print_basis(cluster, unchecked)
     else:
-        print_data(audit_data(findings), output)
-    if findings:
-        raise typer.Exit(1)
+        print_data(audit_data(findings) | unchecked_data(unchecked), output)
+    conclude(unchecked, allow_unchecked=allow_unchecked, failed=bool(findings))

@@ -16,15 +16,23 @@ def explain(
     filename: options.Manifest = None,
     namespace: options.Namespace = None,
     verbose: _Verbose = False,
+    allow_unchecked: options.AllowUnchecked = False,
     output: options.Output = options.Format.TABLE,
 ) -> None:
     """Say why a pod is Pending, or whether a manifest would schedule."""
     from extender.analysis.explain import explanation as placement
+    from extender.analysis.unchecked import about_pods
     from extender.cli.inputs.subject import load_subjects
+    from extender.cli.verdict import conclude
     from extender.cli.views.explanation import print_explanation
     from extender.cli.views.subject import print_answers
     from extender.reports.explanation import explanation_data
 
-    cluster, workloads, _ = load_subjects(source, pod, filename, namespace)
-    answers = [(each, placement.explain(cluster, each.pod, each.replicas)) for each in workloads]
-    print_answers(answers, output, explanation_data, partial(print_explanation, verbose=verbose))
+    cluster, workloads, unread = load_subjects(source, pod, filename, namespace)
+    answers = [
+        (each, placement.explain(cluster, each.pod, each.replicas), unread + about_pods(cluster, [each.pod]))
+        for each in workloads
+    ]
+    print_answers(cluster, answers, output, explanation_data, partial(print_explanation, verbose=verbose))
+    unchecked = [each for _, answer, found in answers if answer.fits for each in found]
+    conclude(unchecked, allow_unchecked=allow_unchecked)

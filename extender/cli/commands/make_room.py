@@ -23,13 +23,18 @@ def make_room(
     apply: _Apply = False,
     allow_pending: _AllowPending = False,
     delete_emptydir_data: options.DeleteEmptyDirData = False,
+    allow_unchecked: options.AllowUnchecked = False,
     output: options.Output = options.Format.TABLE,
 ) -> None:
     """Plan the fewest moves that get a DaemonSet onto full nodes."""
+    from extender.analysis.unchecked import about_plan
     from extender.cli.inputs.room_subject import plan_for_daemon_sets, plan_for_manifests
-    from extender.cli.output import print_data
+    from extender.cli.output import complain, print_data
+    from extender.cli.verdict import conclude
     from extender.cli.views import room as view
+    from extender.cli.views.basis import print_basis
     from extender.disruption.plan import MoveOptions
+    from extender.reports.basis import basis_data
     from extender.reports.room import room_data
 
     if daemon_set is not None and filename:
@@ -40,21 +45,30 @@ def make_room(
         raise InputError("--apply needs a live cluster, not --snapshot")
     allowed = MoveOptions(allow_pending, delete_emptydir_data=delete_emptydir_data)
     if apply:
+        from extender.controllers.executor.writes import check_rights
+
+        source.ask(check_rights)
+    if filename:
+        cluster, plan, unread = plan_for_manifests(source, filename, allowed)
+    else:
+        cluster, plan, named = plan_for_daemon_sets(source, daemon_set, allowed)
+        unread = []
+    moves, unresolved, unchecked = plan.moves, plan.unresolved, unread + about_plan(cluster, plan)
+    if apply and (allow_unchecked or not unchecked):
         from extender.cli.commands.room_apply import apply_plan
 
-        moves, unresolved = apply_plan(source, daemon_set, allowed)
+        moves, unresolved = apply_plan(source, cluster, plan, named, allowed)
         if output == options.Format.TABLE:
             view.print_outcome(moves, unresolved)
     else:
-        if filename:
-            cluster, plan = plan_for_manifests(source, filename, allowed)
-        else:
-            cluster, plan, _ = plan_for_daemon_sets(source, daemon_set, allowed)
-        moves, unresolved = plan.moves, plan.unresolved
-        view.warn_of_limits(cluster, plan)
+        view.warn_of_limits(plan)
         if output == options.Format.TABLE:
-            view.print_plan(plan, can_apply=not (filename or source.snapshot))
-    if output != options.Format.TABLE:
-        print_data(room_data(moves, unresolved), output)
-    if unresolved:
-        raise typer.Exit(1)
+            view.print_plan(plan, can_apply=not (filename or source.snapshot or unchecked))
+        if apply:
+            complain("No pod was moved, since the plan could not be checked in full.")
+            moves = []
+    if output == options.Format.TABLE:
+        print_basis(cluster, unchecked)
+    else:
+        print_data(room_data(moves, unresolved) | basis_data(cluster, unchecked), output)
+    conclude(unchecked, allow_unchecked=allow_unchecked, failed=bool(unresolved))

@@ -32,6 +32,7 @@ def nodes(
     """Show each node's requested, DaemonSet and reserved room."""
     from extender.cli.output import Screen, complain, print_data
     from extender.cli.views import nodes as view
+    from extender.config.policy import Policy
     from extender.model.selectors import parse_selector
     from extender.reports.nodes import node_with_pods, nodes_data
     from extender.state.cluster import Cluster
@@ -68,4 +69,4 @@ def nodes(
     if watch:
         source.follow(show)
     else:
-        show(source.load())
+        show(source.load(without_berth=Policy))

@@ -5,16 +5,14 @@ import signal
 import sys
 from functools import partial
 
-from extender.cli.inputs.room_subject import plan_for_daemon_sets
 from extender.cli.inputs.source import Source
 from extender.cli.output import complain
 from extender.cli.views.room import summary_of
 from extender.config.policy import Policy
 from extender.controllers.executor.mover import Mover
-from extender.controllers.executor.writes import check_rights
 from extender.controllers.room.rollout import follow
 from extender.disruption.goals.make_room import waiting_goals
-from extender.disruption.plan import Move, MoveOptions, Unresolved
+from extender.disruption.plan import Move, MoveOptions, MovePlan, Unresolved
 from extender.kube.connection import Connection
 from extender.kube.feed import Feed
 from extender.model.kinds import ANSWER_KINDS
@@ -22,9 +20,9 @@ from extender.model.units import counted
 from extender.state.cluster import Cluster
 
 
-def apply_plan(source: Source, name: str | None, options: MoveOptions) -> tuple[list[Move], list[Unresolved]]:
-    source.ask(check_rights)
-    cluster, plan, named = plan_for_daemon_sets(source, name, options)
+def apply_plan(
+    source: Source, cluster: Cluster, plan: MovePlan, named: str | None, options: MoveOptions
+) -> tuple[list[Move], list[Unresolved]]:
     complain(f"Plan: {summary_of(plan)}")
     followed = {named} if named else {move.goal.subject for move in plan.moves}
     followed |= {each.subject for each in plan.unresolved}

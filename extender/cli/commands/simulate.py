@@ -43,11 +43,12 @@ def simulate(
     delete_emptydir_data: options.DeleteEmptyDirData = False,
     at_max: _AtMax = False,
     namespace: options.Namespace = None,
+    allow_unchecked: options.AllowUnchecked = False,
     output: options.Output = options.Format.TABLE,
 ) -> None:
     """Say what a drain, a loss, a release or new nodes would do.
 
-    Changes nothing. Exits with 1 if any pod is stranded or blocked.
+    Changes nothing. Exits with 1 if any pod is stranded, blocked or lost, or if something is unchecked.
     """
     from extender.analysis.simulate import simulation
     from extender.analysis.simulate.nodes import check_label, node_named, select_nodes
@@ -55,7 +56,10 @@ def simulate(
     from extender.cli.inputs.subject import load_manifests
     from extender.cli.output import print_data
     from extender.cli.progress import showing_progress
+    from extender.cli.verdict import conclude
+    from extender.cli.views.basis import print_basis
     from extender.cli.views.simulation import print_simulation
+    from extender.reports.basis import basis_data
     from extender.reports.simulation import simulation_data
 
     if not (drain or lose or lose_each or filename or add or spare or at_max):
@@ -86,9 +90,10 @@ def simulate(
         answer = simulation.simulate(cluster, question, progress)
     if output == options.Format.TABLE:
         print_simulation(answer)
+        print_basis(cluster, answer.unchecked)
     else:
-        print_data(simulation_data(answer), output)
-    raise typer.Exit(0 if answer.outcome.succeeds else 1)
+        print_data(simulation_data(answer) | basis_data(cluster, answer.unchecked), output)
+    conclude(answer.unchecked, allow_unchecked=allow_unchecked, failed=not answer.outcome.succeeds)
 
 
 def _read_counts(given: list[str]) -> dict[str, int | None]:

@@ -41,7 +41,7 @@ Snapshot = Annotated[
     ),
 ]
 SchedulerConfigFile = Annotated[
-    Path | None, Option(metavar="FILE", help="kube-scheduler's --config: its scores and ignored resources.")
+    Path | None, Option(metavar="FILE", help="kube-scheduler's --config: its profiles and ignored resources.")
 ]
 PolicyFile = Annotated[Path | None, Option(metavar="FILE", help="The policy, in YAML or JSON.")]
 ClusterSource: TypeAlias = "Source"  # `with_flags` builds it from these flags, each with its default.
@@ -86,6 +86,9 @@ ServerDryRun = Annotated[
         help="Ask the API server what it would make of each pod of -f, webhooks included. "
         "It stores nothing, but needs the right to create pods.",
     ),
+]
+AllowUnchecked = Annotated[
+    bool, Option("--allow-unchecked", help="Exit with 0 even if something could not be checked.")
 ]
 PodName = Annotated[
     str | None,

@@ -12,6 +12,7 @@ from extender.disruption.plan import MoveOptions, MovePlan
 from extender.disruption.planner import plan_moves
 from extender.model.errors import InputError
 from extender.model.kinds import ANSWER_KINDS, Kind
+from extender.model.unchecked import Unchecked
 from extender.state.cluster import Cluster
 
 
@@ -24,8 +25,10 @@ def plan_for_daemon_sets(
     return cluster, plan_room(cluster, named, options), named
 
 
-def plan_for_manifests(source: Source, paths: list[Path], options: MoveOptions) -> tuple[Cluster, MovePlan]:
-    cluster, workloads, _ = load_manifests(source, paths, None, needs_workload=True)
+def plan_for_manifests(
+    source: Source, paths: list[Path], options: MoveOptions
+) -> tuple[Cluster, MovePlan, list[Unchecked]]:
+    cluster, workloads, unchecked = load_manifests(source, paths, None, needs_workload=True)
     daemon_sets = {each.pod.key: each for each in workloads if each.pod.daemon_set}
     if not daemon_sets:
         kinds = ", ".join(sorted({each.kind for each in workloads}))
@@ -35,7 +38,7 @@ def plan_for_manifests(source: Source, paths: list[Path], options: MoveOptions) 
         for key, each in daemon_sets.items():
             goals += manifest_goals(future, each.pod, surges=read_rollout(each).surges)
             future.remove_daemon_set(key)
-        return cluster, plan_moves(future, goals, options)
+        return cluster, plan_moves(future, goals, options), unchecked
 
 
 def _find(cluster: Cluster, given: str, namespace: str) -> str:

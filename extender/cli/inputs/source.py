@@ -14,7 +14,7 @@ from extender.cli.progress import showing_progress
 from extender.config.files import STANDARD_INPUT, name_of, read_file
 from extender.config.installed import NAMESPACE_VARIABLE, find_installation
 from extender.config.manifests import Workload
-from extender.config.policy import Policy, read_policy
+from extender.config.policy import Policy, StockPolicy, read_policy
 from extender.config.profile import SchedulerConfig
 from extender.config.scheduler import USUAL_PORT, read_scheduler_config
 from extender.config.snapshot import load_snapshot
@@ -115,8 +115,11 @@ class Source:
 
         return asyncio.run(run())
 
-    def load(self, kinds: Iterable[Kind] = ()) -> Cluster:
-        """`kinds` names the optional kinds that the command needs. A snapshot gives all that it has."""
+    def load(self, kinds: Iterable[Kind] = (), *, without_berth: type[Policy] = StockPolicy) -> Cluster:
+        """`kinds` names the optional kinds that the command needs. A snapshot gives all that it has.
+
+        `without_berth` makes the policy if none is given or installed.
+        """
         cluster = self._empty_cluster(kinds)
         with showing_progress(lambda: f"{len(cluster.nodes):,} nodes, {len(cluster.pods):,} pods"):
             if self.snapshot is None:
@@ -135,7 +138,7 @@ class Source:
                 if taken is not None:
                     cluster.unix_time = lambda: taken
                     self._tried_every_kind = True
-            notice = self._apply_installation(cluster)
+            notice = self._apply_installation(cluster, without_berth)
             # The cluster lives until the command exits, so the garbage collector can skip it.
             gc.freeze()
             cluster.settle()
@@ -164,7 +167,7 @@ class Source:
         cluster.scheduler_config = load_scheduler_config(self.scheduler_config)
         return cluster
 
-    def _apply_installation(self, cluster: Cluster) -> str | None:
+    def _apply_installation(self, cluster: Cluster, without_berth: type[Policy]) -> str | None:
         """Fills in what no flag gave. Returns what the user must be told about it."""
         if self.policy and self.scheduler_config:
             return None
@@ -174,7 +177,7 @@ class Source:
                 raise InputError("can't look for an installed policy without the right to list ConfigMaps")
             installed = find_installation(store.items.values(), os.environ.get(NAMESPACE_VARIABLE))
             if self.policy is None:
-                policy = installed.policy() if installed else Policy()
+                policy = installed.policy() if installed else without_berth()
         except InputError as error:
             if self.policy:
                 return f"warning: {error}. Assuming a stock scheduler, which --scheduler-config FILE changes."
@@ -191,7 +194,7 @@ class Source:
         if self.policy:
             return None
         if not store.available and self._tried_every_kind:
-            return "warning: the snapshot could not list ConfigMaps. Using the default policy."
+            return "warning: the snapshot could not list ConfigMaps. Assuming that Berth is not installed."
         return installed.describe() if installed else None
 
     def follow(self, show: Callable[[Cluster], None]) -> None:
@@ -212,7 +215,7 @@ class Source:
             notice = None
             while True:
                 if (revision := cluster.stores[Kind.CONFIG_MAP].revision) != policy_revision:
-                    earlier, notice = notice, self._apply_installation(cluster)
+                    earlier, notice = notice, self._apply_installation(cluster, Policy)
                     if notice and notice != earlier:
                         complain(notice)
                 policy_revision = revision

@@ -1,6 +1,5 @@
 """The pods that `explain` and `capacity` are asked about: one from the cluster, or a manifest's."""
 
-import logging
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -22,8 +21,6 @@ from extender.model.unchecked import Unchecked
 from extender.state.cluster import Cluster
 from extender.workloads.api_admission.chain import add_companions
 
-log = logging.getLogger(__name__)
-
 
 def load_subjects(
     source: Source, name: str | None, manifest: list[Path] | None, namespace: str | None
@@ -33,10 +30,7 @@ def load_subjects(
     if name is not None:
         cluster, workload = load_named(source, name, namespace or source.default_namespace())
         return cluster, [workload], []
-    cluster, workloads, unchecked = load_manifests(source, manifest or [], namespace, needs_workload=True)
-    for each in unchecked:
-        log.warning("%s was not checked. %s", *each)
-    return cluster, workloads, unchecked
+    return load_manifests(source, manifest or [], namespace, needs_workload=True)
 
 
 def load_manifests(

@@ -2,19 +2,12 @@
 
 from extender.cli.output import GREEN, RED, YELLOW, complain, print_table, say, say_rest
 from extender.disruption.plan import Move, MovePlan, Unresolved
-from extender.model.kinds import ADMISSION_KINDS, SERVED, Kind
 from extender.model.units import counted, show_amounts
-from extender.state.cluster import Cluster
 
 SHOWN_NODES = 20
 
 
-def warn_of_limits(cluster: Cluster, plan: MovePlan) -> None:
-    if plan.moves and not cluster.stores[Kind.DISRUPTION_BUDGET].available:
-        complain("warning: no PodDisruptionBudgets could be read, so the plan counts none")
-    unseen = ", ".join(SERVED[kind].plural for kind in ADMISSION_KINDS if not cluster.stores[kind].available)
-    if plan.moves and unseen:
-        complain(f"warning: no {unseen} could be read. Any that exist may change or refuse a replacement")
+def warn_of_limits(plan: MovePlan) -> None:
     if nodes := [step.node for step in plan.steps if not step.exact]:
         complain(
             f"note: the search was cut short on {counted(len(nodes), 'node')}, such as {nodes[0]}, "

@@ -62,14 +62,18 @@ def _print_verdict(answer: Simulation) -> None:
         say(f"Tight: everything fits in only {orders}{worst}. In the worst, {nowhere}.", YELLOW)
     if outcome.blocked:
         say(f"Blocked: the drain could not evict {counted(len(outcome.blocked), 'pod')}.", RED)
-    if outcome.result is Result.FITS and outcome.blocked:
+    if outcome.lost:
+        say(f"Lost: {counted(len(outcome.lost), 'pod')} would be lost for good.", RED)
+    if answer.result is Result.UNCHECKED:
+        things = counted(len(answer.unchecked), "thing")
+        say(f"Unchecked: all that was checked fits, but {things} could change that.", YELLOW)
+    elif outcome.result is Result.FITS and not outcome.succeeds:
         say(f"The rest fits: {counted(placed, 'pod')} to place.")
     elif outcome.result is Result.FITS and answer.losses:
         say(f"Fits: no pod is stranded by any of the {len(answer.losses):,} losses.", GREEN)
     elif outcome.result is Result.FITS:
         say(f"Fits: {counted(placed, 'pod')} to place, and none is stranded.", GREEN)
-    effects = [(len(outcome.lost), "lost for good"), (len(outcome.victims), "preempted")]
-    effects.append((len(outcome.casualties), "down as expected"))
+    effects = [(len(outcome.victims), "preempted"), (len(outcome.casualties), "down as expected")]
     if said := [f"{counted(pods, 'pod')} would be {effect}" for pods, effect in effects if pods]:
         say(f"{', and '.join(said)}.", YELLOW)
 

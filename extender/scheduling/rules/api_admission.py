@@ -7,9 +7,12 @@ from itertools import chain
 from msgspec.structs import replace
 
 from extender.model.api_admission import QuotaCharge
+from extender.model.kinds import Kind
 from extender.model.pod import Pod
+from extender.model.unchecked import Unchecked
 from extender.model.units import show_amount
 from extender.scheduling.rule import CycleState, Obstacle, Remedy, Rule, Scope
+from extender.scheduling.unseen import unseen
 from extender_core.fit import Check, SharedLimit
 
 
@@ -27,6 +30,10 @@ class AdmissionRefusals(_BeforeScheduling):
     def checks(self, cycle: CycleState) -> Iterator[Check]:
         for refusal in cycle.pod.admission.refusals if cycle.pod.admission else ():
             yield SharedLimit(self.reason(f"the API server would refuse it: {refusal}", subject=refusal))
+
+    def unchecked(self, cycle: CycleState) -> Iterable[Unchecked]:
+        kinds = map(Kind, cycle.pod.admission.depends_on if cycle.pod.admission else ())
+        return unseen(cycle.cluster, kinds, "whether a new pod would be changed or refused")
 
     def notes(self, cycle: CycleState) -> Iterable[str]:
         return cycle.pod.admission.notes if cycle.pod.admission else ()

@@ -3,9 +3,12 @@
 from collections.abc import Iterator
 from typing import ClassVar
 
+from extender.model.kinds import Kind
 from extender.model.pod import Pod
+from extender.model.unchecked import Unchecked
 from extender.scheduling.changes import dropping_ports, lowering
 from extender.scheduling.rule import CycleState, Measure, Obstacle, Remedy, Rule
+from extender.scheduling.unseen import unseen
 from extender.scheduling.upstream.node_resources_fit import amounts_on_nodes
 from extender.state.cluster import Cluster
 from extender.state.daemonsets.reservations import RULE
@@ -72,6 +75,10 @@ class DaemonSetReservations(Rule):
             if reserved := sum(held.values()):
                 numbers = f"{measure.show(measure.room + reserved)} left, {measure.show(reserved)} reserved"
                 yield measure.obstacle(numbers, tuple(key for key in held if held[key]))
+
+    def unchecked(self, cycle: CycleState) -> Iterator[Unchecked]:
+        if cycle.cluster.policy.daemon_sets.reserve:
+            yield from unseen(cycle.cluster, [Kind.DAEMON_SET], "which room is reserved for them")
 
     def remedies(self, cycle: CycleState, node: str, obstacle: Obstacle) -> Iterator[Remedy]:
         yield from lowering(cycle, obstacle) if obstacle.resource else [dropping_ports(cycle.pod)]

@@ -8,6 +8,7 @@ from extender.model.kinds import Kind
 from extender.model.namespace import NAME_LABEL
 from extender.model.pod import Pod
 from extender.model.selectors import show_selector
+from extender.model.unchecked import Unchecked
 from extender.scheduling.changes import with_constraints
 from extender.scheduling.rule import (
     CycleState,
@@ -70,7 +71,9 @@ class PodAffinity(_PodTerms):
             for node in nodes:
                 limits.lower(node, 0, Obstacle(self.name, _about("affinity", terms[0], cycle.pod)))
 
-    def notes(self, cycle: CycleState) -> Iterator[str]:
+    def unchecked(self, cycle: CycleState) -> Iterator[Unchecked]:
+        if cycle.cluster.stores[Kind.NAMESPACE].available:
+            return
         pod, placed = cycle.pod, cycle.cluster.placed
         own = (*pod.constraints.affinity, *pod.constraints.anti_affinity)
         if not (
@@ -84,9 +87,10 @@ class PodAffinity(_PodTerms):
         pairs = [(term, pod, other) for term in own for other in (pod, *others)]
         pairs += [(term, other, pod) for other in others for term in other.constraints.anti_affinity]
         if any(_needs_unknown_labels(cycle.cluster, *each) for each in pairs):
-            yield (
+            yield Unchecked(
+                "Namespaces",
                 "An affinity term selects namespaces by label, and their labels are unknown. "
-                "Add namespaces to the snapshot, or allow listing them."
+                "Add namespaces to the snapshot, or allow listing them.",
             )
 
 

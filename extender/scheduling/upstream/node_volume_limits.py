@@ -4,9 +4,11 @@ from collections import Counter
 from collections.abc import Iterator
 
 from extender.model.kinds import Kind
+from extender.model.unchecked import Unchecked
 from extender.model.volumes import NO_PROVISIONER, Handle, handle_of
 from extender.scheduling.rule import CycleState, Measure, Obstacle, ReplicaLimits
-from extender.scheduling.upstream.claims import VolumeFilter, mounts_of, unseen_note
+from extender.scheduling.unseen import unseen
+from extender.scheduling.upstream.claims import VolumeFilter, mounts_of
 from extender.scheduling.upstream.terms import nominees
 from extender_core.fit import Check
 
@@ -57,14 +59,12 @@ class NodeVolumeLimits(VolumeFilter):
                 if room and (most := _room(cycle, node, driver)) is not None and most < room:
                     limits.lower(node, most, Obstacle(self.name, _at_limit(driver)))
 
-    def notes(self, cycle: CycleState) -> Iterator[str]:
+    def unchecked(self, cycle: CycleState) -> Iterator[Unchecked]:
         if drivers := {driver for driver, _ in cycle.once(_handles)} - {NO_PROVISIONER}:
             limited = any(cycle.cluster.volumes.nodes_by_slots(driver) for driver in drivers)
-            yield from unseen_note(cycle.cluster, [Kind.CSI_NODE], "how many volumes a node can attach")
+            yield from unseen(cycle.cluster, [Kind.CSI_NODE], "how many volumes a node can attach")
             if limited:
-                yield from unseen_note(
-                    cycle.cluster, [Kind.VOLUME_ATTACHMENT], "for volumes that are still attached"
-                )
+                yield from unseen(cycle.cluster, [Kind.VOLUME_ATTACHMENT], "which volumes are still attached")
 
 
 def _handles(cycle: CycleState) -> dict[Handle, bool]:

@@ -11,9 +11,17 @@ from extender.model.kinds import Kind
 from extender.model.pod import Pod
 from extender.model.selectors import show_terms
 from extender.model.shapes import Annotations, Metadata
+from extender.model.unchecked import Unchecked
 from extender.model.units import show_amount
-from extender.model.volumes import ClaimReference, PersistentVolume, PersistentVolumeClaim, Phase
+from extender.model.volumes import (
+    ClaimReference,
+    PersistentVolume,
+    PersistentVolumeClaim,
+    Phase,
+    StorageClass,
+)
 from extender.scheduling.rule import CycleState, DomainLimit, Obstacle, Remedy, ReplicaLimits
+from extender.scheduling.unseen import unseen
 from extender.scheduling.upstream.claims import (
     ClaimSubject,
     VolumeFilter,
@@ -22,11 +30,11 @@ from extender.scheduling.upstream.claims import (
     mounts_of,
     selected_by,
     stem,
-    unseen_note,
 )
 from extender.scheduling.upstream.volume_supply import (
     SUPPLY_KINDS,
     Supply,
+    allows,
     likeness_of,
     match,
     provisioned,
@@ -173,19 +181,30 @@ class VolumeBinding(VolumeFilter):
         )
         limits.exact = False
 
-    def notes(self, cycle: CycleState) -> Iterator[str]:
+    def unchecked(self, cycle: CycleState) -> Iterator[Unchecked]:
         cluster, supplies = cycle.cluster, cycle.once(_supplies)
-        unseen = cycle.once(mounts_of).unseen + [Kind.VOLUME] * bool(cycle.once(_unbound))
-        yield from unseen_note(cluster, unseen, "where the pod's volumes can be used")
+        needed = cycle.once(mounts_of).unseen + [Kind.VOLUME] * bool(cycle.once(_unbound))
+        yield from unseen(cluster, needed, "where a pod's volumes can be used")
         needed = [Kind.CSI_DRIVER for each in supplies if each.provisions]
         needed += [Kind.STORAGE_CAPACITY for each in supplies if each.reports_capacity]
-        yield from unseen_note(cluster, needed, "that there is storage for a new volume")
-        for each in supplies:
-            if each.its_class and each.provisions and not each.its_class.waits_for_consumer:
-                yield (
-                    f"StorageClass {each.its_class.key} makes a volume before its pod has a node, "
-                    "so the pod may be held to some of these nodes."
+        yield from unseen(cluster, needed, "whether there is storage for a new volume")
+        for its_class in (each.its_class for each in supplies if each.provisions):
+            if its_class and not its_class.waits_for_consumer and _has_several_places(cluster, its_class):
+                yield Unchecked(
+                    f"StorageClass {its_class.key}",
+                    "It makes a volume before its pod has a node, in a place that its driver chooses, so the "
+                    "pod may be held to full nodes. Use volumeBindingMode: WaitForFirstConsumer.",
                 )
+
+
+def _has_several_places(cluster: Cluster, its_class: StorageClass) -> bool:
+    """Whether the class has several places for a volume, such as zones. Shared storage has only one."""
+    places = set()
+    for name, csi_node in cluster.stores[Kind.CSI_NODE].items.items():
+        driver, node = csi_node.driver(its_class.provisioner), cluster.nodes.get(name)
+        if driver and node and allows(its_class.node_terms, node.labels):
+            places.add(tuple(map(node.labels.get, sorted(driver.topology_keys or ()))))
+    return len(places) > 1
 
 
 def _with_new_volumes(cluster: Cluster, claims: list[PodClaim], pod: Pod) -> Pod:

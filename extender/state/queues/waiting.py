@@ -6,6 +6,7 @@ from datetime import datetime
 from functools import lru_cache
 from typing import NamedTuple
 
+from extender.config.policy import Policy
 from extender.model.membership import OWN_TOOL, GangMark
 from extender.model.node import Node
 from extender.model.pod import Pod
@@ -88,7 +89,8 @@ class WaitingPods:
         self._lapsed_until = -math.inf
         self._earliest_admission = math.inf  # No time in `_admitted_at` is earlier than this.
 
-    def configure(self, tree: Tree, recognised: tuple[str, ...]) -> None:
+    def configure(self, tree: Tree, policy: Policy) -> None:
+        recognised = () if policy.is_stock else (OWN_TOOL, *policy.gangs.recognise)
         is_same_tree = list(tree.configured.items()) == list(self._tree.configured.items())
         if is_same_tree and recognised == self._recognised:
             return
@@ -114,7 +116,7 @@ class WaitingPods:
     def mark_of(self, pod: Pod) -> GangMark | None:
         if not (marks := pod.membership.gangs) or pod.daemon_set or pod.terminating:
             return None
-        return next((each for each in marks if each.tool == OWN_TOOL or each.tool in self._recognised), None)
+        return next((each for each in marks if each.tool in self._recognised), None)
 
     def gang_key_of(self, pod: Pod) -> GangKey | None:
         mark = self.mark_of(pod)

@@ -13,6 +13,7 @@ from extender.model.decoding import decoder, encode
 from extender.model.errors import InputError
 from extender.model.kinds import ADMISSION_KINDS, SERVED, Kind
 from extender.model.namespace import Namespace
+from extender.model.pod import BUILT_IN_PRIORITIES
 from extender.model.shapes import PodSpec
 from extender.state.cluster import Cluster
 from extender.workloads.api_admission.draft import Draft
@@ -78,10 +79,14 @@ def admit(
         )
     kinds = [Kind.RESOURCE_QUOTA] if dry_run else ADMISSION_KINDS
     unseen = tuple(SERVED[each].plural for each in kinds if not cluster.stores[each].available)
-    if thorough and unseen:
-        draft.notes.append(f"Berth could not list {', '.join(unseen)}, which may change or refuse the pod.")
+    # A default PriorityClass only decides who goes first, so the classes count only where one is named.
+    named = {
+        Kind.PRIORITY_CLASS: draft.spec.priority_class_name not in (None, "", *BUILT_IN_PRIORITIES),
+        Kind.RUNTIME_CLASS: bool(spec.get("runtimeClassName")),
+    }
+    depends_on = tuple(each.value for each in kinds if named.get(each, True))
     refusals = tuple(dict.fromkeys(draft.refusals))
-    admission = ApiAdmission(refusals, tuple(draft.notes), charges, () if thorough else unseen)
+    admission = ApiAdmission(refusals, tuple(draft.notes), charges, () if thorough else unseen, depends_on)
     return workload._replace(pod=replace(pod, admission=admission))
 
 

@@ -93,11 +93,12 @@ def test_a_nominated_pod_is_in_the_way_unless_it_is_outranked(berth):
     )
     wishes = {"ports": [80], "affinity": required("podAntiAffinity", pod_term(HOST, app="db"))}
     cluster = [node("n1"), nominee]
-    assert reasons(berth.json("explain", cluster=cluster, manifest=pod(priority=10, **wishes))) == {
+    files = {"cluster": cluster, "without": ["PriorityClass"]}
+    assert reasons(berth.json("explain", **files, manifest=pod(priority=10, **wishes))) == {
         "host port 80/TCP is taken": {"n1": "held by default/nominee"},
         f"pod anti-affinity (app=db by {HOST})": {"n1": "default/nominee is nominated here"},
     }
-    assert berth.json("explain", cluster=cluster, manifest=pod(priority=11, **wishes))["fits"] == ["n1"]
+    assert berth.json("explain", **files, manifest=pod(priority=11, **wishes))["fits"] == ["n1"]
 
 
 def test_a_running_pod_is_not_in_its_own_way(berth):
@@ -126,21 +127,22 @@ def test_what_could_not_be_checked_is_said(berth):
         volumes=[{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}],
         resourceClaims=[{"name": "gpu", "resourceClaimName": "gpu"}],
     )
-    answer = berth.json("explain", cluster=[node()], manifest=manifest)
+    answer = berth.json(
+        "explain", cluster=[node()], manifest=manifest, without=["PersistentVolumeClaim", "ResourceClaim"]
+    )
     assert answer["fits"] == ["node"]
-    assert [note.split(",")[0] for note in answer["notes"]] == [
-        "Berth can't see persistentvolumeclaims",
-        "Berth can't see resourceclaims",
-    ]
+    assert answer["unchecked"][0]["what"] == "PersistentVolumeClaims"
+    assert "can't see resourceclaims" in str(answer["notes"] + answer["unchecked"])
 
 
 def test_unknown_namespace_labels_are_said(berth):
     term = pod_term(HOST, app="db") | {"namespaceSelector": {"matchLabels": {"team": "a"}}}
     manifest = pod(affinity=required("podAffinity", term))
     cluster = [node("n1"), pod(namespace="data", labels={"app": "db"}, node="n1")]
-    assert "their labels are unknown" in berth.json("explain", cluster=cluster, manifest=manifest)["notes"][0]
+    answer = berth.json("explain", cluster=cluster, manifest=manifest, without=["Namespace"])
+    assert "their labels are unknown" in str(answer["unchecked"])
     answer = berth.json("explain", cluster=[*cluster, namespace("data", {"team": "a"})], manifest=manifest)
-    assert (answer["fits"], answer["notes"]) == (["n1"], [])
+    assert (answer["fits"], answer["unchecked"]) == (["n1"], [])
 
 
 def test_a_missing_pod_is_looked_for_in_other_namespaces(berth):

@@ -43,7 +43,7 @@ def test_a_daemon_sets_template_says_that_it_was_not_admitted(berth):
 
 
 def test_a_kubectl_snapshot_names_the_kinds_of_admission_that_it_lacks(berth):
-    files = {"cluster": [node(), SANDBOX], "manifest": [pod("a"), pod("b")]}
+    files = {"cluster": [node(), SANDBOX], "manifest": [pod("a"), pod("b")], "as_given": True}
     lacking = ["namespaces", "limitranges", "resourcequotas", "priorityclasses"]
     for command in ("explain", "capacity"):
         assert berth.json(command, **files)["items"][0]["notInSnapshot"] == lacking

@@ -102,10 +102,9 @@ def test_a_kind_that_cannot_be_seen_refuses_no_node_and_is_named(unseen, berth):
         *bound_pair("d"),
         storage.csi_node("a1", {}),
     ]
-    seen = [each for each in cluster if each["kind"] != unseen]
-    answer = berth.json("explain", cluster=seen, manifest=pod(volumes=mounts("c", "d")))
+    answer = berth.json("explain", cluster=cluster, without=[unseen], manifest=pod(volumes=mounts("c", "d")))
     assert "a1" in answer["fits"]
-    assert any(f"can't see {unseen.lower()}" in note for note in answer["notes"])
+    assert any(each["what"].startswith(unseen) for each in answer["unchecked"])
 
 
 def test_a_malformed_size_is_refused_with_its_place(berth):

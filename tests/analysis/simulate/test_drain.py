@@ -131,12 +131,6 @@ def test_a_loss_spends_the_budget_that_a_drain_needs(berth):
     assert (names(answer["stranded"]), names(answer["blocked"])) == (["web-1"], ["web-0"])
 
 
-def test_a_snapshot_without_budgets_says_so(berth):
-    cluster = [*nodes("n1", "n2"), *replicas("web", "n1")]
-    assert "No disruption budget was checked" in drain(berth, cluster)["notes"][0]
-    assert drain(berth, [*cluster, budget("other", maxUnavailable=1)])["notes"] == []
-
-
 SPREAD_OVER_ZONES = [
     *zoned(n1="a", n2="b", n3="c"),
     *replicas("web", "n1", "n2", "n3", topologySpreadConstraints=[spread(ZONE, app="web")]),

@@ -14,7 +14,7 @@ from tests.analysis.simulate.clusters import (
     replicas,
     zoned,
 )
-from tests.cli.commands import pod_term, required, spread
+from tests.cli.commands import pod_term, required, spread, with_controllers
 from tests.harness.objects import node, stored
 from tests.harness.storage import among, attachment, bound_pair, mounts
 
@@ -90,7 +90,9 @@ def test_a_pod_that_is_stuck_terminating_counts_only_as_an_object(berth, entry, 
 
 
 def test_an_older_snapshot_lacks_the_seconds_of_the_default_toleration(berth):
-    assert lose(berth, [*THREE_ZONES, *replicas("web", "a", tolerations=[UNREACHABLE])])["result"] == "fits"
+    cluster = with_controllers([*THREE_ZONES, *replicas("web", "a", tolerations=[UNREACHABLE])])
+    del cluster[-1]["spec"]["template"]["spec"]["tolerations"]
+    assert lose(berth, cluster)["result"] == "fits"
 
 
 def test_a_pod_that_lands_on_a_dark_node_never_starts(berth):

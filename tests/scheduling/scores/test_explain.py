@@ -46,4 +46,4 @@ def test_a_bound_pod_does_not_count_against_its_own_node(explain):
 
 
 def test_a_doubt_is_said(explain):
-    assert "The real choice may differ: the pod has volume claims" in explain("stateful")
+    assert "The real choice may differ: the pod has volume claims" in explain("stateful", "--allow-unchecked")
