@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from extender.model.constraints import LabelSelector
 from extender.model.decoding import Json, Shape, decoder
-from extender.model.shapes import ApiObject, ClaimTemplate, Condition, PodTemplate
+from extender.model.shapes import ApiObject, ClaimTemplate, Condition, PodTemplate, UpdateStrategy
 from extender.model.template_digest import running_digest
 
 
@@ -21,6 +21,7 @@ class Service(ApiObject):
 
 class ControllerStatus(Shape):
     observed_generation: int | None = None
+    replicas: int | None = None
     conditions: tuple[Condition, ...] | None = None
 
 
@@ -47,8 +48,13 @@ class ReplicaSet(ApiObject):
     status: ControllerStatus = ControllerStatus()
 
 
+class DeploymentSpec(ReplicaSetSpec):
+    strategy: UpdateStrategy | None = None
+    paused: bool | None = None
+
+
 class Deployment(ApiObject):
-    spec: ReplicaSetSpec = ReplicaSetSpec()
+    spec: DeploymentSpec = DeploymentSpec()
     template_digest: str | None = None
 
 
@@ -124,12 +130,15 @@ class JobSpec(Shape):
     completions: int | None = None
     suspend: bool | None = None
     parallelism: int | None = None
+    managed_by: str | None = None
     completion_mode: str | None = None
     manual_selector: bool | None = None
     template: PodTemplate = PodTemplate()
 
 
 class JobStatus(ControllerStatus):
+    start_time: str | None = None
+    active: int = 0
     failed: int = 0
     succeeded: int = 0
 

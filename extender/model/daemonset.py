@@ -7,7 +7,7 @@ from extender.model.decoding import Json, Record, decoder, read_version
 from extender.model.errors import InputError
 from extender.model.node import Node
 from extender.model.pod import Pod, reduce_template
-from extender.model.shapes import DaemonSetObject, UpdateStrategy
+from extender.model.shapes import DaemonSetObject, PodObject, PodTemplate, UpdateStrategy
 from extender.model.template_digest import running_digest
 
 
@@ -33,6 +33,9 @@ class DaemonSet(Record):
     updates_on_delete: bool = False  # Its controller leaves outdated pods alone.
     min_ready_seconds: int = 0
     template_digest: str | None = None
+    written: PodTemplate = PodTemplate()  # API admission reads this.
+    created: str = ""
+    unscheduled: int = 0  # Its controller counts this many nodes that should have a pod and don't.
 
     def selects(self, node: Node) -> bool:
         template = self.template
@@ -50,7 +53,8 @@ def read_daemon_set(raw: Json) -> DaemonSet:
     metadata, spec, status = daemon_set.metadata, daemon_set.spec, daemon_set.status
     if not metadata.name:
         raise InputError("a DaemonSet has no name")
-    template = reduce_template(spec.template, metadata.namespace or "default", metadata.name)
+    written = PodObject(spec.template.metadata, spec.template.spec)
+    template = reduce_template(written, metadata.namespace or "default", metadata.name)
     return DaemonSet(
         key=template.key,
         uid=metadata.uid or "",
@@ -67,6 +71,9 @@ def read_daemon_set(raw: Json) -> DaemonSet:
         terminating=metadata.deletion_timestamp is not None,
         updates_on_delete=spec.update_strategy is not None and spec.update_strategy.type == "OnDelete",
         min_ready_seconds=spec.min_ready_seconds or 0,
+        written=spec.template,
+        created=metadata.creation_timestamp or "",
+        unscheduled=status.desired_number_scheduled - status.current_number_scheduled if status else 0,
     )
 
 

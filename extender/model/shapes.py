@@ -310,6 +310,7 @@ class NodeObject(Shape):
 
 class RollingUpdate(Shape):
     max_surge: int | str | None = None
+    max_unavailable: int | str | None = None
 
 
 class UpdateStrategy(Shape):
@@ -318,13 +319,14 @@ class UpdateStrategy(Shape):
 
 
 class DaemonSetSpec(Shape):
-    template: PodObject = PodObject()
+    template: PodTemplate = PodTemplate()
     update_strategy: UpdateStrategy | None = None
     min_ready_seconds: int | None = None
 
 
 class DaemonSetStatus(Shape):
     observed_generation: int | None = None
+    desired_number_scheduled: int = 0
     current_number_scheduled: int = 0
     updated_number_scheduled: int = 0
 

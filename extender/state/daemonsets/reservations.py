@@ -111,7 +111,8 @@ class Reservations:
         if daemon_set is None or not self._covers(daemon_set):
             return self._nodes if old else ()
         self.covered[key] = daemon_set
-        return () if old and replace(old, version=daemon_set.version) == daemon_set else self._nodes
+        same = old and replace(old, version=daemon_set.version, unscheduled=daemon_set.unscheduled)
+        return () if same == daemon_set else self._nodes
 
     def swap_pod(self, old: Pod | None, new: Pod | None) -> tuple[set[str], set[str]]:
         """Follow a change to a DaemonSet's pod. Returns the pod's nodes, and the other nodes to refresh."""
