@@ -5,6 +5,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from extender.model.api_admission import QuotaCharge
 from extender.model.kinds import Kind
 from extender.model.pod import Pod
 from extender.model.resources import is_extended, to_amount, to_milli
@@ -32,7 +33,7 @@ def lowering(cycle: CycleState, obstacle: Obstacle, field: str = "requests") -> 
 
         def lower(pod: Pod) -> Pod:
             amounts = dict(getattr(pod.footprint, field))
-            return _with_footprint(pod, **{field: amounts | {resource: min(left, amounts[resource])}})
+            return with_footprint(pod, **{field: amounts | {resource: min(left, amounts[resource])}})
 
         cost = 1 + 5 * short / asked + 2 * is_extended(resource)
         must_be_equal = is_extended(resource) or resource.startswith("hugepages-")
@@ -57,13 +58,22 @@ def _would_be_admitted(cluster: Cluster, pod: Pod, resource: str, field: str, am
 def dropping_ports(pod: Pod) -> Remedy:
     ports = pod.footprint.ports
     text = f"change or drop its host port{'s' * (len(ports) > 1)} {', '.join(map(str, ports))}"
-    return Remedy("ports", text, 2.5, lambda pod: _with_footprint(pod, ports=()))
+    return Remedy("ports", text, 2.5, lambda pod: with_footprint(pod, ports=()))
 
 
 def with_constraints(pod: Pod, **parts: Any) -> Pod:
     return replace(pod, constraints=replace(pod.constraints, **parts))
 
 
-def _with_footprint(pod: Pod, **parts: Any) -> Pod:
-    kept = {name: getattr(pod.footprint, name) for name in ("requests", "limits", "ports")}
-    return replace(pod, footprint=Footprint(**kept | parts))
+def with_footprint(pod: Pod, **parts: Any) -> Pod:
+    """A pod that is yet to be created then takes that much more or less of its quotas."""
+    old = {name: getattr(pod.footprint, name) for name in ("requests", "limits", "ports")}
+    new, admission = old | parts, pod.admission
+
+    def resized(charge: QuotaCharge) -> QuotaCharge:
+        side, name = "limits" if charge.entry.startswith("limits.") else "requests", charge.resource
+        return replace(charge, amount=charge.amount + new[side].get(name, 0) - old[side].get(name, 0))
+
+    if admission:
+        admission = replace(admission, charges=tuple(map(resized, admission.charges)))
+    return replace(pod, footprint=Footprint(**new), admission=admission)

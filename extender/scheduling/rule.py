@@ -70,9 +70,11 @@ class Remedy(NamedTuple):
 
     sort: str  # Two answers that make the same sorts of change are too alike to be worth showing both.
     text: str
-    cost: float  # How much it asks of the user. Adding a toleration costs 1, and adding a node 4.
+    cost: float  # How much it asks of the user. Raising a quota costs 1, and adding a node 4.
     apply: Callable[[Pod], Pod | None]  # It runs in a fork, and returns the pod if it changes the pod.
     subject: Hashable = None  # Of remedies with one sort and subject, the costliest does the work of all.
+    overrides: bool = False  # It defeats a taint or a selector that someone chose, so it is offered last.
+    for_more: "Callable[[int], Remedy] | None" = None  # The same change, for this many more replicas.
 
 
 class Measure(NamedTuple):

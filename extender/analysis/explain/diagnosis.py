@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from extender.analysis.explain.blockers import Blocker, was_tried
 from extender.analysis.explain.nearest_nodes import NearestNodes
-from extender.analysis.explain.remedies import Fix, find_fixes
-from extender.analysis.explain.removals import Removals, show_removal, some_pods
+from extender.analysis.explain.remedies import Fix, Search, find_fixes
+from extender.analysis.explain.removals import show_removal, some_pods
 from extender.disruption.preemption import leaving_victims
 from extender.model.pod import Pod
 from extender.model.shapes import GATE
@@ -72,7 +72,7 @@ class Diagnosis:
         is_refused = not (self._nearest.evaluation.passes or self._pod.node or self._blockers)
         return is_refused and not leaving_victims(self._cluster, self._pod)
 
-    def remedies(self, removals: Removals, *, preempts: bool) -> Iterator[str]:
+    def remedies(self, search: Search, *, preempts: bool) -> Iterator[str]:
         if self.cause is None:
             return
         if preempts and self._pod.uid in self._cluster.pods:
@@ -83,12 +83,16 @@ class Diagnosis:
         elif self._nearest.evaluation.passes:
             yield str(Fix(lifting, None))
         else:
-            find = self._fixes_for_daemon_set if self._pod.daemon_set else partial(find_fixes, self._nearest)
-            yield from (str(each._replace(changes=lifting + each.changes)) for each in find(removals))
+            find = (
+                self._fixes_for_daemon_set
+                if self._pod.daemon_set
+                else partial(find_fixes, self._nearest, self._pod)
+            )
+            yield from (str(each._replace(changes=lifting + each.changes)) for each in find(search))
 
-    def _fixes_for_daemon_set(self, removals: Removals) -> Iterator[Fix]:
+    def _fixes_for_daemon_set(self, search: Search) -> Iterator[Fix]:
         """Moving pods comes first, since any change to a DaemonSet restarts its pod on every node."""
-        pod, fixes = self._pod, find_fixes(self._nearest, removals)
+        pod, fixes = self._pod, find_fixes(self._nearest, self._pod, search)
         node = pod.constraints.pinned_to or ""
         if pod.uid not in self._cluster.pods:
             stored = self._cluster.daemon_sets.get(pod.daemon_set or "")
@@ -96,7 +100,7 @@ class Diagnosis:
             note = f"`berth make-room {argument}` says whether a move is safe."
             for each in sorted(fixes, key=lambda each: not each.removes_pods):
                 yield each._replace(note=note) if each.removes_pods else each
-        elif moved := removals.moved_by_make_room(pod.daemon_set or "", node):
+        elif moved := search.removals.moved_by_make_room(pod.daemon_set or "", node):
             text = show_removal(node, self._nearest.obstacles_on(node), moved)
             yield Fix((text,), node, note=f"`berth make-room {pod.daemon_set}` plans a safe move.")
             yield from (each for each in fixes if not each.removes_pods)

@@ -1,15 +1,18 @@
 """Which nodes a pod can use, and every reason that each of the others refuses it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 
 from extender.analysis.explain.blockers import DEFAULT_SCHEDULER, Blocker, Blockers
 from extender.analysis.explain.diagnosis import Diagnosis, PendingCause
 from extender.analysis.explain.hidden_admission import hidden_admission_notes
 from extender.analysis.explain.nearest_nodes import find_nearest_nodes
+from extender.analysis.explain.never_created import never_created
 from extender.analysis.explain.numbered import replica_to_explain
 from extender.analysis.explain.ranking import Ranking, rank
-from extender.analysis.explain.removals import Removals, some_pods
+from extender.analysis.explain.remedies import Search
+from extender.analysis.explain.removals import some_pods
+from extender.config.manifests import Workload
 from extender.disruption.preemption import Preemption, find_preemption, leaving_victims
 from extender.model.pod import Pod
 from extender.queueing.admission import admit
@@ -41,8 +44,11 @@ class Explanation:
     is_waiting_for_victims: bool
 
 
-def explain(cluster: Cluster, pod: Pod, replicas: int = 1) -> Explanation:
-    """A pod of the cluster is judged as if it had yet to be placed. Any other is judged as a new one."""
+def explain(cluster: Cluster, pod: Pod, replicas: int = 1, manifest: Workload | None = None) -> Explanation:
+    """A pod of the cluster is judged as if it had yet to be placed. Any other is judged as a new one.
+
+    Given the pod's `manifest`, remedies are tried for all its replicas.
+    """
     if pod.uid in cluster.pods:
         judged, notes = unplaced(cluster, pod), _notes_on_stored(pod)
     else:
@@ -62,7 +68,7 @@ def explain(cluster: Cluster, pod: Pod, replicas: int = 1) -> Explanation:
         diagnosis = Diagnosis(future, pod, blockers, find_nearest_nodes(future, judged), place)
         if diagnosis.seeks_victims and (preemption := find_preemption(future, judged)):
             notes.append(f"It could preempt {some_pods(preemption.victims)} on {preemption.node}.")
-        found = diagnosis.remedies(Removals(future), preempts=bool(preemption and not leaving))
+        found = diagnosis.remedies(Search(future, manifest), preempts=bool(preemption and not leaving))
         cause, remedies = diagnosis.cause, list(islice(found, MOST_REMEDIES))
     refused = {name: obstacles[name] for name in sorted(obstacles) if obstacles[name]}
     nearest = None if fits else _nearest_node(pod, refused)
@@ -70,6 +76,23 @@ def explain(cluster: Cluster, pod: Pod, replicas: int = 1) -> Explanation:
     return Explanation(
         fits, refused, nearest, notes, ranking, blockers, cause, remedies, preemption, bool(leaving)
     )
+
+
+def explain_named(cluster: Cluster, subject: Workload) -> tuple[Workload, Explanation]:
+    """A workload of the cluster may be short of pods. Unless one waits, the answer is then about those."""
+    pod, key = subject.pod, (subject.kind, subject.name or subject.pod.name)
+    controller = f"{key[0].lower()}/{key[1]}"
+    refused = [] if subject.kind == "Pod" else never_created(cluster, pod.namespace)
+    own = (each for each in refused if key == each.missing[1:3] or controller == each.missing.controller)
+    if (found := next(own, None)) is None:
+        return subject, explain(cluster, pod, subject.replicas, subject if subject.origin else None)
+    if pod.uid in cluster.pods and not pod.node:
+        answer = explain(cluster, pod)
+        return subject, replace(answer, notes=[*answer.notes, f"It also has {found.summary}. {found.remedy}"])
+    if found.template:
+        subject = found.template._replace(kind=found.missing.kind)
+    cause = PendingCause(found.rule, None, found.summary)
+    return subject, replace(explain(cluster, subject.pod), cause=cause, remedies=[found.remedy])
 
 
 def _notes_on_stored(pod: Pod) -> list[str]:

@@ -7,7 +7,7 @@ from extender.analysis.explain.blockers import Blockers
 from extender.analysis.explain.diagnosis import Diagnosis
 from extender.analysis.explain.nearest_nodes import NearestNodes, find_nearest_nodes
 from extender.analysis.explain.preemptors import preemptors
-from extender.analysis.explain.removals import Removals
+from extender.analysis.explain.remedies import Search
 from extender.model.owners import applied_as
 from extender.model.pod import Pod
 from extender.queueing.positions import Position, Positions
@@ -68,13 +68,13 @@ class _Report:
         self._by_remedy.setdefault(same, (pod, diagnosis, []))[2].append(group)
 
     def with_remedies(self) -> list[Waiting]:
-        cluster, removals, cases = self._cluster, Removals(self._cluster), self._by_remedy.values()
+        cluster, search, cases = self._cluster, Search(self._cluster), self._by_remedy.values()
         able = preemptors(
             cluster,
             [unplaced(cluster, pod) for pod, each, _ in cases if pod.may_preempt and each.seeks_victims],
         )
         for pod, diagnosis, groups in cases:
-            remedy = next(diagnosis.remedies(removals, preempts=pod.uid in able), NO_REMEDY)
+            remedy = next(diagnosis.remedies(search, preempts=pod.uid in able), NO_REMEDY)
             for group in groups:
                 group.remedy = remedy
         return list(self._groups.values())

@@ -29,10 +29,13 @@ def explain(
     from extender.reports.explanation import explanation_data
 
     cluster, workloads, unread = load_subjects(source, pod, filename, namespace)
-    answers = [
-        (each, placement.explain(cluster, each.pod, each.replicas), unread + about_pods(cluster, [each.pod]))
+    explained = [
+        placement.explain_named(cluster, each)
+        if pod
+        else (each, placement.explain(cluster, each.pod, each.replicas, each))
         for each in workloads
     ]
+    answers = [(each, answer, unread + about_pods(cluster, [each.pod])) for each, answer in explained]
     print_answers(cluster, answers, output, explanation_data, partial(print_explanation, verbose=verbose))
     unchecked = [each for _, answer, found in answers if answer.fits for each in found]
     conclude(unchecked, allow_unchecked=allow_unchecked)

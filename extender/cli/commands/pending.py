@@ -20,8 +20,10 @@ def pending(
     allow_unchecked: options.AllowUnchecked = False,
     output: options.Output = options.Format.TABLE,
 ) -> None:
-    """List every pod that waits for a node, with the cause and a remedy."""
+    """List every pod that waits for a node or was never created, with the cause and a remedy."""
     from extender.analysis.explain import pending as analysis
+    from extender.analysis.explain.never_created import never_created
+    from extender.analysis.explain.templates import OWNER_KINDS
     from extender.analysis.unchecked import about_contents
     from extender.cli.output import print_data
     from extender.cli.verdict import conclude
@@ -32,12 +34,13 @@ def pending(
     from extender.reports.pending import pending_data
 
     namespace = None if all_namespaces else namespace
-    cluster = source.load(ANSWER_KINDS)
+    cluster = source.load((*ANSWER_KINDS, *OWNER_KINDS))
     groups = analysis.pending(cluster, namespace or None)
+    refused = never_created(cluster, namespace or None)
     unchecked = list(about_contents(cluster))
     if output == options.Format.TABLE:
-        print_pending(cluster, groups, namespace, verbose=verbose)
+        print_pending(cluster, groups, refused, namespace, verbose=verbose)
         print_basis(cluster, unchecked)
     else:
-        print_data(pending_data(groups) | basis_data(cluster, unchecked), output)
+        print_data(pending_data(groups, refused) | basis_data(cluster, unchecked), output)
     conclude(unchecked, allow_unchecked=allow_unchecked)

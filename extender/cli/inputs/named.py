@@ -5,6 +5,7 @@ import re
 import msgspec
 from msgspec.structs import replace
 
+from extender.analysis.explain.templates import OWNER_KINDS
 from extender.cli.inputs.source import Source
 from extender.config.manifests import Workload, workloads_of
 from extender.model.api_admission import ApiAdmission
@@ -25,7 +26,7 @@ def load_named(source: Source, given: str, namespace: str) -> tuple[Cluster, Wor
     """A workload stands for its pod that has waited longest. If none waits, it stands for another replica."""
     prefix, _, name = given.rpartition("/")
     its_type = kind_called(prefix or "pod")
-    cluster = source.load(ANSWER_KINDS)
+    cluster = source.load((*ANSWER_KINDS, *OWNER_KINDS))
     if its_type is Kind.POD:
         return cluster, Workload("Pod", _find_pod(cluster, name, namespace))
     # NAMESPACE/NAME comes first, even in a namespace that is called `jobs`.

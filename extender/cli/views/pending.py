@@ -3,6 +3,7 @@
 from collections import Counter
 
 from extender.analysis.explain.blockers import seconds_since
+from extender.analysis.explain.never_created import NeverCreated
 from extender.analysis.explain.pending import Waiting
 from extender.cli.output import BOLD, GREEN, YELLOW, print_notes, say
 from extender.model.units import counted
@@ -11,11 +12,40 @@ from extender.state.cluster import Cluster
 SHOWN_GROUPS = 20
 
 
-def print_pending(cluster: Cluster, groups: list[Waiting], namespace: str | None, *, verbose: bool) -> None:
+def print_pending(
+    cluster: Cluster,
+    groups: list[Waiting],
+    refused: list[NeverCreated],
+    namespace: str | None,
+    *,
+    verbose: bool,
+) -> None:
     where = f" in namespace {namespace}" if namespace else ""
-    if not groups:
+    if groups:
+        _print_waiting(cluster, groups, where, verbose=verbose)
+    if refused:
+        print("\n" * bool(groups), end="")
+        _print_never_created(refused, where, verbose=verbose)
+    if not (groups or refused):
         say(f"No pod{where} is waiting for a node.", GREEN)
-        return
+
+
+def _print_never_created(refused: list[NeverCreated], where: str, *, verbose: bool) -> None:
+    pods = sum(each.missing.number for each in refused)
+    say(f"{counted(pods, 'pod')}{where} {'was' if pods == 1 else 'were'} never created.", BOLD)
+    print()
+    shown = refused if verbose else refused[:SHOWN_GROUPS]
+    for each in shown:
+        missing = each.missing
+        who = f"{missing.namespace} {missing.kind}/{missing.name} ({counted(missing.number, 'pod')})"
+        say(f"{who}: {each.reason}", YELLOW, hang=4)
+        say(each.remedy, indent=2, hang=2)
+    if rest := len(refused) - len(shown):
+        print()
+        say(f"And {counted(rest, 'more workload')} (--verbose shows all).")
+
+
+def _print_waiting(cluster: Cluster, groups: list[Waiting], where: str, *, verbose: bool) -> None:
     pods = sum(len(each.pods) for each in groups)
     say(f"{counted(pods, 'pod')}{where} {'is' if pods == 1 else 'are'} waiting for a node.", BOLD)
     print()

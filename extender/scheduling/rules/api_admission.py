@@ -71,15 +71,21 @@ class ResourceQuotas(_BeforeScheduling):
             yield SharedLimit(reason, own.resource, own.amount, own.room - taken + freed)
 
     def remedies(self, cycle: CycleState, node: str, obstacle: Obstacle) -> Iterator[Remedy]:
-        def enlarge(full: QuotaCharge, pod: Pod) -> Pod:
-            assert pod.admission is not None
-            larger = replace(full, room=full.room + short)
-            charges = tuple(larger if each == full else each for each in pod.admission.charges)
-            return replace(pod, admission=replace(pod.admission, charges=charges))
-
-        short = obstacle.short or 0
         for each in cycle.pod.admission.charges if cycle.pod.admission else ():
             if (each.quota, each.entry) == obstacle.subject:
-                more = show_amount(each.resource, short)
-                text = f"raise {each.entry} in ResourceQuota {each.quota} by {more}"
-                yield Remedy(self.name, text, 1, partial(enlarge, each), obstacle.subject)
+                yield _raising(each, obstacle.short or 0, 0)
+
+
+def _raising(full: QuotaCharge, short: int, more: int) -> Remedy:
+    subject, amount = (full.quota, full.entry), short + more * full.amount
+
+    def enlarge(pod: Pod) -> Pod:
+        assert pod.admission is not None
+        charges = tuple(
+            replace(each, room=each.room + amount) if (each.quota, each.entry) == subject else each
+            for each in pod.admission.charges
+        )
+        return replace(pod, admission=replace(pod.admission, charges=charges))
+
+    text = f"raise {full.entry} in ResourceQuota {full.quota} by {show_amount(full.resource, amount)}"
+    return Remedy(ResourceQuotas.name, text, 1, enlarge, subject, for_more=partial(_raising, full, short))

@@ -151,15 +151,9 @@ class _AntiAffinity(_PodTerms):
                     )
 
     def remedies(self, cycle: CycleState, node: str, obstacle: Obstacle) -> Iterator[Remedy]:
-        def relax(pod: Pod) -> Pod:
-            # A change to a workload's template reaches all its pods.
-            for other in list(cycle.cluster.pods_in(pod.namespace)) if pod.workload else ():
-                if other.node and other.workload == pod.workload:
-                    cycle.cluster.put_pod(with_constraints(other, anti_affinity=()))
-            return with_constraints(pod, anti_affinity=())
-
-        if cycle.pod.constraints.anti_affinity or cycle.pod.workload:
-            yield Remedy("anti-affinity", "make its anti-affinity preferred", 3, relax)
+        if cycle.pod.constraints.anti_affinity:
+            text = "make its anti-affinity preferred"
+            yield Remedy("anti-affinity", text, 3, partial(with_constraints, anti_affinity=()))
 
     def is_said_already(self, cycle: CycleState, key: str, other: Pod) -> bool:
         return False

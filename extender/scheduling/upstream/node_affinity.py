@@ -34,7 +34,7 @@ class NodeSelector(UpstreamFilter):
         wrong = ", ".join(f"{key}={value}" for key, value in pairs if labels.get(key) != value)
         kept = tuple((key, value) for key, value in pairs if labels.get(key) == value)
         text = f"correct or drop {wrong} in its node selector"
-        yield Remedy(self.name, text, 5, partial(with_constraints, node_selector=kept))
+        yield Remedy(self.name, text, 5, partial(with_constraints, node_selector=kept), overrides=True)
 
 
 class NodeAffinity(UpstreamFilter):
@@ -53,4 +53,4 @@ class NodeAffinity(UpstreamFilter):
     def remedies(self, cycle: CycleState, node: str, obstacle: Obstacle) -> Iterator[Remedy]:
         if not cycle.pod.daemon_set:
             text = "correct or drop its required node affinity"
-            yield Remedy(self.name, text, 5, partial(with_constraints, node_terms=None))
+            yield Remedy(self.name, text, 5, partial(with_constraints, node_terms=None), overrides=True)

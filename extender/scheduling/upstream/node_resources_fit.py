@@ -6,6 +6,7 @@ from typing import ClassVar
 
 from extender.model.pod import Pod
 from extender.model.resources import is_ignored
+from extender.model.units import counted
 from extender.scheduling.changes import lowering
 from extender.scheduling.rule import CycleState, Measure, Obstacle, Remedy, Scope, UpstreamFilter
 from extender.state.cluster import Cluster
@@ -15,6 +16,8 @@ from extender_core.offer import Reason
 
 NAMED_HOLDERS = 3
 NO_ROOM = Reason("resources", "no room")
+
+_LEAST_MEMORY = 64 * 1024  # No program runs in less, so the unit is wrong.
 
 
 class NodeResourcesFit(UpstreamFilter):
@@ -64,6 +67,14 @@ class NodeResourcesFit(UpstreamFilter):
         return lowering(cycle, obstacle)
 
     def notes(self, cycle: CycleState) -> Iterator[str]:
+        footprint = cycle.pod.footprint
+        for side, amounts in (("request", footprint.requests), ("limit", footprint.limits)):
+            if 0 < (amount := amounts.get("memory", 0)) < _LEAST_MEMORY:
+                yield (
+                    f"The memory {side} of {cycle.pod.key} is only {counted(amount, 'byte')}. "
+                    "In memory, 512m is half a byte: write 512Mi."
+                )
+                break
         if devices := sorted(cycle.cluster.device_resources.intersection(cycle.pod.footprint.requests)):
             yield f"A DeviceClass may serve {', '.join(devices)}, and Berth doesn't count its devices."
 

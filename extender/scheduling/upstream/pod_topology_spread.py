@@ -3,6 +3,8 @@
 from collections import Counter
 from collections.abc import Hashable, Iterator
 
+from msgspec.structs import replace
+
 from extender.model.constraints import Spread
 from extender.model.node import Node
 from extender.model.pod import Pod
@@ -45,6 +47,12 @@ class PodTopologySpread(UpstreamFilter):
                 yield skew.obstacle._replace(detail=detail)
 
     def remedies(self, cycle: CycleState, node: str, obstacle: Obstacle) -> Iterator[Remedy]:
+        honouring = CycleState(cycle.cluster, _honouring_taints(cycle.pod))
+        if honouring.pod.constraints != cycle.pod.constraints and not any(
+            skew.fault_on(node) for skew in _skews(honouring)
+        ):
+            text = "set nodeTaintsPolicy: Honor in its topology spread"
+            yield Remedy(self.name, text, 0.5, _honouring_taints)
         text = "let its topology spread ScheduleAnyway"
         yield Remedy(self.name, text, 3, lambda pod: with_constraints(pod, spread=()))
 
@@ -120,6 +128,12 @@ class _Skew(DomainLimit):
         if self._domains < self._min_domains:
             emptiest = f"there are {self._domains} of minDomains {self._min_domains}"
         return f"{domain} has {count}, {emptiest}, maxSkew {self._max_skew}"
+
+
+def _honouring_taints(pod: Pod) -> Pod:
+    """By default, a domain counts as the emptiest even if taints keep the pod off all its nodes."""
+    spread = tuple(replace(each, node_taints_policy="Honor") for each in pod.constraints.spread)
+    return with_constraints(pod, spread=spread)
 
 
 def _skews(cycle: CycleState) -> list[_Skew]:

@@ -75,7 +75,8 @@ class TaintToleration(UpstreamFilter):
             # Few workloads belong beside the control plane, or on a node that is kept for its devices.
             cost = 3.5 if taint.key in cluster.nodes[node].allocatable else 1
             cost = 5 if taint.key.startswith("node-role.kubernetes.io/") else cost
-            yield Remedy("toleration", f"add a toleration for {show_taint(taint)}", cost, tolerate, taint)
+            text = f"add a toleration for {show_taint(taint)}"
+            yield Remedy("toleration", text, cost, tolerate, taint, overrides=True)
 
 
 def _untolerated(pod: Pod, node: Node) -> list[Taint]:

@@ -145,7 +145,7 @@ def remedies(berth, cluster, manifest, **files):
     return berth.json("explain", cluster=cluster, manifest=manifest, **files)["remedies"]
 
 
-def test_a_toleration_is_a_smaller_remedy_than_the_nearest_miss(berth):
+def test_a_pod_that_lacks_cpu_is_not_sent_to_a_tainted_pool(berth):
     cluster = [
         node("full"),
         pod("old", cpu="3", node="full", owner=owner("ReplicaSet", "old")),
@@ -154,9 +154,9 @@ def test_a_toleration_is_a_smaller_remedy_than_the_nearest_miss(berth):
     answer = berth.json("explain", cluster=cluster, manifest=pod(cpu="2"))
     assert answer["nearestMiss"] == {"node": "full", "short": {"cpu": 1000}}
     assert answer["remedies"] == [
-        "Add a toleration for team=a:NoSchedule. It then fits on kept.",
         "Free 1 cpu on full (removing default/old would do).",
         "Lower its cpu request to 1. It then fits on full.",
+        "Add a node like full.",
     ]
 
 

@@ -66,6 +66,17 @@ class User:
             case ["add", "a", "node", "like", name]:
                 self.flags += ["--add", f"{name}=1"]
                 return "node"
+            case ["add", "a", "node", "like", name, "but", "labelled", labels]:
+                [like] = [each for each in self.cluster if each["metadata"]["name"] == name.rstrip(",")]
+                labels = like["metadata"]["labels"] | dict(each.split("=") for each in labels.split(","))
+                metadata = {"name": "added", "labels": labels | {HOST: "added"}}
+                taints = [each for each in like["spec"].get("taints", ()) if "kubernetes.io" not in each["key"]]
+                self.cluster.append(like | {"metadata": metadata, "spec": {"taints": taints}})
+                return "labelled node"
+            case ["set", "nodeTaintsPolicy:", policy, *_]:
+                for each in self.spec["topologySpreadConstraints"]:
+                    each["nodeTaintsPolicy"] = policy
+                return "honor"
             case ["uncordon", name]:
                 node_spec(name)["unschedulable"] = False
                 return "uncordon"
