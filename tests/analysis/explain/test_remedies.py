@@ -70,7 +70,9 @@ class User:
                 [like] = [each for each in self.cluster if each["metadata"]["name"] == name.rstrip(",")]
                 labels = like["metadata"]["labels"] | dict(each.split("=") for each in labels.split(","))
                 metadata = {"name": "added", "labels": labels | {HOST: "added"}}
-                taints = [each for each in like["spec"].get("taints", ()) if "kubernetes.io" not in each["key"]]
+                taints = [
+                    each for each in like["spec"].get("taints", ()) if "kubernetes.io" not in each["key"]
+                ]
                 self.cluster.append(like | {"metadata": metadata, "spec": {"taints": taints}})
                 return "labelled node"
             case ["set", "nodeTaintsPolicy:", policy, *_]:
