@@ -147,10 +147,8 @@ def _try(
     pod, own = _changed(given, remedies), tuple(each for each in remedies if each.text)
     fields = "footprint", "constraints", "split"
     edited = any(getattr(pod, each) != getattr(given, each) for each in fields)
-    claims = pod.volumes, pod.resource_claims
-    passed = _Passed(
-        Proposal(own, changes_template=edited), "", claims != (given.volumes, given.resource_claims)
-    )
+    changes_claims = pod.resource_claims != given.resource_claims or any(each.sort == "claim" for each in own)
+    passed = _Passed(Proposal(own, changes_template=edited), "", changes_claims)
     if _NEW_NODE in remedies or _OTHER_NODE in remedies:
         labels = _labels_wanted(cluster, pod, node) if _OTHER_NODE in remedies else ()
         proposal = passed.proposal._replace(node_like=node, node_labels=labels)

@@ -24,6 +24,7 @@ from extender.scheduling.changes import with_constraints, with_footprint
 from extender.scheduling.rule import Remedy
 from extender.state.cluster import Cluster
 from extender.workloads.new_node import add_nodes_like
+from extender_core.offer import Reason
 
 # One report plays about this many placements in all, however many workloads wait.
 MOST_PLACEMENTS = 4000
@@ -56,7 +57,11 @@ class Finding(NamedTuple):
 
 class _Shortage(NamedTuple):
     pods: int = 0
-    reason: str = ""
+    reason: Reason | None = None  # Most nodes gave this to the first of them.
+
+    @property
+    def rule(self) -> str | None:
+        return self.reason.rule if self.reason else None
 
 
 class _TooCostly(Exception):
@@ -131,15 +136,18 @@ class WholeWorkloads:
             def with_more(more: int) -> _Shortage:
                 return self._play(proposal._replace(more=more), update, waiting)
 
-            if (least := with_more(pods)).pods == 0 or least.reason != short.reason:
-                more = bisect_left(
-                    range(pods), True, key=lambda more: with_more(more) in (least, _Shortage())
-                )
-                proposal, short = proposal._replace(more=more), least
+            # What another rule refuses in the end, no more of the same will cure.
+            if (least := with_more(pods)).rule != short.rule or not least.pods:
+
+                def is_enough(more: int) -> bool:
+                    left = with_more(more)
+                    return left.pods <= least.pods and left.rule in (None, least.rule)
+
+                proposal, short = proposal._replace(more=bisect_left(range(pods), True, key=is_enough)), least
         if not short.pods:
             return Finding(proposal)
         note = f"That is not enough for the whole workload: {counted(short.pods, 'pod')} would still wait"
-        return Finding(proposal, (), f"{note} ({short.reason})." if short.reason else f"{note}.", False)
+        return Finding(proposal, (), f"{note} ({short.reason.text})." if short.reason else f"{note}.", False)
 
     def _by_other_strategy(self, proposal: Proposal, update: Update, waiting: list[Pod]) -> Finding | None:
         if not any(each.node for each in update.old):
@@ -174,7 +182,7 @@ class WholeWorkloads:
                 with playing(scheduler, change, order) as (_, outcome):
                     if not outcome.succeeds:
                         refusals = outcome.stranded[0].refusals if outcome.stranded else {}
-                        reason = max(refusals, key=refusals.__getitem__).text if refusals else ""
+                        reason = max(refusals, key=refusals.__getitem__, default=None)
                         return _Shortage(len(outcome.stranded) or 1, reason)
         return _Shortage()
 

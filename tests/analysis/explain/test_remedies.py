@@ -1,12 +1,13 @@
 """Remedies hold when a user acts on them, and come from the rules and not from their wording."""
 
 import copy
+import json
 import re
 from collections import Counter
 
 import pytest
 
-from extender.analysis.explain import preemptors
+from extender.analysis.explain import preemptors, whole_workload
 from extender.analysis.explain.explanation import explain
 from extender.analysis.explain.pending import pending
 from extender.queueing import gangs, pods_ahead
@@ -17,11 +18,11 @@ from extender.state.daemonsets import reservations
 from extender_core.fit import SharedLimit
 from extender_core.offer import Reason
 from tests.analysis.explain.random_clusters import REQUIRED, Generator
-from tests.analysis.explain.test_pending import only, remedies
-from tests.cli.commands import daemon_pod, pod_term, required
+from tests.analysis.explain.test_pending import only, remedies, replicas
+from tests.cli.commands import daemon_pod, pod_term, required, spread
 from tests.disruption.clusters import budget, owner, replica, waiting_on, with_owners, worker
 from tests.harness import storage
-from tests.harness.objects import container, daemon_set, node, pod, stored
+from tests.harness.objects import container, daemon_set, deployment, node, pod, stored
 from tests.harness.storage import HOST, ZONE, mounts
 from tests.world import World
 
@@ -47,14 +48,19 @@ def crowded(generator, priorities=(0,)):
     return [*generator.namespaces(), *nodes, *placed, *statics, logs]
 
 
+def millicores(amount):
+    return int(amount[:-1]) if amount.endswith("m") else round(float(amount) * 1000)
+
+
 class User:
     """Reads a remedy, and edits the objects as it says."""
 
     def __init__(self, cluster, manifest, policy, remedy):
         self.cluster, self.manifest, self.policy = copy.deepcopy((cluster, manifest, policy))
-        self.spec, self.flags, self.done = self.manifest["spec"], [], []
+        self.template = self.manifest["spec"].get("template", self.manifest)
+        self.spec, self.flags, self.done = self.template["spec"], [], []
         [self.container] = self.spec["containers"]
-        text = re.sub(r"(\. It then fits on \S+)?\.$", "", remedy)
+        text = re.sub(r"(\. It then fits on \S+|\. Its old pods .*)?\.$", "", remedy)
         for change in text.split("; "):
             self.done.append(self.make(change[0].lower() + change[1:]))
 
@@ -79,6 +85,25 @@ class User:
                 for each in self.spec["topologySpreadConstraints"]:
                     each["nodeTaintsPolicy"] = policy
                 return "honor"
+            case ["add", count, "nodes", "like", name]:
+                self.flags += ["--add", f"{name}={count}"]
+                return "nodes"
+            case ["set", "its", "maxUnavailable", "to", most]:
+                self.manifest["spec"]["strategy"] = {"rollingUpdate": {"maxUnavailable": int(most)}}
+                return "strategy"
+            case ["set", "its", "strategy", "to", "Recreate,", *_]:
+                self.manifest["spec"]["strategy"] = {"type": "Recreate"}
+                return "strategy"
+            case ["raise", entry, "in", "ResourceQuota", _, "by", amount]:
+                [hard] = [each["spec"]["hard"] for each in self.cluster if each["kind"] == "ResourceQuota"]
+                hard[entry] = f"{millicores(hard[entry]) + millicores(amount)}m"
+                return "quota"
+            case ["give", "its", "split", *_]:
+                del self.template["metadata"]["annotations"]
+                return "split"
+            case ["create", "StorageClass", name, *_]:
+                self.cluster.append(storage.storage_class(name.rstrip(",")))
+                return "class"
             case ["uncordon", name]:
                 node_spec(name)["unschedulable"] = False
                 return "uncordon"
@@ -117,9 +142,8 @@ class User:
                 self.cluster += pair
                 return "volume"
             case ["raise", "the", "max", "of", "queue", queue, "by", amount, *_]:
-                milli = int(amount[:-1]) if amount.endswith("m") else round(float(amount) * 1000)
                 most = self.policy["queues"][queue]["max"]
-                most["cpu"] = f"{int(most['cpu'][:-1]) + milli}m"
+                most["cpu"] = f"{millicores(most['cpu']) + millicores(amount)}m"
                 return "queue"
         kind = {
             "correct or drop its required node affinity": "nodeAffinity",
@@ -153,6 +177,91 @@ def test_every_remedy_holds_when_simulate_plays_it(berth):
             made.update(user.done)
     assert len(made) >= 12, made
     assert min(made["node"], made["removal"], made["lower request"], made["volume"]) >= 5, made
+
+
+def troubled_release(generator):
+    """Returns a cluster with a workload's old pods, and a release of it that may not fit."""
+    count, old = generator.choice([2, 4, 6]), {"cpu": generator.choice(["500m", "1500m"])}
+    new, cluster = (
+        {"cpu": generator.choice(["500m", "2", "3"])},
+        [node(f"n{n}", labels={ZONE: f"z{n}"}) for n in range(3)],
+    )
+    match generator.choice(["cpu", "apart", "quota", "split", "class", "spread"]):
+        case "cpu":
+            cluster += [pod(f"placed-{n}", cpu="2", node=f"n{n}") for n in range(3)]
+        case "apart":
+            old["affinity"] = new["affinity"] = required("podAntiAffinity", pod_term(HOST, app="web"))
+        case "quota":
+            used = {"requests.cpu": f"{min(count, 3) * millicores(old['cpu'])}m"}
+            quota = {
+                "apiVersion": "v1",
+                "kind": "ResourceQuota",
+                "metadata": {"name": "team", "namespace": "default"},
+            }
+            cluster.append(quota | {"spec": {"hard": dict(used)}, "status": {"used": used}})
+        case "split":
+            split = {"label": ZONE, "pools": {"z0": {"weight": 1, "maxReplicas": 0}}}
+            new["annotations"] = {"berth.internal/split": json.dumps(split)}
+        case "class":
+            cluster += [storage.storage_class("other"), storage.claim("data", "gone")]
+            new |= {"volumes": mounts("data"), "cpu": "100m"}
+        case "spread":
+            cluster.append(node("kept", labels={ZONE: "z3"}, taints=["team"]))
+            new["topologySpreadConstraints"] = [spread(ZONE, app="web")]
+    for n, each in enumerate(replicas("web", min(count, 3), **old)):
+        ready = {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}
+        cluster.append(each | {"spec": each["spec"] | {"nodeName": f"n{n}"}, "status": ready})
+    return cluster, deployment("web", replicas=count, **new)
+
+
+def test_a_remedy_holds_through_the_rollout_or_says_that_it_is_not_enough(berth):
+    made = Counter()
+    for seed in range(45):
+        cluster, manifest = troubled_release(Generator(seed))
+        for remedy in remedies(berth, cluster, manifest, policy={}):
+            changes, is_partial, _ = remedy.partition(" That is not enough")
+            if "default/web-" in remedy or "a volume that" in remedy:
+                continue
+            user = User(cluster, manifest, {}, changes)
+            files = {"cluster": user.cluster, "manifest": user.manifest, "policy": user.policy}
+            stranded = berth.json("simulate", *user.flags, **files)["stranded"]
+            assert bool(stranded) == bool(is_partial), (seed, remedy)
+            made.update(["partial"] if is_partial else user.done)
+    assert made.keys() >= {"quota", "split", "class", "strategy", "honor", "nodes", "partial"}, made
+
+
+def test_rollouts_cost_no_more_for_more_workloads(monkeypatch):
+    plays, playing = [], whole_workload.playing
+    monkeypatch.setattr(whole_workload, "playing", lambda *given: plays.append(1) or playing(*given))
+    monkeypatch.setattr(whole_workload, "MOST_PLACEMENTS", 100)
+    pods = [each for n in range(100) for each in replicas(f"web{n}", 2, cpu=f"{4001 + n}m")]
+    groups = pending(World(node("n1"), node("n2"), *pods).cluster)
+    assert 0 < len(plays) <= 50
+    assert [whole_workload.UNTRIED in groups[at].remedy for at in (0, -1)] == [False, True]
+
+
+@pytest.mark.parametrize(
+    ("options", "first"),
+    [
+        ({"cpu": "500"}, "Write its cpu as 500m"),
+        ({"cpu": "64"}, "Lower its cpu request"),
+        ({"nodeSelector": {"pool": "genral"}}, "Correct pool=genral, which no node has, to pool=general."),
+        ({"nodeSelector": {"Pool": "general"}}, "Correct Pool=general, which no node has, to pool=general."),
+        ({"nodeSelector": {"pool": "gpu"}}, "Add a node like n1, but labelled pool=gpu."),
+        ({"nodeSelector": {ZONE: "eu-1b"}}, f"Add a node like n1, but labelled {ZONE}=eu-1b."),
+        ({"nodeSelector": {"pool": "db"}}, "Add a toleration for db:NoSchedule."),
+    ],
+)
+def test_the_first_remedy_keeps_to_what_the_pod_meant(options, first, berth):
+    cluster = [node("n1", labels={"pool": "cpu", ZONE: "eu-1a"}), node("n2", labels={"pool": "general"})]
+    cluster.append(node("n3", labels={"pool": "db"}, taints=["db"]))
+    assert only(berth, [*cluster, pod(**options)])["remedy"].startswith(first)
+
+
+def test_memory_in_thousandths_of_a_byte_gets_a_note(berth):
+    for memory, is_noted in (("512m", True), ("512Mi", False)):
+        notes = berth.json("explain", cluster=[node()], manifest=pod(memory=memory))["notes"]
+        assert ("write 512Mi" in str(notes)) == is_noted
 
 
 @pytest.mark.parametrize(("static", "helps"), [("1", True), ("2", False)])

@@ -110,6 +110,10 @@ def test_a_rollout_ends_when_its_remedy_is_followed(plane, api, berth):
     api.patch(
         "deployments", "web", {"spec": {"strategy": {"rollingUpdate": {"maxUnavailable": int(most[1])}}}}
     )
+    # kube-scheduler retries a pod only after five minutes if another pod's anti-affinity has refused it.
+    wait_until(lambda: sum("affinity" in each["spec"] for each in pods("web")) < 3)
+    for each in filter(is_unschedulable, pods("web")):
+        api.delete("pods", each["metadata"]["name"])
     wait_until(lambda: is_running("web", 4, lambda spec: "affinity" not in spec))
 
     [said] = remedy("StatefulSet/db")
