@@ -22,7 +22,7 @@ from tests.analysis.explain.test_pending import only, remedies, replicas
 from tests.cli.commands import daemon_pod, pod_term, required, spread
 from tests.disruption.clusters import budget, owner, replica, waiting_on, with_owners, worker
 from tests.harness import storage
-from tests.harness.objects import container, daemon_set, deployment, node, pod, stored
+from tests.harness.objects import container, daemon_set, deployment, node, pod, stored, taint
 from tests.harness.storage import HOST, ZONE, mounts
 from tests.world import World
 
@@ -110,8 +110,8 @@ class User:
             case ["get", name, "working,", *_, key]:
                 node_spec(name)["taints"] = [each for each in node_spec(name)["taints"] if each["key"] != key]
                 return "repair"
-            case ["add", "a", "toleration", "for", taint]:
-                key, value, effect = re.split("[=:]", taint)
+            case ["add", "a", "toleration", "for", shown]:
+                key, value, effect = re.split("[=:]", shown)
                 self.spec.setdefault("tolerations", []).append({"key": key, "value": value, "effect": effect})
                 return "toleration"
             case ["lower", "its", resource, *fields, "to", amount]:
@@ -206,7 +206,7 @@ def troubled_release(generator):
             cluster += [storage.storage_class("other"), storage.claim("data", "gone")]
             new |= {"volumes": mounts("data"), "cpu": "100m"}
         case "spread":
-            cluster.append(node("kept", labels={ZONE: "z3"}, taints=["team"]))
+            cluster.append(node("kept", labels={ZONE: "z3"}, taints=[taint("team", value="a")]))
             new["topologySpreadConstraints"] = [spread(ZONE, app="web")]
     for n, each in enumerate(replicas("web", min(count, 3), **old)):
         ready = {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}
