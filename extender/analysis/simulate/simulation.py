@@ -7,7 +7,7 @@ from extender.analysis.simulate.change import Change, playing, try_orders
 from extender.analysis.simulate.fewest import Attempt, fewest_copies
 from extender.analysis.simulate.losses import Loss, lose_each
 from extender.analysis.simulate.notes import notes_on, unchecked_in
-from extender.analysis.simulate.outcome import Outcome, Result, Usage, usage_of
+from extender.analysis.simulate.outcome import LossKind, Outcome, Result, Usage, usage_of
 from extender.analysis.simulate.release import plan_growth, plan_release
 from extender.analysis.simulate.scheduler import Progress, Scheduler
 from extender.analysis.simulate.spare import find_spare
@@ -26,6 +26,7 @@ SIMULATED_KINDS = (*ANSWER_KINDS, *AT_MAX_KINDS, Kind.JOB)
 class Question:
     drain: Sequence[str] = ()
     lose: Sequence[str] = ()
+    outage: bool = False  # The loss must be survived as an outage too. Those of `lose_each` always must.
     lose_each: str | None = None
     workloads: Sequence[Workload] = ()
     add: Mapping[str, int | None] = field(default_factory=dict)  # None asks for the fewest that are enough.
@@ -89,6 +90,10 @@ def simulate(cluster: Cluster, question: Question, progress: Progress | None = N
         change = with_drained(spare)
         outcome, losses = judge(change)
         notes = notes_on(cluster, change, outcome)
+        if change.loss_kind and outcome.succeeds and not question.lose_each:
+            outage, _ = judge(replace(change, loss_kind=LossKind.OUTAGE), stop_early=True)
+            if not outage.succeeds:
+                notes.append("This holds only once the lost nodes have left the API. --outage shows why.")
         found = unchecked_in(cluster, change, [outcome, *(each.outcome for each in losses)])
     unchecked = each_once([*question.unchecked, *found])
     return Simulation(question, outcome, usage_of(cluster), change.copies, spare, losses, notes, unchecked)
@@ -107,6 +112,7 @@ def _change_for(scheduler: Scheduler, question: Question) -> Change:
     return Change(
         copies={name: count for name, count in question.add.items() if count is not None},
         lose=sorted(lost),
+        loss_kind=None if question.outage or not lost else LossKind.DELETION,
         drain=sorted(set(question.drain) - lost),
         release=release,
         pending=pending,

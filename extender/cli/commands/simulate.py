@@ -13,7 +13,10 @@ _Drain = Annotated[
     list[str] | None, typer.Option(metavar="NODES", help=f"Drain these, as kubectl would. {_NODES}")
 ]
 _Lose = Annotated[
-    list[str] | None, typer.Option(metavar="NODES", help=f"These go dark, or are deleted. {_NODES}")
+    list[str] | None, typer.Option("--lose", metavar="NODES", help=f"These are deleted. {_NODES}")
+]
+_Outage = Annotated[
+    bool, typer.Option("--outage", help="The nodes of --lose may also go dark, and stay in the API.")
 ]
 _LoseEach = Annotated[
     list[str] | None,
@@ -36,6 +39,7 @@ def simulate(
     source: options.ClusterSource,
     drain: _Drain = None,
     lose: _Lose = None,
+    outage: _Outage = False,
     lose_each: _LoseEach = None,
     filename: options.Manifest = None,
     add: _Add = None,
@@ -64,6 +68,8 @@ def simulate(
 
     if not (drain or lose or lose_each or filename or add or spare or at_max):
         raise InputError("give at least one of --drain, --lose, --lose-each, -f, --add, --spare and --at-max")
+    if outage and not (lose or lose_each):
+        raise InputError("--outage needs --lose NODES")
     if lose_each and len(set(lose_each)) > 1:
         raise InputError("--lose-each may be given only once")
     counts = _read_counts(add or [])
@@ -77,6 +83,7 @@ def simulate(
     question = simulation.Question(
         drain=[name for each in drain or () for name in select_nodes(cluster, "--drain", each)],
         lose=[name for each in lose or () for name in select_nodes(cluster, "--lose", each)],
+        outage=outage,
         lose_each=lose_each[0] if lose_each else None,
         workloads=workloads,
         add={node_named(cluster, "--add", name): count for name, count in counts.items()},

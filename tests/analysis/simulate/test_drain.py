@@ -144,7 +144,10 @@ def test_a_drained_node_is_still_a_topology_domain(berth):
 
 def test_a_lost_node_is_a_topology_domain_until_it_is_deleted(berth):
     """kubernetes/autoscaler#8162"""
-    answer = berth.json("simulate", "--lose", "n1", cluster=SPREAD_OVER_ZONES)
+    deleted = berth.json("simulate", "--lose", "n1", cluster=SPREAD_OVER_ZONES)
+    assert deleted["result"] == "fits"
+    assert deleted["notes"] == ["This holds only once the lost nodes have left the API. --outage shows why."]
+    answer = berth.json("simulate", "--lose", "n1", "--outage", cluster=SPREAD_OVER_ZONES)
     assert (answer["loss"], [each["rules"] for each in answer["stranded"]]) == (
         "outage",
         [["spread", "taint"]],
@@ -265,7 +268,7 @@ def test_a_replacement_comes_from_its_owners_current_template(berth, flag, cpu, 
     stateful_set = stored(owner("StatefulSet", "db") | {"spec": spec}, namespace="default")
     cluster = [*nodes("n1", "n2"), stateful_set, *replicas("db", "n1", "n1", kind="StatefulSet", cpu="1")]
     answer = berth.json("simulate", flag, "n1", cluster=cluster)
-    assert ("fits" if FITS_ONCE_DELETED in answer["notes"] else answer["result"]) == result
+    assert answer["result"] == result
 
 
 SCRATCH = [{"name": "tmp", "emptyDir": {}}]

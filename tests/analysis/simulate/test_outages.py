@@ -24,7 +24,7 @@ FOR_A_WHILE = UNREACHABLE | {"tolerationSeconds": 300}
 
 
 def lose(berth, cluster, which="a", *flags):
-    return berth.json("simulate", "--lose", which, *flags, cluster=cluster)
+    return berth.json("simulate", "--outage", "--lose", which, *flags, cluster=cluster)
 
 
 def states(answer):

@@ -27,7 +27,9 @@ def database(term, kind="StatefulSet"):
     ]
 
 
-@pytest.mark.parametrize(("flag", "kind"), [("--drain", "StatefulSet"), ("--lose", "ReplicaSet")])
+@pytest.mark.parametrize(
+    ("flag", "kind"), [("--drain", "StatefulSet"), ("--lose", "ReplicaSet"), ("--lose", "StatefulSet")]
+)
 def test_a_pod_is_placed_only_in_its_volumes_zone(berth, flag, kind):
     """aws/karpenter-provider-aws#2971"""
     cluster = [*zoned(n1="a", n2="b", n3="c"), *database(among(ZONE, "a"), kind)]
