@@ -1,220 +1,124 @@
-"""Simulates a change on a seeded random cluster, then does it on the real control plane, and compares.
+"""Simulates a change on a seeded random cluster, then makes it on a real control plane, and compares.
 
-BERTH_SIMULATE_SEEDS=0-120 runs other seeds than the usual few.
+BERTH_SIMULATE_SEEDS=0-150,400 runs the seeds 0 to 149 and 400, and prints a line for each. Runs may go side by
+side. BERTH_SIMULATE_KEEP names a folder for the inputs, the answer and the outcome of each case that differs.
 """
 
 import json
 import os
-import re
 import time
 from collections import Counter
+from pathlib import Path
 
 import pytest
 
-from tests.analysis.simulate.random_changes import PRIORITIES, Case
-from tests.e2e.observing import is_unschedulable
-from tests.harness import HttpError, wait_until
-from tests.harness.objects import namespace, priority_class, taint
+from tests.analysis.simulate.random_changes import Case
+from tests.analysis.simulate.real_cluster import API_SERVER_FLAGS, RealCluster
+from tests.analysis.simulate.reality import failures
+from tests.harness.storage import HOST
 
-SEEDS = range(*map(int, os.environ.get("BERTH_SIMULATE_SEEDS", "0-6").split("-")))
-# The scheduler is a stock one, which reserves nothing.
-POLICY = {"daemonSets": {"reserve": False}}
-WORKLOADS = ("deployments", "statefulsets", "daemonsets", "replicasets")
-# Nothing says that a controller has given up, so a cluster that still has work must be still for this long.
-STILL_SECONDS = 1.2
+USUAL_SEEDS = "0-5"
+# A controller that was refused backs off, so a promise is held to be broken only after this much stillness.
+PATIENCE_SECONDS = 15
+AGREEMENTS = ("fits", "true alarm", "tight, and failed")
 
 
-class RealCluster:
-    def __init__(self, plane):
-        self.api = plane.api
-        self.api.create_all([priority_class(*each) for each in PRIORITIES.items()])
-        self._scheduler = plane.start_scheduler(qps=1000, podMaxBackoffSeconds=1)
-        plane.start_controllers("deployment", "replicaset", "statefulset", "daemonset", "disruption")
-        plane.start_kubelet()
-
-    def build(self, case):
-        self.namespace, self._to_evict = case.namespace, []
-        self.api.create_all([namespace(case.namespace), *case.nodes])
-        self.api.create_all(case.agents)
-        self.settle()
-        self.api.create_all(case.workloads + case.others)
-        return self.settle()
-
-    def drain(self, nodes):
-        cordon = taint("node.kubernetes.io/unschedulable")
-        for name in nodes:
-            taints = [*self.api.get("nodes", name)["spec"].get("taints", ()), cordon]
-            self.api.patch("nodes", name, {"spec": {"unschedulable": True, "taints": taints}})
-        movable = [each for each in self._pods_on(nodes) if _owner_kind(each) != "DaemonSet"]
-        self._to_evict = [
-            each for each in movable if _owner_kind(each) and "emptyDir" not in str(each["spec"])
-        ]
-        return {each["metadata"]["uid"] for each in movable}
-
-    def lose(self, nodes):
-        """The pod garbage collector would delete the nodes' pods, but only after a minute."""
-        for name in nodes:
-            self.api.delete("nodes", name)
-        while pods := self._pods_on(nodes):
-            for each in pods:
-                self.api.delete("pods", each["metadata"]["name"], self.namespace, uid=each["metadata"]["uid"])
-
-    def release(self, manifests):
-        for manifest in manifests:
-            if self.api.get(manifest["kind"], manifest["metadata"]["name"], self.namespace):
-                self.api.replace(manifest)
-            else:
-                self.api.create(manifest)
-
-    def settle(self):
-        """Returns the pods, once the scheduler and the controllers have done all that they can."""
-        last, since = None, 0
-
-        def settled():
-            nonlocal last, since
-            self._to_evict = [each for each in self._to_evict if not self._evict(each)]
-            workloads = [each for kind in (*WORKLOADS, "poddisruptionbudgets") for each in self._list(kind)]
-            pods = self._list("pods")
-            state = [each["metadata"]["resourceVersion"] for each in (*workloads, *pods)]
-            if state != last or not all(map(_is_at_rest, pods)) or not all(map(_is_observed, workloads)):
-                last, since = state, time.monotonic()
-                return None
-            is_done = (
-                not self._to_evict and all(map(_is_complete, workloads)) and not any(map(_is_pending, pods))
-            )
-            if not is_done and self._scheduler_is_busy():
-                since = time.monotonic()
-            return [pods] if is_done or time.monotonic() - since > STILL_SECONDS else None
-
-        return wait_until(lambda: time.sleep(0.1) or settled(), 120, "the cluster to settle")[0]
-
-    def clear(self):
-        def is_empty():
-            for kind in (*WORKLOADS, "poddisruptionbudgets", "pods", "nodes"):
-                self.api.request(
-                    "DELETE", self.api.path(kind, None, self.namespace), {"gracePeriodSeconds": 0}
-                )
-            return not any(map(self._list, (*WORKLOADS, "pods")))
-
-        wait_until(is_empty, what="the case to be deleted")
-
-    def _evict(self, pod):
-        name = pod["metadata"]["name"]
-        options = {"preconditions": {"uid": pod["metadata"]["uid"]}}
-        eviction = {
-            "apiVersion": "policy/v1",
-            "kind": "Eviction",
-            "metadata": {"name": name},
-            "deleteOptions": options,
-        }
-        try:
-            self.api.request("POST", self.api.path("pods", name, self.namespace, "eviction"), eviction)
-        except HttpError as error:
-            return error.status == 404 or "Precondition failed" in str(error)
-        return True
-
-    def _scheduler_is_busy(self):
-        waiting = r'^scheduler_pending_pods\{queue="(?:active|backoff)"\} [1-9]'
-        return re.search(waiting, self._scheduler.metrics_text(), re.MULTILINE)
-
-    def _pods_on(self, nodes):
-        return [each for each in self._list("pods") if each["spec"].get("nodeName") in nodes]
-
-    def _list(self, kind):
-        return self.api.list(kind, self.namespace)
+def _seeds(text):
+    for part in text.split(","):
+        first, _, end = part.partition("-")
+        yield from range(int(first), int(end or int(first) + 1))
 
 
-def _owner_kind(pod):
-    return next((each["kind"] for each in pod["metadata"].get("ownerReferences", ())), None)
+SEEDS = list(_seeds(os.environ.get("BERTH_SIMULATE_SEEDS", USUAL_SEEDS)))
 
 
-def _is_pending(pod):
-    return not pod["spec"].get("nodeName")
+def flags_for(case, release_file):
+    nodes = ",".join(case.targets)
+    flags = {
+        "release": ["-f", release_file],
+        "drain": ["--drain", nodes],
+        "deletion": ["--lose", nodes],
+        "outage": ["--lose-each", "node" if case.label == HOST else case.label],
+        "growth": [],
+    }[case.kind]
+    flags += [f"--add={name}={len(copies)}" for name, copies in case.copies.items()]
+    return flags + ["--delete-emptydir-data"] * case.deletes_emptydir + ["--at-max"] * case.at_max
 
 
-def _is_at_rest(pod):
-    if "deletionTimestamp" in pod["metadata"]:
-        return False
-    return is_unschedulable(pod) if _is_pending(pod) else pod["status"]["phase"] == "Running"
+def claim_of(case, code, answer):
+    """What Berth said of the change: fits, tight, unchecked or alarm."""
+    if code == 0:
+        return "fits"
+    if case.kind == "outage" and answer["result"] != "unchecked":
+        # Only one of the losses is made.
+        (answer,) = [each for each in answer["losses"] if each["nodes"] == case.targets]
+        if answer["result"] == "fits" and not answer["lost"]:
+            return "fits"
+    return answer["result"] if answer["result"] in ("tight", "unchecked") else "alarm"
 
 
-def _is_observed(workload):
-    return workload["status"].get("observedGeneration") == workload["metadata"]["generation"]
-
-
-def _is_complete(workload):
-    status = workload["status"]
-    if workload["kind"] == "PodDisruptionBudget":
-        return status["currentHealthy"] == status["expectedPods"] > 0
-    if workload["kind"] == "DaemonSet":
-        counts = ("desiredNumberScheduled", "updatedNumberScheduled", "numberReady")
-        return len({status.get(each, 0) for each in counts}) == 1
-    counts = ("replicas", "readyReplicas", *["updatedReplicas"] * (workload["kind"] != "ReplicaSet"))
-    return all(status.get(each, 0) == workload["spec"]["replicas"] for each in counts)
-
-
-def compare(real, berth, kubeconfig, case):
-    """Returns the simulated result, and how reality differed if it did."""
+def compare(real, berth, case):
+    """Returns how the answer compares with reality, and what went wrong in reality."""
     before = real.build(case)
-    if case.kind == "release":
-        flags = ["-f", berth.write("release.json", case.release)]
-    else:
-        flags = [word for name in case.targets for word in (f"--{case.kind}", name)]
-    answer = berth.json("simulate", *flags, "--kubeconfig", kubeconfig, policy=POLICY)
+    release = {"apiVersion": "v1", "kind": "List", "items": case.release}
+    release_file, source = berth.write("release.json", release), ["--kubeconfig", real.plane.kubeconfig]
+    keep = os.environ.get("BERTH_SIMULATE_KEEP")
+    snapshot = berth.run("snapshot", *source).out if case.through_snapshot or keep else None
+    if case.through_snapshot:
+        source = ["--snapshot", berth.write("snapshot.json", snapshot)]
+    result = berth.run("simulate", *flags_for(case, release_file), *source, "-o", "json")
+    assert result.code in (0, 1), result.err
+    claim = claim_of(case, result.code, json.loads(result.out))
 
-    movable = getattr(real, case.kind)(case.release or case.targets) or set()
+    real.change(case, release_file)
     after = real.settle()
+    if claim == "fits" and failures(case, before, after) + real.complaints():
+        after = real.settle(PATIENCE_SECONDS)
+    wrong = failures(case, before, after) + real.complaints()
     real.clear()
-    were_pending = {each["metadata"]["uid"] for each in before if _is_pending(each)}
-    pending = [each for each in after if _is_pending(each) and each["metadata"]["uid"] not in were_pending]
-    blocked = [each for each in after if each["metadata"]["uid"] in movable]
-    agrees = {"fits": not pending, "tight": True, "stranded": bool(pending)}[answer["result"]]
-    if agrees and (answer["result"] == "tight" or bool(blocked) == bool(answer["blocked"])):
-        return answer["result"], None
-    details = {
-        "change": case.targets if case.kind != "release" else list(map(_sketch, case.release)),
-        "nodes": [
-            [each["metadata"]["labels"], each["status"]["capacity"]["cpu"], each["spec"]]
-            for each in case.nodes
-        ],
-        "workloads": list(map(_sketch, case.workloads + case.agents)),
-        "before": _places(before),
-        "after": _places(after),
-        "pending": [
-            [each["metadata"]["name"], each["status"]["conditions"][0].get("message")] for each in pending
-        ],
-        "blocked": _places(blocked),
-        "answer": {key: answer[key] for key in ("orders", "placements", "stranded", "blocked", "preempted")},
-    }
-    return answer["result"], json.dumps(details)
+    verdict = {
+        "fits": ("fits", "FALSE FITS"),
+        "alarm": ("false alarm", "true alarm"),
+        "tight": ("tight, and worked", "tight, and failed"),
+        "unchecked": ("unchecked", "unchecked"),
+    }[claim][bool(wrong)]
+    if keep and verdict not in AGREEMENTS:
+        files = {
+            "flags": " ".join(flags_for(case, "release.json")),
+            "snapshot.json": snapshot,
+            "release.json": json.dumps(release),
+            "answer.json": result.out,
+            "before.json": json.dumps(before.objects),
+            "after.json": json.dumps(after.objects),
+        }
+        (folder := Path(keep, str(case.seed))).mkdir(parents=True, exist_ok=True)
+        for name, text in files.items():
+            (folder / name).write_text(text)
+    return verdict, wrong
 
 
-def _places(pods):
-    return {each["metadata"]["name"]: each["spec"].get("nodeName") for each in pods}
+@pytest.mark.timeout(120 * len(SEEDS))
+def test_a_change_that_fits_works(new_plane, berth, capsys):
+    verdicts, features, broken = Counter(), Counter(), {}
 
-
-def _sketch(workload):
-    spec = workload["spec"]
-    return [
-        workload["kind"],
-        workload["metadata"]["name"],
-        spec.get("replicas"),
-        spec.get("strategy"),
-        spec["template"]["spec"],
-    ]
-
-
-@pytest.mark.timeout(60 * len(SEEDS))
-def test_what_fits_leaves_no_pod_pending_and_what_is_stranded_leaves_one(plane, berth, capsys):
-    real, results, differences = RealCluster(plane), Counter(), {}
-    for seed in SEEDS:
-        case = Case(seed)
-        result, difference = compare(real, berth, plane.kubeconfig, case)
-        results[result] += 1
-        if difference:
-            differences[seed] = difference
+    def report(line):
         if "BERTH_SIMULATE_SEEDS" in os.environ:
             with capsys.disabled():
-                print(f"\nseed {seed}: {case.kind}: {result}: {difference or 'agrees'}", flush=True)
-    assert not differences
-    assert results["fits"] and results["stranded"], "the seeds should give both results"
+                print(line, flush=True)
+
+    with RealCluster(new_plane(*API_SERVER_FLAGS)) as real:
+        for seed in SEEDS:
+            case, started = Case(seed), time.monotonic()
+            verdict, wrong = compare(real, berth, case)
+            verdicts[verdict] += 1
+            features.update(case.features)
+            if verdict in ("FALSE FITS", "unchecked"):
+                broken[seed] = verdict, wrong
+            report(
+                f"seed {seed}: {case.kind}: {verdict} ({time.monotonic() - started:.1f} s) {'; '.join(wrong)}"
+            )
+    for counts in (verdicts, features):
+        report(", ".join(f"{name}: {count}" for name, count in counts.most_common()))
+    assert not broken
+    if "BERTH_SIMULATE_SEEDS" not in os.environ:
+        assert verdicts["fits"] and verdicts["true alarm"], "the seeds should give both results"

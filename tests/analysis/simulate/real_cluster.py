@@ -1,0 +1,333 @@
+"""Builds a case on a real control plane, and makes its change there."""
+
+import json
+import re
+import subprocess
+import time
+from contextlib import suppress
+
+from tests.analysis.simulate.random_workloads import PRIORITIES, STORAGE_CLASS, name_of
+from tests.analysis.simulate.reality import KINDS, View, has_condition, is_terminating, node_of
+from tests.e2e.observing import is_unschedulable
+from tests.harness import HttpError, Process, wait_until
+from tests.harness.mirror import Mirror
+from tests.harness.objects import namespace, priority_class
+from tests.harness.storage import ZONE, among, storage_class, volume
+from tests.harness.volumes import selected_node
+
+API_SERVER_FLAGS = (
+    "--default-unreachable-toleration-seconds=1",
+    "--disable-admission-plugins=StorageObjectInUseProtection",
+    "--enable-priority-and-fairness=false",
+)
+CONTROLLERS = (
+    *("deployment", "replicaset", "statefulset", "daemonset", "job", "horizontalpodautoscaling"),
+    *("disruption", "resourcequota", "nodelifecycle", "taint-eviction-controller"),
+)
+# Live nodes send no heartbeats, which a busy machine would delay. A node goes dark by losing its status.
+CONTROLLER_FLAGS = (
+    *("--node-monitor-grace-period=24h", "--node-startup-grace-period=1ms", "--node-monitor-period=200ms"),
+    *("--node-eviction-rate=100", "--secondary-node-eviction-rate=100"),
+    "--horizontal-pod-autoscaler-sync-period=1s",
+)
+# Nothing says that a controller has given up, so a cluster that still has work must be still for this long.
+STILL_SECONDS = 1.2
+JOB_BACKOFF_SECONDS = 22  # The Job controller waits 10 s after a first failure, and 20 s after a second.
+LONG_AGO = "2020-01-01T00:00:00Z"
+
+
+class RealCluster:
+    def __init__(self, plane):
+        self.plane, self.api = plane, plane.api
+        self.api.create_all(
+            [storage_class(STORAGE_CLASS), *(priority_class(*each) for each in PRIORITIES.items())]
+        )
+        self._scheduler = plane.start_scheduler(qps=1000, podMaxBackoffSeconds=1)
+        self._controllers = plane.start_controllers(*CONTROLLERS, flags=CONTROLLER_FLAGS)
+        self._kubelet = plane.start_kubelet()
+        self._can_resize = plane.minor_version >= 33
+        self.mirror = Mirror(self.api, KINDS)
+        self._drain = None
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *problem):
+        self._stop_drain()
+        self.mirror.__exit__(*problem)
+
+    def build(self, case):
+        self.namespace, self._lost, self._writes, self.refusals = case.namespace, [], [], []
+        self._create([namespace(case.namespace), *case.nodes])
+        self._create(case.agents)
+        self.settle()
+        self._create(case.others)
+        self._create(case.workloads)
+        self._run(map(name_of, case.running))
+        view = self.settle()
+        if self._age(case, view):
+            view = self.settle()
+        if case.rules:
+            self._create(case.rules)
+            view = self.settle()
+        return view
+
+    def change(self, case, release_file):
+        self._forgive_jobs()
+        for copies in case.copies.values():
+            self._create(copies)
+            self.settle()
+        if case.kind == "release":
+            self._release(case, release_file)
+        elif case.kind == "drain":
+            flags = ["--ignore-daemonsets", *["--delete-emptydir-data"] * case.deletes_emptydir]
+            self._drain = Process("kubectl", self._kubectl("drain", *case.targets, *flags))
+        elif case.kind == "deletion":
+            self._delete_nodes(case.targets)
+        elif case.kind == "outage":
+            self._darken(case.targets)
+
+    def complaints(self):
+        """What kubectl could not do."""
+        if self._drain and (self._drain.running or self._drain.wait()):
+            return [f"kubectl drain: {self._drain.tail(1)}"]
+        return self.refusals
+
+    def settle(self, patience=STILL_SECONDS):
+        """Returns a View, once all is whole or nothing has moved for `patience` seconds."""
+        started, obstacle = time.monotonic(), None
+
+        def settled():
+            nonlocal started, obstacle
+            if obstacle := self._writes_not_seen():
+                return None
+            view = View(self.mirror, self._lost)
+            self._provision(view)
+            bodies = (body for bodies in view.objects.values() for body in bodies)
+            if obstacle := next((each for each in bodies if not _is_at_rest(view, each)), None):
+                return None
+            is_whole = all(map(view.is_whole, view.workloads.values())) and all(map(node_of, view.pods))
+            if is_whole and not (self._drain and self._drain.running):
+                return view
+            needed = max(patience, JOB_BACKOFF_SECONDS * _awaits_a_job(view))
+            obstacle = "stillness"
+            if time.monotonic() - max(started, self.mirror.changed_at) < needed:
+                return None
+            if self._has_queued_work() or self._drain_can_go_on():
+                started = time.monotonic() - needed / 2
+                return None
+            return view
+
+        return wait_until(settled, 180, lambda: f"the cluster to settle, held up by {obstacle}")
+
+    def clear(self):
+        self._stop_drain()
+        options = {"gracePeriodSeconds": 0, "propagationPolicy": "Background"}
+
+        def delete(kinds):
+            for kind in kinds:
+                self.api.request("DELETE", self.api.path(kind, None, self.namespace), options)
+
+        def is_empty():
+            left = [kind for kind in KINDS if self.mirror[kind]]
+            delete(left)
+            return not left
+
+        wait_until(is_empty, what="the case to be deleted")
+        # A controller may make one last object after its owner has gone.
+        delete(("ControllerRevision", "ReplicaSet", "Pod"))
+
+    def _create(self, bodies):
+        for made in self.api.create_all(list(map(_as_applied, bodies))):
+            self._wrote(made)
+
+    def _wrote(self, stored):
+        if stored["kind"] in KINDS and stored["kind"] != "Pod":
+            self._writes.append(stored)
+
+    def _patch(self, kind, name, patch, **options):
+        self._wrote(stored := self.api.patch(kind, name, patch, self.namespace, **options))
+        return stored
+
+    def _kubectl(self, *words):
+        flags = [f"--kubeconfig={self.plane.kubeconfig}", f"--cache-dir={self.plane.folder / 'kubectl'}"]
+        return [self.plane.binaries / "kubectl", *flags, *words]
+
+    def _run(self, cron_jobs):
+        """Makes the Jobs that the CronJob controller would make when their time came."""
+        for name in cron_jobs:
+            owner = self.api.get("CronJob", name, self.namespace)
+            if not owner["spec"]["suspend"]:
+                reference = {"apiVersion": "batch/v1", "kind": "CronJob", "name": name, "controller": True}
+                metadata = {"generateName": f"{name}-", "namespace": self.namespace}
+                metadata["ownerReferences"] = [reference | {"uid": owner["metadata"]["uid"]}]
+                job = {"apiVersion": "batch/v1", "kind": "Job", "metadata": metadata}
+                self._wrote(self.api.create(job | {"spec": owner["spec"]["jobTemplate"]["spec"]}))
+
+    def _age(self, case, view):
+        """Does what people have done since the workloads started. Returns whether that might move pods."""
+        resized = case.resized if self._can_resize else []
+        for name in resized:
+            for pod in list(filter(view.is_ready, view.pods_of(view.workloads[name])))[:2]:
+                smaller = {
+                    "spec": {"containers": [{"name": "main", "resources": {"requests": {"cpu": "100m"}}}]}
+                }
+                self._patch("Pod", name_of(pod), smaller, subresource="resize", kind="strategic")
+        for name in case.costed:
+            for pod in view.pods_of(view.workloads[name]):
+                cost = {"controller.kubernetes.io/pod-deletion-cost": str(case.dice.randint(-50, 50))}
+                self._patch("Pod", name_of(pod), {"metadata": {"annotations": cost}})
+        for each in case.edits:
+            self._patch(each["kind"], name_of(each), _as_applied(each))
+        return bool(resized or case.edits)
+
+    def _forgive_jobs(self):
+        """The Job controller's backoff counts from when a pod's container ended, so this spares the wait."""
+        ended = {"terminated": {"exitCode": 137, "finishedAt": LONG_AGO}}
+        for pod in self.mirror["Pod"]:
+            if "job-name" in pod["metadata"].get("labels", {}) and pod["status"]["phase"] == "Running":
+                status = pod["status"]["containerStatuses"][0] | {"state": ended}
+                self.api.set_status("Pod", name_of(pod), {"containerStatuses": [status]}, self.namespace)
+
+    def _release(self, case, file):
+        command = self._kubectl("apply", "--validate=false", "-o", "json", "-f", file)
+        applied = subprocess.run(command, capture_output=True, text=True, timeout=120, check=False)
+        if applied.returncode:
+            assert "forbidden" in applied.stderr or 'Pod "debug" is invalid' in applied.stderr, applied.stderr
+            self.refusals.append(f"kubectl apply: {applied.stderr.strip()}")
+        stored = json.loads(applied.stdout or '{"items": []}')
+        for each in stored.get("items", [stored]):
+            self._wrote(each)
+        cron_jobs = self.api.list("CronJob", self.namespace) if case.at_max else case.release
+        self._run(name_of(each) for each in cron_jobs if each["kind"] == "CronJob")
+        for each in self.api.list("HorizontalPodAutoscaler", self.namespace) if case.at_max else ():
+            self._patch(each["kind"], name_of(each), {"spec": {"minReplicas": each["spec"]["maxReplicas"]}})
+
+    def _delete_nodes(self, nodes):
+        """The pod garbage collector would delete the nodes' pods, but only after a minute."""
+        self._lost = nodes
+        for name in nodes:
+            self.api.delete("Node", name)
+
+        def are_empty():
+            pods = [each for each in self.api.list("Pod", self.namespace) if node_of(each) in nodes]
+            for each in pods:
+                with suppress(HttpError):
+                    self.api.delete("Pod", name_of(each), self.namespace, uid=each["metadata"]["uid"])
+            return not pods
+
+        wait_until(lambda: not set(nodes) & set(map(name_of, self.mirror["Node"])), what="the nodes to go")
+        wait_until(are_empty, what="the nodes' pods to go")
+
+    def _darken(self, nodes):
+        """The controller taints the nodes and evicts their pods, which no kubelet then finishes."""
+        self._lost = nodes
+        self._kubelet.ignored_nodes.update(nodes)
+        for name in nodes:
+            self.api.set_status("Node", name, {"conditions": None})
+        # The controller does this itself only for a node whose last status it saw as Ready.
+        unready = {"status": {"conditions": [{"type": "Ready", "status": "False"}]}}
+        for pod in [each for each in self.mirror["Pod"] if node_of(each) in nodes]:
+            self._patch("Pod", name_of(pod), unready, subresource="status", kind="strategic")
+
+    def _provision(self, view):
+        """Does the work of a zonal provisioner and of the volume controller."""
+        for claim in view.objects["PersistentVolumeClaim"]:
+            node, name = view.named("Node", selected_node(claim)), name_of(claim)
+            if node and "volumeName" not in claim["spec"]:
+                terms = [among(ZONE, node["metadata"]["labels"][ZONE])]
+                disk = volume(f"{self.namespace}-{name}", STORAGE_CLASS, terms=terms, of=name)
+                disk["spec"]["claimRef"]["namespace"] = self.namespace
+                self._wrote(self.api.create(disk))
+                bound = {"annotations": {"pv.kubernetes.io/bind-completed": "yes"}}
+                self._patch(claim["kind"], name, {"metadata": bound, "spec": {"volumeName": name_of(disk)}})
+
+    def _writes_not_seen(self):
+        self._writes = [each for each in self._writes if not self.mirror.shows(each)]
+        return self._writes
+
+    def _has_queued_work(self):
+        queued = r'^scheduler_pending_pods\{queue="(?:active|backoff)"\} [1-9]'
+        working = (
+            r'^workqueue_depth\{name="(?:deployment|replicaset|statefulset|daemonset|job|disruption)"\} [1-9]'
+        )
+        texts = {queued: self._scheduler.metrics_text, working: self._controllers.metrics_text}
+        return any(re.search(pattern, text(), re.MULTILINE) for pattern, text in texts.items())
+
+    def _drain_can_go_on(self):
+        """kubectl tries a refused eviction again only after 5 s."""
+        if not (self._drain and self._drain.running):
+            return False
+        log = self._drain.log()
+        asked = set(re.findall(r"^evicting pod \S+/(\S+)", log, re.MULTILINE))
+        left = asked - set(re.findall(r"^pod/(\S+) evicted", log, re.MULTILINE))
+        return not left or any(map(self._may_evict, left))
+
+    def _may_evict(self, name):
+        eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}}
+        try:
+            self.api.request(
+                "POST", self.api.path("Pod", name, self.namespace, "eviction"), eviction, dryRun="All"
+            )
+        except HttpError as error:
+            return error.status == 404
+        return True
+
+    def _stop_drain(self):
+        if self._drain:
+            self._drain.kill()
+        self._drain = None
+
+
+def _as_applied(body):
+    """`kubectl apply` would leave this annotation, by which the next one knows what to remove."""
+    annotations = body["metadata"].get("annotations", {})
+    annotations = annotations | {"kubectl.kubernetes.io/last-applied-configuration": json.dumps(body)}
+    return body | {"metadata": body["metadata"] | {"annotations": annotations}}
+
+
+def _is_at_rest(view, body):
+    kind, spec, status = body["kind"], body["spec"], body.get("status", {})
+    if kind == "Pod":
+        if node_of(body) in view.lost:
+            return (
+                is_terminating(body)
+                or body["metadata"].get("ownerReferences", [{}])[0].get("kind") == "DaemonSet"
+            )
+        if is_terminating(body):
+            return False
+        return status["phase"] == "Running" if node_of(body) else is_unschedulable(body)
+    if kind == "Node":
+        return name_of(body) not in view.lost or str(spec.get("taints")).count("unreachable") == 2
+    if kind == "HorizontalPodAutoscaler":
+        target = view.workloads.get(name_of(body))
+        return bool(target) and spec["minReplicas"] <= target["spec"]["replicas"] <= spec["maxReplicas"]
+    if kind == "ResourceQuota":
+        return status.get("used", {}).keys() == spec["hard"].keys()
+    if kind == "Job":
+        return bool(status)
+    if kind == "PodDisruptionBudget":
+        pods = [each for each in view.pods if each["metadata"].get("labels", {}).get("app") == name_of(body)]
+        is_current = not status.get("disruptedPods") and status["currentHealthy"] == sum(
+            map(view.is_ready, pods)
+        )
+        return _has_failed_to_sync(status) or (is_current and _is_observed(body))
+    return kind not in ("Deployment", "ReplicaSet") or _is_observed(body)
+
+
+def _is_observed(body):
+    return body["status"].get("observedGeneration") == body["metadata"]["generation"]
+
+
+def _has_failed_to_sync(status):
+    return any(each["reason"] == "SyncFailed" for each in status.get("conditions", ()))
+
+
+def _awaits_a_job(view):
+    """Whether a Job may be waiting out its backoff before it replaces a pod."""
+    return any(
+        len([pod for pod in view.pods_of(job) if not is_terminating(pod)]) < view.wanted(job)
+        and job["status"].get("failed")
+        and not (has_condition(job, "Failed") or has_condition(job, "FailureTarget"))
+        for job in view.objects["Job"]
+    )
