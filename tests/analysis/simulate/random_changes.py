@@ -28,7 +28,6 @@ class Case:
         self.dice = dice = Dice(seed)
         self.seed, self.namespace, self.kind = seed, f"case-{seed}", KINDS[seed % len(KINDS)]
         self.features = dice.features
-        self.features.add(self.kind)
         self.nodes = [self._node(number) for number in range(dice.randint(4, 7))]
         self._make = Workloads(
             dice, self.namespace, [each["metadata"]["labels"]["pool"] for each in self.nodes]
@@ -48,6 +47,9 @@ class Case:
 
         self.copies = self._copies()
         self.label, self.targets = self._targets() if self.kind not in ("release", "growth") else (None, [])
+        self.loses_each = (
+            self.kind in ("deletion", "outage") and not self.copies and dice.draws("--lose-each", 0.3)
+        )
         self.deletes_emptydir = self.kind == "drain" and dice.draws("--delete-emptydir-data", 0.6)
         self.release = self._release() if self.kind == "release" else []
         self.at_max = self.kind == "release" and dice.draws("--at-max", 0.2)
@@ -142,7 +144,7 @@ class Case:
 
     def _copies(self):
         """New nodes, by the name of the one that they are like."""
-        if not self.dice.draws("added nodes", {"growth": 1, "outage": 0}.get(self.kind, 0.2)):
+        if not self.dice.draws("added nodes", 1 if self.kind == "growth" else 0.2):
             return {}
         original, copies = self.dice.choice(self.nodes), []
         for number in range(self.dice.randint(1, 3 if self.kind == "growth" else 2)):

@@ -93,7 +93,11 @@ class Workloads:
     def agent(self, name):
         dice = self.dice
         dice.features.add("DaemonSet")
-        options = {"cpu": f"{dice.choice((100, 200, 400))}m", "memory": "128Mi"}
+        options = {
+            "cpu": f"{dice.choice((100, 200, 400))}m",
+            "memory": "128Mi",
+            "terminationGracePeriodSeconds": 1,
+        }
         if not dice.draws("DaemonSet with no priority", 0.2):
             options["priorityClassName"] = "agents"
         if dice.draws("DaemonSet with surge", 0.2):
@@ -129,6 +133,7 @@ class Workloads:
         dice, choose = self.dice, self.dice.choice
         cpu = choose((250, 500, 700, 1000, 1500))
         options = {"cpu": f"{cpu}m", "memory": choose(("1Gi", "2Gi", "4Gi"))}
+        options["terminationGracePeriodSeconds"] = 1
         spreading = [spread(choose((ZONE, ZONE, HOST)), choose((1, 2)), app=name)]
         apart = required("podAntiAffinity", pod_term(choose((HOST, HOST, ZONE)), app=name))
         wishes = {

@@ -28,11 +28,12 @@ CONTROLLERS = (
 CONTROLLER_FLAGS = (
     *("--node-monitor-grace-period=24h", "--node-startup-grace-period=1ms", "--node-monitor-period=200ms"),
     *("--node-eviction-rate=100", "--secondary-node-eviction-rate=100"),
-    "--horizontal-pod-autoscaler-sync-period=1s",
+    *("--horizontal-pod-autoscaler-sync-period=1s", "--resource-quota-sync-period=1s"),
 )
 # Nothing says that a controller has given up, so a cluster that still has work must be still for this long.
 STILL_SECONDS = 1.2
 JOB_BACKOFF_SECONDS = 22  # The Job controller waits 10 s after a first failure, and 20 s after a second.
+QUOTA_RELEASE_SECONDS = 5  # A pod on a dark node uses quota until its grace period is well past.
 LONG_AGO = "2020-01-01T00:00:00Z"
 
 
@@ -110,6 +111,8 @@ class RealCluster:
             if is_whole and not (self._drain and self._drain.running):
                 return view
             needed = max(patience, JOB_BACKOFF_SECONDS * _awaits_a_job(view))
+            if view.objects["ResourceQuota"] and any(map(is_terminating, view.pods)):
+                needed = max(needed, QUOTA_RELEASE_SECONDS)
             obstacle = "stillness"
             if time.monotonic() - max(started, self.mirror.changed_at) < needed:
                 return None

@@ -126,7 +126,10 @@ def _owed(before, after, name):
 
 
 def _only_casualties(before, after, name):
-    """Whether the missing replicas are tied to the lost nodes by volumes, and the workload can spare them."""
+    """Whether the missing replicas are tied to the lost nodes, and the workload can spare them.
+
+    A volume ties one. So does a StatefulSet's name, which a pod on a dark node never gives up.
+    """
     workload = after.workloads[name]
     live = {
         each["metadata"]["labels"][ZONE] for each in after.objects["Node"] if name_of(each) not in after.lost
@@ -134,7 +137,11 @@ def _only_casualties(before, after, name):
     casualties = [
         each
         for each in before.pods_of(before.workloads[name])
-        if node_of(each) in after.lost and before.zone_of_volume(each) not in (None, *live)
+        if node_of(each) in after.lost
+        and (
+            before.zone_of_volume(each) not in (None, *live)
+            or (workload["kind"] == "StatefulSet" and after.named("Node", node_of(each)))
+        )
     ]
     ready, wanted = after.ready(workload), after.wanted(workload)
     if ready + len(casualties) < _owed(before, after, name):

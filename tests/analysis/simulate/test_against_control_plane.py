@@ -1,7 +1,7 @@
 """Simulates a change on a seeded random cluster, then makes it on a real control plane, and compares.
 
-BERTH_SIMULATE_SEEDS=0-150,400 runs the seeds 0 to 149 and 400, and prints a line for each. Runs may go side by
-side. BERTH_SIMULATE_KEEP names a folder for the inputs, the answer and the outcome of each case that differs.
+BERTH_SIMULATE_SEEDS=0-150,400 runs the seeds 0 to 149 and 400, and prints a line for each. Runs may go side
+by side. BERTH_SIMULATE_KEEP names a folder for the inputs and the outcome of each case that differs.
 """
 
 import json
@@ -38,23 +38,27 @@ def flags_for(case, release_file):
         "release": ["-f", release_file],
         "drain": ["--drain", nodes],
         "deletion": ["--lose", nodes],
-        "outage": ["--lose-each", "node" if case.label == HOST else case.label],
+        "outage": ["--lose", nodes],
         "growth": [],
     }[case.kind]
+    if case.loses_each:
+        flags = ["--lose-each", "node" if case.label == HOST else case.label]
     flags += [f"--add={name}={len(copies)}" for name, copies in case.copies.items()]
     return flags + ["--delete-emptydir-data"] * case.deletes_emptydir + ["--at-max"] * case.at_max
 
 
 def claim_of(case, code, answer):
-    """What Berth said of the change: fits, tight, unchecked or alarm."""
+    """What Berth said of the change (fits, tight, unchecked or alarm), and of which kind of change."""
     if code == 0:
-        return "fits"
-    if case.kind == "outage" and answer["result"] != "unchecked":
+        return "fits", case.kind
+    if case.loses_each and answer["result"] != "unchecked":
         # Only one of the losses is made.
         (answer,) = [each for each in answer["losses"] if each["nodes"] == case.targets]
         if answer["result"] == "fits" and not answer["lost"]:
-            return "fits"
-    return answer["result"] if answer["result"] in ("tight", "unchecked") else "alarm"
+            return "fits", case.kind
+    # A loss must hold as a deletion and as an outage, so an alarm is tested on the one that it names.
+    claim = answer["result"] if answer["result"] in ("tight", "unchecked") else "alarm"
+    return claim, answer.get("loss") or case.kind
 
 
 def compare(real, berth, case):
@@ -68,7 +72,8 @@ def compare(real, berth, case):
         source = ["--snapshot", berth.write("snapshot.json", snapshot)]
     result = berth.run("simulate", *flags_for(case, release_file), *source, "-o", "json")
     assert result.code in (0, 1), result.err
-    claim = claim_of(case, result.code, json.loads(result.out))
+    claim, case.kind = claim_of(case, result.code, json.loads(result.out))
+    case.features.add(case.kind)
 
     real.change(case, release_file)
     after = real.settle()
