@@ -121,7 +121,7 @@ class RealCluster:
                 return None
             return view
 
-        return wait_until(settled, 180, lambda: f"the cluster to settle, held up by {obstacle}")
+        return wait_until(settled, 120, lambda: f"the cluster to settle, held up by {obstacle}")
 
     def clear(self):
         self._stop_drain()
@@ -148,7 +148,7 @@ class RealCluster:
         if stored["kind"] in KINDS and stored["kind"] != "Pod":
             self._writes.append(stored)
 
-    def _patch(self, kind, name, patch, **options):
+    def _patch(self, kind, name, patch, /, **options):
         self._wrote(stored := self.api.patch(kind, name, patch, self.namespace, **options))
         return stored
 
@@ -172,10 +172,7 @@ class RealCluster:
         resized = case.resized if self._can_resize else []
         for name in resized:
             for pod in list(filter(view.is_ready, view.pods_of(view.workloads[name])))[:2]:
-                smaller = {
-                    "spec": {"containers": [{"name": "main", "resources": {"requests": {"cpu": "100m"}}}]}
-                }
-                self._patch("Pod", name_of(pod), smaller, subresource="resize", kind="strategic")
+                self._shrink(pod)
         for name in case.costed:
             for pod in view.pods_of(view.workloads[name]):
                 cost = {"controller.kubernetes.io/pod-deletion-cost": str(case.dice.randint(-50, 50))}
@@ -183,6 +180,15 @@ class RealCluster:
         for each in case.edits:
             self._patch(each["kind"], name_of(each), _as_applied(each))
         return bool(resized or case.edits)
+
+    def _shrink(self, pod):
+        """The API server resizes only a pod whose kubelet reports its resources, so that comes first."""
+        resources = pod["spec"]["containers"][0]["resources"]
+        resources = resources | {"requests": resources["requests"] | {"cpu": "100m"}}
+        status = pod["status"]["containerStatuses"][0] | {"resources": resources}
+        self.api.set_status("Pod", name_of(pod), {"containerStatuses": [status]}, self.namespace)
+        smaller = {"spec": {"containers": [{"name": "main", "resources": resources}]}}
+        self._patch("Pod", name_of(pod), smaller, subresource="resize", kind="strategic")
 
     def _forgive_jobs(self):
         """The Job controller's backoff counts from when a pod's container ended, so this spares the wait."""
