@@ -32,6 +32,7 @@ CONTROLLER_FLAGS = (
 )
 # Nothing says that a controller has given up, so a cluster that still has work must be still for this long.
 STILL_SECONDS = 1.2
+BUILT_SECONDS = 0.4  # Nothing is refused while a case is built, so no controller backs off.
 JOB_BACKOFF_SECONDS = 22  # The Job controller waits 10 s after a first failure, and 20 s after a second.
 QUOTA_RELEASE_SECONDS = 5  # A pod on a dark node uses quota until its grace period is well past.
 LONG_AGO = "2020-01-01T00:00:00Z"
@@ -61,16 +62,16 @@ class RealCluster:
         self.namespace, self._lost, self._writes, self.refusals = case.namespace, [], [], []
         self._create([namespace(case.namespace), *case.nodes])
         self._create(case.agents)
-        self.settle()
+        self.settle(BUILT_SECONDS)
         self._create(case.others)
         self._create(case.workloads)
         self._run(map(name_of, case.running))
-        view = self.settle()
+        view = self.settle(BUILT_SECONDS)
         if self._age(case, view):
-            view = self.settle()
+            view = self.settle(BUILT_SECONDS)
         if case.rules:
             self._create(case.rules)
-            view = self.settle()
+            view = self.settle(BUILT_SECONDS)
         return view
 
     def change(self, case, release_file):
@@ -121,7 +122,7 @@ class RealCluster:
                 return None
             return view
 
-        return wait_until(settled, 120, lambda: f"the cluster to settle, held up by {obstacle}")
+        return wait_until(settled, 90, lambda: f"the cluster to settle, held up by {str(obstacle)[-3000:]}")
 
     def clear(self):
         self._stop_drain()
@@ -299,15 +300,13 @@ def _is_at_rest(view, body):
     kind, spec, status = body["kind"], body["spec"], body.get("status", {})
     if kind == "Pod":
         if node_of(body) in view.lost:
-            return (
-                is_terminating(body)
-                or body["metadata"].get("ownerReferences", [{}])[0].get("kind") == "DaemonSet"
-            )
+            is_daemon = body["metadata"].get("ownerReferences", [{}])[0].get("kind") == "DaemonSet"
+            return is_terminating(body) or is_daemon or _evictions_have_stopped(view)
         if is_terminating(body):
             return False
         return status["phase"] == "Running" if node_of(body) else is_unschedulable(body)
     if kind == "Node":
-        return name_of(body) not in view.lost or str(spec.get("taints")).count("unreachable") == 2
+        return name_of(body) not in view.lost or has_condition(body, "Ready", "Unknown")
     if kind == "HorizontalPodAutoscaler":
         target = view.workloads.get(name_of(body))
         return bool(target) and spec["minReplicas"] <= target["spec"]["replicas"] <= spec["maxReplicas"]
@@ -322,6 +321,13 @@ def _is_at_rest(view, body):
         )
         return _has_failed_to_sync(status) or (is_current and _is_observed(body))
     return kind not in ("Deployment", "ReplicaSet") or _is_observed(body)
+
+
+def _evictions_have_stopped(view):
+    """The node controller spares a small zone of which most nodes are dark, but not all."""
+    zones = {name_of(each): each["metadata"]["labels"][ZONE] for each in view.objects["Node"]}
+    dark = [zone for name, zone in zones.items() if name in view.lost]
+    return len(dark) > 2 and 0.55 <= len(dark) / list(zones.values()).count(dark[0]) < 1
 
 
 def _is_observed(body):
