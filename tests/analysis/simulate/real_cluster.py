@@ -5,9 +5,10 @@ import re
 import subprocess
 import time
 from contextlib import suppress
+from functools import partial
 
 from tests.analysis.simulate.random_workloads import PRIORITIES, STORAGE_CLASS, name_of
-from tests.analysis.simulate.reality import KINDS, View, has_condition, is_terminating, node_of
+from tests.analysis.simulate.reality import KINDS, OWNERS, View, has_condition, is_terminating, node_of
 from tests.e2e.observing import is_unschedulable
 from tests.harness import HttpError, Process, wait_until
 from tests.harness.mirror import Mirror
@@ -44,8 +45,11 @@ class RealCluster:
         self.api.create_all(
             [storage_class(STORAGE_CLASS), *(priority_class(*each) for each in PRIORITIES.items())]
         )
-        self._scheduler = plane.start_scheduler(qps=1000, podMaxBackoffSeconds=1)
-        self._controllers = plane.start_controllers(*CONTROLLERS, flags=CONTROLLER_FLAGS)
+        kubeconfig = _without_events(plane)
+        self._scheduler = plane.start_scheduler(kubeconfig=kubeconfig, qps=1000, podMaxBackoffSeconds=1)
+        self._controllers = plane.start_controllers(
+            *CONTROLLERS, flags=[*CONTROLLER_FLAGS, f"--kubeconfig={kubeconfig}"]
+        )
         self._kubelet = plane.start_kubelet()
         self._can_resize = plane.minor_version >= 33
         self.mirror = Mirror(self.api, KINDS)
@@ -132,13 +136,15 @@ class RealCluster:
             for kind in kinds:
                 self.api.request("DELETE", self.api.path(kind, None, self.namespace), options)
 
-        def is_empty():
-            left = [kind for kind in KINDS if self.mirror[kind]]
+        def is_empty(kinds):
+            left = [kind for kind in kinds if self.mirror[kind]]
             delete(left)
-            return not left
+            with suppress(AssertionError):
+                return wait_until(lambda: not any(self.mirror[kind] for kind in left), timeout=1)
 
-        wait_until(is_empty, what="the case to be deleted")
-        # A controller may make one last object after its owner has gone.
+        # Owners go first, so that they make nothing more.
+        for kinds in (("HorizontalPodAutoscaler", *OWNERS), ("ReplicaSet",), KINDS):
+            wait_until(partial(is_empty, kinds), what="the case to be deleted")
         delete(("ControllerRevision", "ReplicaSet", "Pod"))
 
     def _create(self, bodies):
@@ -287,6 +293,29 @@ class RealCluster:
         if self._drain:
             self._drain.kill()
         self._drain = None
+
+
+def _without_events(plane):
+    """A user for the scheduler and the controllers. Their Events would be half of all the writes."""
+    core = ("pods", "nodes", "persistentvolumeclaims", "persistentvolumes", "resourcequotas")
+    subresources = ("*/status", "pods/binding")
+    rules = [
+        {"apiGroups": ["*"], "resources": ["*"], "verbs": ["get", "list", "watch"]},
+        {"apiGroups": [""], "resources": [*core, *subresources], "verbs": ["*"]},
+        {
+            "apiGroups": ["apps", "batch", "policy", "autoscaling", "resource.k8s.io"],
+            "resources": ["*"],
+            "verbs": ["*"],
+        },
+    ]
+    named = {"apiVersion": "rbac.authorization.k8s.io/v1", "metadata": {"name": "controllers"}}
+    binding = {
+        "roleRef": {"kind": "ClusterRole", "name": "controllers"},
+        "subjects": [{"kind": "User", "name": "controllers"}],
+    }
+    plane.api.create(named | {"kind": "ClusterRole", "rules": rules})
+    plane.api.create(named | {"kind": "ClusterRoleBinding"} | binding)
+    return plane.kubeconfig_for("controllers")
 
 
 def _as_applied(body):
