@@ -103,8 +103,7 @@ def compare(real, berth, case):
 
 
 @pytest.mark.timeout(120 * len(SEEDS))
-def test_a_change_that_fits_works(new_plane, berth, capsys, monkeypatch):
-    monkeypatch.setenv("GOGC", "400")  # The control plane then takes more memory and less cpu.
+def test_a_change_that_fits_works(new_plane, berth, capsys):
     verdicts, features, broken = Counter(), Counter(), {}
 
     def report(line):
