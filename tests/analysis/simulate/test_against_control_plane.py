@@ -38,7 +38,7 @@ def flags_for(case, release_file):
         "release": ["-f", release_file],
         "drain": ["--drain", nodes],
         "deletion": ["--lose", nodes],
-        "outage": ["--lose", nodes],
+        "outage": ["--lose", nodes, "--outage"],
         "growth": [],
     }[case.kind]
     if case.loses_each:
