@@ -53,6 +53,7 @@ class Annotations(Shape):
     pod_group_size: str | None = field(default=None, name="kueue.x-k8s.io/pod-group-total-count")
     fast_admission: str | None = field(default=None, name="kueue.x-k8s.io/pod-group-fast-admission")
     sized_by_autoscaler: str | None = field(default=None, name="vpaObservedContainers")
+    revision: str | None = field(default=None, name="deployment.kubernetes.io/revision")
     mirror: str | None = field(default=None, name="kubernetes.io/config.mirror")
     do_not_disrupt: str | None = field(default=None, name="karpenter.sh/do-not-disrupt")
     do_not_evict: str | None = field(default=None, name="karpenter.sh/do-not-evict")

@@ -19,7 +19,7 @@ from extender.model.pod import Health, Pod
 from extender.model.shapes import Metadata, PodSpec
 from extender.state.cluster import Cluster
 
-_REVISION = "controller-revision-hash"
+REVISION = "controller-revision-hash"
 _SIGNALLED = (137, 143)  # A container exits with these after SIGKILL and SIGTERM.
 
 
@@ -92,14 +92,20 @@ class Controllers:
             self._active[pod.namespace] = Counter(each.workload for each in pods if not each.terminating)
         return self._active[pod.namespace][pod.workload]
 
-    @cached_property
-    def active_replica_sets(self) -> Counter[tuple[str | None, str, str]]:
-        """How many ReplicaSets want pods, by the namespace, kind and name of what controls them."""
-        return Counter(
-            (each.metadata.namespace, parent.kind, parent.name)
-            for each in self.cluster.stores[Kind.REPLICA_SET].items.values()
-            if each.spec.replicas and (parent := each.controller)
+    def active_beside(self, owner: ReplicaSet | ReplicationController) -> list[ReplicaSet]:
+        """The ReplicaSets that want pods, among those of whatever controls this one."""
+        parent = owner.controller
+        return (
+            self._active_sets.get((owner.metadata.namespace, parent.kind, parent.name), []) if parent else []
         )
+
+    @cached_property
+    def _active_sets(self) -> dict[tuple[str | None, str, str], list[ReplicaSet]]:
+        found: dict[tuple[str | None, str, str], list[ReplicaSet]] = {}
+        for each in self.cluster.stores[Kind.REPLICA_SET].items.values():
+            if each.spec.replicas and (parent := each.controller):
+                found.setdefault((each.metadata.namespace, parent.kind, parent.name), []).append(each)
+        return found
 
 
 def _has_condition(status: ControllerStatus, *types: str) -> bool:
@@ -109,7 +115,7 @@ def _has_condition(status: ControllerStatus, *types: str) -> bool:
 def _of_replica_set(controllers: Controllers, pod: Pod, owner: ReplicaSet | ReplicationController) -> NextPod:
     """In mid-rollout too, a pod is replaced by its own ReplicaSet, and so from that one's template."""
     parent, template, delay = owner.controller, owner.spec.template, None
-    if parent and controllers.active_replica_sets[owner.metadata.namespace, parent.kind, parent.name] > 1:
+    if parent and len(controllers.active_beside(owner)) > 1:
         delay = f"belongs to {parent.kind} {parent.name}, which is in mid-rollout"
     elif controllers.active_siblings(pod) > (owner.spec.replicas or 0):
         delay = f"may be scaled away, since {owner.metadata.name} has more pods than it wants"
@@ -126,16 +132,16 @@ def _of_stateful_set(controllers: Controllers, pod: Pod, owner: StatefulSet) -> 
         raise NotWanted(f"is being scaled away by StatefulSet {name}")
     assert spec.template.spec is not None
     given = spec.template.metadata or Metadata()
-    revision = {_REVISION: status.update_revision} if status.update_revision else {}
+    revision = {REVISION: status.update_revision} if status.update_revision else {}
     metadata = Metadata(labels=(given.labels or {}) | revision, annotations=given.annotations)
-    updated = status.update_revision is not None and pod.labels.get(_REVISION) == status.update_revision
+    updated = status.update_revision is not None and pod.labels.get(REVISION) == status.update_revision
     made = NextPod(metadata, spec.template.spec, updated, overlaps=False)
     if spec.update_strategy.type != "OnDelete" and status.update_revision is not None:
         rolling = f"belongs to StatefulSet {name}, which is in mid-rollout"
         held_back = ordinal < first + spec.update_strategy.rolling_update.partition
         if held_back and status.current_revision != status.update_revision:
             # Only a ControllerRevision holds the earlier template, but an unedited pod of it shows it.
-            if pod.labels.get(_REVISION) != status.current_revision or pod.maybe_resized:
+            if pod.labels.get(REVISION) != status.current_revision or pod.maybe_resized:
                 raise CannotTell(f"{rolling}, and would be made from an earlier template that was not read")
             made = NextPod(Metadata(), pod.sizing, same_revision=True, overlaps=False, delay=rolling)
         elif not updated:

@@ -48,7 +48,7 @@ class Replacements:
     """It keeps its answers, so make a new one after the cluster has changed outside a fork."""
 
     def __init__(self, cluster: Cluster) -> None:
-        self._cluster, self._controllers = cluster, Controllers(cluster)
+        self._cluster, self.controllers = cluster, Controllers(cluster)
         # Each entry keeps its pod alive, since the key has the identities of that pod's parts.
         self._known: dict[Hashable, tuple[Pod, _Made]] = {}
         self._at_once: dict[Hashable, tuple[Pod, _Fields]] = {}
@@ -59,7 +59,7 @@ class Replacements:
     def obstacle(self, pod: Pod) -> str | None:
         """Why no pod would be made at once in its place, in words that follow its name."""
         try:
-            next_pod = self._controllers.next_pod(pod)
+            next_pod = self.controllers.next_pod(pod)
             if next_pod.delay:
                 return next_pod.delay
             made = self._made(pod, next_pod)
@@ -86,7 +86,7 @@ class Replacements:
     def successor(self, pod: Pod) -> Successor:
         """A controller keeps trying, so the quota that the old pod holds while it stops is only a delay."""
         try:
-            next_pod = self._controllers.next_pod(pod)
+            next_pod = self.controllers.next_pod(pod)
             made = self._made(pod, next_pod)
         except CannotTell as error:
             return Successor(replace(pod, node=None), unchecked=_unchecked(pod, str(error), error.what))

@@ -24,6 +24,7 @@ from extender.analysis.simulate.rollouts import OnEachNode
 from extender.analysis.simulate.scheduler import Scheduler
 from extender.analysis.simulate.survival import Census, judge_workloads
 from extender.analysis.simulate.trial import Trial
+from extender.analysis.simulate.under_way import RolloutsUnderWay
 from extender.model.pod import Pod
 from extender.model.units import counted
 from extender.state.cluster import Cluster
@@ -83,7 +84,7 @@ def playing(scheduler: Scheduler, change: Change, order: int) -> Iterator[tuple[
         drain = Drain(cluster, change.drain, delete_emptydir_data=change.delete_emptydir_data)
         for pod in change.extra:
             trial.create(pod)
-        rollouts = play_release(trial, change.release, [drain.step])
+        rollouts = play_release(trial, change.release, [drain.step, RolloutsUnderWay(change.release).step])
 
         if lost:
             lost.finish()

@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Sequence
 from itertools import count
 
 from msgspec.structs import replace
@@ -24,21 +25,22 @@ from extender.workloads.replacements import Successor
 class Replicas:
     """A Deployment, or any other workload whose pods are interchangeable."""
 
-    def __init__(self, update: Update, trial: Trial, number: int) -> None:
+    def __init__(self, update: Update, trial: Trial, number: int, made: Sequence[str] = ()) -> None:
+        """`made` has the UIDs of the new pods that exist already, if the rollout is under way."""
         self.update = update
         # Two workloads may have one name, if their kinds differ or the name is generated.
         self._template = replace(
             _with_controller(trial.cluster, update), uid=f"{update.template.uid} {number}"
         )
         self._serial = count()
-        self._new: list[str] = []
+        self._new = list(made)
         self._old = _in_order_of_deletion(trial, [pod for pod in update.old if trial.exists(pod.uid)])
         self._surge, self._unavailable = update.rollout.limits(update.replicas)
         strategy = update.rollout.strategy
         self._delete(trial, len(self._old) - (0 if strategy is Strategy.RECREATE else update.replicas))
         if strategy is Strategy.NEVER:
             self._create(trial, update.replicas - len(self._old))
-        elif self._old:
+        elif self._old and not made:
             # A Deployment scales its old ReplicaSet up before it starts on the new one.
             missing = update.replicas - len(self._old)
             if missing > 0 and (model := trial.successor(update.old[0]).pod):
@@ -47,7 +49,7 @@ class Replicas:
 
     def step(self, trial: Trial) -> bool:
         replicas = self.update.replicas
-        if self.update.rollout.strategy is Strategy.NEVER or (len(self._new) == replicas and not self._old):
+        if self.update.rollout.strategy is Strategy.NEVER or (len(self._new) >= replicas and not self._old):
             return False
         if self._create(trial, min(replicas, replicas + self._surge - len(self._old)) - len(self._new)):
             return True
