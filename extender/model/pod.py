@@ -112,6 +112,7 @@ class Pod(Record):
     sizing: PodSpec = NO_SIZING
     maybe_resized: bool = False  # Its spec was edited after it was made, and no autoscaler sizes it.
     runs_to_completion: bool = False
+    simulated: bool = False  # A simulated controller made it, so it stands only for itself.
 
     @property
     def key(self) -> str:

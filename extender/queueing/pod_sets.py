@@ -61,7 +61,8 @@ def pod_sets_of(cluster: Cluster, gang: Gang, terms: Terms, first: Pod | None = 
     ]
     placed = [cluster.waiting.entries[uid].mark for uid in gang.placed]
     # A manifest stands for all the pods that would be made from it.
-    may_await = terms.starts_early or (first is not None and first.uid.startswith("template "))
+    is_manifest = first is not None and first.uid.startswith("template ") and not first.simulated
+    may_await = terms.starts_early or is_manifest
     for group in terms.groups:
         missing = group.minimum - sum(mark is not None and mark.task_group == group.name for mark in placed)
         own = [pod_class for pod_class in classes if pod_class.key.task_group == group.name]

@@ -330,4 +330,5 @@ def _fresh(pod: Pod) -> Pod:
         terminating=False,
         nominated=None,
         gates=(),
+        simulated=True,
     )

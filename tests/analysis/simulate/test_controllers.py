@@ -119,6 +119,10 @@ def test_a_pod_that_was_resized_comes_back_at_its_templates_size(real, template,
     (old,) = real.pods()
     if not any(each["name"] == "pods/resize" for each in real.api.request("GET", "/api/v1")["resources"]):
         pytest.skip("this version can't resize a pod")
+    # The API server resizes a pod only if its kubelet reports the containers' resources.
+    (status,) = real.pods()[old]["status"]["containerStatuses"]
+    reported = status | {"resources": {"requests": {"cpu": "500m"}}}
+    real.api.set_status("pods", old, {"containerStatuses": [reported]}, real.namespace)
     change = {"spec": {"containers": [{"name": "main", "resources": {"requests": {"cpu": resized}}}]}}
     real.api.patch("pods", old, change, real.namespace, subresource="resize", kind="strategic")
     assert real.simulate("--drain", "n1")["result"] == result

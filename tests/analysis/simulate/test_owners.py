@@ -57,3 +57,8 @@ def test_a_stateful_set_that_is_drained_whole_comes_back_in_order(berth):
         "default/db-1": False,
         "default/db-2": True,
     }
+
+
+def test_a_gang_with_fewer_replicas_than_its_size_never_starts(berth):
+    train = workload("Deployment", "train", {}, replicas=2, annotations={"berth.internal/gang-size": "3"})
+    assert len(berth.json("simulate", cluster=nodes("n1"), manifest=[train], policy={})["stranded"]) == 2
