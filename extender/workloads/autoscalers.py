@@ -18,6 +18,7 @@ from extender.model.pod import Pod
 from extender.model.shapes import ApiObject
 from extender.model.unchecked import Unchecked
 from extender.model.volumes import UNMADE
+from extender.scheduling.unseen import unseen
 from extender.state.cluster import Cluster
 from extender.state.daemonsets.daemons import largest
 from extender.workloads.api_admission.chain import admit
@@ -71,10 +72,7 @@ def scaled(autoscaler: AutoscalerSpec | None, replicas: int, *, at_max: bool) ->
 def pods_at_max(cluster: Cluster, leave_out: Container[Target] = ()) -> Growth:
     """The pods that take every autoscaler to its maximum, and those of one run of each CronJob."""
     growth = _scale(cluster, autoscalers(cluster), leave_out, at_max=True)
-    for kind in (Kind.AUTOSCALER, Kind.CRON_JOB):
-        if not cluster.stores[kind].available:
-            reason = "None could be read, so their pods were not counted. `berth snapshot` saves them."
-            growth.unchecked.append(Unchecked(f"{kind.value}s", reason))
+    growth.unchecked.extend(unseen(cluster, (Kind.AUTOSCALER, Kind.CRON_JOB), "how many pods they add"))
     for cron_job in cluster.stores[Kind.CRON_JOB].items.values():
         target = (cron_job.metadata.namespace or "default", "CronJob", cron_job.metadata.name or "")
         if not (target in leave_out or cron_job.spec.suspend or cron_job.metadata.deletion_timestamp):

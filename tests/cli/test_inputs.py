@@ -113,14 +113,14 @@ def test_every_object_with_a_pod_template_is_answered(berth):
     ("spec", "says"),
     [
         (template("lots"), "Rollout x: cpu: 'lots' is not a quantity"),
-        ({"workloadRef": {"name": "web"}}, "Rollout x: its pod template is in the workload"),
+        ({"workloadRef": {"name": "api"}}, "Its spec.workloadRef names default/api"),
     ],
 )
 def test_a_custom_workload_that_cannot_be_read_is_named(berth, spec, says):
     rollout = custom("argoproj.io/v1alpha1", "Rollout", **spec)
     result = berth.run("capacity", "-o", "json", cluster=NODES, manifest=[rollout, deployment(cpu="1")])
     assert counts(json.loads(result.out)) == [("Deployment", "web", 8)]
-    assert says in result.err
+    assert (result.code, says in json.loads(result.out)["unchecked"][0]["reason"]) == (1, True)
     assert says in berth.error("capacity", cluster=NODES, manifest=rollout)
 
 

@@ -14,6 +14,7 @@ from extender.model.pod import Pod
 from extender.model.template_digest import digest_of
 from extender.model.unchecked import Unchecked
 from extender.model.units import counted
+from extender.scheduling.unseen import unseen
 from extender.state.cluster import Cluster
 from extender.workloads.autoscalers import (
     Growth,
@@ -77,7 +78,17 @@ def plan_growth(cluster: Cluster, workloads: Sequence[Workload], *, at_max: bool
     released = {_target(each) for each in workloads if not _is_grouped(each)}
     growth = (pods_at_max if at_max else pods_at_min)(cluster, released)
     growth.unchecked.extend(_borrowing_rollouts(cluster, workloads, released))
+    if not (at_max or cluster.stores[Kind.AUTOSCALER].available):
+        growth.unchecked.extend(_scaled_down(cluster, workloads))
     return growth
+
+
+def _scaled_down(cluster: Cluster, workloads: Sequence[Workload]) -> Iterator[Unchecked]:
+    """A workload is already within the bounds of any autoscaler, so only a lower count could be overruled."""
+    known = autoscalers(cluster)
+    for update in plan_release(cluster, [each for each in workloads if _target(each) not in known]):
+        if update.kind not in ("DaemonSet", "Job", "Pod") and 0 < update.replicas < len(update.old):
+            yield from unseen(cluster, [Kind.AUTOSCALER], f"whether {update.title} stays scaled down")
 
 
 def _borrowing_rollouts(

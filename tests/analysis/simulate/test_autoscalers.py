@@ -6,9 +6,6 @@ from tests.analysis.simulate.clusters import names, nodes, replicas
 from tests.analysis.simulate.test_release import release, workload
 from tests.harness.objects import container, deployment, node, pod_spec, stored
 
-NO_AUTOSCALERS = {"apiVersion": "autoscaling/v2", "kind": "HorizontalPodAutoscalerList", "items": []}
-NO_CRON_JOBS = {"apiVersion": "batch/v1", "kind": "CronJobList", "items": []}
-
 
 def autoscaler(name, least, most, kind="Deployment", version="v2"):
     target = {"apiVersion": "apps/v1", "kind": kind, "name": name}
@@ -34,7 +31,7 @@ def web_on(*places, **spec):
     pods = replicas("web", *places, **(spec or {"cpu": "1"}))
     web = deployment("web", replicas=len(places), cpu="1")
     replica_set = stored(web | {"kind": "ReplicaSet"}, name="web-5d8f", uid="uid-web-5d8f")
-    return [stored(web), replica_set, *pods, NO_CRON_JOBS]
+    return [stored(web), replica_set, *pods]
 
 
 def pods_in(answer):
@@ -54,6 +51,13 @@ def test_an_autoscaler_keeps_a_release_within_its_bounds(berth, written, made, i
 def test_an_autoscaler_scales_only_its_own_target(berth):
     others = autoscaler("web", 3, 5, kind="StatefulSet"), autoscaler("api", 3, 5)
     assert pods_in(release(berth, [node(), *map(stored, others)], deployment("web"))) == (1, 0)
+
+
+def test_a_scale_down_is_unchecked_where_autoscalers_cannot_be_seen(berth):
+    cluster, hidden = [node("n1"), *web_on("n1", "n1")], ["HorizontalPodAutoscaler"]
+    results = [release(berth, cluster, deployment(replicas=n), without=hidden)["result"] for n in (1, 2)]
+    assert results == ["unchecked", "fits"]
+    assert release(berth, cluster, deployment(replicas=1))["result"] == "fits"
 
 
 def test_kedas_scaled_object_is_an_autoscaler(berth):
@@ -100,7 +104,7 @@ def test_a_new_replica_gets_the_sidecar_that_its_siblings_were_given(berth):
 
 def test_a_stateful_set_grows_by_its_next_ordinals(berth):
     db = [stored(workload("StatefulSet", "db", {})), *replicas("db", "n1", kind="StatefulSet")]
-    cluster = [node("n1"), *db, stored(autoscaler("db", 1, 3, kind="StatefulSet")), NO_CRON_JOBS]
+    cluster = [node("n1"), *db, stored(autoscaler("db", 1, 3, kind="StatefulSet"))]
     assert sorted(names(berth.json("simulate", "--at-max", cluster=cluster)["placements"])) == [
         "db-1",
         "db-2",
@@ -109,7 +113,7 @@ def test_a_stateful_set_grows_by_its_next_ordinals(berth):
 
 def test_at_max_runs_each_cron_job_that_is_not_suspended(berth):
     jobs = cron_job("backup", "1", parallelism=2), cron_job("restore", "9", suspend=True)
-    answer = berth.json("simulate", "--at-max", cluster=[node(), *map(stored, jobs), NO_AUTOSCALERS])
+    answer = berth.json("simulate", "--at-max", cluster=[node(), *map(stored, jobs)])
     assert (answer["result"], sorted(names(answer["placements"]))) == (
         "fits",
         ["backup-run-1", "backup-run-2"],
@@ -117,11 +121,13 @@ def test_at_max_runs_each_cron_job_that_is_not_suspended(berth):
 
 
 def test_at_max_names_what_it_could_not_count(berth):
-    def unchecked(*cluster):
-        return [
-            each["what"]
-            for each in berth.json("simulate", "--at-max", cluster=[node(), *cluster])["unchecked"]
-        ]
+    def unchecked(*cluster, without=()):
+        answer = berth.json("simulate", "--at-max", cluster=[node(), *cluster], without=without)
+        return [each["what"] for each in answer["unchecked"]]
 
-    assert {"HorizontalPodAutoscalers", "CronJobs"} <= set(unchecked())
-    assert "Kafka default/events" in unchecked(stored(autoscaler("events", 1, 3, kind="Kafka")), NO_CRON_JOBS)
+    assert unchecked() == []
+    assert unchecked(without=["HorizontalPodAutoscaler", "CronJob"]) == [
+        "HorizontalPodAutoscalers",
+        "CronJobs",
+    ]
+    assert unchecked(stored(autoscaler("events", 1, 3, kind="Kafka"))) == ["Kafka default/events"]
