@@ -18,7 +18,7 @@ rules:
     resources: [poddisruptionbudgets]
     verbs: [list, watch]
   - apiGroups: [apps]
-    resources: [daemonsets, replicasets, statefulsets]
+    resources: [daemonsets, deployments, replicasets, statefulsets]
     verbs: [list, watch]
   - apiGroups: [""]
     resources: [namespaces, services, replicationcontrollers, persistentvolumeclaims, persistentvolumes]

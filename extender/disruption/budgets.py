@@ -99,6 +99,12 @@ class DisruptionsAllowed:
         allowed = budget.status.disruptions_allowed
         return max(min(allowed, self._ceilings.get(budget.key, allowed)) - self._spent[budget.key], 0)
 
+    def allows_surge(self, budget: PodDisruptionBudget) -> bool:
+        """Whether it would allow an eviction if it had one more ready pod."""
+        status = budget.status
+        is_met = status.current_healthy - self._spent[budget.key] >= status.desired_healthy
+        return is_met and status.expected_pods > 0 and not _is_outdated(budget)
+
     def spend(self, pod: Pod) -> None:
         if budget := self.charged_for(pod):
             self._spent[budget.key] += 1

@@ -4,9 +4,9 @@ from collections.abc import Callable, Hashable, Sequence
 
 from msgspec.structs import replace
 
+from extender.disruption.surge import Method, Methods
 from extender.model.pod import Pod
 from extender.scheduling.evaluator import evaluate
-from extender.scheduling.placement import place
 from extender.state.cluster import Cluster
 from extender.workloads.replacements import Replacements
 from extender_core.offer import Verdict
@@ -14,7 +14,7 @@ from extender_core.offer import Verdict
 EXACT_MOVES = 4  # Up to this many pods are tried in every order. More go largest first.
 _FEW_NODES = 16
 
-Route = list[tuple[Pod, str | None]]
+Route = list[tuple[Pod, Method]]
 
 
 def equivalence_class(pod: Pod) -> Hashable:
@@ -26,8 +26,8 @@ def equivalence_class(pod: Pod) -> Hashable:
 class Destinations:
     """Works inside the planner's fork. Call `room_freed` whenever a node there has gained room."""
 
-    def __init__(self, cluster: Cluster, replacements: Replacements) -> None:
-        self._cluster, self._replacements = cluster, replacements
+    def __init__(self, cluster: Cluster, replacements: Replacements, methods: Methods) -> None:
+        self._cluster, self._replacements, self._methods = cluster, replacements, methods
         self._gaps: list[dict[str, int]] = []  # the free room of each node that a move has left
         self._homeless: dict[Hashable, int] = {}  # by class: how many of `_gaps` are too small for it
 
@@ -88,12 +88,10 @@ class Destinations:
         for pod in pods if any_order else pods[:1]:
             firsts.setdefault(equivalence_class(pod), pod)
         for pod in firsts.values():
-            with self._cluster.fork() as future:
-                unbound = self._replacements.of(pod)
-                future.put_pod(unbound)
-                if (node := place(future, unbound)) is None and not may_strand:
+            with self._cluster.fork():
+                if (method := self._methods.play(pod, may_strand=may_strand)) is None:
                     continue
                 others = [each for each in pods if each is not pod]
                 if (rest := self.route(others, succeeds, may_strand, any_order=any_order)) is not None:
-                    return [(pod, node), *rest]
+                    return [(pod, method), *rest]
         return None

@@ -13,6 +13,7 @@ class MoveOptions(NamedTuple):
     spared: Mapping[str, str] = {}  # This says why a pod must stay, by its UID or its workload.
     ceilings: Mapping[str, int] = {}  # This is the most that each budget may still give, whatever it allows.
     delete_emptydir_data: bool = False
+    allow_downtime: bool = False
 
 
 class Move(NamedTuple):
@@ -20,6 +21,9 @@ class Move(NamedTuple):
     to: str | None  # None means that its replacement will be Pending.
     goal: Goal
     replacement: Pod
+    surges: bool = False  # The replacement is ready before the pod is evicted.
+    downtime: bool = False  # Its workload has no ready pod until the replacement is ready.
+    steered: bool = False  # The plan counts on the sidecar to choose `to`. If not, `to` is a forecast.
 
 
 class Step(NamedTuple):
@@ -44,6 +48,7 @@ class Unresolved(NamedTuple):
 class MovePlan:
     steps: list[Step] = field(default_factory=list)
     unresolved: list[Unresolved] = field(default_factory=list)
+    emptied: list[str] = field(default_factory=list)  # These nodes are cordoned before the first move.
 
     @property
     def moves(self) -> list[Move]:

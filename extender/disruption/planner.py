@@ -106,7 +106,8 @@ class _Planner:
     def _settle(self, step: Step) -> None:
         cluster = self._cluster
         for move in step.moves:
-            self._state.allowances.spend(move.pod)
+            if not move.surges:
+                self._state.allowances.spend(move.pod)
             if move.to:
                 bind(cluster, move.replacement, move.to)
             else:

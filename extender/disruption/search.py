@@ -13,6 +13,8 @@ from extender.disruption.destinations import EXACT_MOVES, Destinations, Route, e
 from extender.disruption.goal import Goal
 from extender.disruption.plan import Move, MoveOptions, Step, Stuck
 from extender.disruption.protection import advice_protection, is_silent, move_protection, node_protection
+from extender.disruption.surge import LAST_READY, Methods
+from extender.model.budget import PodDisruptionBudget
 from extender.model.kinds import Kind
 from extender.model.pod import Pod
 from extender.model.room_taint import ANY_ROOM_TAINT, KEY
@@ -39,7 +41,10 @@ class PlanState:
         self.cluster, self.options = cluster, options
         self.replacements = replacements or Replacements(cluster)
         self.allowances = DisruptionsAllowed(cluster, options.ceilings)
-        self.destinations = Destinations(cluster, self.replacements)
+        self.methods = Methods(
+            cluster, self.replacements, self.allowances, allow_downtime=options.allow_downtime
+        )
+        self.destinations = Destinations(cluster, self.replacements, self.methods)
         # The scheduler has refused a pod of each of these workloads, although it seems to fit.
         self.refused: set[str | None] = set()
         self.placeholders: dict[str, dict[str, str]] = {}  # their UIDs, by node and subject
@@ -72,7 +77,10 @@ class Search:
             reason = "the node is not ready, so the pods that are terminating there will not stop"
             raise Stuck(reason, "repair or replace the node")
         replacement_of = self._state.replacements.of
-        moves = tuple(Move(pod, to, self._blocked[0], replacement_of(pod)) for pod, to in route)
+        moves = tuple(
+            Move(pod, how.to, self._blocked[0], replacement_of(pod), how.surges, how.downtime)
+            for pod, how in route
+        )
         return Step(self._node.name, self._goals, moves, exact=self._exact)
 
     def victims(self) -> list[Pod] | None:
@@ -93,7 +101,9 @@ class Search:
     @contextmanager
     def _without_the_leaving(self) -> Iterator[None]:
         with self._cluster.fork() as future:
-            gone = [pod.uid for pod in future.placed.on(self._node.name) if pod.terminating]
+            gone = [
+                pod.uid for pod in future.placed.on(self._node.name) if pod.terminating or pod.is_released
+            ]
             gone += [pod.uid for goal in self._goals for pod in goal.waiting if pod.nominated]
             for uid in (*gone, *self._leaving):
                 future.remove_pod(uid)
@@ -154,15 +164,15 @@ class Search:
             raise self._stuck(
                 f"move that pod yourself, or change the {self._subject} so that they don't clash"
             )
-        cost, allowances, found = self._goals[0].cost, self._state.allowances, []
+        cost, found = self._goals[0].cost, []
         leaving = {*self._leaving, *self._forced}
         for pod in self._cluster.placed.on(self._node.name):
-            if pod.terminating or not pod.node or pod.uid in leaving:
+            if pod.terminating or pod.is_released or not pod.node or pod.uid in leaving:
                 continue
             requests = pod.footprint.requests
             frees = tuple([requests.get(name, 0) for name in self._short])
             if any(frees) and self._may_go(pod):
-                budget = allowances.charged_for(pod)
+                budget = self._charged_for(pod)
                 key = budget.key if budget else None
                 found.append(Candidate(pod, frees, cost(pod, self._node), key, (equivalence_class(pod), key)))
         return found
@@ -176,17 +186,35 @@ class Search:
             cause = cause or goal.protection(pod)
         if cause is None and spared:
             cause = spared.get(pod.uid) or spared.get(pod.workload or "")
-        if cause is None and (refusal := state.allowances.refusal(pod)):
-            cause = f"can't be evicted, since {refusal}"
+        if cause is None and self._is_advice:
+            cause = (refusal := state.allowances.refusal(pod)) and f"can't be evicted, since {refusal}"
+        elif cause is None and (cause := state.methods.refusal(pod)) and state.allowances.refusal(pod):
             self._budget_causes.add(cause)
         if cause is not None:
             self._stays.setdefault(cause, []).append(pod)
         return cause is None
 
+    @property
+    def _is_advice(self) -> bool:
+        return self._protection is advice_protection
+
+    def _charged_for(self, pod: Pod) -> PodDisruptionBudget | None:
+        """A surge takes nothing from a budget."""
+        budget = self._state.allowances.charged_for(pod)
+        may_surge = budget and not self._is_advice and self._state.methods.surge_obstacle(pod) is None
+        return None if may_surge else budget
+
+    def _exceeds_budgets(self, route: Route) -> bool:
+        """A pod that was meant to surge is evicted first if there is no room for a second copy."""
+        allowances = self._state.allowances
+        charged = [budget for pod, how in route if not how.surges and (budget := allowances.charged_for(pod))]
+        taken = Counter(budget.key for budget in charged)
+        return any(taken[budget.key] > allowances.left(budget) for budget in charged)
+
     def _covers(self, candidates: list[Candidate]) -> Covers:
         allowances, allowed = self._state.allowances, Counter[str]()
         for pod in (*(each.pod for each in candidates if each.budget), *self._forced.values()):
-            if budget := allowances.charged_for(pod):
+            if budget := self._charged_for(pod):
                 allowed.setdefault(budget.key, allowances.left(budget))
                 allowed[budget.key] -= pod.uid in self._forced
         if min(allowed.values(), default=0) < 0:
@@ -239,7 +267,7 @@ class Search:
             self._cluster.put_node(replace(self._node, taints=(*self._node.taints, ANY_ROOM_TAINT)))
             route = self._state.destinations.route(pods, self._are_met, may_strand, any_order=any_order)
         self._exact &= route is not None or len(pods) <= EXACT_MOVES
-        return route
+        return None if route and self._exceeds_budgets(route) else route
 
     def _are_met(self) -> bool:
         """Whether the goals are met even if every waiting pod that the taint doesn't stop comes first."""
@@ -267,12 +295,11 @@ class Search:
                 "make room for both, by naming no DaemonSet" if pod.daemon_set else "find it a node first"
             )
             return Stuck(f"{self._problem()}; {reason}", remedy)
-        destinations = self._state.destinations
         if (cover := next(iter(self._covers(candidates)), None)) is not None:
             pods = self._with_forced(cover)
             homeless = False
             for pod in self._with_forced(candidates):
-                if cause := self._uncertainty(pod) or (not destinations.open_to(pod) and _NOWHERE):
+                if cause := self._uncertainty(pod) or self._lack_of_room(pod):
                     self._stays = {cause: self._stays.get(cause, [])} | self._stays
                     self._stays[cause].append(pod)
                     homeless |= pod in pods
@@ -286,18 +313,29 @@ class Search:
             )
         if not self._still_short([each.pod for each in candidates]):
             for pod in self._with_forced(candidates):
-                if budget := self._state.allowances.charged_for(pod):
+                if budget := self._charged_for(pod):
                     left = self._state.allowances.left(budget)
                     cause = f"is under disruption budget {budget.key}, which allows only {left} more to go"
                     self._stays.setdefault(cause, []).append(pod)
                     self._budget_causes.add(cause)
         return self._stuck(self._remedy(candidates))
 
+    def _lack_of_room(self, pod: Pod) -> str | None:
+        methods = self._state.methods
+        if not self._state.destinations.open_to(pod):
+            return _NOWHERE
+        if (refusal := methods.eviction_refusal(pod)) and not methods.node_for(pod, None, surges=True):
+            return f"has no room for a second copy, and {refusal}"
+        return None
+
     def _remedy(self, candidates: list[Candidate]) -> str:
         movable = [each.pod for each in candidates]
         budgeted = [pod for cause in self._budget_causes for pod in self._stays[cause]]
         if self._budget_causes and not self._still_short([*movable, *budgeted]):
             return "run this again when the disruption budget allows more, or loosen it"
+        lone = [pod for cause, pods in self._stays.items() if cause.startswith(LAST_READY) for pod in pods]
+        if lone and not self._still_short([*movable, *lone]):
+            return "add a replica, or run `berth make-room --apply --allow-downtime`"
         staying = [pod for pods in self._stays.values() for pod in pods]
         workloads = [pod for pod in staying if not pod.eviction.belongs_to_its_node]
         smaller = f"have the {self._subject} ask for less ({_show_short(self._still_short(movable))})"

@@ -49,8 +49,9 @@ class ReplicaSet(ApiObject):
 
 
 class DeploymentSpec(ReplicaSetSpec):
-    strategy: UpdateStrategy | None = None
+    strategy: UpdateStrategy | None = None  # The API server always sets this, but an older snapshot lacks it.
     paused: bool | None = None
+    min_ready_seconds: int = 0
 
 
 class Deployment(ApiObject):

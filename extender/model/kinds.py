@@ -104,11 +104,7 @@ REQUIRED = (Kind.NODE, Kind.POD, Kind.DAEMON_SET)
 # Every cluster holds these, and the kinds that its maker asks for.
 ALWAYS = (*REQUIRED, Kind.DEVICE_CLASS)
 # Every command that judges a pod holds these, as does make-room's controller, so that they agree.
-ANSWER_KINDS = tuple(
-    kind
-    for kind in Kind
-    if kind not in (Kind.CONFIG_MAP, Kind.DEPLOYMENT, Kind.JOB, Kind.CRON_JOB, Kind.AUTOSCALER)
-)
+ANSWER_KINDS = tuple(kind for kind in Kind if kind not in (Kind.CONFIG_MAP, Kind.JOB, Kind.CRON_JOB))
 # API admission reads these.
 ADMISSION_KINDS = (
     Kind.NAMESPACE,

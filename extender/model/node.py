@@ -8,6 +8,7 @@ from extender.model.decoding import Json, Record, decoder, read_version
 from extender.model.errors import InputError
 from extender.model.eviction import node_opt_out
 from extender.model.footprint import MAX_RESOURCES
+from extender.model.moving import read_expiry
 from extender.model.resources import Amounts, Quantity, to_amounts
 from extender.model.shapes import NodeImage, NodeObject, NodeSpec, NodeStatus
 
@@ -42,6 +43,7 @@ class Node(Record):
     fault: str | None  # why that annotation is ignored
     images: tuple[NodeImage, ...] = ()
     opt_out: str | None = None  # the annotation that asks for its pods to be left alone
+    cordon_expiry: int | None = None  # A run that has not ended has cordoned it.
 
     @property
     def pool(self) -> str | None:
@@ -81,6 +83,7 @@ def read_node(raw: Json) -> Node:
             reported = _read_report(metadata.annotations.available)
         except InputError as error:
             fault = f"node {metadata.name}: berth.internal/available is ignored: {error}"
+    cordoned = metadata.annotations.cordoned if metadata.annotations else None
     return Node(
         name=intern(metadata.name),
         uid=metadata.uid or "",
@@ -96,6 +99,7 @@ def read_node(raw: Json) -> Node:
         fault=fault,
         images=tuple(map(shared_image, status.images or ())),
         opt_out=node_opt_out(metadata.annotations),
+        cordon_expiry=None if cordoned is None else read_expiry(cordoned),
     )
 
 

@@ -16,6 +16,7 @@ from extender.model.errors import InputError
 from extender.model.eviction import EvictionTraits, traits_of, with_start, with_volumes
 from extender.model.footprint import footprint_of, older_footprint_of
 from extender.model.membership import Membership, membership_of
+from extender.model.moving import HASH_LABEL, PodMove, read_move
 from extender.model.shapes import (
     Annotations,
     Metadata,
@@ -113,6 +114,7 @@ class Pod(Record):
     maybe_resized: bool = False  # Its spec was edited after it was made, and no autoscaler sizes it.
     runs_to_completion: bool = False
     simulated: bool = False  # A simulated controller made it, so it stands only for itself.
+    move: PodMove | None = None
 
     @property
     def key(self) -> str:
@@ -134,6 +136,11 @@ class Pod(Record):
         if is_template or not claim.volume:
             return claim.name
         return f"{self.name}-{claim.volume}" if claim.ephemeral else f"{claim.volume}-{self.name}"
+
+    @property
+    def is_released(self) -> bool:
+        """Whether a run has taken it from its ReplicaSet, to evict it once its replacement is ready."""
+        return self.move is not None and self.move.hash is not None and HASH_LABEL not in self.labels
 
     @property
     def holds_room(self) -> bool:
@@ -190,6 +197,8 @@ def reduce_pod(pod: PodObject) -> Pod:
         annotations = replace(annotations, deletion_cost=None, berth_deletion_cost=None)
     if admitted := annotations.admitted if annotations is not None else None:
         annotations = annotations and replace(annotations, admitted=None)
+    if move := annotations.move if annotations is not None else None:
+        annotations = annotations and replace(annotations, move=None)
     shared = _workloads.get(
         (namespace, metadata.labels, annotations, metadata.owner_references),
         lambda: _workload_of(namespace, metadata),
@@ -247,6 +256,7 @@ def reduce_pod(pod: PodObject) -> Pod:
         maybe_resized=(metadata.generation or 0) > 1 + bool(admitted)
         and not (annotations and annotations.sized_by_autoscaler),
         runs_to_completion=spec.restart_policy in ("Never", "OnFailure"),
+        move=read_move(move, metadata.uid) if move else None,
     )
 
 

@@ -96,7 +96,7 @@ def _with_own(replica: Pod, own: _Own) -> Pod:
 def _could_stand_for_others(pod: Pod, own: _Own) -> bool:
     """Two replicas may share a time or a pinned node by chance, so comparing them would prove nothing."""
     pinned = own.match_fields is not None and (pod.constraints.node_terms or pod.constraints.preferred_nodes)
-    return not pinned and pod.unschedulable_since is None and not pod.eviction.opt_out_seconds
+    return not (pinned or pod.eviction.opt_out_seconds or pod.move) and pod.unschedulable_since is None
 
 
 read_replica = ReplicaReader()

@@ -1,6 +1,7 @@
 """The taint that keeps other pods off a node while room is being made there for a DaemonSet's pod."""
 
 from extender.model.constraints import Taint, Toleration
+from extender.model.moving import read_expiry
 from extender.model.node import Node
 
 KEY = "berth.internal/making-room"
@@ -13,6 +14,5 @@ def expiry_on(node: Node) -> int | None:
     """When a node's taint expires, in Unix seconds. A value that can't be read has expired."""
     for taint in node.taints:
         if taint.key == KEY:
-            value = taint.value or ""
-            return int(value) if value.isascii() and value.isdecimal() and len(value) < 12 else 0
+            return read_expiry(taint.value or "")
     return None

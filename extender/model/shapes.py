@@ -18,6 +18,8 @@ BERTH_DELETION_COST = "berth.internal/deletion-cost"
 GATE = "berth.internal/queue"
 ADMITTED = "berth.internal/admitted"  # This holds the time at which the gate was lifted.
 GANG_SIZE = "berth.internal/gang-size"
+MOVE = "berth.internal/move"
+CORDONED = "berth.internal/cordoned"  # A run has cordoned the node, and renews this expiry until it ends.
 
 
 class OwnerReference(Shape):
@@ -45,6 +47,9 @@ class Annotations(Shape):
     )
     template_generation: str | None = field(default=None, name="deprecated.daemonset.template.generation")
     admitted: str | None = field(default=None, name=ADMITTED)
+    move: str | None = field(default=None, name=MOVE)
+    cordoned: str | None = field(default=None, name=CORDONED)
+    surge_replicas: str | None = field(default=None, name="evictionSurgeReplicas")
     gang_size: str | None = field(default=None, name=GANG_SIZE)
     task_groups: str | None = field(default=None, name="yunikorn.apache.org/task-groups")
     task_group_name: str | None = field(default=None, name="yunikorn.apache.org/task-group-name")

@@ -5,12 +5,14 @@ from typing import Any
 from extender.disruption.plan import Move, Unresolved
 
 
+def move_data(move: Move) -> dict[str, Any]:
+    pod = move.pod
+    return {"pod": pod.key, "from": pod.node, "to": move.to, "surge": move.surges, "downtime": move.downtime}
+
+
 def room_data(moves: list[Move], unresolved: list[Unresolved]) -> dict[str, Any]:
     return {
-        "moves": [
-            {"pod": pod.key, "from": pod.node, "to": to, "daemonSet": goal.subject}
-            for pod, to, goal, _ in moves
-        ],
+        "moves": [move_data(move) | {"daemonSet": move.goal.subject} for move in moves],
         "unresolved": [
             {"node": each.node, "daemonSet": each.subject, "reason": each.reason, "remedy": each.remedy}
             for each in unresolved

@@ -24,6 +24,7 @@ def make_room(
     allow_pending: _AllowPending = False,
     delete_emptydir_data: options.DeleteEmptyDirData = False,
     allow_unchecked: options.AllowUnchecked = False,
+    allow_downtime: options.AllowDowntime = False,
     output: options.Output = options.Format.TABLE,
 ) -> None:
     """Plan the fewest moves that get a DaemonSet onto full nodes."""
@@ -43,7 +44,9 @@ def make_room(
         raise InputError("a plan for -f can't be applied: apply the DaemonSet, then give its name")
     if apply and source.snapshot:
         raise InputError("--apply needs a live cluster, not --snapshot")
-    allowed = MoveOptions(allow_pending, delete_emptydir_data=delete_emptydir_data)
+    allowed = MoveOptions(
+        allow_pending, delete_emptydir_data=delete_emptydir_data, allow_downtime=allow_downtime
+    )
     if apply:
         from extender.controllers.executor.writes import check_rights
 

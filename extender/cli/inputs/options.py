@@ -100,3 +100,7 @@ DeleteEmptyDirData = Annotated[
     bool,
     Option("--delete-emptydir-data", help="Let pods with emptyDir volumes go, and lose what is in those."),
 ]
+AllowDowntime = Annotated[
+    bool,
+    Option("--allow-downtime", help="Move a pod even if its workload then has no ready pod for a while."),
+]

@@ -23,9 +23,15 @@ def summary_of(plan: MovePlan) -> str:
     ] * bool(helped)
     if stranded := sum(move.to is None for move in plan.moves):
         parts.append(f"{counted(stranded, 'pod')} would be left Pending.")
+    if down := len({move.pod.workload for move in plan.moves if move.downtime}):
+        parts.append(f"{counted(down, 'workload')} would be down for a while.")
     if stuck:
         parts.append(f"{counted(len(stuck), 'node')} can't be helped.")
     return " ".join(parts) or "No pod needs to move."
+
+
+def method_of(move: Move) -> str:
+    return "starts first" if move.surges else "downtime" if move.downtime else "stops first"
 
 
 def print_plan(plan: MovePlan, *, can_apply: bool) -> None:
@@ -45,11 +51,17 @@ def _print_details(moves: list[Move], unresolved: list[Unresolved]) -> None:
     for key in sorted({move.goal.subject for move in moves}):
         say(f"Moves for DaemonSet {key}", YELLOW)
         rows = [
-            (pod.node or "", pod.key, show_amounts(pod.footprint.requests) or "nothing", to or "nowhere")
-            for pod, to, goal, _ in moves
-            if goal.subject == key
+            (
+                move.pod.node or "",
+                move.pod.key,
+                show_amounts(move.pod.footprint.requests) or "nothing",
+                move.to or "nowhere",
+                method_of(move),
+            )
+            for move in moves
+            if move.goal.subject == key
         ]
-        print_table(("FROM", "POD", "REQUESTS", "TO"), rows)
+        print_table(("FROM", "POD", "REQUESTS", "TO", "HOW"), rows)
         print()
     for key in sorted({each.subject for each in unresolved}):
         nodes = [each for each in unresolved if each.subject == key]

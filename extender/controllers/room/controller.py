@@ -124,7 +124,7 @@ class RoomController(Controller):
             unresolved += plan.unresolved
             lines += [
                 f"shadow mode: would move {pod.key} from {pod.node} to {to} for {goal.subject}"
-                for pod, to, goal, _ in plan.moves
+                for pod, to, goal, *_ in plan.moves
             ]
             await asyncio.sleep(_GATHER_SECONDS / 10)
         self._log_news(unresolved, lines)
