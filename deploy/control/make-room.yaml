@@ -6,13 +6,19 @@ kind: ClusterRole
 metadata:
   name: berth-control-make-room
 rules:
-  # The changes: a taint on the node, a toleration on the DaemonSet's pod, the evictions and their Events.
+  # The changes: a taint or a cordon on the node, a toleration on the DaemonSet's pod, a label and
+  # annotations on a moved pod, the evictions and their Events.
   - apiGroups: [""]
     resources: [nodes, pods]
     verbs: [get, list, watch, patch]
   - apiGroups: [""]
     resources: [pods/eviction, events]
     verbs: [create]
+  # Only one run moves pods at a time. The Lease is in kube-system.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [berth-moves]
+    verbs: [get, create, update]
   # What decides which pods may move, and where the scheduler will put them.
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]

@@ -52,6 +52,7 @@ def audit(cluster: Cluster, scheduler: str | None = None) -> list[Finding]:
     findings += _queues_over_max(cluster)
     findings += _unknown_queues(cluster)
     findings += _expired_taints(cluster)
+    findings += _unfinished_moves(cluster)
     if scheduler is not None:
         findings += _bypassing(cluster, scheduler)
     return findings
@@ -252,6 +253,22 @@ def _expired_taints(cluster: Cluster) -> Iterator[Finding]:
         if (expiry := room_taint.expiry_on(node)) is not None and expiry <= cluster.unix_time():
             cause = "a run of `berth make-room --apply` was cut short, and the next run lifts it"
             yield Finding("expired_taint", f"{name} has an expired {room_taint.KEY} taint", (cause,), (name,))
+
+
+def _unfinished_moves(cluster: Cluster) -> Iterator[Finding]:
+    now = cluster.unix_time()
+    for name, node in sorted(cluster.nodes.items()):
+        if node.unschedulable and node.cordon_expiry is not None and node.cordon_expiry <= now:
+            cause = "the run was cut short, and the next one that empties nodes finishes or undoes it"
+            yield Finding(
+                "expired_cordon", f"{name} is cordoned for a run that never ended", (cause,), (name,)
+            )
+    released = (pod for pod in cluster.pods.values() if pod.is_released and not pod.terminating)
+    for pod in sorted(released, key=lambda pod: pod.key):
+        if pod.move and pod.move.until <= now:
+            cause = "the run was cut short, and `berth make-room --apply` finishes or undoes the move"
+            message = f"{pod.key} was released from its ReplicaSet for a move, and has no owner"
+            yield Finding("released_pod", message, (cause,), (pod.node or "",), pods=(pod.key,))
 
 
 def _bypassing(cluster: Cluster, scheduler: str) -> Iterator[Finding]:

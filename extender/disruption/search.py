@@ -179,13 +179,12 @@ class Search:
 
     def _may_go(self, pod: Pod) -> bool:
         state, spared = self._state, self._state.options.spared
-        cause = self._protection(
+        cause = spared.get(pod.uid) or spared.get(pod.workload or "")
+        cause = cause or self._protection(
             self._cluster, pod, state.replacements, delete_emptydir_data=state.options.delete_emptydir_data
         )
         for goal in self._goals:
             cause = cause or goal.protection(pod)
-        if cause is None and spared:
-            cause = spared.get(pod.uid) or spared.get(pod.workload or "")
         if cause is None and self._is_advice:
             cause = (refusal := state.allowances.refusal(pod)) and f"can't be evicted, since {refusal}"
         elif cause is None and (cause := state.methods.refusal(pod)) and state.allowances.refusal(pod):

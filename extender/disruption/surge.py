@@ -80,15 +80,7 @@ class Methods:
         return method
 
     def node_for(self, pod: Pod, nodes: list[str] | None, *, surges: bool) -> str | None:
-        """Where the replacement would go. In a surge, the old pod is still in its place."""
-        cluster, replacement = self._cluster, self._replacements.of(pod)
-        with cluster.fork():
-            if surges:
-                labels = {key: value for key, value in pod.labels.items() if key != HASH_LABEL}
-                cluster.put_pod(replace(pod, labels=labels, owner=None, workload=None))
-                replacement = replace(replacement, uid=f"after {pod.uid}", name=f"{pod.name}-next")
-            cluster.put_pod(replacement)
-            return find_node(cluster, replacement, None if nodes is None else Offer.of(cluster.ledger, nodes))
+        return node_for(self._cluster, pod, self._replacements.of(pod), nodes, surges=surges)
 
     def is_last_ready(self, pod: Pod) -> bool:
         if not _is_ready(pod):
@@ -186,6 +178,19 @@ class Methods:
                     named = f"{kind.value} {each.metadata.name}"
                     found.setdefault(each.metadata.namespace, []).append((named, selector))
         return found
+
+
+def node_for(
+    cluster: Cluster, pod: Pod, replacement: Pod, nodes: list[str] | None, *, surges: bool
+) -> str | None:
+    """Where a replacement would go, of `nodes` or of all. In a surge, the old pod is still in its place."""
+    with cluster.fork():
+        if surges:
+            labels = {key: value for key, value in pod.labels.items() if key != HASH_LABEL}
+            cluster.put_pod(replace(pod, labels=labels, owner=None, workload=None))
+            replacement = replace(replacement, uid=f"after {pod.uid}", name=f"{pod.name}-next")
+        cluster.put_pod(replacement)
+        return find_node(cluster, replacement, None if nodes is None else Offer.of(cluster.ledger, nodes))
 
 
 def deployment_of(cluster: Cluster, pod: Pod) -> Deployment | None:

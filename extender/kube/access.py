@@ -14,13 +14,15 @@ class Right(NamedTuple):
     verb: str
     resource: api.Resource
     subresource: str | None = None
+    namespace: str | None = None  # None stands for all of them.
+    name: str | None = None
 
     def __str__(self) -> str:
-        return f"{self.verb} {self.resource.describe(subresource=self.subresource)}"
+        return f"{self.verb} {self.resource.describe(self.namespace, self.name, self.subresource)}"
 
 
 async def missing_rights(connection: Connection, rights: Sequence[Right]) -> list[Right]:
-    """The rights that are not held in every namespace."""
+    """The rights that are not held."""
 
     async def is_held(right: Right) -> bool:
         attributes = {
@@ -28,6 +30,8 @@ async def missing_rights(connection: Connection, rights: Sequence[Right]) -> lis
             "group": right.resource.group,
             "resource": right.resource.plural,
             "subresource": right.subresource or "",
+            "namespace": right.namespace or "",
+            "name": right.name or "",
         }
         review = await api.create(connection, _REVIEWS, None, {"spec": {"resourceAttributes": attributes}})
         return bool(review.get("status", {}).get("allowed"))

@@ -113,12 +113,15 @@ class Lease:
         sent_at = monotonic()
         if record is None:
             body = {"metadata": {"name": self._name}, "spec": spec}
-            self._record = await create(self._connection, LEASES, namespace, body)
+            self._record = await self._create(namespace, body)
         else:
             self._record = await replace(
                 self._connection, LEASES, namespace, self._name, record | {"spec": spec}
             )
         self._held_until = sent_at + self._duration * TRUSTED_PART
+
+    async def _create(self, namespace: str, body: Object) -> Object:
+        return await create(self._connection, LEASES, namespace, body)
 
     async def _read(self, namespace: str) -> Object | None:
         try:

@@ -59,10 +59,13 @@ def evaluate(
     offer = Offer.of_all(cluster.ledger) if offer is None else offer
     with without_own_room(cluster, pod):
         found = _judge(cluster, pod, offer, scope, sampled, [*also, *yielding])
-        if not (cluster.placeholders.woken or pod.priority >= SYSTEM_CRITICAL) or found.passes:
+        woken, moves = cluster.placeholders.woken, cluster.placeholders.by_workload
+        if not (woken or moves or pod.priority >= SYSTEM_CRITICAL) or found.passes:
             return found
         with cluster.fork():
-            if outranked := [uid for uid in cluster.placeholders.woken if _outranks(cluster, pod, uid)]:
+            # Room that is kept for a moved pod's replacement gives way to any pod that has no other.
+            outranked = [uid for kept in moves.values() for uid in kept]
+            if outranked := outranked + [uid for uid in woken if _outranks(cluster, pod, uid)]:
                 for uid in outranked:
                     cluster.placeholders.drop(uid)
                 found = _judge(cluster, pod, offer, scope, sampled, [*also, *yielding])

@@ -7,6 +7,7 @@ from extender.model.pod import Pod
 from extender.scheduling.evaluator import needs_one_node
 from extender.scheduling.full_replies import TOO_MANY_RULES, FullReply, reason_for_full_reply, unseen_inputs
 from extender.scheduling.scoring import choose_node, follows_scheduler, narrow
+from extender.sidecar.steering import steer
 from extender.sidecar.verb import VerbState
 from extender.sidecar.wire import ANY_NODE
 from extender_core.offer import Offer, Verdict
@@ -29,14 +30,16 @@ class NodeChoice:
         Without `by_score`, Berth takes the nodes to be full or unknown, so their scores mean nothing.
         """
         cluster, config = self._state.cluster, self._state.cluster.scheduler_config
+        # A later extender may refuse the nodes that Berth keeps, and pass those that it drops.
+        has_last_word = config is None or not config.filtered_again
+        if cluster.placeholders.by_workload and has_last_word and steer(cluster, pod, offer):
+            return
         if by_score and follows_scheduler(cluster) and count_passing(offer) > 1:
             if (reason := self._reason_for_full_reply(pod)) is None:
                 keep_only(offer, choose_node(cluster, pod, offer, self._rng))
                 self._state.metrics.chosen.inc()
                 return
             self._report(pod, reason)
-        # A later extender may refuse the nodes that Berth keeps, and pass those that it drops.
-        has_last_word = config is None or not config.filtered_again
         may_narrow = cluster.policy.candidates or (has_last_word and offer.counts()[Verdict.CROWDED])
         if by_score and may_narrow and not pod.constraints.has_preferences:
             narrow(cluster, pod, offer)

@@ -21,6 +21,7 @@ from extender.sidecar.app import build_app
 from extender.sidecar.extender import Extender
 from extender.sidecar.health import WatchHealth
 from extender.sidecar.metrics import Metrics
+from extender.sidecar.steering import follow_move
 from extender.sidecar.wakeups import Wakeups
 from extender.state.cluster import Cluster
 
@@ -40,6 +41,7 @@ async def run_sidecar(
 ) -> None:
     """Runs until cancelled. Without a connection, the cluster is a snapshot that is loaded already."""
     feed = Feed(connection, cluster) if connection else None
+    cluster.on_move = partial(follow_move, cluster)
     health = WatchHealth(cluster, feed, connection)
     metrics = Metrics(cluster, health, feed)
     extender = Extender(cluster, health, metrics, live=feed is not None, seed=seed)

@@ -22,6 +22,7 @@ class Cluster(ClusterObjects):
     ) -> None:
         super().__init__(policy, clock, kinds)
         self.on_synced: Callable[[], None] = lambda: None
+        self.on_move: Callable[[Pod], None] = lambda pod: None  # The pod's `move` has changed.
         self._gone_unnoticed: list[Deleted] = []
         self._server_version: int | None = None
 
@@ -128,7 +129,10 @@ class Cluster(ClusterObjects):
             self._delete(Deleted(Kind.POD, namesake.uid, namesake.uid, None))
         pod = self._as_its_version_counts(pod)
         just_bound = self.synced and not self.is_placed_or_gone(pod.uid)
+        known = self.pods.get(pod.uid)
         self._change_pod(pod.uid, pod)
+        if pod.move != (known and known.move):
+            self.on_move(pod)
         if just_bound and pod.node:
             self.foreign.note_binding(pod.scheduler, pod.node)
 

@@ -36,6 +36,9 @@ class Placeholder(NamedTuple):
     gang: GangKey | None = None
     awaited: bool = False  # The pod stands for a member of `task_group` that doesn't exist yet.
     task_group: str | None = None
+    replaces: str | None = (
+        None  # It is for the next pod of this workload, and gives way to any that needs it.
+    )
 
 
 class PodIndex(Protocol):
@@ -58,6 +61,7 @@ class Placeholders:
         self.woken: dict[str, Placeholder] = {}
         self.choosy: dict[str, Placeholder] = {}  # These have required anti-affinity or spread.
         self.by_gang: dict[GangKey, dict[str, Placeholder]] = {}
+        self.by_workload: dict[str, dict[str, Placeholder]] = {}  # These are for replacements.
         self.usage = usage
         self.requests: dict[str, Column] = defaultdict(Column)  # by resource; "pods" is their number
         self.ports = HostPorts()
@@ -72,9 +76,16 @@ class Placeholders:
         """The pod's own placeholder, or else those for the members of its task group that were to come."""
         if own := self.items.get(pod.uid):
             return [own]
+        if self.by_workload and not gang:
+            return self.for_replacement(pod)
         kept = self.by_gang.get(gang, {}) if gang else {}
         found = (each for each in kept.values() if each.awaited and each.task_group == task_group)
         return sorted(found, key=lambda each: each.pod.uid)
+
+    def for_replacement(self, pod: Pod) -> list[Placeholder]:
+        """Those that were kept for the next pods of its workload. The first is the one that ends soonest."""
+        kept = self.by_workload.get(pod.workload or "") if self.by_workload else None
+        return sorted(kept.values(), key=lambda each: (each.deadline, each.pod.uid)) if kept else []
 
     def add(self, placeholder: Placeholder) -> None:
         self._set(placeholder.pod.uid, placeholder)
@@ -134,6 +145,8 @@ class Placeholders:
                 del table[pod.uid]
         if gang:
             file_under(self.by_gang, gang, pod.uid, placeholder if sign > 0 else None)
+        if placeholder.replaces:
+            file_under(self.by_workload, placeholder.replaces, pod.uid, placeholder if sign > 0 else None)
         if placeholder.account is not None:
             self.usage.post(placeholder.account, pod.footprint.requests, sign)
         if placeholder.node is not None:

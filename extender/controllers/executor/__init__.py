@@ -1,1 +1,1 @@
-"""Carries out the plans for any goal. `mover.Mover` is the way in."""
+"""Carries out the plans for any goal. `mover.Mover` makes room, and `drainer.Drainer` empties nodes."""

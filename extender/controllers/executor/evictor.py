@@ -1,24 +1,30 @@
-"""Evicts one pod at a time, follows its replacement, and remembers what went wrong."""
+"""Begins one move at a time, follows the replacement to its node, and remembers what went wrong."""
 
 import asyncio
 import math
 import time
-from collections.abc import Iterable
+from collections.abc import Awaitable, Callable, Iterable
+
+from msgspec.structs import replace
 
 from extender.controllers.executor import writes
 from extender.controllers.executor.guard import WATCH_SECONDS, Guard, Host, to_the_end
 from extender.controllers.executor.owners import late_obstacle
+from extender.controllers.executor.surges import Surges
 from extender.disruption.budgets import DisruptionsAllowed
-from extender.disruption.plan import Move, Stuck
+from extender.disruption.plan import Move, MoveOptions, Stuck
 from extender.disruption.protection import move_protection, node_protection
+from extender.disruption.surge import node_for
 from extender.kube import api
 from extender.kube.connection import Connection
 from extender.kube.errors import ApiError
 from extender.kube.retries import retry_while
 from extender.model.decoding import encode
-from extender.model.node import read_node
+from extender.model.moving import PodMove
+from extender.model.node import Node, read_node
 from extender.model.pod import Health, Pod, read_pod
 from extender.model.room_taint import expiry_on
+from extender.model.units import counted
 from extender.runtime.token_bucket import TokenBucket
 from extender.state.cluster import Cluster
 from extender.workloads.controllers import awaits_min_ready
@@ -28,7 +34,7 @@ SCHEDULING_SECONDS = 30.0  # This is the longest wait for a pod to be created or
 STOPPING_SECONDS = 600.0  # This is the longest wait for an evicted pod to stop.
 STARTING_SECONDS = 180.0  # This is the longest wait for a replacement to be ready.
 SPARED_SECONDS = 600.0  # A pod or a node that failed is tried again after this long.
-_REFUSALS = (400, 403, 404, 409, 422, 500)
+PROGRESS_SECONDS = 10.0
 
 
 class Evictor:
@@ -39,14 +45,15 @@ class Evictor:
         host: Host,
         guard: Guard,
         pace: TokenBucket | None,
-        *,
-        delete_emptydir_data: bool = False,
+        options: MoveOptions,
     ) -> None:
         self.moves: list[Move] = []  # Each has the node that the replacement really went to.
         self.ceilings: dict[str, int] = {}  # the evictions left to each budget, even if it recovers
+        self.unreplaced: list[tuple[Pod, str]] = []  # These are gone, each with its replacement's fate.
+        self.failures = 0  # This counts the moves that began and were not made.
+        self.surges = Surges(connection, cluster, host, guard, self._count, self._surge_failed)
         self._connection, self._cluster, self._host = connection, cluster, host
-        self._guard, self._pace = guard, pace
-        self.delete_emptydir_data = delete_emptydir_data
+        self._guard, self._pace, self._options = guard, pace, options
         self._spared: dict[str, tuple[float, str]] = {}  # until when and why, by UID or workload
         self._starting: dict[str | None, str] = {}  # the UID of each workload's latest replacement
 
@@ -68,7 +75,18 @@ class Evictor:
                 if pod.uid in pods:
                     raise Stuck(f"{pod.key} did not stop in time", "run this again once it has")
                 return True
-        return await self.awaited_start(node, [move.pod for move in moves])
+        if await self.awaited_start(node, [move.pod for move in moves]):
+            return True
+        move = moves[0]
+        if self.surges.items and (
+            self.must_wait(move)
+            or (
+                move.to
+                and not node_for(self._cluster, move.pod, move.replacement, [move.to], surges=move.surges)
+            )
+        ):
+            return await self.awaited_surges()
+        return False
 
     async def awaited_start(self, node: str, pods: Iterable[Pod]) -> bool:
         """Waits for an earlier replacement in these pods' workloads to be ready. False if there is none."""
@@ -83,18 +101,80 @@ class Evictor:
             self._spare(workload, f"has a sibling that was moved and is not ready ({starting.key})")
         return True
 
+    def is_starting(self, pod: Pod) -> bool:
+        """Whether an evicted sibling's replacement is not ready yet."""
+        uid = self._starting.get(pod.workload)
+        return uid is not None and not self._is_up(uid)
+
+    def must_wait(self, move: Move) -> bool:
+        """Whether the move depends on one that is under way."""
+        pod, surges, admission = move.pod, self.surges, move.replacement.admission
+        if (
+            admission
+            and admission.charges
+            and any(each.pod.namespace == pod.namespace for each in surges.items.values())
+        ):
+            return True
+        return self.is_starting(pod) or not (
+            surges.has_slot_for(pod) if move.surges else not surges.of_workload(pod)
+        )
+
+    async def adopt_leftovers(self) -> None:
+        spared = self.spared()
+        for pod in [each for each in self._cluster.pods.values() if each.move and not each.terminating]:
+            assert pod.move is not None
+            if pod.uid in spared:
+                continue
+            if pod.is_released:
+                self.surges.adopt(pod, STARTING_SECONDS)
+            else:
+                await self._unmark(pod, replace(pod.move, hash=None))
+
+    async def awaited_surges(self, node: str | None = None) -> bool:
+        """Waits for the surges from a node, or for all, to end. False if there is none."""
+
+        def under_way() -> list[str]:
+            return [each.pod.key for each in self.surges.items.values() if node in (None, each.pod.node)]
+
+        if not under_way():
+            return False
+        while not await self._guard.until(lambda: not under_way(), PROGRESS_SECONDS):
+            await self._guard.await_watch()
+            if keys := under_way():
+                self._host.report(
+                    f"waiting for {counted(len(keys), 'replacement')}, such as that of {keys[0]}"
+                )
+        return True
+
     async def confirms(self, node: str, waiting: list[Pod], moves: list[Move]) -> bool:
+        """For a move from a tainted node."""
+
+        async def is_closed(stored: Node) -> bool:
+            if expiry_on(stored) is None:
+                await to_the_end(writes.set_taint(self._connection, node))
+            return expiry_on(stored) is not None
+
+        return await self._confirms(node, is_closed, waiting, moves)
+
+    async def confirms_cordoned(self, move: Move, *, cordoned: bool) -> bool:
+        async def is_closed(stored: Node) -> bool:
+            if cordoned and not stored.unschedulable:
+                raise Stuck("someone uncordoned the node", "run this again if it should still be emptied")
+            return True
+
+        return await self._confirms(move.pod.node or "", is_closed, [], [move])
+
+    async def _confirms(
+        self, node: str, is_closed: Callable[[Node], Awaitable[bool]], waiting: list[Pod], moves: list[Move]
+    ) -> bool:
         """The watch may be late, so all that counts is read again. The next victim is read last."""
         try:
             stored = read_node(encode(await api.get(self._connection, api.NODES, None, node)))
             if protected := node_protection(stored):
                 raise Stuck(*protected)
-            if expiry_on(stored) is None:
-                await to_the_end(writes.set_taint(self._connection, node))
+            if not await is_closed(stored):
                 return False
-            if cause := await late_obstacle(
-                self._connection, self._cluster, moves[0], delete_emptydir_data=self.delete_emptydir_data
-            ):
+            if cause := await late_obstacle(self._connection, self._cluster, moves[0], self._options):
                 self._spare(moves[0].pod.uid, cause)
                 return False
             for pod in (*waiting, *(move.pod for move in reversed(moves))):
@@ -109,8 +189,11 @@ class Evictor:
 
     async def move(self, move: Move) -> None:
         pods, pod = self._cluster.pods, move.pod
-        self._host.check()
+        await self._guard.await_watch()
         siblings = self._siblings(pod)
+        if move.surges:
+            await self._surge(move, siblings)
+            return
         run = asyncio.current_task()
         assert run is not None
         # An eviction that is under way is seen to its end, but none is sent again after Ctrl-C.
@@ -123,8 +206,51 @@ class Evictor:
             self._spare(pod.uid, "was evicted and did not begin to stop")
         elif move.to is not None:
             replacement = await self._await_replacement(pod, siblings)
-            self.moves[-1] = move._replace(to=replacement.node if replacement else None)
+            self.moves[self.moves.index(move)] = move._replace(to=replacement.node if replacement else None)
             self._judge(pod, replacement)
+
+    async def _surge(self, move: Move, siblings: set[str]) -> None:
+        """Returns once the replacement has a node, since the next move's choice of node depends on that."""
+        pod, surges = move.pod, self.surges
+        if self._pace is not None:
+            self._pace.spend(1)
+        try:
+            surge = await surges.release(move, SCHEDULING_SECONDS + STARTING_SECONDS)
+        except ApiError as error:
+            if error.status not in writes.REFUSALS or error.may_have_applied:
+                raise
+            del surges.items[pod.uid]
+            self._surge_failed(pod, f"it could not be released from its ReplicaSet ({error})")
+            return
+        await self._guard.until(lambda: self._is_bound(pod, siblings), SCHEDULING_SECONDS)
+        replacement = self._replacement(pod, siblings)
+        surge.replacement = replacement.uid if replacement else None
+        if pod.uid not in surges.items:
+            return
+        if replacement is None or replacement.node in (None, pod.node):
+            await surges.undo(surge, f"its replacement {_fate(replacement)}")
+        else:
+            surge.move = move._replace(to=replacement.node)
+            self._host.report(
+                f"{pod.node}: {replacement.key} is starting on {replacement.node}, for {pod.key}"
+            )
+
+    def _surge_failed(self, pod: Pod, fate: str) -> None:
+        self.failures += 1
+        self._spare(pod.workload or "", f"has a sibling that could not be moved ({pod.key})")
+        self._spare(pod.uid, f"could not be moved, since {fate}")
+
+    def _count(self, move: Move) -> None:
+        self.moves.append(move)
+        self._host.evicted()
+
+    async def _unmark(self, pod: Pod, record: PodMove) -> None:
+        """A mark that stays expires by itself."""
+        try:
+            await writes.unmark(self._connection, pod, record)
+        except ApiError as error:
+            if error.status not in writes.REFUSALS:
+                raise
 
     async def _is_unchanged(self, pod: Pod) -> bool:
         fresh = read_pod(encode(await api.get(self._connection, api.PODS, pod.namespace, pod.name)))
@@ -133,7 +259,7 @@ class Evictor:
                 self._cluster,
                 fresh,
                 Replacements(self._cluster),
-                delete_emptydir_data=self.delete_emptydir_data,
+                delete_emptydir_data=self._options.delete_emptydir_data,
             )
         ):
             self._spare(pod.uid, cause)
@@ -152,50 +278,59 @@ class Evictor:
         ceiling = {budget.key: allowances.left(budget) - 1} if budget else {}
         if (subject_uid := move.goal.subject_uid(self._cluster)) is None:
             return False
+        assert pod.owner is not None
+        record = PodMove(
+            pod.uid, pod.owner, int(time.time() + STOPPING_SECONDS + SCHEDULING_SECONDS), move.to
+        )
         try:
-            await writes.evict(self._connection, move, subject_uid)
+            if move.to is not None:
+                await writes.mark(self._connection, pod, record)
+            await api.evict(self._connection, pod.namespace, pod.name, pod.uid)
         except ApiError as error:
-            if not (error.is_budget or error.status in _REFUSALS):
+            if not (error.is_budget or error.status in writes.REFUSALS):
                 raise
+            await self._unmark(pod, record)
+            self.failures += 1
             self._host.report(f"{pod.node}: {error}")
             self._spare(pod.uid, f"was not evicted ({error})")
             return False
         self.ceilings |= ceiling
-        self.moves.append(move)
+        self._count(move)
         if self._pace is not None:
             self._pace.spend(1)
-        self._host.evicted()
+        await writes.record_eviction(self._connection, move, subject_uid)
         self._host.report(f"{pod.node}: evicted {pod.key} for {move.goal.subject}")
         return True
 
     def _siblings(self, pod: Pod) -> set[str]:
-        return {each.uid for each in self._cluster.pods_in(pod.namespace) if each.workload == pod.workload}
+        """A released pod that is given back is no replacement."""
+        pods = self._cluster.pods_in(pod.namespace)
+        return {each.uid for each in pods if each.workload == pod.workload or each.is_released}
+
+    def _replacement(self, pod: Pod, siblings: set[str]) -> Pod | None:
+        pods = self._cluster.pods_in(pod.namespace)
+        new = (each for each in pods if each.workload == pod.workload and each.uid not in siblings)
+        return min(new, key=lambda each: each.node is not None, default=None)
+
+    def _is_bound(self, pod: Pod, siblings: set[str]) -> bool:
+        return (found := self._replacement(pod, siblings)) is not None and found.node is not None
 
     async def _await_replacement(self, pod: Pod, siblings: set[str]) -> Pod | None:
-        def replacement() -> Pod | None:
-            pods = self._cluster.pods_in(pod.namespace)
-            new = (each for each in pods if each.workload == pod.workload and each.uid not in siblings)
-            return min(new, key=lambda each: each.node is not None, default=None)
-
-        def is_bound() -> bool:
-            return (found := replacement()) is not None and found.node is not None
-
         # A StatefulSet's replacement comes only after the old pod has stopped.
-        await self._guard.until(lambda: is_bound() or pod.uid not in self._cluster.pods, STOPPING_SECONDS)
-        await self._guard.until(is_bound, SCHEDULING_SECONDS)
-        return replacement()
+        await self._guard.until(
+            lambda: self._is_bound(pod, siblings) or pod.uid not in self._cluster.pods, STOPPING_SECONDS
+        )
+        await self._guard.until(lambda: self._is_bound(pod, siblings), SCHEDULING_SECONDS)
+        return self._replacement(pod, siblings)
 
     def _judge(self, pod: Pod, replacement: Pod | None) -> None:
         """A workload whose pod was not replaced as planned loses no more of them."""
         if replacement is not None and pod.health is Health.HEALTHY:
             self._starting[pod.workload] = replacement.uid
-        if replacement is None:
-            fate = "never came"
-        elif replacement.node in (None, pod.node):
-            fate = "came back to the same node" if replacement.node else "found no node"
-        else:
+        if replacement is not None and replacement.node not in (None, pod.node):
             self._host.report(f"{pod.node}: its replacement {replacement.key} is on {replacement.node}")
             return
+        self.unreplaced.append((pod, fate := _fate(replacement)))
         self._host.report(f"{pod.node}: the replacement of {pod.key} {fate}, so its siblings will stay")
         # A Pending replacement may yet start. In the other cases, only another eviction could show a change.
         may_start = replacement is not None and replacement.node is None
@@ -207,3 +342,9 @@ class Evictor:
 
     def _spare(self, key: str, cause: str, *, for_good: bool = False) -> None:
         self._spared[key] = math.inf if for_good else time.monotonic() + SPARED_SECONDS, cause
+
+
+def _fate(replacement: Pod | None) -> str:
+    if replacement is None:
+        return "never came"
+    return "came back to the same node" if replacement.node else "found no node"

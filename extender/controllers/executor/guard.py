@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Collection, Coroutine, Sequence
+from collections.abc import Awaitable, Callable, Collection, Coroutine, Sequence
 from contextlib import suppress
 from typing import Any, Protocol, TypeVar
 
@@ -11,6 +11,7 @@ from extender.disruption.goal import Goal
 from extender.disruption.plan import Stuck
 from extender.kube.connection import Connection
 from extender.kube.errors import ApiError
+from extender.model.errors import BerthError
 from extender.model.pod import Pod
 from extender.model.room_taint import ANY_ROOM_TAINT, KEY, expiry_on
 from extender.state.cluster import Cluster
@@ -42,6 +43,7 @@ class Guard:
     def __init__(self, connection: Connection, cluster: Cluster, host: Host) -> None:
         self.nodes: dict[str, list[Goal]] = {}  # by each node that it must untaint
         self._connection, self._cluster, self._host = connection, cluster, host
+        self.chores: list[Callable[[], Awaitable[None]]] = []  # These go on during every wait.
         self._lifted: set[str] = set()  # The watch may still show these as tainted.
 
     def are_done(self, goals: list[Goal]) -> bool:
@@ -107,7 +109,13 @@ class Guard:
                     await to_the_end(writes.set_taint(self._connection, node))
             await asyncio.sleep(POLL_SECONDS)
             self._host.check()
+            for chore in self.chores if self._host.is_current else ():
+                await chore()
         return True
+
+    async def await_watch(self) -> None:
+        if not await self.until(lambda: self._host.is_current, WATCH_SECONDS):
+            raise BerthError("lost touch with the API server, so no more pods were moved")
 
     async def lift(self, node: str) -> None:
         if node in self.nodes:

@@ -4,6 +4,8 @@ import asyncio
 import time
 from collections.abc import Iterable, Iterator
 
+from msgspec.structs import replace
+
 from extender.controllers.executor.evictor import (
     SCHEDULING_SECONDS,
     SPARED_SECONDS,
@@ -12,19 +14,23 @@ from extender.controllers.executor.evictor import (
 )
 from extender.controllers.executor.guard import (
     POLL_SECONDS,
-    WATCH_SECONDS,
     FindGoals,
     Guard,
     Host,
     to_the_end,
 )
+from extender.controllers.executor.lease import LeaseLost
 from extender.disruption.goal import Goal
+from extender.disruption.goals.make_room import waiting_goals
 from extender.disruption.plan import Move, MoveOptions, MovePlan, Stuck, Unresolved
 from extender.disruption.planner import plan_moves
 from extender.kube.connection import Connection
-from extender.model.errors import BerthError
+from extender.model.room_taint import expiry_on
 from extender.runtime.token_bucket import TokenBucket
+from extender.scheduling.evaluator import evaluate
 from extender.state.cluster import Cluster
+from extender.state.placeholders import Placeholder, PlaceholderCause
+from extender_core.offer import Offer
 
 # Stopping a pod and the scheduler's back-off both take a while, so the next nodes don't wait for them.
 MOST_TAINTED = 5
@@ -38,17 +44,14 @@ class Mover:
         cluster: Cluster,
         host: Host,
         find_goals: FindGoals,
+        options: MoveOptions | None = None,
         *,
-        allow_pending: bool = False,
-        delete_emptydir_data: bool = False,
         pace: TokenBucket | None = None,
     ) -> None:
         self._cluster, self._host = cluster, host
-        self.find_goals, self._allow_pending = find_goals, allow_pending
+        self.find_goals, self._options = find_goals, options or MoveOptions()
         self._guard = Guard(connection, cluster, host)
-        self._evictor = Evictor(
-            connection, cluster, host, self._guard, pace, delete_emptydir_data=delete_emptydir_data
-        )
+        self._evictor = Evictor(connection, cluster, host, self._guard, pace, self._options)
         self._failed: dict[str, tuple[float, list[Unresolved]]] = {}  # until when and why, by node
         self._in_vain: dict[str, str] = {}  # why a pod was not bound although it had room, by UID
 
@@ -60,15 +63,26 @@ class Mover:
         """Forgets the moves so far, so that a budget that has recovered gives again."""
         self._evictor.moves.clear()
         self._evictor.ceilings.clear()
+        self._evictor.unreplaced.clear()
 
     def plan(self, goals: Iterable[Goal]) -> MovePlan:
-        options = MoveOptions(
-            self._allow_pending,
-            self._evictor.spared(),
-            self._evictor.ceilings,
-            self._evictor.delete_emptydir_data,
+        options = self._options._replace(spared=self._evictor.spared(), ceilings=self._evictor.ceilings)
+        goals = list(goals)
+        planned = {(goal.subject, goal.node) for goal in goals}
+        with self._cluster.fork() as future:
+            # No replacement is planned into the room that another node's waiting pod needs.
+            for goal in self.find_goals(None):
+                if (goal.subject, goal.node) not in planned and (pod := goal.placeholder(future)):
+                    future.placeholders.add(Placeholder(pod, goal.node, PlaceholderCause.PLANNED_MOVE))
+            return plan_moves(future, goals, options)
+
+    def has_work(self) -> bool:
+        """Whether a goal is due, or an earlier run has left something."""
+        return (
+            bool(self.find_goals(None))
+            or any(expiry_on(node) is not None for node in self._cluster.nodes.values())
+            or any(pod.move for pod in self._cluster.pods.values())
         )
-        return plan_moves(self._cluster, goals, options)
 
     def plans(self) -> Iterator[MovePlan]:
         """Plans for a few nodes at a time, each from the cluster as it then is."""
@@ -80,20 +94,32 @@ class Mover:
             yield self.plan(self.find_goals(nodes[start : start + _NODES_AT_A_TIME]))
 
     async def sweep(self) -> list[Unresolved]:
-        """Goes once through the nodes where a goal is due. However it ends, it leaves no taint."""
+        """Goes once through the nodes where a goal is due. However it ends, it undoes what is half done."""
         now = time.monotonic()
         self._failed = {node: each for node, each in self._failed.items() if each[0] > now}
         self._in_vain = {uid: why for uid, why in self._in_vain.items() if uid in self._cluster.pods}
         unresolved: list[Unresolved] = []
         try:
-            await self._await_watch()
+            await self._guard.await_watch()
             await self._guard.adopt_leftovers(self.find_goals)
+            await self._evictor.adopt_leftovers()
+            await self._evictor.awaited_surges()
             for plan in self.plans():
                 unresolved += await self._carry_out(plan)
                 await asyncio.sleep(POLL_SECONDS)
+            await self._evictor.awaited_surges()
+        except LeaseLost:
+            self._evictor.surges.items.clear()
+            raise
         finally:
-            await to_the_end(self._guard.lift_all())
+            await to_the_end(self._clean_up())
         return unresolved
+
+    async def _clean_up(self) -> None:
+        lines = await self._evictor.surges.undo_all()
+        await self._guard.lift_all()
+        for line in lines:
+            self._host.report(line)
 
     async def _carry_out(self, plan: MovePlan) -> list[Unresolved]:
         steps = [step for step in plan.steps if not step.met_now or step.node in self._guard.nodes]
@@ -140,11 +166,14 @@ class Mover:
     async def _meet_goals(self, node: str, *, to_the_binding: bool) -> list[Unresolved] | None:
         """Plans afresh before each write. Returns None if only the binding is still to come."""
         first_move, most_moves = len(self.moves), 0
-        for _ in range(20 + 4 * len(list(self._cluster.placed.on(node)))):
-            await self._await_watch()
+        for _ in range(20 + 6 * len(list(self._cluster.placed.on(node)))):
+            await self._guard.await_watch()
             plan = self.plan(self.find_goals([node]))
             goals, moves = plan.goals, plan.moves
             if not goals:
+                # A surge that is under way holds room, quota and a place in its workload.
+                if plan.unresolved and await self._evictor.awaited_surges():
+                    continue
                 # A StatefulSet's pod may move once the one that was moved before it is ready.
                 if plan.unresolved and await self._evictor.awaited_start(node, self._cluster.placed.on(node)):
                     continue
@@ -169,7 +198,11 @@ class Mover:
             if not (moves or to_the_binding):
                 return None
             if not moves:
-                await self._await_done(node, goals)
+                # If a surge is undone, the node must be planned again.
+                if not await self._evictor.awaited_surges(node):
+                    await self._await_done(node, goals)
+            elif await self._closed_others(node, moves[0]):
+                continue
             elif await self._evictor.confirms(node, self._guard.unbound(goals), moves):
                 await self._evictor.move(moves[0])
         raise Stuck("other pods kept taking the room", "find what places pods there in spite of the taint")
@@ -189,6 +222,32 @@ class Mover:
             self._in_vain[pod.uid] = reason
             raise Stuck(reason, f"see `berth explain {pod.key}`")
 
-    async def _await_watch(self) -> None:
-        if not await self._guard.until(lambda: self._host.is_current, WATCH_SECONDS):
-            raise BerthError("lost touch with the API server, so no more pods were moved")
+    async def _closed_others(self, node: str, move: Move) -> bool:
+        """Taints the other starved nodes that the replacement fits, since a stock scheduler sees them as empty.
+
+        Returns whether there were any.
+        """
+        cluster, starved = self._cluster, self._starved()
+        names = [name for name, goals in starved.items() if name not in (node, move.to)]
+        names = [name for name in names if not self._guard.keeps(name, starved[name])]
+        if not names:
+            return False
+        # A stock scheduler ignores Berth's rules. Posing as a DaemonSet's pod skips them.
+        posing = replace(move.replacement, daemon_set=move.pod.key, admission=None)
+        exposed = evaluate(cluster, posing, Offer.of(cluster.ledger, names)).passing
+        for name in exposed:
+            if other := starved[name][0].delay:
+                reason = f"a replacement could take room on {name}, where DaemonSet {other} is in mid-rollout"
+                raise Stuck(reason, "let that rollout finish, or undo it", transient=True)
+        for name in exposed:
+            await self._guard.close(name, starved[name])
+        return bool(exposed)
+
+    def _starved(self) -> dict[str, list[Goal]]:
+        """The nodes where the scheduler has refused a DaemonSet's pod, whether or not this run is for it."""
+        goals = {(each.subject, each.node): each for each in waiting_goals(self._cluster, None)}
+        found: dict[str, list[Goal]] = {}
+        for goal in (goals | {(each.subject, each.node): each for each in self.find_goals(None)}).values():
+            if any(pod.unschedulable for pod in goal.waiting):
+                found.setdefault(goal.node, []).append(goal)
+        return found

@@ -2,8 +2,10 @@
 
 from msgspec.structs import replace
 
-from extender.disruption.plan import Move
+from extender.disruption.plan import Move, MoveOptions
 from extender.disruption.protection import move_protection
+from extender.disruption.search import PlanState
+from extender.disruption.surge import LAST_READY
 from extender.kube import api
 from extender.kube.connection import Connection
 from extender.kube.feed import resource_of
@@ -13,19 +15,21 @@ from extender.model.owners import controller_kind
 from extender.model.pod import Pod, read_pod
 from extender.model.shapes import ApiObject
 from extender.state.cluster import Cluster
-from extender.workloads.replacements import Replacements
 
 
 async def late_obstacle(
-    connection: Connection, cluster: Cluster, move: Move, *, delete_emptydir_data: bool
+    connection: Connection, cluster: Cluster, move: Move, options: MoveOptions
 ) -> str | None:
     """Why the pod would not be replaced as planned after all, in words that follow its name."""
     pod, kind = move.pod, controller_kind(move.pod)
     assert kind is not None
     scopes: dict[Kind, str | None] = dict.fromkeys((Kind.PRIORITY_CLASS, Kind.RUNTIME_CLASS))
     scopes |= dict.fromkeys((kind, Kind.LIMIT_RANGE, Kind.RESOURCE_QUOTA), pod.namespace)
+    scopes |= dict.fromkeys([Kind.DEPLOYMENT] * move.surges, pod.namespace)
     lists = [await _read(connection, each, scope) for each, scope in scopes.items()]
-    siblings = await _siblings(connection, cluster, pod) if kind is Kind.STATEFUL_SET else None
+    siblings = (
+        await _siblings(connection, cluster, pod) if kind is Kind.STATEFUL_SET or not move.surges else None
+    )
     with cluster.fork() as now:
         for (each, scope), stored in zip(scopes.items(), lists, strict=True):
             known = [key for key, old in now.stores[each].items.items() if old.metadata.namespace == scope]
@@ -36,11 +40,18 @@ async def late_obstacle(
                 now.remove_pod(uid)
             for sibling in siblings:
                 now.put_pod(sibling)
-        replacements = Replacements(now)
-        if cause := move_protection(now, pod, replacements, delete_emptydir_data=delete_emptydir_data):
+        state = PlanState(now, options)
+        replacements = state.replacements
+        if cause := move_protection(
+            now, pod, replacements, delete_emptydir_data=options.delete_emptydir_data
+        ):
             return cause
         if replace(replacements.of(pod), admission=None) != replace(move.replacement, admission=None):
             return "would now be replaced by another pod than the one that was planned for"
+        if move.surges and (obstacle := state.methods.surge_obstacle(pod)):
+            return f"can no longer have a second copy, since {obstacle}"
+        if not (move.surges or options.allow_downtime) and state.methods.is_last_ready(pod):
+            return LAST_READY
     return None
 
 

@@ -8,6 +8,7 @@ from functools import partial
 
 from prometheus_client import Counter, Gauge
 
+from extender.controllers.executor.lease import LeaseBusy, LeaseLost, MovesLease
 from extender.controllers.executor.mover import Mover
 from extender.controllers.executor.writes import check_rights
 from extender.controllers.manager import Manager
@@ -43,6 +44,7 @@ class RoomController(Controller):
         pace = TokenBucket(EVICTIONS_A_MINUTE / 60, EVICTIONS_AT_ONCE, time.monotonic)
         goals = partial(waiting_goals, manager.cluster, None)
         self._mover = Mover(manager.connection, manager.cluster, self, goals, pace=pace)
+        self._lease = MovesLease(manager.connection)
         self._has_rights = False
         self._logged: set[str] = set()
         self._evictions = Counter(
@@ -62,11 +64,12 @@ class RoomController(Controller):
 
     @property
     def is_current(self) -> bool:
-        return self._manager.cluster_is_current
+        return self._manager.cluster_is_current and not self._lease.has_lapsed
 
     def check(self) -> None:
         if not (self._is_on and self._cluster.policy.mode == "enforce" and self._manager.lease.held):
             raise _Stopped
+        self._lease.check()
 
     def report(self, text: str) -> None:
         log.info("%s: %s", self.name, text)
@@ -91,8 +94,14 @@ class RoomController(Controller):
             await check_rights(self._manager.connection)
             self._has_rights = True
         mover = self._mover
+        if not mover.has_work():
+            self._log_news([])
+            return RETRY_SECONDS
         try:
-            self._log_news(await mover.sweep())
+            async with self._lease.hold(self.report):
+                self._log_news(await mover.sweep())
+        except (LeaseBusy, LeaseLost) as error:
+            self.report(str(error))
         except _Stopped:
             pass
         finally:
