@@ -160,7 +160,13 @@ class Methods:
 
     @cached_property
     def _surged_by_autoscalers(self) -> set[str]:
-        return set()
+        autoscalers = self._cluster.stores[Kind.AUTOSCALER].items.values()
+        # KEDA copies a ScaledObject's annotations to its HorizontalPodAutoscaler.
+        return {
+            f"{each.metadata.namespace}/{each.spec.scale_target_ref.name}"
+            for each in autoscalers
+            if _is_surged_by_another(each)
+        }
 
     def _selectors(
         self, kinds: tuple[Kind, ...], *, on_the_hash: bool

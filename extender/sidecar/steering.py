@@ -11,16 +11,16 @@ from extender.model.constraints import Constraints
 from extender.model.pod import Pod
 from extender.state.cluster import Cluster
 from extender.state.placeholders import Placeholder, PlaceholderCause
-from extender_core.fit import fit
+from extender_core import score
+from extender_core.column import Column
 from extender_core.footprint import Footprint
-from extender_core.offer import Offer, Reason, Verdict
+from extender_core.offer import Offer
 
 LONGEST_SECONDS = 900.0
-_ELSEWHERE = Reason("planned_move", "node(s) were not the one planned for the pod")
 
 
 def follow_move(cluster: Cluster, pod: Pod) -> None:
-    """Call it when a pod's annotation has changed. The placeholder outlives the pod, as a StatefulSet needs."""
+    """The pod's annotation has changed. The placeholder outlives the pod, as a StatefulSet needs."""
     uid, move = f"after {pod.uid}", pod.move
     cluster.placeholders.drop(uid)
     if move is None or move.to not in cluster.nodes or not pod.node or pod.daemon_set:
@@ -46,11 +46,16 @@ def follow_move(cluster: Cluster, pod: Pod) -> None:
 
 def steer(cluster: Cluster, pod: Pod, offer: Offer) -> bool:
     """Leaves only the planned node, if the pod has one and it has passed."""
-    if not (planned := cluster.placeholders.for_replacement(pod)):
+    planned = cluster.placeholders.for_replacement(pod)
+    if not planned or (node := planned[0].node) is None:
         return False
-    node = planned[0].node
-    if node is None or node not in offer.names(Verdict.PASSED, Verdict.CROWDED):
+    wanted = Column()
+    wanted[cluster.ledger.row(node)] = 1
+    score.clear(offer)
+    score.subtract_column(offer, wanted, -1)
+    position = score.pick_best(offer, -1)
+    score.clear(offer)
+    if position < 0 or score.name_at(offer, position) != node:
         return False
-    names = cluster.columns.domains("names", lambda each: each.name)
-    fit(offer, [names.check(_ELSEWHERE, [node], inside=True)])
+    score.keep_only(offer, position)
     return True

@@ -36,9 +36,7 @@ class Placeholder(NamedTuple):
     gang: GangKey | None = None
     awaited: bool = False  # The pod stands for a member of `task_group` that doesn't exist yet.
     task_group: str | None = None
-    replaces: str | None = (
-        None  # It is for the next pod of this workload, and gives way to any that needs it.
-    )
+    replaces: str | None = None  # It is for this workload's next pod, and gives way to any that needs it.
 
 
 class PodIndex(Protocol):

@@ -6,6 +6,7 @@ from extender.controllers.executor.mover import Mover
 from extender.disruption.goal import Goal
 from extender.disruption.goals.fit_pod import cheapest_removal
 from extender.disruption.goals.make_room import plan_room
+from extender.disruption.plan import MoveOptions
 from extender.model.kinds import Kind
 from extender.scheduling.rule import Obstacle
 from tests.disruption.clusters import budget, owner, replica, waiting_on, with_owners, worker
@@ -75,7 +76,13 @@ async def test_another_kind_of_goal_is_planned_and_carried_out(monkeypatch):
     stage = Stage(monkeypatch, "n1")
     cluster, goal = stage.world.cluster, Empty(subject="n1", node="n1")
     stage.world.delete(stage.objects.pop("agent-n1"))
-    mover = Mover(None, cluster, stage, lambda nodes: [] if goal.is_done(cluster) else [goal])
+    mover = Mover(
+        None,
+        cluster,
+        stage,
+        lambda nodes: [] if goal.is_done(cluster) else [goal],
+        MoveOptions(allow_downtime=True),
+    )
     assert await mover.sweep() == []
     assert [(move.pod.name, move.to) for move in mover.moves] == [("web-n1", "spare")]
     assert (stage.evictions, stage.tainted()) == (1, [])

@@ -7,13 +7,14 @@ from functools import partial
 
 import pytest
 
-from extender.cli.commands.room_apply import _Command
+from extender.cli.commands.moving import Command
 from extender.config.policy import Policy
 from extender.controllers.executor import evictor
 from extender.controllers.executor import mover as mover_module
 from extender.controllers.executor.guard import Guard
 from extender.controllers.executor.mover import Mover
 from extender.disruption.goals.make_room import waiting_goals
+from extender.disruption.plan import MoveOptions
 from extender.kube import api
 from extender.model.kinds import Kind
 from extender.model.room_taint import KEY
@@ -37,7 +38,8 @@ class Stage:
         self.objects = {each["metadata"]["name"]: each for each in objects}
         self.owner = replica_set("web", objects[-1], len(names))
         self.world, self.evictions = World(agent, self.owner, *objects), 0
-        self.mover = Mover(None, self.world.cluster, self, partial(waiting_goals, self.world.cluster, None))
+        goals = partial(waiting_goals, self.world.cluster, None)
+        self.mover = Mover(None, self.world.cluster, self, goals, MoveOptions(allow_downtime=True))
         for name in ("get", "list_objects", "merge_patch", "evict", "record_event"):
             monkeypatch.setattr(api, name, getattr(self, name))
 
@@ -50,11 +52,13 @@ class Stage:
     async def get(self, connection, resource, namespace, name):
         return self.objects[name]
 
-    async def list_objects(self, connection, resource, namespace):
-        return [self.owner] * (resource.kind == "ReplicaSet")
+    async def list_objects(self, connection, resource, namespace, **selectors):
+        pods = [each for each in self.objects.values() if each["kind"] == "Pod"]
+        return {"ReplicaSet": [self.owner], "Pod": pods}.get(resource.kind, [])
 
     async def merge_patch(self, connection, resource, namespace, name, patch):
-        self.objects[name] = self.world.update(self.objects[name], spec=patch["spec"])
+        if "spec" in patch:
+            self.objects[name] = self.world.update(self.objects[name], spec=patch["spec"])
 
     async def evict(self, connection, namespace, name, uid):
         self.evictions += 1
@@ -159,7 +163,7 @@ async def test_a_workload_whose_replacement_failed_loses_no_more_pods_later(monk
 
 @pytest.mark.parametrize("kind", [Kind.POD, Kind.NODE, Kind.DAEMON_SET])
 async def test_the_command_does_not_act_half_way_through_a_later_list(kind):
-    command = _Command(None, Policy())
+    command = Command(None, Policy())
     command.cluster.synced = True
     for watch in command._feed.watches.values():
         watch._version, watch._in_contact, watch._current_at = "7", True, time.monotonic()

@@ -42,7 +42,9 @@ class Stage:
             self.wait_for("agent", count)
         self.api.create(deployment("kept", replicas=count, cpu="1", ports=[80], annotations=KEPT))
         self.wait_for("kept", count)
-        self.api.create(deployment("web", replicas=2 * count, cpu=web_cpu, **web))
+        made = deployment("web", replicas=2 * count, cpu=web_cpu, **web)
+        made["spec"]["strategy"] = {"rollingUpdate": {"maxSurge": 0, "maxUnavailable": 1}}
+        self.api.create(made)
         self.wait_for("web", 2 * count)
         self.api.create(node("spare", cpu=spare))
         self._kept = self.uids("kept")
@@ -179,6 +181,7 @@ def test_a_rerun_finishes_after_a_kill_at_each_step(stage):
         stage.proxy.fail(409, when=kill)
         run = stage.start()
         assert run.wait() == -signal.SIGKILL, run.log()
+        stage.api.delete("leases", "berth-moves", "kube-system")
 
     killed_before(is_write("PATCH", "/nodes/"))
     assert (stage.tainted(), stage.evicted()) == ([], 0)

@@ -12,6 +12,7 @@ import pytest
 
 from extender.disruption.covers import EXACT_CANDIDATES
 from extender.disruption.goals.make_room import plan_room
+from extender.disruption.plan import MoveOptions
 from tests.disruption.clusters import budget, replica, waiting_on, with_owners, worker
 from tests.harness.objects import node
 from tests.world import World
@@ -22,7 +23,7 @@ SEEDS = int(os.environ.get("BERTH_ROOM_SEEDS", "150"))
 def plan_for(objects):
     cluster = World(*with_owners(objects)).cluster
     before = dict(cluster.pods), dict(cluster.nodes)
-    plan = plan_room(cluster, "default/agent")
+    plan = plan_room(cluster, "default/agent", MoveOptions(allow_downtime=True))
     assert (cluster.pods, cluster.nodes) == before
     return plan
 

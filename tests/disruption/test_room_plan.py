@@ -29,7 +29,7 @@ SURGE = {"type": "RollingUpdate", "rollingUpdate": {"maxSurge": 1, "maxUnavailab
 def plan(berth):
     def run(*arguments, cluster, **files):
         """The moves as pod>node, and the reasons by node."""
-        data = berth.json("make-room", *arguments, cluster=with_owners(cluster), **files)
+        data = berth.json("make-room", "--allow-downtime", *arguments, cluster=with_owners(cluster), **files)
         moves = [f"{each['pod'].removeprefix('default/')}>{each['to']}" for each in data["moves"]]
         return moves, {each["node"]: f"{each['reason']}: {each['remedy']}" for each in data["unresolved"]}
 
@@ -42,9 +42,11 @@ def one_full_node(*pods, spare=SPARE, **options):
 
 def test_the_json_and_the_exit_codes(berth):
     cluster = with_owners(one_full_node(replica("web", "n1", "4")))
-    assert berth.run("make-room", cluster=cluster).code == 0
-    assert berth.json("make-room", "ds/agent", cluster=cluster) == {
-        "moves": [{"pod": "default/web", "from": "n1", "to": "spare", "daemonSet": "default/agent"}],
+    assert berth.run("make-room", cluster=cluster).code == 1
+    assert berth.run("make-room", "--allow-downtime", cluster=cluster).code == 0
+    move = {"pod": "default/web", "from": "n1", "to": "spare", "surge": False, "downtime": True}
+    assert berth.json("make-room", "ds/agent", "--allow-downtime", cluster=cluster) == {
+        "moves": [move | {"daemonSet": "default/agent"}],
         "unresolved": [],
         "scheduler": "berth",
         "unchecked": [],

@@ -15,6 +15,8 @@ _TITLES = {
     "queue_over_max": "Queues that are over their max",
     "unknown_queue": "Queues that the policy doesn't have",
     "expired_taint": "Taints that making room has left behind",
+    "expired_cordon": "Cordons that a run has left behind",
+    "released_pod": "Pods that a run has left without an owner",
     "bypass": "Applications that bypass the scheduler",
 }
 

@@ -223,7 +223,7 @@ class Mover:
             raise Stuck(reason, f"see `berth explain {pod.key}`")
 
     async def _closed_others(self, node: str, move: Move) -> bool:
-        """Taints the other starved nodes that the replacement fits, since a stock scheduler sees them as empty.
+        """Taints the other starved nodes that the replacement fits, which a stock scheduler would prefer.
 
         Returns whether there were any.
         """

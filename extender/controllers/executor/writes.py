@@ -30,6 +30,7 @@ _RIGHTS = (
             *REQUIRED,
             Kind.DISRUPTION_BUDGET,
             Kind.DEPLOYMENT,
+            Kind.AUTOSCALER,
             Kind.SERVICE,
             *REPLICA_KINDS,
             *ADMISSION_KINDS,
