@@ -18,7 +18,7 @@ def test_make_room_helps_the_node_that_audit_names(berth):
     cluster = with_owners([*sized_by_a_limit_range(), *full])
     found = berth.json("audit", cluster=cluster)["items"]
     assert [each["message"] for each in found] == ["full has no room for default/agent"]
-    plan = berth.json("make-room", cluster=cluster)
+    plan = berth.json("make-room", "--allow-downtime", cluster=cluster)
     assert ([(each["from"], each["to"]) for each in plan["moves"]], plan["unresolved"]) == (
         [("full", "served")],
         [],

@@ -104,6 +104,11 @@ class Diagnosis:
             text = show_removal(node, self._nearest.obstacles_on(node), moved)
             yield Fix((text,), node, note=f"`berth make-room {pod.daemon_set}` plans a safe move.")
             yield from (each for each in fixes if not each.removes_pods)
+        elif moved := removals.moved_by_make_room(pod.daemon_set or "", node, allow_downtime=True):
+            text = show_removal(node, self._nearest.obstacles_on(node), moved)
+            note = f"`berth make-room {pod.daemon_set} --allow-downtime` plans a move with downtime."
+            yield Fix((text,), node, note=note)
+            yield from (each for each in fixes if not each.removes_pods)
         else:
             yield from sorted(fixes, key=lambda each: not each.removes_pods)
 

@@ -3,7 +3,7 @@
 from extender.disruption.budgets import evictable
 from extender.disruption.goals.fit_pod import cheapest_removal
 from extender.disruption.goals.make_room import plan_room
-from extender.disruption.plan import Move
+from extender.disruption.plan import Move, MoveOptions
 from extender.disruption.protection import pod_protection
 from extender.model.pod import Pod
 from extender.model.units import counted, show_shortage
@@ -20,7 +20,7 @@ class Removals:
 
     def __init__(self, cluster: Cluster) -> None:
         self._cluster, self._replacements = cluster, Replacements(cluster)
-        self._moves: dict[str, list[Move]] = {}
+        self._moves: dict[tuple[str, bool], list[Move]] = {}
 
     def could_help(self, obstacle: Obstacle) -> bool:
         return bool((obstacle.short and not obstacle.shared) or self._holders(obstacle))
@@ -43,10 +43,11 @@ class Removals:
             cluster.remove_pod(each.uid)
         return [*far.values(), *near]
 
-    def moved_by_make_room(self, daemon_set: str, node: str) -> list[Pod]:
-        if daemon_set not in self._moves:
-            self._moves[daemon_set] = plan_room(self._cluster, daemon_set).moves
-        return [move.pod for move in self._moves[daemon_set] if move.pod.node == node]
+    def moved_by_make_room(self, daemon_set: str, node: str, *, allow_downtime: bool = False) -> list[Pod]:
+        if (key := (daemon_set, allow_downtime)) not in self._moves:
+            options = MoveOptions(allow_downtime=allow_downtime)
+            self._moves[key] = plan_room(self._cluster, daemon_set, options).moves
+        return [move.pod for move in self._moves[key] if move.pod.node == node]
 
     def _holders(self, obstacle: Obstacle) -> list[Pod]:
         named = (self._cluster.pod_named(*key.split("/", 1)) for key in obstacle.holders)

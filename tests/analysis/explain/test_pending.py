@@ -252,7 +252,7 @@ def test_a_daemon_sets_pod_is_told_only_of_its_own_node(berth):
     assert (item["rule"], item["remedy"]) == (
         "resources",
         "Free 500m cpu on n1 (removing default/big would do). "
-        "`berth make-room default/logs` plans a safe move.",
+        "`berth make-room default/logs --allow-downtime` plans a move with downtime.",
     )
 
 

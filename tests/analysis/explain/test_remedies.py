@@ -325,6 +325,9 @@ def test_a_remedy_names_the_pod_that_make_room_would_move(berth):
         berth, cluster, pod(cpu="1", nodeSelector={"role": "worker"})
     )
     cluster += waiting_on("n1")
+    assert "default/agent --allow-downtime` plans a move with downtime" in only(berth, cluster)["remedy"]
+    siblings = replica("web", "n1", "2"), replica("web-2", "n2", "2")
+    cluster = with_owners([worker("n1"), node("n2"), *PROTECTED, *siblings, *waiting_on("n1")])
     assert [each["pod"] for each in berth.json("make-room", cluster=cluster)["moves"]] == ["default/web"]
     assert only(berth, cluster)["remedy"] == (
         "Free 1 cpu on n1 (removing default/web would do). `berth make-room default/agent` plans a safe move."

@@ -114,7 +114,7 @@ def test_a_starved_daemon_sets_pod_is_sent_to_make_room(asked, others, names_it,
     cluster += with_owners(
         [node("n2", cpu="16"), *(replica(f"p{n}", "n1", cpu) for n, cpu in enumerate(others))]
     )
-    assert ("`berth make-room default/logs`" in only(berth, cluster)["remedy"]) == names_it
+    assert ("`berth make-room default/logs --allow-downtime`" in only(berth, cluster)["remedy"]) == names_it
 
 
 def test_a_daemon_set_that_is_still_a_file_is_sent_to_make_room_as_a_file(berth):
