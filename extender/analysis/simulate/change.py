@@ -131,15 +131,17 @@ def _worst_order(
     with playing(scheduler, change, 0) as (trial, worst):
         orders, fitting = _orders_to_try(trial, worst, cases), int(not worst.stranded)
         worst.after = usage_of(trial.cluster) if measure else None
+    unchecked = dict.fromkeys(worst.unchecked)  # Another order may preempt other pods.
     for order in range(1, orders):
         if stop_early and not worst.succeeds:
             break
         with playing(scheduler, change, order) as (trial, outcome):
             fitting += not outcome.stranded
+            unchecked |= dict.fromkeys(outcome.unchecked)
             if outcome.harm > worst.harm:
                 worst = outcome
                 worst.after = usage_of(trial.cluster) if measure else None
-    worst.orders_tried, worst.orders_that_fit = orders, fitting
+    worst.orders_tried, worst.orders_that_fit, worst.unchecked = orders, fitting, list(unchecked)
     return worst
 
 
