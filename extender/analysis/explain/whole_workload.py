@@ -113,19 +113,37 @@ class WholeWorkloads:
             return Finding(proposal, deletion, UNTRIED)
 
     def unstall(self, pod: Pod) -> Finding | None:
-        """For a Deployment whose old pods keep the new ones out, a strategy with which the rollout ends."""
+        """For a rollout that old pods hold up, the step with which it ends, if there is one."""
+        if pod.node or pod.owner is None or pod.uid not in self._cluster.pods:
+            return None
         own, proposal = self.pods_of(pod), Proposal(changes_template=True)
-        if applied_as(pod)[0] != "Deployment" or pod.node or pod.uid not in self._cluster.pods:
-            return None
-        if not any(each.node and each.workload != pod.workload for each in own):
-            return None
+        waiting = [each for each in own if not each.node]
+        is_kept_out = applied_as(pod)[0] == "Deployment" and any(
+            each.node and each.workload != pod.workload for each in own
+        )
+        deletion = self._deletion(pod, waiting) if self._is_outdated(pod) else ()
         try:
-            update, waiting = self._update_of(pod), [each for each in own if not each.node]
-            if update is None or not self._play(proposal, update, waiting).pods:
+            if not (is_kept_out or deletion) or (update := self._update_of(pod)) is None:
+                return None
+            if deletion:
+                if self._play(proposal._replace(removed=waiting), update, waiting).pods:
+                    return None
+                step = deletion[0].removeprefix("then ")
+                return Finding(proposal, (step,), "Its template has changed since, and now fits.")
+            if not self._play(proposal, update, waiting).pods:
                 return None
             return self._by_other_strategy(proposal, update, waiting)
         except _TooCostly:
             return None
+
+    def _is_outdated(self, pod: Pod) -> bool:
+        """Whether its StatefulSet would now make it from a newer template."""
+        owner = self._cluster.peers.controller_of(pod)
+        return (
+            isinstance(owner, StatefulSet)
+            and not owner.spec.update_strategy.rolling_update.partition
+            and owner.status.update_revision not in (None, pod.labels.get("controller-revision-hash"))
+        )
 
     def _sized(self, proposal: Proposal, update: Update | None, waiting: list[Pod]) -> Finding:
         """Adds as many nodes, and as much quota, as help."""
@@ -221,9 +239,10 @@ class WholeWorkloads:
         owner = cluster.stores[Kind(kind)].items.get(f"{pod.namespace}/{name}")
         old = sorted(self.pods_of(pod), key=lambda each: each.uid)
         if workload := owner and admitted(cluster, kind, pod.namespace, name, owner.spec):
-            # A webhook may have made the pod larger than its template.
-            sizes = {each: dict(getattr(pod.footprint, each)) for each in ("requests", "limits")}
-            workload = workload._replace(pod=with_footprint(workload.pod, **sizes))
+            if not self._is_outdated(pod):
+                # A webhook may have made the pod larger than its template.
+                sizes = {each: dict(getattr(pod.footprint, each)) for each in ("requests", "limits")}
+                workload = workload._replace(pod=with_footprint(workload.pod, **sizes))
         elif kind == "Deployment":
             workload = Workload(kind, _next_revision(pod, name))
         else:

@@ -123,5 +123,6 @@ def test_a_rollout_ends_when_its_remedy_is_followed(plane, api, berth):
     api.patch("statefulsets", "db", {"spec": {"template": fixed}})
     wait_until(lambda: api.get("statefulsets", "db")["status"]["observedGeneration"] == 2)
     assert [is_unschedulable(each) for each in pods("db")] == [True]
+    assert remedy("StatefulSet/db")[0].startswith("Delete pod db-0")
     api.delete("pods", "db-0")
     wait_until(lambda: is_running("db", 2, lambda spec: True))
