@@ -104,7 +104,7 @@ class Diagnosis:
             text = show_removal(node, self._nearest.obstacles_on(node), moved)
             yield Fix((text,), node, note=f"`berth make-room {pod.daemon_set}` plans a safe move.")
             yield from (each for each in fixes if not each.removes_pods)
-        elif moved := self._removals.moved_by_make_room(pod.daemon_set or "", node, allow_downtime=True):
+        elif moved := search.removals.moved_by_make_room(pod.daemon_set or "", node, allow_downtime=True):
             text = show_removal(node, self._nearest.obstacles_on(node), moved)
             note = f"`berth make-room {pod.daemon_set} --allow-downtime` plans a move with downtime."
             yield Fix((text,), node, note=note)
