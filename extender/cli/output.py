@@ -115,18 +115,26 @@ class Screen:
         sys.stdout.flush()
 
 
-def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], *, right: Iterable[int] = ()) -> None:
+def print_table(
+    header: Sequence[str],
+    rows: Iterable[Sequence[str]],
+    *,
+    right: Iterable[int] = (),
+    whole: Iterable[int] = (),
+) -> None:
     """Print columns as kubectl does. `right` holds the indexes of the columns to align right.
 
     A table that is too wide has its widest text columns folded onto further lines, so nothing is cut off.
+    Those in `whole` are never folded. They hold the names of nodes, which people copy and search for.
     """
     right = set(right)
+    whole = {*whole, *right}
     cells: list[list[str]] = [[styled((title, BOLD)) for title in header]]
     cells += [[cell if isinstance(cell, Styled) else plain(cell) for cell in row] for row in rows]
     widths = [max(_columns(row[index]) for row in cells) for index in range(len(header))]
     floors = [
         wide
-        if index in right
+        if index in whole
         else max(
             min(wide, _NARROWEST_COLUMN), *(len(r[index]) for r in cells if isinstance(r[index], Styled))
         )

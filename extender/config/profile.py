@@ -3,8 +3,9 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
+from typing import NamedTuple
 
-from extender.model.constraints import HOSTNAME, PreferredNodes, Spread
+from extender.model.constraints import HOSTNAME, NodeTerm, PreferredNodes, Spread
 
 
 class Plugin(StrEnum):
@@ -54,6 +55,15 @@ class Profile:
     ignores_existing_preferences: bool = False
     unknown_plugins: tuple[str, ...] = ()  # These may score too, and Berth has no model of them.
     ignored_resources: tuple[str, ...] = ()  # the names and domains that NodeResourcesFit does not check
+    required_affinity: tuple[NodeTerm, ...] | None = None  # Every pod's node must match one of these too.
+    hard_default_spread: tuple[Spread, ...] = ()  # These bind a pod that has no constraint of its own.
+    unknown_filters: tuple[str, ...] = ()  # These plugins may refuse a pod, and Berth has no model of them.
+
+
+class FilteringExtender(NamedTuple):
+    position: int
+    resources: tuple[str, ...]  # It is asked only about pods that request one. With none, it is always asked.
+    may_be_berth: bool
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,3 +73,4 @@ class SchedulerConfig:
     other_extender: str | None = None  # This says how another extender has a say in the choice of node.
     filtered_again: bool = False  # Another extender may filter the nodes that Berth returns.
     not_understood: tuple[str, ...] = ()  # Each says which part of the file Berth left out, and why.
+    filtering_extenders: tuple[FilteringExtender, ...] = ()  # Those that listen on Berth's port are left out.

@@ -5,7 +5,7 @@ doesn't understand is left out and reported, and the rest is obeyed.
 """
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from itertools import pairwise
 from typing import Annotated, Any, Literal, Self, TypeVar
 
@@ -16,6 +16,7 @@ from extender.config.documents import read_documents
 from extender.config.profile import (
     DEFAULT_RESOURCES,
     DEFAULT_WEIGHTS,
+    FilteringExtender,
     Plugin,
     Profile,
     SchedulerConfig,
@@ -172,7 +173,10 @@ class _PluginSet(_Part):
 class _Plugins(_Part):
     multi_point: _PluginSet = Field(default_factory=_PluginSet)
     score: _PluginSet = Field(default_factory=_PluginSet)
-    unread = """preEnqueue queueSort preFilter filter postFilter preScore reserve permit preBind bind postBind
+    pre_filter: _PluginSet = Field(default_factory=_PluginSet)
+    filter: _PluginSet = Field(default_factory=_PluginSet)
+    permit: _PluginSet = Field(default_factory=_PluginSet)
+    unread = """preEnqueue queueSort postFilter preScore reserve preBind bind postBind
         placementGenerate placementFeasible placementScore podGroupPostFilter"""
 
 
@@ -249,7 +253,8 @@ def read_scheduler_config(data: bytes, source: str, port: int = USUAL_PORT) -> S
         )
         for index, each in enumerate(config.profiles or [_Profile()])
     }
-    return SchedulerConfig(profiles, *_among_extenders(config.extenders, port), tuple(faults))
+    filtering = tuple(_filtering(config.extenders, port))
+    return SchedulerConfig(profiles, *_among_extenders(config.extenders, port), tuple(faults), filtering)
 
 
 def _reduce(profile: _Profile, ignored_for_extenders: list[str], place: str, faults: list[str]) -> Profile:
@@ -271,18 +276,26 @@ def _reduce(profile: _Profile, ignored_for_extenders: list[str], place: str, fau
     spread = arguments(Plugin.SPREAD, _SpreadArguments)
     soft_spread = tuple(each for each in spread.default_constraints if each.is_soft)
     affinity = arguments(Plugin.POD_AFFINITY, _PodAffinityArguments)
+    added = arguments(Plugin.NODE_AFFINITY, _NodeAffinityArguments).added_affinity
+    filters = profile.plugins.filter.applied_to(everywhere)
+    required = added.required if Plugin.NODE_AFFINITY in filters else None
+    hard_spread = tuple(each for each in spread.default_constraints if not each.is_soft)
+    refusing = filters | profile.plugins.pre_filter.applied_to({}) | profile.plugins.permit.applied_to({})
     return Profile(
         weights=weights,
         strategy=strategy.type,
         resources=_weighted(strategy.resources),
         shape=tuple((each.utilization, each.score * 10) for each in ratio.shape) if ratio else (),
         balanced=_weighted(arguments(Plugin.BALANCE, _BalanceArguments).resources),
-        added_affinity=arguments(Plugin.NODE_AFFINITY, _NodeAffinityArguments).added_affinity.preferred or (),
+        added_affinity=added.preferred or (),
         default_spread=soft_spread if spread.defaulting_type == "List" else None,
         hard_affinity_weight=affinity.hard_pod_affinity_weight,
         ignores_existing_preferences=affinity.ignore_preferred_terms_of_existing_pods,
         unknown_plugins=tuple(name for name in weights if name not in DEFAULT_WEIGHTS),
         ignored_resources=(*ignored, *fit.ignored_resource_groups),
+        required_affinity=None if required is None else required.node_selector_terms or (),
+        hard_default_spread=hard_spread if Plugin.SPREAD in filters else (),
+        unknown_filters=tuple(name for name in refusing if name not in {*DEFAULT_WEIGHTS, *_NEVER_SCORE}),
     )
 
 
@@ -290,11 +303,22 @@ def _weighted(resources: list[_Resource]) -> tuple[tuple[str, int], ...]:
     return tuple((each.name, each.weight or 1) for each in resources) or DEFAULT_RESOURCES
 
 
+def _port_of(extender: _Extender) -> int:
+    return int(found[1]) if (found := _PORT.match(extender.url_prefix)) else 0
+
+
+def _filtering(extenders: list[_Extender], port: int) -> Iterator[FilteringExtender]:
+    is_alone = sum(bool(each.filter_verb or each.prioritize_verb) for each in extenders) == 1
+    for position, each in enumerate(extenders):
+        if each.filter_verb and _port_of(each) != port:
+            yield FilteringExtender(position, tuple(one.name for one in each.managed_resources), is_alone)
+
+
 def _among_extenders(extenders: list[_Extender], port: int) -> tuple[int, str | None, bool]:
     """Returns Berth's weight, how another extender has a say, and whether one may filter after Berth."""
     # An extender with neither verb, such as one that only lists managedResources, has no say.
     ports = {
-        index: int(found[1]) if (found := _PORT.match(each.url_prefix)) else 0
+        index: _port_of(each)
         for index, each in enumerate(extenders)
         if each.filter_verb or each.prioritize_verb
     }

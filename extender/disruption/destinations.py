@@ -58,7 +58,7 @@ class Destinations:
         # What depends on where its siblings are is left out, so that the answer holds for all of them.
         replacement = self._replacements.of(pod)
         constraints = replacement.constraints
-        if constraints.spread or constraints.affinity or constraints.anti_affinity:
+        if self._cluster.hard_spread_of(pod) or constraints.affinity or constraints.anti_affinity:
             constraints = replace(constraints, spread=(), affinity=(), anti_affinity=())
         relaxed = replace(replacement, constraints=constraints, split=None)
         nodes = evaluate(self._cluster, relaxed).offer.names(Verdict.PASSED, Verdict.CROWDED, _FEW_NODES + 1)

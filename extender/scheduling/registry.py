@@ -21,6 +21,7 @@ from extender.scheduling.upstream.node_resources_fit import NodeResourcesFit
 from extender.scheduling.upstream.node_unschedulable import NodeUnschedulable
 from extender.scheduling.upstream.node_volume_limits import NodeVolumeLimits
 from extender.scheduling.upstream.pod_topology_spread import PodTopologySpread
+from extender.scheduling.upstream.profile import SchedulerProfile
 from extender.scheduling.upstream.taint_toleration import TaintToleration
 from extender.scheduling.upstream.volume_binding import VolumeBinding
 from extender.scheduling.upstream.volume_restrictions import VolumeRestrictions
@@ -33,6 +34,7 @@ RULES: list[Rule] = [
     NodeName(),
     NodeUnschedulable(),
     TaintToleration(),
+    SchedulerProfile(),
     NodeSelector(),
     NodeAffinity(),
     VolumeBinding(),

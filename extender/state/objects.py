@@ -8,7 +8,8 @@ from typing import Any, Self
 from msgspec.structs import replace
 
 from extender.config.policy import Policy
-from extender.config.profile import SchedulerConfig
+from extender.config.profile import Profile, SchedulerConfig
+from extender.model.constraints import Spread
 from extender.model.daemonset import DaemonSet
 from extender.model.events import Kind
 from extender.model.kinds import ALWAYS
@@ -105,9 +106,21 @@ class ClusterObjects:
         self.stores[Kind.DEVICE_CLASS].observers.append(lambda old, new: self._collect_device_resources())
         self.stores[Kind.NAMESPACE].observers.append(self._swap_namespace)
 
+    def profile_of(self, pod: Pod) -> Profile | None:
+        return self.scheduler_config.profiles.get(pod.scheduler) if self.scheduler_config else None
+
+    def hard_spread_of(self, pod: Pod) -> tuple[Spread, ...]:
+        """The pod's DoNotSchedule constraints or, if it has no constraint of any sort, its profile's."""
+        own, profile = pod.constraints, self.profile_of(pod)
+        if own.spread or own.soft_spread or not (profile and profile.hard_default_spread):
+            return own.spread
+        selector = self.peers.expected_selector_for(pod)
+        defaults = profile.hard_default_spread if selector else ()
+        return tuple(replace(each, label_selector=selector, match_label_keys=None) for each in defaults)
+
     def ignored_resources(self, pod: Pod) -> tuple[str, ...]:
         """The names and domains that go unchecked: those of the policy, and of the pod's scheduler."""
-        profile = self.scheduler_config.profiles.get(pod.scheduler) if self.scheduler_config else None
+        profile = self.profile_of(pod)
         return self.policy.ignored_resources + (profile.ignored_resources if profile else ())
 
     def pod_named(self, namespace: str, name: str) -> Pod | None:

@@ -20,9 +20,9 @@ def fewest_copies(originals: Sequence[str], judge: Callable[[Mapping[str, int]],
     def tried(counts: tuple[int, ...]) -> Attempt:
         return judge(dict(zip(originals, counts, strict=True)))
 
-    each = 0
-    while each < MOST_COPIES and tried((each,) * len(originals)).may_need_more_copies:
-        each = min(2 * each or 1, MOST_COPIES)
+    each, most = 0, max(MOST_COPIES // len(originals), 1)
+    while each < most and tried((each,) * len(originals)).may_need_more_copies:
+        each = min(2 * each or 1, most)
     counts = [each] * len(originals)
     least_stranded = tried(tuple(counts)).stranded
     # The nodes that were named last give up their copies first.

@@ -1,6 +1,5 @@
 """`berth simulate`"""
 
-import re
 from typing import Annotated
 
 import typer
@@ -8,7 +7,7 @@ import typer
 from extender.cli.inputs import options
 from extender.model.errors import InputError
 
-_NODES = "A node's name or a label selector. May be repeated."
+_NODES = "Names with commas between them, or a label selector. May be repeated."
 _Drain = Annotated[
     list[str] | None, typer.Option(metavar="NODES", help=f"Drain these, as kubectl would. {_NODES}")
 ]
@@ -25,8 +24,8 @@ _LoseEach = Annotated[
 _Add = Annotated[
     list[str] | None,
     typer.Option(
-        metavar="NODE[=COUNT]",
-        help="Add copies of this node: with no count, the fewest that are enough. May be repeated.",
+        metavar="NODES[=COUNT]",
+        help=f"Add copies of each: with no count, the fewest that are enough. {_NODES}",
     ),
 ]
 _Spare = Annotated[bool, typer.Option("--spare", help="Find nodes that could be drained together.")]
@@ -55,7 +54,7 @@ def simulate(
     Changes nothing. Exits with 1 if any pod is stranded, blocked or lost, or if something is unchecked.
     """
     from extender.analysis.simulate import simulation
-    from extender.analysis.simulate.nodes import check_label, node_named, select_nodes
+    from extender.analysis.simulate.nodes import check_label, read_additions, select_nodes, select_originals
     from extender.analysis.simulate.scheduler import Progress
     from extender.cli.inputs.subject import load_manifests
     from extender.cli.output import print_data
@@ -72,7 +71,7 @@ def simulate(
         raise InputError("--outage needs --lose NODES")
     if lose_each and len(set(lose_each)) > 1:
         raise InputError("--lose-each may be given only once")
-    counts = _read_counts(add or [])
+    additions = read_additions(add or [])
     cluster, workloads, unchecked = load_manifests(
         source, filename or [], namespace, simulation.SIMULATED_KINDS
     )
@@ -81,12 +80,12 @@ def simulate(
     if lose_each:
         check_label(cluster, "--lose-each", lose_each[0])
     question = simulation.Question(
-        drain=[name for each in drain or () for name in select_nodes(cluster, "--drain", each)],
-        lose=[name for each in lose or () for name in select_nodes(cluster, "--lose", each)],
+        drain=select_nodes(cluster, "--drain", drain or ()),
+        lose=select_nodes(cluster, "--lose", lose or ()),
         outage=outage,
         lose_each=lose_each[0] if lose_each else None,
         workloads=workloads,
-        add={node_named(cluster, "--add", name): count for name, count in counts.items()},
+        add=select_originals(cluster, additions),
         spare=spare,
         delete_emptydir_data=delete_emptydir_data,
         at_max=at_max,
@@ -101,19 +100,3 @@ def simulate(
     else:
         print_data(simulation_data(answer) | basis_data(cluster, answer.unchecked), output)
     conclude(answer.unchecked, allow_unchecked=allow_unchecked, failed=not answer.outcome.succeeds)
-
-
-def _read_counts(given: list[str]) -> dict[str, int | None]:
-    from extender.analysis.simulate.fewest import MOST_COPIES
-
-    counts: dict[str, int | None] = {}
-    for each in given:
-        name, has_count, count = each.removeprefix("node/").partition("=")
-        if has_count and not (re.fullmatch("[0-9]{1,9}", count) and int(count) <= MOST_COPIES):
-            raise InputError(
-                f"--add {each}: give a node's name, with a count from 0 to {MOST_COPIES:,} or none"
-            )
-        if name in counts and (counts[name] is None) == bool(has_count):
-            raise InputError(f"--add: {name} is given both with a count and without")
-        counts[name] = (counts.get(name) or 0) + int(count) if has_count else None
-    return counts

@@ -73,7 +73,7 @@ def print_app(app: Item) -> None:
         [task["name"], task["state"], task["health"], task["node"] or "-", _brief(task["requests"]) or "-"]
         for task in app["tasks"]
     ]
-    print_table(["TASK", "STATE", "HEALTH", "NODE", "REQUESTS"], rows)
+    print_table(["TASK", "STATE", "HEALTH", "NODE", "REQUESTS"], rows, whole=[3])
     waiting = sorted(
         (task for task in app["tasks"] if "line" in task), key=lambda task: task["line"]["position"]
     )

@@ -30,4 +30,4 @@ def _print_counts(title: str, unit: str, counts: list[tuple[str, int]]) -> None:
     if rest := counts[SHOWN_ROWS:]:
         rows.append([f"and {len(rest):,} more (-o json lists all)", f"{sum(count for _, count in rest):,}"])
     print()
-    print_table([title, unit], rows, right=[1])
+    print_table([title, unit], rows, right=[1], whole=[0] if title == "NODE" else [])

@@ -101,7 +101,7 @@ def _print_bars(title: str, items: list[Item], labels: dict[str, str], resources
         [name, *(bar(_use(item, resource), cells[resource]) for resource in resources)]
         for name, item in zip(names, items, strict=True)
     ]
-    print_table([title, *(resource.upper() for resource in resources)], rows)
+    print_table([title, *(resource.upper() for resource in resources)], rows, whole=[0])
 
 
 def _print_amounts(title: str, uses: dict[str, Use]) -> None:
@@ -113,7 +113,9 @@ def _print_amounts(title: str, uses: dict[str, Use]) -> None:
         ]
         for name, use in uses.items()
     ]
-    print_table([title, "", "REQUESTED", "DAEMONS", "RESERVED", "FREE", "OF"], rows, right=range(2, 7))
+    print_table(
+        [title, "", "REQUESTED", "DAEMONS", "RESERVED", "FREE", "OF"], rows, right=range(2, 7), whole=[0]
+    )
     print()
     say(LEGEND, DIM)
 

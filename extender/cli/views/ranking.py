@@ -27,6 +27,6 @@ def print_ranking(ranking: Ranking) -> None:
         [each.node, str(each.total), *(str(each.plugins[name]) for name in shown)] for each in ranking.nodes
     )
     print()
-    print_table(header, rows, right=range(1, len(header)))
+    print_table(header, rows, right=range(1, len(header)), whole=[0])
     if ranking.caveat:
         say(f"The real choice may differ: {ranking.caveat}.", hang=2)

@@ -61,7 +61,7 @@ def _print_details(moves: list[Move], unresolved: list[Unresolved]) -> None:
             for move in moves
             if move.goal.subject == key
         ]
-        print_table(("FROM", "POD", "REQUESTS", "TO", "HOW"), rows)
+        print_table(("FROM", "POD", "REQUESTS", "TO", "HOW"), rows, whole=(0, 3))
         print()
     for key in sorted({each.subject for each in unresolved}):
         nodes = [each for each in unresolved if each.subject == key]

@@ -106,7 +106,7 @@ def _print_losses(losses: list[Loss], label: str) -> None:
     ]
     print()
     header = [label.rpartition("/")[2].upper(), "RESULT", "NODES", "PLACED", "STRANDED", "LOST"]
-    print_table(header, rows, right=range(2, 6))
+    print_table(header, rows, right=range(2, 6), whole=[0])
     if rest := losses[SHOWN_LOSSES:]:
         results = Counter(each.outcome.result.value for each in rest)
         say(f"and {len(rest):,} more: {', '.join(f'{count:,} {name}' for name, count in results.items())}")

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import ClassVar
 
 from extender.model.pod import Pod
-from extender.model.resources import is_ignored
+from extender.model.resources import is_extended, is_ignored
 from extender.model.units import counted
 from extender.scheduling.changes import lowering
 from extender.scheduling.rule import CycleState, Measure, Obstacle, Remedy, Scope, UpstreamFilter
@@ -30,7 +30,8 @@ class NodeResourcesFit(UpstreamFilter):
 
     def checks(self, cycle: CycleState) -> Iterator[Check]:
         column = cycle.cluster.ledger.column
-        for name, amount in counted_requests(cycle):
+        # A node keeps its first reason. The lack of a device says more than that of cpu, so it comes first.
+        for name, amount in sorted(counted_requests(cycle), key=lambda each: not is_extended(each[0])):
             code, text = (
                 ("pods", "Too many pods") if name == "pods" else ("room", f"Insufficient {name[:317]}")
             )

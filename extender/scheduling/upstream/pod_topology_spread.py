@@ -6,9 +6,11 @@ from collections.abc import Hashable, Iterator
 from msgspec.structs import replace
 
 from extender.model.constraints import Spread
+from extender.model.kinds import Kind
 from extender.model.node import Node
 from extender.model.pod import Pod
 from extender.model.selectors import show_selector
+from extender.model.unchecked import Unchecked
 from extender.scheduling.changes import with_constraints
 from extender.scheduling.rule import (
     CycleState,
@@ -19,6 +21,7 @@ from extender.scheduling.rule import (
     ReplicaLimits,
     UpstreamFilter,
 )
+from extender.scheduling.unseen import unseen
 from extender.scheduling.upstream.terms import narrowed, nominees, spread_selector, takes_part
 from extender.state.cluster import Cluster
 from extender.state.indexes.columns import Domains
@@ -29,7 +32,13 @@ class PodTopologySpread(UpstreamFilter):
     name = "spread"
 
     def depends_on(self, cluster: Cluster, pod: Pod) -> Hashable:
-        return pod.constraints.spread and (pod.namespace, id(pod.labels), id(pod.constraints))
+        by_default = not pod.constraints.spread and (pod.scheduler, pod.workload)
+        return cluster.hard_spread_of(pod) and (
+            pod.namespace,
+            id(pod.labels),
+            id(pod.constraints),
+            by_default,
+        )
 
     def checks(self, cycle: CycleState) -> Iterator[Check]:
         for skew in cycle.once(_skews):
@@ -56,6 +65,11 @@ class PodTopologySpread(UpstreamFilter):
         text = "let its topology spread ScheduleAnyway"
         yield Remedy(self.name, text, 3, lambda pod: with_constraints(pod, spread=()))
 
+    def unchecked(self, cycle: CycleState) -> Iterator[Unchecked]:
+        own, profile = cycle.pod.constraints, cycle.cluster.profile_of(cycle.pod)
+        if profile and profile.hard_default_spread and not (own.spread or own.soft_spread):
+            yield from unseen(cycle.cluster, [Kind.SERVICE], "which pods the scheduler spreads by default")
+
     def limit_replicas(self, cycle: CycleState, limits: ReplicaLimits) -> None:
         limits.domains += [skew for skew in cycle.once(_skews) if skew.counts_replicas]
 
@@ -66,7 +80,8 @@ class _Skew(DomainLimit):
     def __init__(self, cycle: CycleState, spread: Spread) -> None:
         cluster, pod, key = cycle.cluster, cycle.pod, spread.topology_key
         selector = narrowed(spread.label_selector, pod.labels, spread.match_label_keys)
-        text = f"topology spread ({show_selector(selector)} by {key})"
+        whose = "" if pod.constraints.spread else "its scheduler's default "
+        text = f"{whose}topology spread ({show_selector(selector)} by {key})"
         super().__init__(
             key, Obstacle(PodTopologySpread.name, text, subject=(key, repr(selector))), {}, 0, shifts=True
         )
@@ -137,12 +152,12 @@ def _honouring_taints(pod: Pod) -> Pod:
 
 
 def _skews(cycle: CycleState) -> list[_Skew]:
-    return [_Skew(cycle, spread) for spread in cycle.pod.constraints.spread]
+    return [_Skew(cycle, spread) for spread in cycle.cluster.hard_spread_of(cycle.pod)]
 
 
 def _eligible_domains(cluster: Cluster, spread: Spread, pod: Pod) -> Domains:
     """The constraint's domains, over the nodes that take part in it."""
-    wishes, keys = pod.constraints, tuple(each.topology_key for each in pod.constraints.spread)
+    wishes, keys = pod.constraints, tuple(each.topology_key for each in cluster.hard_spread_of(pod))
     by_affinity, by_taints = spread.node_affinity_policy != "Ignore", spread.node_taints_policy == "Honor"
 
     def domain_of(node: Node) -> str | None:

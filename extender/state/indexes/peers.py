@@ -12,6 +12,12 @@ from extender.state.counts import add_count
 from extender.state.indexes.selector_index import SelectorIndex
 from extender.state.store import Store
 
+_DIFFER_BY_REPLICA = (
+    "statefulset.kubernetes.io/pod-name",
+    "apps.kubernetes.io/pod-index",
+    "controller-revision-hash",
+)
+
 
 class Peers:
     def __init__(self, stores: Mapping[Kind, Store[Any]]) -> None:
@@ -36,6 +42,14 @@ class Peers:
             selector = LabelSelector(selector)
         labels, expressions = labels | (selector.match_labels or {}), selector.match_expressions
         return LabelSelector(labels, expressions) if labels or expressions else None
+
+    def expected_selector_for(self, pod: Pod) -> LabelSelector | None:
+        """A manifest's controller is yet to be made, so the labels that its pods share stand for it."""
+        controller = self.controller_of(pod)
+        if controller_kind(pod) is None or (controller and controller.spec.selector):
+            return self.selector_for(pod)
+        shared = {key: value for key, value in pod.labels.items() if key not in _DIFFER_BY_REPLICA}
+        return LabelSelector(shared) if shared else None
 
     def _swap_service(self, old: Service | None, new: Service | None) -> None:
         if old is not None and old.spec.selector:
