@@ -70,8 +70,8 @@ def commands(fleet: Fleet, folder: Path) -> dict[str, list[str]]:
     return {
         "nodes": ["nodes"],
         "nodes -o json": ["nodes", "-o", "json"],
-        "explain": ["explain", "-f", str(large)],
-        "capacity": ["capacity", "-f", str(small)],
+        "explain": ["explain", "--allow-unchecked", "-f", str(large)],
+        "capacity": ["capacity", "--allow-unchecked", "-f", str(small)],
         "audit": ["audit", "--scheduler-name", "default-scheduler"],
         "apps": ["apps"],
         "apps -o json": ["apps", "-o", "json"],
@@ -79,9 +79,9 @@ def commands(fleet: Fleet, folder: Path) -> dict[str, list[str]]:
 
 
 def time_command(arguments: list[str], snapshot: Path) -> float:
-    command = [str(BERTH), *arguments, "--snapshot", str(snapshot)]
+    command = [str(BERTH), *arguments, "--snapshot", str(snapshot), "--policy", "-"]
     start = time.perf_counter()
-    done = subprocess.run(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True)
+    done = subprocess.run(command, input="{}", stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True)
     if done.returncode:
         sys.exit(f"berth {arguments[0]} exited with {done.returncode}: {done.stderr}")
     return time.perf_counter() - start

@@ -37,7 +37,8 @@ def source(stage, tmp_path):
     cluster, owners = tmp_path / "cluster.json", tmp_path / "replica-sets.json"
     write_snapshot(stage.fleet, cluster, compact=False)
     owners.write_text(json.dumps(list(replica_sets(stage.fleet))))
-    yield ["--snapshot", cluster, "--snapshot", owners]
+    (policy := tmp_path / "policy.yaml").write_text("{}")
+    yield ["--snapshot", cluster, "--snapshot", owners, "--policy", policy]
     cluster.unlink()
 
 
@@ -49,7 +50,7 @@ def seconds_and_megabytes(*arguments):
 
 @pytest.mark.timeout(1800)
 def test_simulate(record, rounds, stage, source):
-    commands = {"nodes": ["nodes"]} | {key: ["simulate", *flags] for key, flags in QUESTIONS.items()}
+    commands = {"nodes": ["nodes"]} | {key: ["simulate", "--allow-unchecked", *flags] for key, flags in QUESTIONS.items()}
     runs = [
         {key: seconds_and_megabytes(*each, *source) for key, each in commands.items()} for _ in range(rounds)
     ]

@@ -132,6 +132,36 @@ items:
     nodeName: old-3
     containers: [{name: main, resources: {requests: {cpu: "1", memory: 6Gi}}}]
   status: {phase: Running, conditions: [{type: Ready, status: "True"}]}
+- apiVersion: apps/v1
+  kind: ReplicaSet
+  metadata: {name: api-6d5f8, namespace: shop}
+  spec:
+    replicas: 3
+    selector: {matchLabels: {app: api, pod-template-hash: 6d5f8}}
+    template:
+      metadata: {labels: {app: api, pod-template-hash: 6d5f8}}
+      spec:
+        containers: [{name: main, resources: {requests: {cpu: "2", memory: 4Gi}}}]
+- apiVersion: apps/v1
+  kind: ReplicaSet
+  metadata: {name: web-79c4b, namespace: shop}
+  spec:
+    replicas: 2
+    selector: {matchLabels: {app: web, pod-template-hash: 79c4b}}
+    template:
+      metadata: {labels: {app: web, pod-template-hash: 79c4b}}
+      spec:
+        containers: [{name: main, resources: {requests: {cpu: 500m, memory: 1Gi}}}]
+- apiVersion: apps/v1
+  kind: StatefulSet
+  metadata: {name: db, namespace: shop}
+  spec:
+    replicas: 1
+    selector: {matchLabels: {app: db}}
+    template:
+      metadata: {labels: {app: db}}
+      spec:
+        containers: [{name: main, resources: {requests: {cpu: "1", memory: 6Gi}}}]
 - apiVersion: policy/v1
   kind: PodDisruptionBudget
   metadata: {name: web, namespace: shop}

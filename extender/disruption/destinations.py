@@ -58,8 +58,10 @@ class Destinations:
         # What depends on where its siblings are is left out, so that the answer holds for all of them.
         replacement = self._replacements.of(pod)
         constraints = replacement.constraints
-        if self._cluster.hard_spread_of(pod) or constraints.affinity or constraints.anti_affinity:
-            constraints = replace(constraints, spread=(), affinity=(), anti_affinity=())
+        spread = self._cluster.hard_spread_of(replacement)
+        if spread or constraints.affinity or constraints.anti_affinity:
+            # The spread is made soft, since a pod with none at all would get its scheduler's default.
+            constraints = replace(constraints, spread=(), soft_spread=spread, affinity=(), anti_affinity=())
         relaxed = replace(replacement, constraints=constraints, split=None)
         nodes = evaluate(self._cluster, relaxed).offer.names(Verdict.PASSED, Verdict.CROWDED, _FEW_NODES + 1)
         if not nodes:

@@ -184,7 +184,7 @@ def _plan_again(
 ) -> list[Placeholder]:
     """The member can't have its node. Returns `taken` on a new one, and the others that move with it."""
     pod, offer = own.pod, Offer.of(cluster.ledger, sorted(offered))
-    if not any(_minds_neighbours(each.pod) for each in (own, *others)):
+    if not any(_minds_neighbours(cluster, each.pod) for each in (own, *others)):
         if node := find_node(cluster, pod, offer):
             return [taken._replace(node=node)]
         offer.reset()
@@ -202,8 +202,8 @@ def _may_swap(*pods: Pod) -> bool:
     return len(set(map(size_and_constraints, pods))) == 1 and not any(map(has_claims, pods))
 
 
-def _minds_neighbours(pod: Pod) -> bool:
-    return bool(pod.constraints.affinity or pod.constraints.anti_affinity or pod.constraints.spread)
+def _minds_neighbours(cluster: Cluster, pod: Pod) -> bool:
+    return bool(pod.constraints.affinity or pod.constraints.anti_affinity or cluster.hard_spread_of(pod))
 
 
 def _unproven_member(cluster: Cluster, pod_sets: list[PodSet], asking: Pod) -> Pod | None:

@@ -1,9 +1,10 @@
 """Which pods a remedy names for removal. The search that `make-room` uses chooses them."""
 
+from extender.analysis.unchecked import about_plan
 from extender.disruption.budgets import evictable
 from extender.disruption.goals.fit_pod import cheapest_removal
 from extender.disruption.goals.make_room import plan_room
-from extender.disruption.plan import Move, MoveOptions
+from extender.disruption.plan import MoveOptions, MovePlan
 from extender.disruption.protection import pod_protection
 from extender.model.pod import Pod
 from extender.model.units import counted, show_shortage
@@ -20,7 +21,7 @@ class Removals:
 
     def __init__(self, cluster: Cluster) -> None:
         self._cluster, self._replacements = cluster, Replacements(cluster)
-        self._moves: dict[tuple[str, bool], list[Move]] = {}
+        self._plans: dict[tuple[str, bool], MovePlan] = {}
 
     def could_help(self, obstacle: Obstacle) -> bool:
         return bool((obstacle.short and not obstacle.shared) or self._holders(obstacle))
@@ -44,10 +45,14 @@ class Removals:
         return [*far.values(), *near]
 
     def moved_by_make_room(self, daemon_set: str, node: str, *, allow_downtime: bool = False) -> list[Pod]:
-        if (key := (daemon_set, allow_downtime)) not in self._moves:
+        if (key := (daemon_set, allow_downtime)) not in self._plans:
             options = MoveOptions(allow_downtime=allow_downtime)
-            self._moves[key] = plan_room(self._cluster, daemon_set, options).moves
-        return [move.pod for move in self._moves[key] if move.pod.node == node]
+            self._plans[key] = plan_room(self._cluster, daemon_set, options)
+        return [move.pod for move in self._plans[key].moves if move.pod.node == node]
+
+    def is_checked(self, daemon_set: str) -> bool:
+        """Whether nothing is unchecked in the plan without downtime that `moved_by_make_room` made."""
+        return not about_plan(self._cluster, self._plans[daemon_set, False])
 
     def _holders(self, obstacle: Obstacle) -> list[Pod]:
         named = (self._cluster.pod_named(*key.split("/", 1)) for key in obstacle.holders)
