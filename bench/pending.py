@@ -55,7 +55,9 @@ def main() -> None:
         write_snapshot(fleet, snapshot, compact=True)
         claims.write_text('{"apiVersion": "v1", "kind": "PersistentVolumeClaimList", "items": []}')
         more = ["--snapshot", str(claims)]
-        printed = subprocess.check_output([BERTH, "pending", "-o", "json", "--policy", "-", "--snapshot", snapshot, *more], input=b"{}")
+        printed = subprocess.check_output(
+            [BERTH, "pending", "-o", "json", "--policy", "-", "--snapshot", snapshot, *more], input=b"{}"
+        )
         items = json.loads(printed)["items"]
         assert sum(len(item["pods"]) for item in items) == options.waiting
         rounds = [

@@ -93,7 +93,10 @@ def write_snapshot(fleet: Fleet, spare_millicores: int, path: Path) -> None:
 def run(snapshot: Path, *arguments: str) -> tuple[float, str]:
     start = time.perf_counter()
     done = subprocess.run(
-        [str(BERTH), *arguments, "--snapshot", str(snapshot), "--policy", "-"], input="{}", capture_output=True, text=True
+        [str(BERTH), *arguments, "--snapshot", str(snapshot), "--policy", "-"],
+        input="{}",
+        capture_output=True,
+        text=True,
     )
     if done.returncode > 1 or not done.stdout:
         sys.exit(f"berth {arguments[0]} exited with {done.returncode}: {done.stderr}")

@@ -50,7 +50,9 @@ def seconds_and_megabytes(*arguments):
 
 @pytest.mark.timeout(1800)
 def test_simulate(record, rounds, stage, source):
-    commands = {"nodes": ["nodes"]} | {key: ["simulate", "--allow-unchecked", *flags] for key, flags in QUESTIONS.items()}
+    commands = {"nodes": ["nodes"]} | {
+        key: ["simulate", "--allow-unchecked", *flags] for key, flags in QUESTIONS.items()
+    }
     runs = [
         {key: seconds_and_megabytes(*each, *source) for key, each in commands.items()} for _ in range(rounds)
     ]

@@ -53,9 +53,9 @@ def test_the_commands_that_the_output_advises_succeed(berth):
             assert plan["moves"] and all(move["to"] for move in plan["moves"]) and not plan["unresolved"]
 
 
-def test_three_copies_are_tight_as_the_manual_says(berth):
-    flags = re.search(r"`(--drain [^`]*)` is `tight`", (ROOT / "docs/simulate.md").read_text())[1].split()
-    assert berth.json("simulate", *flags, "--snapshot", "docs/examples/pools.yaml")["result"] == "tight"
+def test_two_copies_are_too_few_as_the_manual_says(berth):
+    flags = re.search(r"`(--drain [^`]*)` is `stranded`", (ROOT / "docs/simulate.md").read_text())[1].split()
+    assert berth.json("simulate", *flags, "--snapshot", "docs/examples/pools.yaml")["result"] == "stranded"
 
 
 def test_the_files_that_the_guide_for_developers_names_exist():

@@ -10,7 +10,9 @@ CLUSTER = [node(name, labels={"pool": "old", "rack": "3"}) for name in "ab"]
 CLUSTER += [node("c", labels={"rack": "4"}), *replicas("web", "a", "b")]
 
 
-@pytest.mark.parametrize("given", ["a,b", "node/a, nodes/b", "pool=old", "pool in (old)", "rack=3", "rack!=4"])
+@pytest.mark.parametrize(
+    "given", ["a,b", "node/a, nodes/b", "pool=old", "pool in (old)", "rack=3", "rack!=4"]
+)
 def test_every_flag_takes_nodes_in_the_same_forms(berth, given):
     for flag in ("--drain", "--lose"):
         answer = berth.json("simulate", flag, given, cluster=CLUSTER)
@@ -32,7 +34,9 @@ def test_pending_takes_all_namespaces_as_kubectl_does(berth):
     assert len(berth.json("pending", "-n", "one", "-A", cluster=cluster)["items"]) == 2
 
 
-@pytest.mark.parametrize("command", ["nodes", "explain web", "capacity web", "simulate --lose-each node", "make-room"])
+@pytest.mark.parametrize(
+    "command", ["nodes", "explain web", "capacity web", "simulate --lose-each node", "make-room"]
+)
 def test_a_nodes_name_is_never_wrapped(berth, command):
     full, spare = (f"{each}-{'long-name-' * 7}{each}" for each in "ab")
     cluster = [worker(full), node(spare), *waiting_on(full), replica("web", full, "3500m")]

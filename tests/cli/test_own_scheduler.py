@@ -19,12 +19,18 @@ ZONES = [node("a", cpu="8", labels={ZONE: "a"}), node("b", cpu="1", labels={ZONE
 
 
 def config_with(plugin, **profile):
-    return DEFAULT_CONFIG | {"profiles": [profile | {"pluginConfig": [{"name": plugin[0], "args": plugin[1]}]}]}
+    return DEFAULT_CONFIG | {
+        "profiles": [profile | {"pluginConfig": [{"name": plugin[0], "args": plugin[1]}]}]
+    }
 
 
 @pytest.mark.parametrize(
     ("command", "key", "stock", "berths"),
-    [("explain", "fits", ["n1"], []), ("capacity", "replicas", 2, 0), ("simulate", "result", "fits", "stranded")],
+    [
+        ("explain", "fits", ["n1"], []),
+        ("capacity", "replicas", 2, 0),
+        ("simulate", "result", "fits", "stranded"),
+    ],
 )
 def test_without_berth_no_room_is_reserved_and_the_answer_says_so(berth, command, key, stock, berths):
     files = {"manifest": pod(cpu="1"), "as_given": True}
@@ -58,13 +64,18 @@ def test_what_a_profile_requires_is_a_filter(berth, plugin, count):
     assert berth.json("capacity", *flags, **files)["replicas"] == count
     assert len(berth.json("simulate", *flags, **files)["placements"]) == count
     off = config_with(plugin, plugins={"filter": {"disabled": [{"name": plugin[0]}]}})
-    assert berth.json("capacity", "--scheduler-config", berth.write("off.json", off), **files)["replicas"] == 9
+    assert (
+        berth.json("capacity", "--scheduler-config", berth.write("off.json", off), **files)["replicas"] == 9
+    )
 
 
 def test_the_default_spread_binds_only_replicas_that_have_no_constraint(berth):
     flags = "--scheduler-config", berth.write("config.json", config_with(EVEN_ZONES))
     soft = spread(ZONE, options={"whenUnsatisfiable": "ScheduleAnyway"}, app="web")
-    for manifest in (deployment("web", cpu="1", topologySpreadConstraints=[soft]), pod(cpu="1", labels={"a": "b"})):
+    for manifest in (
+        deployment("web", cpu="1", topologySpreadConstraints=[soft]),
+        pod(cpu="1", labels={"a": "b"}),
+    ):
         assert berth.json("capacity", *flags, cluster=ZONES, manifest=manifest)["replicas"] == 9
     cluster = [*ZONES, *replicas("web", "a", "b", cpu="1")]
     assert berth.json("simulate", "--drain", "b", cluster=cluster)["result"] == "fits"
@@ -88,4 +99,6 @@ def test_kube_scheduler_places_as_many_as_berth_says(plane, api, berth, plugin):
         bound = sum("nodeName" in each["spec"] for each in pods)
         return bound, sum("Unschedulable" in str(each["status"]) for each in pods)
 
-    wait_until(lambda: outcome() == (len(answer["placements"]), len(answer["stranded"])), what="the same counts")
+    wait_until(
+        lambda: outcome() == (len(answer["placements"]), len(answer["stranded"])), what="the same counts"
+    )

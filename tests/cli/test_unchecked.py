@@ -100,7 +100,10 @@ def test_a_newer_cluster(berth, version, expected):
     [
         ("profiles: [{plugins: {filter: {enabled: [{name: Topology}]}}}]", ["Plugin Topology"]),
         ("profiles: [{plugins: {score: {enabled: [{name: Cheapest}]}}}]", []),
-        ("extenders: [{urlPrefix: 'http://a:1', filterVerb: f}, {prioritizeVerb: p, weight: 1}]", ["extenders[0]"]),
+        (
+            "extenders: [{urlPrefix: 'http://a:1', filterVerb: f}, {prioritizeVerb: p, weight: 1}]",
+            ["extenders[0]"],
+        ),
         ("extenders: [{urlPrefix: 'http://127.0.0.1:8888', filterVerb: filter}]", []),
     ],
 )
@@ -137,19 +140,26 @@ def test_a_pod_that_is_lost_for_good_fails(berth):
     bare = [node("n1"), node("n2"), pod("bare", node="n1", cpu="3")]
     lost = berth.run("simulate", "--lose", "n1", cluster=bare)
     assert (lost.code, lost.out.split(":")[0]) == (1, "Lost")
-    files = {"cluster": [bare[0], bare[2]], "manifest": pod(cpu="3", priorityClassName="system-node-critical")}
+    files = {
+        "cluster": [bare[0], bare[2]],
+        "manifest": pod(cpu="3", priorityClassName="system-node-critical"),
+    }
     assert berth.json("simulate", **files)["lost"] == [{"pod": "default/bare", "node": "n1"}]
     assert berth.run("simulate", **files).code == 1
 
 
 def test_the_manuals_gate(plane, api, berth, tmp_path):
-    script = re.search(r"(?s)## A gate in CI.*?```sh\n(.*?)```", (EXAMPLES.parent / "simulate.md").read_text())[1]
+    script = re.search(
+        r"(?s)## A gate in CI.*?```sh\n(.*?)```", (EXAMPLES.parent / "simulate.md").read_text()
+    )[1]
     api.create_all(nodes("n1", "n2"))
 
     def gate(kubeconfig, cpu):
         berth.write("release.yaml", deployment("web", replicas=2, cpu=cpu))
         environment = os.environ | {"KUBECONFIG": str(kubeconfig), "PATH": f"{BERTH.parent}:/bin"}
-        done = subprocess.run(["sh", "-c", script], cwd=tmp_path, env=environment, capture_output=True, text=True)
+        done = subprocess.run(
+            ["sh", "-c", script], cwd=tmp_path, env=environment, capture_output=True, text=True
+        )
         return done.returncode, done.stdout.split(":")[0]
 
     assert gate(plane.kubeconfig, "1") == (0, "Fits")
@@ -157,5 +167,7 @@ def test_the_manuals_gate(plane, api, berth, tmp_path):
 
     api.apply(READ_ONLY)
     reader = plane.write_kubeconfig(plane.certificate_user("reader"))
-    wait_until(lambda: berth.run("snapshot", "--kubeconfig", reader).code == 0, what="the role to take effect")
+    wait_until(
+        lambda: berth.run("snapshot", "--kubeconfig", reader).code == 0, what="the role to take effect"
+    )
     assert gate(reader, "1") == (1, "Unchecked")

@@ -102,7 +102,7 @@ class Diagnosis:
                 yield each._replace(note=note) if each.removes_pods else each
         elif moved := search.removals.moved_by_make_room(pod.daemon_set or "", node):
             text = show_removal(node, self._nearest.obstacles_on(node), moved)
-            is_safe = removals.is_checked(pod.daemon_set or "")
+            is_safe = search.removals.is_checked(pod.daemon_set or "")
             move = "a safe move" if is_safe else "a move, and says what it could not check"
             yield Fix((text,), node, note=f"`berth make-room {pod.daemon_set}` plans {move}.")
             yield from (each for each in fixes if not each.removes_pods)

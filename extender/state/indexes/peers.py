@@ -46,7 +46,8 @@ class Peers:
     def expected_selector_for(self, pod: Pod) -> LabelSelector | None:
         """A manifest's controller is yet to be made, so the labels that its pods share stand for it."""
         controller = self.controller_of(pod)
-        if controller_kind(pod) is None or (controller and controller.spec.selector):
+        has_one = controller_kind(pod) or (pod.owner and pod.owner.kind in ("Deployment", "Rollout"))
+        if not has_one or (controller and controller.spec.selector):
             return self.selector_for(pod)
         shared = {key: value for key, value in pod.labels.items() if key not in _DIFFER_BY_REPLICA}
         return LabelSelector(shared) if shared else None
