@@ -39,9 +39,9 @@ def test_nodes_are_named_or_selected(berth, flags):
         (["--lose-each", "zone"], f"no node has the label zone (did you mean {ZONE}?)"),
         (["--lose-each", "nodes"], "(did you mean node?)"),
         (["--lose-each", ZONE, "--lose-each", "node"], "--lose-each may be given only once"),
-        (["--add", "n9=1"], "--add: no node n9"),
+        (["--add", "n9=1"], "--add: no node has the name or label n9"),
         (["--add", "n1=-1"], "a count from 0 to 5,000"),
-        (["--add", "pool=old"], "give a node's name"),
+        (["--add", "pool=old"], "--add: no node matches pool=old"),
         (["--add", "n1", "--add", "n1=2"], "both with a count and without"),
     ],
 )
