@@ -40,7 +40,7 @@ def test_pending_takes_all_namespaces_as_kubectl_does(berth):
 def test_a_nodes_name_is_never_wrapped(berth, command):
     full, spare = (f"{each}-{'long-name-' * 7}{each}" for each in "ab")
     cluster = [worker(full), node(spare), *waiting_on(full), replica("web", full, "3500m")]
-    cluster += [node("c")]
+    cluster += [node("c"), replica("web-1", "c", "3500m")]
     assert spare in berth.run(*command.split(), cluster=with_owners(cluster)).out
 
 

@@ -23,7 +23,8 @@ CLUSTER = [
     *replicas("web", "n1", "n2", cpu="1"),
     budget("web", healthy=2, desired=1),
 ]
-STARVED = with_owners([worker("n1"), node("spare"), *waiting_on("n1"), replica("web", "n1", "4")])
+WEB = [replica("web-0", "n1", "4"), replica("web-1", "spare", "4")]
+STARVED = with_owners([worker("n1"), node("spare", cpu="8"), *waiting_on("n1"), *WEB])
 NEW = deployment("new", cpu="100m")
 
 
