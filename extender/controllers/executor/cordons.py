@@ -33,8 +33,10 @@ class Cordons:
 
     async def keep_only(self, names: Collection[str]) -> None:
         """Returns once the watch shows it."""
+        nodes = self._cluster.nodes
         for name in names:
-            if name not in self._own:
+            # Someone may have uncordoned a node that an earlier run left, and not taken off the mark.
+            if name not in self._own or (name in nodes and not nodes[name].unschedulable):
                 self._own[name] = time.monotonic() + writes.TAINT_SECONDS / 2
                 if await to_the_end(writes.cordon(self._connection, name)):
                     self._host.report(f"{name}: cordoned")
@@ -45,7 +47,6 @@ class Cordons:
             await to_the_end(writes.end_cordon(self._connection, name, lift=True))
             del self._own[name]
             self._host.report(f"{name}: uncordoned")
-        nodes = self._cluster.nodes
 
         def is_shown() -> bool:
             closed = all(nodes[name].unschedulable for name in names if name in nodes)

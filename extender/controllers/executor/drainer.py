@@ -99,10 +99,11 @@ class Drainer:
         """Returns when all the moves have begun, or when the rest of them can't be made."""
         evictor, pods, total = self._evictor, self._cluster.pods, len(moves)
         last_move = last_activity = time.monotonic()
-        while moves := [
-            each for each in moves if each.pod.uid in pods and not pods[each.pod.uid].terminating
-        ]:
+        while True:
             await self._guard.await_watch()
+            moves = [each for each in moves if each.pod.uid in pods and not pods[each.pod.uid].terminating]
+            if not moves:
+                break
             spared = evictor.spared()
             if evictor.failures or any(
                 each.pod.uid in spared or each.pod.workload in spared for each in moves

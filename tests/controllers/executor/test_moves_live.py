@@ -265,6 +265,7 @@ def test_a_pool_is_emptied_side_by_side_and_no_pod_moves_twice(stage):
     stage.guard("lone", minAvailable=1)
     stage.guard("pair", maxUnavailable=1)
     stage.api.create_all(node(name) for name in ("x", "y"))
+    stage.api.patch("nodes", "b", {"metadata": {"annotations": {"berth.internal/cordoned": "1"}}})
     stage.api.patch("nodes", "c", {"spec": {"unschedulable": True}})
     counts = {app: stage.count_pods(app) for app in ("web", "lone", "pair")}
     # No replacement starts until two surges are under way.
