@@ -62,7 +62,7 @@ class Cases(Stage):
         return [seen.path.split("/")[-2] for seen in self.proxy.requests if is_eviction(seen)]
 
     def outcome(self, code):
-        log = self.apply("agent", "-o", "json", code=code)
+        log = self.apply("agent", "--allow-downtime", "-o", "json", code=code)
         return json.loads(log[log.index("{\n") :])
 
 
@@ -161,7 +161,8 @@ def test_no_pod_moves_that_would_not_be_replaced(cases, berth):
     assert ({name: cases.uids(name) for name in expected}, cases.evictions()) == (before, [])
 
     saved = berth.run("snapshot", "--kubeconfig", cases.plane.kubeconfig).out
-    assert reasons_in(berth.json("make-room", "--snapshot", berth.write("saved.json", saved))) == found
+    path = berth.write("saved.json", saved)
+    assert reasons_in(berth.json("make-room", "--allow-downtime", "--snapshot", path)) == found
 
 
 def test_pods_that_will_be_replaced_do_move(cases, berth):
@@ -182,7 +183,7 @@ def test_pods_that_will_be_replaced_do_move(cases, berth):
 
     # The last release saved no more of an owner than this.
     saved = json.loads(berth.run("snapshot", "--kubeconfig", cases.plane.kubeconfig).out)
-    assert len(berth.json("make-room", cluster=saved["items"])["moves"]) == 7
+    assert len(berth.json("make-room", "--allow-downtime", cluster=saved["items"])["moves"]) == 7
     for each in saved["items"]:
         if each["kind"] in ("ReplicaSet", "StatefulSet"):
             template = each["spec"]["template"] if each["kind"] == "StatefulSet" else {"spec": {}}

@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable, Iterable
 from msgspec.structs import replace
 
 from extender.controllers.executor import writes
-from extender.controllers.executor.guard import WATCH_SECONDS, Guard, Host, to_the_end
+from extender.controllers.executor.guard import WATCH_SECONDS, Guard, Host, to_the_end, without_resending
 from extender.controllers.executor.owners import late_obstacle
 from extender.controllers.executor.surges import Surges
 from extender.disruption.budgets import DisruptionsAllowed
@@ -18,7 +18,6 @@ from extender.disruption.surge import node_for
 from extender.kube import api
 from extender.kube.connection import Connection
 from extender.kube.errors import ApiError
-from extender.kube.retries import retry_while
 from extender.model.decoding import encode
 from extender.model.moving import PodMove
 from extender.model.node import Node, read_node
@@ -194,12 +193,8 @@ class Evictor:
         if move.surges:
             await self._surge(move, siblings)
             return
-        run = asyncio.current_task()
-        assert run is not None
-        # An eviction that is under way is seen to its end, but none is sent again after Ctrl-C.
-        with retry_while(lambda: not run.cancelling()):
-            if not await to_the_end(self._evict(move)):
-                return
+        if not await without_resending(self._evict(move)):
+            return
         if not await self._guard.until(
             lambda: pod.uid not in pods or pods[pod.uid].terminating, WATCH_SECONDS
         ):

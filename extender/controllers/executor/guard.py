@@ -11,6 +11,7 @@ from extender.disruption.goal import Goal
 from extender.disruption.plan import Stuck
 from extender.kube.connection import Connection
 from extender.kube.errors import ApiError
+from extender.kube.retries import retry_while
 from extender.model.errors import BerthError
 from extender.model.pod import Pod
 from extender.model.room_taint import ANY_ROOM_TAINT, KEY, expiry_on
@@ -153,6 +154,14 @@ class Guard:
     def _needs_taint(self, name: str) -> bool:
         node = self._cluster.nodes.get(name)
         return node is not None and (expiry_on(node) or 0) < time.time() + writes.TAINT_SECONDS / 2
+
+
+async def without_resending(job: Coroutine[Any, Any, T]) -> T:
+    """An eviction that is under way is seen to its end, but none is sent again after Ctrl-C."""
+    run = asyncio.current_task()
+    assert run is not None
+    with retry_while(lambda: not run.cancelling()):
+        return await to_the_end(job)
 
 
 async def to_the_end(job: Coroutine[Any, Any, T]) -> T:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from extender.controllers.executor import writes
-from extender.controllers.executor.guard import WATCH_SECONDS, Guard, Host, to_the_end
+from extender.controllers.executor.guard import WATCH_SECONDS, Guard, Host, to_the_end, without_resending
 from extender.disruption.plan import Move
 from extender.disruption.protection import preemption_protection
 from extender.disruption.surge import deployment_of, max_surge
@@ -194,7 +194,7 @@ class Surges:
                 await self.undo(surge, f"it {cause or 'was given its label again'}")
                 return
             self._host.check()
-            await to_the_end(self._send_eviction(surge))
+            await without_resending(self._send_eviction(surge))
         except ApiError as error:
             if not (error.is_budget or error.status in writes.REFUSALS):
                 raise
