@@ -75,7 +75,7 @@ class QuotaCharge(Record):
     resource: str
     amount: int
     room: int  # This was left when the cluster was read.
-    predecessors: tuple[tuple[str, int], ...]  # These are the workload's present pods, by UID, with amounts.
+    holders: tuple[tuple[str, int], ...]  # These stored pods, by UID, give their amounts back when they go.
 
 
 class ApiAdmission(Record):

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable, Iterator
 
 from msgspec.structs import replace
 
+from extender.model.api_admission import ApiAdmission
 from extender.model.daemonset import DaemonSet
 from extender.model.footprint import footprint_of
 from extender.model.node import Node
@@ -14,6 +15,7 @@ from extender.state.cluster import Cluster
 from extender.state.daemonsets.daemons import GENERATION, largest
 from extender.workloads.api_admission.draft import Draft
 from extender.workloads.api_admission.limit_ranger import apply_limit_ranges
+from extender.workloads.api_admission.resource_quota import quota_charges
 from extender_core.footprint import Footprint
 
 
@@ -39,12 +41,24 @@ def _next_size(cluster: Cluster, daemon_set: DaemonSet) -> Footprint:
     return largest([seen, footprint_of(draft.spec, PodStatus())]) if draft.changes else seen
 
 
+def admitted(cluster: Cluster, pod: Pod) -> Pod:
+    """Adds what its namespace's LimitRanges and quotas make of a stored DaemonSet's next pod."""
+    if pod.admission:
+        return pod
+    draft = Draft(cluster, pod.namespace, pod.sizing)
+    apply_limit_ranges(draft)
+    charges = tuple(quota_charges(draft, pod, cluster.pods_in(pod.namespace)))
+    is_judged = charges or draft.refusals
+    return replace(pod, admission=ApiAdmission(tuple(draft.refusals), charges=charges)) if is_judged else pod
+
+
 def next_in_place_of(cluster: Cluster, pod: Pod) -> Pod:
     """What takes the place of a node agent's pod, with that pod's name and UID."""
     daemon_set = cluster.daemon_sets.get(pod.daemon_set or "")
     if daemon_set is None or pod.admission:
         return unplaced(cluster, pod)
-    return replace(next_pod(cluster, daemon_set), uid=pod.uid, name=pod.name, daemon_set=pod.daemon_set)
+    made = admitted(cluster, next_pod(cluster, daemon_set))
+    return replace(made, uid=pod.uid, name=pod.name, daemon_set=pod.daemon_set)
 
 
 def as_applied(cluster: Cluster, template: Pod, *, surges: bool) -> DaemonSet:
@@ -74,7 +88,7 @@ def belongs_on(cluster: Cluster, daemon_set: DaemonSet, node: Node, ignoring: Co
 
 def next_pods(cluster: Cluster, daemon_set: DaemonSet, nodes: Iterable[Node]) -> Iterator[tuple[Pod, str]]:
     """Gives a pod, with the node that it is for, for each of the nodes that the DaemonSet belongs on."""
-    pod = next_pod(cluster, daemon_set)
+    pod = admitted(cluster, next_pod(cluster, daemon_set))
     for node in nodes:
         if belongs_on(cluster, daemon_set, node):
             uid = f"{pod.uid} {daemon_set.generation} on {node.name}"

@@ -170,8 +170,8 @@ def _larger(old: Footprint, new: Footprint) -> Footprint:
 
 def _net(charge: QuotaCharge, old: Pod, *, overlaps: bool) -> QuotaCharge:
     """A pod that is stopping still counts against a quota."""
-    freed = 0 if overlaps else dict(charge.predecessors).get(old.uid, 0)
-    return replace(charge, amount=charge.amount - freed, predecessors=())
+    freed = 0 if overlaps else dict(charge.holders).get(old.uid, 0)
+    return replace(charge, amount=charge.amount - freed, holders=())
 
 
 def _merged(old: Pod, new: Pod, *, same_revision: bool) -> _Fields:

@@ -127,6 +127,6 @@ def _raising(cluster: Cluster, missing: MissingPods, charges: tuple[QuotaCharge,
     old = {pod.uid for pod in _pods_of_other_revisions(cluster, missing)}
     for each in charges:
         # Each old pod will give way to a new one, which may be larger.
-        growth = sum(max(each.amount - share, 0) for uid, share in each.predecessors if uid in old)
+        growth = sum(max(each.amount - share, 0) for uid, share in each.holders if uid in old)
         if (short := missing.number * each.amount + growth - each.room) > 0:
             yield f"raise {each.entry} in ResourceQuota {each.quota} by {show_amount(each.resource, short)}"

@@ -19,7 +19,7 @@ from extender.analysis.simulate.outcome import (
     has_run_out_of,
     usage_of,
 )
-from extender.analysis.simulate.release import Update
+from extender.analysis.simulate.release import Update, title_of
 from extender.analysis.simulate.rollouts import OnEachNode
 from extender.analysis.simulate.scheduler import Scheduler
 from extender.analysis.simulate.survival import Census, judge_workloads
@@ -67,14 +67,7 @@ def playing(scheduler: Scheduler, change: Change, order: int) -> Iterator[tuple[
     with scheduler.cluster.fork() as cluster:
         added = [add_nodes_like(cluster, *each) for each in change.copies.items()]
         trial = Trial(Scheduler(cluster, scheduler.progress) if added else scheduler, ArrivalOrder(order))
-        for _, without_room in added:
-            for pod, node in without_room:
-                trial.create(pod, on=node)
-        trial.run()
-        came_with_copies = set(trial.origins)
-
-        for pod in change.pending:
-            trial.resume(pod)
+        came_with_copies, hopeless = _start_copies(trial, change, added)
         leaving = (pod for name in (*change.lose, *change.drain) for pod in to_evict(cluster, name))
         trial.foresee(map(as_its_owner_sees, leaving))
         lost = None
@@ -88,7 +81,10 @@ def playing(scheduler: Scheduler, change: Change, order: int) -> Iterator[tuple[
 
         if lost:
             lost.finish()
-        outcome = _outcome_of(trial, change.excused, came_with_copies)
+        # Nobody wants a node agent back on a node that was drained.
+        drained = set(change.drain)
+        evicted = {uid for uid, pod in trial.displaced.items() if pod.eviction.daemon and pod.node in drained}
+        outcome = _outcome_of(trial, {*change.excused, *hopeless, *evicted}, came_with_copies)
         if lost:
             outcome.loss_kind = change.loss_kind
             judge_workloads(trial, outcome, lost.census, lost.names, lost.held)
@@ -106,6 +102,40 @@ def playing(scheduler: Scheduler, change: Change, order: int) -> Iterator[tuple[
                 outcome.copies, outcome.placements, outcome.stranded
             ) or bool(lost and outcome.stranded and lost.would_resume_with(set().union(*outcome.copies)))
         yield trial, outcome
+
+
+def _start_copies(
+    trial: Trial, change: Change, added: Sequence[tuple[list[str], list[tuple[Pod, str]]]]
+) -> tuple[set[str], set[str]]:
+    """Lets DaemonSets' pods and the Pending pods compete for the added nodes.
+
+    Returns the UIDs of the former that had to wait, and of those among them that the original lacks too.
+    """
+    cluster, own, hopeless = trial.cluster, set(), set()
+    highest = max((pod.priority for pod in change.pending if not pod.eviction.daemon), default=None)
+    late: list[Pod] = []
+    for original, (names, without_room) in zip(change.copies, added, strict=True):
+        running = {title_of(pod) for pod in cluster.placed.on(original) if pod.node}
+        for pod, node in without_room:
+            trial.create(pod, on=node)
+            own.add(pod.uid)
+            if title_of(pod) not in running:
+                hopeless.add(pod.uid)
+        # A DaemonSet's pod is made only once the node is ready, and by then the Pending pods have been tried.
+        if highest is not None:
+            pods = (pod for name in names for pod in cluster.placed.on(name))
+            late += [pod for pod in pods if pod.eviction.daemon and pod.priority <= highest]
+    trial.run()
+    for pod in late:
+        cluster.remove_pod(pod.uid)
+    for pod in change.pending:
+        trial.resume(pod)
+    if late:
+        trial.run()
+        for pod in late:
+            trial.create(structs.replace(pod, node=None), on=pod.node)
+        trial.run()
+    return own | {pod.uid for pod in late}, hopeless
 
 
 def try_orders(
@@ -154,10 +184,8 @@ def _outcome_of(trial: Trial, excused: Set[str], came_with_copies: set[str]) -> 
             if origin and not pod.eviction.daemon and trial.cluster.nodes[pod.node or ""].unschedulable:
                 outcome.returned.append(pod)
     for uid, pod in trial.waiting.items():
-        # A DaemonSet's pod that was preempted has an origin. Only a release can strand one.
-        is_excused = uid in excused or uid in came_with_copies or (pod.eviction.daemon and trial.origins[uid])
         unplaced = Unplaced(pod, trial.refusals[uid], trial.pins.get(uid), trial.causes.get(uid))
-        (outcome.still_pending if is_excused else outcome.stranded).append(unplaced)
+        (outcome.still_pending if uid in excused else outcome.stranded).append(unplaced)
     return outcome
 
 

@@ -17,6 +17,7 @@ from extender.model.unchecked import Unchecked
 from extender.scheduling.evaluator import equivalence_class
 from extender.scheduling.placement import bind
 from extender.scheduling.rule import Scope
+from extender.scheduling.rules.api_admission import AdmissionRefusals, ResourceQuotas
 from extender.workloads.daemon_sets import next_in_place_of
 from extender.workloads.replacements import Successor
 
@@ -272,7 +273,7 @@ class Trial:
                     self._changed_since_parking = False
                 self.refusals[pod.uid] = found
                 self._parked.append(entry)
-                if pod.uid not in self.cluster.pods and _can_wait_in_the_cluster(pod):
+                if pod.uid not in self.cluster.pods and _can_wait_in_the_cluster(pod, found):
                     self.cluster.put_pod(pod)
 
     def _find_node(self, pod: Pod) -> Found | Refusals:
@@ -315,9 +316,11 @@ def _siblings(pod: Pod) -> tuple[str, str]:
     return pod.namespace, pod.name.rpartition("-")[0]
 
 
-def _can_wait_in_the_cluster(pod: Pod) -> bool:
+def _can_wait_in_the_cluster(pod: Pod, refusals: Refusals) -> bool:
     """A stored pod would inherit its predecessor's ephemeral claims, use quota, or be bound by `nodeName`."""
-    return not (pod.eviction.ephemeral_claim or (pod.admission and pod.admission.charges) or pod.node)
+    is_refused = any(each.rule in (AdmissionRefusals.name, ResourceQuotas.name) for each in refusals)
+    was_never_made = pod.admission and pod.admission.charges and is_refused
+    return not (pod.eviction.ephemeral_claim or was_never_made or pod.node)
 
 
 def _fresh(pod: Pod) -> Pod:

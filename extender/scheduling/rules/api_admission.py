@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator
 from functools import partial
-from itertools import chain
 
 from msgspec.structs import replace
 
@@ -40,7 +39,7 @@ class AdmissionRefusals(_BeforeScheduling):
 
 
 class ResourceQuotas(_BeforeScheduling):
-    """In a fork, the replicas that were added take quota, and the pods that they replace give it back."""
+    """In a fork, the replicas that were added take quota, and the pods that have gone give it back."""
 
     name = "quota"
 
@@ -62,10 +61,7 @@ class ResourceQuotas(_BeforeScheduling):
         for own in pod.admission.charges:
             alike = [each for each in added if (each.quota, each.entry) == (own.quota, own.entry)]
             taken = sum(each.amount for each in alike)
-            # Replicas share their predecessors as one object.
-            lists = {id(each.predecessors): each.predecessors for each in (own, *alike)}
-            shares = dict(chain.from_iterable(lists.values()))
-            freed = sum(amount for uid, amount in shares.items() if has_gone(uid))
+            freed = sum(amount for uid, amount in own.holders if has_gone(uid))
             text = f"it would exceed ResourceQuota {own.quota} for {own.entry}"
             reason = self.reason(text, subject=(own.quota, own.entry))
             yield SharedLimit(reason, own.resource, own.amount, own.room - taken + freed)

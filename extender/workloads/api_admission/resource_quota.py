@@ -5,7 +5,6 @@ from collections.abc import Hashable, Iterable, Iterator, Mapping
 from extender.model.api_admission import QuotaCharge, QuotaScope, ResourceQuota
 from extender.model.constraints import Requirement
 from extender.model.kinds import Kind
-from extender.model.owners import applied_as
 from extender.model.pod import Pod
 from extender.model.resources import is_extended, to_amount, to_amounts
 from extender.model.shapes import Resources
@@ -22,7 +21,8 @@ def quota_charges(draft: Draft, pod: Pod, neighbours: Iterable[Pod]) -> Iterator
         return
     amounts = _amounts(draft, pod)
     alike: dict[Hashable, list[Pod]] = {}
-    for other in neighbours:
+    # A pod that has charges of its own was added in a fork, and the rule counts it by those.
+    for other in (each for each in neighbours if each.admission is None):
         alike.setdefault((id(other.sizing), id(other.constraints), other.footprint), []).append(other)
     stored = [(Draft(draft.cluster, draft.namespace, pods[0].sizing), pods) for pods in alike.values()]
     for quota in quotas:
@@ -38,13 +38,13 @@ def quota_charges(draft: Draft, pod: Pod, neighbours: Iterable[Pod]) -> Iterator
                 shares = [(other, own[side].get(resource, 0)) for own, pods in counted for other in pods]
                 # A quota that is still to be applied has no status, so its use is added up here.
                 taken = to_amount(resource, used[entry]) if entry in used else sum(n for _, n in shares)
-                held = tuple((other.uid, share) for other, share in shares if _precedes(other, pod))
+                held = tuple((other.uid, share) for other, share in shares if _holds_its_share(other))
                 yield QuotaCharge(name, entry, resource, amount, to_amount(resource, hard) - taken, held)
 
 
-def _precedes(other: Pod, pod: Pod) -> bool:
+def _holds_its_share(pod: Pod) -> bool:
     """A terminating pod may have outlasted its grace period, and then the status has stopped counting it."""
-    return other.owner is not None and not other.terminating and applied_as(other) == applied_as(pod)
+    return not pod.terminating
 
 
 def _amounts(draft: Draft, pod: Pod) -> dict[str, Mapping[str, int]]:

@@ -1,0 +1,74 @@
+"""What a change does to workloads that it does not name, through a quota or a DaemonSet's room."""
+
+import pytest
+
+from tests.analysis.simulate.clusters import names, nodes, replicas
+from tests.analysis.simulate.test_volumes_and_quota import quota
+from tests.cli.commands import daemon_pod
+from tests.harness.objects import daemon_set, deployment, node, priority_class, stored
+
+STOCK = {"daemonSets": {"reserve": False}}
+
+
+def agent(*places, **spec):
+    logs = stored(daemon_set("logs", **spec))
+    return [logs, *(daemon_pod(logs, each) for each in places)]
+
+
+def stranded_workloads(answer):
+    return [(each["workload"], each["rules"]) for each in answer["stranded"]]
+
+
+def test_a_deleted_nodes_daemon_gives_its_quota_back(berth):
+    cluster = [
+        *nodes("n1", "n2"),
+        quota("2", "3"),
+        *agent("n1", "n2", cpu="1"),
+        *replicas("web", "n1", cpu="1"),
+    ]
+    assert berth.json("simulate", "--lose", "n1", cluster=cluster)["result"] == "fits"
+    assert names(berth.json("simulate", "--drain", "n1", cluster=cluster)["stranded"]) == ["web-0"]
+
+
+@pytest.mark.parametrize(("left", "result"), [(1, "fits"), (2, "stranded")])
+def test_a_workload_that_shrinks_leaves_its_quota_to_another(berth, left, result):
+    cluster = [node("n1"), quota("2", "2"), *replicas("web", "n1", "n1", cpu="1")]
+    web = deployment(replicas=left, cpu="1")
+    web["spec"]["strategy"] = {"type": "Recreate"}
+    release = {"apiVersion": "v1", "kind": "List", "items": [web, deployment("api", cpu="1")]}
+    assert berth.json("simulate", cluster=cluster, manifest=release)["result"] == result
+
+
+def test_a_pending_pod_takes_quota(berth):
+    release = [deployment("big", cpu="5", priorityClassName="high"), deployment("small", cpu="1")]
+    cluster = [node("n1"), quota("5", "0"), priority_class("high", 100)]
+    answer = berth.json(
+        "simulate", cluster=cluster, manifest={"apiVersion": "v1", "kind": "List", "items": release}
+    )
+    assert stranded_workloads(answer) == [
+        ("Deployment default/big", ["resources"]),
+        ("Deployment default/small", ["quota"]),
+    ]
+
+
+@pytest.mark.parametrize(("hard", "stranded"), [("2", []), ("1", [("DaemonSet default/logs", ["quota"])])])
+def test_an_added_nodes_daemon_needs_quota(berth, hard, stranded):
+    cluster = [node("n1"), quota(hard, "1"), *agent("n1", cpu="1")]
+    assert stranded_workloads(berth.json("simulate", "--add", "n1=1", cluster=cluster)) == stranded
+
+
+def test_a_preempted_daemon_that_stays_pending_is_stranded(berth):
+    cluster = [node("n1"), priority_class("high", 100), *agent("n1", cpu="1")]
+    answer = berth.json(
+        "simulate", cluster=cluster, manifest=deployment(cpu="4", priorityClassName="high"), policy=STOCK
+    )
+    assert stranded_workloads(answer) == [("DaemonSet default/logs", ["resources"])]
+
+
+@pytest.mark.parametrize(
+    ("policy", "starved"), [(STOCK, "DaemonSet default/logs"), ({}, "Deployment default/web")]
+)
+def test_pending_pods_reach_an_added_node_before_its_daemon(berth, policy, starved):
+    cluster = [node("n1"), *agent("n1", cpu="1"), *replicas("web", "n1", None, None, cpu="2")]
+    answer = berth.json("simulate", "--add", "n1=1", cluster=cluster, policy=policy)
+    assert [each["workload"] for each in answer["stranded"]] == [starved]
