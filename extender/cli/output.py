@@ -126,25 +126,30 @@ def print_table(
 
     A table that is too wide has its widest text columns folded onto further lines, so nothing is cut off.
     Those in `whole` are never folded. They hold the names of nodes, which people copy and search for.
+    A name that leaves no room for the other columns gets a line of its own.
     """
-    right = set(right)
-    whole = {*whole, *right}
+    right, whole = set(right), sorted(whole)
     cells: list[list[str]] = [[styled((title, BOLD)) for title in header]]
     cells += [[cell if isinstance(cell, Styled) else plain(cell) for cell in row] for row in rows]
     widths = [max(_columns(row[index]) for row in cells) for index in range(len(header))]
     floors = [
         wide
-        if index in whole
+        if index in right
         else max(
             min(wide, _NARROWEST_COLUMN), *(len(r[index]) for r in cells if isinstance(r[index], Styled))
         )
         for index, wide in enumerate(widths)
     ]
-    _shrink(widths, floors, width() - len(_GAP) * (len(header) - 1))
+    room = width() - len(_GAP) * (len(header) - 1)
+    unfolded = [widths[index] if index in whole else floor for index, floor in enumerate(floors)]
+    _shrink(widths, unfolded if sum(unfolded) <= room else floors, room)
     colour = uses_colour()
     lines = []
     for row in cells:
-        folded = [_fold(cell, wide) for cell, wide in zip(row, widths, strict=True)]
+        apart = {index: row[index] for index in whole if _columns(row[index]) > widths[index]}
+        folded = [[""] if index in apart else _fold(cell, widths[index]) for index, cell in enumerate(row)]
+        if 0 in apart:
+            lines.append(apart.pop(0))
         for line in range(max(map(len, folded))):
             pieces = []
             for index, parts in enumerate(folded):
@@ -153,6 +158,7 @@ def print_table(
                 shown = part.coloured if colour and isinstance(part, Styled) else part
                 pieces.append(padding + shown if index in right else shown + padding)
             lines.append(_GAP.join(pieces).rstrip())
+        lines += [f"  {header[index]}: {name}" for index, name in apart.items()]
     print("\n".join(lines))
 
 

@@ -113,9 +113,7 @@ def _print_amounts(title: str, uses: dict[str, Use]) -> None:
         ]
         for name, use in uses.items()
     ]
-    print_table(
-        [title, "", "REQUESTED", "DAEMONS", "RESERVED", "FREE", "OF"], rows, right=range(2, 7), whole=[0]
-    )
+    print_table([title, "", "REQUESTED", "DAEMONS", "RESERVED", "FREE", "OF"], rows, right=range(2, 7))
     print()
     say(LEGEND, DIM)
 
