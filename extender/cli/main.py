@@ -37,7 +37,10 @@ def _berth(
 
 
 # Each is a function in the file of that name. --help lists them in this order.
-_COMMANDS = "demo serve pending nodes explain capacity simulate audit make_room apps snapshot plan control"
+_COMMANDS = (
+    "demo serve pending nodes explain capacity simulate audit make_room drain consolidate "
+    "apps snapshot plan control"
+)
 for _name in _COMMANDS.split():
     _command = with_flags(getattr(import_module(f"extender.cli.commands.{_name}"), _name))
     # A summary that is given is wrapped. One that Typer takes from the docstring is cut off.

@@ -50,6 +50,14 @@ class MovePlan:
     unresolved: list[Unresolved] = field(default_factory=list)
     emptied: list[str] = field(default_factory=list)  # These nodes are cordoned before the first move.
 
+    @classmethod
+    def of(
+        cls, moves: Iterable[Move], emptied: Iterable[str], unresolved: Iterable[Unresolved] = ()
+    ) -> "MovePlan":
+        """A plan that empties nodes. Each move is a step, since the moves from several nodes take turns."""
+        steps = [Step(move.goal.node, (move.goal,), (move,)) for move in moves]
+        return cls(steps, list(unresolved), sorted(emptied))
+
     @property
     def moves(self) -> list[Move]:
         return [move for step in self.steps for move in step.moves]

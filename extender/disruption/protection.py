@@ -18,6 +18,8 @@ from extender.state.cluster import Cluster
 from extender.workloads.replacements import Replacements
 
 _CONTROL_PLANE_LABELS = ("node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master")
+_LEAVING = ("ToBeDeletedByClusterAutoscaler", "karpenter.sh/disrupted")
+_PREEMPTIBILITY = "kai.scheduler/preemptibility"
 _SILENT = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
 
 
@@ -37,6 +39,8 @@ def pod_protection(cluster: Cluster, pod: Pod, *, delete_emptydir_data: bool = F
     traits = replace(pod.eviction, empty_dir=False) if delete_emptydir_data else pod.eviction
     if cause := preemption_protection(cluster, pod):
         return cause
+    if pod.labels.get(_PREEMPTIBILITY) == "non-preemptible":
+        return f"has the label {_PREEMPTIBILITY}=non-preemptible"
     if pod.owner is None:
         return "has no owner to replace it"
     if pod.runs_to_completion or pod.owner.kind == "Job":
@@ -90,33 +94,43 @@ def node_protection(node: Node) -> tuple[str, str] | None:
     return None
 
 
-def removable_nodes(cluster: Cluster, *, delete_emptydir_data: bool = False) -> list[str]:
-    """The nodes that may be emptied and taken away, as far as protection goes."""
+def removal_protections(cluster: Cluster) -> dict[str, str]:
+    """The nodes that may not be taken away even if their pods can move, each with the reason."""
     pools: dict[str, Hashable] = {}
-    replacements = Replacements(cluster)
-    with_daemons, with_workloads, protected = set(), set(), set()
+    with_daemons, with_workloads, found = set(), set(), {}
     for name, node in cluster.nodes.items():
-        pods = [pod for pod in cluster.placed.on(name) if pod.node and not pod.terminating]
-        to_move = [pod for pod in pods if not pod.eviction.belongs_to_its_node]
+        pods = [pod for pod in cluster.placed.on(name) if not pod.terminating]
         daemon_sets = frozenset(pod.daemon_set for pod in pods if pod.daemon_set)
         pools[name] = node.pool or daemon_sets  # Without a label, a pool is known by its DaemonSets.
-        if to_move:
+        if not all(pod.eviction.belongs_to_its_node for pod in pods):
             with_workloads.add(pools[name])
         elif daemon_sets and not node.unschedulable:
             with_daemons.add(name)
-        is_control_plane = any(label in node.labels for label in _CONTROL_PLANE_LABELS)
-        if (
-            is_control_plane
-            or node_protection(node)
-            or any(
-                advice_protection(cluster, pod, replacements, delete_emptydir_data=delete_emptydir_data)
-                for pod in to_move
-            )
-        ):
-            protected.add(name)
+        if any(label in node.labels for label in _CONTROL_PLANE_LABELS):
+            found[name] = "it is a control-plane node"
+        elif protected := node_protection(node):
+            found[name] = protected[0]
+        elif is_leaving(node):
+            found[name] = "an autoscaler is removing it already"
+        elif is_starting(node):
+            found[name] = "Karpenter has not initialized it yet"
+        elif nominated := [pod.key for pod in pods if not (pod.node or pod.daemon_set)]:
+            found[name] = f"{min(nominated)} is about to start there"
     # A pool that runs nothing else is there for its DaemonSets, as one for ingress or storage is.
-    protected.update(name for name in with_daemons if pools[name] not in with_workloads)
-    return [name for name in cluster.nodes if name not in protected]
+    only_daemons = (name for name in with_daemons if pools[name] not in with_workloads)
+    return dict.fromkeys(only_daemons, "its pool runs only DaemonSets, so it is there for them") | found
+
+
+def is_leaving(node: Node) -> bool:
+    return any(taint.key in _LEAVING for taint in node.taints)
+
+
+def may_leave_soon(node: Node) -> bool:
+    return any(taint.key == "DeletionCandidateOfClusterAutoscaler" for taint in node.taints)
+
+
+def is_starting(node: Node) -> bool:
+    return "karpenter.sh/nodepool" in node.labels and node.labels.get("karpenter.sh/initialized") != "true"
 
 
 def is_silent(node: Node) -> bool:

@@ -14,7 +14,8 @@ from extender.model.kinds import Kind
 from extender.model.moving import HASH_LABEL
 from extender.model.pod import Health, Pod
 from extender.model.shapes import ApiObject
-from extender.scheduling.placement import bind, find_node
+from extender.scheduling.placement import Chooser, bind, find_node
+from extender.scheduling.scoring import choose_node
 from extender.state.cluster import Cluster
 from extender.workloads.replacements import Replacements
 from extender_core.offer import Offer
@@ -42,9 +43,10 @@ class Methods:
         allowances: DisruptionsAllowed,
         *,
         allow_downtime: bool,
+        choose: Chooser = choose_node,
     ) -> None:
         self._cluster, self._replacements, self._allowances = cluster, replacements, allowances
-        self._allow_downtime = allow_downtime
+        self._allow_downtime, self._choose = allow_downtime, choose
         self._workloads: dict[str, dict[str | None, list[str]]] = {}  # UIDs, by namespace and workload
 
     def refusal(self, pod: Pod) -> str | None:
@@ -80,7 +82,9 @@ class Methods:
         return method
 
     def node_for(self, pod: Pod, nodes: list[str] | None, *, surges: bool) -> str | None:
-        return node_for(self._cluster, pod, self._replacements.of(pod), nodes, surges=surges)
+        return node_for(
+            self._cluster, pod, self._replacements.of(pod), nodes, surges=surges, choose=self._choose
+        )
 
     def is_last_ready(self, pod: Pod) -> bool:
         if not _is_ready(pod):
@@ -187,7 +191,13 @@ class Methods:
 
 
 def node_for(
-    cluster: Cluster, pod: Pod, replacement: Pod, nodes: list[str] | None, *, surges: bool
+    cluster: Cluster,
+    pod: Pod,
+    replacement: Pod,
+    nodes: list[str] | None,
+    *,
+    surges: bool,
+    choose: Chooser = choose_node,
 ) -> str | None:
     """Where a replacement would go, of `nodes` or of all. In a surge, the old pod is still in its place."""
     with cluster.fork():
@@ -196,7 +206,9 @@ def node_for(
             cluster.put_pod(replace(pod, labels=labels, owner=None, workload=None))
             replacement = replace(replacement, uid=f"after {pod.uid}", name=f"{pod.name}-next")
         cluster.put_pod(replacement)
-        return find_node(cluster, replacement, None if nodes is None else Offer.of(cluster.ledger, nodes))
+        return find_node(
+            cluster, replacement, None if nodes is None else Offer.of(cluster.ledger, nodes), choose=choose
+        )
 
 
 def deployment_of(cluster: Cluster, pod: Pod) -> Deployment | None:

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from extender.model.decoding import Json, Record, Shape, decoder
 from extender.model.shapes import Annotations, OwnerReference, Volume
 
+_REMOVAL_DISABLED = "autoscaling.cast.ai/removal-disabled=true"
 _SECONDS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "μs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600}
 _PART = re.compile(rf"([0-9]+(?:\.[0-9]*)?|\.[0-9]+)({'|'.join(_SECONDS)})")
 _DURATION = re.compile(rf"\+?(?:{_PART.pattern})+")
@@ -87,6 +88,8 @@ def node_opt_out(annotations: Annotations | None) -> str | None:
     """The annotation that asks for a node's pods to be left alone, as key=value."""
     if annotations and annotations.do_not_disrupt == "true":
         return "karpenter.sh/do-not-disrupt=true"
+    if annotations and annotations.removal_disabled == "true":
+        return _REMOVAL_DISABLED
     if annotations and annotations.scale_down_disabled == "true":
         return "cluster-autoscaler.kubernetes.io/scale-down-disabled=true"
     return None
@@ -103,6 +106,8 @@ def _opt_out_of(annotations: Annotations) -> tuple[str | None, float | None]:
         return f"cluster-autoscaler.kubernetes.io/safe-to-evict={annotations.safe_to_evict}", None
     if annotations.prefer_no_eviction is not None:
         return "descheduler.alpha.kubernetes.io/prefer-no-eviction", None
+    if annotations.removal_disabled == "true":
+        return _REMOVAL_DISABLED, None
     if annotations.do_not_evict == "true":
         return "karpenter.sh/do-not-evict=true", None
     value = annotations.do_not_disrupt or ""

@@ -61,6 +61,7 @@ class Annotations(Shape):
     revision: str | None = field(default=None, name="deployment.kubernetes.io/revision")
     mirror: str | None = field(default=None, name="kubernetes.io/config.mirror")
     do_not_disrupt: str | None = field(default=None, name="karpenter.sh/do-not-disrupt")
+    removal_disabled: str | None = field(default=None, name="autoscaling.cast.ai/removal-disabled")
     do_not_evict: str | None = field(default=None, name="karpenter.sh/do-not-evict")
     safe_to_evict: str | None = field(default=None, name="cluster-autoscaler.kubernetes.io/safe-to-evict")
     daemon_set_pod: str | None = field(default=None, name="cluster-autoscaler.kubernetes.io/daemonset-pod")

@@ -1,70 +1,57 @@
-"""Finds nodes that could all be drained together."""
+"""Finds nodes that could all be drained together, by the search of `berth consolidate`."""
 
 from collections.abc import Callable
-from contextlib import ExitStack
+
+from msgspec.structs import replace
 
 from extender.analysis.simulate.change import Change, playing
 from extender.analysis.simulate.outcome import Outcome
 from extender.analysis.simulate.scheduler import Scheduler
-from extender.disruption.protection import removable_nodes
-from extender.state.cluster import Cluster
-from extender_core.ledger import Plane
+from extender.disruption.emptying import Attempt, Blocker, Targets
+from extender.disruption.goals.empty_node import pods_to_move
+from extender.disruption.proposals import Proposer
+from extender.disruption.protection import advice_protection, removal_protections
+from extender.disruption.selection import Selection
 
-_EASIEST_ORDER = 1
-_PLACEMENTS_FOR_SECOND_TRIES = 20_000
+_EFFORT = 20_000
 
 
 def find_spare(scheduler: Scheduler, change: Change, judge: Callable[[list[str]], Outcome]) -> list[str]:
-    """`judge` plays the change with some more nodes drained. The set is a safe one, if not the largest."""
+    """`judge` plays the change with some more nodes drained, as kubectl would and in every order."""
     cluster, progress, before = scheduler.cluster, scheduler.progress, judge([])
     if not before.succeeds:
         return []
 
-    def is_safe(nodes: list[str]) -> bool:
+    def confirm(nodes: list[str], targets: Callable[[], Targets], effort: int) -> Attempt:
+        progress.stage, tried = f"checking {len(nodes):,} spare nodes", progress.attempts
         outcome = judge(nodes)
-        return outcome.succeeds and _upsets(outcome) <= _upsets(before)
+        attempt = Attempt(nodes, effort=progress.attempts - tried)
+        if not outcome.succeeds or _upsets(outcome) > _upsets(before):
+            attempt.refusal = "the drain would fail"
+            homeless = {each.pod.uid for each in outcome.stranded if each.refusals}
+            for pod in (*(each.pod for each in outcome.stranded), *(pod for pod, _ in outcome.blocked)):
+                if old := cluster.pods.get(pod.uid):
+                    attempt.blockers.append(Blocker(old, "would not move", pod.uid in homeless))
+        return attempt
 
-    taken = {*change.drain, *change.lose}
-    removable = removable_nodes(cluster, delete_emptydir_data=change.delete_emptydir_data)
-    candidates = [name for name in removable if name not in taken]
-    candidates.sort(key=lambda name: (not cluster.nodes[name].unschedulable, _fullness(cluster, name), name))
-    spare = _drain_one_by_one(scheduler, change, candidates)
-
-    # That took one order, so give nodes back until the whole drain fits in every order.
-    step = 1 + len(spare) // 50
-    while spare and not is_safe(spare):
-        progress.stage = f"checking {len(spare):,} spare nodes"
-        spare, step = spare[:-step], 2 * step
-    limit, chosen = progress.attempts + _PLACEMENTS_FOR_SECOND_TRIES, set(spare)
-    for name in candidates:
-        if progress.attempts < limit and name not in chosen and is_safe([*spare, name]):
-            spare.append(name)
-    return sorted(spare)
-
-
-def _drain_one_by_one(scheduler: Scheduler, change: Change, candidates: list[str]) -> list[str]:
-    """A drain that works is kept, so that the next one can't count on the same room."""
-    drained = []
-    with playing(scheduler, change, _EASIEST_ORDER) as (trial, _), ExitStack() as kept:
-        for number, name in enumerate(candidates, 1):
-            scheduler.progress.stage = f"node {number:,} of {len(candidates):,}"
-            drain = Change(drain=[name], delete_emptydir_data=change.delete_emptydir_data)
-            with ExitStack() as attempt:
-                _, outcome = attempt.enter_context(playing(trial.scheduler, drain, _EASIEST_ORDER))
-                if outcome.succeeds and not _upsets(outcome):
-                    drained.append(name)
-                    kept.enter_context(attempt.pop_all())
-    return drained
+    candidates = cluster.nodes.keys() - removal_protections(cluster).keys() - {*change.drain, *change.lose}
+    keeps, replacements = change.delete_emptydir_data, scheduler.replacements
+    candidates = {
+        name
+        for name in candidates
+        if not any(
+            advice_protection(cluster, pod, replacements, delete_emptydir_data=keeps)
+            for pod in pods_to_move(cluster, name)
+        )
+    }
+    with playing(scheduler, change, before.order):
+        movable = {name: pods_to_move(cluster, name) for name in sorted(candidates)}
+        proposer = Proposer(cluster, movable, lambda pod: replace(pod, node=None))
+    selection = Selection(proposer, confirm, _EFFORT)
+    selection.follow_proposals()
+    selection.add_singly()
+    return sorted(selection.best.nodes)
 
 
 def _upsets(outcome: Outcome) -> int:
     return len(outcome.victims) + len(outcome.returned)
-
-
-def _fullness(cluster: Cluster, name: str) -> float:
-    """The largest share of any resource that the pods to be moved take."""
-    requested, daemons = (cluster.ledger.read(plane, name) for plane in (Plane.REQUESTED, Plane.DAEMON))
-    allocatable = cluster.nodes[name].allocatable.items()
-    return max(
-        ((requested.get(key, 0) - daemons.get(key, 0)) / most for key, most in allocatable if most), default=0
-    )

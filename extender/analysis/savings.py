@@ -1,0 +1,120 @@
+"""Answers `berth consolidate`: what the plan must leave room for, and what it saves."""
+
+from collections.abc import Mapping, Set
+from dataclasses import dataclass, field
+
+from extender.analysis.preferences import GivenUp, preferences_given_up
+from extender.analysis.simulate.change import Change
+from extender.analysis.simulate.losses import domains_of, lose_each
+from extender.analysis.simulate.scheduler import Progress, Scheduler
+from extender.analysis.unchecked import about_plan, each_once
+from extender.config.prices import InstanceType
+from extender.config.validation import show, suggest
+from extender.disruption.budgets import fill_in_budgets
+from extender.disruption.consolidation import Consolidation, Request, plan_consolidation
+from extender.disruption.emptying import Attempt
+from extender.disruption.plan import MoveOptions, MovePlan
+from extender.disruption.proposals import Limits
+from extender.model.errors import InputError
+from extender.model.kinds import Kind
+from extender.model.node import Node
+from extender.model.unchecked import Unchecked
+from extender.model.units import counted
+from extender.scheduling.unseen import unseen
+from extender.state.cluster import Cluster
+from extender.workloads.autoscalers import Growth, autoscalers, pods_at_max
+
+
+@dataclass(frozen=True)
+class Question:
+    selected: Set[str] | None = None
+    types: Mapping[str, InstanceType] | None = None
+    survive: str | None = None
+    at_max: bool = False
+    headroom: float = 0
+    max_moves: int | None = None
+
+
+@dataclass
+class Savings:
+    question: Question
+    found: Consolidation
+    unchecked: list[Unchecked]
+    given_up: list[GivenUp] = field(default_factory=list)
+
+    def price_of(self, node: Node) -> float | None:
+        listed = (self.question.types or {}).get(node.instance_type or "")
+        return listed.price if listed else None
+
+    def monthly(self, nodes: list[Node]) -> float | None:
+        return (
+            None if self.question.types is None else round(sum(self.price_of(each) or 0 for each in nodes), 2)
+        )
+
+
+def check_prices(cluster: Cluster, question: Question, source: str) -> None:
+    """A node without a price would count as free, and make the saving wrong."""
+    types = question.types or {}
+    for name in sorted(cluster.nodes if question.selected is None else question.selected):
+        kind = cluster.nodes[name].instance_type
+        if kind is not None and kind not in types:
+            raise InputError(
+                f"{source}: instanceTypes: has no {show(kind)}, the type of node {name}{suggest(kind, types)}"
+            )
+    if not any(node.instance_type for node in cluster.nodes.values()):
+        raise InputError(
+            f"{source}: no node has the label node.kubernetes.io/instance-type, so none has a price"
+        )
+
+
+def find_savings(cluster: Cluster, question: Question, options: MoveOptions, progress: Progress) -> Savings:
+    with cluster.fork():
+        fill_in_budgets(cluster)
+        growth = _growth(cluster, at_max=question.at_max)
+        domains = list(domains_of(cluster, question.survive).values()) if question.survive else []
+        savings = Savings(question, Consolidation(MovePlan(), {}, 0), growth.unchecked)
+        prices = {name: savings.price_of(node) or 0 for name, node in cluster.nodes.items()}
+        limits = Limits(prices if question.types else None, question.headroom, domains, question.max_moves)
+        request = Request(question.selected, limits, growth.pods)
+        if question.survive:
+            request = request._replace(
+                judge=_Survival(cluster, question.survive, progress, savings.unchecked)
+            )
+        savings.found = plan_consolidation(cluster, request, options)
+    plan = savings.found.plan
+    savings.given_up = preferences_given_up(cluster, plan.moves)
+    savings.unchecked = each_once([*savings.unchecked, *about_plan(cluster, plan)])
+    return savings
+
+
+def _growth(cluster: Cluster, *, at_max: bool) -> Growth:
+    if at_max:
+        return pods_at_max(cluster)
+    pods, unchecked = pods_at_max(cluster, leave_out=autoscalers(cluster))
+    unread = [*unseen(cluster, [Kind.CRON_JOB], "what room their next runs need")]
+    return Growth(pods, unread + [each for each in unchecked if each.what.startswith("CronJob ")])
+
+
+class _Survival:
+    """Refuses a plan after which some loss strands more pods than it does today."""
+
+    def __init__(self, cluster: Cluster, label: str, progress: Progress, unchecked: list[Unchecked]) -> None:
+        self._cluster, self._label, self._progress, self._unchecked = cluster, label, progress, unchecked
+        self._before = self._stranded()
+
+    def __call__(self, attempt: Attempt) -> str | None:
+        tried = self._progress.attempts
+        with self._cluster.fork() as future:
+            for name in attempt.nodes:
+                for pod in list(future.placed.on(name)):
+                    future.remove_pod(pod.uid)
+                future.remove_node(name)
+            after = self._stranded()
+        attempt.effort += (self._progress.attempts - tried) // 8
+        worse = next((name for name, count in after.items() if count > self._before.get(name, 0)), None)
+        return worse and f"without it, losing {worse} would strand {counted(after[worse], 'pod')}"
+
+    def _stranded(self) -> dict[str, int]:
+        outcome, losses = lose_each(Scheduler(self._cluster, self._progress), Change(), self._label)
+        self._unchecked += outcome.unchecked
+        return {each.name: len(each.outcome.stranded) + len(each.outcome.victims) for each in losses}

@@ -1,0 +1,117 @@
+"""Plans the emptying of as many nodes as can go, and says why each of the others stays."""
+
+from collections.abc import Callable, Sequence, Set
+from contextlib import ExitStack
+from typing import NamedTuple
+
+from extender.disruption.drain import find_way
+from extender.disruption.emptying import Attempt, Emptier, Targets, Way
+from extender.disruption.goals.empty_node import pods_to_move
+from extender.disruption.plan import MoveOptions, MovePlan
+from extender.disruption.proposals import Limits, Proposal, Proposer
+from extender.disruption.protection import removal_protections
+from extender.disruption.selection import Selection
+from extender.model.pod import Pod
+from extender.state.cluster import Cluster
+
+ALREADY_EMPTY = "it is cordoned and empty already, and only waits to be deleted"
+
+_EFFORT = 8000
+_WAYS_MADE = 4
+
+
+class Consolidation(NamedTuple):
+    plan: MovePlan
+    kept: dict[str, str]  # why each other node stays
+    lower_bound: int  # No plan keeps fewer nodes. Those that only wait to be deleted don't count.
+
+
+class Request(NamedTuple):
+    selected: Set[str] | None = None  # Only these nodes may go.
+    limits: Limits = Limits()
+    coming: Sequence[Pod] = ()  # Room is kept for these pods.
+    # This sees the cluster as the moves leave it, and says why that is not good enough.
+    judge: Callable[[Attempt], str | None] = lambda attempt: None  # noqa: E731
+
+
+def plan_consolidation(cluster: Cluster, request: Request, options: MoveOptions) -> Consolidation:
+    kept = removal_protections(cluster)
+    for name, node in cluster.nodes.items():
+        if node.unschedulable and node.cordon_expiry is None and not pods_to_move(cluster, name):
+            kept[name] = ALREADY_EMPTY
+        elif request.selected is not None and name not in request.selected:
+            kept[name] = "it is not selected"
+    with cluster.fork():
+        search = _Search(Emptier(cluster, options, coming=request.coming), request, kept)
+        best = search.run()
+    in_use = len(cluster.nodes) - sum(reason == ALREADY_EMPTY for reason in kept.values())
+    bound = in_use - max(search.proposer.most_removable(), len(best.nodes))
+    return Consolidation(MovePlan.of(best.moves, best.nodes), dict(sorted(kept.items())), bound)
+
+
+class _Search:
+    def __init__(self, emptier: Emptier, request: Request, kept: dict[str, str]) -> None:
+        self._emptier, self._request, self._kept = emptier, request, kept
+        cluster, movable = emptier.cluster, {}
+        for name in sorted(cluster.nodes.keys() - kept.keys()):
+            pods = pods_to_move(cluster, name)
+            if protected := [(pod.key, cause) for pod in pods if (cause := emptier.protection(pod))]:
+                others = f" (and {len(protected) - 1} more can't move)" * (len(protected) > 1)
+                kept[name] = " ".join(min(protected)) + others
+            else:
+                movable[name] = pods
+        self._is_steered = all(emptier.is_steered(pod) for pods in movable.values() for pod in pods[:1])
+        arriving = [*emptier.ahead, *emptier.behind]
+        self.proposer = Proposer(cluster, movable, emptier.replacement, arriving, request.limits)
+        self._selection = Selection(self.proposer, self._confirm, _EFFORT)
+
+    def run(self) -> Attempt:
+        selection = self._selection
+        selection.follow_proposals()
+        if not self._is_steered:
+            selection.add_singly()
+        while True:
+            before = selection.best
+            more, reasons = self._look_further()
+            if not (len(more.nodes) > len(before.nodes) and selection.shrink(more, len(before.nodes))):
+                break
+        for name in selection.others():
+            self._kept[name] = reasons.get(name) or selection.reasons.get(name) or "its pods would move twice"
+        return selection.best
+
+    def _confirm(self, nodes: list[str], targets: Callable[[], Targets], effort: int) -> Attempt:
+        way = Way(make_way=_WAYS_MADE)
+        return find_way(self._emptier, nodes, targets, way, self._judge, effort // 2)
+
+    def _judge(self, attempt: Attempt) -> str | None:
+        most = self._request.limits.max_moves
+        if most is not None and len(attempt.moves) > most:
+            return f"emptying it too would take more than --max-moves {most}"
+        return self._request.judge(attempt)
+
+    def _look_further(self) -> tuple[Proposal, dict[str, str]]:
+        """Does what a second plan would do after this one. Also returns why each node could not be added."""
+        emptier, selection = self._emptier, self._selection
+        best, tally = selection.best, self.proposer.tally(selection.best.nodes)
+        reasons = {name: tally.shortage(name) or "" for name in selection.others()}
+        nodes, targets, moved = list(best.nodes), best.targets, set(best.targets)
+        if all(reasons.values()):
+            return Proposal(nodes, targets), reasons
+        with emptier.after(best), ExitStack() as kept:
+            for name in [name for name, reason in reasons.items() if not reason]:
+                if shortage := tally.shortage(name):
+                    reasons[name] = shortage
+                    continue
+                with ExitStack() as trial:
+                    ways = _WAYS_MADE * (selection.effort_left > 0)
+                    attempt = trial.enter_context(emptier.playing_more(name, nodes, moved, ways))
+                    selection.effort_left -= attempt.effort
+                    if not attempt.succeeds:
+                        reasons[name] = attempt.reason
+                        continue
+                    kept.enter_context(trial.pop_all())
+                nodes.append(name)
+                targets |= attempt.targets
+                moved |= attempt.targets.keys()
+                tally.take(name)
+        return Proposal(nodes, targets), reasons

@@ -1,0 +1,85 @@
+"""Chooses the nodes to empty: arithmetic proposes a set, and the caller's `confirm` plays it."""
+
+from collections.abc import Callable
+
+from extender.disruption.emptying import Attempt, Targets
+from extender.disruption.proposals import Proposal, Proposer
+from extender.model.pod import Pod
+
+# It gets the nodes, a way to ask where their pods could go, and how many placements it may spend.
+Confirm = Callable[[list[str], Callable[[], Targets], int], Attempt]
+
+_MOST_PROPOSALS = 4
+
+
+class Selection:
+    def __init__(self, proposer: Proposer, confirm: Confirm, effort: int) -> None:
+        """Once a set works, better ones are sought until `effort` placements have been tried in all."""
+        self._proposer, self._confirm = proposer, confirm
+        self.effort_left = effort
+        self.best = Attempt([])
+        self.reasons: dict[str, str] = {}  # why a node was given back
+
+    def follow_proposals(self) -> None:
+        banned: set[str] = set()
+        for _ in range(_MOST_PROPOSALS):
+            proposal = self._proposer.propose(banned)
+            if self._proposer.value(proposal.nodes) <= self._proposer.value(self.best.nodes):
+                return
+            self.shrink(proposal)
+            banned |= set(proposal.nodes) & self.reasons.keys() - set(self.best.nodes)
+            if not banned or self.effort_left < len(proposal.targets):
+                return
+
+    def shrink(self, proposal: Proposal, kept: int = 0) -> bool:
+        """Gives nodes back until the rest work, but none of the first `kept`. True if that is a new best."""
+        nodes, value, failures = proposal.nodes, self._proposer.value, 0
+        while value(nodes) > value(self.best.nodes):
+            if (attempt := self._try(nodes, lambda: proposal.targets)).succeeds:
+                return True
+            # Each failure gives back more than the last, so that there are few of them.
+            fewest = 1 + len(nodes) // 100 << max(failures - 2 * (self.effort_left > 0), 0)
+            given_back = self._to_give_back(attempt, nodes[kept:], fewest)
+            nodes, failures = [name for name in nodes if name not in given_back], failures + 1
+        return False
+
+    def add_singly(self) -> None:
+        tally = self._proposer.tally(self.best.nodes)
+        for name in self.others():
+            if self.effort_left > 0 and not tally.shortage(name):
+                nodes = [*self.best.nodes, name]
+                if (attempt := self._try(nodes, lambda: self._proposer.targets_for(nodes))).succeeds:  # noqa: B023
+                    tally = self._proposer.tally(nodes)
+                else:
+                    self.reasons[name] = attempt.reason
+
+    def others(self) -> list[str]:
+        """The nodes that could yet be added."""
+        taken = set(self.best.nodes)
+        return [name for name in self._proposer.candidates() if name not in taken]
+
+    def _try(self, nodes: list[str], targets: Callable[[], Targets]) -> Attempt:
+        attempt = self._confirm(nodes, targets, max(self.effort_left, 0))
+        self.effort_left -= attempt.effort
+        if attempt.succeeds:
+            self.best = attempt
+        return attempt
+
+    def _to_give_back(self, attempt: Attempt, nodes: list[str], fewest: int) -> set[str]:
+        """Room that one node gives back serves the pods of several, but a pod that no node suits stays."""
+        stuck: dict[str, list[Pod]] = {}
+        chosen, allowed = set(), set(nodes)
+        for blocker in reversed(attempt.blockers):
+            if (name := blocker.pod.node or "") in allowed:
+                self.reasons[name] = blocker.reason
+                stuck.setdefault(name, []).append(blocker.pod)
+                if not blocker.lacks_room:
+                    chosen.add(name)
+        homeless = [each.pod for each in attempt.blockers if each.lacks_room]
+        wanted = max(fewest, len(chosen) + int(self._proposer.share_of(homeless, nodes[-1])))
+        worst = sorted(stuck, key=lambda name: -self._proposer.share_of(stuck[name], name))
+        for name in (*worst, *reversed(nodes)):
+            if len(chosen) < wanted:
+                chosen.add(name)
+                self.reasons.setdefault(name, attempt.reason)
+        return chosen
