@@ -31,7 +31,7 @@ class Request(NamedTuple):
     limits: Limits = Limits()
     coming: Sequence[Pod] = ()  # Room is kept for these pods.
     # This sees the cluster as the moves leave it, and says why that is not good enough.
-    judge: Callable[[Attempt], str | None] = lambda attempt: None  # noqa: E731
+    judge: Callable[[Attempt], str | None] = lambda attempt: None
 
 
 def plan_consolidation(cluster: Cluster, request: Request, options: MoveOptions) -> Consolidation:
@@ -68,6 +68,7 @@ class _Search:
     def run(self) -> Attempt:
         selection = self._selection
         selection.follow_proposals()
+        selection.swap()
         if not self._is_steered:
             selection.add_singly()
         while True:

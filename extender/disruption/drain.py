@@ -68,24 +68,18 @@ def find_way(
         spent += attempt.effort
         return attempt
 
-    if (
-        can_steer
-        and len(pods) < effort
-        and (own := play(way._replace(make_way=0, most_stuck=1), judged=True))
-    ):
+    if can_steer and len(pods) < effort:
+        own = play(way._replace(make_way=0, most_stuck=1), judged=True)
         if own.succeeds and all(move.steered for move in own.moves):
-            own.effort = spent
             return own
     way = way._replace(targets=targets() if can_steer else {}, first=first)
     while len(attempts) < _MOST_ORDERS and (not attempts or spent + len(pods) <= effort):
         attempt = play(way, judged=True)
-        for ties in range(_MOST_TIES):
-            if not attempt.succeeds or all(move.steered for move in attempt.moves):
-                break
-            # The executor checks each move, but a plan that needs luck would often stop halfway.
-            if ties * len(pods) <= effort // 2 and len(pods) <= effort:
-                if not (other := play(way._replace(ties=ties), judged=False)).succeeds:
-                    attempt = other
+        # The executor checks each move, but a plan that needs luck would often stop halfway.
+        needs_luck = attempt.succeeds and not all(move.steered for move in attempt.moves)
+        others = range(min(_MOST_TIES, effort // 2 // len(pods))) if needs_luck else ()
+        replays = (play(way._replace(ties=ties), judged=False) for ties in others)
+        attempt = next((each for each in replays if not each.succeeds), attempt)
         attempts.append(attempt)
         if not (stuck := [each.pod.uid for each in attempt.blockers if each.pod.node]):
             break

@@ -20,6 +20,7 @@ from extender.disruption.surge import Method, Methods
 from extender.model.node import CORDON
 from extender.model.pod import Pod
 from extender.model.resources import is_extended
+from extender.model.units import counted
 from extender.scheduling.evaluator import evaluate
 from extender.scheduling.placement import bind, place
 from extender.scheduling.registry import in_words
@@ -70,7 +71,7 @@ class Attempt:
 class Way(NamedTuple):
     """One way to play the moves."""
 
-    targets: Targets = {}  # A steered pod that has none goes where the scheduler would put it.
+    targets: Mapping[str, str] = {}  # A steered pod that has none goes where the scheduler would put it.
     first: Mapping[str, int] = {}  # The pods with these UIDs go ahead of the others, the highest first.
     ties: int | None = None  # This seeds the scheduler's choice among equal nodes.
     make_way: int = 0  # For up to this many pods, others may be moved from the nodes that stay.
@@ -369,7 +370,9 @@ class _Play:
         for reason, count in counts.items():
             if reason.rule != "cordon":
                 words[in_words(reason)] += count
-        named = "; ".join(f"{count:,} × {text}" for text, count in words.most_common(_NAMED_REFUSALS))
+        named = "; ".join(
+            f"{counted(count, 'node')}: {text}" for text, count in words.most_common(_NAMED_REFUSALS)
+        )
         lacks_room = any(reason.rule == "resources" for reason in counts)
         return Blocker(pod, f"has nowhere to go ({named or 'no other node is open'})", lacks_room)
 

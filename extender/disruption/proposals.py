@@ -96,13 +96,13 @@ class Proposer:
         prices = self._limits.prices
         return round(sum(prices[name] for name in nodes), 6) if prices else 0, len(nodes)
 
-    def propose(self, banned: Set[str] = frozenset()) -> Proposal:
-        def merit(proposal: Proposal) -> tuple[tuple[float, int], int]:
-            return self.value(proposal.nodes), -len(proposal.targets)
+    def merit(self, nodes: Sequence[str]) -> tuple[tuple[float, int], int]:
+        return self.value(nodes), -sum(len(self._items[self._index[name]]) for name in nodes)
 
+    def propose(self, banned: Set[str] = frozenset()) -> Proposal:
         allowed = {self._index[name] for name in self._costs.keys() - banned}
         orders = dict.fromkeys(tuple(at for at in order if at in allowed) for order in self._orders())
-        return max(map(self._pack, orders), key=merit)
+        return max(map(self._pack, orders), key=lambda each: self.merit(each.nodes))
 
     def targets_for(self, nodes: Sequence[str]) -> dict[str, str]:
         """Places for as many as possible of the pods of exactly these nodes."""

@@ -112,7 +112,7 @@ def removal_protections(cluster: Cluster) -> dict[str, str]:
             found[name] = protected[0]
         elif is_leaving(node):
             found[name] = "an autoscaler is removing it already"
-        elif is_starting(node):
+        elif is_starting(node) and not node.unschedulable:
             found[name] = "Karpenter has not initialized it yet"
         elif nominated := [pod.key for pod in pods if not (pod.node or pod.daemon_set)]:
             found[name] = f"{min(nominated)} is about to start there"

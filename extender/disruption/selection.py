@@ -1,6 +1,7 @@
 """Chooses the nodes to empty: arithmetic proposes a set, and the caller's `confirm` plays it."""
 
 from collections.abc import Callable
+from functools import partial
 
 from extender.disruption.emptying import Attempt, Targets
 from extender.disruption.proposals import Proposal, Proposer
@@ -10,6 +11,7 @@ from extender.model.pod import Pod
 Confirm = Callable[[list[str], Callable[[], Targets], int], Attempt]
 
 _MOST_PROPOSALS = 4
+_NODES_TO_SWAP, _MOST_SWAPS, _EFFORT_OF_A_SWAP = 3, 12, 300
 
 
 class Selection:
@@ -48,10 +50,28 @@ class Selection:
         for name in self.others():
             if self.effort_left > 0 and not tally.shortage(name):
                 nodes = [*self.best.nodes, name]
-                if (attempt := self._try(nodes, lambda: self._proposer.targets_for(nodes))).succeeds:  # noqa: B023
+                if (attempt := self._try(nodes, partial(self._proposer.targets_for, nodes))).succeeds:
                     tally = self._proposer.tally(nodes)
                 else:
                     self.reasons[name] = attempt.reason
+
+    def swap(self) -> None:
+        """Trades a node for one that is worth more, or that takes fewer moves."""
+        proposer, tries = self._proposer, 0
+        for name in self.others():
+            # The node that is the least worth removing comes first.
+            for other in sorted(self.best.nodes, key=lambda each: proposer.merit([each]))[:_NODES_TO_SWAP]:
+                nodes = [each for each in self.best.nodes if each != other]
+                cost = len(self.best.moves) * _NODES_TO_SWAP
+                if tries >= _MOST_SWAPS or cost > min(self.effort_left, _EFFORT_OF_A_SWAP):
+                    return
+                if proposer.merit([name]) > proposer.merit([other]) and not proposer.tally(nodes).shortage(
+                    name
+                ):
+                    tries += 1
+                    if self._try([*nodes, name], partial(proposer.targets_for, [*nodes, name])) is self.best:
+                        self.reasons[other] = f"emptying {name} in its place is better"
+                        break
 
     def others(self) -> list[str]:
         """The nodes that could yet be added."""
@@ -61,9 +81,12 @@ class Selection:
     def _try(self, nodes: list[str], targets: Callable[[], Targets]) -> Attempt:
         attempt = self._confirm(nodes, targets, max(self.effort_left, 0))
         self.effort_left -= attempt.effort
-        if attempt.succeeds:
+        if attempt.succeeds and self._merit(attempt) > self._merit(self.best):
             self.best = attempt
         return attempt
+
+    def _merit(self, attempt: Attempt) -> tuple[tuple[float, int], int]:
+        return self._proposer.value(attempt.nodes), -len(attempt.moves)
 
     def _to_give_back(self, attempt: Attempt, nodes: list[str], fewest: int) -> set[str]:
         """Room that one node gives back serves the pods of several, but a pod that no node suits stays."""

@@ -1,4 +1,4 @@
-"""The plans of `berth drain` and `berth consolidate`. Most cases are adapted from reports about other tools."""
+"""The plans of `berth drain` and `berth consolidate`. Many cases come from reports about other tools."""
 
 import random
 from collections import Counter

@@ -71,7 +71,7 @@ def consolidate(
     cluster.placed.max_queries = max(len(cluster.pods), cluster.placed.max_queries)
     if survive is not None:
         check_label(cluster, "--survive", survive)
-    selected = None if selector is None else set(select_nodes(cluster, "--selector", selector))
+    selected = None if selector is None else set(select_nodes(cluster, "--selector", [selector]))
     question = Question(selected, types, survive, at_max, share, max_moves)
     if prices:
         check_prices(cluster, question, name_of(prices))

@@ -51,7 +51,7 @@ def drain(
         allow_pending, delete_emptydir_data=delete_emptydir_data, allow_downtime=allow_downtime
     )
     cluster = source.load(ANSWER_KINDS)
-    names = [name for each in nodes for name in select_nodes(cluster, "NODES", each)]
+    names = select_nodes(cluster, "NODES", nodes)
     with showing_progress(lambda: counted(len(names), "node"), "Planning"):
         plan = plan_drain(cluster, names, allowed)
     unchecked, given_up = about_plan(cluster, plan), preferences_given_up(cluster, plan.moves)
