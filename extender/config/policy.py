@@ -1,6 +1,7 @@
 """The policy file. Every key is optional, and anything unknown is an error."""
 
 import re
+from collections import Counter, defaultdict
 from fnmatch import fnmatchcase
 from fractions import Fraction
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
@@ -11,6 +12,7 @@ from extender.config.documents import read_documents
 from extender.config.validation import KeyFault, Section, matching, show, suggest, validate
 from extender.model.errors import InputError
 from extender.model.resources import is_extended, is_tracked, to_amount
+from extender.model.units import show_amount
 
 MAX_AMOUNT = 2**63 - 1
 MAX_RATIO = 1000
@@ -138,6 +140,7 @@ class SplitPolicy(Section):
 
 
 class Queue(Section):
+    guaranteed: Annotated[dict[_Resource, Any], AfterValidator(_amounts)] = {}
     max: Annotated[dict[_Resource, Any], AfterValidator(_amounts)] = {}
     namespaces: Annotated[tuple[_Namespace, ...], _List] | None = None
     weight: Annotated[float, Field(gt=0, le=1_000_000, allow_inf_nan=False)] | None = None
@@ -175,6 +178,29 @@ class Policy(Section):
                         cause = f"{namespace} is not among the namespaces of {ancestor} (add it there)"
                         raise KeyFault(f"queues.{name}.namespaces", cause)
         return self
+
+    @model_validator(mode="after")
+    def _guarantees_can_be_met(self) -> Self:
+        # A queue needs its own guarantee, or the sum of what those below it need if that is more.
+        below: dict[str, Counter[str]] = defaultdict(Counter)
+        lineages = (name.rsplit(".", cut)[0] for name in self.queues for cut in range(name.count(".") + 1))
+        for name in sorted(set(lineages), key=lambda name: (-name.count("."), name)):
+            queue = self.queues.get(name) or Queue()
+            needed = below[name] | Counter(queue.guaranteed)
+            for resource, most in queue.max.items():
+                if (amount := needed[resource]) > most:
+                    is_own = queue.guaranteed.get(resource) == amount
+                    whose = "its guarantee" if is_own else "the sum of the guarantees below it"
+                    cause = (
+                        f"{show_amount(resource, most)} is less than {whose}, {show_amount(resource, amount)}"
+                    )
+                    raise KeyFault(f"queues.{name}.max.{resource}", cause)
+            below[name.rpartition(".")[0]] += needed
+        return self
+
+    @property
+    def has_guarantees(self) -> bool:
+        return any(queue.guaranteed for queue in self.queues.values())
 
 
 class StockPolicy(Policy):

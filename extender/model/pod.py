@@ -15,6 +15,7 @@ from extender.model.decoding import Json, Record, Shared, decoder, encode, read_
 from extender.model.errors import InputError
 from extender.model.eviction import EvictionTraits, traits_of, with_start, with_volumes
 from extender.model.footprint import footprint_of, older_footprint_of
+from extender.model.kept_room import KeptRoom, read_kept_room
 from extender.model.membership import Membership, membership_of
 from extender.model.moving import HASH_LABEL, PodMove, read_move
 from extender.model.shapes import (
@@ -115,6 +116,9 @@ class Pod(Record):
     runs_to_completion: bool = False
     simulated: bool = False  # A simulated controller made it, so it stands only for itself.
     move: PodMove | None = None
+    was_gated: bool = False
+    kept_room: KeptRoom | None = None  # A bound pod has neither this nor the next.
+    queued_since: str | None = None
 
     @property
     def key(self) -> str:
@@ -199,6 +203,11 @@ def reduce_pod(pod: PodObject) -> Pod:
         annotations = annotations and replace(annotations, admitted=None)
     if move := annotations.move if annotations is not None else None:
         annotations = annotations and replace(annotations, move=None)
+    kept_room, queued_since = (
+        (annotations.kept_room, annotations.queued_since) if annotations else (None, None)
+    )
+    if annotations and (kept_room or queued_since):
+        annotations = replace(annotations, kept_room=None, queued_since=None)
     shared = _workloads.get(
         (namespace, metadata.labels, annotations, metadata.owner_references),
         lambda: _workload_of(namespace, metadata),
@@ -257,6 +266,9 @@ def reduce_pod(pod: PodObject) -> Pod:
         and not (annotations and annotations.sized_by_autoscaler),
         runs_to_completion=spec.restart_policy in ("Never", "OnFailure"),
         move=read_move(move, metadata.uid) if move else None,
+        was_gated=bool(admitted),
+        kept_room=read_kept_room(kept_room, metadata.uid) if kept_room and not node else None,
+        queued_since=None if node else queued_since,
     )
 
 

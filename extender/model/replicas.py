@@ -96,7 +96,8 @@ def _with_own(replica: Pod, own: _Own) -> Pod:
 def _could_stand_for_others(pod: Pod, own: _Own) -> bool:
     """Two replicas may share a time or a pinned node by chance, so comparing them would prove nothing."""
     pinned = own.match_fields is not None and (pod.constraints.node_terms or pod.constraints.preferred_nodes)
-    return not (pinned or pod.eviction.opt_out_seconds or pod.move) and pod.unschedulable_since is None
+    has_own = pod.eviction.opt_out_seconds or pod.move or pod.kept_room
+    return not (pinned or has_own) and pod.unschedulable_since is None
 
 
 read_replica = ReplicaReader()

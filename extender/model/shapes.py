@@ -18,6 +18,8 @@ BERTH_DELETION_COST = "berth.internal/deletion-cost"
 GATE = "berth.internal/queue"
 ADMITTED = "berth.internal/admitted"  # This holds the time at which the gate was lifted.
 GANG_SIZE = "berth.internal/gang-size"
+KEPT_ROOM = "berth.internal/kept-room"
+QUEUED_SINCE = "berth.internal/queued-since"  # The pod waits as if it had been made at this time.
 MOVE = "berth.internal/move"
 CORDONED = "berth.internal/cordoned"  # A run has cordoned the node, and renews this expiry until it ends.
 
@@ -47,6 +49,8 @@ class Annotations(Shape):
     )
     template_generation: str | None = field(default=None, name="deprecated.daemonset.template.generation")
     admitted: str | None = field(default=None, name=ADMITTED)
+    kept_room: str | None = field(default=None, name=KEPT_ROOM)
+    queued_since: str | None = field(default=None, name=QUEUED_SINCE)
     move: str | None = field(default=None, name=MOVE)
     cordoned: str | None = field(default=None, name=CORDONED)
     surge_replicas: str | None = field(default=None, name="evictionSurgeReplicas")

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from extender.model.pod import Pod
 from extender.queueing import gangs
 from extender.queueing.pods_ahead import QUEUE_ORDER, checks_for_pods_ahead, may_wait_for_nodes
+from extender.queueing.reclaimed import reclaimed_for
 from extender.scheduling.evaluator import Evaluation, evaluate, without_own_room
 from extender.scheduling.rule import Scope
 from extender.scheduling.rules.queues import Queues
@@ -39,6 +40,11 @@ def admit(
     may_wait = not cluster.policy.is_stock and (cluster.waiting.may_hold_anyone_up or pod.membership.gangs)
     if pod.daemon_set or pod.node or not may_wait:
         return Admission(verdicts())
+    if cluster.placeholders.reclaimed and (reclaimed := reclaimed_for(cluster, pod)):
+        with cluster.fork():
+            for each in reclaimed:
+                cluster.placeholders.drop(each.pod.uid)
+            return admit(cluster, pod, offer, scope, sampled=sampled, last_resort=last_resort)
     # 1. A member of a gang that has been admitted goes where the plan says.
     if pod.membership.gangs and (kept := gangs.placeholders_for(cluster, pod)):
         return Admission(*gangs.follow_plan(cluster, pod, kept, offer, verdicts, sampled=sampled))

@@ -9,7 +9,9 @@ from typing import NamedTuple
 from extender.config.gangs import Terms
 from extender.queueing.gang_placement import Shortages, place_together, place_when_emptied, without_nodes
 from extender.queueing.pod_sets import PodSet, has_started, pod_sets_of, total_of
+from extender.queueing.reclaimed import reclaimed_for
 from extender.scheduling.evaluator import without_own_room
+from extender.scheduling.guarantees import is_below_guarantee
 from extender.scheduling.placement import bind, find_node
 from extender.scheduling.queue_room import (
     backfill_seconds,
@@ -70,6 +72,7 @@ class AdmissionCycle:
 
     def run(self, paths: Iterable[Path], until: tuple[Path, Rank] | None = None) -> Iterator[Admitted]:
         """Yields the pods and gangs of these queues in order. It ends when a pod at `until` would be next."""
+        yield from self._use_reclaimed_room()
         yield from self._complete_gangs()
         cursors = {path: Cursor(self._waiting.queues[path]) for path in paths if path in self._waiting.queues}
         heads: dict[Path, _Head] = {}
@@ -84,12 +87,34 @@ class AdmissionCycle:
         share_of = partial(share_for_weight, self._cluster)
         while heads:
             ranks = dict([until] if until else []) | {path: head.rank for path, head in heads.items()}
-            path = who_is_next(ranks, share_of)
+            path = who_is_next(ranks, share_of, partial(is_below_guarantee, self._cluster))
             if path not in heads:
                 return
             if admitted := self._attempt(heads[path], cursors[path]):
                 yield admitted
             find_head(path)
+
+    def _use_reclaimed_room(self) -> Iterator[Admitted]:
+        placeholders, done = self._cluster.placeholders, set[str]()
+        for uid in sorted(placeholders.reclaimed):
+            entry = self._waiting.entries.get(uid)
+            if uid in done or uid in self._stand_aside or not (entry and (pod_class := entry.pod_class)):
+                continue
+            if pod_class.key.standing is Standing.ADMITTED or not self._takes_part(pod_class, entry.rank):
+                continue
+            kept = reclaimed_for(self._cluster, entry.pod)
+            for each in kept:
+                done.add(each.pod.uid)
+                placeholders.drop(each.pod.uid)
+            head = self._describe(entry.rank, pod_class)
+            cursor = Cursor(self._waiting.queues[pod_class.key.path])
+            if head and self._plan(head) and (admitted := self._attempt(head, cursor)):
+                yield admitted
+            else:
+                for each in kept:
+                    placeholders.add(each)
+            # What was short beside these placeholders may not be short for the next pod, which drops its own.
+            self._shortages = Shortages(self._cluster)
 
     def _complete_gangs(self) -> Iterator[Admitted]:
         """A gang that has started only in part goes first, since its room is wasted until the rest follow."""
@@ -222,8 +247,12 @@ class AdmissionCycle:
             return self._plan(head)
 
 
-def who_is_next(heads: Mapping[Path, Rank], share_of: Callable[[str], float | None]) -> Path:
-    """Priority goes first, then fair share between sibling queues that have a weight, then age."""
+def who_is_next(
+    heads: Mapping[Path, Rank],
+    share_of: Callable[[str], float | None],
+    is_owed: Callable[[Path], bool] = lambda path: False,
+) -> Path:
+    """Priority goes first, then a guarantee, then fair share between siblings with a weight, then age."""
     lowness = min(rank.lowness for rank in heads.values())
 
     def first_among(paths: list[Path], depth: int) -> Path:
@@ -242,4 +271,5 @@ def who_is_next(heads: Mapping[Path, Rank], share_of: Callable[[str], float | No
         # A sibling without a weight takes no part in the sharing, so it competes with the winner by age.
         return min([*rest, min(weighted)[2]] if weighted else rest, key=heads.__getitem__)
 
-    return first_among([path for path, rank in heads.items() if rank.lowness == lowness], 1)
+    highest = [path for path, rank in heads.items() if rank.lowness == lowness]
+    return first_among(list(filter(is_owed, highest)) or highest, 1)

@@ -7,6 +7,7 @@ from extender.model.pod import Pod
 from extender.model.resources import Amounts
 from extender.queueing.cycle import MOST_VISITS, AdmissionCycle
 from extender.queueing.pod_sets import has_started
+from extender.queueing.reclaimed import goes_first
 from extender.scheduling.evaluator import evaluate, evaluate_some
 from extender.scheduling.queue_room import backfill_seconds, fits_queue, is_overdue, rooms
 from extender.scheduling.upstream.node_resources_fit import amounts_on_nodes, plain_limits
@@ -67,7 +68,7 @@ def may_wait_for_nodes(cluster: Cluster, pod: Pod) -> bool:
 
 
 def _skips_the_order(cluster: Cluster, pod: Pod) -> bool:
-    if pod.nominated or cluster.waiting.is_admitted(pod):
+    if pod.nominated or cluster.waiting.is_admitted(pod) or goes_first(cluster, pod):
         return True
     # The rest of a gang that has started only in part comes before everything else.
     gang = cluster.waiting.partly_started.get(cluster.waiting.gang_key_of(pod) or ("", "", ""))
@@ -105,7 +106,7 @@ class PodsAhead:
         """Place those that are ahead of `rank`. The caller must hold a fork."""
         cluster, placed = self._cluster, 0
         paths = [path for path in cluster.waiting.queues if self._bears_on(path)]
-        if not (paths or cluster.waiting.partly_started):
+        if not (paths or cluster.waiting.partly_started) or goes_first(cluster, self._pod):
             return
         cycle = AdmissionCycle(cluster, self._takes_part, MOST_VISITS).run(paths, (self._path, rank))
         for admitted in cycle:
@@ -182,4 +183,6 @@ class PodsAhead:
     def _orders_over(self, path: Path) -> set[Path | str]:
         queues = self._cluster.policy.queues
         parents = (path[depth + 1 :] for depth, queue in enumerate(path) if queues[queue].weight is not None)
-        return {*parents, *(queue for queue in path if queues[queue].backfill_seconds is not None)}
+        # A guarantee holds against every other queue.
+        everyone = ["guaranteed"] if path and self._cluster.policy.has_guarantees else []
+        return {*everyone, *parents, *(queue for queue in path if queues[queue].backfill_seconds is not None)}

@@ -13,7 +13,10 @@ from extender.model.namespace import NamespaceLabels
 from extender.model.node import Node
 from extender.model.pod import Pod
 from extender.state.objects import ClusterObjects
+from extender.state.placeholders import Placeholder, PlaceholderCause
 from extender.state.queues.tree import Tree
+
+_LONGEST_KEPT = 600  # in seconds; `berth control` never writes a later time.
 
 
 class Cluster(ClusterObjects):
@@ -133,8 +136,25 @@ class Cluster(ClusterObjects):
         self._change_pod(pod.uid, pod)
         if pod.move != (known and known.move):
             self.on_move(pod)
+        if pod.kept_room != (known and known.kept_room):
+            self._keep_room(pod)
         if just_bound and pod.node:
             self.foreign.note_binding(pod.scheduler, pod.node)
+
+    def _keep_room(self, pod: Pod) -> None:
+        if pod.uid in self.placeholders.reclaimed:
+            self.placeholders.drop(pod.uid)
+        # Only a pod that waits in a queue or a gang has an entry, and one that is on its way needs no room.
+        entry = self.waiting.entries.get(pod.uid)
+        is_waiting = (entry and entry.pod_class) or pod.uid in self.placeholders.woken
+        if (
+            pod.kept_room
+            and is_waiting
+            and 0 < (left := pod.kept_room.until - self.unix_time()) < _LONGEST_KEPT
+        ):
+            account = None if self.waiting.is_admitted(pod) else self.account_for(pod)
+            cause, deadline = PlaceholderCause.RECLAIM, self.clock() + left
+            self.placeholders.add(Placeholder(pod, pod.kept_room.node, cause, deadline, account))
 
     def _as_its_version_counts(self, pod: Pod) -> Pod:
         if pod.older_footprint is None or (self._server_version or 37) >= 37:

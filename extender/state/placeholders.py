@@ -25,6 +25,7 @@ class PlaceholderCause(Enum):
     GANG = auto()
     LIFTED_GATE = auto()
     PLANNED_MOVE = auto()
+    RECLAIM = auto()
 
 
 class Placeholder(NamedTuple):
@@ -58,6 +59,7 @@ class Placeholders:
         self.ordinary: dict[str, Placeholder] = {}  # These are not for DaemonSets' pods.
         self.woken: dict[str, Placeholder] = {}
         self.choosy: dict[str, Placeholder] = {}  # These have required anti-affinity or spread.
+        self.reclaimed: dict[str, Placeholder] = {}  # Other pods were stopped for these.
         self.by_gang: dict[GangKey, dict[str, Placeholder]] = {}
         self.by_workload: dict[str, dict[str, Placeholder]] = {}  # These are for replacements.
         self.usage = usage
@@ -134,6 +136,7 @@ class Placeholders:
         pod, gang = placeholder.pod, placeholder.gang
         tables = [self.items]
         tables += [self.woken] if placeholder.cause is PlaceholderCause.WAKE_UP else ()
+        tables += [self.reclaimed] if placeholder.cause is PlaceholderCause.RECLAIM else ()
         tables += [self.choosy] if pod.constraints.anti_affinity or pod.constraints.spread else ()
         tables += () if pod.daemon_set else [self.ordinary]
         for table in tables:

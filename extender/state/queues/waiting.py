@@ -98,7 +98,8 @@ class WaitingPods:
             self._count(self.entries.pop(uid), -1)
         self._tree, self._recognised = tree, recognised
         self._asks_for_order = any(
-            each.weight is not None or each.backfill_seconds is not None for each in tree.configured.values()
+            each.weight is not None or each.backfill_seconds is not None or each.guaranteed
+            for each in tree.configured.values()
         )
         self.wanted.set_tree(tree)
         self.admitted.set_tree(tree)
@@ -124,7 +125,7 @@ class WaitingPods:
 
     def rank_of(self, pod: Pod) -> Rank:
         arrival = self._arrivals.get(pod.uid, pod.version or 0)
-        return Rank(-pod.priority, pod.created or "~", arrival, pod.name, pod.uid)
+        return Rank(-pod.priority, pod.queued_since or pod.created or "~", arrival, pod.name, pod.uid)
 
     def is_admitted(self, pod: Pod) -> bool:
         return bool(pod.admitted or self._ungated) and self._admission_time(pod) is not None
