@@ -275,6 +275,8 @@ class Trial:
                 self._parked.append(entry)
                 if pod.uid not in self.cluster.pods and _can_wait_in_the_cluster(pod, found):
                     self.cluster.put_pod(pod)
+                    if pod.admission and pod.admission.charges:
+                        self._refused_alike.clear()  # The quota may have no room for the next one.
 
     def _find_node(self, pod: Pod) -> Found | Refusals:
         pin, random = self.pins.get(pod.uid), self.order.random
@@ -294,7 +296,9 @@ class Trial:
         return found
 
     def _class_of(self, pod: Pod) -> Hashable:
-        return self.pins.get(pod.uid), pod.may_preempt, equivalence_class(self.cluster, pod, Scope.ALL)
+        has_its_quota = bool(pod.admission and pod.admission.charges) and pod.uid in self.cluster.pods
+        alike = equivalence_class(self.cluster, pod, Scope.ALL)
+        return self.pins.get(pod.uid), pod.may_preempt, has_its_quota, alike
 
     def _retry_parked(self) -> None:
         self._refused_alike.clear()

@@ -51,6 +51,13 @@ def test_a_pending_pod_takes_quota(berth):
     ]
 
 
+def test_pending_replicas_take_no_more_than_the_quota(berth):
+    answer = berth.json(
+        "simulate", cluster=[node("n1"), quota("10", "0")], manifest=deployment(replicas=3, cpu="5")
+    )
+    assert sorted(each["rules"] for each in answer["stranded"]) == [["quota"], ["resources"], ["resources"]]
+
+
 @pytest.mark.parametrize(("hard", "stranded"), [("2", []), ("1", [("DaemonSet default/logs", ["quota"])])])
 def test_an_added_nodes_daemon_needs_quota(berth, hard, stranded):
     cluster = [node("n1"), quota(hard, "1"), *agent("n1", cpu="1")]
