@@ -57,7 +57,7 @@ def find_way(
 
     The scheduler's own choices come first, since they respect the pods' preferences.
     """
-    spent, first, attempts = 0, Counter[str](), []
+    spent, first, attempts = 0, Counter[str](), list[Attempt]()
     pods = [pod for name in nodes for pod in pods_to_move(emptier.cluster, name)]
     can_steer = any(map(emptier.is_steered, pods))
 

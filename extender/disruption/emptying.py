@@ -271,7 +271,7 @@ class _Play:
                 self.attempt.blockers.append(self._blocker(pod))
 
     def _those_left(self, pods: list[Pod]) -> list[Pod]:
-        stuck = []
+        stuck: list[Pod] = []
         for pod in pods:
             if not self._move(pod, self._way.targets.get(pod.uid)):
                 if len(stuck) + 1 < self._way.most_stuck or not self._make_way(pod):

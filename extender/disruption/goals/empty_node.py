@@ -3,11 +3,14 @@
 from collections.abc import Container
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
 from extender.disruption.goal import Cost, Goal
 from extender.disruption.goals.fit_pod import FitPod
 from extender.model.kinds import Kind
 from extender.model.node import Node
 from extender.model.pod import Pod
+from extender.model.room_taint import ANY_ROOM_TAINT
 from extender.scheduling.rule import Obstacle
 from extender.state.cluster import Cluster
 
@@ -33,6 +36,15 @@ class MakeWay(FitPod):
     """Pods leave a node that stays, for the replacement of a pod from a node that goes."""
 
     moved: Container[str] = ()  # These have moved already, or are yet to be made.
+
+    def obstacles(self, cluster: Cluster) -> list[Obstacle]:
+        # The search taints the node, but the executor of a drain does not.
+        node = cluster.nodes[self.node]
+        with cluster.fork():
+            cluster.put_node(
+                replace(node, taints=tuple(each for each in node.taints if each != ANY_ROOM_TAINT))
+            )
+            return super().obstacles(cluster)
 
     def protection(self, pod: Pod) -> str | None:
         return "has moved once already" if pod.uid in self.moved else super().protection(pod)
