@@ -108,7 +108,7 @@ def _without_room(cluster: Cluster) -> Iterator[Finding]:
 
 
 def _is_counted(cluster: Cluster, node: Node, resource: str) -> bool:
-    if resource in cluster.device_resources and not node.allocatable.get(resource):
+    if cluster.may_come_from_devices(resource) and not node.allocatable.get(resource):
         return False
     return " " not in resource and not is_ignored(resource, cluster.policy.ignored_resources)
 

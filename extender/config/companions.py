@@ -18,9 +18,19 @@ Companions = tuple[tuple[Kind, ApiObject], ...]
 
 # Applying one of these again changes nothing that a filter reads.
 FIXED_KINDS = (Kind.VOLUME_CLAIM, Kind.VOLUME, Kind.STORAGE_CLASS, Kind.RESOURCE_CLAIM)
+_DEVICES = (Kind.DEVICE_CLASS, Kind.RESOURCE_CLAIM_TEMPLATE, Kind.RESOURCE_SLICE, Kind.DEVICE_TAINT_RULE)
 _APPLIED = (Kind.DISRUPTION_BUDGET, Kind.AUTOSCALER)
-_NAMESPACED = (*_APPLIED, Kind.LIMIT_RANGE, Kind.RESOURCE_QUOTA, Kind.VOLUME_CLAIM, Kind.RESOURCE_CLAIM)
-_BY_TYPE = {(SERVED[kind].group, kind.value): kind for kind in (*ADMISSION_KINDS, *FIXED_KINDS, *_APPLIED)}
+_NAMESPACED = (
+    *_APPLIED,
+    Kind.LIMIT_RANGE,
+    Kind.RESOURCE_QUOTA,
+    Kind.VOLUME_CLAIM,
+    Kind.RESOURCE_CLAIM,
+    Kind.RESOURCE_CLAIM_TEMPLATE,
+)
+_BY_TYPE = {
+    (SERVED[kind].group, kind.value): kind for kind in (*ADMISSION_KINDS, *FIXED_KINDS, *_DEVICES, *_APPLIED)
+}
 
 
 def read_companions(objects: Iterable[tuple[str, dict[str, Any]]], default_namespace: str) -> Companions:

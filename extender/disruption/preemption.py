@@ -367,7 +367,8 @@ def _could_free_enough(cluster: Cluster, pod: Pod, node: str, victims: list[Pod]
 
 def _fails_upstream(cluster: Cluster, pod: Pod, node: str) -> bool:
     obstacles = _evaluate_on(cluster, pod, node, Scope.ALL).obstacles()[node]
-    return any(rule_named(each.rule).scope > Scope.POLICY for each in obstacles)
+    rules = [rule_named(each.rule) for each in obstacles]
+    return any(rule.scope > Scope.POLICY for rule in rules) and all(rule.preemption_helps for rule in rules)
 
 
 def _lets_in(cluster: Cluster, pod: Pod, node: str, victims: Iterable[Pod]) -> bool:

@@ -21,7 +21,8 @@ from extender.model.room_taint import ANY_ROOM_TAINT, KEY
 from extender.model.units import show_amounts, show_shortage
 from extender.scheduling.evaluator import evaluate
 from extender.scheduling.placement import bind
-from extender.scheduling.rule import Obstacle
+from extender.scheduling.rule import CycleState, Obstacle
+from extender.scheduling.upstream.dynamic_resources import DynamicResources
 from extender.state.cluster import Cluster
 from extender.workloads.replacements import Replacements
 from extender_core.offer import Offer
@@ -369,8 +370,8 @@ class Search:
 
 def unchecked_of(cluster: Cluster, pod: Pod) -> str | None:
     """What a pod uses that could keep its replacement off a node without Berth's knowing."""
-    if pod.resource_claims or not cluster.device_resources.isdisjoint(pod.footprint.requests):
-        return "devices that a driver allocates"
+    if any(DynamicResources().unchecked(CycleState(cluster, pod))):
+        return "devices that could not be checked"
     if pod.volumes.claims and not all(cluster.stores[kind].available for kind in _VOLUME_KINDS):
         return "volumes that could not be read"
     return None

@@ -4,14 +4,13 @@ from collections.abc import Callable
 from enum import Enum
 from typing import Any, Generic, NamedTuple, Self, TypeVar
 
-from extender.model import controllers
+from extender.model import controllers, devices
 from extender.model.api_admission import LimitRange, PriorityClass, ResourceQuota, RuntimeClass
 from extender.model.autoscaler import HorizontalPodAutoscaler
 from extender.model.budget import PodDisruptionBudget
 from extender.model.configmap import POLICY_LABEL, ConfigMap
 from extender.model.daemonset import DaemonSet, read_daemon_set
 from extender.model.decoding import Json, decoder
-from extender.model.devices import DeviceClass, ResourceClaim
 from extender.model.namespace import Namespace
 from extender.model.node import Node, read_node
 from extender.model.pod import Pod
@@ -29,7 +28,7 @@ from extender.model.volumes import (
 
 AnyRecord = Node | Pod | DaemonSet | ApiObject
 R = TypeVar("R", bound=AnyRecord)
-_STORAGE = "storage.k8s.io/v1"
+_STORAGE, _RESOURCE = "storage.k8s.io/v1", "resource.k8s.io/v1"
 
 
 class Served(NamedTuple, Generic[R]):
@@ -65,7 +64,7 @@ class Kind(Enum):
         "horizontalpodautoscalers",
         decoder(HorizontalPodAutoscaler),
     )
-    DEVICE_CLASS = "DeviceClass", "resource.k8s.io/v1", "deviceclasses", decoder(DeviceClass)
+    DEVICE_CLASS = "DeviceClass", _RESOURCE, "deviceclasses", decoder(devices.DeviceClass)
     NAMESPACE = "Namespace", "v1", "namespaces", decoder(Namespace)
     CONFIG_MAP = "ConfigMap", "v1", "configmaps", decoder(ConfigMap), POLICY_LABEL
     LIMIT_RANGE = "LimitRange", "v1", "limitranges", decoder(LimitRange)
@@ -94,7 +93,15 @@ class Kind(Enum):
     CSI_DRIVER = "CSIDriver", _STORAGE, "csidrivers", decoder(CsiDriver)
     STORAGE_CAPACITY = "CSIStorageCapacity", _STORAGE, "csistoragecapacities", decoder(CsiStorageCapacity)
     VOLUME_ATTACHMENT = "VolumeAttachment", _STORAGE, "volumeattachments", decoder(VolumeAttachment)
-    RESOURCE_CLAIM = "ResourceClaim", "resource.k8s.io/v1", "resourceclaims", decoder(ResourceClaim)
+    RESOURCE_CLAIM = "ResourceClaim", _RESOURCE, "resourceclaims", devices.read_claim
+    RESOURCE_CLAIM_TEMPLATE = (
+        "ResourceClaimTemplate",
+        _RESOURCE,
+        "resourceclaimtemplates",
+        devices.read_claim_template,
+    )
+    RESOURCE_SLICE = "ResourceSlice", _RESOURCE, "resourceslices", devices.read_slice
+    DEVICE_TAINT_RULE = "DeviceTaintRule", _RESOURCE, "devicetaintrules", decoder(devices.DeviceTaintRule)
 
 
 SERVED = {kind: kind.served for kind in Kind}
@@ -105,6 +112,13 @@ REQUIRED = (Kind.NODE, Kind.POD, Kind.DAEMON_SET)
 ALWAYS = (*REQUIRED, Kind.DEVICE_CLASS)
 # Every command that judges a pod holds these, as does make-room's controller, so that they agree.
 ANSWER_KINDS = tuple(kind for kind in Kind if kind not in (Kind.CONFIG_MAP, Kind.JOB, Kind.CRON_JOB))
+# With DeviceClasses, these show which devices there are, and who has or wants them.
+DEVICE_KINDS = (
+    Kind.RESOURCE_CLAIM,
+    Kind.RESOURCE_CLAIM_TEMPLATE,
+    Kind.RESOURCE_SLICE,
+    Kind.DEVICE_TAINT_RULE,
+)
 # API admission reads these.
 ADMISSION_KINDS = (
     Kind.NAMESPACE,

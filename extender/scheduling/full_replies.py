@@ -56,8 +56,7 @@ def reason_for_full_reply(cluster: Cluster, pod: Pod) -> FullReply | None:
         )
     if pod.volumes.claims and Plugin.VOLUMES in profile.weights:
         return FullReply(FullReplyCause.VOLUMES, "the pod has volume claims, which VolumeBinding may score")
-    devices = pod.resource_claims or not cluster.device_resources.isdisjoint(pod.footprint.requests)
-    if devices and Plugin.DEVICES in profile.weights:
+    if cluster.devices.may_serve(pod) and Plugin.DEVICES in profile.weights:
         return FullReply(FullReplyCause.DEVICES, "the pod asks for devices, which DynamicResources may score")
     return None
 

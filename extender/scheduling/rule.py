@@ -146,6 +146,7 @@ class Rule:
     counts_room: ClassVar[bool] = False  # If so, it refuses only for want of an amount that other pods hold.
     needs_placeholders: ClassVar[bool] = False  # If so, it is left out while there are none.
     confines_pod: ClassVar[bool] = False  # If so, it refuses the nodes that can't reach what the pod uses.
+    preemption_helps: ClassVar[bool] = True  # If not, nothing is preempted on a node that it refuses.
     kinds: ClassVar[tuple[Kind, ...]] = ()  # It reads these optional kinds, if the cluster holds them.
     # The fields of the pod that it reads, such as "footprint.ports". By default no two pods are alike.
     reads: ClassVar[tuple[str, ...]] = ("uid",)

@@ -12,7 +12,7 @@ from extender.kube.connection import Connection
 from extender.kube.feed import Feed
 from extender.kube.tasks import keep_running, run_together
 from extender.kube.version import follow_minor_version
-from extender.model.kinds import Kind
+from extender.model.kinds import DEVICE_KINDS, Kind
 from extender.runtime.gang_warnings import GangWarnings
 from extender.runtime.probes import probes_app
 from extender.runtime.reload import follow_policy
@@ -26,7 +26,7 @@ from extender.sidecar.wakeups import Wakeups
 from extender.state.cluster import Cluster
 
 # Claims show where a waiting pod is going. Budgets and namespaces are needed to change a list of victims.
-SIDECAR_KINDS = (Kind.VOLUME_CLAIM, Kind.DISRUPTION_BUDGET, Kind.NAMESPACE)
+SIDECAR_KINDS = (Kind.VOLUME_CLAIM, Kind.DISRUPTION_BUDGET, Kind.NAMESPACE, *DEVICE_KINDS)
 
 
 async def run_sidecar(

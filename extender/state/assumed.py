@@ -61,6 +61,8 @@ class AssumedPods:
         # These are the time when an assumed pod was last seen bound, and the time when it passed filter.
         self._last_bound = -math.inf, math.inf
         self.on_changed: Callable[[str], None] = lambda uid: None
+        # This hears a pod's UID, and the pod and the ledger row where it is now expected, if any.
+        self.on_expected: Callable[[str, Pod | None, int], None] = lambda uid, pod, row: None
         self._workloads = workloads
         self._placed = placed
         self._journal = journal
@@ -217,6 +219,9 @@ class AssumedPods:
             self._post(new, 1)
             self._by_uid[uid] = new
             self._next_deadline = min(self._next_deadline, new.deadline)
+        row = new.expected.first_row if new else -1
+        if row != (old.expected.first_row if old else -1):
+            self.on_expected(uid, new.pod if new else None, row)
         self.on_changed(uid)
 
     def _post(self, assumed: AssumedPod, sign: int) -> None:

@@ -38,6 +38,7 @@ class Cluster(ClusterObjects):
     def server_version(self, version: int | None) -> None:
         if version != self._server_version:
             self._server_version = version
+            self.devices.set_version(self.minor_version)
             for pod in [each for each in self.pods.values() if each.older_footprint is not None]:
                 self._change_pod(pod.uid, self._as_its_version_counts(pod))
 
@@ -179,6 +180,8 @@ class Cluster(ClusterObjects):
 
     def _end_list(self, event: ListEnded) -> None:
         self.stores[event.kind].available = event.available
+        if event.kind is Kind.RESOURCE_SLICE:
+            self.memo.clear()
         for key, record in self.stores[event.kind].end_list().items():
             self._gone_unnoticed.append(Deleted(event.kind, key, record.uid, None))
         if event.kind is Kind.POD:

@@ -16,6 +16,7 @@ class Journal:
 
     def __init__(self) -> None:
         self.forked = False
+        self.undoing = False  # An index that records its own steps ignores the others' meanwhile.
         self._undo: list[tuple[Callable[..., object], tuple[Any, ...]]] = []
 
     def record(self, undo: Callable[..., object], *arguments: object) -> None:
@@ -34,8 +35,8 @@ class Journal:
         try:
             yield
         finally:
-            self.forked = False  # Undoing a step must not be recorded.
+            self.forked, self.undoing = False, True  # Undoing a step must not be recorded.
             while len(self._undo) > start:
                 undo, arguments = self._undo.pop()
                 undo(*arguments)
-            self.forked = nested
+            self.forked, self.undoing = nested, False

@@ -20,6 +20,7 @@ from extender.model.shapes import ApiObject
 from extender.state.assumed import AssumedPod, AssumedPods
 from extender.state.counts import file_under
 from extender.state.daemonsets.reservations import Reservations
+from extender.state.devices.index import Devices
 from extender.state.freshness import Freshness
 from extender.state.indexes.columns import NodeColumns
 from extender.state.indexes.demand import Demand
@@ -60,7 +61,6 @@ class ClusterObjects:
         self.pods = self._pods.items  # by UID, without the finished ones
         self.daemon_sets: dict[str, DaemonSet] = self.stores[Kind.DAEMON_SET].items  # by namespace/name
         self.namespaces: NamespaceLabels = {}
-        self.device_resources: frozenset[str] = frozenset()
         self._pods_by_name: dict[str, dict[str, Pod]] = {}
         self._journal = journal = Journal()
 
@@ -69,6 +69,7 @@ class ClusterObjects:
         self.images = NodeImages()
         self.placed = PlacedPods()
         self.volumes = Volumes(self.stores)
+        self.devices = Devices(self.stores, self.ledger, journal)
         self.peers = Peers(self.stores)
         self.reported = ReportedRoom(self.ledger, journal)
         self.reservations = Reservations(
@@ -77,7 +78,7 @@ class ClusterObjects:
             policy,
             journal,
             clock,
-            lambda name: name in self.device_resources,
+            lambda name: name in self.devices.class_of,
             self.ignored_resources,
         )
         self.queues = Tree(policy.queues)
@@ -85,12 +86,14 @@ class ClusterObjects:
         self.apps = Apps(self.usage)
         self.workloads = Siblings()
         self.assumed = AssumedPods(Usage(self.queues), self.workloads, self.placed, journal, clock)
+        self.assumed.on_expected = self.devices.expect
         self.demand = Demand(policy.score.scarce, journal)
         self.assumed.on_forgotten = self._restore_nomination
         self.reservations.on_reserved = self._leave_to_reservation
         self.foreign = ForeignBindings(self.ledger, clock)
         self._pod_indexes: list[PodIndex] = [self.workloads, self.placed, self.volumes]
         self.placeholders = Placeholders(self.ledger, self._pod_indexes, Usage(self.queues), journal, clock)
+        self.placeholders.on_posted = self.devices.keep
         self.waiting = WaitingPods(
             self.pods,
             self.assumed,
@@ -103,7 +106,7 @@ class ClusterObjects:
         self.waiting.configure(self.queues, policy)
         self.apps.on_moved = self.assumed.on_changed = self.placeholders.on_woken = self.waiting.refresh
         self.freshness = Freshness(clock, self.nodes)
-        self.stores[Kind.DEVICE_CLASS].observers.append(lambda old, new: self._collect_device_resources())
+        self.devices.on_resources_changed = self.memo.clear
         self.stores[Kind.NAMESPACE].observers.append(self._swap_namespace)
 
     def profile_of(self, pod: Pod) -> Profile | None:
@@ -122,6 +125,11 @@ class ClusterObjects:
         """The names and domains that go unchecked: those of the policy, and of the pod's scheduler."""
         profile = self.profile_of(pod)
         return self.policy.ignored_resources + (profile.ignored_resources if profile else ())
+
+    def may_come_from_devices(self, resource: str) -> bool:
+        """Whether a DeviceClass may serve an extended resource on a node that doesn't list it."""
+        slices = self.stores[Kind.RESOURCE_SLICE]
+        return resource in self.devices.class_of and (bool(slices.items) or not slices.available)
 
     def pod_named(self, namespace: str, name: str) -> Pod | None:
         return self._pods_by_name.get(namespace, {}).get(name)
@@ -197,9 +205,9 @@ class ClusterObjects:
     def may_bind_slowly(self, pod: Pod) -> bool:
         """Whether kube-scheduler may wait for the pod's volumes or devices after it has chosen a node."""
         if not pod.volumes.claims:
-            return bool(pod.resource_claims)
+            return self.devices.may_allocate(pod)
         claims = map(self.volumes.claims.get, pod.claim_keys)
-        return bool(pod.resource_claims) or not all(claim and claim.is_bound for claim in claims)
+        return self.devices.may_allocate(pod) or not all(claim and claim.is_bound for claim in claims)
 
     def put_node(self, node: Node) -> None:
         old = self.nodes.get(node.name)
@@ -263,10 +271,12 @@ class ClusterObjects:
             self._settle_placeholders(uid, old, new)
         if self.reported.by_node and self._pods.listed:
             self.reported.swap(old, new)
+        was_assumed = self.assumed.get(uid) is not None
         if new is None or (new.node is not None and (old is None or old.node is None)):
             self.assumed.conclude(uid, bound=new is not None)
             if not self._journal.forked:
                 self.on_placed_or_gone(uid)
+        self.devices.swap_pod(old, new, was_assumed=was_assumed)
 
     def _count_once(self, assumed: AssumedPod, pod: Pod) -> Pod:
         """Returns the pod as it is to be stored, so that it is never both assumed and nominated."""
@@ -344,6 +354,7 @@ class ClusterObjects:
             self.waiting.swap_node(old, None)
             self.columns.swap(self.ledger.row(name), old, None)
             self.images.swap(self.ledger.row(name), old, None)
+            self.devices.swap_node(name, self.ledger.row(name))
             self.ledger.delete_node(name)
             return True
         self.nodes[name] = new
@@ -352,6 +363,7 @@ class ClusterObjects:
         row = self.ledger.set_node(name, new.capacity, new.allocatable)
         self.columns.swap(row, old, new)
         self.images.swap(row, old, new)
+        self.devices.swap_node(name, row)
         self.waiting.swap_node(old, new)
         return True
 
@@ -375,8 +387,3 @@ class ClusterObjects:
             self.namespaces[new.key] = new.labels
         if (old and old.labels) != (new and new.labels):
             self.placed.forget_queries()
-
-    def _collect_device_resources(self) -> None:
-        classes = self.stores[Kind.DEVICE_CLASS].items.values()
-        self.device_resources = frozenset().union(*(each.resources for each in classes))
-        self.memo.clear()

@@ -68,6 +68,7 @@ class Placeholders:
         self.granted: set[GangKey] = set()  # These gangs have been given their room once.
         self.timed_out: deque[GangKey] = deque(maxlen=1000)
         self.on_woken: Callable[[str], None] = lambda uid: None  # This hears of each change to `woken`.
+        self.on_posted: Callable[[Pod, str | None], None] = lambda pod, node: None  # None means that it left.
         self._ledger, self._indexes, self._journal, self._clock = ledger, indexes, journal, clock
         self._nominees: dict[str, Pod] = {}
         self._next_deadline = math.inf  # No deadline is earlier than this.
@@ -164,5 +165,6 @@ class Placeholders:
         for name, amount in {**pod.footprint.requests, "pods": 1}.items():
             self.requests[name][row] = max(self.requests[name][row] + sign * amount, 0)
         self.ports.add(uid, row, pod.footprint.ports if sign > 0 else ())
+        self.on_posted(pod, node if sign > 0 else None)
         if sign < 0:
             self._ledger.refund(self._nominees.pop(uid).uid)

@@ -1,6 +1,7 @@
 """New nodes that are like one that exists. These change the cluster, so the caller holds a fork."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator
 from itertools import count as numbers
 from itertools import islice
@@ -8,9 +9,11 @@ from itertools import islice
 from msgspec.structs import replace
 
 from extender.model.constraints import HOSTNAME, LabelSelector
+from extender.model.devices import ResourceSlice
 from extender.model.kinds import Kind
 from extender.model.node import Node
 from extender.model.pod import Pod
+from extender.model.shapes import Metadata
 from extender.scheduling.placement import bind, place
 from extender.scheduling.upstream.taint_toleration import shows_state
 from extender.state.cluster import Cluster
@@ -49,6 +52,7 @@ def add_nodes_like(cluster: Cluster, original: str, count: int) -> tuple[list[st
                 metadata = replace(each.metadata, name=f"{each.metadata.name} on {name}")
                 disk = replace(each, metadata=metadata, node_topology=LabelSelector(dict(copy.labels)))
                 cluster.put_object(Kind.STORAGE_CAPACITY, disk.key, disk)
+        _copy_slices(cluster, original, name)
         for pod in own:
             bind(
                 cluster, replace(pod, uid=f"{pod.uid} on {name}", name=unused_name(cluster, pod, name)), name
@@ -61,6 +65,18 @@ def add_nodes_like(cluster: Cluster, original: str, count: int) -> tuple[list[st
         if not place(cluster, pod, Offer.of(cluster.ledger, [node]))
     ]
     return [copy.name for copy in copies], without_room
+
+
+def _copy_slices(cluster: Cluster, original: str, node: str) -> None:
+    """A new node publishes devices of its own, in pools of its own."""
+    slices = cluster.devices.pools.local_to(original)
+    sizes = Counter((each.spec.driver, each.spec.pool.name, each.spec.pool.generation) for each in slices)
+    for each in slices:
+        spec, name = each.spec, f"{each.key} on {node}"
+        count = sizes[spec.driver, spec.pool.name, spec.pool.generation]
+        pool = replace(spec.pool, name=f"{spec.pool.name} on {node}", resource_slice_count=count)
+        copy = ResourceSlice(Metadata(name), replace(spec, node_name=node, pool=pool))
+        cluster.put_object(Kind.RESOURCE_SLICE, name, copy)
 
 
 def _copies_of(cluster: Cluster, original: str) -> Iterator[Node]:

@@ -128,6 +128,9 @@ cdef class NodeLimit(Check):
                     judge(offer, at, CROWDED, self.contested)
         return 0
 
+    cdef bint binds(self, int32_t row) except -1:
+        return self.amount != 0 and (self.where is None or self.where.cells(row + 1)[row] != 0)
+
     cdef wide room_on(self, int32_t row) except? -1:
         cdef wide taken = cells_of(self.used, row + 1)[row] + cells_of(self.reserved, row + 1)[row]
         return self.ceiling.cells(row + 1)[row] * self.numerator // self.denominator - taken
@@ -316,7 +319,7 @@ def count_copies(Offer offer not None, list limits not None, int32_t most):
             copies = most - total
             for each in limits:
                 limit = <NodeLimit?>each
-                if limit.amount:
+                if limit.binds(offer.rows[at]):
                     copies = min(copies, max(limit.room_on(offer.rows[at]), 0) // limit.amount)
             total += copies
     return <int32_t>total
@@ -331,7 +334,7 @@ def score_nearness(Offer offer not None, list limits not None):
         if passes(offer.verdicts[at]):
             for each in limits:
                 limit = <NodeLimit?>each
-                if limit.amount:
+                if limit.binds(offer.rows[at]):
                     offer.scores[at] += min(<double>limit.room_on(offer.rows[at]) / limit.amount - 1, 0)
 
 

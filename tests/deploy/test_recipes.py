@@ -150,10 +150,17 @@ def test_renewed_credentials_need_no_restart(recipe, api):
 def test_berth_adds_only_reads_and_the_shipped_extender(install, plane, binaries):
     built_in = rights(binaries, plane.scheduler_kubeconfig, plane)
     recipe = install()
+    devices = (
+        "deviceclasses",
+        "devicetaintrules",
+        "resourceclaims",
+        "resourceclaimtemplates",
+        "resourceslices",
+    )
     reads = {
         (verb, group, resource, None)
         for verb in ("list", "watch")
-        for group, resource in (("apps", "daemonsets"), ("resource.k8s.io", "deviceclasses"))
+        for group, resource in (("apps", "daemonsets"), *(("resource.k8s.io", each) for each in devices))
     }
     own_lease = {(verb, "coordination.k8s.io", "leases", recipe.lease[0]) for verb in ("get", "update")}
 

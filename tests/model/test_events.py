@@ -78,9 +78,3 @@ def test_only_the_apps_daemon_set_makes_a_daemon_pod():
 def test_a_built_in_priority_class_is_known_before_admission_fills_it_in():
     assert read(priorityClassName="system-cluster-critical").priority == SYSTEM_CRITICAL
     assert read(priorityClassName="system-cluster-critical", priority=5).priority == 5
-
-
-def test_a_device_class_serves_its_implicit_and_its_named_resource():
-    raw = orjson.dumps({"metadata": {"name": "gpu"}, "spec": {"extendedResourceName": "example.com/gpu"}})
-    served = listed(Kind.DEVICE_CLASS, raw).record.resources
-    assert served == {"example.com/gpu", "deviceclass.resource.kubernetes.io/gpu"}

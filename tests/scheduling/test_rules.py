@@ -3,6 +3,7 @@ from collections import Counter
 
 import pytest
 
+from tests.harness.devices import resource_slice
 from tests.harness.objects import container, daemon_set, deployment, node, pod, stored
 from tests.world import World
 
@@ -49,6 +50,7 @@ def test_a_resource_that_a_device_class_serves_is_not_refused_on_a_node_that_doe
     world = World(node("drivers"), node("plugin", resources={GPU: 1}), live=False)
     assert passes(world, requests={GPU: "2"}) == []
     world.add({"kind": "DeviceClass", "metadata": {"name": "gpu"}, "spec": {"extendedResourceName": GPU}})
+    world.add(resource_slice("drivers", 2))
     assert passes(world, requests={GPU: "2"}) == ["drivers"]
 
 

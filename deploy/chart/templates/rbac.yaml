@@ -19,7 +19,7 @@ rules:
     resources: [daemonsets]
     verbs: [list, watch]
   - apiGroups: [resource.k8s.io]
-    resources: [deviceclasses]
+    resources: [deviceclasses, devicetaintrules, resourceclaims, resourceclaimtemplates, resourceslices]
     verbs: [list, watch]
 {{- range $suffix, $role := dict "reader" (printf "%s-reader" $name) "scheduler" "system:kube-scheduler" "volume-scheduler" "system:volume-scheduler" }}
 ---

@@ -13,8 +13,6 @@ from extender.model.pod import Pod
 from extender.model.shapes import GATE
 from extender.queueing.admission import ADMISSION_RULES
 from extender.queueing.positions import Position
-from extender.scheduling.evaluator import unplaced
-from extender.scheduling.upstream.dynamic_resources import unallocated
 from extender.state.cluster import Cluster
 
 _VOLUME_WORDS = ("volume", "available disk", "free storage", "pvc")
@@ -136,10 +134,6 @@ class Diagnosis:
         if not was_tried(pod):
             advice = f"Wait. If this lasts, check that {pod.scheduler} is running."
             return PendingCause("none", "untried", "it fits, and its scheduler has not placed it yet", advice)
-        if claims := unallocated(cluster, unplaced(cluster, pod)):
-            advice = "Free or add a device that it asks for, and check that the device's driver is running."
-            reason = f"resource claim {claims[0]} is unallocated"
-            return PendingCause("resource_claim", ("unallocated", claims[0]), reason, advice)
         message = (pod.scheduler_message or "that it is unschedulable").partition(" preemption:")[0]
         reason = f"it fits by all that Berth could check, but its scheduler said: {message}"
         # Each replica's claims are named after it, which makes no new cause.

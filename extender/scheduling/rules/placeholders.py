@@ -8,10 +8,12 @@ from typing import ClassVar
 
 from extender.model.pod import Pod
 from extender.scheduling.rule import CycleState, Measure, Obstacle, Rule
-from extender.scheduling.upstream.node_resources_fit import amounts_on_nodes
+from extender.scheduling.upstream.dynamic_resources import beside_placeholders
+from extender.scheduling.upstream.node_resources_fit import amounts_on_nodes, amounts_on_some_nodes
 from extender.scheduling.upstream.terms import narrowed, selects
 from extender.state.cluster import Cluster
 from extender.state.placeholders import Placeholder
+from extender_core.column import Column
 from extender_core.fit import Check, FreePorts, NodeLimit
 from extender_core.ledger import Plane
 
@@ -23,7 +25,8 @@ class RoomForPlaceholders(Rule):
 
     def depends_on(self, cluster: Cluster, pod: Pod) -> Hashable:
         reads_labels = bool(pod.constraints.anti_affinity or cluster.placeholders.choosy)
-        return pod.footprint, reads_labels and (pod.namespace, id(pod.labels), id(pod.constraints))
+        labels = reads_labels and (pod.namespace, id(pod.labels), id(pod.constraints))
+        return pod.footprint, labels, cluster.devices.likeness(pod)
 
     def is_at_stake(self, cluster: Cluster, pod: Pod) -> bool:
         return False
@@ -33,11 +36,16 @@ class RoomForPlaceholders(Rule):
         placeholders, reason = cluster.placeholders, self.reason("node(s) had room held for another pod")
         if pod.footprint.ports:
             yield FreePorts(reason, pod.footprint.ports, placeholders.ports)
-        for name, amount in amounts_on_nodes(cluster, pod):
+        wheres = [(*each, placeholders.requests[each[0]]) for each in amounts_on_nodes(cluster, pod)]
+        wheres += [
+            (*each, _held_and_listed(cluster, each[0])) for each in amounts_on_some_nodes(cluster, pod)
+        ]
+        for name, amount, where in wheres:
             # The requested plane includes the placeholders while the checks run.
             room = (column(plane, name) for plane in (Plane.ALLOCATABLE, Plane.REQUESTED, Plane.RESERVED))
-            where, assumed = placeholders.requests[name], column(Plane.ASSUMED, name)
+            assumed = column(Plane.ASSUMED, name)
             yield NodeLimit(reason, name, amount, *room, where=where, contested=reason, assumed=assumed)
+        yield from beside_placeholders(cycle, reason)
         barred: dict[str, set[str]] = {}
         for other in (placeholders.items if pod.constraints.anti_affinity else placeholders.choosy).values():
             labels = cluster.nodes[other.node].labels if other.node in cluster.nodes and other.node else {}
@@ -51,6 +59,16 @@ class RoomForPlaceholders(Rule):
             each.pod.key for each in cycle.cluster.placeholders.items.values() if each.node == node
         )
         return [measure.obstacle(holders=tuple(holders)) for measure in failed]
+
+
+def _held_and_listed(cluster: Cluster, resource: str) -> Column:
+    """This is not zero on the nodes that list the resource, and where placeholders hold some of it."""
+    found = Column()
+    for name in {each.node for each in cluster.placeholders.items.values()}:
+        if name and name in cluster.nodes and cluster.nodes[name].allocatable.get(resource):
+            row = cluster.ledger.row(name)
+            found[row] = cluster.placeholders.requests[resource][row]
+    return found
 
 
 def _topology_keys_at_stake(cluster: Cluster, pod: Pod, placeholder: Placeholder) -> Iterator[str]:

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from extender.model.claims import PodClaim
 from extender.model.constraints import NodeTerm
-from extender.model.kinds import SERVED, Kind
+from extender.model.kinds import Kind
 from extender.model.pod import Pod
 from extender.model.shapes import ClaimSpec, Metadata, OwnerReference
 from extender.model.volumes import UNMADE, PersistentVolume, PersistentVolumeClaim
@@ -174,11 +174,6 @@ def _new_claim(
             spec = replace(spec, storage_class_name=newest.key)
     owners = (OwnerReference("v1", "Pod", pod.name, pod.uid, True),) if wanted.ephemeral else None
     return PersistentVolumeClaim(Metadata(name, pod.namespace, "new", owner_references=owners), spec)
-
-
-def unseen_note(cluster: Cluster, kinds: Iterable[Kind], what: str) -> Iterator[str]:
-    if unseen := [SERVED[kind].plural for kind in dict.fromkeys(kinds) if not cluster.stores[kind].available]:
-        yield f"Berth can't see {' or '.join(unseen)}, so it has not checked {what}."
 
 
 def pinning(terms: tuple[NodeTerm, ...]) -> tuple[str, list[str]] | None:

@@ -43,7 +43,7 @@ class NodeResourcesFit(UpstreamFilter):
                 allocatable,
                 column(Plane.REQUESTED, name),
                 # A DeviceClass may serve the resource on a node that doesn't list it.
-                where=allocatable if name in cycle.cluster.device_resources else None,
+                where=allocatable if cycle.cluster.may_come_from_devices(name) else None,
                 too_small=self.reason(text, code, name, resolvable=name == "pods"),
             )
 
@@ -76,8 +76,6 @@ class NodeResourcesFit(UpstreamFilter):
                     "In memory, 512m is half a byte: write 512Mi."
                 )
                 break
-        if devices := sorted(cycle.cluster.device_resources.intersection(cycle.pod.footprint.requests)):
-            yield f"A DeviceClass may serve {', '.join(devices)}, and Berth doesn't count its devices."
 
 
 def counted_requests(cycle: CycleState) -> list[tuple[str, int]]:
@@ -88,7 +86,16 @@ def counted_requests(cycle: CycleState) -> list[tuple[str, int]]:
 def amounts_on_nodes(cluster: Cluster, pod: Pod) -> list[tuple[str, int]]:
     """The pod's requests, without those that the ledger doesn't count."""
     requests = counted_requests(CycleState(cluster, pod))
-    return [each for each in requests if each[0] not in cluster.device_resources]
+    return [each for each in requests if not cluster.may_come_from_devices(each[0])]
+
+
+def amounts_on_some_nodes(cluster: Cluster, pod: Pod) -> list[tuple[str, int]]:
+    """The rest of its requests. The ledger counts each only on the nodes that list that resource."""
+    if not cluster.devices.class_of:
+        return []
+    return [
+        each for each in counted_requests(CycleState(cluster, pod)) if cluster.may_come_from_devices(each[0])
+    ]
 
 
 def plain_limits(cluster: Cluster, pod: Pod, assumed: Plane) -> list[NodeLimit]:
@@ -97,6 +104,11 @@ def plain_limits(cluster: Cluster, pod: Pod, assumed: Plane) -> list[NodeLimit]:
     return [
         NodeLimit(NO_ROOM, name, amount, *(column(plane, name) for plane in planes))
         for name, amount in amounts_on_nodes(cluster, pod)
+    ] + [
+        NodeLimit(
+            NO_ROOM, name, amount, *(column(plane, name) for plane in planes), where=column(planes[0], name)
+        )
+        for name, amount in amounts_on_some_nodes(cluster, pod)
     ]
 
 

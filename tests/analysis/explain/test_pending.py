@@ -11,6 +11,7 @@ from tests.analysis.explain.random_clusters import Generator
 from tests.cli.commands import daemon_pod, pod_term, required, spread
 from tests.disruption.clusters import replica, with_owners
 from tests.harness import storage
+from tests.harness.devices import claim, device_class
 from tests.harness.objects import daemon_set, deployment, node, pod, stored, taint
 from tests.harness.storage import HOST, ZONE, mounts
 from tests.world import World
@@ -307,21 +308,17 @@ def test_it_says_when_a_pod_could_preempt(berth):
 
 def test_a_resource_claim_that_has_no_devices_is_named(berth):
     def cluster(status):
-        claim = {
-            "apiVersion": "resource.k8s.io/v1",
-            "kind": "ResourceClaim",
-            "metadata": {"name": "gpu", "namespace": "default"},
-        }
         uses = [{"name": "a", "resourceClaimName": "gpu"}]
         return [
             node("n1"),
             node("n2"),
-            claim | {"status": status},
+            device_class(),
+            claim("gpu") | {"status": status},
             pod(resourceClaims=uses, status=refused("no")),
         ]
 
     item = only(berth, cluster({}))
-    assert (item["rule"], item["reason"]) == ("resource_claim", "resource claim gpu is unallocated")
+    assert (item["rule"], item["reason"]) == ("resource_claim", "no devices of class gpu.nvidia.com")
     allocated = {"allocation": {"nodeSelector": {"nodeSelectorTerms": [storage.among(HOST, "n2")]}}}
     assert berth.json("explain", "pod", cluster=cluster(allocated))["fits"] == ["n2"]
 

@@ -1,0 +1,1 @@
+"""Dynamic Resource Allocation: the devices that nodes can reach, who holds them, and the allocator."""

@@ -1,0 +1,131 @@
+"""Device selectors, which are users' expressions in CEL."""
+
+import re
+import time
+from collections.abc import Hashable
+from functools import lru_cache
+from typing import Any
+
+from extender.model.devices import Attribute
+from extender.state.devices.pools import Device, milli
+
+MAX_LENGTH = 10 * 1024  # The API server accepts no more.
+# An evaluation takes about a twentieth of the first. What a selector takes beyond it comes out of the second.
+USUAL_SECONDS, SPARE_SECONDS = 0.001, 0.1
+_MOST_REMEMBERED = 4096
+
+_LOOKUP = re.compile(
+    r"""\bdevice\.(attributes|capacity)\[["']([\w.-]+)["']\]"""
+    r"""(?:\.\??(\w+)\b(?!\s*\()|\[\??["'](\w+)["']\])|\bdevice\.driver\b"""
+)
+_TEXT = re.compile(r"""["']([\w.-]+)["']|\.\??(\w+)""")
+_MISSING_KEY = re.compile(r'Key not found in map : "?([^"]*)')
+# kube-scheduler's CEL fails in these ways too. Any other failure may come from a function that Berth lacks.
+_SHARED_ERRORS = ("divide by zero", "modulus by zero", "overflow", "is not a quantity", "is not a version")
+
+
+class Selector:
+    """A selector that Berth can't evaluate matches every device, and `unknown` then says why."""
+
+    def __init__(self, expression: str) -> None:
+        self.expression = expression
+        self.unknown: str | None = None
+        self._program: Any = None
+        self._error: str | None = None
+        self._spare = SPARE_SECONDS
+        self._answers: dict[Hashable, bool | str] = {}
+        # Every device has its own UUID, so answers are shared among those that agree in what is read.
+        is_plain = not re.search(r"\bdevice\b", _LOOKUP.sub("", expression))
+        lookups = [each for each in _LOOKUP.findall(expression) if each[0]]
+        self._reads = [(table, f"{domain}/{a or b}") for table, domain, a, b in lookups] if is_plain else None
+        self._domains = {a or b for a, b in _TEXT.findall(expression)}
+
+    def test(self, device: Device) -> bool | str:
+        """Text is the error that kube-scheduler would get."""
+        if self.unknown:
+            return True
+        if (answer := device.matches.get(self.expression)) is None:
+            if self._reads is None:
+                answer = self._evaluate(device)
+            elif (answer := self._answers.get(key := self._key(device))) is None:
+                if len(self._answers) >= _MOST_REMEMBERED:
+                    self._answers.clear()
+                answer = self._answers[key] = self._evaluate(device)
+            if len(device.matches) >= 64:
+                device.matches.clear()
+            if not self.unknown:
+                device.matches[self.expression] = answer
+        return answer
+
+    def _key(self, device: Device) -> Hashable:
+        return device.id[0], *(
+            device.named(getattr(device.spec, table), name) for table, name in self._reads or ()
+        )
+
+    def _evaluate(self, device: Device) -> bool | str:
+        # The library is large, so a cluster that has no devices never loads it.
+        from extender.state.devices import cel
+
+        if self._program is None and self._error is None:
+            if len(self.expression) > MAX_LENGTH:
+                self._error = f"it is longer than {MAX_LENGTH} bytes"
+            else:
+                try:
+                    self._program = cel.compile_selector(self.expression)
+                except cel.CelError as error:
+                    if "Syntax error" not in str(error):
+                        return self._give_up(str(error))
+                    self._error = str(error)
+        if self._error:
+            return self._error
+        started = time.thread_time()
+        try:
+            answer = cel.run(self._program, self._variable(device))
+        except cel.CelError as error:
+            answer = error
+        self._spare -= max(time.thread_time() - started - USUAL_SECONDS, 0)
+        if self._spare < 0:
+            return self._give_up("it takes too long")
+        if not isinstance(answer, cel.CelError):
+            return answer if isinstance(answer, bool) else "its result is neither true nor false"
+        if missing := _MISSING_KEY.search(str(answer)):
+            # The device has an empty map only for each domain that the expression spells out.
+            if "." not in missing[1] or missing[1] in self._domains:
+                return f"no such key: {missing[1]}"
+        elif any(each in str(answer) for each in _SHARED_ERRORS):
+            return str(answer)
+        return self._give_up(str(answer))
+
+    def _give_up(self, why: str) -> bool:
+        self.unknown = why
+        return True
+
+    def _variable(self, device: Device) -> dict[str, Any]:
+        from extender.state.devices import cel
+
+        def value_of(attribute: Attribute) -> object:
+            if attribute.version is not None:
+                return cel.version(attribute.version)
+            return next(
+                (each for each in (attribute.string, attribute.number) if each is not None), attribute.truth
+            )
+
+        def by_domain(values: dict[str, object]) -> dict[str, dict[str, object]]:
+            found: dict[str, dict[str, object]] = {domain: {} for domain in self._domains}
+            for name, value in values.items():
+                domain, _, bare = name.rpartition("/")
+                found.setdefault(domain or device.id[0], {})[bare] = value
+            return found
+
+        spec = device.spec
+        return {
+            "driver": device.id[0],
+            "allowMultipleAllocations": bool(spec.allow_multiple_allocations),
+            "attributes": by_domain({name: value_of(each) for name, each in (spec.attributes or {}).items()}),
+            "capacity": by_domain(
+                {name: cel.amount(milli(each.value)) for name, each in (spec.capacity or {}).items()}
+            ),
+        }
+
+
+selector_for = lru_cache(maxsize=1024)(Selector)
