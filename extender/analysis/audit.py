@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from extender.disruption.goals.deadlock import deadlocks
 from extender.model import room_taint
 from extender.model.daemonset import DaemonSet
 from extender.model.node import Node
@@ -50,6 +51,7 @@ def audit(cluster: Cluster, scheduler: str | None = None) -> list[Finding]:
     findings += _stalled(cluster)
     findings += _overcommitted(cluster)
     findings += _queues_over_max(cluster)
+    findings += _deadlocked(cluster)
     findings += _unknown_queues(cluster)
     findings += _expired_taints(cluster)
     findings += _unfinished_moves(cluster)
@@ -201,6 +203,12 @@ def _queues_over_max(cluster: Cluster) -> Iterator[Finding]:
         )
         if causes:
             yield Finding("queue_over_max", f"queue {name} is over its max", causes)
+
+
+def _deadlocked(cluster: Cluster) -> Iterator[Finding]:
+    for message, pods in deadlocks(cluster):
+        cause = "`berth control` stops such gangs unless they are protected; otherwise suspend or delete one"
+        yield Finding("gang_deadlock", message, (cause,), pods=tuple(sorted(pod.key for pod in pods)))
 
 
 def _unknown_queues(cluster: Cluster) -> Iterator[Finding]:

@@ -12,6 +12,7 @@ from typing import NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
+from extender.config.gangs import Terms
 from extender.disruption.budgets import count_violations, disruptions_by, evictable
 from extender.disruption.protection import preemption_protection
 from extender.model.pod import Pod
@@ -118,14 +119,45 @@ def leaving_victims(cluster: Cluster, pod: Pod) -> list[Pod]:
 
 
 def harm(cluster: Cluster, victims: Sequence[Pod]) -> tuple[int, ...]:
-    """kube-scheduler chooses the node where this is least."""
+    """kube-scheduler chooses the node where this is least, among those that Berth leaves it."""
     priorities = [each.priority for each in victims]
     return (
         count_violations(cluster, victims),
+        breaks_gang(cluster, victims),
         max(priorities, default=-(2**31)),
         sum(each + 2**31 for each in priorities),
         len(victims),
     )
+
+
+def breaks_gang(cluster: Cluster, victims: Iterable[Pod]) -> bool:
+    """Whether a gang that is whole would be left with some members, and fewer than its size."""
+    waiting = cluster.waiting
+    for key, lost in Counter(filter(None, map(waiting.gang_key_of, victims))).items():
+        gang = waiting.gangs.get(key)
+        if (
+            gang
+            and isinstance(terms := gang.terms, Terms)
+            and 0 < len(gang.placed) - lost < terms.size <= len(gang.placed)
+        ):
+            return True
+    return False
+
+
+def spare_gangs(
+    cluster: Cluster, pod: Pod, node: str, proposed: Sequence[Pod], spent: Counter[str]
+) -> Steps[list[Pod] | None]:
+    """Other victims on the node in the place of gangs' members, or None if there are not enough."""
+    is_member = cluster.waiting.mark_of
+    kept = [each for each in proposed if not is_member(each)]
+    if len(_except(_sparable(cluster, pod, node, proposed), kept)) + len(kept) < len(proposed):
+        return None
+    spent = spent + disruptions_by(cluster, kept)
+    lower = (each for each in _except(_outranked(cluster, pod, node), proposed) if not is_member(each))
+    ranked = _most_valued_first(cluster, _unprotected(cluster, lower))
+    search = _Search(cluster, replace(pod, nominated=node), node, gone=kept)
+    added = yield from _fewest(search, ranked, lambda some: evictable(cluster, some, spent))
+    return sorted([*kept, *added], key=lambda each: -each.priority) if added else None
 
 
 def looks_late(offer: Offer) -> bool:
@@ -187,7 +219,7 @@ def is_sound_amendment(
     spent = spent + disruptions_by(cluster, (each for each in victims if each.uid in named))
     return (
         len(evictable(cluster, _unprotected(cluster, added), spent)) == len(added)
-        and _need_amending(cluster, pod, node, proposed)
+        and (breaks_gang(cluster, proposed) or _need_amending(cluster, pod, node, proposed))
         and _lets_in(cluster, pod, node, victims)
     )
 
@@ -346,7 +378,14 @@ def _size(pod: Pod) -> tuple[int, int]:
 
 def _most_valued_first(cluster: Cluster, pods: Iterable[Pod]) -> list[Pod]:
     return sorted(
-        pods, key=lambda each: (-count_violations(cluster, [each]), -each.priority, each.created, each.key)
+        pods,
+        key=lambda each: (
+            -count_violations(cluster, [each]),
+            not breaks_gang(cluster, [each]),
+            -each.priority,
+            each.created,
+            each.key,
+        ),
     )
 
 

@@ -7,6 +7,7 @@ from collections.abc import Hashable
 
 from msgspec.structs import replace
 
+from extender.disruption.victims import is_of_job, job_of
 from extender.model.constraints import HOSTNAME
 from extender.model.kinds import Kind
 from extender.model.node import Node
@@ -36,7 +37,6 @@ def preemption_protection(cluster: Cluster, pod: Pod) -> str | None:
 
 def pod_protection(cluster: Cluster, pod: Pod, *, delete_emptydir_data: bool = False) -> str | None:
     """Why a pod must stay, whatever would replace it."""
-    traits = replace(pod.eviction, empty_dir=False) if delete_emptydir_data else pod.eviction
     if cause := preemption_protection(cluster, pod):
         return cause
     if pod.labels.get(_PREEMPTIBILITY) == "non-preemptible":
@@ -47,6 +47,29 @@ def pod_protection(cluster: Cluster, pod: Pod, *, delete_emptydir_data: bool = F
         return "runs to completion, so its work would be lost"
     if pod.group or pod.membership.gangs:
         return "is in a gang, whose other members could not go on without it"
+    return _data_protection(cluster, pod, delete_emptydir_data=delete_emptydir_data)
+
+
+def stop_protection(cluster: Cluster, pod: Pod) -> str | None:
+    """Why a pod is not stopped for a guarantee or a deadlock. Its whole Job or gang would go with it."""
+    if cause := preemption_protection(cluster, pod):
+        return cause
+    if pod.owner is None:
+        return "has no owner to replace it"
+    if (node := cluster.nodes.get(pod.node or "")) and (found := node_protection(node)):
+        return f"can't go, since {found[0]}"
+    if is_of_job(pod):
+        job = job_of(cluster, pod)
+        if job is None or job.spec.managed_by not in (None, "kubernetes.io/job-controller"):
+            return "belongs to a Job that Berth can't suspend"
+        # With no `completions`, a Job makes no more pods after one has succeeded.
+        if job.spec.completions is None and job.status.succeeded:
+            return "belongs to a Job that would not start it again"
+    return _data_protection(cluster, pod, delete_emptydir_data=False)
+
+
+def _data_protection(cluster: Cluster, pod: Pod, *, delete_emptydir_data: bool) -> str | None:
+    traits = replace(pod.eviction, empty_dir=False) if delete_emptydir_data else pod.eviction
     if traits.local_data:
         return f"has local data ({traits.local_data})"
     for key in pod.claim_keys if pod.volumes.claims else ():

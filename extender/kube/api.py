@@ -64,7 +64,7 @@ LEASES = Resource("coordination.k8s.io", "v1", "leases", "Lease")
 async def get(connection: Connection, resource: Resource, namespace: str | None, name: str) -> Object:
     """Raises ApiError with status 404 if there is no such object."""
     action = f"get {resource.describe(namespace, name)}"
-    return await _send(connection, Request(action, "GET", resource.path(namespace, name)))
+    return await send(connection, Request(action, "GET", resource.path(namespace, name)))
 
 
 async def find(connection: Connection, resource: Resource, namespace: str | None, name: str) -> Object | None:
@@ -103,7 +103,7 @@ async def create(
     request = Request(
         action, "POST", resource.path(namespace), query, _typed(resource, body), idempotent=idempotent
     )
-    return await _send(connection, request)
+    return await send(connection, request)
 
 
 async def replace(
@@ -118,7 +118,7 @@ async def replace(
     """Raises ApiError with status 409 if the body's resourceVersion is no longer the current one."""
     place = (namespace, name, subresource)
     action = f"update {resource.describe(*place)}"
-    return await _send(connection, Request(action, "PUT", resource.path(*place), body=_typed(resource, body)))
+    return await send(connection, Request(action, "PUT", resource.path(*place), body=_typed(resource, body)))
 
 
 async def merge_patch(
@@ -132,7 +132,7 @@ async def merge_patch(
 ) -> Object:
     place = (namespace, name, subresource)
     action, merge = f"patch {resource.describe(*place)}", "application/merge-patch+json"
-    return await _send(connection, Request(action, "PATCH", resource.path(*place), {}, dict(patch), merge))
+    return await send(connection, Request(action, "PATCH", resource.path(*place), {}, dict(patch), merge))
 
 
 async def apply(
@@ -154,7 +154,7 @@ async def apply(
         # Given the bare media type, the client would encode the body again.
         "application/apply-patch+yaml; charset=utf-8",
     )
-    return await _send(connection, request)
+    return await send(connection, request)
 
 
 async def delete(
@@ -253,7 +253,7 @@ def _as_yaml(body: Object) -> bytes:
     return re.sub("[\x7f-\uffff]", lambda found: f"\\u{ord(found[0]):04x}", text).encode()
 
 
-async def _send(connection: Connection, request: Request) -> Object:
+async def send(connection: Connection, request: Request) -> Object:
     return _decode(connection, request.action, await connection.fetch(request))
 
 

@@ -27,13 +27,16 @@ def queue_items(cluster: Cluster) -> list[Item]:
     for name in sorted(used, key=lambda name: name.split(".")):
         queue = configured.get(name)
         most, namespaces = (queue.max, queue.namespaces) if queue else ({}, None)
+        guaranteed = queue.guaranteed if queue else {}
+        borrowed = {each: max(used[name].get(each, 0) - amount, 0) for each, amount in guaranteed.items()}
         items.append(
             {
                 "name": name,
                 "max": dict(most),
-                "used": dict.fromkeys(most, 0) | dict(sorted(used[name].items())),
+                "used": dict.fromkeys((*most, *guaranteed), 0) | dict(sorted(used[name].items())),
                 "namespaces": None if namespaces is None else list(namespaces),
             }
+            | ({"guaranteed": dict(guaranteed), "borrowed": borrowed} if guaranteed else {})
             | ({"waiting": waiting[name]} if name in waiting else {})
         )
     return items

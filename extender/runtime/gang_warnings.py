@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable, Iterable
 from itertools import islice
 
+from extender.disruption.goals.deadlock import deadlocks
 from extender.kube.connection import Connection
 from extender.kube.tasks import Pacer, logging_failure
 from extender.model.pod import Pod
@@ -18,6 +19,7 @@ from extender.state.queues.gangs import Gang
 ROUND_SECONDS = 1.0
 # A gang whose members have not changed is examined again this often, since nodes and the policy may have.
 RECHECK_SECONDS = 30.0
+DEADLOCK_SECONDS = 10.0
 MEMBERS_WARNED = 10
 
 
@@ -27,6 +29,7 @@ class GangWarnings:
     def __init__(self, cluster: Cluster, connection: Connection, is_ours: Callable[[Pod], bool]) -> None:
         self._cluster, self._is_ours, self._events = cluster, is_ours, PodEvents(cluster, connection)
         self._examined: dict[GangKey, tuple[object, float]] = {}
+        self._deadlocks_due = 0.0
 
     async def run(self, may_write: Callable[[], bool]) -> None:
         while True:
@@ -47,6 +50,11 @@ class GangWarnings:
             if (gang := gangs.get(key)) and self._is_due(gang):
                 with logging_failure(f"examine gang {gang.name}"):
                     await self._examine(gang)
+        if cluster.clock() >= self._deadlocks_due:
+            self._deadlocks_due = cluster.clock() + DEADLOCK_SECONDS
+            with logging_failure("look for deadlocks of gangs"):
+                for message, pods in deadlocks(cluster):
+                    await self._warn(Fault("GangDeadlock", f"The {message}."), filter(self._is_ours, pods))
 
     async def _examine(self, gang: Gang) -> None:
         cluster = self._cluster

@@ -115,10 +115,13 @@ class _ClusterCollector(Collector):
         units, labels = "cpu in cores, and the rest in bytes or units.", ["queue", "resource"]
         used = GaugeMetricFamily("berth_queue_usage", f"Requests charged to a queue: {units}", labels=labels)
         most = GaugeMetricFamily("berth_queue_max", f"A queue's max: {units}", labels=labels)
+        owed = GaugeMetricFamily("berth_queue_guaranteed", f"A queue's guarantee: {units}", labels=labels)
         for name, queue in self._cluster.policy.queues.items():
-            for resource in dict.fromkeys(("cpu", "memory", "pods", *queue.max)):
+            for resource in dict.fromkeys(("cpu", "memory", "pods", *queue.max, *queue.guaranteed)):
                 scale = 1000 if resource == "cpu" else 1
                 used.add_metric([name, resource], self._cluster.usage.by_queue[name].get(resource, 0) / scale)
                 if resource in queue.max:
                     most.add_metric([name, resource], queue.max[resource] / scale)
-        yield from (used, most)
+                if resource in queue.guaranteed:
+                    owed.add_metric([name, resource], queue.guaranteed[resource] / scale)
+        yield from (used, most, owed)

@@ -8,12 +8,14 @@ from functools import partial
 
 from extender.disruption.budgets import count_violations, disruptions_by
 from extender.disruption.preemption import (
+    breaks_gang,
     disputes_victims,
     evaluate_after_evicting,
     harm,
     is_sound_amendment,
     looks_late,
     needless_daemon_pods,
+    spare_gangs,
 )
 from extender.kube.tasks import Pacer
 from extender.model.kinds import Kind
@@ -153,7 +155,47 @@ class _Review:
             else:
                 await self._amend(lacking)
             may_wait = False
+        if self._cluster.waiting.gangs and self._kept and not self._keep_gangs_whole():
+            await self._replace_members()
         return self._kept
+
+    def _keep_gangs_whole(self) -> bool:
+        """Leaves only the nodes that break no gang, if any does that at no more cost to the budgets."""
+        cluster, least = self._cluster, min(each.violations for each in self._kept.values())
+        whole = {
+            node: victims
+            for node, victims in self._kept.items()
+            if victims.violations == least
+            if not breaks_gang(cluster, filter(None, (cluster.pods.get(each.uid) for each in victims.pods)))
+        }
+        if whole and any(breaks_gang(cluster, self._known(node)) for node in self._kept):
+            self._kept = whole
+        return bool(whole)
+
+    async def _replace_members(self) -> None:
+        """kube-scheduler knows no gangs, so it may have named a member where another pod would do."""
+        cluster, pod, ends = self._cluster, self._pod, _now() + _PASS_SECONDS
+        for node in filter(self._may_amend, list(self._kept)):
+            steps = spare_gangs(cluster, pod, node, self._known(node), self._spent)
+            try:
+                while _now() < ends and self._is_within(_CALL_SECONDS) and node in cluster.nodes:
+                    next(steps)
+                    await self._pacer.breathe()
+                return
+            except StopIteration as end:
+                victims: list[Pod] | None = end.value
+            if not victims:
+                continue
+            seconds = self._began + _BUDGETS_SECONDS - _now()
+            if (
+                await self._state.health.has_seen_budgets({each.namespace for each in victims}, seconds)
+                and self._may_amend(node)
+                and is_sound_amendment(cluster, pod, node, self._known(node), victims, self._spent)
+            ):
+                uids = tuple(MetaPod(each.uid) for each in victims)
+                self._kept = {node: Victims(uids, count_violations(cluster, victims))}
+                self.disruptions |= disruptions_by(cluster, victims)
+            return
 
     async def _judge(self, nodes: deque[str]) -> list[str]:
         """Takes nodes until its time is up. Returns those whose victims won't do, the least harm first."""

@@ -99,6 +99,7 @@ def test_routing_and_gates_touch_only_the_chosen_pods(binaries, new_plane):
     ):
         assert gates_of(pod(namespace="shop", **options)) == gates_of(pod()) == []
     assert api.get("clusterroles", f"{NAME}-control-gates")
+    assert api.get("clusterroles", f"{NAME}-control-reclaim")
     wait_until(lambda: scheduler_of(pod()) == "berth", what="the routing to widen")
     own = {"kind": "Pod", "metadata": {"name": "own", "namespace": NAMESPACE}, "spec": recipe.spec}
     assert scheduler_of(own) == scheduler_of(pod(namespace="kube-system")) == "default-scheduler"
@@ -117,6 +118,7 @@ def test_scheduler_has_the_version_of_the_cluster(binaries, cluster):
     ("values", "cause"),
     [
         ({"replica": 3}, "replica"),
+        ({"policy": {"queues": {"root.a": {"guaranteed": {"cpu": 1}}}}}, "set control.enabled too"),
         ({"gates": {"enabled": True}}, "set control.enabled too"),
         ({"gates": {"namespaces": ["shop"]}}, "set gates.enabled too"),
         ({"replicas": 0}, "replicas"),

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+from extender.controllers.reclaim.controller import KINDS as RECLAIM_KINDS
 from extender.kube.feed import resource_of
 from extender.model.kinds import ALWAYS, ANSWER_KINDS
 from extender.scheduling.registry import RULE_KINDS
@@ -14,7 +15,12 @@ ROLES = Path(__file__).parents[2] / "deploy" / "control"
 
 @pytest.mark.parametrize(
     ("file", "kinds"),
-    [("host.yaml", ALWAYS), ("gates.yaml", RULE_KINDS), ("make-room.yaml", (*ALWAYS, *ANSWER_KINDS))],
+    [
+        ("host.yaml", ALWAYS),
+        ("gates.yaml", RULE_KINDS),
+        ("reclaim.yaml", RECLAIM_KINDS),
+        ("make-room.yaml", (*ALWAYS, *ANSWER_KINDS)),
+    ],
 )
 def test_a_role_covers_what_its_controller_watches(file, kinds):
     rules = [

@@ -35,6 +35,13 @@
 {{- fail (printf "policy.%s: berth control does this, so set control.enabled too" (join "." $key)) }}
 {{- end }}
 {{- end }}
+{{- range $name, $queue := $policy.queues }}
+{{- if and $queue (not $.Values.control.enabled) }}
+{{- if $queue.guaranteed }}
+{{- fail (printf "policy.queues.%s.guaranteed: berth control takes this back, so set control.enabled too" $name) }}
+{{- end }}
+{{- end }}
+{{- end }}
 {{- end }}
 
 {{/*

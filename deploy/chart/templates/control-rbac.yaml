@@ -1,7 +1,7 @@
 {{- /* The ServiceAccount and the roles of deploy/control, under this release's name and namespace. */}}
 {{- if .Values.control.enabled }}
 {{- $name := printf "%s-control" (include "berth.name" .) }}
-{{- $files := list "control/host.yaml" "control/canary.yaml" }}
+{{- $files := list "control/host.yaml" "control/canary.yaml" "control/reclaim.yaml" }}
 {{- if include "berth.policyEnables" (list . "splits" "keepOnScaleDown") }}
 {{- $files = append $files "control/deletion-costs.yaml" }}
 {{- end }}

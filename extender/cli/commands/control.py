@@ -47,6 +47,7 @@ def control(
     from extender.controllers.deletion_costs import DeletionCostController
     from extender.controllers.gates import GateController
     from extender.controllers.manager import Manager
+    from extender.controllers.reclaim.controller import ReclaimController
     from extender.controllers.replicas.controller import ReplicaController
     from extender.controllers.room.controller import RoomController
     from extender.kube.connection import connect
@@ -69,6 +70,8 @@ def control(
             manager.controllers += [CanaryController(manager), DeletionCostController(manager)]
             if policy and gates:
                 manager.controllers.append(GateController(manager))
+            if policy:
+                manager.controllers.append(ReclaimController(manager, lifts_gates=gates))
             manager.controllers.append(RoomController(manager))
             if members:
                 replicas = ReplicaController(manager, members, member_timeout)

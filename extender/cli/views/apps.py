@@ -41,16 +41,21 @@ def _print_waiting(apps: list[Item]) -> None:
 
 def print_apps(queues: list[Item], apps: list[Item]) -> None:
     rows = []
+    shares = ["guaranteed", "borrowed"] if any("guaranteed" in queue for queue in queues) else []
     for queue in queues:
         *ancestors, leaf = queue["name"].split(".")
         title, used, most = "  " * len(ancestors) + leaf, queue["used"], queue["max"]
-        for name in in_usual_order(most | {"cpu": 0, "memory": 0}):
+        for name in in_usual_order(most | queue.get("guaranteed", {}) | {"cpu": 0, "memory": 0}):
             amount, bound = used.get(name, 0), ["-", ""]
             if name in most:
                 bound = [show_amount(name, most[name]), bar(Use(most[name], amount), _BAR)]
-            rows.append([title, name, show_amount(name, amount), *bound])
+            own = [
+                show_amount(name, queue[key][name]) if name in queue.get(key, ()) else "-" for key in shares
+            ]
+            rows.append([title, name, show_amount(name, amount), *own, *bound])
             title = ""
-    print_table(["QUEUE", "RESOURCE", "USED", "MAX", ""], rows, right=[2, 3])
+    header = ["QUEUE", "RESOURCE", "USED", *map(str.upper, shares), "MAX", ""]
+    print_table(header, rows, right=range(2, len(header) - 1))
     if not apps:
         complain("No applications found.")
     by_queue: dict[str, list[list[str]]] = {}

@@ -124,7 +124,7 @@ class WaitingPods:
         return None if mark is None else (pod.namespace, mark.tool, mark.name or pod.app_id)
 
     def rank_of(self, pod: Pod) -> Rank:
-        arrival = self._arrivals.get(pod.uid, pod.version or 0)
+        arrival = 0 if pod.queued_since else self._arrivals.get(pod.uid, pod.version or 0)
         return Rank(-pod.priority, pod.queued_since or pod.created or "~", arrival, pod.name, pod.uid)
 
     def is_admitted(self, pod: Pod) -> bool:

@@ -1,0 +1,155 @@
+"""Guarantees and deadlocks on a real control plane, through filter and through gates."""
+
+from contextlib import ExitStack
+
+import pytest
+
+from tests.controllers.reclaim.stage import HurriedControl, Teams, shares
+from tests.harness import wait_until
+from tests.harness.objects import pod, priority_class
+from tests.queueing.pods import GPU, gpu_node
+
+
+@pytest.fixture(params=["filter", "gates"])
+def start(request, plane, api, start_berth):
+    with ExitStack() as stack:
+
+        def start(policy, nodes):
+            api.create_all(gpu_node(f"n{number}", 8) for number in range(nodes))
+            teams = Teams(api, request.param == "gates")
+            teams.control = stack.enter_context(HurriedControl(plane, policy, "gates.yaml", "reclaim.yaml"))
+            plane.start_controllers("job", "replicaset")
+            teams.kubelet = plane.start_kubelet()
+            sidecar = None if teams.gated else start_berth(kubeconfig=plane.kubeconfig, policy=policy)
+            plane.start_scheduler(sidecar and sidecar.url, qps=500)
+            teams.control.wait_for(lambda: teams.control.metric("berth_control_leader"), "to lead")
+            return teams
+
+        yield start
+
+
+def is_stopping(body):
+    return "deletionTimestamp" in body["metadata"]
+
+
+def test_a_queue_takes_back_its_guarantee_and_the_victim_returns_first(api, start):
+    teams = start(shares(a=16, b=16), nodes=4)
+    teams.run("old", "b", 2)
+    wait_until(
+        lambda: (
+            api.create(pod("clock"), dryRun="All")["metadata"]["creationTimestamp"]
+            > teams.pods("old")[0]["metadata"]["creationTimestamp"]
+        )
+    )
+    teams.run("young", "b", 2)
+    teams.submit("next", "b")
+    teams.wait_until_queued("next", 1)
+
+    # The victim's pods end one by one, and an older pod that would fit waits all the while.
+    slow = teams.pods("young")[0]["metadata"]["name"]
+    teams.kubelet.ignore = lambda body: body["metadata"]["name"] == slow
+    teams.submit("owner", "a", 2)
+    wait_until(lambda: [each["metadata"]["name"] for each in api.list("pods") if is_stopping(each)] == [slow])
+    wait_until(teams.stopped, what="an event")
+    assert teams.job("young")["spec"]["suspend"]
+    assert not any("nodeName" in each["spec"] for name in ("owner", "next") for each in teams.pods(name))
+    teams.kubelet.ignore = lambda body: False
+    teams.wait_for("owner", 2)
+
+    def has_its_place():
+        pods = teams.pods("young")
+        return sum("berth.internal/queued-since" in each["metadata"]["annotations"] for each in pods) == 2
+
+    wait_until(has_its_place, what="the victim to be resumed")
+    teams.wait_until_queued("young", 2)
+    assert teams.stopped() == {
+        "young": "Stopped Job default/young so that queue root.batch.a "
+        "gets its guarantee for gang default/Job/owner"
+    }
+    assert teams.control.metric("berth_control_stops_total", cause="guarantee", queue="root.batch.b") == 1
+    assert not teams.job("young")["status"].get("failed")
+
+    # The victim is now ahead of the pod that was made before its new ones.
+    names = [each["metadata"]["name"] for each in teams.pods("owner")]
+    api.create(gpu_node("large", 16))
+    teams.wait_for("young", 2)
+    assert not teams.running("next") and len(teams.running("old")) == 2
+    assert [each["metadata"]["name"] for each in teams.running("owner")] == names
+
+
+@pytest.mark.parametrize("start", ["gates"], indirect=True)
+def test_a_kill_leaves_no_job_suspended_but_one_that_its_user_suspended(api, start):
+    teams = start(shares(a=16, b=0), nodes=2)
+    teams.run("ours", "b")
+    teams.run("theirs", "b")
+    teams.kubelet.ignore = is_stopping
+    teams.submit("owner", "a", 2)
+    wait_until(
+        lambda: all(teams.job(name)["spec"]["suspend"] for name in ("ours", "theirs")), what="two stops"
+    )
+    teams.control.kill()
+    for suspend in (False, True):
+        api.patch("jobs", "theirs", {"spec": {"suspend": suspend}})
+    teams.kubelet.ignore = lambda body: False
+    api.delete("leases", "berth-control", "berth-system")
+    teams.control.start()
+
+    teams.wait_for("owner", 2)
+    teams.wait_until_queued("ours", 1)
+    wait_until(lambda: not teams.job("theirs")["metadata"].get("annotations"), what="the mark to go")
+    assert teams.job("theirs")["spec"]["suspend"]
+
+
+def test_another_owner_s_gang_is_evicted_and_does_not_get_the_room_back(api, start):
+    teams = start(shares(a=8, b=0), nodes=2)
+    template = teams.template("b", 2, 8)
+    selector = {"matchLabels": template["metadata"]["labels"]}
+    spec = {"replicas": 2, "selector": selector, "template": template}
+    api.create({"apiVersion": "apps/v1", "kind": "ReplicaSet", "metadata": {"name": "serve"}, "spec": spec})
+    teams.wait_for("serve", 2)
+    names = {each["metadata"]["name"] for each in teams.pods("serve")}
+    teams.submit("owner", "a")
+    wait_until(lambda: teams.running("owner"), 30, "the owner to start")
+    teams.wait_until_queued("serve", 2)
+    assert teams.stopped(kind="Pod").keys() == names
+
+
+def test_a_deadlock_of_partly_started_gangs_ends(api, start):
+    """The pods are bound as a scheduler without its sidecar would have bound them."""
+    teams = start(shares(a=0), nodes=0)
+    api.create_all(gpu_node(f"n{number}", 8, taints=["closed"]) for number in range(4))
+    nodes = (f"n{number}" for number in range(4))
+    for name, started in (("first", 2), ("second", 1), ("third", 1)):
+        teams.submit(name, "a", 4)
+        teams.wait_until_queued(name, 4)
+        for each in teams.pods(name)[:started]:
+            api.patch("pods", each["metadata"]["name"], {"spec": {"schedulingGates": None}})
+            api.bind(each["metadata"]["name"], next(nodes))
+    for number in range(4):
+        api.patch("nodes", f"n{number}", {"spec": {"taints": None}}, None)
+
+    teams.wait_for("first", 4)
+    assert teams.stopped("GangStopped").keys() == {"second", "third"}
+    for name in ("second", "third"):
+        teams.wait_until_queued(name, 4)
+        assert not teams.job(name)["status"].get("failed")
+
+
+def test_preemption_spares_a_gang_and_a_broken_one_that_blocks_another_is_stopped(api, start):
+    api.create_all([priority_class("middle", 10), priority_class("high", 100)])
+    teams = start(shares(a=0), nodes=4)
+    teams.submit("train", "a", 3, backoff_limit=6)
+    teams.wait_for("train", 3)
+    if not teams.gated:
+        # kube-scheduler alone would take a member, whose priority is lower.
+        teams.run("single", "a", priorityClassName="middle")
+    urgent = {"requests": {GPU: "8"}, "priorityClassName": "high"}
+    api.create(pod("urgent-0", **urgent))
+    wait_until(lambda: "nodeName" in api.get("pods", "urgent-0")["spec"], what="the first preemption")
+    assert len(teams.running("train")) == 3 and not teams.running("single")
+
+    api.create(pod("urgent-1", **urgent))
+    teams.wait_for("train", 2)
+    teams.submit("small", "a", 2)
+    teams.wait_for("small", 2)
+    assert teams.stopped("GangStopped").keys() == {"train"}
