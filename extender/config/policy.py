@@ -140,12 +140,12 @@ class SplitPolicy(Section):
 
 
 class Queue(Section):
-    guaranteed: Annotated[dict[_Resource, Any], AfterValidator(_amounts)] = {}
     max: Annotated[dict[_Resource, Any], AfterValidator(_amounts)] = {}
     namespaces: Annotated[tuple[_Namespace, ...], _List] | None = None
     weight: Annotated[float, Field(gt=0, le=1_000_000, allow_inf_nan=False)] | None = None
     backfill_seconds: Annotated[float, Field(ge=0, allow_inf_nan=False)] | None = None
     scale_up: bool = False
+    guaranteed: Annotated[dict[_Resource, Any], AfterValidator(_amounts)] = {}
 
 
 class Gangs(Section):
