@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterable, Iterator
 from extender.analysis.explain.blockers import Blockers
 from extender.disruption.goals.fit_pod import FitPod
 from extender.disruption.plan import MovePlan
-from extender.model.kinds import Kind
+from extender.model.kinds import DEVICE_KINDS, Kind
 from extender.model.pod import Pod
 from extender.model.resources import is_extended
 from extender.model.unchecked import Unchecked
@@ -59,7 +59,7 @@ def each_once(found: Iterable[Unchecked]) -> list[Unchecked]:
 
 def evaluations_of(cluster: Cluster, pods: Iterable[Pod]) -> Iterator[tuple[Evaluation, list[Pod]]]:
     """A rule may walk over the cluster to answer, so one pod is asked for all that use the same features."""
-    sees_all = all(cluster.stores[kind].available for kind in RULE_KINDS)
+    sees_all = all(cluster.stores[kind].available for kind in RULE_KINDS if kind not in DEVICE_KINDS)
     alike: dict[Hashable, list[Pod]] = {}
     for pod in pods:
         terms = (*pod.constraints.affinity, *pod.constraints.anti_affinity)

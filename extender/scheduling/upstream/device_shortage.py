@@ -71,7 +71,9 @@ def _of_alternative(devices: Devices, request: ExactRequest, node: Node) -> Obst
         if request.admin_access or each.spec.allow_multiple_allocations or each.id not in in_use
     ]
     holders = sorted({holder for each in left for holder in devices.holdings.holders_of(each.id)})
-    named = tuple(holders[:NAMED_HOLDERS]) if needed <= len(left) else ()
+    named = tuple(holders[:NAMED_HOLDERS])
+    if len(left) < needed:
+        return obstacle("count", f"it needs {needed} devices of class {name}, and the node has {len(left)}")
     if len(free) < needed:
         detail = f"needs {counted(needed, 'device')}: {len(free)} of {len(left)} free"
         found = obstacle("count", f"too few free devices of class {name}", detail)

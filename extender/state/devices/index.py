@@ -118,7 +118,7 @@ class Devices:
         key = f"{pod.namespace}/{name}"
         claim = self.claims.get(key) if name else None
         is_stored = pod.uid in self._stores[Kind.POD].items
-        if source and claim and claim.controller and claim.controller.uid != pod.uid and not is_stored:
+        if source and claim and claim.controller and claim.controller.uid != pod.uid:
             name = claim = None  # This is a copy of the claim's pod, and gets a claim of its own.
         if claim is not None:
             if claim.metadata.deletion_timestamp:

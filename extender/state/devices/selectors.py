@@ -10,8 +10,8 @@ from extender.model.devices import Attribute
 from extender.state.devices.pools import Device, milli
 
 MAX_LENGTH = 10 * 1024  # The API server accepts no more.
-# An evaluation takes about a twentieth of the first. What a selector takes beyond it comes out of the second.
-USUAL_SECONDS, SPARE_SECONDS = 0.001, 0.1
+# An evaluation takes about a tenth of the first. A selector may fall behind that pace by the second.
+USUAL_SECONDS, SPARE_SECONDS = 0.0005, 0.1
 _MOST_REMEMBERED = 4096
 
 _LOOKUP = re.compile(
@@ -83,7 +83,9 @@ class Selector:
             answer = cel.run(self._program, self._variable(device))
         except cel.CelError as error:
             answer = error
-        self._spare -= max(time.thread_time() - started - USUAL_SECONDS, 0)
+        # One slow evaluation may only have met the garbage collector.
+        took = min(time.thread_time() - started, SPARE_SECONDS / 3)
+        self._spare = min(self._spare + USUAL_SECONDS - took, SPARE_SECONDS)
         if self._spare < 0:
             return self._give_up("it takes too long")
         if not isinstance(answer, cel.CelError):
