@@ -89,6 +89,7 @@ def _running(pod):
     return {
         "phase": "Running",
         "startTime": now,
+        "podIP": "10.{}.{}.{}".format(*bytes.fromhex(pod["metadata"]["uid"][:6])),  # Endpoints need one.
         "conditions": [{"type": kind, "status": "True", "lastTransitionTime": now} for kind in kinds],
         "containerStatuses": [
             {"name": container["name"], "image": container["image"], "imageID": "", **started}
