@@ -20,17 +20,18 @@ class GivenUp(NamedTuple):
 
 def preferences_given_up(cluster: Cluster, moves: Sequence[Move]) -> list[GivenUp]:
     moves = [move for move in moves if {move.pod.node, move.to or move.pod.node} <= cluster.nodes.keys()]
-    choosy = [move for move in moves if move.to and move.pod.constraints.has_preferences]
+    choosy = [move for move in moves if move.to and _has_wishes(move)]
     if not choosy:
         return []
-    measure = _Measure(cluster)
+    left = {move.pod.node for move in moves} - {move.to for move in moves}
+    measure = _Measure(cluster, left)
     before = [dict(measure.faults(move.pod, move.pod.node or "")) for move in choosy]
     with cluster.fork() as future:
         for move in moves:
             future.remove_pod(move.pod.uid)
             if move.to:
                 future.place(move.replacement, move.to)
-        measure = _Measure(future)
+        measure = _Measure(future, left)
         return [
             GivenUp(move.pod, words)
             for move, had in zip(choosy, before, strict=True)
@@ -39,11 +40,17 @@ def preferences_given_up(cluster: Cluster, moves: Sequence[Move]) -> list[GivenU
         ]
 
 
+def _has_wishes(move: Move) -> bool:
+    """In a surge the old pod still counts, so a stock scheduler may break even a required spread."""
+    return move.pod.constraints.has_preferences or bool(move.surges and move.pod.constraints.spread)
+
+
 class _Measure:
-    def __init__(self, cluster: Cluster) -> None:
-        self._cluster = cluster
+    def __init__(self, cluster: Cluster, left: set[str | None]) -> None:
+        """The nodes that pods have `left` count as cordoned."""
+        self._cluster, self._left = cluster, left
         self._counts: dict[tuple[str, bytes, str], Counter[str | None]] = {}
-        self._domains: dict[tuple[int, str], set[str]] = {}
+        self._domains: dict[tuple[int, str, str | None], set[str]] = {}
 
     def faults(self, pod: Pod, name: str) -> Iterator[tuple[tuple[int, str], int]]:
         """Each preference, with how far the pod is from it on that node. 0 means that it is met."""
@@ -63,13 +70,18 @@ class _Measure:
             yield (number, words), int(others <= 0) if pull > 0 else others
         for number, spread in enumerate(wishes.soft_spread):
             yield (number, f"an even spread over {spread.topology_key}"), self._excess(pod, spread, name)
+        for number, spread in enumerate(wishes.spread):
+            yield (number, f"its maxSkew over {spread.topology_key}"), self._excess(pod, spread, name)
 
     def _excess(self, pod: Pod, spread: Spread, name: str) -> int:
         key, nodes = spread.topology_key, self._cluster.nodes
         selector = narrowed(spread.label_selector, pod.labels, spread.match_label_keys)
         counts = self._by_domain(pod, PodTerm(topology_key=key, label_selector=selector), selector)
-        if (wishes := (id(pod.constraints), key)) not in self._domains:
+        if (wishes := (id(pod.constraints), key, spread.node_taints_policy)) not in self._domains:
             usable = (node for node in nodes.values() if pod.constraints.selects(node.name, node.labels))
+            if spread.node_taints_policy == "Honor":
+                untainted = (node for node in usable if not pod.constraints.forbidding(node.taints))
+                usable = (node for node in untainted if node.name not in self._left)
             self._domains[wishes] = {node.labels[key] for node in usable if key in node.labels}
         domains = self._domains[wishes]
         fewest = min((counts[each] for each in domains), default=0) if len(counts) >= len(domains) else 0

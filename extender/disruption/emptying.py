@@ -283,9 +283,11 @@ class _Play:
     def _move(self, pod: Pod, target: str | None, goal: EmptyNode | None = None) -> bool:
         steered, how = self._emptier.is_steered(pod), None
         self.attempt.effort += 1
-        if steered and target and target not in self._closed:
+        if steered and target and target not in self._closed and not self._forgoes_surge(pod, target):
             how = self._methods.play(pod, [target])
-        if how is None and (goal or pod.constraints.tolerates(CORDON)):
+        if how is None and (
+            goal or pod.constraints.tolerates(CORDON) or (steered and pod.constraints.spread)
+        ):
             how = self._play_if_it_leaves(pod, steered=steered)
         elif how is None:
             how = self._methods.play(pod)
@@ -293,10 +295,23 @@ class _Play:
             self._record(pod, how, goal, steered=steered)
         return how is not None
 
+    def _forgoes_surge(self, pod: Pod, target: str) -> bool:
+        """Whether the old pod keeps a second copy off this node, and not off every other."""
+        methods, wishes = self._methods, pod.constraints
+        return bool(
+            (wishes.spread or wishes.affinity or wishes.anti_affinity)
+            and methods.surge_obstacle(pod) is None
+            and not methods.node_for(pod, [target], surges=True)
+            and methods.node_for(pod, self._open_to(pod), surges=True)
+        )
+
+    def _open_to(self, pod: Pod) -> list[str]:
+        return sorted(self._cluster.nodes.keys() - self._closed - {pod.node})
+
     def _play_if_it_leaves(self, pod: Pod, *, steered: bool) -> Method | None:
-        """No cordon keeps this pod's replacement from coming back."""
+        """No cordon keeps this pod's replacement from coming back, or from a node that breaks its spread."""
         if steered:
-            return self._methods.play(pod, sorted(self._cluster.nodes.keys() - self._closed - {pod.node}))
+            return self._methods.play(pod, self._open_to(pod))
         if pod.constraints.tolerates(CORDON):
             return None
         with self._cluster.fork():

@@ -14,6 +14,7 @@ from extender.model.kinds import Kind
 from extender.model.moving import HASH_LABEL
 from extender.model.pod import Health, Pod
 from extender.model.shapes import ApiObject
+from extender.scheduling.evaluator import evaluate
 from extender.scheduling.placement import Chooser, bind, find_node
 from extender.scheduling.scoring import choose_node
 from extender.state.cluster import Cluster
@@ -199,16 +200,42 @@ def node_for(
     surges: bool,
     choose: Chooser = choose_node,
 ) -> str | None:
-    """Where a replacement would go, of `nodes` or of all. In a surge, the old pod is still in its place."""
-    with cluster.fork():
-        if surges:
-            labels = {key: value for key, value in pod.labels.items() if key != HASH_LABEL}
-            cluster.put_pod(replace(pod, labels=labels, owner=None, workload=None))
-            replacement = replace(replacement, uid=f"after {pod.uid}", name=f"{pod.name}-next")
-        cluster.put_pod(replacement)
-        return find_node(
-            cluster, replacement, None if nodes is None else Offer.of(cluster.ledger, nodes), choose=choose
-        )
+    """Where a replacement would go, of `nodes` or of all. It is often placed while the old pod is there."""
+
+    def find(among: list[str] | None, beside: Pod | None = None) -> str | None:
+        with cluster.fork():
+            new = replacement
+            if beside is not None:
+                cluster.put_pod(beside)
+                new = replace(new, uid=f"after {pod.uid}", name=f"{pod.name}-next")
+            cluster.put_pod(new)
+            offer = None if among is None else Offer.of(cluster.ledger, among)
+            return find_node(cluster, new, offer, choose=choose)
+
+    wishes = replacement.constraints
+    if surges:
+        labels = {key: value for key, value in pod.labels.items() if key != HASH_LABEL}
+        released = replace(pod, labels=labels, owner=None, workload=None)
+        node = find(nodes, released)
+        if node is None or not wishes.spread or find([node]):
+            return node
+        # The old pod makes its zone look fuller than it will be, which lets the replacement break the spread.
+        with cluster.fork():
+            cluster.put_pod(replacement)
+            offer = None if nodes is None else Offer.of(cluster.ledger, nodes)
+            even = evaluate(cluster, replacement, offer).passing
+        better = find(even, released)
+        return node if better and nodes is None else better
+    node = find(nodes)
+    if node in (None, pod.node) or not (wishes.affinity or wishes.anti_affinity) or _keeps_its_name(pod):
+        return node
+    # Affinity counts a pod that is stopping. The replacement outwaits it only if no node suits it sooner.
+    stopping = replace(pod, terminating=True)
+    return node if find([node or ""], stopping) or not find(None, stopping) else find(nodes, stopping)
+
+
+def _keeps_its_name(pod: Pod) -> bool:
+    return pod.owner is not None and pod.owner.kind == "StatefulSet"
 
 
 def deployment_of(cluster: Cluster, pod: Pod) -> Deployment | None:

@@ -21,6 +21,7 @@ class App:
     least_ready: int = 0
     most_running: float = math.inf
     protected: bool = False
+    has_spread: bool = False
 
 
 @dataclass
@@ -41,13 +42,14 @@ class Scene:
         metadata = {"name": name, "namespace": self.namespace}
         self.objects.append({"apiVersion": api_version, "kind": kind, "metadata": metadata, "spec": spec})
 
-    def add_deployment(self, name, replicas, surge, *, must_surge=True, min_ready=0, **options):
+    def add_deployment(self, name, replicas, surge, *, min_ready=0, **options):
         """With a `surge` of None, its strategy is Recreate."""
         spec = deployment(name, replicas=replicas, **options)["spec"] | {"minReadySeconds": min_ready}
         rolling = {"rollingUpdate": {"maxSurge": surge, "maxUnavailable": int(not surge)}}
         strategy = {"type": "Recreate"} if surge is None else rolling
         self.add("apps/v1", "Deployment", name, spec | {"strategy": strategy})
-        self._serve(name, replicas, surge or 0, keeps_all=surge and must_surge)
+        self._serve(name, replicas, surge or 0, keeps_all=surge)
+        self.apps[name].has_spread = "topologySpreadConstraints" in options
 
     def add_stateful_set(self, name, zones, **options):
         """Each replica has a volume in one of `zones`."""
