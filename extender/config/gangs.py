@@ -7,7 +7,7 @@ from extender.model.decoding import Record, parse
 from extender.model.errors import InputError
 from extender.model.membership import OWN_TOOL, GangMark
 from extender.model.pod import Pod, read_template
-from extender.model.shapes import GANG_SIZE
+from extender.model.shapes import GANG_BY, GANG_SIZE
 
 MAX_SIZE = 100_000
 PLACEHOLDER_SECONDS = 60
@@ -18,7 +18,9 @@ _SPEC_KEYS = ("nodeSelector", "tolerations", "affinity", "topologySpreadConstrai
 _SIZE_KEYS = {
     OWN_TOOL: GANG_SIZE,
     "kueue": "kueue.x-k8s.io/pod-group-total-count",
-    "coscheduling": "min-available",
+    "coscheduling": "min-available or minMember",
+    "volcano": "minMember",
+    "kubernetes": "minCount",
 }
 
 
@@ -57,10 +59,10 @@ def read_terms(mark: GangMark, namespace: str) -> Terms | str:
 
 
 def _plain_group(mark: GangMark) -> TaskGroup:
+    if mark.missing_label is not None:
+        raise InputError(f"{GANG_BY} names the label {mark.missing_label[:100]!r}, which its pods lack")
     if mark.size is None:
-        raise InputError(
-            f"its pods give no size, and Berth reads no PodGroup (annotate them with {GANG_SIZE})"
-        )
+        raise InputError(f"its pods give no size (annotate them with {GANG_SIZE})")
     text = mark.size.strip()
     if not (text.isascii() and text.isdigit() and len(text) < 10 and 1 <= int(text) <= MAX_SIZE):
         key = _SIZE_KEYS[mark.tool]

@@ -149,7 +149,7 @@ class Queue(Section):
 
 
 class Gangs(Section):
-    recognise: Annotated[tuple[Literal["yunikorn", "kueue", "coscheduling"], ...], _List] = ()
+    recognise: Annotated[tuple[Literal["yunikorn", "kueue", "coscheduling", "volcano", "kubernetes"], ...], _List] = ()
 
 
 class Policy(Section):

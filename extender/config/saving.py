@@ -76,7 +76,7 @@ def snapshot_text(header: Header, objects: Mapping[Kind, Sequence[bytes]]) -> It
     yield encode({"apiVersion": HEADER_VERSION, "kind": HEADER_KIND, "spec": header})
     for kind, items in objects.items():
         # An empty typed list says that there are none, as opposed to none that could be seen.
-        empty = {"apiVersion": SERVED[kind].api_version, "kind": f"{kind.value}List", "items": []}
+        empty = {"apiVersion": SERVED[kind].api_version, "kind": f"{kind.api_kind}List", "items": []}
         for item in items or [encode(empty)]:
             yield b",\n" + item
     yield b"\n]}\n"
@@ -84,7 +84,7 @@ def snapshot_text(header: Header, objects: Mapping[Kind, Sequence[bytes]]) -> It
 
 @cache
 def _opening(kind: Kind) -> bytes:
-    return encode({"apiVersion": SERVED[kind].api_version, "kind": kind.value})[:-1]
+    return encode({"apiVersion": SERVED[kind].api_version, "kind": kind.api_kind})[:-1]
 
 
 @cache

@@ -196,7 +196,7 @@ class _Replay:
 
 
 def _known_kind(its_type: _Type) -> Kind | None:
-    kind = _KINDS.get(its_type.kind)
+    kind = _KINDS.get(its_type.kind) or _KINDS.get(f"{its_type.kind}.{_group(its_type.api_version)}")
     # Custom resources reuse these names, as Longhorn's Node does.
     return kind if kind and _group(its_type.api_version) in ("", _group(SERVED[kind].api_version)) else None
 

@@ -21,9 +21,11 @@ from extender.kube.tasks import logging_failure
 from extender.model.decoding import read_version
 from extender.model.errors import BerthError
 from extender.model.events import Deleted, Event, Kind, ListBegan, Seen
+from extender.model.kinds import GANG_KINDS
 from extender.model.pod import Pod
 from extender.model.shapes import ADMITTED, GATE
 from extender.model.units import timestamp
+from extender.queueing.lost_members import LostMembers
 from extender.queueing.positions import Positions
 from extender.queueing.running import AdmissionTimer
 from extender.queueing.ungate import SET_ASIDE_SECONDS, pods_to_ungate, resume_ungated
@@ -52,6 +54,7 @@ class GateController(Controller):
         self.queue = WorkQueue()
         self._manager, self._cluster = manager, manager.cluster
         self._timer = AdmissionTimer(self._cluster)
+        self._lost_members = LostMembers(self._cluster)
         self._warnings = GangWarnings(self._cluster, manager.connection, lambda pod: GATE in pod.gates)
         self._events = PodEvents(self._cluster, manager.connection)
         self._lifted = Counter("berth_control_gates_lifted", "Gates lifted.", registry=manager.registry)
@@ -83,6 +86,7 @@ class GateController(Controller):
         if not self._manager.cluster_is_current:
             return IDLE_SECONDS / 5
         if key == _EVENTS:
+            self._lost_members.keep_room()
             await self._warnings.examine_all()
             await self._tell_why()
         elif (rest := self._rest_until - self._cluster.clock()) > 0:
@@ -101,7 +105,7 @@ class GateController(Controller):
             # An ungated pod that lands may let the next ones go.
             if pod.gates or pod.state.finished or (pod.node and pod.uid in self._cluster.placeholders.items):
                 self.queue.add(_GATES)
-        elif isinstance(event, Deleted):
+        elif isinstance(event, Deleted) or (isinstance(event, Seen) and event.kind in GANG_KINDS):
             self.queue.add(_GATES)
         elif isinstance(event, ListBegan) and event.kind is Kind.POD:
             self._has_caught_up = False  # A list from the API server's cache may be behind.
@@ -116,6 +120,7 @@ class GateController(Controller):
             resume_ungated(cluster)
             self._has_caught_up = True
         began = cluster.clock()
+        self._lost_members.keep_room()
         self._set_aside = {uid: until for uid, until in self._set_aside.items() if until > began}
         self._unsent.intersection_update(cluster.waiting.ungated())
         # A patch that got no answer is sent again before any other pod is ungated.

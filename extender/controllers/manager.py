@@ -1,6 +1,5 @@
 """The manager runs the controllers, which share its Lease, its cluster and its metrics registry."""
 
-import asyncio
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -24,13 +23,11 @@ class Manager:
         self.connection = connection
         self.controllers: list[Controller] = []
         self.cluster = Cluster(policy)
-        self._kinds_grew = asyncio.Event()
         # These hear of each event just before the cluster applies it, so a deleted pod can be looked up.
         self.on_event: list[Callable[[Event], None]] = []
         # These run at start-up, and whenever `cluster.policy` may have changed.
         self.on_policy: list[Callable[[], None]] = []
         self._policy_file = policy_file
-        self.kinds = self.cluster.kinds
         self._feed = Feed(connection, self)
         # A run from a workstation must contend for the same Lease as the installed one.
         home = ["berth-system", "default"] if connection.namespace == "default" else [connection.namespace]
@@ -47,15 +44,18 @@ class Manager:
         )
 
     @property
+    def kinds(self) -> tuple[Kind, ...]:
+        return self.cluster.kinds
+
+    @property
     def cluster_is_current(self) -> bool:
         listed = all(self.cluster.stores[kind].listed for kind in self.kinds)
         return self.cluster.synced and listed and self._feed.is_current
 
     def need_kinds(self, *kinds: Kind) -> None:
         """Watches these optional kinds from now on."""
-        if not set(kinds) <= set(self.kinds):
-            self.kinds = self.cluster.kinds = tuple(dict.fromkeys((*self.kinds, *kinds)))
-            self._kinds_grew.set()
+        self.cluster.need_kinds(*kinds)
+        self._feed.notice_new_kinds()
 
     def not_ready(self) -> str | None:
         waiting = [controller.name for controller in self.controllers if not controller.synced]
@@ -71,7 +71,7 @@ class Manager:
                 follow_policy, path, self.cluster, metrics, self._announce_policy
             )
         await run_together(
-            self._watch(),
+            self._feed.run(),
             *(keep_running(name, job) for name, job in jobs.items()),
             # A watch raises ApiError only at start-up, when the credentials are wrong.
             *(
@@ -88,23 +88,6 @@ class Manager:
 
     def step(self) -> bool:
         return self.cluster.step()
-
-    async def _watch(self) -> None:
-        """A policy that asks for another kind is rare, so the whole feed then starts again."""
-        while True:
-            self._kinds_grew.clear()
-            self._feed = Feed(self.connection, self)
-            # A refusal ends the process only at start-up, when it means that a role is missing.
-            fatal = () if self.cluster.synced else (ApiError,)
-            watching = keep_running("watching the cluster", self._feed.run, fatal)
-            jobs = asyncio.create_task(watching), asyncio.create_task(self._kinds_grew.wait())
-            try:
-                done, _ = await asyncio.wait(jobs, return_when=asyncio.FIRST_COMPLETED)
-                done.pop().result()
-            finally:
-                for job in jobs:
-                    job.cancel()
-                await asyncio.gather(*jobs, return_exceptions=True)
 
     def _announce_policy(self) -> None:
         for listener in self.on_policy:

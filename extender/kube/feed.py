@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 
 def resource_of(kind: Kind) -> api.Resource:
     group, _, version = SERVED[kind].api_version.rpartition("/")
-    return api.Resource(group, version, SERVED[kind].plural, kind.value)
+    return api.Resource(group, version, SERVED[kind].plural, kind.api_kind)
 
 
 def watch_of(connection: Connection, kind: Kind, sink: Sink) -> Watch:
@@ -51,8 +51,14 @@ async def list_each(watches: Mapping[Kind, Watch]) -> None:
         log.warning("cannot list %s (HTTP 403); carrying on without them", ", ".join(refused))
 
 
+async def _keep_watching(watch: Watch, *fatal: type[Exception]) -> None:
+    await keep_running(f"watching {watch.resource.plural}", watch.run, fatal)
+
+
 class Receiver(Protocol):
-    kinds: tuple[Kind, ...]
+    @property
+    def kinds(self) -> tuple[Kind, ...]:
+        """These may grow at any time."""
 
     def apply(self, event: Event, /) -> None: ...
     def step(self) -> bool: ...
@@ -60,23 +66,40 @@ class Receiver(Protocol):
 
 class Feed:
     def __init__(self, connection: Connection, cluster: Receiver) -> None:
-        self._cluster = cluster
-        self._changed = asyncio.Event()
+        self._connection, self._cluster = connection, cluster
+        self._changed, self._kinds_grew = asyncio.Event(), asyncio.Event()
         self._pacer = Pacer()
-        self.watches = {kind: watch_of(connection, kind, _Sink(kind, self)) for kind in cluster.kinds}
+        self.watches: dict[Kind, Watch] = {}
+        self._add_watches()
         self._required = [self.watches[kind] for kind in REQUIRED]
 
     async def load(self) -> None:
         """List everything once."""
         await list_each(self.watches)
+        await self.load_new_kinds()
+
+    async def load_new_kinds(self) -> None:
+        await run_together(*(watch.list_once() for watch in self._add_watches()))
 
     async def run(self) -> None:
         """Runs until cancelled, or until a first list is refused."""
-        watching = (
-            keep_running(f"watching {watch.resource.plural}", watch.run, fatal=(ApiError,))
-            for watch in self.watches.values()
-        )
-        await run_together(keep_running("updating the cluster", self._keep_settled), *watching)
+        watching = (_keep_watching(watch, ApiError) for watch in self.watches.values())
+        updating = keep_running("updating the cluster", self._keep_settled)
+        await run_together(updating, self._watch_new_kinds(), *watching)
+
+    async def _watch_new_kinds(self) -> None:
+        async with asyncio.TaskGroup() as group:
+            while True:
+                for watch in self._add_watches():
+                    group.create_task(_keep_watching(watch))
+                await self._kinds_grew.wait()
+                self._kinds_grew.clear()
+
+    def _add_watches(self) -> list[Watch]:
+        kinds = [kind for kind in self._cluster.kinds if kind not in self.watches]
+        new = {kind: watch_of(self._connection, kind, _Sink(kind, self)) for kind in kinds}
+        self.watches = self.watches | new
+        return list(new.values())
 
     def cut_off_for(self) -> float:
         # An optional kind is no reason to distrust the rest.
@@ -99,7 +122,12 @@ class Feed:
         if isinstance(event, Seen) and isinstance(event.record, Node) and event.record.fault:
             raise IgnoredField(event.record.fault)
 
+    def notice_new_kinds(self) -> None:
+        if len(self._cluster.kinds) > len(self.watches):
+            self._kinds_grew.set()
+
     async def settle(self) -> None:
+        self.notice_new_kinds()
         while self._cluster.step():
             await self._pacer.breathe()
 

@@ -1,5 +1,6 @@
 """The workloads that make pods from a template, and the Services that select pods."""
 
+import re
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -137,7 +138,14 @@ class JobSpec(Shape):
     template: PodTemplate = PodTemplate()
 
 
+class UncountedPods(Shape):
+    succeeded: tuple[str, ...] | None = None
+
+
 class JobStatus(ControllerStatus):
+    completion_time: str | None = None
+    failed_indexes: str | None = None  # as in "1,3-5"
+    uncounted_terminated_pods: UncountedPods | None = None
     start_time: str | None = None
     active: int = 0
     failed: int = 0
@@ -147,6 +155,24 @@ class JobStatus(ControllerStatus):
 class Job(ApiObject):
     spec: JobSpec = JobSpec()
     status: JobStatus = JobStatus()
+
+    @property
+    def width(self) -> int:
+        """How many pods it runs at once before any has finished."""
+        parallelism = 1 if self.spec.parallelism is None else self.spec.parallelism
+        return parallelism if self.spec.completions is None else min(parallelism, self.spec.completions)
+
+    @property
+    def width_left(self) -> int:
+        """How many pods it still has work for at once."""
+        status, uncounted = self.status, self.status.uncounted_terminated_pods
+        done = status.succeeded + len((uncounted and uncounted.succeeded) or ())
+        # With no `completions`, a Job makes no more pods after one has succeeded.
+        if self.spec.completions is None:
+            return 0 if done else self.width
+        for first, last in re.findall(r"(\d{1,10})(?:-(\d{1,10}))?", status.failed_indexes or ""):
+            done += int(last or first) - int(first) + 1
+        return max(min(self.width, self.spec.completions - done), 0)
 
 
 class JobTemplate(Shape):

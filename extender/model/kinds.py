@@ -14,6 +14,7 @@ from extender.model.decoding import Json, decoder
 from extender.model.namespace import Namespace
 from extender.model.node import Node, read_node
 from extender.model.pod import Pod
+from extender.model.pod_groups import PodGroup
 from extender.model.replicas import read_replica
 from extender.model.shapes import ApiObject
 from extender.model.volumes import (
@@ -29,6 +30,7 @@ from extender.model.volumes import (
 AnyRecord = Node | Pod | DaemonSet | ApiObject
 R = TypeVar("R", bound=AnyRecord)
 _STORAGE, _RESOURCE = "storage.k8s.io/v1", "resource.k8s.io/v1"
+_POD_GROUPS = "podgroups", decoder(PodGroup)
 
 
 class Served(NamedTuple, Generic[R]):
@@ -43,7 +45,10 @@ class Served(NamedTuple, Generic[R]):
 
 
 class Kind(Enum):
-    """A member's value is the `kind` of its objects. The rest of its line says how they are `Served`."""
+    """A member's value is the `kind` of its objects, with their group if several groups have that kind.
+
+    The rest of its line says how they are `Served`.
+    """
 
     served: Served[AnyRecord]
 
@@ -51,6 +56,10 @@ class Kind(Enum):
         member = object.__new__(cls)
         member._value_, member.served = kind, Served(*served)
         return member
+
+    @property
+    def api_kind(self) -> str:
+        return str(self.value).partition(".")[0]
 
     NODE = "Node", "v1", "nodes", read_node
     POD = "Pod", "v1", "pods", read_replica
@@ -102,6 +111,9 @@ class Kind(Enum):
     )
     RESOURCE_SLICE = "ResourceSlice", _RESOURCE, "resourceslices", devices.read_slice
     DEVICE_TAINT_RULE = "DeviceTaintRule", _RESOURCE, "devicetaintrules", decoder(devices.DeviceTaintRule)
+    POD_GROUP = "PodGroup.scheduling.k8s.io", "scheduling.k8s.io/v1beta1", *_POD_GROUPS
+    COSCHEDULING_POD_GROUP = "PodGroup.scheduling.x-k8s.io", "scheduling.x-k8s.io/v1alpha1", *_POD_GROUPS
+    VOLCANO_POD_GROUP = "PodGroup.scheduling.volcano.sh", "scheduling.volcano.sh/v1beta1", *_POD_GROUPS
 
 
 SERVED = {kind: kind.served for kind in Kind}
@@ -110,8 +122,14 @@ SERVED = {kind: kind.served for kind in Kind}
 REQUIRED = (Kind.NODE, Kind.POD, Kind.DAEMON_SET)
 # Every cluster holds these, and the kinds that its maker asks for.
 ALWAYS = (*REQUIRED, Kind.DEVICE_CLASS)
+# These state the size of each tool's gangs.
+POD_GROUP_KINDS = {
+    "kubernetes": Kind.POD_GROUP,
+    "coscheduling": Kind.COSCHEDULING_POD_GROUP,
+    "volcano": Kind.VOLCANO_POD_GROUP,
+}
 # Every command that judges a pod holds these, as does make-room's controller, so that they agree.
-ANSWER_KINDS = tuple(kind for kind in Kind if kind not in (Kind.CONFIG_MAP, Kind.JOB, Kind.CRON_JOB))
+ANSWER_KINDS = tuple(kind for kind in Kind if kind not in (Kind.CONFIG_MAP, Kind.JOB, Kind.CRON_JOB, *POD_GROUP_KINDS.values()))
 # With DeviceClasses, these show which devices there are, and who has or wants them.
 DEVICE_KINDS = (
     Kind.RESOURCE_CLAIM,
@@ -129,6 +147,10 @@ ADMISSION_KINDS = (
 )
 # These keep a number of pods running, and kube-scheduler spreads the pods by their selectors.
 REPLICA_KINDS = (Kind.REPLICA_SET, Kind.STATEFUL_SET, Kind.REPLICATION_CONTROLLER)
+# Berth knows what these do when a gang's member goes.
+GANG_OWNER_KINDS = (Kind.JOB, *REPLICA_KINDS)
+# A cluster holds each of these from the first gang that needs it.
+GANG_KINDS = (*GANG_OWNER_KINDS, *POD_GROUP_KINDS.values())
 # kube-scheduler's scores read these.
 SCORED_KINDS = (Kind.NAMESPACE, Kind.SERVICE, *REPLICA_KINDS)
 # These are the built-in kinds that make pods, each with its short name in kubectl.

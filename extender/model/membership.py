@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
 from extender.model.constraints import Labels
 from extender.model.decoding import Record, Shape, decoder
 from extender.model.errors import InputError
@@ -22,6 +24,7 @@ class GangMark(Record):
     task_group: str | None = None
     task_groups: str | None = None
     parameters: str | None = None
+    missing_label: str | None = None  # The pod lacks the label that is to name its gang.
 
 
 class Membership(Record):
@@ -50,15 +53,25 @@ def membership_of(labels: Labels, annotations: Annotations) -> Membership:
     return Membership(app_id or None, _qualified(queue or ""), _user(annotations.user_info), gangs)
 
 
+def in_pod_group(membership: Membership, name: str) -> Membership:
+    """Adds the gang of Kubernetes' own PodGroup, which a pod names in its spec."""
+    return replace(membership, gangs=(*membership.gangs, GangMark("kubernetes", name)))
+
+
 def _gang_marks(labels: Labels, annotations: Annotations) -> Iterator[GangMark]:
-    # A label that names a PodGroup carries no size, so Berth's own annotation may supply it.
+    # A size on the pod comes before that of the PodGroup which it names.
     name = _coscheduling(labels, "/name") or _coscheduling(labels, "")
     if name := name or labels.get("scheduling.x-k8s.io/pod-group"):
         yield GangMark("coscheduling", name, annotations.gang_size or _coscheduling(labels, "/min-available"))
     if name := annotations.pod_group_name or labels.get("kueue.x-k8s.io/pod-group-name"):
         size = annotations.gang_size or annotations.pod_group_size
         yield GangMark("kueue", name, size, annotations.fast_admission == "true")
-    if annotations.gang_size is not None:
+    if name := annotations.group_name or annotations.volcano_group_name:
+        yield GangMark("volcano", name, annotations.gang_size)
+    if (label := annotations.gang_by) is not None:
+        name = f"{label}={labels[label]}" if label in labels else None
+        yield GangMark(OWN_TOOL, name, annotations.gang_size, missing_label=None if name else label)
+    elif annotations.gang_size is not None:
         yield GangMark(OWN_TOOL, size=annotations.gang_size)
     if annotations.task_groups or annotations.task_group_name:
         yield GangMark(

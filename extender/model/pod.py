@@ -16,7 +16,7 @@ from extender.model.errors import InputError
 from extender.model.eviction import EvictionTraits, traits_of, with_start, with_volumes
 from extender.model.footprint import footprint_of, older_footprint_of
 from extender.model.kept_room import KeptRoom, read_kept_room
-from extender.model.membership import Membership, membership_of
+from extender.model.membership import Membership, in_pod_group, membership_of
 from extender.model.moving import HASH_LABEL, PodMove, read_move
 from extender.model.shapes import (
     Annotations,
@@ -222,6 +222,7 @@ def reduce_pod(pod: PodObject) -> Pod:
             since = condition.last_transition_time if unschedulable else None
             message = condition.message if condition.status == "False" else None
     node, nominated, priority = spec.node_name, status.nominated_node_name, spec.priority
+    pod_group = spec.scheduling_group.pod_group_name if spec.scheduling_group else None
     if priority is None:
         priority = BUILT_IN_PRIORITIES.get(spec.priority_class_name or "", 0)
     return Pod(
@@ -233,7 +234,7 @@ def reduce_pod(pod: PodObject) -> Pod:
         labels=shared.labels,
         owner=shared.owner,
         daemon_set=shared.daemon_set,
-        membership=shared.membership,
+        membership=in_pod_group(shared.membership, pod_group) if pod_group else shared.membership,
         split=shared.split,
         workload=shared.workload,
         eviction=with_volumes(shared.eviction, spec.volumes),

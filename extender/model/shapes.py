@@ -20,6 +20,7 @@ ADMITTED = "berth.internal/admitted"  # This holds the time at which the gate wa
 GANG_SIZE = "berth.internal/gang-size"
 KEPT_ROOM = "berth.internal/kept-room"
 QUEUED_SINCE = "berth.internal/queued-since"  # The pod waits as if it had been made at this time.
+GANG_BY = "berth.internal/gang-by"
 MOVE = "berth.internal/move"
 CORDONED = "berth.internal/cordoned"  # A run has cordoned the node, and renews this expiry until it ends.
 
@@ -55,6 +56,9 @@ class Annotations(Shape):
     cordoned: str | None = field(default=None, name=CORDONED)
     surge_replicas: str | None = field(default=None, name="evictionSurgeReplicas")
     gang_size: str | None = field(default=None, name=GANG_SIZE)
+    gang_by: str | None = field(default=None, name=GANG_BY)
+    group_name: str | None = field(default=None, name="scheduling.k8s.io/group-name")
+    volcano_group_name: str | None = field(default=None, name="scheduling.volcano.sh/group-name")
     task_groups: str | None = field(default=None, name="yunikorn.apache.org/task-groups")
     task_group_name: str | None = field(default=None, name="yunikorn.apache.org/task-group-name")
     gang_parameters: str | None = field(default=None, name="yunikorn.apache.org/schedulingPolicyParameters")

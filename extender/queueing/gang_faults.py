@@ -7,6 +7,7 @@ from extender.queueing.gang_placement import place_when_emptied
 from extender.queueing.pod_sets import PodSet, has_started, pod_sets_of, total_of
 from extender.scheduling.queue_room import exceeded_max, scales_up, seconds_waited
 from extender.state.cluster import Cluster
+from extender.state.queues.gang_objects import NO_POD_GROUP
 from extender.state.queues.gangs import Gang
 
 # A controller needs a moment to create all the members.
@@ -25,6 +26,9 @@ def fault_of(cluster: Cluster, gang: Gang) -> Fault | None:
     if terms is None or not gang.waiting.count or gang.admitted or has_started(cluster, gang):
         return None
     if isinstance(terms, str):
+        # A controller needs a moment to create the PodGroup too.
+        if terms == NO_POD_GROUP and seconds_waited(cluster, gang.waiting.heads[0]) < INCOMPLETE_SECONDS:
+            return None
         return Fault("InvalidGang", f"Gang {gang.name} can't start: {terms}.")
     pod_class = next(iter(gang.waiting))
     never = f"Gang {gang.name} can never start"

@@ -8,6 +8,7 @@ from extender.model.pod import Pod
 from extender.queueing.cycle import MOST_VISITS, AdmissionCycle, Admitted
 from extender.queueing.gang_placement import place_together
 from extender.queueing.gangs import for_gang
+from extender.queueing.lost_members import LostMembers
 from extender.queueing.pod_sets import members_of, pod_sets_of, total_of
 from extender.queueing.pods_ahead import MOST_PODS_AHEAD
 from extender.scheduling.queue_room import fits_queue
@@ -73,11 +74,13 @@ class DuePods:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
         self._timer = AdmissionTimer(cluster)
+        self.lost_members = LostMembers(cluster)
         self._resumed_for = 0  # This many schedulers have had room kept for their gangs again.
 
     def __iter__(self) -> Iterator[str]:
         """The UIDs of the pods that have a placeholder, and of the first few that could start now."""
         cluster, waiting = self._cluster, self._cluster.waiting
+        self.lost_members.keep_room()
         if not (waiting.may_hold_anyone_up or waiting.absent or cluster.placeholders.items):
             return
         self.resume_gangs()
@@ -95,6 +98,7 @@ class DuePods:
             self._resumed_for = len(cluster.waiting.schedulers)
             for gang in list(cluster.waiting.gangs.values()):
                 resume_gang(cluster, gang)
+            self.lost_members.keep_room()
 
     def _takes_part(self, pod_class: EquivalenceClass, _: Rank) -> bool:
         waiting = self._cluster.waiting

@@ -60,11 +60,16 @@ def evaluate(
     with without_own_room(cluster, pod):
         found = _judge(cluster, pod, offer, scope, sampled, [*also, *yielding])
         woken, moves = cluster.placeholders.woken, cluster.placeholders.by_workload
-        if not (woken or moves or pod.priority >= SYSTEM_CRITICAL) or found.passes:
+        lost = cluster.placeholders.lost_members
+        if not (woken or moves or lost or pod.priority >= SYSTEM_CRITICAL) or found.passes:
             return found
         with cluster.fork():
             # Room that is kept for a moved pod's replacement gives way to any pod that has no other.
             outranked = [uid for kept in moves.values() for uid in kept]
+            # A pod that could have preempted a member need not wait for that member's replacement.
+            if pod.may_preempt and not pod.gates and cluster.waiting.mark_of(pod) is None:
+                members = (each.pod for kept in lost.values() for each in kept.values())
+                outranked += [each.uid for each in members if each.priority < pod.priority]
             if outranked := outranked + [uid for uid in woken if _outranks(cluster, pod, uid)]:
                 for uid in outranked:
                     cluster.placeholders.drop(uid)

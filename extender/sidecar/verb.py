@@ -90,6 +90,7 @@ class VerbState:
 
     def admit(self, pod: Pod, offer: Offer, *, last_resort: bool = True) -> Admission:
         self.catch_up()
+        self.unschedulable.due.lost_members.find_nodes()
         scope = Scope.FILTERED if self.live else Scope.OFFERED
         sampled = self.unschedulable.is_sample(pod, offer)
         return admit(self.cluster, pod, offer, scope, sampled=sampled, last_resort=last_resort)

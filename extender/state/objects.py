@@ -7,6 +7,7 @@ from typing import Any, Self
 
 from msgspec.structs import replace
 
+from extender.config.gangs import PLACEHOLDER_SECONDS
 from extender.config.policy import Policy
 from extender.config.profile import Profile, SchedulerConfig
 from extender.model.constraints import Spread
@@ -31,8 +32,9 @@ from extender.state.indexes.placed import PlacedPods
 from extender.state.indexes.reported import ReportedRoom
 from extender.state.indexes.volumes import Volumes
 from extender.state.journal import Journal
-from extender.state.placeholders import Placeholder, Placeholders, PodIndex
+from extender.state.placeholders import Placeholder, Placeholders, PodIndex, for_lost_member
 from extender.state.queues.apps import Apps, account_of, app_key, seniority
+from extender.state.queues.gang_objects import GangObjects
 from extender.state.queues.tree import Account, Tree, Usage
 from extender.state.queues.waiting import WaitingPods
 from extender.state.store import Store
@@ -102,6 +104,7 @@ class ClusterObjects:
             self.account_for,
             journal,
             lambda: self.unix_time(),
+            GangObjects(self.stores, self.need_kinds),
         )
         self.waiting.configure(self.queues, policy)
         self.apps.on_moved = self.assumed.on_changed = self.placeholders.on_woken = self.waiting.refresh
@@ -120,6 +123,10 @@ class ClusterObjects:
         selector = self.peers.expected_selector_for(pod)
         defaults = profile.hard_default_spread if selector else ()
         return tuple(replace(each, label_selector=selector, match_label_keys=None) for each in defaults)
+
+    def need_kinds(self, *kinds: Kind) -> None:
+        """Whatever feeds the cluster lists these optional kinds too from now on."""
+        self.kinds += tuple(kind for kind in dict.fromkeys(kinds) if kind not in self.kinds)
 
     def ignored_resources(self, pod: Pod) -> tuple[str, ...]:
         """The names and domains that go unchecked: those of the policy, and of the pod's scheduler."""
@@ -267,6 +274,8 @@ class ClusterObjects:
             self._refresh_reservations(outdated[0])
             self.reservations.refresh_later(outdated[1])
         self.demand.swap(old, new)
+        if old and old.membership.gangs and (new is None or new.terminating) and not self._journal.forked:
+            self._keep_room_of(old, is_gone=new is None)
         if self.placeholders.items or self.placeholders.granted:
             self._settle_placeholders(uid, old, new)
         if self.reported.by_node and self._pods.listed:
@@ -297,6 +306,22 @@ class ClusterObjects:
     def _restore_nomination(self, assumed: AssumedPod) -> None:
         if assumed.nominated and (pod := self.pods.get(assumed.pod.uid)) and pod.node is None:
             self._change_pod(pod.uid, replace(pod, nominated=assumed.nominated))
+
+    def _keep_room_of(self, member: Pod, *, is_gone: bool) -> None:
+        """No other pod may get in first, so what the member's owner means to do is asked only later."""
+        running = replace(member, terminating=False)
+        mark, gang = self.waiting.mark_of(running), self.waiting.gang_key_of(running)
+        if not (mark and gang and member.node and member.owner):
+            return
+        new = for_lost_member(member, gang, mark.task_group, member.uid)
+        kept = self.placeholders.items.get(new.pod.uid) if member.terminating else new
+        if kept is None:
+            return
+        kept = kept._replace(deadline=self.clock() + PLACEHOLDER_SECONDS, follows=member.uid)
+        if is_gone:
+            node = kept.node or (member.node if member.node in self.nodes else None)
+            kept = kept._replace(node=node, account=self.account_for(member), follows=None)
+        self.placeholders.add(kept)
 
     def _settle_placeholders(self, uid: str, old: Pod | None, new: Pod | None) -> None:
         if new is None or new.terminating:

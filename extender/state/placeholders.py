@@ -8,6 +8,7 @@ from typing import NamedTuple, Protocol
 
 from msgspec.structs import replace
 
+from extender.model.claims import NO_VOLUMES
 from extender.model.pod import Pod
 from extender.state.counts import file_under
 from extender.state.journal import Journal
@@ -26,6 +27,7 @@ class PlaceholderCause(Enum):
     LIFTED_GATE = auto()
     PLANNED_MOVE = auto()
     RECLAIM = auto()
+    LOST_MEMBER = auto()  # A gang that has started keeps the room for the member's replacement.
 
 
 class Placeholder(NamedTuple):
@@ -38,6 +40,24 @@ class Placeholder(NamedTuple):
     awaited: bool = False  # The pod stands for a member of `task_group` that doesn't exist yet.
     task_group: str | None = None
     replaces: str | None = None  # It is for this workload's next pod, and gives way to any that needs it.
+    follows: str | None = None  # The lost member with this UID is still stopping, and has the room so far.
+
+
+def for_lost_member(member: Pod, gang: GangKey, task_group: str | None, name: str) -> Placeholder:
+    """It has no node yet. Its pod has the member's application, but must not count as a member."""
+    pod = replace(
+        member,
+        uid=f"replacement {member.namespace}/{name}",
+        name=f"{name} replacement",  # No real pod has a space in its name.
+        membership=replace(member.membership, app_id=member.app_id, gangs=()),
+        node=None,
+        nominated=None,
+        terminating=False,
+        volumes=NO_VOLUMES,
+        resource_claims=(),
+        move=None,
+    )
+    return Placeholder(pod, None, PlaceholderCause.LOST_MEMBER, gang=gang, awaited=True, task_group=task_group)
 
 
 class PodIndex(Protocol):
@@ -62,6 +82,8 @@ class Placeholders:
         self.reclaimed: dict[str, Placeholder] = {}  # Other pods were stopped for these.
         self.by_gang: dict[GangKey, dict[str, Placeholder]] = {}
         self.by_workload: dict[str, dict[str, Placeholder]] = {}  # These are for replacements.
+        self.lost_members: dict[GangKey, dict[str, Placeholder]] = {}
+        self.unexamined: set[GangKey] = set()  # The placeholders for these gangs' lost members have changed.
         self.usage = usage
         self.requests: dict[str, Column] = defaultdict(Column)  # by resource; "pods" is their number
         self.ports = HostPorts()
@@ -80,8 +102,13 @@ class Placeholders:
         if self.by_workload and not gang:
             return self.for_replacement(pod)
         kept = self.by_gang.get(gang, {}) if gang else {}
-        found = (each for each in kept.values() if each.awaited and each.task_group == task_group)
-        return sorted(found, key=lambda each: each.pod.uid)
+        found = [each for each in kept.values() if each.awaited and each.task_group == task_group]
+        if gang in self.lost_members:
+            # A leader's room is not for a worker.
+            lost = self.lost_members[gang]
+            found = [each for each in found if each.pod.uid not in lost or each.pod.workload == pod.workload]
+            found = [each for each in found if each.pod.footprint == pod.footprint] or found
+        return sorted(found, key=lambda each: (each.node is None, each.pod.uid))
 
     def for_replacement(self, pod: Pod) -> list[Placeholder]:
         """Those that were kept for the next pods of its workload. The first is the one that ends soonest."""
@@ -92,6 +119,8 @@ class Placeholders:
         self._set(placeholder.pod.uid, placeholder)
         if placeholder.gang and not self._journal.forked:
             self.granted.add(placeholder.gang)
+            if placeholder.cause is PlaceholderCause.LOST_MEMBER:
+                self.unexamined.add(placeholder.gang)
 
     def drop(self, uid: str) -> None:
         if uid in self.items:
@@ -102,7 +131,9 @@ class Placeholders:
             self._set(uid, None)
 
     def forget_gang(self, gang: GangKey) -> None:
-        for uid in list(self.by_gang.get(gang, ())):
+        """The gang has no pods left. Its owner may be about to replace them all, but not in a fork."""
+        spared = () if self._journal.forked else self.lost_members.get(gang, ())
+        for uid in [uid for uid in self.by_gang.get(gang, ()) if uid not in spared]:
             self.drop(uid)
         if not self._journal.forked:
             self.granted.discard(gang)
@@ -116,7 +147,7 @@ class Placeholders:
         if not self.items or (now := self._clock()) < self._next_deadline:
             return False
         overdue = [each for each in self.items.values() if each.deadline <= now]
-        self.timed_out += {each.gang for each in overdue if each.gang}
+        self.timed_out += {each.gang for each in overdue if each.gang and each.cause is PlaceholderCause.GANG}
         for placeholder in overdue:
             self.drop(placeholder.pod.uid)
         self._next_deadline = min((each.deadline for each in self.items.values()), default=math.inf)
@@ -147,6 +178,8 @@ class Placeholders:
                 del table[pod.uid]
         if gang:
             file_under(self.by_gang, gang, pod.uid, placeholder if sign > 0 else None)
+        if gang and placeholder.cause is PlaceholderCause.LOST_MEMBER:
+            file_under(self.lost_members, gang, pod.uid, placeholder if sign > 0 else None)
         if placeholder.replaces:
             file_under(self.by_workload, placeholder.replaces, pod.uid, placeholder if sign > 0 else None)
         if placeholder.account is not None:

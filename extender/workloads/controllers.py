@@ -85,6 +85,20 @@ class Controllers:
             return made._replace(delay=f"belongs to {named}, which is failing to make pods", failing=True)
         return made
 
+    def pods_wanted(self, pod: Pod) -> int | None:
+        """How many pods its owner means to have now, through any back-off. None if Berth can't tell."""
+        if pod.owner is None:
+            return 0
+        kind = _KINDS.get((pod.owner.api_version, pod.owner.kind))
+        if kind is None or not (store := self.cluster.stores[kind]).available:
+            return None
+        owner = store.items.get(f"{pod.namespace}/{pod.owner.name}")
+        if owner is None or owner.metadata.deletion_timestamp or owner.uid not in ("", pod.owner.uid):
+            return 0
+        if kind is Kind.JOB:
+            return 0 if _makes_no_pods(owner) else int(owner.width_left)
+        return None if owner.spec.replicas is None else int(owner.spec.replicas)
+
     def active_siblings(self, pod: Pod) -> int:
         """How many pods its owner counts as replicas. The pod itself is one."""
         if pod.namespace not in self._active:
@@ -158,11 +172,14 @@ def _of_stateful_set(controllers: Controllers, pod: Pod, owner: StatefulSet) -> 
     return made
 
 
+def _makes_no_pods(job: Job) -> bool:
+    ending = _has_condition(job.status, "Complete", "Failed", "SuccessCriteriaMet", "FailureTarget")
+    return ending or bool(job.spec.suspend) or not job.width_left
+
+
 def _of_job(_: Controllers, pod: Pod, owner: Job) -> NextPod:
     spec, status, named = owner.spec, owner.status, f"Job {owner.metadata.name}"
-    ending = _has_condition(status, "Complete", "Failed", "SuccessCriteriaMet", "FailureTarget")
-    # With no `completions`, a Job makes no more pods after one has succeeded.
-    if ending or spec.suspend or spec.parallelism == 0 or (spec.completions is None and status.succeeded):
+    if _makes_no_pods(owner):
         raise NotWanted(f"belongs to {named}, which makes no more pods")
     action = _action_on_disruption(spec)
     if action in ("FailJob", "FailIndex"):

@@ -25,7 +25,7 @@ def complete(objects, *, without=()):
     kept = [each for each in objects if each.get("kind") not in without]
     skipped = {*without, *(each.get("kind") for each in kept)}
     return kept + [
-        {"apiVersion": kind.served.api_version, "kind": f"{kind.value}List", "items": []}
+        {"apiVersion": kind.served.api_version, "kind": f"{kind.api_kind}List", "items": []}
         for kind in Kind
         if kind.value not in skipped
     ]

@@ -2,6 +2,7 @@
 
 from datetime import UTC, datetime
 
+from extender.queueing.lost_members import LostMembers
 from extender.queueing.running import AdmissionTimer
 from extender.queueing.ungate import pods_to_ungate
 from tests.queueing.driver import Driver
@@ -21,6 +22,7 @@ class Stage(World, Driver):
             self.add(body)
         self.gated = gated
         self.bodies = {}
+        self._lost_members = LostMembers(self.cluster)
         self._timer = AdmissionTimer(self.cluster)
 
     @property
@@ -47,6 +49,7 @@ class Stage(World, Driver):
         last = None
         while last != self.running:
             last = self.running
+            self._lost_members.keep_room()
             for name in self.release() if self.gated else ():
                 self.lift(name)
             for name in reversed(list(self.bodies)):

@@ -21,6 +21,13 @@ rules:
   - apiGroups: [resource.k8s.io]
     resources: [deviceclasses, devicetaintrules, resourceclaims, resourceclaimtemplates, resourceslices]
     verbs: [list, watch]
+  # Each of these is watched only from the first gang that needs it.
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [list, watch]
+  - apiGroups: [scheduling.k8s.io, scheduling.x-k8s.io, scheduling.volcano.sh]
+    resources: [podgroups]
+    verbs: [list, watch]
 {{- range $suffix, $role := dict "reader" (printf "%s-reader" $name) "scheduler" "system:kube-scheduler" "volume-scheduler" "system:volume-scheduler" }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

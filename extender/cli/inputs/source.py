@@ -120,14 +120,22 @@ class Source:
 
         `without_berth` makes the policy if none is given or installed.
         """
+        from extender.queueing.lost_members import LostMembers
+
         cluster = self._empty_cluster(kinds)
         with showing_progress(lambda: f"{len(cluster.nodes):,} nodes, {len(cluster.pods):,} pods"):
             if self.snapshot is None:
                 from extender.kube.feed import Feed
                 from extender.kube.version import read_minor_version
+                from extender.state.queues.gang_objects import kinds_for
 
                 async def read(connection: "Connection") -> None:
-                    await Feed(connection, cluster).load()
+                    await (feed := Feed(connection, cluster)).load()
+                    # The policy is not known yet, so any tool's gangs may count.
+                    for pod in cluster.pods.values():
+                        for mark in pod.membership.gangs:
+                            cluster.need_kinds(*kinds_for(pod, mark))
+                    await feed.load_new_kinds()
                     cluster.server_version = await read_minor_version(connection)
 
                 self.ask(read)
@@ -142,6 +150,7 @@ class Source:
             # The cluster lives until the command exits, so the garbage collector can skip it.
             gc.freeze()
             cluster.settle()
+            LostMembers(cluster).keep_room()
         if notice:
             complain(notice)
         warn_of_version(cluster.server_version)

@@ -3,14 +3,15 @@
 import math
 from collections.abc import Callable, Collection, Container, Hashable, Mapping
 from datetime import datetime
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 from extender.config.policy import Policy
+from extender.model.kinds import POD_GROUP_KINDS, Kind
 from extender.model.membership import OWN_TOOL, GangMark
 from extender.model.node import Node
 from extender.model.pod import Pod
-from extender.model.shapes import GATE
+from extender.model.shapes import GATE, ApiObject
 from extender.state.assumed import AssumedPods
 from extender.state.counts import add_count
 from extender.state.journal import Journal
@@ -24,6 +25,7 @@ from extender.state.queues.classes import (
     Standing,
     has_claims,
 )
+from extender.state.queues.gang_objects import GangObjects, kinds_for
 from extender.state.queues.gangs import Gang
 from extender.state.queues.tree import Account, Tree, Usage, add_to
 
@@ -60,6 +62,7 @@ class WaitingPods:
         account_for: Callable[[Pod], Account],
         journal: Journal,
         unix_time: Callable[[], float],
+        objects: GangObjects,
     ) -> None:
         self.entries: dict[str, Entry] = {}  # by UID
         self.queues: dict[Path, ClassQueue] = {}
@@ -88,6 +91,10 @@ class WaitingPods:
         self._admitted_at: dict[str, float] = {}
         self._lapsed_until = -math.inf
         self._earliest_admission = math.inf  # No time in `_admitted_at` is earlier than this.
+        self._objects = objects
+        objects.stores[Kind.JOB].observers.append(self._swap_job)
+        for tool, kind in POD_GROUP_KINDS.items():
+            objects.stores[kind].observers.append(partial(self._swap_pod_group, tool))
 
     def configure(self, tree: Tree, policy: Policy) -> None:
         recognised = () if policy.is_stock else (OWN_TOOL, *policy.gangs.recognise)
@@ -190,7 +197,8 @@ class WaitingPods:
             return
         account, gang, pod_class = self._account_for(pod), None, None
         if mark and (key := self.gang_key_of(pod)):
-            gang = self.gangs.get(key) or Gang(key)
+            gang = self.gangs.get(key) or Gang(key, self._objects)
+            self._objects.need_kinds(*kinds_for(pod, mark))
         if not placed:
             path, standing = self._tree.route(account).charged, self._standing_of(pod)
             # No rule refuses a DaemonSet's pod, so it waits only if it has been given the gate.
@@ -248,11 +256,23 @@ class WaitingPods:
             self._count_waiting(entry, entry.pod_class, sign)
         if gang is None or entry.mark is None:
             return
-        gang.count(entry.mark, self._tree.route(entry.account).queue, sign)
+        gang.count(pod, entry.mark, self._tree.route(entry.account).queue, sign)
         if entry.pod_class is None and sign > 0:
             gang.placed[pod.uid] = pod
         elif entry.pod_class is None:
             del gang.placed[pod.uid]
+        self._file(gang)
+
+    def _swap_job(self, old: ApiObject | None, new: ApiObject | None) -> None:
+        for gang in list(self.partly_started.values()):
+            self._file(gang)
+
+    def _swap_pod_group(self, tool: str, old: ApiObject | None, new: ApiObject | None) -> None:
+        namespace, _, name = (group.key if (group := new or old) else "").partition("/")
+        if gang := self.gangs.get((namespace, tool, name)):
+            self._file(gang)
+
+    def _file(self, gang: Gang) -> None:
         for gangs, belongs in ((self.gangs, gang.marks), (self.partly_started, gang.is_partly_started)):
             if belongs:
                 gangs[gang.key] = gang
