@@ -27,7 +27,7 @@ rules:
   - apiGroups: [""]
     resources: [replicationcontrollers]
     verbs: [list, watch]
-  # Berth only lifts its own gate and writes its own annotations, but RBAC can't limit a patch to them.
+  # Berth only lifts its gate, adds node affinity and writes its annotations, but RBAC can't limit a patch.
   - apiGroups: [""]
     resources: [pods]
     verbs: [patch]

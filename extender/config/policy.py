@@ -149,7 +149,9 @@ class Queue(Section):
 
 
 class Gangs(Section):
-    recognise: Annotated[tuple[Literal["yunikorn", "kueue", "coscheduling", "volcano", "kubernetes"], ...], _List] = ()
+    recognise: Annotated[
+        tuple[Literal["yunikorn", "kueue", "coscheduling", "volcano", "kubernetes"], ...], _List
+    ] = ()
 
 
 class Policy(Section):

@@ -10,6 +10,7 @@ import time
 from collections.abc import Iterable
 from itertools import islice
 
+import msgspec
 from prometheus_client import Counter
 
 from extender.controllers.manager import Manager
@@ -22,6 +23,7 @@ from extender.model.decoding import read_version
 from extender.model.errors import BerthError
 from extender.model.events import Deleted, Event, Kind, ListBegan, Seen
 from extender.model.kinds import GANG_KINDS
+from extender.model.planned_affinity import node_affinity_of
 from extender.model.pod import Pod
 from extender.model.shapes import ADMITTED, GATE
 from extender.model.units import timestamp
@@ -59,7 +61,7 @@ class GateController(Controller):
         self._events = PodEvents(self._cluster, manager.connection)
         self._lifted = Counter("berth_control_gates_lifted", "Gates lifted.", registry=manager.registry)
         self._patches = asyncio.Semaphore(CONCURRENT_PATCHES)
-        self._unsent: set[str] = set()  # These pods are ungated, and their patch may not have arrived.
+        self._unsent: dict[str, Pod] = {}  # These pods are ungated, and their patch may not have arrived.
         self._set_aside: dict[str, float] = {}
         self._told: set[str] = set()
         self._has_caught_up = False
@@ -122,14 +124,14 @@ class GateController(Controller):
         began = cluster.clock()
         self._lost_members.keep_room()
         self._set_aside = {uid: until for uid, until in self._set_aside.items() if until > began}
-        self._unsent.intersection_update(cluster.waiting.ungated())
+        self._unsent = {uid: self._unsent[uid] for uid in cluster.waiting.ungated() if uid in self._unsent}
         # A patch that got no answer is sent again before any other pod is ungated.
-        pods = [cluster.pods[uid] for uid in self._unsent]
+        pods = list(self._unsent.values())
         pods = pods or pods_to_ungate(cluster, self._timer, BATCH, self._set_aside)
         if not pods:
             self._rest_until = began + 4 * (cluster.clock() - began)
             return False
-        self._unsent.update(pod.uid for pod in pods)
+        self._unsent.update((pod.uid, pod) for pod in pods)
         for outcome in await asyncio.gather(*map(self._lift, pods), return_exceptions=True):
             if isinstance(outcome, BaseException):
                 self._rest_until = cluster.clock() + IDLE_SECONDS
@@ -163,10 +165,13 @@ class GateController(Controller):
         cluster = self._cluster
         # This clock may be behind the API server's, and a time from before the pod was made would not count.
         now = timestamp(cluster.unix_time())
+        spec: api.Object = {"schedulingGates": [{"name": GATE, "$patch": "delete"}]}
+        if (stored := cluster.pods.get(pod.uid)) and stored.constraints != pod.constraints:
+            spec["affinity"] = {"nodeAffinity": msgspec.to_builtins(node_affinity_of(pod.constraints))}
         patch = {
             # With the UID, the patch can't reach a newer pod of the same name.
             "metadata": {"uid": pod.uid, "annotations": {ADMITTED: max(now, pod.created)}},
-            "spec": {"schedulingGates": [{"name": GATE, "$patch": "delete"}]},
+            "spec": spec,
         }
         action = f"patch {api.PODS.describe(pod.namespace, pod.name)}"
         path = api.PODS.path(pod.namespace, pod.name)
@@ -185,14 +190,14 @@ class GateController(Controller):
                 if error.status != 404:
                     raise
                 return
-        self._unsent.discard(pod.uid)
+        self._unsent.pop(pod.uid, None)
         self._lifted.inc()
         log.debug("lifted the gate of %s", pod.key)
 
     def _take_back(self, uid: str) -> None:
         self._cluster.waiting.set_ungated(uid, None)
         self._cluster.placeholders.drop(uid)
-        self._unsent.discard(uid)
+        self._unsent.pop(uid, None)
 
     async def _tell_why(self) -> None:
         cluster, waiting = self._cluster, self._cluster.waiting

@@ -18,6 +18,7 @@ from extender.model.footprint import footprint_of, older_footprint_of
 from extender.model.kept_room import KeptRoom, read_kept_room
 from extender.model.membership import Membership, in_pod_group, membership_of
 from extender.model.moving import HASH_LABEL, PodMove, read_move
+from extender.model.planned_affinity import without_plan
 from extender.model.shapes import (
     Annotations,
     Metadata,
@@ -304,5 +305,6 @@ def _constraints_of(spec: PodSpec, *, bound_daemon: bool) -> Constraints:
         if not (selector := spec.node_selector):
             return _NO_CONSTRAINTS
         return _constraints.get(selector, lambda: Constraints(node_selector=tuple(selector.items())))
-    inputs = spec.node_selector, spec.affinity, spec.tolerations, spec.topology_spread_constraints
+    affinity = without_plan(spec.affinity, bound=bool(spec.node_name))
+    inputs = spec.node_selector, affinity, spec.tolerations, spec.topology_spread_constraints
     return _constraints.get(inputs, lambda: make_constraints(*inputs))

@@ -1,16 +1,17 @@
 """Admits the waiting pods in their order inside a fork, for the sidecar and the gate controller alike."""
 
 import math
-from collections.abc import Callable, Container, Iterable, Iterator, Mapping
+from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Mapping
 from functools import partial
 from itertools import chain, islice
 from typing import NamedTuple
 
 from extender.config.gangs import Terms
+from extender.queueing.domains import nodes_large_enough, outside_reach
 from extender.queueing.gang_placement import Shortages, place_together, place_when_emptied, without_nodes
 from extender.queueing.pod_sets import PodSet, has_started, pod_sets_of, total_of
 from extender.queueing.reclaimed import reclaimed_for
-from extender.scheduling.evaluator import without_own_room
+from extender.scheduling.evaluator import passes_any, without_own_room
 from extender.scheduling.guarantees import is_below_guarantee
 from extender.scheduling.placement import bind, find_node
 from extender.scheduling.queue_room import (
@@ -24,8 +25,18 @@ from extender.scheduling.queue_room import (
 )
 from extender.state.cluster import Cluster
 from extender.state.placeholders import Placeholder
-from extender.state.queues.classes import ClassKey, Cursor, EquivalenceClass, GangKey, Path, Rank, Standing
+from extender.state.queues.classes import (
+    ClassKey,
+    Cursor,
+    EquivalenceClass,
+    GangKey,
+    Path,
+    Rank,
+    Standing,
+    size_and_constraints,
+)
 from extender.state.queues.gangs import Gang
+from extender_core.fit import Check, fit
 from extender_core.offer import Offer
 
 # Where the work must be bounded, this many pods or classes of each queue are looked at.
@@ -67,8 +78,10 @@ class AdmissionCycle:
         # By default these are the pods whose bindings fail, since they may not be able to use the room.
         self._stand_aside = cluster.assumed.failing if stand_aside is None else stand_aside
         self._gangs_done: set[GangKey] = set()
-        # In a long backlog every pod is overdue, so room is kept for only the first of each queue.
-        self._keeping: set[Path] = set()
+        # In a long backlog every pod is overdue, so room is kept for only the first that could use each node.
+        # For each queue, these checks pass the nodes that no such pod could use.
+        self._unclaimed: dict[Path, list[Check]] = {}
+        self._has_unclaimed: dict[Hashable, bool] = {}
 
     def run(self, paths: Iterable[Path], until: tuple[Path, Rank] | None = None) -> Iterator[Admitted]:
         """Yields the pods and gangs of these queues in order. It ends when a pod at `until` would be next."""
@@ -150,7 +163,7 @@ class AdmissionCycle:
         lacks_nodes = self._shortages.is_known_for(least) and not scales_up(cluster, path)
         if lacks_nodes or any(room < amount for room, amount in left):
             # None of them can start, so all that is left is to keep room for one near the front.
-            may_keep = path not in self._keeping and backfill_seconds(cluster, path) < math.inf
+            may_keep = backfill_seconds(cluster, path) < math.inf
             most_visits = min(most_visits, MOST_VISITS) if may_keep else 0
         while cursor.visits < most_visits and (found := cursor.peek()):
             rank, pod_class = found
@@ -185,12 +198,32 @@ class AdmissionCycle:
 
     def _may_keep(self, head: _Head) -> bool:
         cluster, path = self._cluster, head.pod_class.key.path
-        if path in self._keeping or not is_overdue(cluster, path, head.rank) or self._is_shut_out(head):
+        if not is_overdue(cluster, path, head.rank) or self._is_shut_out(head):
+            return False
+        if path in self._unclaimed and not all(
+            self._could_use_unclaimed(path, each) for each in head.pod_sets
+        ):
             return False
         total = total_of(head.pod_sets)
         # While its queue is quite full, nodes that were kept for it would only stand idle.
         has_freed_room = all(room > 0 for _, _, room in rooms(cluster, path, total))
         return has_freed_room and not exceeded_max(cluster, path, total)
+
+    def _could_use_unclaimed(self, path: Path, pod_set: PodSet) -> bool:
+        alike = path, len(self._unclaimed[path]), size_and_constraints(pod_set.example)
+        if alike not in self._has_unclaimed:
+            fit(offer := nodes_large_enough(self._cluster, pod_set.example), self._unclaimed[path])
+            self._has_unclaimed[alike] = passes_any(offer)
+        return self._has_unclaimed[alike]
+
+    def _keep_room(self, head: _Head) -> list[Placeholder]:
+        cluster, path = self._cluster, head.pod_class.key.path
+        if plan := place_when_emptied(cluster, head.pod_sets, self._unclaimed.get(path, ())):
+            examples = {size_and_constraints(each.example): each.example for each in head.pod_sets}
+            self._unclaimed.setdefault(path, []).extend(
+                outside_reach(cluster, pod) for pod in examples.values()
+            )
+        return plan
 
     def _is_shut_out(self, head: _Head) -> bool:
         """Whether it names a queue that is not open to its namespace."""
@@ -208,8 +241,8 @@ class AdmissionCycle:
         cursor.advance(rank, pod_class, skip_class=False)
         plan = self._plan_on_placeholders(head, list(kept)) if kept else self._plan(head)
         starts = bool(plan)
-        if not starts and self._may_keep(head) and (plan := place_when_emptied(cluster, pod_sets)):
-            self._keeping.add(key.path)
+        if not starts and self._may_keep(head):
+            plan = self._keep_room(head)
         if terms and key.gang:
             self._gangs_done.add(key.gang)
         elif not starts and (

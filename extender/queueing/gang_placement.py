@@ -1,28 +1,31 @@
 """Finding nodes for all of a gang. Each function leaves the cluster as it was."""
 
-from collections.abc import Hashable, Iterable
-from itertools import product
+from collections.abc import Hashable, Iterable, Sequence
+from itertools import chain, product
 
 from extender.model.pod import Pod
 from extender.model.resources import Amounts
+from extender.queueing.domains import (
+    Closeness,
+    choices_of_domains,
+    limits_when_empty,
+    required_closeness,
+    selected_nodes,
+)
 from extender.queueing.pod_sets import PodSet
 from extender.scheduling.evaluator import evaluate_some
 from extender.scheduling.placement import bind, place_all
 from extender.scheduling.scoring import choose_node
-from extender.scheduling.upstream.node_resources_fit import NO_ROOM, amounts_on_nodes, plain_limits
+from extender.scheduling.upstream.node_resources_fit import amounts_on_nodes, plain_limits
 from extender.state.cluster import Cluster
 from extender.state.placeholders import Placeholder
 from extender.state.queues.classes import size_and_constraints
 from extender_core import fit as core
 from extender_core import score
 from extender_core.column import Column
-from extender_core.fit import Check, NodeLimit
-from extender_core.footprint import limit_column
+from extender_core.fit import Check
 from extender_core.ledger import Plane
 from extender_core.offer import Offer
-
-# A gang whose members must share a domain, such as a zone, is tried in this many.
-MOST_DOMAINS = 8
 
 
 class Shortages:
@@ -45,7 +48,7 @@ class Shortages:
             return True
         cluster, pod = self._cluster, pod_set.example
         limits = plain_limits(cluster, pod, Plane.EXPECTED)
-        copies = core.count_copies(_selected_nodes(cluster, pod), limits, pod_set.number)
+        copies = core.count_copies(selected_nodes(cluster, pod), limits, pod_set.number)
         for limit in limits if not copies else ():
             if not core.count_copies(Offer.of_all(cluster.ledger), [limit], 1):
                 self._scarce[limit.resource] = pod.footprint.requests[limit.resource]
@@ -78,40 +81,62 @@ def place_together(
     if any(Shortages(cluster).lacks_room(each) for each in pod_sets if each.number > 1):
         return []
     plan = without_nodes(pod_sets)
-    offers = {first.uid: offer.survivors()} if first and offer is not None else {}
+    offered = offer.survivors() if first and offer is not None else None
     is_mixed = len({each.example.footprint for each in pod_sets}) > 1
-    terms = [term for each in pod_sets for term in each.example.constraints.affinity]
     # The other members could take all of a small offer, so that pod is also tried before them.
-    orders = [sorted(plan, key=lambda each: each.pod.uid not in offers), plan]
+    orders = [
+        sorted(plan, key=lambda each: not (offered is not None and first and each.pod.uid == first.uid)),
+        plan,
+    ]
     choosers = (choose_node, _tightest) if is_mixed else (choose_node,)
-    for choose, order in product(choosers, orders if orders[0] != plan else [plan]):
-        pods = [(each.pod, offers.get(each.pod.uid)) for each in order]
-        for _ in range(MOST_DOMAINS):
+    anywhere: tuple[Closeness | None, list[str]] = None, []
+    for closeness, domains in chain(choices_of_domains(cluster, pod_sets), [anywhere]):
+        inside = _narrowed(cluster, None, closeness.check(domains)) if closeness else None
+        offers = {each.pod.uid: inside for each in plan if closeness and closeness.ties(each.pod)}
+        if first and offered is not None:
+            is_tied = closeness is not None and first.uid in offers
+            own = _narrowed(cluster, offered, closeness.check(domains)) if closeness and is_tied else offered
+            if not len(own):
+                continue
+            offers[first.uid] = own
+        for choose, order in product(choosers, orders if orders[0] != plan else [plan]):
             with cluster.fork():
-                nodes = place_all(cluster, pods, choose)
+                nodes = place_all(cluster, [(each.pod, offers.get(each.pod.uid)) for each in order], choose)
             if len(nodes) == len(plan):
                 return [each._replace(node=node) for each, node in zip(order, nodes, strict=True)]
-            key = terms[0].topology_key if terms else ""
-            if not nodes or (domain := cluster.nodes[nodes[0]].labels.get(key)) is None:
-                break
-            elsewhere = cluster.columns.label(key).check(NO_ROOM, [domain], inside=False)
-            pods[0] = pods[0][0], _narrowed(cluster, pods[0][1], elsewhere)
     return []
 
 
-def place_when_emptied(cluster: Cluster, pod_sets: list[PodSet]) -> list[Placeholder]:
-    """The nodes that are nearest to fitting the pods, or none if even empty nodes would not do."""
+def place_when_emptied(
+    cluster: Cluster, pod_sets: list[PodSet], checks: Sequence[Check] = ()
+) -> list[Placeholder]:
+    """The nodes that are nearest to fitting the pods, or none if even empty nodes would not do.
+
+    Only nodes that pass `checks` are used.
+    """
+    for example, number, *_ in (each for each in pod_sets if each.number > 1):
+        limits = limits_when_empty(cluster, example, {})
+        if core.count_copies(selected_nodes(cluster, example), limits, number) < number:
+            return []
+    plan, closeness = without_nodes(pod_sets), required_closeness(cluster, pod_sets)
+    for domain in closeness.large_enough() if closeness else ():
+        assert closeness is not None
+        inside = [*checks, closeness.check([domain])]
+        if found := _place_emptied(
+            cluster, [(each, inside if closeness.ties(each.pod) else checks) for each in plan]
+        ):
+            return found
+    return _place_emptied(cluster, [(each, checks) for each in plan])
+
+
+def _place_emptied(cluster: Cluster, plan: list[tuple[Placeholder, Sequence[Check]]]) -> list[Placeholder]:
     found = []
     taken: dict[str, Column] = {}
-    for example, number, *_ in (each for each in pod_sets if each.number > 1):
-        limits = _limits_when_empty(cluster, example, taken)
-        if core.count_copies(_selected_nodes(cluster, example), limits, number) < number:
-            return []
     with cluster.fork():
-        for placeholder in without_nodes(pod_sets):
+        for placeholder, checks in plan:
             pod = placeholder.pod
             offer = evaluate_some(cluster, pod, lambda rule: not rule.counts_room)
-            core.fit(offer, _limits_when_empty(cluster, pod, taken))
+            core.fit(offer, [*checks, *limits_when_empty(cluster, pod, taken)])
             core.score_nearness(offer, plain_limits(cluster, pod, Plane.EXPECTED))
             if (position := score.pick_best(offer, -1)) < 0:
                 return []
@@ -123,29 +148,11 @@ def place_when_emptied(cluster: Cluster, pod_sets: list[PodSet]) -> list[Placeho
     return found
 
 
-def _selected_nodes(cluster: Cluster, pod: Pod) -> Offer:
-    return evaluate_some(cluster, pod, lambda rule: rule.reads_only_the_node)
-
-
 def _narrowed(cluster: Cluster, offer: Offer | None, check: Check) -> Offer:
     offer = Offer.of_all(cluster.ledger) if offer is None else offer
     offer.reset()
     core.fit(offer, [check])
     return offer.survivors()
-
-
-def _limits_when_empty(cluster: Cluster, pod: Pod, taken: dict[str, Column]) -> list[NodeLimit]:
-    """DaemonSets' pods never leave. `taken` has the room of the gang's other members."""
-    column, limits = cluster.ledger.column, []
-    for name, amount in amounts_on_nodes(cluster, pod):
-        allocatable, daemons = column(Plane.ALLOCATABLE, name), column(Plane.DAEMON, name)
-        for also in (taken.get(name), column(Plane.RESERVED, name)):
-            limits.append(NodeLimit(NO_ROOM, name, amount, allocatable, daemons, also))
-    for name, ratio in cluster.policy.limit_ratios.items():
-        if amount := pod.footprint.limits.get(name, 0):
-            room = column(Plane.ALLOCATABLE, name), column(Plane.DAEMON, limit_column(name))
-            limits.append(NodeLimit(NO_ROOM, name, amount, *room, ratio=ratio.as_integer_ratio()))
-    return limits
 
 
 def _tightest(cluster: Cluster, pod: Pod, offer: Offer) -> int:

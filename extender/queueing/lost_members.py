@@ -17,6 +17,7 @@ from extender.scheduling.rules.queues import Queues
 from extender.state.cluster import Cluster
 from extender.state.placeholders import Placeholder, for_lost_member
 from extender.state.queues.classes import GangKey, Standing, size_and_constraints
+from extender.state.queues.gang_objects import job_of
 from extender.state.queues.gangs import Gang
 from extender.workloads.controllers import Controllers
 from extender_core.offer import Offer
@@ -68,7 +69,8 @@ class LostMembers:
         cluster, members = self._cluster, list(members_of(gang))
         kept = self._placeholders.by_gang.get(gang.key, {}).values()
         present = members + [each.pod for each in kept if each.awaited]
-        assert isinstance(terms := gang.terms, Terms)
+        terms = gang.terms
+        assert isinstance(terms, Terms)
         missing, counts = terms.size - len(present), Counter(pod.workload for pod in present)
         for workload, member in {pod.workload: pod for pod in members if pod.node}.items():
             if missing <= 0 or not (wanted := self._wanted(member, gang.key)):
@@ -84,7 +86,7 @@ class LostMembers:
 
     def _end_unwanted(self, key: GangKey) -> None:
         if not (lost := self._placeholders.lost_members.get(key)):
-            return
+            return None
         gang, kept = self._cluster.waiting.gangs.get(key), list(lost.values())
         terms = gang.terms if gang else None
         if gang and not isinstance(terms, Terms):
@@ -95,17 +97,19 @@ class LostMembers:
         room = {workload: self._wanted(pod, key) for workload, pod in wanted}
         for each in sorted(kept, key=lambda each: (each.node is None, each.pod.uid)):
             most = room[each.pod.workload]
-            # An owner that Berth can't read gets until the deadline, for as long as other members run.
-            if missing <= 0 or not (_runs(gang) if most is None else held[each.pod.workload] < most):
+            # Only a Job waits before it replaces them all. Other gangs then start afresh.
+            lives = _runs(gang) or (most is not None and job_of(each.pod) is not None)
+            if missing <= 0 or not lives or (most is not None and held[each.pod.workload] >= most):
                 self._placeholders.drop(each.pod.uid)
                 continue
             held[each.pod.workload] += 1
             missing -= 1
+            # An owner that Berth can't read gets until the deadline.
             if most is not None and each.deadline < math.inf:
                 self._placeholders.add(each._replace(deadline=math.inf))
             elif most is None and each.deadline == math.inf:
                 self._placeholders.add(each._replace(deadline=self._cluster.clock() + PLACEHOLDER_SECONDS))
-        return self._end_all(key) if missing > 0 and not _runs(gang) else None
+        return self._end_all(key) if gang and missing > 0 and not _runs(gang) else None
 
     def _end_all(self, key: GangKey) -> None:
         for uid in list(self._placeholders.lost_members.get(key, ())):
@@ -150,7 +154,9 @@ class LostMembers:
         if stopping is None or stopping.node is None:
             return False
         offer = Offer.of(cluster.ledger, [stopping.node])
-        return passes_any(evaluate_some(cluster, placeholder.pod, lambda rule: rule.reads_only_the_node, offer))
+        return passes_any(
+            evaluate_some(cluster, placeholder.pod, lambda rule: rule.reads_only_the_node, offer)
+        )
 
     def _node_for(self, placeholder: Placeholder, *, search: bool) -> str | None:
         cluster, pod = self._cluster, placeholder.pod

@@ -114,7 +114,8 @@ class PodsAhead:
             self._charged.update(admitted.key.path)
             if admitted.completes_gang or self._competes_for_nodes(admitted.key, admitted.rank):
                 self.nodes.update(each.node for each in admitted.plan if each.node)
-            if (placed := placed + len(admitted.plan)) >= MOST_PODS_AHEAD:
+            # A large gang that only has room kept must not hide one that waits for other nodes.
+            if (placed := placed + (len(admitted.plan) if admitted.starts else 1)) >= MOST_PODS_AHEAD:
                 self._saw_all = next(cycle, None) is None
                 return
 

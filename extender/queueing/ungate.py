@@ -13,6 +13,7 @@ from extender.queueing.gangs import for_gang
 from extender.queueing.pod_sets import PodSet
 from extender.queueing.pods_ahead import can_be_counted_on
 from extender.queueing.running import AdmissionTimer, resume_gang
+from extender.queueing.steering import steered_pods
 from extender.scheduling.placement import find_node
 from extender.state.cluster import Cluster
 from extender.state.placeholders import Placeholder, PlaceholderCause
@@ -43,21 +44,27 @@ def pods_to_ungate(
 ) -> list[Pod]:
     """Returns about `most` gated pods, and counts them as admitted. A gang is never divided.
 
+    Each has the node affinity that its patch is to write.
     `set_aside` says until when each pod stands aside, by UID. It gains the pods that raise an error.
     """
     set_aside = {} if set_aside is None else set_aside
     if cluster.policy.mode == "shadow":
         return _ungate_any(cluster, most, set_aside)
     _move_displaced_placeholders(cluster)
-    cycle, ungated = _run_past_failures(cluster, most, set_aside), []
-    timer.note([admitted for admitted in cycle if not any(each.pod.gates for each in admitted.plan)])
+    cycle, ungated = _run_past_failures(cluster, most, set_aside), list[Pod]()
+    starting = [admitted for admitted in cycle if admitted.starts]
+    timer.note([admitted for admitted in starting if not any(each.pod.gates for each in admitted.plan)])
+    kept_nodes: set[str] = set()
     for admitted in cycle:
+        if not admitted.starts:
+            kept_nodes.update(each.node for each in admitted.plan if each.node)
+            continue
+        ungated += steered_pods(cluster, admitted, kept_nodes)
         gated = [each for each in admitted.plan if each.pod.gates]
         for pod, node, *_ in gated:
             cluster.take_placeholder(pod, node)
             cluster.waiting.set_ungated(pod.uid, cluster.unix_time())
             _keep_node(cluster, pod, node)
-            ungated.append(pod)
         if gated and admitted.terms:
             rest = [each for each in admitted.plan if not each.pod.gates]
             for placeholder in for_gang(cluster, rest, gated[0].pod, admitted.terms):
@@ -161,7 +168,10 @@ def _run_cycle(
     unbound = _JustUngated(cluster)
     with cluster.fork():
         cycle = AdmissionCycle(cluster, takes_part, stand_aside=set_aside).run(paths)
-        for admitted in (each for each in cycle if each.starts):
+        for admitted in cycle:
+            if not admitted.starts:
+                found.append(admitted)
+                continue
             if unbound.could_clash_with(admitted.plan):
                 break
             unbound.add(each.pod for each in admitted.plan if each.node and each.pod.gates)

@@ -104,7 +104,7 @@ class _ClusterCollector(Collector):
             )
         ]
         for kind, watch in self._feed.watches.items() if self._feed else ():
-            labels = [watch.resource.plural]
+            labels = [watch.resource.plural + kind.value.removeprefix(kind.api_kind)]
             age.add_metric(labels, watch.silent_for())
             counts = max(0, watch.lists - 1), self._cluster.stores[kind].drift, watch.errors, watch.unreadable
             for counter, count in zip(counters, counts, strict=True):

@@ -57,7 +57,9 @@ def for_lost_member(member: Pod, gang: GangKey, task_group: str | None, name: st
         resource_claims=(),
         move=None,
     )
-    return Placeholder(pod, None, PlaceholderCause.LOST_MEMBER, gang=gang, awaited=True, task_group=task_group)
+    return Placeholder(
+        pod, None, PlaceholderCause.LOST_MEMBER, gang=gang, awaited=True, task_group=task_group
+    )
 
 
 class PodIndex(Protocol):

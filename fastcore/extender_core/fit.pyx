@@ -325,6 +325,24 @@ def count_copies(Offer offer not None, list limits not None, int32_t most):
     return <int32_t>total
 
 
+def count_copies_by_domain(Offer offer not None, list limits not None, Column domains not None, int32_t most):
+    """Like `count_copies`, for each number in `domains` that has any. `most` is for each node."""
+    cdef NodeLimit limit
+    cdef Py_ssize_t at
+    cdef wide copies
+    cdef dict by_row = {}
+    for at in range(offer.size):
+        if passes(offer.verdicts[at]):
+            copies = most
+            for each in limits:
+                limit = <NodeLimit?>each
+                if limit.amount:
+                    copies = min(copies, max(limit.room_on(offer.rows[at]), 0) // limit.amount)
+            if copies:
+                by_row[offer.rows[at]] = <int32_t>copies
+    return domains.group(by_row)
+
+
 def score_nearness(Offer offer not None, list limits not None):
     """Score each node that passed by what it lacks, as a share of each limit's amount. The best is 0."""
     cdef NodeLimit limit

@@ -2,6 +2,9 @@
 
 from datetime import UTC, datetime
 
+import msgspec
+
+from extender.model.planned_affinity import node_affinity_of
 from extender.queueing.lost_members import LostMembers
 from extender.queueing.running import AdmissionTimer
 from extender.queueing.ungate import pods_to_ungate
@@ -22,6 +25,7 @@ class Stage(World, Driver):
             self.add(body)
         self.gated = gated
         self.bodies = {}
+        self.planned = {}
         self._lost_members = LostMembers(self.cluster)
         self._timer = AdmissionTimer(self.cluster)
 
@@ -56,14 +60,28 @@ class Stage(World, Driver):
                 self.attempt(name)
 
     def release(self):
-        return [pod.name for pod in pods_to_ungate(self.cluster, self._timer, 1000)]
+        pods = pods_to_ungate(self.cluster, self._timer, 1000)
+        self.planned |= {pod.name: pod.constraints for pod in pods}
+        return [pod.name for pod in pods]
 
     def lift(self, name):
         annotations = self.bodies[name]["metadata"].get("annotations", {})
+        spec = {"schedulingGates": []}
+        if name in self.planned:
+            nodes = {"nodeAffinity": msgspec.to_builtins(node_affinity_of(self.planned[name]))}
+            spec["affinity"] = self.bodies[name]["spec"].get("affinity", {}) | nodes
         self.change(
             name,
-            spec={"schedulingGates": []},
+            spec=spec,
             annotations=annotations | {"berth.internal/admitted": self.timestamp},
+        )
+
+    def liking(self, name, node):
+        labels = self.cluster.nodes[node].labels
+        return sum(
+            each.weight
+            for each in self.planned[name].preferred_nodes
+            if each.preference.matches(node, labels)
         )
 
     def attempt(self, name):
@@ -73,6 +91,8 @@ class Stage(World, Driver):
         nodes = self.offered_to(pod)
         if nodes and not self.gated:
             nodes = self.filter(body, nodes)
+        if self.gated and name in self.planned:
+            nodes.sort(key=lambda node: -self.liking(name, node))
         if nodes:
             self.change(name, spec={"nodeName": nodes[0]})
         elif not pod.unschedulable:

@@ -218,7 +218,11 @@ def task_groups(text):
             "InvalidGang",
             "no other pod can join",
         ),
-        ([job("p", labels={"scheduling.x-k8s.io/pod-group": "g"})], "InvalidGang", "PodGroup has not been seen"),
+        (
+            [job("p", labels={"scheduling.x-k8s.io/pod-group": "g"})],
+            "InvalidGang",
+            "PodGroup has not been seen",
+        ),
         ([task_groups("[{")], "InvalidGang", "task-groups: not valid JSON"),
         ([task_groups(json.dumps([{"Name": "w", "MinMember": 0}]))], "InvalidGang", "the minMember of 'w'"),
         (

@@ -4,63 +4,13 @@ import math
 import random
 import time
 from collections import Counter
-from contextlib import ExitStack
 
 import pytest
 
-from tests.controllers.control import Control
 from tests.harness import wait_until
 from tests.harness.objects import priority_class
-from tests.queueing.driver import Driver
+from tests.queueing.live import WATCH_DELAY_SECONDS
 from tests.queueing.pods import GPU, batch, driver, executor, gpu_node, job, member, teams
-
-WATCH_DELAY_SECONDS = 0.05
-
-
-class LiveStage(Driver):
-    patience = 20
-
-    def __init__(self, api, gated):
-        self.api, self.gated = api, gated
-
-    @property
-    def running(self):
-        return sorted(each["metadata"]["name"] for each in self.api.list("pods", fields="spec.nodeName!="))
-
-    def store(self, body):
-        self.api.create(body)
-
-    def remove(self, name):
-        self.api.delete("pods", name)
-
-    def settle(self):
-        wait_until(
-            lambda: all(each["status"].get("conditions") for each in self.api.list("pods")), what="a verdict"
-        )
-
-    def events(self, reason):
-        return [each for each in self.api.list("events") if each["reason"] == reason]
-
-
-@pytest.fixture
-def start(plane, api, proxy, start_berth):
-    with ExitStack() as stack:
-
-        def start(policy, *nodes, way, **scheduler):
-            api.create_all(nodes)
-            cluster = LiveStage(api, way != "filter")
-            if way != "filter":
-                cluster.control = stack.enter_context(Control(plane, policy, "gates.yaml"))
-                cluster.control.proxy.delay_watches(WATCH_DELAY_SECONDS)
-            if way != "gates":
-                proxy.delay_watches(WATCH_DELAY_SECONDS)
-                cluster.sidecar = start_berth(kubeconfig=proxy.kubeconfig, policy=policy)
-            plane.start_scheduler(None if way == "gates" else cluster.sidecar.url, qps=500, **scheduler)
-            if way != "filter":
-                cluster.control.wait_for(lambda: cluster.control.metric("berth_control_leader"), "to lead")
-            return cluster
-
-        yield start
 
 
 def test_the_higher_priority_always_gets_the_next_room(api, start, way):
