@@ -8,6 +8,7 @@ from extender.config.snapshot import load_snapshot
 from extender.model.events import Seen, listed
 from extender.model.kinds import GANG_KINDS, POD_GROUP_KINDS
 from extender.queueing.gang_faults import fault_of
+from tests.harness import wait_until
 from tests.queueing.pods import gpu_node, job
 from tests.queueing.stage import Stage
 
@@ -48,10 +49,7 @@ def test_a_pod_group_gives_the_size(staged, tool):
     options, spec = TOOLS[tool]
     assert staged(gpu_node("n1", 2)).submit(job("a", **options)) == ["a"]
     stage = staged(gpu_node("n1", 2), policy={"gangs": {"recognise": [tool]}})
-    stage.submit(job("plain", 0))
-    before = set(stage.cluster.kinds)
     assert stage.submit(job("a", **options)) == []
-    assert set(stage.cluster.kinds) - before == {POD_GROUP_KINDS[tool]} <= set(GANG_KINDS)
     stage.cluster.apply(listed(POD_GROUP_KINDS[tool], pod_group(spec)))
     assert stage.schedule() == []
     assert stage.submit(job("b", **options)) == ["a", "b"]
@@ -72,3 +70,37 @@ def test_a_snapshot_keeps_the_three_kinds_apart(tmp_path):
         (each.kind, each.record.size) for each in events if isinstance(each, Seen) and each.kind in GANG_KINDS
     ]
     assert groups == [(POD_GROUP_KINDS[tool], 2) for tool in TOOLS]
+
+
+VOLCANO = """
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata: {name: podgroups.scheduling.volcano.sh}
+spec:
+  group: scheduling.volcano.sh
+  scope: Namespaced
+  names: {plural: podgroups, kind: PodGroup}
+  versions:
+    - name: v1beta1
+      served: true
+      storage: true
+      schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}
+"""
+
+
+def test_pod_groups_are_watched_from_the_first_gang_that_needs_them(api, start):
+    api.apply(VOLCANO)
+    cluster = start({"gangs": {"recognise": ["volcano"]}}, gpu_node("n1", 3), way="gates")
+    asked = []
+    cluster.control.proxy.fail(500, when=lambda seen: asked.append(seen.resource))
+    cluster.submit(job("plain"))
+    cluster.wait_for(1)
+    assert {"jobs", "podgroups"}.isdisjoint(asked)
+
+    options, spec = TOOLS["volcano"]
+    cluster.submit(job("a", **options), job("b", **options))
+    wait_until(lambda: "podgroups" in asked, what="PodGroups to be listed")
+    assert cluster.running == ["plain"]
+    group = {"apiVersion": "scheduling.volcano.sh/v1beta1", "kind": "PodGroup", "metadata": {"name": "g"}}
+    api.create(group | {"spec": spec})
+    assert cluster.wait_for(3) == ["a", "b", "plain"]
