@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from extender.model.pod import Pod
 from extender.queueing import gangs
@@ -13,10 +13,12 @@ from extender.scheduling.rule import Scope
 from extender.scheduling.rules.queues import Queues
 from extender.state.cluster import Cluster
 from extender.state.placeholders import Placeholder
-from extender_core.offer import Offer
+from extender_core.offer import Offer, Verdict
 
 # Refusals with these names come from admission, and from no rule.
 ADMISSION_RULES = (QUEUE_ORDER, gangs.GANG)
+# Of the nodes that only kube-scheduler finds room on, this many are searched for a gang's members.
+_MOST_NODES = 128
 
 
 class Admission(NamedTuple):
@@ -36,7 +38,7 @@ def admit(
 ) -> Admission:
     """Like `evaluate`, but the pod also waits for the pods ahead of it and for its gang."""
     offer = Offer.of_all(cluster.ledger) if offer is None else offer
-    verdicts = partial(evaluate, cluster, pod, offer, scope=scope, sampled=sampled, last_resort=last_resort)
+    verdicts = partial(_evaluate, cluster, pod, offer, scope=scope, sampled=sampled, last_resort=last_resort)
     may_wait = not cluster.policy.is_stock and (cluster.waiting.may_hold_anyone_up or pod.membership.gangs)
     if pod.daemon_set or pod.node or not may_wait:
         return Admission(verdicts())
@@ -62,6 +64,18 @@ def admit(
         evaluation = verdicts()
         plan = gangs.plan_start(cluster, found, pod, offer) if evaluation.passes else []
         return Admission(evaluation, gangs.hold_to_plan(evaluation, plan))
+
+
+def _evaluate(cluster: Cluster, pod: Pod, offer: Offer, *, scope: Scope, **options: Any) -> Evaluation:
+    """kube-scheduler may see a gang's member go before Berth does. Its word for that room is not final."""
+    found = evaluate(cluster, pod, offer, scope, **options)
+    if found.agrees_with_scheduler or not cluster.waiting.gangs or pod.nominated or pod.daemon_set:
+        return found
+    nodes = offer.names(Verdict.PASSED, Verdict.CROWDED, _MOST_NODES)
+    members = (each for node in nodes for each in cluster.placed.on(node) if cluster.waiting.mark_of(each))
+    if any(each.owner and (each.priority >= pod.priority or not pod.may_preempt) for each in members):
+        return evaluate(cluster, pod, offer, Scope.OFFERED, **options)
+    return found
 
 
 def is_limited(cluster: Cluster, pod: Pod) -> bool:

@@ -77,7 +77,9 @@ class LostMembers:
                 continue
             mark, account = cluster.waiting.mark_of(member), cluster.account_for(member)
             names = (f"{member.name} {number}" for number in count())
-            made = (for_lost_member(member, gang.key, mark and mark.task_group, name) for name in names)
+            made = (
+                for_lost_member(member, gang.key, mark.task_group if mark else None, name) for name in names
+            )
             unused = (each for each in made if each.pod.uid not in self._placeholders.items)
             for _ in range(min(missing, wanted - counts[workload])):
                 if fits_queue(cluster, cluster.queues.route(account).charged, member.footprint.requests):

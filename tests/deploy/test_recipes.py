@@ -157,10 +157,12 @@ def test_berth_adds_only_reads_and_the_shipped_extender(install, plane, binaries
         "resourceclaimtemplates",
         "resourceslices",
     )
+    pod_groups = [(f"scheduling.{each}", "podgroups") for each in ("k8s.io", "x-k8s.io", "volcano.sh")]
+    others = [("apps", "daemonsets"), ("batch", "jobs"), *pod_groups]
     reads = {
         (verb, group, resource, None)
         for verb in ("list", "watch")
-        for group, resource in (("apps", "daemonsets"), *(("resource.k8s.io", each) for each in devices))
+        for group, resource in (*others, *(("resource.k8s.io", each) for each in devices))
     }
     own_lease = {(verb, "coordination.k8s.io", "leases", recipe.lease[0]) for verb in ("get", "update")}
 

@@ -7,7 +7,7 @@ import yaml
 
 from extender.controllers.reclaim.controller import KINDS as RECLAIM_KINDS
 from extender.kube.feed import resource_of
-from extender.model.kinds import ALWAYS, ANSWER_KINDS
+from extender.model.kinds import ALWAYS, ANSWER_KINDS, GANG_KINDS
 from extender.scheduling.registry import RULE_KINDS
 
 ROLES = Path(__file__).parents[2] / "deploy" / "control"
@@ -17,7 +17,7 @@ ROLES = Path(__file__).parents[2] / "deploy" / "control"
     ("file", "kinds"),
     [
         ("host.yaml", ALWAYS),
-        ("gates.yaml", RULE_KINDS),
+        ("gates.yaml", (*RULE_KINDS, *GANG_KINDS)),
         ("reclaim.yaml", RECLAIM_KINDS),
         ("make-room.yaml", (*ALWAYS, *ANSWER_KINDS)),
     ],
