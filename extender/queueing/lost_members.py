@@ -17,7 +17,7 @@ from extender.scheduling.rules.queues import Queues
 from extender.state.cluster import Cluster
 from extender.state.placeholders import Placeholder, for_lost_member
 from extender.state.queues.classes import GangKey, Standing, size_and_constraints
-from extender.state.queues.gang_objects import job_of
+from extender.state.queues.gang_objects import job_key_of
 from extender.state.queues.gangs import Gang
 from extender.workloads.controllers import Controllers
 from extender_core.offer import Offer
@@ -100,7 +100,7 @@ class LostMembers:
         for each in sorted(kept, key=lambda each: (each.node is None, each.pod.uid)):
             most = room[each.pod.workload]
             # Only a Job waits before it replaces them all. Other gangs then start afresh.
-            lives = _runs(gang) or (most is not None and job_of(each.pod) is not None)
+            lives = _runs(gang) or (most is not None and job_key_of(each.pod) is not None)
             if missing <= 0 or not lives or (most is not None and held[each.pod.workload] >= most):
                 self._placeholders.drop(each.pod.uid)
                 continue

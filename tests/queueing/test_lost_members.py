@@ -106,6 +106,6 @@ def test_a_later_wave_still_starts_whole(staged):
 def test_the_scheduler_sees_a_member_go_before_the_sidecar_does():
     stage = Stage(gpu_node("a", 2), gpu_node("b", 1), job("plain", node="b"))
     add_job(stage)
-    stage.submit(owned(0), owned(1), job("other"))
+    assert stage.submit(owned(0), owned(1)) + stage.submit(job("other")) == ["g-0", "g-1"]
     assert stage.filter(stage.bodies["other"], ["a"]) == []
     assert stage.filter(stage.bodies["other"], ["b"]) == ["b"]

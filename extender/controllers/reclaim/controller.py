@@ -26,6 +26,7 @@ from extender.model.kept_room import KeptRoom
 from extender.model.kinds import Kind
 from extender.model.pod import Pod
 from extender.model.shapes import KEPT_ROOM
+from extender.queueing.lost_members import LostMembers
 from extender.scheduling.registry import RULE_KINDS
 
 KINDS = (Kind.JOB, Kind.DISRUPTION_BUDGET, *RULE_KINDS)
@@ -52,6 +53,7 @@ class ReclaimController(Controller):
         self._lifts_gates = lifts_gates
         self._reclaiming = Reclaiming(self._cluster, lifts_gates=lifts_gates)
         self._jobs = StoppedJobs(self._connection, self._cluster)
+        self._lost_members = LostMembers(self._cluster)
         self._writing = asyncio.Lock()
         self._has_rights = False
         self._stops = Counter(
@@ -76,6 +78,7 @@ class ReclaimController(Controller):
     async def reconcile(self, key: str) -> float | None:
         if not self._manager.cluster_is_current:
             return IDLE_SECONDS / 5
+        self._lost_members.keep_room()
         async with self._writing:
             if key == _STOPS:
                 return await self._take_step()

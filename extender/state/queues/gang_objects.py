@@ -26,7 +26,7 @@ def kinds_for(member: Pod, mark: GangMark) -> Iterator[Kind]:
         yield POD_GROUP_KINDS[mark.tool]
 
 
-def job_of(member: Pod) -> str | None:
+def job_key_of(member: Pod) -> str | None:
     is_job = member.owner and _OWNER_KINDS.get((member.owner.api_version, member.owner.kind)) is Kind.JOB
     return f"{member.namespace}/{member.owner.name}" if is_job and member.owner else None
 

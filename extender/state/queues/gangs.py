@@ -7,7 +7,7 @@ from extender.model.membership import GangMark
 from extender.model.pod import Pod
 from extender.state.counts import add_count
 from extender.state.queues.classes import ClassQueue, GangKey
-from extender.state.queues.gang_objects import GangObjects, job_of
+from extender.state.queues.gang_objects import GangObjects, job_key_of
 
 
 class Gang:
@@ -63,7 +63,7 @@ class Gang:
         return isinstance(terms := self.terms, Terms) and started < terms.size
 
     def count(self, member: Pod, mark: GangMark, queue: str, sign: int) -> None:
-        if job := job_of(member):
+        if job := job_key_of(member):
             add_count(self._jobs, job, sign)
         add_count(self.marks, mark, sign)
         add_count(self.queues, queue, sign)
