@@ -8,6 +8,7 @@ from extender.disruption.reclaiming import Reclaiming
 from extender.disruption.stops import StopPlan
 from extender.model.errors import InputError
 from extender.reports.apps import queue_items
+from extender.runtime.gang_warnings import GangWarnings
 from tests.controllers.reclaim.stage import shares
 from tests.harness.objects import pod, stored
 from tests.queueing.pods import GPU, gpu_node
@@ -217,6 +218,25 @@ def test_a_deadlock_is_reported_and_ended_after_a_minute_and_only_gangs_are_stop
     assert [(each.kind, each.pods) for each in audit(scene.cluster)] == [
         ("gang_deadlock", (f"default/{name}-2",)) for name in ("older", "younger")
     ]
+
+
+async def test_a_deadlocked_gang_is_warned_without_berth_control(monkeypatch):
+    recorded = []
+
+    async def record_event(connection, resource, about, reason, message, *, warning):
+        recorded.append((about["metadata"]["name"], reason))
+        return True
+
+    monkeypatch.setattr("extender.kube.api.record_event", record_event)
+    scene = Scene({})
+    scene.job("x", "a", "n0", "n1", None)
+    scene.job("y", "a", "n2", "n3", None)
+    warnings = GangWarnings(scene.cluster, None, lambda pod: True)
+    await warnings.examine_all()
+    assert not recorded
+    scene.pass_time(60)
+    await warnings.examine_all()
+    assert recorded == [("x-2", "GangDeadlock"), ("y-2", "GangDeadlock")]
 
 
 def test_a_broken_gang_that_blocks_nobody_stays():

@@ -100,6 +100,16 @@ def test_a_kill_leaves_no_job_suspended_but_one_that_its_user_suspended(api, sta
     assert teams.job("theirs")["spec"]["suspend"]
 
 
+@pytest.mark.parametrize("start", ["gates"], indirect=True)
+def test_shadow_mode_stops_nothing(start):
+    teams = start(shares(a=8, b=0) | {"mode": "shadow"}, nodes=1)
+    teams.run("borrower", "b")
+    teams.submit("owner", "a")
+    wait_until(lambda: "shadow: would stop Job default/borrower" in teams.control.log(), what="the plan")
+    assert not teams.job("borrower")["spec"]["suspend"] and not teams.stopped()
+    assert "berth.internal/kept-room" not in teams.pods("owner")[0]["metadata"]["annotations"]
+
+
 def test_another_owner_s_gang_is_evicted_and_does_not_get_the_room_back(api, start):
     teams = start(shares(a=8, b=0), nodes=2)
     template = teams.template("b", 2, 8)
