@@ -1,6 +1,9 @@
 """How many pods a custom resource makes of each of its templates, and how it replaces them."""
 
+import math
+import re
 from collections.abc import Callable, Mapping
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 from extender.config.templates import Template, group_of
@@ -11,6 +14,10 @@ from extender.model.errors import InputError
 _COUNTS = ("replicas", "parallelism")
 _MULTIPLIERS = (*_COUNTS, "size", "count", "instances", "shards", "numOfHosts", "numNodes")
 _RAY_CLUSTER, _RAY_GROUP = "ray.io/cluster", "ray.io/group"
+_RAY_AUTOSCALER = {
+    "name": "autoscaler",
+    "resources": {key: {"cpu": "500m", "memory": "512Mi"} for key in ("requests", "limits")},
+}
 _JOB_SET = "jobset.sigs.k8s.io"
 _LWS = "leaderworkerset.sigs.k8s.io"
 
@@ -22,6 +29,7 @@ class PodCount(NamedTuple):
     selector: LabelSelector | None = None  # This finds its pods, where their owner is something in between.
     doubt: str | None = None  # This says what was only guessed.
     keeps_old: bool = False
+    sidecars: tuple[dict[str, Any], ...] = ()  # Its controller adds these containers.
 
 
 def count_pods(manifest: dict[str, Any], name: str, template: Template) -> PodCount:
@@ -52,11 +60,23 @@ def _of_clone_set(manifest: dict[str, Any], name: str, template: Template) -> Po
 def _of_rollout(manifest: dict[str, Any], name: str, template: Template) -> PodCount:
     strategy = _part(template.parent, "strategy")
     canary = _part(strategy, "canary")
-    # The stable pods all stay until the new ones are promoted, unless replicas are what splits the traffic.
-    if "blueGreen" in strategy or (canary.get("trafficRouting") and not canary.get("dynamicStableScale")):
-        return PodCount(_replicas(template.parent), _rolling("100%", 0), keeps_old=True)
-    surge, unavailable = canary.get("maxSurge", "25%"), canary.get("maxUnavailable", "25%")
-    return PodCount(_replicas(template.parent), _rolling(surge, unavailable))
+    replicas, given = _replicas(template.parent), canary.get("steps")
+    steps = [each for each in given if isinstance(each, dict)] if isinstance(given, list) else []
+    scales = [_part(each, "setCanaryScale") for each in steps if "setCanaryScale" in each]
+    doubt = None
+    if any("experiment" in each for each in steps):
+        doubt = "The pods of its experiments were not counted."
+    elif any(_number(each, "replicas", 0) > (replicas or 1) for each in scales):
+        doubt = "A step scales its canary past its replicas, and those pods were not counted."
+    if "blueGreen" not in strategy and not canary.get("trafficRouting"):
+        surge, unavailable = canary.get("maxSurge", "25%"), canary.get("maxUnavailable", "25%")
+        return PodCount(replicas, _rolling(surge, unavailable), doubt=doubt)
+    # Stable pods stay until the promotion, or with dynamicStableScale until a step has moved their traffic.
+    weights = [0, 100]
+    if canary.get("dynamicStableScale") and not scales:
+        weights[1:1] = [min(_number(each, "setWeight", 0), 100) for each in steps if "setWeight" in each]
+    largest_step = max(later - earlier for earlier, later in pairwise(weights))
+    return PodCount(replicas, _rolling(f"{largest_step}%", 0), doubt=doubt, keeps_old=True)
 
 
 def _of_job_set(manifest: dict[str, Any], name: str, template: Template) -> PodCount:
@@ -81,10 +101,19 @@ def _of_leader_worker_set(manifest: dict[str, Any], name: str, template: Templat
     if template.role != "leader" and group.get("leaderTemplate"):
         size, selector = max(size - 1, 0), LabelSelector(labels, (Requirement(index, "NotIn", ("0",)),))
     given = _part(_part(spec, "rolloutStrategy"), "rollingUpdateConfiguration")
-    # The limits count groups.
-    limits = (given.get("maxSurge", 0), given.get("maxUnavailable", 1))
-    strategy = _rolling(*(each * size if type(each) is int else each for each in limits))
-    return PodCount(groups * size, strategy, labels, selector, _exclusive(manifest))
+    # The limits count groups, and a group is available only when all of its pods are.
+    surge = _groups(given, "maxSurge", 0, groups, math.ceil)
+    unavailable = _groups(given, "maxUnavailable", 1, groups, math.floor) or int(not surge)
+    strategy = _rolling(surge * size, unavailable * size)
+    return PodCount(groups * size, strategy, labels, selector, _exclusive(manifest), not unavailable)
+
+
+def _groups(
+    limits: Mapping[str, Any], key: str, default: int, total: int, rounded: Callable[[float], int]
+) -> int:
+    if percentage := re.fullmatch("([0-9]{1,9})%", str(limits.get(key))):
+        return rounded(int(percentage[1]) * min(total, 2**31) / 100)
+    return _number(limits, key, default)
 
 
 def _of_ray_cluster(manifest: dict[str, Any], name: str, template: Template) -> PodCount:
@@ -93,10 +122,11 @@ def _of_ray_cluster(manifest: dict[str, Any], name: str, template: Template) -> 
     workers = min(wanted, _number(group, "maxReplicas", wanted)) * _number(group, "numOfHosts", 1)
     suspended = is_suspended(manifest, _part(manifest, "spec")) or group.get("suspend") is True
     labels = {_RAY_CLUSTER: name, _RAY_GROUP: "headgroup" if is_head else template.role}
+    pods = 0 if suspended else 1 if is_head else workers
+    autoscales = is_head and _part(manifest, "spec").get("enableInTreeAutoscaling") is True
+    sidecars = (_RAY_AUTOSCALER,) if autoscales else ()
     # KubeRay leaves running pods alone when their template changes.
-    return PodCount(
-        0 if suspended else 1 if is_head else workers, {"type": "OnDelete"}, labels, LabelSelector(labels)
-    )
+    return PodCount(pods, {"type": "OnDelete"}, labels, LabelSelector(labels), sidecars=sidecars)
 
 
 def is_suspended(manifest: dict[str, Any], spec: Mapping[str, Any]) -> bool:

@@ -208,6 +208,9 @@ def _custom_workloads(
         if count.labels and isinstance(labels := template.metadata.get("labels") or {}, dict):
             metadata = template.metadata | {"labels": labels | dict(count.labels)}
             template = _Object(metadata=metadata, spec=template.spec)
+        if count.sidecars and isinstance(containers := template.spec["containers"], list):
+            spec = template.spec | {"containers": [*containers, *count.sidecars]}
+            template = _Object(metadata=template.metadata, spec=spec)
         own_name = f"{name}-{each.role}" if len(templates) > 1 else name
         workload = _workload(kind, version, namespace, own_name, template, each.parent, f"{each.path}.")
         yield workload._replace(replicas=1 if count.replicas is None else count.replicas, pod_count=count)

@@ -26,7 +26,7 @@ class Rollout(NamedTuple):
     max_unavailable: int | str = 0
     partition: int = 0
     ordered: bool = True  # A StatefulSet makes each pod only when those before it are ready.
-    keeps_old: bool = False  # No old pod goes until every new one is available, as in blue-green.
+    keeps_old: bool = False  # No old pod goes while a new one is unavailable, as in blue-green.
 
     @property
     def surges(self) -> bool:

@@ -4,7 +4,7 @@ A default that is missing here makes two equal templates differ, which costs onl
 """
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from hashlib import blake2b
 from typing import Any
 
@@ -62,7 +62,13 @@ _DEFAULTS: dict[str, Mapping[str, Any]] = {
     "serviceAccountToken": {"expirationSeconds": 3600},
 }
 _MAPS = ("labels", "annotations", "nodeSelector", "matchLabels", "requests", "limits")
-_CREDENTIAL = re.compile(r"pass(w|ph|\b)|pwd|secret|token|credential|key\b|://[^/\s]*@", re.IGNORECASE)
+_CREDENTIAL = re.compile(
+    r"pass(?!ive|thr)|pwd|_pw\b|secret|token|cred|auth|bearer|key|salt|dsn|webhook|licen[cs]e|(\b|_)pin\b"
+    r"|:(//)?[^/\s]{0,200}@|(^|\s)-(p|[au]\b)",
+    re.IGNORECASE,
+)
+# A user may write anything under these keys, wherever in a template they are.
+_FREE_TEXT = ("command", "args", "env", "httpHeaders", "annotations", "options", "volumeAttributes")
 
 
 class _Spec(Shape):
@@ -117,16 +123,23 @@ def running_digest(raw: Json) -> str | None:
 
 def may_hold_a_credential(raw: Json) -> bool:
     """Whether a stored workload's template seems to spell one out. A digest could confirm a guess at it."""
-    spec = _decode(raw).spec.template["spec"]
-    return any(
-        _CREDENTIAL.search(str(text))
-        for container in (*spec.get("containers", ()), *spec.get("initContainers", ()))
-        for text in (
-            *container.get("command", ()),
-            *container.get("args", ()),
-            *(f"{each.get('name')}={each['value']}" for each in container.get("env", ()) if "value" in each),
+    return any(map(_CREDENTIAL.search, _free_text(_decode(raw).spec.template, "template")))
+
+
+def _free_text(value: Any, key: str) -> Iterator[str]:
+    if isinstance(value, list):
+        for each in value:
+            yield from _free_text(each, key)
+    elif key in ("env", "httpHeaders"):
+        if isinstance(value, dict) and "value" in value:
+            yield f"{value.get('name')}={value['value']}"
+    elif key in _FREE_TEXT:
+        yield from (
+            (f"{name}={text}" for name, text in value.items()) if isinstance(value, dict) else [str(value)]
         )
-    )
+    elif isinstance(value, dict):
+        for name, each in value.items():
+            yield from _free_text(each, name)
 
 
 def _plain(value: Any, key: str) -> Any:

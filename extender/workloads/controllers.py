@@ -1,7 +1,6 @@
 """The controllers that replace a pod, in one table of kinds."""
 
 import math
-from collections import Counter
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -16,11 +15,28 @@ from extender.model.controllers import (
 )
 from extender.model.kinds import SERVED, Kind
 from extender.model.pod import Health, Pod
-from extender.model.shapes import Metadata, PodSpec
+from extender.model.shapes import Metadata, OwnerReference, PodSpec
 from extender.state.cluster import Cluster
 
 REVISION = "controller-revision-hash"
-_SIGNALLED = (137, 143)  # A container exits with these after SIGKILL and SIGTERM.
+# A container exits with these after SIGKILL and SIGTERM. On a lost node it reports no code.
+_EXIT_CODES = (137, 143, None)
+_ACTIONS = ("Ignore", "Count", "FailIndex", "FailJob")  # from the mildest
+# These operators make a missing pod again as it was. Each says whether that can be while the old one stops.
+_OPERATORS = {
+    ("apps.kruise.io", "CloneSet"): True,
+    ("apps.kruise.io", "StatefulSet"): False,
+    ("core.strimzi.io", "StrimziPodSet"): False,
+    ("operators.coreos.com", "CatalogSource"): True,
+    ("postgresql.cnpg.io", "Cluster"): False,
+    ("ray.io", "RayCluster"): True,
+}
+# Whether these make another pod depends on a field that Berth does not read.
+_DECIDED_BY = {
+    ("argoproj.io", "Workflow"): "retryStrategy",
+    ("kubevirt.io", "VirtualMachineInstance"): "runStrategy",
+    ("tekton.dev", "TaskRun"): "retries",
+}
 
 
 class NotReplaced(Exception):
@@ -53,14 +69,14 @@ class Controllers:
 
     def __init__(self, cluster: Cluster) -> None:
         self.cluster = cluster
-        self._active: dict[str, Counter[str | None]] = {}
+        self._siblings: dict[str, dict[str | None, list[Pod]]] = {}
 
     def next_pod(self, pod: Pod) -> NextPod:
         """Raises NotReplaced."""
         if pod.owner is None:
             raise NotReplaced("has no owner to replace it")
         if (kind := _KINDS.get((pod.owner.api_version, pod.owner.kind))) is None:
-            raise CannotTell(f"belongs to a {pod.owner.kind}, and Berth can't tell what that would make next")
+            return _of_operator(self, pod, pod.owner)
         store, named = self.cluster.stores[kind], f"{kind.value} {pod.owner.name}"
         if not store.available:
             words = f"has an owner that can't be checked, since no {SERVED[kind].plural} were read"
@@ -75,7 +91,8 @@ class Controllers:
             raise NotWanted(f"is being scaled away by {named}")
         template = owner.spec.template
         if size is None or not (template.spec and template.spec.containers):
-            raise CannotTell(f"belongs to {named}, which the snapshot holds only in part (take a new one)")
+            words = f"belongs to a {kind.value} that the snapshot holds only in part (take a new one)"
+            raise CannotTell(words, f"{kind.value}s")
         made = _NEXT_POD[kind](self, pod, owner)
         observed = owner.status.observed_generation
         if observed is not None and observed < (owner.metadata.generation or 0):
@@ -99,12 +116,14 @@ class Controllers:
             return 0 if _makes_no_pods(owner) else int(owner.width_left)
         return None if owner.spec.replicas is None else int(owner.spec.replicas)
 
-    def active_siblings(self, pod: Pod) -> int:
-        """How many pods its owner counts as replicas. The pod itself is one."""
-        if pod.namespace not in self._active:
-            pods = self.cluster.pods_in(pod.namespace)
-            self._active[pod.namespace] = Counter(each.workload for each in pods if not each.terminating)
-        return self._active[pod.namespace][pod.workload]
+    def siblings(self, pod: Pod) -> list[Pod]:
+        """The pods that its owner counts as replicas. The pod itself is one."""
+        if pod.namespace not in self._siblings:
+            by_workload = self._siblings[pod.namespace] = {}
+            for each in self.cluster.pods_in(pod.namespace):
+                if not each.terminating:
+                    by_workload.setdefault(each.workload, []).append(each)
+        return self._siblings[pod.namespace].get(pod.workload, [])
 
     def active_beside(self, owner: ReplicaSet | ReplicationController) -> list[ReplicaSet]:
         """The ReplicaSets that want pods, among those of whatever controls this one."""
@@ -131,7 +150,7 @@ def _of_replica_set(controllers: Controllers, pod: Pod, owner: ReplicaSet | Repl
     parent, template, delay = owner.controller, owner.spec.template, None
     if parent and len(controllers.active_beside(owner)) > 1:
         delay = f"belongs to {parent.kind} {parent.name}, which is in mid-rollout"
-    elif controllers.active_siblings(pod) > (owner.spec.replicas or 0):
+    elif len(controllers.siblings(pod)) > (owner.spec.replicas or 0):
         delay = f"may be scaled away, since {owner.metadata.name} has more pods than it wants"
     assert template.spec is not None
     # A Deployment makes a ReplicaSet for each template. One that nothing controls may have been edited.
@@ -181,7 +200,7 @@ def _of_job(_: Controllers, pod: Pod, owner: Job) -> NextPod:
     spec, status, named = owner.spec, owner.status, f"Job {owner.metadata.name}"
     if _makes_no_pods(owner):
         raise NotWanted(f"belongs to {named}, which makes no more pods")
-    action = _action_on_disruption(spec)
+    action = max((_action_on(spec, each) for each in _EXIT_CODES), key=_ACTIONS.index)
     if action in ("FailJob", "FailIndex"):
         raise NotReplaced(f"belongs to {named}, whose podFailurePolicy answers its going with {action}")
     if action == "Count" and spec.backoff_limit_per_index == 0:
@@ -199,16 +218,32 @@ def _of_job(_: Controllers, pod: Pod, owner: Job) -> NextPod:
     )
 
 
-def _action_on_disruption(spec: JobSpec) -> str:
-    """The first rule that matches decides. The exit code is unknown, so a rule about it never helps."""
+def _action_on(spec: JobSpec, exit_code: int | None) -> str:
+    """The first rule that matches a disrupted pod decides."""
     for rule in spec.pod_failure_policy.rules if spec.pod_failure_policy else ():
         conditions, codes = rule.on_pod_conditions or (), rule.on_exit_codes
-        if any((each.type, each.status) == ("DisruptionTarget", "True") for each in conditions):
-            return rule.action
-        matches = codes and any((each in codes.values) == (codes.operator == "In") for each in _SIGNALLED)
-        if matches and rule.action != "Ignore":
+        matches = any((each.type, each.status) == ("DisruptionTarget", "True") for each in conditions)
+        if codes and exit_code is not None:
+            matches = (exit_code in codes.values) == (codes.operator == "In")
+        if matches and rule.action in _ACTIONS:
             return rule.action
     return "Count"
+
+
+def _of_operator(controllers: Controllers, pod: Pod, owner: OwnerReference) -> NextPod:
+    """The owner is not read, so its pods must show that it has settled on one template."""
+    kind, named = (owner.api_version.rpartition("/")[0], owner.kind), f"{owner.kind} {owner.name}"
+    if field := _DECIDED_BY.get(kind):
+        raise CannotTell(f"belongs to {named}, which may not make another (that depends on its {field})")
+    if kind not in _OPERATORS:
+        raise CannotTell(f"belongs to a {owner.kind}, and Berth can't tell what that would make next")
+    siblings = controllers.siblings(pod)
+    if pod.maybe_resized or len({each.labels.get(REVISION) for each in siblings}) > 1:
+        raise CannotTell(f"belongs to {named}, and may differ from the template that it has now")
+    if owner.kind == "StatefulSet" and not all(map(_is_ready, siblings)):
+        raise CannotTell(f"belongs to {named}, which may wait for a pod that is not ready")
+    delay = f"belongs to {named}, and only its operator knows when it may go"
+    return NextPod(Metadata(), pod.sizing, same_revision=True, overlaps=_OPERATORS[kind], delay=delay)
 
 
 def awaits_min_ready(cluster: Cluster, pod: Pod) -> bool:

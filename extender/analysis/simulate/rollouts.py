@@ -54,9 +54,14 @@ class Replicas:
         if self._create(trial, min(replicas, replicas + self._surge - len(self._old)) - len(self._new)):
             return True
         available = sum(map(trial.is_available, self._new))
-        if self.update.rollout.keeps_old and available < replicas:
-            return False
-        return self._delete(trial, len(self._old) + available - max(replicas - self._unavailable, 0))
+        surplus = len(self._old) + available - max(replicas - self._unavailable, 0)
+        if self.update.rollout.keeps_old:
+            if available < len(self._new):
+                return False
+            if available < replicas:
+                # The largest step may come last, when the most new pods are running.
+                surplus = min(surplus, len(self._old) - self._surge)
+        return self._delete(trial, surplus)
 
     def left_over(self) -> int:
         """How many old pods should have been replaced by now."""

@@ -77,7 +77,7 @@ def judge_workloads(trial: Trial, outcome: Outcome, census: Census, lost: Set[st
     outcome.workloads = list(survivals.values())
 
     def can_do_without(pod: Pod) -> bool:
-        if not (budgets := budgets_of(trial.cluster, pod)):
+        if not (budgets := [each for each in budgets_of(trial.cluster, pod) if not _guards_primary(each)]):
             survival = survivals[title_of(pod)]
             return 2 * survival.after > survival.wanted
         return all(_is_kept(budget, trial, census, touched) for budget in budgets)
@@ -115,6 +115,13 @@ def _is_tied(cluster: Cluster, pod: Pod, lost: Set[str]) -> bool:
         ):
             return True
     return False
+
+
+def _guards_primary(budget: PodDisruptionBudget) -> bool:
+    """A failover gives another replica the label that such a budget selects."""
+    labels = (budget.spec.selector and budget.spec.selector.match_labels) or {}
+    roles = ["spilo-role", "cnpg.io/instanceRole", *(["role"] if "cnpg.io/cluster" in labels else [])]
+    return any(labels.get(key) in ("primary", "master") for key in roles)
 
 
 def _is_kept(

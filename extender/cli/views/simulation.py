@@ -3,7 +3,7 @@
 from collections import Counter
 
 from extender.analysis.simulate.losses import EACH_NODE, Loss
-from extender.analysis.simulate.outcome import LossKind, Result, Survival, Usage
+from extender.analysis.simulate.outcome import LossKind, Outcome, Result, Survival, Usage
 from extender.analysis.simulate.release import title_of, titles_of
 from extender.analysis.simulate.simulation import Simulation
 from extender.cli.output import DIM, GREEN, RED, YELLOW, print_notes, print_table, say, say_rest
@@ -18,6 +18,8 @@ from extender_core.ledger import Plane
 
 SHOWN_WORKLOADS, SHOWN_REASONS, SHOWN_LOSSES, SHOWN_NODES = 15, 4, 10, 40
 _BAR_CELLS = 12
+_NO_OWNER = "it has no owner, so nothing would replace it"
+_NOT_REPLACED = "its owner would not replace it, for the reason in the notes"
 
 
 def print_simulation(answer: Simulation) -> None:
@@ -34,11 +36,14 @@ def print_simulation(answer: Simulation) -> None:
         "Stranded": [(each.pod, reasons_of(each)) for each in outcome.stranded],
         "Expected casualties": [(each.pod, reasons_of(each)) for each in outcome.casualties],
         "Blocked": outcome.blocked,
-        "Lost for good": [(pod, ["it has no owner, so nothing would replace it"]) for pod in outcome.lost],
+        "Lost for good": [(pod, [_NOT_REPLACED if pod.owner else _NO_OWNER]) for pod in outcome.lost],
         "Preempted": [(pod, [f"by {title_of(by)}"]) for pod, by in outcome.victims],
     }
     for heading, pods in sections.items():
         _print_by_workload(heading, pods)
+    if not question.delete_emptydir_data and any(pod.eviction.empty_dir for pod, _ in outcome.blocked):
+        print()
+        say("If those emptyDir volumes may be lost, give --delete-emptydir-data to Berth and to kubectl.")
     if outcome.still_pending:
         which = titles_of([each.pod for each in outcome.still_pending])
         print()
@@ -63,12 +68,14 @@ def _print_verdict(answer: Simulation) -> None:
     if outcome.blocked:
         say(f"Blocked: the drain could not evict {counted(len(outcome.blocked), 'pod')}.", RED)
     if outcome.lost:
-        say(f"Lost: {counted(len(outcome.lost), 'pod')} would be lost for good.", RED)
+        when = "".join(f" if {each.name} is lost" for each in answer.losses[:1] if each.outcome.lost)
+        say(f"Lost: {counted(len(outcome.lost), 'pod')} would be lost for good{when}.", RED)
     if answer.result is Result.UNCHECKED:
         things = counted(len(answer.unchecked), "thing")
         say(f"Unchecked: all that was checked fits, but {things} could change that.", YELLOW)
     elif outcome.result is Result.FITS and not outcome.succeeds:
-        say(f"The rest fits: {counted(placed, 'pod')} to place.")
+        if placed:
+            say(f"The rest fits: {counted(placed, 'pod')} to place.")
     elif outcome.result is Result.FITS and answer.losses:
         say(f"Fits: no pod is stranded by any of the {len(answer.losses):,} losses.", GREEN)
     elif outcome.result is Result.FITS:
@@ -82,6 +89,8 @@ def _print_added(answer: Simulation) -> None:
     copies = " and ".join(f"{counted(count, 'node')} like {name}" for name, count in answer.added.items())
     if None not in answer.question.add.values():
         say(f"This is with {copies} added.")
+    elif answer.outcome.stranded and not any(answer.added.values()):
+        say(f"Adding nodes like {' or '.join(answer.added)} would not help.")
     elif answer.outcome.stranded:
         say(f"This is with {copies} added. More would not help.")
     else:
@@ -100,7 +109,7 @@ def _print_spare(spare: list[str]) -> None:
 
 def _print_losses(losses: list[Loss], label: str) -> None:
     rows = [
-        [name, outcome.result.value]
+        [name, _in_a_word(outcome)]
         + [f"{len(each):,}" for each in (nodes, outcome.placements, outcome.stranded, outcome.lost)]
         for name, nodes, outcome in losses[:SHOWN_LOSSES]
     ]
@@ -108,10 +117,17 @@ def _print_losses(losses: list[Loss], label: str) -> None:
     header = [label.rpartition("/")[2].upper(), "RESULT", "NODES", "PLACED", "STRANDED", "LOST"]
     print_table(header, rows, right=range(2, 6), whole=[0])
     if rest := losses[SHOWN_LOSSES:]:
-        results = Counter(each.outcome.result.value for each in rest)
+        results = Counter(_in_a_word(each.outcome) for each in rest)
         say(f"and {len(rest):,} more: {', '.join(f'{count:,} {name}' for name, count in results.items())}")
     print()
     say(f"The rest of this answer is for the loss of {losses[0].name}.")
+
+
+def _in_a_word(outcome: Outcome) -> str:
+    """A loss that fails the check must not read as one that fits."""
+    if outcome.result is not Result.FITS:
+        return outcome.result.value
+    return "lost" if outcome.lost else "unchecked" if outcome.unchecked else "fits"
 
 
 def _print_survivals(workloads: list[Survival]) -> None:

@@ -30,6 +30,7 @@ _STATE_TAINTS = (
     "deployment.machine.sapcloud.io/prefer-no-schedule",
     "kops.k8s.io/scheduled-for-update",
     "node.cluster.x-k8s.io/outdated-revision",
+    "remediator.aks.microsoft.com/*",
     "remediator.kubernetes.azure.com/*",
     "weave.works/kured-node-reboot",
 )

@@ -5,10 +5,10 @@ import json
 
 import pytest
 
-from tests.analysis.simulate.clusters import budget, names, nodes, replicas
+from tests.analysis.simulate.clusters import READY, budget, names, nodes, replicas
 from tests.analysis.simulate.test_autoscalers import cron_job, pods_in
 from tests.analysis.simulate.test_release import release, workload
-from tests.harness.objects import container, daemon_set, deployment, node, pod_spec, stored
+from tests.harness.objects import container, daemon_set, deployment, node, pod, pod_spec, stored
 
 TEMPLATE = {"metadata": {"labels": {"app": "x"}}, "spec": pod_spec(cpu="100m")}
 
@@ -115,6 +115,61 @@ def test_a_blue_green_rollout_needs_room_for_both_revisions(berth, strategy, str
     assert bool(release(berth, [node("n1", cpu="6"), *old], rollout)["stranded"]) == stranded
 
 
+@pytest.mark.parametrize(
+    ("weights", "cpu", "stranded"), [([25, 50, 75], 5, False), ([25], 6, True), ([25], 7, False)]
+)
+def test_a_routed_canary_needs_room_for_its_largest_step(berth, weights, cpu, stranded):
+    canary = {"trafficRouting": {"nginx": {}}, "dynamicStableScale": True}
+    canary["steps"] = [{"setWeight": each} for each in weights]
+    spec = {"replicas": 4, "strategy": {"canary": canary}, "template": {"spec": pod_spec(cpu="1")}}
+    cluster = [node("n1", cpu=str(cpu)), *replicas("x", *["n1"] * 4, kind="Rollout", cpu="1")]
+    answer = release(berth, cluster, custom("argoproj.io/v1alpha1", "Rollout", **spec))
+    assert bool(answer["stranded"]) == stranded
+
+
+@pytest.mark.parametrize(("cpu", "stranded"), [("10", True), ("11", False)])
+def test_the_last_step_of_a_routed_canary_may_need_the_most_room(berth, cpu, stranded):
+    canary = {"trafficRouting": {"nginx": {}}, "dynamicStableScale": True, "steps": [{"setWeight": 25}]}
+    spec = {"replicas": 4, "strategy": {"canary": canary}, "template": {"spec": pod_spec(cpu="2")}}
+    cluster = [node("n1", cpu=cpu), *replicas("x", *["n1"] * 4, kind="Rollout", cpu="1")]
+    answer = release(berth, cluster, custom("argoproj.io/v1alpha1", "Rollout", **spec))
+    assert bool(answer["stranded"]) == stranded
+
+
+@pytest.mark.parametrize(("cpu", "stranded"), [("11", True), ("12", False)])
+def test_a_leader_worker_set_surges_by_whole_groups(berth, cpu, stranded):
+    labels = {"leaderworkerset.sigs.k8s.io/name": "x"}
+    old = [stored(pod(f"x-{n}", node="n1", labels=labels, cpu="1", status=READY)) for n in range(8)]
+    manifest = custom(
+        "leaderworkerset.x-k8s.io/v1",
+        "LeaderWorkerSet",
+        replicas=2,
+        rolloutStrategy={"rollingUpdateConfiguration": {"maxSurge": "25%", "maxUnavailable": "25%"}},
+        leaderWorkerTemplate={"size": 4, "workerTemplate": {"spec": pod_spec(cpu="1")}},
+    )
+    assert bool(release(berth, [node("n1", cpu=cpu), *old], manifest)["stranded"]) == stranded
+
+
+@pytest.mark.parametrize("autoscales", [False, True])
+def test_the_head_of_an_autoscaling_ray_cluster_has_a_sidecar(berth, autoscales):
+    head = {"template": {"spec": pod_spec(cpu="4")}}
+    manifest = custom("ray.io/v1", "RayCluster", headGroupSpec=head, enableInTreeAutoscaling=autoscales)
+    assert bool(release(berth, [node()], manifest)["stranded"]) == autoscales
+
+
+@pytest.mark.parametrize(("supported", "stranded"), [(False, 1), (True, 2)])
+def test_a_stateful_set_takes_down_as_many_pods_as_its_cluster_lets_it(berth, supported, stranded):
+    def db(cpu, limit):
+        strategy = {"updateStrategy": {"rollingUpdate": {"maxUnavailable": limit}}}
+        return workload(
+            "StatefulSet", "db", strategy | {"podManagementPolicy": "Parallel"}, replicas=4, cpu=cpu
+        )
+
+    old = [stored(db("1", 1 if supported else None), uid="uid-db")]
+    old += replicas("db", *["n1"] * 4, kind="StatefulSet", cpu="1")
+    assert len(release(berth, [node("n1"), *old], db("9", "70%"))["stranded"]) == stranded
+
+
 def test_a_rollout_borrows_its_template_from_the_files_or_the_cluster(berth):
     reference = {"apiVersion": "apps/v1", "kind": "Deployment", "name": "web"}
     rollout = custom("argoproj.io/v1alpha1", "Rollout", replicas=5, workloadRef=reference)
@@ -134,6 +189,12 @@ def test_a_change_to_a_borrowed_template_is_unchecked_without_its_rollout(berth)
     [
         custom("db.example.com/v1", "Database", nodes=[{"resources": {"requests": {"memory": "500Gi"}}}]),
         custom("sparkoperator.k8s.io/v1beta2", "SparkApplication", executor={"cores": 4, "memory": "9g"}),
+        custom(
+            "argoproj.io/v1alpha1",
+            "Rollout",
+            template=TEMPLATE,
+            strategy={"canary": {"steps": [{"experiment": {}}]}},
+        ),
         custom("serving.knative.dev/v1", "Service", template=TEMPLATE),
         custom("example.com/v1", "Sharded", shards=3, shard={"replicas": 2, "template": TEMPLATE}),
         custom("example.com/v1", "Odd", replicas=1, template={"spec": {"containers": "main"}}),

@@ -1,6 +1,11 @@
 """Owners whose pods are gangs, fail together, or can't be foreseen."""
 
-from tests.analysis.simulate.clusters import READY, names, nodes, owner, replicas
+import re
+
+import pytest
+
+from extender.workloads.controllers import REVISION
+from tests.analysis.simulate.clusters import READY, budget, names, nodes, owner, replicas
 from tests.analysis.simulate.test_release import workload
 from tests.harness.objects import pod, stored
 
@@ -9,8 +14,103 @@ def unchecked(answer):
     return [each["what"] for each in answer["unchecked"]]
 
 
-def test_an_operators_pod_is_unchecked_only_if_it_has_to_move(berth):
-    operator = owner("Cluster", "pg", "postgresql.cnpg.io/v1")
+def operated(kind, version, *places, labels=lambda n: {}, generation=1):
+    made = [
+        stored(
+            pod(
+                f"db-{n}",
+                node=place,
+                owner=owner(kind, "db", version),
+                labels=labels(n),
+                cpu="1",
+                status=READY,
+            )
+        )
+        for n, place in enumerate(places)
+    ]
+    return [each | {"metadata": each["metadata"] | {"generation": generation}} for each in made]
+
+
+@pytest.mark.parametrize(
+    ("kind", "version", "result"),
+    [
+        ("StrimziPodSet", "core.strimzi.io/v1beta2", "fits"),
+        ("Cluster", "postgresql.cnpg.io/v1", "fits"),
+        ("CloneSet", "apps.kruise.io/v1alpha1", "fits"),
+        ("StatefulSet", "apps.kruise.io/v1beta1", "fits"),
+        ("Workflow", "argoproj.io/v1alpha1", "unchecked"),
+        ("VirtualMachineInstance", "kubevirt.io/v1", "unchecked"),
+    ],
+)
+def test_a_loss_is_checked_if_the_operator_is_known_to_replace_its_pods(berth, kind, version, result):
+    pods = operated(kind, version, "n1", "n2", "n3")
+    for cpu, expected in (("2", result), ("1", "stranded")):
+        cluster = [*nodes("n1", "n2", "n3", cpu=cpu), *pods]
+        assert berth.json("simulate", "--lose-each", "node", cluster=cluster)["result"] == expected
+
+
+@pytest.mark.parametrize("options", [{"generation": 2}, {"labels": lambda n: {REVISION: str(n)}}])
+def test_an_operators_pod_that_may_not_show_its_template_is_unchecked(berth, options):
+    cluster = [*nodes("n1", "n2"), *operated("CloneSet", "apps.kruise.io/v1alpha1", "n1", "n2", **options)]
+    assert unchecked(berth.json("simulate", "--drain", "n1", cluster=cluster)) == ["CloneSet default/db"]
+
+
+@pytest.mark.parametrize(("key", "result"), [("cnpg.io/instanceRole", "fits"), ("tier", "stranded")])
+def test_a_budget_for_the_primary_follows_a_failover(berth, key, result):
+    def labels(n):
+        return {key: "replica" if n else "primary"}
+
+    pods = operated("Cluster", "postgresql.cnpg.io/v1", "n1", "n2", "n3", labels=labels)
+    primary = budget("db", minAvailable=1, selector={"matchLabels": labels(0)})
+    cluster = [*nodes("n1", "n2", "n3"), *pods, primary]
+    assert berth.json("simulate", "--lose-each", "node", cluster=cluster)["result"] == result
+
+
+def on_codes(action, *values, operator="In"):
+    return {"action": action, "onExitCodes": {"operator": operator, "values": values}}
+
+
+def on_disruption(action):
+    return {"action": action, "onPodConditions": [{"type": "DisruptionTarget"}]}
+
+
+def job_on_n1(spec, *rules, failed=0):
+    spec = {
+        "replicas": None,
+        "backoffLimit": 6,
+        "podFailurePolicy": {"rules": rules} if rules else None,
+    } | spec
+    job = stored(workload("Job", "batch", spec) | {"status": {"failed": failed}})
+    return [*nodes("n1", "n2"), job, stored(pod("batch-x", node="n1", owner=job, status=READY))]
+
+
+@pytest.mark.parametrize("flag", ["--drain", "--lose"])
+@pytest.mark.parametrize(
+    ("cluster", "result", "lost"),
+    [
+        (job_on_n1({}, failed=5), "fits", 0),
+        (job_on_n1({}, failed=6), "fits", 1),
+        (job_on_n1({"backoffLimit": 0}, on_codes("FailJob", 42), on_disruption("Ignore")), "fits", 0),
+        (job_on_n1({}, on_codes("FailJob", 1, operator="NotIn"), on_disruption("Ignore")), "fits", 1),
+        (job_on_n1({}, on_codes("Count", 137, 143), on_disruption("FailJob")), "fits", 1),
+        (job_on_n1({"backoffLimitPerIndex": 0}), "fits", 1),
+        (job_on_n1({"backoffLimitPerIndex": 1}), "fits", 0),
+        (job_on_n1({"backoffLimitPerIndex": 1}, failed=1), "unchecked", 0),
+    ],
+)
+def test_a_disruption_counts_against_a_job_as_its_policy_says(berth, flag, cluster, result, lost):
+    answer = berth.json("simulate", flag, "n1", cluster=cluster)
+    assert (answer["result"], len(answer["lost"])) == (result, lost)
+
+
+def test_a_loss_that_fails_a_job_does_not_read_as_fitting(berth):
+    code, out, _ = berth.run("simulate", "--lose-each", "node", cluster=job_on_n1({"backoffLimit": 0}))
+    assert (code, out.splitlines()[0]) == (1, "Lost: 1 pod would be lost for good if n1 is lost.")
+    assert re.search(r"n1 +lost", out) and "backoffLimit" in out and "no owner" not in out
+
+
+def test_an_unknown_operators_pod_is_unchecked_only_if_it_has_to_move(berth):
+    operator = owner("Cluster", "pg", "db.example.com/v1")
     cluster = [*nodes("n1", "n2"), stored(pod("pg-main", node="n1", owner=operator, status=READY))]
     assert "Cluster default/pg" in unchecked(berth.json("simulate", "--drain", "n1", cluster=cluster))
     assert "Cluster default/pg" not in unchecked(berth.json("simulate", "--drain", "n2", cluster=cluster))

@@ -3,7 +3,9 @@
 import json
 from copy import deepcopy
 
-from extender.model.template_digest import digest_of
+import pytest
+
+from extender.model.template_digest import digest_of, may_hold_a_credential
 from tests.analysis.simulate.test_autoscalers import autoscaler
 from tests.analysis.simulate.test_release import workload
 from tests.harness import wait_until
@@ -67,3 +69,29 @@ def test_only_a_changed_template_is_rolled_out(plane, api, berth):
         if (each["kind"], each.get("metadata", {}).get("name")) == ("Deployment", "web")
     )
     assert placed(("--snapshot", berth.write("older.json", older)), stored) == 1
+
+
+@pytest.mark.parametrize(
+    ("fields", "annotations", "suspect"),
+    [
+        ({"env": [{"name": "REDIS_AUTH", "value": "x"}]}, {}, True),
+        ({"env": [{"name": "DB", "value": "app:x@tcp(db:3306)/shop"}]}, {}, True),
+        ({"args": ["-phunter2"]}, {}, True),
+        ({"livenessProbe": {"exec": {"command": ["sh", "-c", "redis-cli -a hunter2 ping"]}}}, {}, True),
+        (
+            {"readinessProbe": {"httpGet": {"httpHeaders": [{"name": "Authorization", "value": "x"}]}}},
+            {},
+            True,
+        ),
+        ({}, {"checksum/secret": "9f86d0"}, True),
+        (
+            {"env": [{"name": "PASSWORD", "valueFrom": {"secretKeyRef": {"name": "db", "key": "a"}}}]},
+            {},
+            False,
+        ),
+        ({"args": ["--port=80"], "env": [{"name": "LOG", "value": "info"}]}, {"checksum/config": "1"}, False),
+    ],
+)
+def test_a_credential_is_suspected_wherever_a_template_has_free_text(fields, annotations, suspect):
+    web = deployment(containers=[container() | fields], annotations=annotations)
+    assert may_hold_a_credential(json.dumps(web).encode()) == suspect
