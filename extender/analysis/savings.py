@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Set
 from dataclasses import dataclass, field
 
+from extender.analysis.instance_types import CheapestType
 from extender.analysis.preferences import GivenUp, preferences_given_up
 from extender.analysis.simulate.change import Change
 from extender.analysis.simulate.losses import domains_of, lose_each
@@ -41,6 +42,7 @@ class Savings:
     found: Consolidation
     unchecked: list[Unchecked]
     given_up: list[GivenUp] = field(default_factory=list)
+    cheapest: list[CheapestType] = field(default_factory=list)
 
     def price_of(self, node: Node) -> float | None:
         listed = (self.question.types or {}).get(node.instance_type or "")

@@ -16,7 +16,7 @@ from extender.state.cluster import Cluster
 
 ALREADY_EMPTY = "it is cordoned and empty already, and only waits to be deleted"
 
-_EFFORT = 8000
+_EFFORT = 4000
 _WAYS_MADE = 4
 
 

@@ -32,7 +32,7 @@ Targets = Mapping[str, str]  # a node for each pod, by its UID
 
 _NAMED_REFUSALS = 3
 _NODES_TO_MAKE_WAY = 4
-_SEARCH_EFFORT = 10  # One search takes about as long as this many placements.
+_SEARCH_EFFORT = 100  # One search takes about as long as this many placements.
 _MOST_STUCK = 200  # An attempt that has failed this often has said enough.
 
 

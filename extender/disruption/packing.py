@@ -39,7 +39,13 @@ class Packing:
     """Empties node after node. Only the pods of emptied nodes move, and they may push each other on."""
 
     def __init__(
-        self, free: Vector, closed: Mask, weights: Vector, likely_to_go: Iterable[int], steps: int, seed: int
+        self,
+        free: Vector,
+        closed: Mask,
+        weights: Vector,
+        likely_to_go: Iterable[int],
+        steps: int,
+        tightly: bool,
     ) -> None:
         """`free` has a row for each resource. `steps` limits the pushing."""
         self._before, self._free, self._weights = free, free.copy(), weights
@@ -48,7 +54,7 @@ class Packing:
         self._arrivals: dict[int, list[Item]] = {}
         self._siblings: dict[Shape, Counter[int]] = {}
         self._undo: list[tuple[Item, int, bool]] = []
-        self._random, self._steps = Random(seed), steps
+        self._random, self._steps, self._tightly = Random(0), steps, tightly
         self.node_of: dict[Item, int] = {}
 
     def empty(self, node: int, items: Sequence[Item]) -> bool:
@@ -68,7 +74,7 @@ class Packing:
     def add(self, items: Sequence[Item]) -> None:
         """Finds room for those of the pods that it can."""
         for item in sorted(items, key=self._weight, reverse=True):
-            if (node := self._best_fit(item.shape)) is not None:
+            if (node := self._choose(item.shape)) is not None:
                 self._shift(item, node, arrives=True)
 
     def _settle(self, items: list[Item]) -> bool:
@@ -76,7 +82,7 @@ class Packing:
         number, steps, failures = len(heap), 0, Counter[Item]()
         while heap:
             item = heappop(heap)[2]
-            if (node := self._best_fit(item.shape)) is None:
+            if (node := self._choose(item.shape)) is None:
                 steps, self._steps = steps + 1, self._steps - 1
                 failures[item] += 1
                 if steps > _STEPS_FOR_A_NODE or self._steps < 0:
@@ -90,9 +96,10 @@ class Packing:
             self._shift(item, node, arrives=True)
         return True
 
-    def _best_fit(self, shape: Shape) -> int | None:
+    def _choose(self, shape: Shape) -> int | None:
         left = self._free - shape.size[:, None]
-        scores = self._weights @ left
+        # Either the tightest node, or the one whose free room best matches what the pod asks for.
+        scores = (self._weights if self._tightly else -shape.size * self._weights**2) @ left
         scores += self._penalty
         scores[left.min(axis=0) < 0] = np.inf
         self._bar(shape, scores)

@@ -21,7 +21,7 @@ from extender_core.offer import Verdict
 
 # These rules give the same verdict wherever the other pods are.
 _FIXED_RULES = {"node_selector", "node_affinity", "taint", "volume"}
-_STEPS = 1500
+_STEPS = 800
 _PODS_FOR_ALL_ORDERS = 10_000
 
 
@@ -102,13 +102,16 @@ class Proposer:
     def propose(self, banned: Set[str] = frozenset()) -> Proposal:
         allowed = {self._index[name] for name in self._costs.keys() - banned}
         orders = dict.fromkeys(tuple(at for at in order if at in allowed) for order in self._orders())
-        return max(map(self._pack, orders), key=lambda each: self.merit(each.nodes))
+        found = [self._pack(order, tightly=False) for order in orders]
+        if len(orders) > 1 and max(len(each.nodes) for each in found) < self.most_removable():
+            found += [self._pack(order, tightly=True) for order in list(orders)[:2]]
+        return max(found, key=lambda each: self.merit(each.nodes))
 
     def targets_for(self, nodes: Sequence[str]) -> dict[str, str]:
         """Places for as many as possible of the pods of exactly these nodes."""
         chosen, closed = [self._index[name] for name in nodes], self._closed.copy()
         closed[chosen] = True
-        packing = Packing(self._free, closed, self._weights, (), _STEPS, 0)
+        packing = Packing(self._free, closed, self._weights, (), _STEPS, tightly=False)
         items = [item for at in (*chosen, -1) for item in self._items[at]]
         if not packing.empty(chosen[0], items):
             packing.add(items)
@@ -130,13 +133,13 @@ class Proposer:
         total, size = sum(map(self._size, pods)), self._allocatable[:, self._index[node]]
         return float(np.divide(total, size, out=np.zeros_like(size), where=size > 0).max())
 
-    def _pack(self, order: Sequence[int]) -> Proposal:
+    def _pack(self, order: Sequence[int], *, tightly: bool) -> Proposal:
         likely, tally = [], Tally(self)
         for at in order:
             if not tally.shortage(self._names[at]):
                 tally.take(self._names[at])
                 likely.append(at)
-        packing = Packing(self._free, self._closed, self._weights, likely, _STEPS + len(order), 0)
+        packing = Packing(self._free, self._closed, self._weights, likely, _STEPS, tightly=tightly)
         packing.add(self._items[-1])
         emptied, tally = [], Tally(self)
         for at in order:

@@ -20,6 +20,7 @@ from extender.scheduling.scoring import choose_node
 from extender.state.cluster import Cluster
 from extender.workloads.replacements import Replacements
 from extender_core.offer import Offer
+from extender_core.score import best
 
 LAST_READY = "is its workload's only ready pod, so moving it needs --allow-downtime"
 _SHARED_MODES = {"ReadWriteMany", "ReadOnlyMany"}
@@ -77,7 +78,8 @@ class Methods:
             method = Method(node, downtime=self.is_last_ready(pod))
         else:
             return None
-        cluster.put_pod(replacement)
+        if not node or pod.volumes.claims or pod.resource_claims:
+            cluster.put_pod(replacement)
         if node:
             bind(cluster, replacement, node)
         return method
@@ -210,7 +212,7 @@ def node_for(
                 new = replace(new, uid=f"after {pod.uid}", name=f"{pod.name}-next")
             cluster.put_pod(new)
             offer = None if among is None else Offer.of(cluster.ledger, among)
-            return find_node(cluster, new, offer, choose=choose)
+            return find_node(cluster, new, offer, choose=_the_only_one if among and len(among) == 1 else choose)
 
     wishes = replacement.constraints
     if surges:
@@ -236,6 +238,10 @@ def node_for(
 
 def _keeps_its_name(pod: Pod) -> bool:
     return pod.owner is not None and pod.owner.kind == "StatefulSet"
+
+
+def _the_only_one(cluster: Cluster, pod: Pod, offer: Offer) -> int:
+    return best(offer)
 
 
 def deployment_of(cluster: Cluster, pod: Pod) -> Deployment | None:

@@ -22,7 +22,7 @@ _POOL_LABELS = (
     "doks.digitalocean.com/node-pool",
     "kops.k8s.io/instancegroup",
 )
-_INSTANCE_TYPE_LABELS = ("node.kubernetes.io/instance-type", "beta.kubernetes.io/instance-type")
+INSTANCE_TYPE_LABELS = ("node.kubernetes.io/instance-type", "beta.kubernetes.io/instance-type")
 _ZONE_LABELS = ("topology.kubernetes.io/zone", "failure-domain.beta.kubernetes.io/zone")
 
 CORDON = Taint("node.kubernetes.io/unschedulable", "NoSchedule")
@@ -51,7 +51,7 @@ class Node(Record):
 
     @property
     def instance_type(self) -> str | None:
-        return self._first_label(_INSTANCE_TYPE_LABELS)
+        return self._first_label(INSTANCE_TYPE_LABELS)
 
     @property
     def zone(self) -> str | None:

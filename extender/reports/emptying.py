@@ -33,6 +33,10 @@ def consolidation_data(cluster: Cluster, savings: Savings) -> dict[str, Any]:
         "kept": [described(cluster.nodes[name]) | {"reason": reason} for name, reason in kept.items()],
         "lowerBound": lower_bound,
         "monthlySaving": savings.monthly(removed),
+        "cheapestTypes": [
+            {"pool": pool, "instanceType": kind, "nodes": count, "monthlyPrice": monthly}
+            for pool, kind, count, monthly in savings.cheapest
+        ],
     } | drain_data(plan, savings.given_up)
 
 

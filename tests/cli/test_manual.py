@@ -28,6 +28,8 @@ def test_the_manual_shows_every_command():
         "capacity",
         "audit",
         "make-room",
+        "drain",
+        "consolidate",
         "apps",
         "simulate",
         "plan",

@@ -281,6 +281,18 @@ def test_with_prices_the_most_money_is_saved(consolidate, berth):
     ]
 
 
+@pytest.mark.parametrize(("cpu", "expected"), [("3", ("new", 3, 120)), ("1", ("small", 2, 146))])
+def test_the_cheapest_type_must_hold_every_pod_whole(berth, cpu, expected):
+    prices = berth.write(
+        "prices.yaml", f"{PRICES}  new: {{monthly: 40, allocatable: {{cpu: {cpu}, memory: 8Gi}}}}"
+    )
+    (found,) = berth.json("consolidate", "--prices", prices, cluster=with_owners(MIXED))["cheapestTypes"]
+    assert (found["pool"], found["instanceType"], found["nodes"], found["monthlyPrice"]) == (
+        "main",
+        *expected,
+    )
+
+
 @pytest.mark.parametrize(
     ("text", "error"),
     [

@@ -46,6 +46,7 @@ def consolidate(
 
     Changes nothing without --apply, and never deletes a node.
     """
+    from extender.analysis.instance_types import cheapest_types
     from extender.analysis.savings import Question, check_prices, find_savings
     from extender.analysis.simulate.nodes import check_label, select_nodes
     from extender.analysis.simulate.scheduler import Progress
@@ -78,6 +79,8 @@ def consolidate(
     allowed = MoveOptions(delete_emptydir_data=delete_emptydir_data, allow_downtime=allow_downtime)
     with showing_progress(lambda: counted(len(cluster.nodes), "node"), "Planning"):
         savings = find_savings(cluster, question, allowed, Progress())
+        if types:
+            savings.cheapest = cheapest_types(cluster, selected or cluster.nodes, types, share)
     unchecked = savings.unchecked
     applied = apply and (allow_unchecked or not unchecked)
     if applied:

@@ -40,6 +40,10 @@ def print_consolidation(cluster: Cluster, savings: Savings, *, applied: bool, ca
     _print_moves(plan, savings.given_up)
     rows = [[*facts(cluster.nodes[name]), reason] for name, reason in kept.items()]
     _print_rows("Nodes that stay", [*header, "WHY"], rows)
+    rows = [
+        [pool or "-", kind, f"{count:,}", f"{price:,.2f}"] for pool, kind, count, price in savings.cheapest
+    ]
+    _print_rows("The cheapest type for each pool", ("POOL", "TYPE", "NODES", "MONTHLY"), rows)
 
     staying = sum(reason != ALREADY_EMPTY for reason in kept.values())
     moves, nodes = counted(len(plan.moves), "pod"), counted(len(plan.emptied), "node")

@@ -9,6 +9,7 @@ from extender.state.counts import add_count, file_under
 from extender.state.indexes.affinities import Affinities
 from extender.state.indexes.selector_index import SelectorIndex
 
+_FEW_CLASSES = 32
 MAX_QUERIES = 1024
 _ANY_LABELS = LabelSelector()
 
@@ -41,6 +42,7 @@ class PlacedPods:
         self.priorities: dict[int, int] = {}  # how many of them have each
         self._by_node: dict[str, dict[str, Pod]] = {}
         self._classes: dict[str, dict[Hashable, _PodClass]] = {}  # by namespace
+        self._classes_by_label: dict[str, dict[tuple[str, str], set[_PodClass]]] = {}  # made on demand
         self._queries: dict[Hashable, _Query] = {}
         self._queries_by_label: SelectorIndex[_Query] = SelectorIndex()
         self._repelling: SelectorIndex[_PodClass] = SelectorIndex()  # by the selectors of their anti-affinity
@@ -73,7 +75,7 @@ class PlacedPods:
             query = _Query(namespace, selector, matches)
             self._queries_by_label.add(namespace, selector, query, query)
             for each in self._classes if namespace is None else [namespace]:
-                for alike in self._classes.get(each, {}).values():
+                for alike in self._selectable(each, selector):
                     if matches(alike.example):
                         alike.queries.append(query)
                         query.classes.add(alike)
@@ -84,6 +86,19 @@ class PlacedPods:
             self.forget_queries(keep=self.max_queries - 1)
         self._queries[key, namespace] = query
         return query.rows, query.assumed
+
+    def _selectable(self, namespace: str, selector: LabelSelector | None) -> Iterable[_PodClass]:
+        """A plan asks about every workload, and must not walk over a whole namespace for each."""
+        classes = self._classes.get(namespace, {})
+        if not (selector and selector.match_labels) or len(classes) < _FEW_CLASSES:
+            return classes.values()
+        filed = self._classes_by_label.get(namespace)
+        if filed is None:
+            filed = self._classes_by_label[namespace] = {}
+            for alike in classes.values():
+                for label in alike.example.labels.items():
+                    filed.setdefault(label, set()).add(alike)
+        return min((filed.get(label, ()) for label in selector.match_labels.items()), key=len)
 
     def repelling(self, pod: Pod, matches: Callable[[Pod], object]) -> dict[int, int]:
         """The bound pods of `matching`, for a test that only pods that repel this one can pass."""
@@ -130,14 +145,23 @@ class PlacedPods:
         if not (alike.rows or alike.assumed):
             for query in classes.pop(key).queries:
                 query.classes.remove(alike)
+            if (filed := self._classes_by_label.get(pod.namespace)) is not None:
+                for label in pod.labels.items():
+                    filed[label].remove(alike)
+                    if not filed[label]:
+                        del filed[label]
             for number, term in enumerate(pod.constraints.anti_affinity):
                 if term.label_selector is not None:
                     self._repelling.remove(None, term.label_selector, (alike, number))
             if not classes:
                 del self._classes[pod.namespace]
+                self._classes_by_label.pop(pod.namespace, None)
 
     def _new_class(self, pod: Pod) -> _PodClass:
         alike = _PodClass(pod, [])
+        if (filed := self._classes_by_label.get(pod.namespace)) is not None:
+            for label in pod.labels.items():
+                filed.setdefault(label, set()).add(alike)
         for number, term in enumerate(pod.constraints.anti_affinity):
             if term.label_selector is not None:
                 self._repelling.add(None, term.label_selector, (alike, number), alike)
