@@ -1,4 +1,4 @@
-"""`berth consolidate` on aged clusters, beside HiGHS and a model of Karpenter's rule, and its time to plan."""
+"""`berth consolidate` on aged clusters, beside HiGHS and a model of Karpenter's rule, and its speed."""
 
 import argparse
 import json
@@ -111,9 +111,9 @@ def run(snapshot: Path, *arguments: str) -> tuple[float, str]:
     return time.perf_counter() - start, done.stdout
 
 
-def plan(aged: Aged, snapshot: Path, scheduler: str) -> tuple[float, Json]:
+def plan(aged: Aged, snapshot: Path, scheduler: str, *flags: str) -> tuple[float, Json]:
     """It checks the plan by its own sums."""
-    seconds, text = run(snapshot, "consolidate", "-o", "json", *SCHEDULERS[scheduler])
+    seconds, text = run(snapshot, "consolidate", "-o", "json", *SCHEDULERS[scheduler], *flags)
     found, homes = json.loads(text), aged.homes.copy()
     for move in found["moves"]:
         homes[int(move["pod"].removeprefix("default/p"))] = int(move["to"][1:])
@@ -124,7 +124,7 @@ def plan(aged: Aged, snapshot: Path, scheduler: str) -> tuple[float, Json]:
 
 
 def measure_quality(clusters: list[Aged], snapshot: Path, solver_seconds: float) -> Json:
-    names = ("HiGHS", "sidecar", "Karpenter, steered", "stock", "Karpenter")
+    names = ("HiGHS", "sidecar", "Karpenter, steered", "stock", "Karpenter", "stock, as many moves")
     print(f"| Nodes kept (moves) | Lower bound | {' | '.join(names)} |\n{'|---' * (len(names) + 2)}|")
     kept, moves = Counter[str](), Counter[str]()
     for aged in clusters:
@@ -135,6 +135,8 @@ def measure_quality(clusters: list[Aged], snapshot: Path, solver_seconds: float)
         row["Karpenter, steered"], row["Karpenter"] = (
             karpenter(aged, steered=each) for each in (True, False)
         )
+        capped = plan(aged, snapshot, "stock", "--max-moves", str(row["Karpenter"].moves))[1]
+        row[names[-1]] = Result(len(capped["kept"]), len(capped["moves"]))
         kept.update({name: each.kept for name, each in row.items()}, bound=plans["sidecar"]["lowerBound"])
         moves.update({name: each.moves for name, each in row.items()})
         cells = " | ".join(f"{row[name].kept} ({row[name].moves})" for name in names)
@@ -162,7 +164,8 @@ def measure_time(counts: list[int], snapshot: Path) -> Json:
             yardstick, (seconds, found) = run(snapshot, "nodes", *flags)[0], plan(aged, snapshot, name)
             rows.append({"nodes": count, "scheduler": name, "seconds": seconds, "ratio": seconds / yardstick})
             print(
-                f"| {count:,} | {len(aged.pods):,} | {name} | {len(found['kept']):,} | {found['lowerBound']:,} "
+                f"| {count:,} | {len(aged.pods):,} | {name} "
+                f"| {len(found['kept']):,} | {found['lowerBound']:,} "
                 f"| {seconds:.2f} s | {yardstick:.2f} s | {seconds / yardstick:.1f} x |",
                 flush=True,
             )

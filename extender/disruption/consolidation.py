@@ -71,11 +71,10 @@ class _Search:
         selection.swap()
         if not self._is_steered:
             selection.add_singly()
-        while True:
-            before = selection.best
-            more, reasons = self._look_further()
-            if not (len(more.nodes) > len(before.nodes) and selection.shrink(more, len(before.nodes))):
-                break
+        more, reasons = self._look_further()
+        while len(more.nodes) > len(selection.best.nodes):
+            gained = selection.shrink(more, len(selection.best.nodes))
+            more, reasons = self._look_further(may_add=gained)
         for name in selection.others():
             self._kept[name] = reasons.get(name) or selection.reasons.get(name) or "its pods would move twice"
         return selection.best
@@ -90,12 +89,14 @@ class _Search:
             return f"emptying it too would take more than --max-moves {most}"
         return self._request.judge(attempt)
 
-    def _look_further(self) -> tuple[Proposal, dict[str, str]]:
+    def _look_further(self, *, may_add: bool = True) -> tuple[Proposal, dict[str, str]]:
         """Does what a second plan would do after this one. Also returns why each node could not be added."""
         emptier, selection = self._emptier, self._selection
         best, tally = selection.best, self.proposer.tally(selection.best.nodes)
         reasons = {name: tally.shortage(name) or "" for name in selection.others()}
-        nodes, targets, moved = list(best.nodes), best.targets, set(best.targets)
+        # A steered pod that would move again can be sent to its last node at once.
+        nodes, targets = list(best.nodes), best.targets
+        moved = {move.pod.uid for move in best.moves if not move.steered}
         if all(reasons.values()):
             return Proposal(nodes, targets), reasons
         with emptier.after(best), ExitStack() as kept:
@@ -109,10 +110,11 @@ class _Search:
                     selection.effort_left -= attempt.effort
                     if not attempt.succeeds:
                         reasons[name] = attempt.reason
+                    if not (attempt.succeeds and may_add):
                         continue
                     kept.enter_context(trial.pop_all())
                 nodes.append(name)
                 targets |= attempt.targets
-                moved |= attempt.targets.keys()
+                moved |= {move.pod.uid for move in attempt.moves if not move.steered}
                 tally.take(name)
         return Proposal(nodes, targets), reasons

@@ -30,6 +30,8 @@ from extender_core.offer import Offer
 
 Targets = Mapping[str, str]  # a node for each pod, by its UID
 
+_CLASHES = {"pod_anti_affinity", "existing_pod_anti_affinity", "host_ports", "spread"}
+_SAMPLE_NODES = 400
 _NAMED_REFUSALS = 3
 _NODES_TO_MAKE_WAY = 4
 _SEARCH_EFFORT = 100  # One search takes about as long as this many placements.
@@ -249,6 +251,9 @@ class _Play:
             )
         for name in nodes:
             cordon(self._cluster, name)
+        count = 0 if closed else (len(self._cluster.nodes) - len(nodes)) // _SAMPLE_NODES
+        names = sorted(self._cluster.nodes.keys() - self._closed) if count > 1 else []
+        self._samples = [names[at::count] for at in range(count) if names]
 
     def start(self, pods: Sequence[Pod]) -> None:
         for pod in pods:
@@ -290,7 +295,7 @@ class _Play:
         ):
             how = self._play_if_it_leaves(pod, steered=steered)
         elif how is None:
-            how = self._methods.play(pod)
+            how = self._play_on_a_sample(pod) or self._methods.play(pod)
         if how is not None:
             self._record(pod, how, goal, steered=steered)
         return how is not None
@@ -307,6 +312,13 @@ class _Play:
 
     def _open_to(self, pod: Pod) -> list[str]:
         return sorted(self._cluster.nodes.keys() - self._closed - {pod.node})
+
+    def _play_on_a_sample(self, pod: Pod) -> Method | None:
+        """Like kube-scheduler, this scores only a part of a large cluster."""
+        if not self._samples or pod.constraints.has_preferences or pod.constraints.spread:
+            return None
+        sample, methods = self._samples[self.attempt.effort % len(self._samples)], self._methods
+        return methods.play(pod, sample, must_surge=methods.surge_obstacle(pod) is None)
 
     def _play_if_it_leaves(self, pod: Pod, *, steered: bool) -> Method | None:
         """No cordon keeps this pod's replacement from coming back, or from a node that breaks its spread."""
@@ -336,9 +348,11 @@ class _Play:
             return False
         self._ways_left -= 1
         cluster, replacement, found = self._cluster, self._emptier.replacement(pod), []
+        if not (nodes := self._nearest_nodes(replacement)):
+            return False
         arriving = {each.uid for each in (*self._emptier.ahead, *self._emptier.behind)}
         moved = self._moved | self._moved_before | arriving
-        for node in self._nearest_nodes(replacement):
+        for node in nodes:
             self.attempt.effort += _SEARCH_EFFORT
             goal = MakeWay(subject=pod.key, node=node, pod=replacement, moved=moved)
             self._state.destinations.forget()
@@ -364,14 +378,12 @@ class _Play:
         return all(aside) and self._move(pod, step.node)
 
     def _nearest_nodes(self, replacement: Pod) -> list[str]:
+        """Pods make way only if a node has room but clashes. Repacking the nodes that stay would be churn."""
         cluster = self._cluster
-        evaluation = evaluate(cluster, replacement)
-        groups = evaluation.refused_groups(Offer.of_all(cluster.ledger))
+        groups = evaluate(cluster, replacement).refused_groups(Offer.of_all(cluster.ledger))
         full = [each.nearest for each in groups if all(check.resource for check in each.failed)]
-        others = [each.nearest for each in groups if each.nearest not in full]
-        return [name for name in (*full, *others) if not cluster.nodes[name].unschedulable][
-            :_NODES_TO_MAKE_WAY
-        ]
+        clashing = [each.nearest for each in groups if all(check.rule in _CLASHES for check in each.failed)]
+        return [*full, *clashing][:_NODES_TO_MAKE_WAY] if clashing else []
 
     def _blocker(self, pod: Pod) -> Blocker:
         cluster, methods = self._cluster, self._methods

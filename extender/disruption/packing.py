@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 Vector = NDArray[np.float64]
 Mask = NDArray[np.bool_]
 
-_STEPS_FOR_A_NODE = 150
+_STEPS_FOR_A_NODE, _STEPS_FOR_A_TRADE = 100, 12
 _NODES_TO_COMPARE = 5
 _LIKELY_TO_GO = 1e6
 _BESIDE_A_SIBLING = 1e3
@@ -49,7 +49,7 @@ class Packing:
     ) -> None:
         """`free` has a row for each resource. `steps` limits the pushing."""
         self._before, self._free, self._weights = free, free.copy(), weights
-        self._penalty = np.where(closed, np.inf, 0.0)
+        self._closed, self._penalty = closed, np.where(closed, np.inf, 0.0)
         self._penalty[list(likely_to_go)] += _LIKELY_TO_GO
         self._arrivals: dict[int, list[Item]] = {}
         self._siblings: dict[Shape, Counter[int]] = {}
@@ -59,16 +59,30 @@ class Packing:
 
     def empty(self, node: int, items: Sequence[Item]) -> bool:
         """With False, the node stays and nothing has moved."""
-        was, self._penalty[node] = self._penalty[node], np.inf
         self._undo.clear()
+        return self._empty(node, items, _STEPS_FOR_A_NODE)
+
+    def trade(self, kept: int, its_items: Sequence[Item], node: int, items: Sequence[Item]) -> bool:
+        """Keeps a node that was emptied, and empties another instead. With False, nothing has changed."""
+        self._undo.clear()
+        for item in its_items:
+            self._shift(item, self.node_of[item], arrives=False)
+        self._penalty[kept] = np.inf if self._closed[kept] else 0
+        self._steps = max(self._steps, _STEPS_FOR_A_TRADE)
+        if not (traded := self._empty(node, items, _STEPS_FOR_A_TRADE)):
+            self._penalty[kept] = np.inf
+        return traded
+
+    def _empty(self, node: int, items: Sequence[Item], most_steps: int) -> bool:
+        self._penalty[node] = np.inf
         arrived = list(self._arrivals.get(node, ()))
         for item in arrived:
             self._shift(item, node, arrives=False)
-        if self._settle([*items, *arrived]):
+        if self._settle([*items, *arrived], most_steps):
             return True
         for item, at, arrives in reversed(self._undo.copy()):
             self._shift(item, at, arrives=not arrives)
-        self._penalty[node] = np.inf if np.isinf(was) else 0
+        self._penalty[node] = np.inf if self._closed[node] else 0
         return False
 
     def add(self, items: Sequence[Item]) -> None:
@@ -77,7 +91,7 @@ class Packing:
             if (node := self._choose(item.shape)) is not None:
                 self._shift(item, node, arrives=True)
 
-    def _settle(self, items: list[Item]) -> bool:
+    def _settle(self, items: list[Item], most_steps: int) -> bool:
         heap = sorted((-self._weight(item), number, item) for number, item in enumerate(items))
         number, steps, failures = len(heap), 0, Counter[Item]()
         while heap:
@@ -85,7 +99,7 @@ class Packing:
             if (node := self._choose(item.shape)) is None:
                 steps, self._steps = steps + 1, self._steps - 1
                 failures[item] += 1
-                if steps > _STEPS_FOR_A_NODE or self._steps < 0:
+                if steps > most_steps or self._steps < 0:
                     return False
                 if (found := self._cheapest_push(item.shape, failures)) is None:
                     return False

@@ -22,6 +22,7 @@ from extender_core.offer import Verdict
 # These rules give the same verdict wherever the other pods are.
 _FIXED_RULES = {"node_selector", "node_affinity", "taint", "volume"}
 _STEPS = 800
+_NODES_TO_TRADE, _MOST_TRADES = 10, 1500
 _PODS_FOR_ALL_ORDERS = 10_000
 
 
@@ -35,6 +36,12 @@ class Limits(NamedTuple):
 class Proposal(NamedTuple):
     nodes: list[str]  # The best to remove comes first.
     targets: dict[str, str]
+
+
+class _Packed(NamedTuple):
+    nodes: list[str]
+    packing: Packing
+    tally: "Tally"
 
 
 class Proposer:
@@ -51,6 +58,7 @@ class Proposer:
         self._index = {name: at for at, name in enumerate(self._names)}
         nodes = [cluster.nodes[name] for name in self._names]
         self._closed = np.array([node.unschedulable or is_silent(node) for node in nodes], dtype=bool)
+        self._soon = {at for at, node in enumerate(nodes) if node.unschedulable or may_leave_soon(node)}
         self._masks: dict[Hashable, Mask | None] = {}
 
         classes: dict[Hashable, list[Pod]] = {}
@@ -105,7 +113,9 @@ class Proposer:
         found = [self._pack(order, tightly=False) for order in orders]
         if len(orders) > 1 and max(len(each.nodes) for each in found) < self.most_removable():
             found += [self._pack(order, tightly=True) for order in list(orders)[:2]]
-        return max(found, key=lambda each: self.merit(each.nodes))
+        found.sort(key=lambda each: self.merit(each.nodes), reverse=True)
+        best = self._improve(found[0], next(iter(orders)))
+        return Proposal(best.nodes, self._targets(best.packing))
 
     def targets_for(self, nodes: Sequence[str]) -> dict[str, str]:
         """Places for as many as possible of the pods of exactly these nodes."""
@@ -133,7 +143,7 @@ class Proposer:
         total, size = sum(map(self._size, pods)), self._allocatable[:, self._index[node]]
         return float(np.divide(total, size, out=np.zeros_like(size), where=size > 0).max())
 
-    def _pack(self, order: Sequence[int], *, tightly: bool) -> Proposal:
+    def _pack(self, order: Sequence[int], *, tightly: bool) -> _Packed:
         likely, tally = [], Tally(self)
         for at in order:
             if not tally.shortage(self._names[at]):
@@ -146,7 +156,32 @@ class Proposer:
             if not tally.shortage(self._names[at]) and packing.empty(at, self._items[at]):
                 tally.take(self._names[at])
                 emptied.append(self._names[at])
-        return Proposal(emptied, self._targets(packing))
+        return _Packed(emptied, packing, tally)
+
+    def _improve(self, packed: _Packed, order: Sequence[int]) -> _Packed:
+        """Trades emptied nodes for ones that are worth more or have fewer pods, which may free one more."""
+        (nodes, packing, tally), names, tries = packed, self._names, 0
+        merits = {at: self.merit([names[at]]) for at in order}
+        emptied = {self._index[name] for name in nodes}
+        for at in sorted(set(order) - emptied, key=lambda at: (merits[at], -at), reverse=True):
+            for other in sorted(emptied - self._soon, key=lambda at: (merits[at], at))[:_NODES_TO_TRADE]:
+                if merits[other] >= merits[at] or tries > _MOST_TRADES:
+                    break
+                tally.take(names[other], -1)
+                fits = not tally.shortage(names[at])
+                tries += 10 if fits else 1
+                if fits and packing.trade(other, self._items[other], at, self._items[at]):
+                    tally.take(names[at])
+                    emptied ^= {at, other}
+                    break
+                tally.take(names[other])
+            if tries > _MOST_TRADES:
+                break
+        for at in order if emptied != {self._index[name] for name in nodes} else ():
+            if at not in emptied and not tally.shortage(names[at]) and packing.empty(at, self._items[at]):
+                tally.take(names[at])
+                emptied.add(at)
+        return _Packed([names[at] for at in order if at in emptied], packing, tally)
 
     def _targets(self, packing: Packing) -> dict[str, str]:
         return {item.uid: self._names[at] for item, at in packing.node_of.items()}
@@ -166,10 +201,9 @@ class Proposer:
         ]
         if self._limits.max_moves is not None:
             keys[:2] = keys[1], keys[0]
-        soon = {at for at in moves if self._closed[at] or may_leave_soon(self._cluster.nodes[names[at]])}
         for key in keys if sum(moves.values()) <= _PODS_FOR_ALL_ORDERS else keys[:1]:
             order = sorted(moves, key=lambda at: (key(at), self._costs[names[at]], load[at], at))
-            yield sorted(self._evenly(order), key=lambda at: at not in soon)
+            yield sorted(self._evenly(order), key=lambda at: at not in self._soon)
 
     def _evenly(self, order: list[int]) -> list[int]:
         """The largest domain sets how much must stay free, so its nodes go first."""
@@ -235,12 +269,13 @@ class Tally:
         self._beyond = np.zeros((max(proposer._alike, default=0) + 1, len(self._spare)))
         np.add.at(self._beyond, proposer._alike, (proposer._free * ~proposer._closed - self._wanted).T)
 
-    def take(self, node: str) -> None:
+    def take(self, node: str, sign: int = 1) -> None:
+        """With a sign of -1, the node is given back."""
         of, at = self._of, self._of._index[node]
-        self._spare -= of._takes[:, at]
-        self._moves += len(of._items[at])
-        self._by_domain[of._domain[at]] -= of._holds[:, at]
-        self._beyond[of._alike[at]] -= of._takes[:, at] - self._wanted[:, at]
+        self._spare -= sign * of._takes[:, at]
+        self._moves += sign * len(of._items[at])
+        self._by_domain[of._domain[at]] -= sign * of._holds[:, at]
+        self._beyond[of._alike[at]] -= sign * (of._takes[:, at] - self._wanted[:, at])
 
     def shortage(self, node: str) -> str | None:
         """Why the sums alone forbid emptying this node too."""

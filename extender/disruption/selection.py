@@ -40,7 +40,7 @@ class Selection:
             if (attempt := self._try(nodes, lambda: proposal.targets)).succeeds:
                 return True
             # Each failure gives back more than the last, so that there are few of them.
-            fewest = 1 + len(nodes) // 100 << max(failures - 2 * (self.effort_left > 0), 0)
+            fewest = (1 + len(nodes) // 100) << max(failures - 2 * (self.effort_left > 0), 0)
             given_back = self._to_give_back(attempt, nodes[kept:], fewest)
             nodes, failures = [name for name in nodes if name not in given_back], failures + 1
         return False

@@ -64,7 +64,9 @@ class Methods:
             return f"can't be evicted, since {refusal}"
         return LAST_READY if not self._allow_downtime and self.is_last_ready(pod) else None
 
-    def play(self, pod: Pod, nodes: list[str] | None = None, *, may_strand: bool = False) -> Method | None:
+    def play(
+        self, pod: Pod, nodes: list[str] | None = None, *, may_strand: bool = False, must_surge: bool = False
+    ) -> Method | None:
         """Moves a pod in the caller's fork, to one of `nodes` or to any. With None, nothing has changed.
 
         It spends no budget. The caller does that for a move that does not surge.
@@ -72,8 +74,10 @@ class Methods:
         cluster, replacement = self._cluster, self._replacements.of(pod)
         if self.surge_obstacle(pod) is None and (node := self.node_for(pod, nodes, surges=True)):
             method = Method(node, surges=True)
-        elif self.eviction_refusal(pod) is None and (
-            (node := self.node_for(pod, nodes, surges=False)) or may_strand
+        elif (
+            not must_surge
+            and self.eviction_refusal(pod) is None
+            and ((node := self.node_for(pod, nodes, surges=False)) or may_strand)
         ):
             method = Method(node, downtime=self.is_last_ready(pod))
         else:
