@@ -216,7 +216,9 @@ def node_for(
                 new = replace(new, uid=f"after {pod.uid}", name=f"{pod.name}-next")
             cluster.put_pod(new)
             offer = None if among is None else Offer.of(cluster.ledger, among)
-            return find_node(cluster, new, offer, choose=_the_only_one if among and len(among) == 1 else choose)
+            return find_node(
+                cluster, new, offer, choose=_the_only_one if among and len(among) == 1 else choose
+            )
 
     wishes = replacement.constraints
     if surges:
