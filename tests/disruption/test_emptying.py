@@ -1,6 +1,8 @@
 """The plans of `berth drain` and `berth consolidate`. Many cases come from reports about other tools."""
 
 import random
+import subprocess
+import sys
 from collections import Counter
 
 import pytest
@@ -326,3 +328,19 @@ def test_a_plan_without_the_budgets_is_unchecked(berth, command):
     result = berth.run(*command, cluster=with_owners(MIXED), without=["PodDisruptionBudget"])
     assert result.code == 1 and "PodDisruptionBudgets" in result.out
     assert "--apply needs a live cluster" in berth.error(*command, "--apply", cluster=MIXED)
+
+
+@pytest.mark.parametrize("flags", [(), ("--survive", "node", "--at-max", "--headroom", "5")])
+def test_a_lone_node_or_none_is_no_error(consolidate, flags):
+    assert consolidate([node("n1"), replica("a", "n1")], *flags)["remove"] == []
+    assert consolidate([])["remove"] == []
+
+
+def test_a_large_cluster_is_planned_from_samples_of_its_nodes(ask):
+    cluster = [*nodes(900, cpu="2"), *(replica(f"web-{n}", f"n{n}", "2") for n in range(1, 900))]
+    assert routes(ask("drain", "n1", cluster=cluster)) == [("web-1", "n1", "n900")]
+
+
+def test_the_sidecar_does_not_import_numpy():
+    check = "import sys, extender.cli.main, extender.sidecar.app; sys.exit('numpy' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", check]).returncode == 0
