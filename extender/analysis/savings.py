@@ -11,9 +11,9 @@ from extender.analysis.simulate.scheduler import Progress, Scheduler
 from extender.analysis.unchecked import about_plan, each_once
 from extender.config.prices import InstanceType
 from extender.config.validation import show, suggest
+from extender.disruption.attempt import Attempt
 from extender.disruption.budgets import fill_in_budgets
 from extender.disruption.consolidation import Consolidation, Request, plan_consolidation
-from extender.disruption.emptying import Attempt
 from extender.disruption.plan import MoveOptions, MovePlan
 from extender.disruption.proposals import Limits
 from extender.model.errors import InputError

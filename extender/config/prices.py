@@ -1,5 +1,6 @@
 """The price file of `berth consolidate`."""
 
+import re
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, model_validator
@@ -13,7 +14,14 @@ from extender.model.resources import to_amount
 HOURS_IN_A_MONTH = 730
 MOST_TYPES = 10_000
 
-_Price = Annotated[float, Field(ge=0, le=1e12, allow_inf_nan=False)]
+
+def _number(given: Any) -> Any:
+    """Clouds' price lists give their numbers as text."""
+    is_decimal = isinstance(given, str) and re.fullmatch(r"[0-9]{1,13}(\.[0-9]{1,20})?", given)
+    return float(given) if is_decimal else given
+
+
+_Price = Annotated[float, Field(ge=0, le=1e12, allow_inf_nan=False), BeforeValidator(_number)]
 
 
 def _amounts(given: Any) -> Any:

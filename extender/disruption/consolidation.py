@@ -4,8 +4,9 @@ from collections.abc import Callable, Sequence, Set
 from contextlib import ExitStack
 from typing import NamedTuple
 
+from extender.disruption.attempt import Attempt, Targets, Way
 from extender.disruption.drain import find_way
-from extender.disruption.emptying import Attempt, Emptier, Targets, Way
+from extender.disruption.emptying import Emptier
 from extender.disruption.goals.empty_node import pods_to_move
 from extender.disruption.plan import MoveOptions, MovePlan
 from extender.disruption.proposals import Limits, Proposal, Proposer

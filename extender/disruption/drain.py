@@ -3,8 +3,9 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 
+from extender.disruption.attempt import Attempt, Blocker, Targets, Way
 from extender.disruption.budgets import fill_in_budgets
-from extender.disruption.emptying import Attempt, Blocker, Emptier, Targets, Way
+from extender.disruption.emptying import Emptier
 from extender.disruption.goals.empty_node import pods_to_move
 from extender.disruption.plan import MoveOptions, MovePlan, Unresolved
 from extender.disruption.proposals import Proposer

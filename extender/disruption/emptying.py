@@ -3,13 +3,12 @@
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
 from functools import partial
 from random import Random
-from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from extender.disruption.attempt import Attempt, Blocker, Way
 from extender.disruption.budgets import DisruptionsAllowed
 from extender.disruption.destinations import equivalence_class
 from extender.disruption.goals.empty_node import EmptyNode, MakeWay, pods_to_move
@@ -28,57 +27,11 @@ from extender.scheduling.scoring import choose_node
 from extender.state.cluster import Cluster
 from extender_core.offer import Offer
 
-Targets = Mapping[str, str]  # a node for each pod, by its UID
-
 _CLASHES = {"pod_anti_affinity", "existing_pod_anti_affinity", "host_ports", "spread"}
 _SAMPLE_NODES = 400
 _NAMED_REFUSALS = 3
 _NODES_TO_MAKE_WAY = 4
 _SEARCH_EFFORT = 100  # One search takes about as long as this many placements.
-_MOST_STUCK = 200  # An attempt that has failed this often has said enough.
-
-
-class Blocker(NamedTuple):
-    pod: Pod
-    cause: str  # The words follow its name.
-    lacks_room: bool = False  # Some node refuses it only for lack of room.
-
-    @property
-    def reason(self) -> str:
-        return f"{self.pod.key} {self.cause}"
-
-
-@dataclass
-class Attempt:
-    nodes: list[str]
-    moves: list[Move] = field(default_factory=list)
-    started: list[tuple[Pod, str]] = field(default_factory=list)  # These were waiting, or are yet to come.
-    blockers: list[Blocker] = field(default_factory=list)
-    refusal: str | None = None  # The pods have places, but the outcome is not good enough.
-    effort: int = 0  # This many placements were tried.
-
-    @property
-    def succeeds(self) -> bool:
-        return not (self.blockers or self.refusal)
-
-    @property
-    def reason(self) -> str:
-        return self.refusal or self.blockers[0].reason
-
-    @property
-    def targets(self) -> dict[str, str]:
-        return {move.pod.uid: move.to for move in self.moves if move.to}
-
-
-class Way(NamedTuple):
-    """One way to play the moves."""
-
-    targets: Mapping[str, str] = {}  # A steered pod that has none goes where the scheduler would put it.
-    first: Mapping[str, int] = {}  # The pods with these UIDs go ahead of the others, the highest first.
-    ties: int | None = None  # This seeds the scheduler's choice among equal nodes.
-    make_way: int = 0  # For up to this many pods, others may be moved from the nodes that stay.
-    may_strand: bool = False
-    most_stuck: int = _MOST_STUCK
 
 
 class Emptier:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
-from extender.disruption.emptying import Attempt, Targets
+from extender.disruption.attempt import Attempt, Targets
 from extender.disruption.proposals import Proposal, Proposer
 from extender.model.pod import Pod
 

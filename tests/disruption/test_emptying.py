@@ -271,7 +271,7 @@ def typed(name, kind, cpu):
 
 MIXED = [typed("n1", "large", "8"), typed("n2", "small", "4"), typed("n3", "small", "4")]
 MIXED += [replica(f"web-{n}", f"n{n}", "2") for n in (1, 2, 3)]
-PRICES = "instanceTypes:\n  large: {monthly: 300}\n  small: {hourly: 0.1}\n"
+PRICES = "instanceTypes:\n  large: {monthly: 300}\n  small: {hourly: '0.10'}\n"
 
 
 def test_with_prices_the_most_money_is_saved(consolidate, berth):

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from extender.analysis.simulate.change import Change, playing
 from extender.analysis.simulate.outcome import Outcome
 from extender.analysis.simulate.scheduler import Scheduler
-from extender.disruption.emptying import Attempt, Blocker, Targets
+from extender.disruption.attempt import Attempt, Blocker, Targets
 from extender.disruption.goals.empty_node import pods_to_move
 from extender.disruption.proposals import Proposer
 from extender.disruption.protection import advice_protection, removal_protections
