@@ -27,6 +27,7 @@ LONGEST_FILES = (
     "tests/disruption/test_room_owners.py",
     "tests/e2e/test_daemon_sets.py",
     "tests/queueing/test_on_the_scheduler.py",
+    "tests/queueing/test_jobs.py",
     "tests/e2e/test_victims.py",
     "tests/analysis/explain/test_against_scheduler.py",
 )

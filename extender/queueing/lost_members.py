@@ -56,7 +56,8 @@ class LostMembers:
             return
         keys, self._without_nodes = changed | self._without_nodes, set()
         for key in sorted(keys, key=lambda key: (_age(gangs[key]) if key in gangs else "~", key)):
-            self._end_unwanted(key)
+            if key in changed:
+                self._end_unwanted(key)
             if not self._place(key, recheck=key in changed):
                 self._without_nodes.add(key)
                 if not _runs(gangs.get(key)):
@@ -129,7 +130,7 @@ class LostMembers:
         # Only the sidecar learns which schedulers call Berth.
         if not is_ours and (waiting.schedulers or key[1] != OWN_TOOL):
             return 0
-        if not (wanted := Controllers(cluster).pods_wanted(member)) or member.runs_to_completion:
+        if not (wanted := Controllers(cluster).pods_wanted(member)) or job_key_of(member):
             return wanted
         # One StatefulSet may make the leaders of many gangs.
         siblings = (pod for pod in cluster.pods_in(member.namespace) if pod.workload == member.workload)

@@ -161,13 +161,26 @@ def test_gangs_find_their_racks_and_room_is_kept_in_each_pool(api, start_jobs):
         api.create(job(f"cpu-{node}", 0, cpu="48", node=node))
     api.create(job("on-kept-n1", 2, node="kept-n1", limits={GPU: 2}))
 
+    # The API server lets a gated pod's own required terms only grow.
+    own = {"matchExpressions": [{"key": "rack", "operator": "Exists"}]}
+    own = {
+        "requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [own, {}]},
+        "preferredDuringSchedulingIgnoredDuringExecution": [
+            {
+                "weight": 100,
+                "preference": {"matchExpressions": [{"key": "rack", "operator": "In", "values": ["r00"]}]},
+            }
+        ],
+    }
+    affinities = {"twelve": together("twelve"), "small": together("small") | {"nodeAffinity": own}}
+
     jobs.create("near", 2, "near", affinity=together("near", required=False))
     assert racks_of(jobs.run("near", 2)) == {"r03": 2}
     jobs.create("pack", 1, "pack", gpus=1, gang=False)
     assert list(jobs.run("pack", 1).values()) == ["pack-n1"]
 
     for name in ("old", "new", "twelve", "small"):
-        jobs.create(name, 2, name, **({"affinity": together(name)} if name in ("twelve", "small") else {}))
+        jobs.create(name, 2, name, affinity=affinities.get(name, {}))
         jobs.wait(name, 2)
     jobs.create("large", 1, "kept", gang=False)
     jobs.wait("large", 1)
