@@ -18,6 +18,7 @@ import pytest
 
 from tests.controllers.executor.observer import Observer, app_of, ready_endpoints
 from tests.controllers.executor.random_clusters import Scene, random_scene
+from tests.controllers.executor.stage import CONTROLLERS as STAGED
 from tests.controllers.executor.stage import is_ready
 from tests.harness import Berth, HttpError, Proxy, wait_until
 from tests.harness.forked import Forked
@@ -27,7 +28,9 @@ from tests.harness.storage import ZONE, create_storage
 SOAK = os.environ.get("BERTH_MOVE_SEEDS")
 SEEDS = range(*map(int, (SOAK or "0-3").split("-")))
 VARIANTS = ("killed", "autoscaler", "reset")
-CONTROLLERS = "daemonset deployment replicaset statefulset disruption endpointslice horizontalpodautoscaling"
+# nodelifecycle taints a cordoned node, which a spread with `nodeTaintsPolicy: Honor` goes by.
+CONTROLLERS = (*STAGED, "endpointslice", "horizontalpodautoscaling", "nodelifecycle")
+CONTROLLER_FLAGS = ("--horizontal-pod-autoscaler-sync-period=300ms", "--node-monitor-grace-period=1h")
 OWNERS = ("horizontalpodautoscalers", "deployments", "replicasets", "statefulsets", "daemonsets", "services")
 POD_SECONDS = 0.15  # A pod takes this long to start and to stop, so that a move that doesn't wait shows.
 
@@ -41,7 +44,7 @@ class Site:
         self._scheduling, self._serial, self._seen = stack.enter_context(ExitStack()), itertools.count(), {}
         self._policy = plane.write("policy.yaml", "{}")
         self.observer, self.proxy = Observer(self.api, stack), stack.enter_context(Proxy(plane))
-        plane.start_controllers(*CONTROLLERS.split(), flags=["--horizontal-pod-autoscaler-sync-period=300ms"])
+        plane.start_controllers(*CONTROLLERS, flags=CONTROLLER_FLAGS)
         plane.start_kubelet(ignore=self._is_busy)
 
     def _is_busy(self, pod):
@@ -239,6 +242,19 @@ def cases():
     return sorted(plain + varied, key=lambda case: case[0] % 2)
 
 
+def first_that_is_not_refused(site, commands):
+    """Returns the command and its plan. Each one that is refused is applied, and must change nothing."""
+    for command in commands:
+        plan = site.answer(*command)
+        if plan["unresolved"]:
+            print(f"\n  refused: {plan['unresolved'][0]['reason']}", end=" ")
+            assert site.answer(*command, "--apply")["unresolved"]
+        assert not site.observer.changed_anything()
+        if not plan["unresolved"]:
+            return command, plan
+    return None, None
+
+
 @pytest.mark.parametrize(("seed", "variant"), cases())
 def test_a_seeded_cluster_loses_nodes_and_nothing_else(site, seed, variant):
     site.schedule(sidecar=bool(seed % 2))
@@ -249,41 +265,38 @@ def test_a_seeded_cluster_loses_nodes_and_nothing_else(site, seed, variant):
     with site.showing(scene):
         before = site.layout()
         busy = sorted({node for node, pod in before if variant != "autoscaler" or pod.startswith("scaled")})
-        named = rng.sample(busy, min(rng.choice((1, 1, 2)), len(busy)))
-        command = [*(["drain", *named] if drains else ["consolidate"])]
-        command += ["--allow-downtime"] * scene.allow_downtime
+        rng.shuffle(busy)
+        choices = [busy[: rng.choice((1, 2, 2))], *([each] for each in busy[:0:-1])]
+        commands = [["drain", *each] for each in choices] if drains else [["consolidate"]]
+        flags = ["--allow-downtime"] * scene.allow_downtime
         observer.begin()
-        plan = site.answer(*command)
-        assert not observer.changed_anything()
+        command, plan = first_that_is_not_refused(site, [each + flags for each in commands])
+        title = f"\nseed {seed} {variant}, {'sidecar' if site.has_sidecar else 'stock'}, {commands[0][0]}:"
+        if plan is None:
+            print(title, "every node is refused", end=" ")
+            return
         for move in plan["moves"]:
             # A spread can leave no node for a second copy, and the plan must say that beforehand.
             if (app := scene.apps[app_named(move)]).has_spread and not move["surge"]:
                 app.least_ready = min(app.least_ready, app.replicas - 1)
         done = apply(site, scene, variant, [*command, "--apply"], rng)
-        arrivals, replans = observer.arrivals(), done["log"].count("made again")
-        print(
-            f"\nseed {seed} {variant}, {'sidecar' if site.has_sidecar else 'stock'}, {command[0]}:"
-            f" {len(plan['moves'])} planned, {arrivals.total()} moved, {replans} replans,"
-            f" {len(done['unresolved'])} unresolved, {time.monotonic() - began:.0f} s",
-            end=" ",
-        )
+        moved, replans = observer.arrivals().total(), done["log"].count("made again")
+        seconds = time.monotonic() - began
+        print(title, f"{len(plan['moves'])} planned, {moved} moved, {replans} replans, {seconds:.0f} s", end=" ")
         with explained(before, scene, plan, done):
-            if plan["unresolved"]:
-                assert done["unresolved"] and not observer.changed_anything()
-                return
-            cordoned = {each["node"] for each in done.get("kept", ()) if "empty already" in each["reason"]}
-            check_the_end(site, scene, named if drains else {*done["remove"], *cordoned})
             assert done["unresolved"] == []
-            if drains and variant != "autoscaler":
-                assert observer.moved_twice() == []
-            if site.has_sidecar and variant in ("plain", "reset"):
-                assert observer.arrivals() == observer.promised()
-                shown = Counter((app_named(each), each["to"]) for each in plan["moves"])
-                assert not shown - observer.arrivals()
-            if not drains:
+            if drains:
+                check_the_end(site, scene, set(command) & set(busy))
+                assert variant == "autoscaler" or observer.moved_twice() == []
+            else:
+                cordoned = {each["node"] for each in done["kept"] if "empty already" in each["reason"]}
+                check_the_end(site, scene, {*done["remove"], *cordoned})
                 again = site.answer(*command)
                 assert (again["remove"], again["moves"]) == ([], [])
-        site.moved[variant] += bool(arrivals)
+            if site.has_sidecar and variant in ("plain", "reset"):
+                assert observer.arrivals() == observer.promised()
+                assert not Counter((app_named(each), each["to"]) for each in plan["moves"]) - observer.arrivals()
+        site.moved[variant] += bool(moved)
 
 
 @contextmanager
