@@ -20,11 +20,12 @@ class Cordons:
         self._own: dict[str, float] = {}  # when each mark must be renewed
         guard.chores.append(self._renew)
 
-    def adopt_leftovers(self) -> None:
+    def adopt_leftovers(self) -> list[str]:
         for name, node in sorted(self._cluster.nodes.items()):
             if node.cordon_expiry is not None:
                 self._own[name] = 0
                 self._host.report(f"{name}: an earlier run left its cordon")
+        return list(self._own)
 
     def lift_in(self, fork: Cluster) -> None:
         for node in filter(None, map(fork.nodes.get, self._own)):

@@ -21,6 +21,7 @@ from extender.scheduling.placement import bind
 from extender.state.cluster import Cluster
 
 MOST_PLANS = 20
+MOST_IDLE_PLANS = 4  # A run ends when this many plans in a row have moved nothing.
 MOST_SURGES = 50
 SETTLING_SECONDS = 3.0  # The status of a budget, a quota or an owner may be this far behind its pods.
 _CHECKING_SHARE = 0.2  # Checking a long plan takes no more than this part of the time.
@@ -71,12 +72,14 @@ class Drainer:
 
     async def _empty(self) -> list[Unresolved]:
         await self._guard.await_watch()
-        self._cordons.adopt_leftovers()
+        cordoned = self._cordons.adopt_leftovers()
         await self._evictor.adopt_leftovers()
-        if await self._evictor.awaited_surges():
+        had_surges = await self._evictor.awaited_surges()
+        if await self._awaited_evictions(cordoned) or had_surges:
             await self._guard.until(lambda: False, SETTLING_SECONDS)
+        idle_plans = 0
         for _ in range(MOST_PLANS):
-            plan, before = self._plan(), self._emptying
+            plan, before, moved = self._plan(), self._emptying, len(self.moves)
             if plan.unresolved:
                 return plan.unresolved
             self._emptying = plan.emptied
@@ -85,8 +88,37 @@ class Drainer:
                 return unresolved
             if not self._left() or (not plan.moves and before == plan.emptied):
                 return []
+            idle_plans = idle_plans + 1 if len(self.moves) == moved else 0
+            if idle_plans == MOST_IDLE_PLANS:
+                cause = "no plan for it held once the nodes were cordoned"
+                return [_of(pod, cause, "run this again, or for fewer nodes") for pod in self._left()]
             self._host.report("the rest of the plan no longer holds, so it is made again")
         return [_of(pod, "the cluster kept changing", "run this again") for pod in self._left()]
+
+    async def _awaited_evictions(self, nodes: list[str]) -> bool:
+        """Waits for what a killed run evicted from these nodes to be replaced. False if nothing is due.
+
+        Until then a replacement has no room set aside, and its siblings look as if they could not move.
+        """
+        cluster = self._cluster
+        here = [pod for node in nodes for pod in cluster.placed.on(node) if not pod.daemon_set]
+        workloads = {pod.workload for pod in here if pod.workload}
+        namespaces = {pod.namespace for pod in here}
+
+        def are_stopped() -> bool:
+            return not any(pod.terminating and pod.uid in cluster.pods for pod in here)
+
+        def are_replaced() -> bool:
+            pods = (pod for name in namespaces for pod in cluster.pods_in(name) if pod.workload in workloads)
+            return all(self._evictor.is_up(pod.uid) for pod in pods if pod.node not in nodes)
+
+        if are_stopped() and are_replaced():
+            return False
+        self._host.report("waiting for the moves that an earlier run began")
+        await self._guard.until(are_stopped, STOPPING_SECONDS)
+        await self._guard.until(lambda: False, SETTLING_SECONDS)  # A StatefulSet makes its pod only now.
+        await self._guard.until(are_replaced, STARTING_SECONDS)
+        return True
 
     def _plan(self) -> MovePlan:
         with self._cluster.fork() as future:

@@ -89,21 +89,21 @@ class Evictor:
 
     async def awaited_start(self, node: str, pods: Iterable[Pod]) -> bool:
         """Waits for an earlier replacement in these pods' workloads to be ready. False if there is none."""
-        self._starting = {workload: uid for workload, uid in self._starting.items() if not self._is_up(uid)}
+        self._starting = {workload: uid for workload, uid in self._starting.items() if not self.is_up(uid)}
         awaited = self._starting.keys() - self.spared().keys()
         workload = next((pod.workload for pod in pods if pod.workload in awaited), None)
         if workload is None:
             return False
         starting = self._cluster.pods[self._starting[workload]]
         self._host.report(f"{node}: waiting for {starting.key} to be ready")
-        if not await self._guard.until(lambda: self._is_up(starting.uid), STARTING_SECONDS):
+        if not await self._guard.until(lambda: self.is_up(starting.uid), STARTING_SECONDS):
             self._spare(workload, f"has a sibling that was moved and is not ready ({starting.key})")
         return True
 
     def is_starting(self, pod: Pod) -> bool:
         """Whether an evicted sibling's replacement is not ready yet."""
         uid = self._starting.get(pod.workload)
-        return uid is not None and not self._is_up(uid)
+        return uid is not None and not self.is_up(uid)
 
     def must_wait(self, move: Move) -> bool:
         """Whether the move depends on one that is under way."""
@@ -217,11 +217,16 @@ class Evictor:
             del surges.items[pod.uid]
             self._surge_failed(pod, f"it could not be released from its ReplicaSet ({error})")
             return
-        await self._guard.until(lambda: self._is_bound(pod, siblings), SCHEDULING_SECONDS)
-        replacement = self._replacement(pod, siblings)
-        surge.replacement = replacement.uid if replacement else None
-        if pod.uid not in surges.items:
+
+        def is_over() -> bool:
+            """An autoscaler may take away the need for a replacement."""
+            return surge.ended or pod.uid not in surges.items
+
+        await self._guard.until(lambda: is_over() or self._is_bound(pod, siblings), SCHEDULING_SECONDS)
+        if is_over():
             return
+        replacement = self._replacement(pod, siblings)
+        surge.replacement, surge.next_try = replacement.uid if replacement else None, 0
         if replacement is None or replacement.node in (None, pod.node):
             await surges.undo(surge, f"its replacement {_fate(replacement)}")
         else:
@@ -331,7 +336,7 @@ class Evictor:
         may_start = replacement is not None and replacement.node is None
         self._spare(pod.workload or "", f"has a sibling whose replacement {fate}", for_good=not may_start)
 
-    def _is_up(self, uid: str) -> bool:
+    def is_up(self, uid: str) -> bool:
         pod = self._cluster.pods.get(uid)
         return pod is None or (pod.health is Health.HEALTHY and not awaits_min_ready(self._cluster, pod))
 

@@ -120,7 +120,7 @@ class Surges:
             elif surge.ended:
                 if (pod.owner and not pod.move) or now > surge.deadline:
                     del self.items[uid]
-            elif now >= surge.next_try and (surge.replacement or not surge.move):
+            elif now >= surge.next_try and (pod.is_released or surge.replacement or not surge.move):
                 await self._conclude(surge)
         if not self.items:
             self._ready_since.clear()

@@ -245,6 +245,47 @@ def test_an_autoscaler_changes_the_replicas_in_mid_move(stage, replicas):
     assert min(counts)[0] >= min(replicas, 2)
 
 
+def test_an_autoscaler_takes_the_replacement_away_before_it_has_a_node(stage):
+    stage.api.create(node("a"))
+    stage.deploy(replicas=2, cpu="1")
+    stage.api.create(node("x"))
+    counts, closed = stage.count_pods(), []
+
+    def close(seen):
+        if seen.method == "PATCH" and "/pods/" in seen.path and not closed:
+            closed.append(stage.api.patch("nodes", "x", {"spec": {"unschedulable": True}}))
+            time.sleep(0.3)
+
+    def scale():
+        if "" in stage.nodes_of():
+            stage.api.patch("deployments", "web", {"spec": {"replicas": 1}}, subresource="scale")
+        elif closed and stage.api.get("deployments", "web")["spec"]["replicas"] == 1:
+            stage.api.patch("nodes", "x", {"spec": {"unschedulable": None}})
+
+    stage.proxy.fail(500, when=close)
+    stage.keep_doing(scale)
+    assert drain(stage, "a").unresolved == []
+    assert (stage.nodes_of(), min(counts)[0]) == (["x"], 1)
+
+
+def test_a_rerun_waits_for_the_replacement_of_a_pod_that_a_killed_run_evicted(stage):
+    stage.api.create(node("a"))
+    stage.deploy("pair", 2, {"strategy": {"type": "Recreate"}}, cpu="1")
+    stage.api.create(node("x"))
+    left = {"metadata": {"annotations": {"berth.internal/cordoned": "1"}}, "spec": {"unschedulable": True}}
+    stage.api.patch("nodes", "a", left)
+    stage.kubelet.ignored_nodes.add("x")
+    stage.api.delete("pods", stage.pods("pair")[0]["metadata"]["name"])
+    wait_until(lambda: stage.nodes_of("pair") == ["a", "x"])
+
+    def start_late():
+        if any(each.method == "PATCH" for each in stage.proxy.requests):
+            stage.kubelet.ignored_nodes.clear()
+
+    stage.keep_doing(start_late)
+    assert (drain(stage, "a").unresolved, stage.nodes_of("pair")) == ([], ["x", "x"])
+
+
 def test_a_stock_scheduler_sends_no_replacement_to_another_starved_node(stage):
     """It would prefer n1, which looks emptier than the spare node."""
     stage.api.create(worker("n0"))

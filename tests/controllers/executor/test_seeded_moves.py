@@ -32,6 +32,7 @@ VARIANTS = ("killed", "autoscaler", "reset")
 CONTROLLERS = (*STAGED, "endpointslice", "horizontalpodautoscaling", "nodelifecycle")
 CONTROLLER_FLAGS = ("--horizontal-pod-autoscaler-sync-period=300ms", "--node-monitor-grace-period=1h")
 OWNERS = ("horizontalpodautoscalers", "deployments", "replicasets", "statefulsets", "daemonsets", "services")
+NO_STEPS = ("leases", "reviews", "events")  # These writes change no pod and no node.
 POD_SECONDS = 0.15  # A pod takes this long to start and to stop, so that a move that doesn't wait shows.
 
 
@@ -135,7 +136,7 @@ class Site:
         writes = itertools.count(1)
 
         def kill(seen):
-            is_write = seen.method != "GET" and not any(each in seen.path for each in ("leases", "reviews"))
+            is_write = seen.method != "GET" and not any(each in seen.path for each in NO_STEPS)
             if is_due := is_write and next(writes) == number:
                 run.kill()
             return is_due
@@ -282,7 +283,9 @@ def test_a_seeded_cluster_loses_nodes_and_nothing_else(site, seed, variant):
         done = apply(site, scene, variant, [*command, "--apply"], rng)
         moved, replans = observer.arrivals().total(), done["log"].count("made again")
         seconds = time.monotonic() - began
-        print(title, f"{len(plan['moves'])} planned, {moved} moved, {replans} replans, {seconds:.0f} s", end=" ")
+        print(
+            title, f"{len(plan['moves'])} planned, {moved} moved, {replans} replans, {seconds:.0f} s", end=" "
+        )
         with explained(before, scene, plan, done):
             assert done["unresolved"] == []
             if drains:
@@ -295,7 +298,9 @@ def test_a_seeded_cluster_loses_nodes_and_nothing_else(site, seed, variant):
                 assert (again["remove"], again["moves"]) == ([], [])
             if site.has_sidecar and variant in ("plain", "reset"):
                 assert observer.arrivals() == observer.promised()
-                assert not Counter((app_named(each), each["to"]) for each in plan["moves"]) - observer.arrivals()
+                assert (
+                    not Counter((app_named(each), each["to"]) for each in plan["moves"]) - observer.arrivals()
+                )
         site.moved[variant] += bool(moved)
 
 
@@ -339,4 +344,4 @@ def test_a_rerun_finishes_a_drain_that_is_killed_at_each_write(site, sidecar):
             assert site.observer.arrivals().total() == 2
         if ended:
             break
-    assert number > 7
+    assert number > 6  # It writes a cordon, a mark and an eviction for each pod, and the cordon's end.
