@@ -52,7 +52,8 @@ class Section(BaseModel):
         for key in entries:
             if key not in valid and cls.model_config["extra"] == "forbid":
                 valid += cls.unread.split()
-                hint = suggest(str(key), valid) or f" (use {', '.join(valid[:-1])} or {valid[-1]})"
+                choices = " or ".join(filter(None, (", ".join(valid[:-1]), valid[-1])))
+                hint = suggest(str(key), valid) or f" (use {choices})"
                 raise KeyFault(key, f"unknown key{hint}")
         return {key: value for key, value in entries.items() if value is not None}
 

@@ -16,6 +16,7 @@ from random import Random
 import orjson
 import pytest
 
+from tests.controllers.control import ROLES
 from tests.controllers.executor.observer import Observer, app_of, ready_endpoints
 from tests.controllers.executor.random_clusters import Scene, random_scene
 from tests.controllers.executor.stage import CONTROLLERS as STAGED
@@ -44,9 +45,21 @@ class Site:
         self.moved = Counter()
         self._scheduling, self._serial, self._seen = stack.enter_context(ExitStack()), itertools.count(), {}
         self._policy = plane.write("policy.yaml", "{}")
-        self.observer, self.proxy = Observer(self.api, stack), stack.enter_context(Proxy(plane))
+        token = self._token_with_the_documented_rights()
+        self._kubeconfig = plane.write_kubeconfig({"token": token})
+        self.observer, self.proxy = Observer(self.api, stack), stack.enter_context(Proxy(plane, token))
         plane.start_controllers(*CONTROLLERS, flags=CONTROLLER_FLAGS)
         plane.start_kubelet(ignore=self._is_busy)
+
+    def _token_with_the_documented_rights(self):
+        self.api.apply((ROLES / "host.yaml").read_text())
+        role, _ = self.api.apply((ROLES / "make-room.yaml").read_text())
+        role["rules"] += [
+            {"apiGroups": ["batch"], "resources": ["jobs", "cronjobs"], "verbs": ["list", "watch"]},
+            {"apiGroups": [""], "resources": ["configmaps"], "verbs": ["list"]},
+        ]
+        self.api.replace(role)
+        return self.plane.service_account_token("berth-control", "berth-system")
 
     def _is_busy(self, pod):
         step = pod["metadata"]["uid"], "deletionTimestamp" in pod["metadata"]
@@ -126,7 +139,7 @@ class Site:
 
     def start(self, *arguments, kubeconfig=None):
         policy = ("--policy", self._policy) * self.has_sidecar
-        return Forked(*arguments, *policy, "--kubeconfig", kubeconfig or self.plane.kubeconfig, "-o", "json")
+        return Forked(*arguments, *policy, "--kubeconfig", kubeconfig or self._kubeconfig, "-o", "json")
 
     def answer(self, *arguments):
         return answer_of(self.start(*arguments))
