@@ -14,7 +14,7 @@ from extender.state.cluster import Cluster
 
 _EFFORT = 4000  # Other orders and other ties are tried until they add up to about this many placements.
 _MOST_ORDERS = 8
-_MOST_TIES = 12
+_MOST_TIES, _EFFORT_FOR_TIES = 12, 1000
 
 
 def plan_drain(cluster: Cluster, nodes: Sequence[str], options: MoveOptions) -> MovePlan:
@@ -78,7 +78,7 @@ def find_way(
         attempt = play(way, judged=True)
         # The executor checks each move, but a plan that needs luck would often stop halfway.
         needs_luck = attempt.succeeds and not all(move.steered for move in attempt.moves)
-        others = range(min(_MOST_TIES, effort // 2 // len(pods))) if needs_luck else ()
+        others = range(min(_MOST_TIES, _EFFORT_FOR_TIES // len(pods))) if needs_luck else ()
         replays = (play(way._replace(ties=ties), judged=False) for ties in others)
         attempt = next((each for each in replays if not each.succeeds), attempt)
         attempts.append(attempt)

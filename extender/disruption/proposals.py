@@ -117,6 +117,22 @@ class Proposer:
         best = self._improve(found[0], next(iter(orders)))
         return Proposal(best.nodes, self._targets(best.packing))
 
+    def looser_proposals(self) -> Iterator[Proposal]:
+        """A scheduler that spreads leaves small gaps, so it may need more moves, of smaller pods."""
+        worth = self._worth()
+        size = (self._weights @ self._allocatable).tolist()
+        largest = {
+            at: max((float(self._weights @ each.shape.size) for each in items), default=0)
+            for at, items in self._items.items()
+        }
+        usual = next(self._orders())
+        smallest = sorted(
+            usual, key=lambda at: (at not in self._soon, round(size[at] / worth[at], 9), largest[at])
+        )
+        for order in (usual, smallest):
+            packed = self._pack(order, tightly=False)
+            yield Proposal(packed.nodes, self._targets(packed.packing))
+
     def targets_for(self, nodes: Sequence[str]) -> dict[str, str]:
         """Places for as many as possible of the pods of exactly these nodes."""
         chosen, closed = [self._index[name] for name in nodes], self._closed.copy()
@@ -188,8 +204,7 @@ class Proposer:
 
     def _orders(self) -> Iterator[list[int]]:
         """No one order is the best for every cluster. The first is, for most."""
-        prices, names = self._limits.prices, self._names
-        worth = [max(prices.get(name, 0), 1e-9) if prices else 1 for name in names]
+        worth, names = self._worth(), self._names
         size = (self._weights @ self._allocatable).tolist()
         load = (self._weights @ self._load).tolist()
         moves = {at: len(items) for at, items in self._items.items() if at >= 0}
@@ -200,10 +215,16 @@ class Proposer:
             lambda at: (-worth[at], moves[at]),
         ]
         if self._limits.max_moves is not None:
-            keys[:2] = keys[1], keys[0]
+            # Both the moves and the room may run out, so each counts as a share of what there is.
+            most, spare = self._limits.max_moves or 1, max(float(self._weights @ self._spare), 1e-9)
+            keys.insert(0, lambda at: ((moves[at] / most + size[at] / spare) / worth[at],))
         for key in keys if sum(moves.values()) <= _PODS_FOR_ALL_ORDERS else keys[:1]:
             order = sorted(moves, key=lambda at: (key(at), self._costs[names[at]], load[at], at))
             yield sorted(self._evenly(order), key=lambda at: at not in self._soon)
+
+    def _worth(self) -> list[float]:
+        prices = self._limits.prices
+        return [max(prices.get(name, 0), 1e-9) if prices else 1 for name in self._names]
 
     def _evenly(self, order: list[int]) -> list[int]:
         """The largest domain sets how much must stay free, so its nodes go first."""

@@ -11,6 +11,7 @@ from extender.model.pod import Pod
 Confirm = Callable[[list[str], Callable[[], Targets], int], Attempt]
 
 _MOST_PROPOSALS = 4
+_FEW_MOVES = 2000
 _NODES_TO_SWAP, _MOST_SWAPS, _EFFORT_OF_A_SWAP = 3, 12, 300
 
 
@@ -29,6 +30,10 @@ class Selection:
             if self._proposer.value(proposal.nodes) <= self._proposer.value(self.best.nodes):
                 return
             self.shrink(proposal)
+            if not banned and self.best.nodes != proposal.nodes and len(proposal.targets) < _FEW_MOVES:
+                for looser in self._proposer.looser_proposals():
+                    if looser.nodes != proposal.nodes:
+                        self.shrink(looser)
             banned |= set(proposal.nodes) & self.reasons.keys() - set(self.best.nodes)
             if not banned or self.effort_left < len(proposal.targets):
                 return
