@@ -29,6 +29,7 @@ class PodCount(NamedTuple):
     selector: LabelSelector | None = None  # This finds its pods, where their owner is something in between.
     doubt: str | None = None  # This says what was only guessed.
     keeps_old: bool = False
+    most: int | None = None  # Its own autoscaler may raise it to this many pods.
     sidecars: tuple[dict[str, Any], ...] = ()  # Its controller adds these containers.
 
 
@@ -123,10 +124,19 @@ def _of_ray_cluster(manifest: dict[str, Any], name: str, template: Template) -> 
     suspended = is_suspended(manifest, _part(manifest, "spec")) or group.get("suspend") is True
     labels = {_RAY_CLUSTER: name, _RAY_GROUP: "headgroup" if is_head else template.role}
     pods = 0 if suspended else 1 if is_head else workers
-    autoscales = is_head and _part(manifest, "spec").get("enableInTreeAutoscaling") is True
-    sidecars = (_RAY_AUTOSCALER,) if autoscales else ()
     # KubeRay leaves running pods alone when their template changes.
-    return PodCount(pods, {"type": "OnDelete"}, labels, LabelSelector(labels), sidecars=sidecars)
+    count = PodCount(pods, {"type": "OnDelete"}, labels, LabelSelector(labels))
+    if suspended or _part(manifest, "spec").get("enableInTreeAutoscaling") is not True:
+        return count
+    if is_head:
+        return count._replace(sidecars=(_RAY_AUTOSCALER,))
+    return count._replace(most=_number(group, "maxReplicas", 2**31 - 1) * _number(group, "numOfHosts", 1))
+
+
+def _of_scaled_job(manifest: dict[str, Any], name: str, template: Template) -> PodCount:
+    spec, at_once = _part(manifest, "spec"), _number(template.parent, "parallelism", 1)
+    fewest, most = _number(spec, "minReplicaCount", 0), _number(spec, "maxReplicaCount", 100)
+    return PodCount(max(fewest, 1) * at_once, {"type": "Recreate"}, most=most * at_once)
 
 
 def is_suspended(manifest: dict[str, Any], spec: Mapping[str, Any]) -> bool:
@@ -165,6 +175,7 @@ _KINDS: dict[tuple[str, str], Callable[[dict[str, Any], str, Template], PodCount
     ("apps.kruise.io", "CloneSet"): _of_clone_set,
     ("argoproj.io", "Rollout"): _of_rollout,
     ("jobset.x-k8s.io", "JobSet"): _of_job_set,
+    ("keda.sh", "ScaledJob"): _of_scaled_job,
     ("leaderworkerset.x-k8s.io", "LeaderWorkerSet"): _of_leader_worker_set,
     ("ray.io", "RayCluster"): _of_ray_cluster,
 }

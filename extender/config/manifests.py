@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
+from extender.config.api_validation import check_api_version, check_limits, check_selector, check_strategy
 from extender.config.claim_templates import with_claim_templates
 from extender.config.companions import Companions, read_companions
 from extender.config.custom_workloads import PodCount, count_pods, is_suspended
@@ -21,9 +22,10 @@ from extender.model.errors import InputError
 from extender.model.kinds import SERVED, WORKLOAD_KINDS
 from extender.model.ordinals import JOB_INDEX, POD_INDEX, POD_NAME
 from extender.model.pod import Pod, read_template
+from extender.model.shapes import GATE
 from extender.model.unchecked import Unchecked
 
-_WORKLOADS = {kind.value: SERVED[kind].group for kind in WORKLOAD_KINDS}
+_WORKLOADS = {kind.value: SERVED[kind].api_version for kind in WORKLOAD_KINDS}
 # Controllers add these labels, and `matchLabelKeys` names them. A manifest is taken to be a new revision.
 _JOB_LABELS = ("batch.kubernetes.io/controller-uid", "controller-uid")
 _REVISION_LABELS = {
@@ -80,7 +82,10 @@ class Manifests(NamedTuple):
 
     def add(self, manifest: dict[str, Any], key: str, workloads: list[Workload]) -> None:
         self.workloads.extend(workloads)
-        if doubts := [each.pod_count.doubt for each in workloads if each.pod_count and each.pod_count.doubt]:
+        doubts = [each.pod_count.doubt for each in workloads if each.pod_count and each.pod_count.doubt]
+        gates = (gate for each in workloads if each.replicas for gate in each.pod.gates if gate != GATE)
+        doubts += [f"Its pods wait until another tool lifts the gate {gate}." for gate in gates]
+        if doubts:
             self.unchecked.append(Unchecked(f"{manifest['kind']} {key}", " ".join(dict.fromkeys(doubts))))
 
 
@@ -162,8 +167,8 @@ def _makes_pods(manifest: dict[str, Any]) -> bool:
 
 
 def _is_built_in(manifest: dict[str, Any]) -> bool:
-    kind = manifest["kind"]
-    return kind in _WORKLOADS and group_of(manifest) in ("", "extensions", _WORKLOADS[kind])
+    """The API group of a custom resource has a dot."""
+    return manifest["kind"] in _WORKLOADS and "." not in group_of(manifest)
 
 
 def workloads_of(
@@ -184,8 +189,13 @@ def workloads_of(
         template = validate(_Object, {} if parent.get(key) is None else parent[key], path[:-1])
     workload = _workload(kind, "apps/v1", own_namespace, name, template, parent, path)
     if strict:
-        check_workload(parent, f"{kind} {name}: {path.removesuffix('.template.')}")
-        check_pod_spec(template.spec, f"{kind} {name}: {path}spec")
+        of_parent, of_pod = f"{kind} {name}: {path.removesuffix('.template.')}", f"{kind} {name}: {path}spec"
+        check_api_version(manifest, _WORKLOADS[kind], f"{kind} {name}")
+        check_workload(parent, of_parent)
+        check_pod_spec(template.spec, of_pod)
+        check_selector(parent, template.metadata.get("labels"), of_parent)
+        check_strategy(parent, of_parent)
+        check_limits(template.spec, of_pod)
     suspended = is_suspended(manifest, whole.spec) or is_suspended(manifest, parent)
     return [workload._replace(stages=stages_of(manifest) or (Stage.WITH,), suspended=suspended)]
 

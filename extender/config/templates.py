@@ -14,6 +14,14 @@ _PODLESS_GROUPS = (
     "kueue.x-k8s.io",
     "cert-manager.io",
 )
+# Another object must name one of these before any pod is made of it.
+_BLUEPRINTS = (
+    ("", "PodTemplate"),
+    *(("argoproj.io", kind) for kind in ("WorkflowTemplate", "ClusterWorkflowTemplate")),
+    *(("serving.kserve.io", kind) for kind in ("ServingRuntime", "ClusterServingRuntime")),
+    *(("tekton.dev", kind) for kind in ("Task", "ClusterTask", "Pipeline")),
+    *(("trainer.kubeflow.org", kind) for kind in ("TrainingRuntime", "ClusterTrainingRuntime")),
+)
 
 
 class Template(NamedTuple):
@@ -32,7 +40,8 @@ def group_of(manifest: dict[str, Any]) -> str:
 
 
 def find_templates(manifest: dict[str, Any]) -> list[Template]:
-    if group_of(manifest).endswith(_POLICY_GROUPS):
+    group = group_of(manifest)
+    if group.endswith(_POLICY_GROUPS) or (group, manifest.get("kind")) in _BLUEPRINTS:
         return []
     return list(_search({key: manifest.get(key) for key in ("spec", "template")}, "", "", ()))
 
@@ -40,7 +49,7 @@ def find_templates(manifest: dict[str, Any]) -> list[Template]:
 def find_requests(manifest: dict[str, Any]) -> str | None:
     """The path of the first place where a custom resource asks for resources outside any pod template."""
     group = group_of(manifest)
-    if "." not in group or group.endswith(_PODLESS_GROUPS):
+    if "." not in group or group.endswith(_PODLESS_GROUPS) or (group, manifest.get("kind")) in _BLUEPRINTS:
         return None
     return next(_requests(manifest.get("spec"), "spec", "spec"), None)
 

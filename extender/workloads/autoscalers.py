@@ -60,10 +60,13 @@ def scaled(autoscaler: AutoscalerSpec | None, replicas: int, *, at_max: bool) ->
     wanted = autoscaler.max_replicas
     if not at_max:
         wanted = min(max(replicas, autoscaler.min_replicas), wanted)
+    return within_limit(wanted, autoscaler.scale_target_ref.kind, autoscaler.scale_target_ref.name)
+
+
+def within_limit(wanted: int, kind: str, name: str) -> int:
     if wanted > MOST_REPLICAS:
-        target = autoscaler.scale_target_ref
         raise InputError(
-            f"the autoscaler of {target.kind} {target.name} asks for {wanted:,} replicas, "
+            f"the autoscaler of {kind} {name} asks for {wanted:,} replicas, "
             f"over the limit of {MOST_REPLICAS:,}"
         )
     return wanted

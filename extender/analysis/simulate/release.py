@@ -24,6 +24,7 @@ from extender.workloads.autoscalers import (
     pods_at_max,
     pods_at_min,
     scaled,
+    within_limit,
 )
 
 
@@ -69,6 +70,8 @@ def plan_release(cluster: Cluster, workloads: Iterable[Workload], *, at_max: boo
         update = _update(cluster, each, existing.get(key[:3], []))
         if not _is_grouped(each):
             update = update._replace(replicas=scaled(scalers.get(key[:3]), update.replicas, at_max=at_max))
+        if at_max and each.pod_count and (most := each.pod_count.most):
+            update = update._replace(replicas=within_limit(most, each.kind, each.pod.name))
         updates += [update._replace(stage=stage) for stage in each.stages]
     return updates
 

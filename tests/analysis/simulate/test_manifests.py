@@ -7,7 +7,7 @@ import pytest
 
 from tests.analysis.simulate.clusters import READY, budget, names, nodes, replicas
 from tests.analysis.simulate.test_autoscalers import cron_job, pods_in
-from tests.analysis.simulate.test_release import release, workload
+from tests.analysis.simulate.test_release import release, rolling, workload
 from tests.harness.objects import container, daemon_set, deployment, node, pod, pod_spec, stored
 
 TEMPLATE = {"metadata": {"labels": {"app": "x"}}, "spec": pod_spec(cpu="100m")}
@@ -195,6 +195,7 @@ def test_a_change_to_a_borrowed_template_is_unchecked_without_its_rollout(berth)
             template=TEMPLATE,
             strategy={"canary": {"steps": [{"experiment": {}}]}},
         ),
+        deployment("x", schedulingGates=[{"name": "example.com/approval"}]),
         custom("serving.knative.dev/v1", "Service", template=TEMPLATE),
         custom("example.com/v1", "Sharded", shards=3, shard={"replicas": 2, "template": TEMPLATE}),
         custom("example.com/v1", "Odd", replicas=1, template={"spec": {"containers": "main"}}),
@@ -283,3 +284,53 @@ def test_a_gzip_file_is_named_as_one(berth, flag):
     packed = berth.write("packed", gzip.compress(json.dumps(deployment()).encode()))
     cluster = None if flag in ("--snapshot", "--kubeconfig") else [node()]
     assert "unpack it with gunzip" in berth.error("simulate", "--spare", flag, packed, cluster=cluster)
+
+
+WEB = deployment()
+
+
+@pytest.mark.parametrize(
+    ("manifest", "cause"),
+    [
+        (WEB | {"apiVersion": "extensions/v1beta1"}, "must be apps/v1"),
+        (WEB | {"apiVersion": "app/v1"}, "must be apps/v1"),
+        (workload("Deployment", "web", {"selector": {"matchLabels": {"app": "api"}}}), "label app=api"),
+        (workload("Deployment", "web", rolling(0, "0%")), "can't both be 0"),
+        (
+            deployment(
+                containers=[{"name": "a", "resources": {"requests": {"cpu": 2}, "limits": {"cpu": "1500m"}}}]
+            ),
+            "above its limit",
+        ),
+    ],
+)
+def test_what_the_api_server_would_not_store_is_refused(berth, manifest, cause):
+    assert cause in berth.error("simulate", cluster=[node()], manifest=[manifest])
+
+
+def test_a_blueprint_makes_no_pods(berth):
+    step = {"container": {"resources": {"requests": {"cpu": "9"}}}}
+    blueprints = [custom("argoproj.io/v1alpha1", "WorkflowTemplate", templates=[step])]
+    blueprints.append(
+        {"apiVersion": "v1", "kind": "PodTemplate", "metadata": {"name": "x"}, "template": TEMPLATE}
+    )
+    answer = release(berth, [node()], WEB, *blueprints)
+    assert (answer["result"], pods_in(answer)) == ("fits", (1, 0))
+
+
+@pytest.mark.parametrize(
+    ("manifest", "usual", "most"),
+    [
+        (
+            custom("keda.sh/v1alpha1", "ScaledJob", maxReplicaCount=5, jobTargetRef={"template": TEMPLATE}),
+            1,
+            5,
+        ),
+        (custom("ray.io/v1", "RayCluster", enableInTreeAutoscaling=True, workerGroupSpecs=RAY_GROUPS), 7, 21),
+        (custom("ray.io/v1", "RayCluster", workerGroupSpecs=RAY_GROUPS), 7, 7),
+    ],
+)
+def test_a_custom_resource_that_scales_itself_goes_to_its_maximum(berth, manifest, usual, most):
+    files = {"cluster": [node()], "manifest": [manifest]}
+    counts = [len(berth.json("simulate", *flags, **files)["placements"]) for flags in ([], ["--at-max"])]
+    assert counts == [usual, most]
