@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
+from extender.analysis.simulate.orders import ArrivalOrder
 from extender.analysis.simulate.release import Update
 from extender.analysis.simulate.rollouts import ByOrdinal, OnEachNode, Replicas, start_rollout
 from extender.analysis.simulate.trial import Trial
@@ -21,12 +22,25 @@ def play_release(
     if not all(_run_hook(trial, *each, others) for each in of(Stage.BEFORE)):
         return []
     rollouts = [start_rollout(update, trial, number) for update, number in of(Stage.WITH)]
-    steps = [*others, *(each.step for each in rollouts)]
+    steps = [*others, _at_uneven_paces([each.step for each in rollouts], trial.order)]
     trial.run(steps)
     if hooks := of(Stage.AFTER):
         all(_run_hook(trial, *each, steps) for each in hooks)
         trial.run(steps)
     return rollouts
+
+
+def _at_uneven_paces(steps: _Steps, order: ArrivalOrder) -> Callable[[Trial], bool]:
+    """Pods start at different speeds, so one rollout may end, and keep its room, while another waits."""
+    paces: dict[int, list[Callable[[Trial], bool]]] = {}
+    for each in steps:
+        paces.setdefault(order.pace() if len(steps) > 1 else 0, []).append(each)
+
+    def step(trial: Trial) -> bool:
+        # The slower ones go on only when the faster ones can't.
+        return any(sum(each(trial) for each in paces[pace]) for pace in sorted(paces))
+
+    return step
 
 
 def _run_hook(trial: Trial, hook: Update, number: int, others: _Steps) -> bool:

@@ -6,6 +6,7 @@ from extender.model.pod import Pod
 from extender.model.resources import is_extended
 
 _Rank = tuple[float, ...]
+_PACES = 4
 
 
 class ArrivalOrder:
@@ -15,6 +16,10 @@ class ArrivalOrder:
         self.number = number
         self.random = Random(number)
         self._workload_ranks: dict[str | None, float] = {}
+
+    def pace(self) -> int:
+        """Draws how slow a rollout is. In the first two orders, all keep in step."""
+        return self.random.randrange(_PACES) if self.number > 1 else 0
 
     def rank(self, pod: Pod) -> _Rank:
         if self.number == 0:

@@ -79,3 +79,20 @@ def test_pending_pods_reach_an_added_node_before_its_daemon(berth, policy, starv
     cluster = [node("n1"), *agent("n1", cpu="1"), *replicas("web", "n1", None, None, cpu="2")]
     answer = berth.json("simulate", "--add", "n1=1", cluster=cluster, policy=policy)
     assert [each["workload"] for each in answer["stranded"]] == [starved]
+
+
+def test_a_rollout_stalls_if_a_faster_one_takes_its_surge_room(berth):
+    cluster = [
+        node("n1", cpu="7"),
+        *replicas("web", "n1", cpu="1500m"),
+        *replicas("api", "n1", "n1", cpu="1"),
+    ]
+    release = [deployment("web", cpu="1500m"), deployment("api", replicas=2, cpu="2100m")]
+    release[1]["spec"]["strategy"] = {"rollingUpdate": {"maxSurge": 0, "maxUnavailable": 1}}
+    answer = berth.json(
+        "simulate", cluster=cluster, manifest={"apiVersion": "v1", "kind": "List", "items": release}
+    )
+    assert (answer["result"], stranded_workloads(answer)) == (
+        "tight",
+        [("Deployment default/web", ["resources"])],
+    )
