@@ -8,6 +8,8 @@ GATES = (
     "--feature-gates=DRAPartitionableDevices=true,DRAConsumableCapacity=true,"
     "DRADeviceTaints=true,DRAExtendedResource=true"
 )
+# With those gates, kube-scheduler waits for DeviceTaintRules, which this flag makes the API server serve.
+EVERY_API = "--runtime-config=api/all=true"
 
 
 def _object(kind, name, spec, **metadata):

@@ -215,16 +215,21 @@ class Search:
                 raise _StopError(Outcome(error=error))
             if self._version < 35 and not device.pool.is_valid:
                 raise _StopError(Outcome(error=f"pool {device.pool.name} is invalid"))
-            if len(devices) - place < count or (failed and self._likeness_of(device) in failed):
+            is_short = len(devices) - place < count and not any(map(self._may_repeat, devices[place:]))
+            if is_short or (failed and self._likeness_of(device) in failed):
                 continue
             if not self._has_room(option, device) or self._broken_constraint(option, device):
                 continue
             self._take(option, device)
-            if self._choose(position, option, devices[place + 1 :], count - 1):
+            if self._choose(position, option, devices[place + (not self._may_repeat(device)) :], count - 1):
                 return True
             self._give_back()
             failed.add(self._likeness_of(device))
         return False
+
+    def _may_repeat(self, device: Device) -> bool:
+        """Before 1.36, one request may get several shares of one device."""
+        return bool(device.spec.allow_multiple_allocations) and self._version < 36
 
     def _likeness_of(self, device: Device) -> Hashable:
         """Where one device has led nowhere, another that no request can tell from it would too."""
@@ -248,7 +253,7 @@ class Search:
     def _is_free(self, option: _Option, device: Device) -> bool:
         takers = self._takers.get(device, ())
         if device.spec.allow_multiple_allocations:
-            return not any(each is option for each in takers)
+            return True
         if option.request.admin_access:
             return not any(each.claim == option.claim for each in takers)
         return not takers and device.id not in self._in_use
