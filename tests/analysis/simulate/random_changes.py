@@ -21,6 +21,11 @@ KINDS = ("release", "drain", "outage", "release", "deletion", "drain", "release"
 SCALABLE = ("Deployment", "StatefulSet")
 
 
+def has_max_unavailable(seed):
+    """These releases need a control plane with the feature gate for a StatefulSet's maxUnavailable."""
+    return seed % (2 * len(KINDS)) == 6
+
+
 class Case:
     """The cluster is built in the order of the attributes, and settles after each group of them."""
 
@@ -29,9 +34,8 @@ class Case:
         self.seed, self.namespace, self.kind = seed, f"case-{seed}", KINDS[seed % len(KINDS)]
         self.features = dice.features
         self.nodes = [self._node(number) for number in range(dice.randint(4, 7))]
-        self._make = Workloads(
-            dice, self.namespace, [each["metadata"]["labels"]["pool"] for each in self.nodes]
-        )
+        pools = [each["metadata"]["labels"]["pool"] for each in self.nodes]
+        self._make = Workloads(dice, self.namespace, pools, max_unavailable=has_max_unavailable(seed))
         self.agents = [self._make.agent("logs")] if dice.chance(0.5) else []
 
         self.workloads = self._workloads()
@@ -51,7 +55,7 @@ class Case:
             self.kind in ("deletion", "outage") and not self.copies and dice.draws("--lose-each", 0.3)
         )
         self.deletes_emptydir = self.kind == "drain" and dice.draws("--delete-emptydir-data", 0.6)
-        self.release = self._release() if self.kind == "release" else []
+        self.release = self._release() if self.kind == "release" else self._budgets_to_try()
         self.at_max = self.kind == "release" and dice.draws("--at-max", 0.2)
         self.through_snapshot = dice.draws("berth snapshot", 0.5)
 
@@ -99,6 +103,11 @@ class Case:
         jobs = [each for each in self._of("Job") if self.dice.draws("budget on a Job", often)]
         return budgets + list(map(self._make.budget, jobs))
 
+    def _budgets_to_try(self):
+        if self.kind != "drain" or not self.dice.draws("budget in -f", 0.25):
+            return []
+        return [self._make.budget(each) for each in self._of(*SCALABLE)[:2]]
+
     def _bare_pods(self):
         return (
             [pod("bare", namespace=self.namespace, cpu="300m")] if self.dice.draws("bare pod", 0.15) else []
@@ -136,7 +145,8 @@ class Case:
             ("quota on requests", "quota on limits", "quota on pods"), (2, 2, 1)
         ).split()[-1]
         if side == "pods":
-            spec["hard"] = {"pods": str(int(sum(counts) * slack) + dice.randint(0, 2))}
+            entry = "pods" if "scopeSelector" in spec else dice.choice(("pods", "count/pods"))
+            spec["hard"] = {entry: str(int(sum(counts) * slack) + dice.randint(0, 2))}
         else:
             used = sum(count * millicores(each, side) for count, each in zip(counts, covered, strict=True))
             spec["hard"] = {f"{side}.cpu": f"{int(used * slack) + dice.choice((0, 1000, 4000))}m"}

@@ -3,10 +3,14 @@
 import random
 
 from tests.cli.commands import pod_term, required, spread
-from tests.harness.objects import daemon_set, deployment
+from tests.harness.objects import daemon_set, deployment, priority_class
 from tests.harness.storage import HOST, ZONE, claim_spec
 
-PRIORITIES = {"high": 100, "agents": 1000}
+PRIORITY_CLASSES = [
+    priority_class("high", 100),
+    priority_class("patient", 200) | {"preemptionPolicy": "Never"},
+    priority_class("agents", 1000),
+]
 STORAGE_CLASS = "zonal"
 LEAP_DAY = "0 0 29 2 *"  # The test starts each run of a CronJob itself.
 STRATEGIES = {
@@ -76,17 +80,20 @@ def scale_cpu(workload, factor):
 
 
 class Workloads:
-    def __init__(self, dice, namespace, pools):
+    def __init__(self, dice, namespace, pools, *, max_unavailable):
         self.dice, self.namespace, self._pools = dice, namespace, pools
+        self._max_unavailable = max_unavailable
 
     def any(self, name):
         makers = {
             "Deployment": self._deployment,
             "StatefulSet": self._stateful_set,
+            "ReplicaSet": lambda base: base | {"kind": "ReplicaSet"},
             "Job": self._job,
             "CronJob": self._cron_job,
         }
-        kind = self.dice.one_of(Deployment=11, StatefulSet=6, Job=1.5, CronJob=1.5)
+        stateful = 20 if self._max_unavailable else 6
+        kind = self.dice.one_of(Deployment=11, StatefulSet=stateful, ReplicaSet=0.7, Job=1.5, CronJob=1.5)
         base = deployment(name, namespace=self.namespace, replicas=self.dice.randint(1, 4), **self._pod(name))
         return makers[kind](base)
 
@@ -102,6 +109,8 @@ class Workloads:
             options["priorityClassName"] = "agents"
         if dice.draws("DaemonSet with surge", 0.2):
             options["update_strategy"] = {"rollingUpdate": {"maxSurge": 1, "maxUnavailable": 0}}
+        elif dice.draws("DaemonSet with OnDelete", 0.15):
+            options["update_strategy"] = {"type": "OnDelete"}
         return daemon_set(name, namespace=self.namespace, **options)
 
     def budget(self, workload):
@@ -134,7 +143,8 @@ class Workloads:
         cpu = choose((250, 500, 700, 1000, 1500))
         options = {"cpu": f"{cpu}m", "memory": choose(("1Gi", "2Gi", "4Gi"))}
         options["terminationGracePeriodSeconds"] = 1
-        spreading = [spread(choose((ZONE, ZONE, HOST)), choose((1, 2)), app=name)]
+        finer = choose(({}, {}, {"nodeTaintsPolicy": "Honor"}, {"matchLabelKeys": ["pod-template-hash"]}))
+        spreading = [spread(choose((ZONE, ZONE, HOST)), choose((1, 2)), finer, app=name)]
         apart = required("podAntiAffinity", pod_term(choose((HOST, HOST, ZONE)), app=name))
         wishes = {
             "spread": (4, {"topologySpreadConstraints": spreading}),
@@ -143,6 +153,7 @@ class Workloads:
             "node selector": (2, {"nodeSelector": {"pool": choose(self._pools)}}),
             "host port": (1, {"ports": [choose((8080, 8081))]}),
             "toleration": (2, {"tolerations": [{"key": "dedicated", "operator": "Exists"}]}),
+            "toleration of every taint": (0.7, {"tolerations": [{"operator": "Exists"}]}),
         }
         if dice.chance(0.45):
             options |= wishes[dice.feature_among(wishes, [weight for weight, _ in wishes.values()])][1]
@@ -152,6 +163,8 @@ class Workloads:
             options["limits"] = {"cpu": f"{2 * cpu}m"}
         if dice.draws("priority", 0.25):
             options["priorityClassName"] = "high"
+        elif dice.draws("priority that never preempts", 0.06):
+            options["priorityClassName"] = "patient"
         return options
 
     def _deployment(self, base):
@@ -161,7 +174,10 @@ class Workloads:
     def _stateful_set(self, base):
         dice, spec = self.dice, base["spec"]
         spec["podManagementPolicy"] = dice.one_of(OrderedReady=3, Parallel=2)
-        if dice.draws("OnDelete", 0.25):
+        if self._max_unavailable and dice.draws("maxUnavailable of a StatefulSet", 0.6):
+            rolling = {"maxUnavailable": dice.choice((2, 3, "50%")), "partition": dice.choice((0, 0, 1))}
+            spec["updateStrategy"] = {"rollingUpdate": rolling}
+        elif dice.draws("OnDelete", 0.25):
             spec["updateStrategy"] = {"type": "OnDelete"}
         elif dice.draws("partition", 0.3):
             spec["updateStrategy"] = {"rollingUpdate": {"partition": dice.randint(1, spec["replicas"])}}
@@ -176,6 +192,9 @@ class Workloads:
         spec["completions"] = self.dice.choice((2, 6))
         if self.dice.draws("Job with no retries", 0.2):
             spec["backoffLimit"] = 0
+        if self.dice.draws("podFailurePolicy", 0.25):
+            rule = {"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget", "status": "True"}]}
+            spec["podFailurePolicy"] = {"rules": [rule]}
         return self.object("batch/v1", "Job", name_of(base), spec)
 
     def _cron_job(self, base):

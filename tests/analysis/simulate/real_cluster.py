@@ -7,12 +7,12 @@ import time
 from contextlib import suppress
 from functools import partial
 
-from tests.analysis.simulate.random_workloads import PRIORITIES, STORAGE_CLASS, name_of
+from tests.analysis.simulate.random_workloads import PRIORITY_CLASSES, STORAGE_CLASS, name_of
 from tests.analysis.simulate.reality import KINDS, OWNERS, View, has_condition, is_terminating, node_of
 from tests.e2e.observing import is_unschedulable
 from tests.harness import HttpError, Process, wait_until
 from tests.harness.mirror import Mirror
-from tests.harness.objects import namespace, priority_class
+from tests.harness.objects import namespace
 from tests.harness.storage import ZONE, among, storage_class, volume
 from tests.harness.volumes import selected_node
 
@@ -40,15 +40,13 @@ LONG_AGO = "2020-01-01T00:00:00Z"
 
 
 class RealCluster:
-    def __init__(self, plane):
+    def __init__(self, plane, feature_flags=()):
         self.plane, self.api = plane, plane.api
-        self.api.create_all(
-            [storage_class(STORAGE_CLASS), *(priority_class(*each) for each in PRIORITIES.items())]
-        )
+        self.api.create_all([storage_class(STORAGE_CLASS), *PRIORITY_CLASSES])
         kubeconfig = _without_events(plane)
         self._scheduler = plane.start_scheduler(kubeconfig=kubeconfig, qps=1000, podMaxBackoffSeconds=1)
         self._controllers = plane.start_controllers(
-            *CONTROLLERS, flags=[*CONTROLLER_FLAGS, f"--kubeconfig={kubeconfig}"]
+            *CONTROLLERS, flags=[*CONTROLLER_FLAGS, *feature_flags, f"--kubeconfig={kubeconfig}"]
         )
         self._kubelet = plane.start_kubelet()
         self._can_resize = plane.minor_version >= 33
@@ -86,6 +84,9 @@ class RealCluster:
         if case.kind == "release":
             self._release(case, release_file)
         elif case.kind == "drain":
+            if case.release:
+                self._release(case, release_file)
+                self.settle(BUILT_SECONDS)
             flags = ["--ignore-daemonsets", *["--delete-emptydir-data"] * case.deletes_emptydir]
             self._drain = Process("kubectl", self._kubectl("drain", *case.targets, *flags))
         elif case.kind == "deletion":
@@ -109,6 +110,7 @@ class RealCluster:
                 return None
             view = View(self.mirror, self._lost)
             self._provision(view)
+            self._end_job_pods(view)
             bodies = (body for bodies in view.objects.values() for body in bodies)
             if obstacle := next((each for each in bodies if not _is_at_rest(view, each)), None):
                 return None
@@ -201,7 +203,7 @@ class RealCluster:
         """The Job controller's backoff counts from when a pod's container ended, so this spares the wait."""
         ended = {"terminated": {"exitCode": 137, "finishedAt": LONG_AGO}}
         for pod in self.mirror["Pod"]:
-            if "job-name" in pod["metadata"].get("labels", {}) and pod["status"]["phase"] == "Running":
+            if _is_of_a_job(pod) and pod["status"]["phase"] == "Running":
                 status = pod["status"]["containerStatuses"][0] | {"state": ended}
                 self.api.set_status("Pod", name_of(pod), {"containerStatuses": [status]}, self.namespace)
 
@@ -229,6 +231,8 @@ class RealCluster:
             pods = [each for each in self.api.list("Pod", self.namespace) if node_of(each) in nodes]
             for each in pods:
                 with suppress(HttpError):
+                    if _is_of_a_job(each):
+                        self._fail(each, conditions=[{"type": "DisruptionTarget", "status": "True"}])
                     self.api.delete("Pod", name_of(each), self.namespace, uid=each["metadata"]["uid"])
             return not pods
 
@@ -257,6 +261,17 @@ class RealCluster:
                 self._wrote(self.api.create(disk))
                 bound = {"annotations": {"pv.kubernetes.io/bind-completed": "yes"}}
                 self._patch(claim["kind"], name, {"metadata": bound, "spec": {"volumeName": name_of(disk)}})
+
+    def _end_job_pods(self, view):
+        """A kubelet reports that a deleted pod has ended. A Job with a podFailurePolicy waits for that."""
+        for pod in filter(_is_of_a_job, view.pods):
+            if is_terminating(pod) and node_of(pod) not in view.lost and pod["status"]["phase"] != "Failed":
+                with suppress(HttpError):
+                    self._fail(pod)
+
+    def _fail(self, pod, **status):
+        patch = {"status": {"phase": "Failed", **status}}
+        self._patch("Pod", name_of(pod), patch, subresource="status", kind="strategic")
 
     def _writes_not_seen(self):
         self._writes = [each for each in self._writes if not self.mirror.shows(each)]
@@ -325,12 +340,17 @@ def _as_applied(body):
     return body | {"metadata": body["metadata"] | {"annotations": annotations}}
 
 
+def _is_of_a_job(pod):
+    return "job-name" in pod["metadata"].get("labels", {})
+
+
 def _is_at_rest(view, body):
     kind, spec, status = body["kind"], body["spec"], body.get("status", {})
     if kind == "Pod":
         if node_of(body) in view.lost:
             is_daemon = body["metadata"].get("ownerReferences", [{}])[0].get("kind") == "DaemonSet"
-            return is_terminating(body) or is_daemon or _evictions_have_stopped(view)
+            stays = is_daemon or {"operator": "Exists"} in spec["tolerations"]
+            return is_terminating(body) or stays or _evictions_have_stopped(view)
         if is_terminating(body):
             return False
         return status["phase"] == "Running" if node_of(body) else is_unschedulable(body)
@@ -371,7 +391,7 @@ def _awaits_a_job(view):
     """Whether a Job may be waiting out its backoff before it replaces a pod."""
     return any(
         len([pod for pod in view.pods_of(job) if not is_terminating(pod)]) < view.wanted(job)
-        and job["status"].get("failed")
+        and (job["status"].get("failed") or "podFailurePolicy" in job["spec"])
         and not (has_condition(job, "Failed") or has_condition(job, "FailureTarget"))
         for job in view.objects["Job"]
     )

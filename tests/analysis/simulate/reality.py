@@ -24,6 +24,10 @@ def is_terminating(pod):
     return "deletionTimestamp" in pod["metadata"]
 
 
+def _has_no_owner(body):
+    return "ownerReferences" not in body["metadata"]
+
+
 class View:
     """The cluster at one moment. The nodes named in `lost` are dark or deleted."""
 
@@ -31,6 +35,7 @@ class View:
         self.objects, self.lost = {kind: mirror[kind] for kind in KINDS}, set(lost)
         self.pods = self.objects["Pod"]
         self.workloads = {name_of(each): each for kind in OWNERS for each in self.objects[kind]}
+        self.workloads |= {name_of(each): each for each in self.objects["ReplicaSet"] if _has_no_owner(each)}
 
     def named(self, kind, name):
         return next((each for each in self.objects[kind] if name_of(each) == name), None)
@@ -60,12 +65,13 @@ class View:
 
     def is_rolled_out(self, workload):
         status, wanted = workload["status"], self.wanted(workload)
-        if workload["kind"] == "Job":
+        if workload["kind"] in ("Job", "ReplicaSet"):
             return True
         if status.get("observedGeneration") != workload["metadata"]["generation"]:
             return False
         if workload["kind"] == "DaemonSet":
             updated = status.get("updatedNumberScheduled", 0) == status["desiredNumberScheduled"]
+            updated |= workload["spec"]["updateStrategy"]["type"] == "OnDelete"
             return (
                 updated and sum(node_of(each) not in self.lost for each in self.pods_of(workload)) == wanted
             )
@@ -107,7 +113,7 @@ def failures(case, before, after):
         elif ready < _owed(before, after, name) and not _only_casualties(before, after, name):
             found.append(f"{name}: {ready} of {wanted} ready")
     for pod in before.pods:
-        if "ownerReferences" not in pod["metadata"] and before.is_ready(pod):
+        if _has_no_owner(pod) and before.is_ready(pod):
             now = after.named("Pod", name_of(pod))
             if not (now and after.is_ready(now)):
                 found.append(f"{name_of(pod)}: lost for good")
