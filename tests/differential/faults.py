@@ -27,7 +27,8 @@ class Faults:
         berth.write_policy(played.rules.policy())
         berth.restart()
         wait_until(self._is_watching, what="Berth's watches to open")
-        assert proxy.watched() <= set(history.WATCHED), "the histories must spoil each of Berth's watches"
+        spoiled = {*history.WATCHED, *history.DEVICE_WATCHES}
+        assert proxy.watched() <= spoiled, "the histories must spoil each of Berth's watches"
 
     def begin(self, fault):
         self.active, self._began = fault, time.monotonic()

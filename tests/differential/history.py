@@ -30,6 +30,8 @@ WATCHED = (
     "statefulsets",
     "replicationcontrollers",
 )
+DEVICE_WATCHES = ("resourceclaims", "resourceclaimtemplates", "resourceslices")
+CLAIM_SIZES = (1, 2)
 LATE_SECONDS = 1.5  # This is more than a call may wait for the watch.
 STALE_SECONDS = 5.0  # Berth is stale once it is this far behind kube-scheduler.
 
@@ -55,10 +57,12 @@ class Work:
     priority: int
     queued: bool
     slow_volume: bool
+    devices: int = 0
 
     def __str__(self):
         traits = [f"{self.cpu}m", f"limit {self.limit}m", f"priority {self.priority}"]
         traits += ["queued"] * self.queued + ["slow volume"] * self.slow_volume
+        traits += [f"{self.devices} devices"] * bool(self.devices)
         return f"{self.name} ({', '.join(traits)})"
 
 
@@ -68,10 +72,12 @@ class Join:
     cpu: int
     has_daemon: bool
     crowded: bool
+    devices: int = 0
 
     def __str__(self):
         traits = [f"{self.cpu}m", *["the DaemonSet's label"] * self.has_daemon]
         traits += [f"{CROWD} pods of {CROWD_CPU}m"] * self.crowded
+        traits += [f"{self.devices} devices"] * bool(self.devices)
         return f"node {self.node} joins with {', '.join(traits)}"
 
 
@@ -122,11 +128,11 @@ class Fault:
     """Something between Berth and the API server. It lasts until the round has nothing more to wait for."""
 
     how: str | int  # CUT, LATE, SILENT or an HTTP status.
-    resource: str  # One of WATCHED, or ALL or WRITES.
+    resource: str  # One of WATCHED or DEVICE_WATCHES, or ALL or WRITES.
 
     def __str__(self):
         how = f"answered with {self.how}" if isinstance(self.how, int) else self.how
-        return f"Berth's {'watch of ' * (self.resource in WATCHED)}{self.resource}: {how}"
+        return f"Berth's {'watch of ' * (self.resource not in (ALL, WRITES))}{self.resource}: {how}"
 
 
 CUT, LATE, SILENT = "cut", "late", "silent"

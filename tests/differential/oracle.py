@@ -1,8 +1,9 @@
 """Where a pod could go, worked out from the manual's rules and the API server's objects alone.
 
-With `rules` of None, only kube-scheduler's own check of requests applies.
+With `rules` of None, only kube-scheduler's own checks of requests and devices apply.
 """
 
+from collections import Counter
 from dataclasses import dataclass, field, replace
 
 from tests.harness.admission import REFUSED_PREFIX
@@ -17,6 +18,7 @@ class Pod:
     limit: int
     priority: int = 0
     queued: bool = False
+    devices: int = 0
     daemon_of: str | None = None  # The node that a DaemonSet's pod is meant for.
     revision: str | None = None
     bound_to: str | None = None
@@ -46,6 +48,7 @@ class Cluster:
     daemon_nodes: frozenset[str] = frozenset()  # Those that the DaemonSet selects.
     daemon_cpu: int = 0
     daemon_revision: str | None = None
+    devices: dict[str, int] = field(default_factory=dict)  # By node.
 
     def node_of(self, pod):
         """Where kube-scheduler has placed it, bound or not."""
@@ -149,7 +152,14 @@ class Cluster:
         ]
 
     def _nodes_for(self, pod):
-        return self.nodes.keys() & {pod.daemon_of} if pod.daemon_of else set(self.nodes)
+        if pod.daemon_of:
+            return self.nodes.keys() & {pod.daemon_of}
+        # Nothing is preempted for a device, and a nomination holds none.
+        used = Counter()
+        for each in self._holding_room(pod):
+            used[self.node_of(each)] += each.devices
+        free = {node: max(self.devices.get(node, 0) - used[node], 0) for node in self.nodes}
+        return {node for node in self.nodes if pod.devices <= free[node]}
 
 
 def nodes_at_stake(pod, moments, rules):

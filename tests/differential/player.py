@@ -13,10 +13,11 @@ import psutil
 
 from tests.differential import history as steps
 from tests.differential.faults import Faults
-from tests.differential.recording import DAEMON, PLAY, REVISION, Recording
+from tests.differential.recording import DAEMON, DEVICES, PLAY, REVISION, Recording
 from tests.differential.verdict import STRICT_TOLERANCE_SECONDS, TOLERANCE_SECONDS, Play, Round, allowance
 from tests.harness import wait_until
 from tests.harness.admission import REFUSED_PREFIX, limit_range, refuse_bindings
+from tests.harness.devices import claim_template, device_class, from_templates, resource_slice
 from tests.harness.objects import daemon_set, namespace, node, pod, priority_class
 from tests.harness.volumes import SLOW_CLASS, mounting, provision, slow_claim
 from tests.harness.waiting import TIMEOUT
@@ -53,6 +54,11 @@ class Stage:
         plane.start_scheduler(berth.url, qps=500)
         self.controller = psutil.Process(plane.start_controllers("daemonset").pid)
         self.kubelet = plane.start_kubelet()
+        self.has_devices = plane.minor_version >= 34
+        if self.has_devices:
+            self.api.create(device_class())
+            # This has a process of its own, since it must not stall with the DaemonSet controller.
+            plane.start_controllers("resourceclaim-controller")
 
     def play_both(self, history):
         self.berth.kill()
@@ -74,6 +80,8 @@ class _Player:
         self._fault_version = 0
         self._play = Play()
         self._api.create(namespace(name))
+        for size in steps.CLAIM_SIZES if stage.has_devices else ():
+            self._api.create(claim_template(f"devices-{size}", size, namespace=name))
         self._recording = Recording(self._api, name)
 
     def play(self, waits_alone):
@@ -161,6 +169,9 @@ class _Player:
     def _add_node(self, step):
         api, name = self._api, f"{self._namespace}-{step.node}"
         labels = {PLAY: self._namespace} | ({DAEMON: "yes"} if step.has_daemon else {})
+        if step.devices:
+            labels[DEVICES] = str(step.devices)
+            api.create(resource_slice(name, step.devices))
         api.create(node(name, cpu=f"{step.cpu}m", labels=labels, taints=["node.kubernetes.io/not-ready"]))
         crowd = [
             pod(
@@ -202,16 +213,19 @@ class _Player:
         if work.slow_volume:
             self._api.create(slow_claim(work.name, self._namespace))
         patient = "patient-" if work.name.startswith(REFUSED_PREFIX) else ""
+        labels = {"queue": "batch"} if work.queued else {}
+        claims = {"resourceClaims": from_templates(f"devices-{work.devices}")} if work.devices else {}
         body = pod(
             work.name,
             namespace=self._namespace,
-            labels={"queue": "batch"} if work.queued else None,
+            labels=labels | {DEVICES: str(work.devices)} if claims else labels,
             cpu=f"{work.cpu}m",
             limits={"cpu": f"{work.limit}m"},
             volumes=mounting(work.name) if work.slow_volume else [],
             priorityClassName=f"{patient}at-{work.priority}",
             nodeSelector={PLAY: self._namespace},
             schedulerName=self._scheduler,
+            **claims,
         )
         self._recording.expect(self._api.create(body))
 
@@ -312,5 +326,6 @@ class _Player:
         api.delete("daemonsets", "agent", self._namespace)
         api.request("DELETE", api.path("nodes"), labelSelector=f"{PLAY}={self._namespace}")
         self._stage.controller.resume()
-        for resource in ("pods", "persistentvolumeclaims"):
+        of_devices = ("resourceslices", "resourceclaims") if self._stage.has_devices else ()
+        for resource in ("pods", "persistentvolumeclaims", *of_devices):
             api.request("DELETE", api.path(resource, None, self._namespace), {"gracePeriodSeconds": 0})

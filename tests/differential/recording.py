@@ -18,9 +18,11 @@ from tests.harness.volumes import selected_node
 REVISION = "example.com/revision"
 PLAY = "example.com/play"
 DAEMON = "example.com/daemon"
+DEVICES = "example.com/devices"  # This label says how many a node has, or a pod claims.
 # What kube-scheduler's own filters say in these histories. Any other reason is Berth's.
 _OWN_REASON = re.compile(
     r"Insufficient cpu$|.*(Pod's node affinity|untolerated taint|satisfy plugin|volume|Volume)"
+    r"|cannot allocate all claims|resourceclaim not available"
 )
 _VETO = "no candidate node for preemption"
 _RESOURCES = {
@@ -113,7 +115,10 @@ class Recording:
                 cpu = _millicores(body["status"]["allocatable"]["cpu"])
                 selected = {self._short(name)} if DAEMON in body["metadata"]["labels"] else set()
                 nodes = cluster.nodes | {self._short(name): cpu}
-                return replace(cluster, nodes=nodes, daemon_nodes=cluster.daemon_nodes | selected)
+                devices = cluster.devices | {self._short(name): _devices(body)}
+                return replace(
+                    cluster, nodes=nodes, daemon_nodes=cluster.daemon_nodes | selected, devices=devices
+                )
             case "PersistentVolumeClaim" if node := selected_node(body):
                 return replace(cluster, selected=cluster.selected | {name: self._short(node)})
             case "DaemonSet":
@@ -132,6 +137,7 @@ class Recording:
             limit=_cpu(spec, "limits") or _cpu(spec, "requests"),
             priority=spec["priority"],
             queued="queue" in metadata.get("labels", {}),
+            devices=_devices(body),
             daemon_of=self._short(_pinned_node(spec)),
             revision=metadata.get("annotations", {}).get(REVISION),
             bound_to=self._short(spec.get("nodeName")),
@@ -160,6 +166,10 @@ def _pinned_node(spec):
         return None
     required = spec["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"]
     return required["nodeSelectorTerms"][0]["matchFields"][0]["values"][0]
+
+
+def _devices(body):
+    return int(body["metadata"].get("labels", {}).get(DEVICES, 0))
 
 
 def _cpu(spec, side):

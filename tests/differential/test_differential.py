@@ -9,6 +9,7 @@ from collections import Counter
 
 import pytest
 
+from tests.differential.devices import with_devices
 from tests.differential.history import SHORT_RUN, invent
 from tests.differential.player import Stage
 from tests.differential.verdict import broken_rules, findings, story
@@ -27,7 +28,7 @@ def test_random_histories_go_no_worse_with_berth(plane, proxy, start_berth):
     failures, totals = [], Counter()
 
     for seed in range(FIRST_SEED, FIRST_SEED + HISTORIES):
-        history, began = invent(seed), time.monotonic()
+        history, began = with_devices(invent(seed)) if stage.has_devices else invent(seed), time.monotonic()
         alone, with_berth = stage.play_both(history)
         found = findings(history.rules, alone, with_berth)
         longest = [max(play.waits.values(), default=0) for play in (alone, with_berth)]
@@ -42,6 +43,7 @@ def test_random_histories_go_no_worse_with_berth(plane, proxy, start_berth):
             print(failures[-1], flush=True)
         for played in with_berth.rounds:
             totals["placements"] += len(list(played.placements()))
+            totals["placements with devices"] += sum(bool(pod.devices) for pod, _, _ in played.placements())
             totals["evictions"] += len(list(played.evictions()))
         totals["kills between setting and clearing a nomination"] += with_berth.killed_at_nomination
         totals["breaches of the rules without Berth"] += len(list(broken_rules(alone, history.rules)))

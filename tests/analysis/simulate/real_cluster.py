@@ -7,6 +7,7 @@ import time
 from contextlib import suppress
 from functools import partial
 
+from tests.analysis.simulate.random_devices import DEVICE_KINDS
 from tests.analysis.simulate.random_workloads import PRIORITY_CLASSES, STORAGE_CLASS, name_of
 from tests.analysis.simulate.reality import KINDS, OWNERS, View, has_condition, is_terminating, node_of
 from tests.e2e.observing import is_unschedulable
@@ -24,6 +25,7 @@ API_SERVER_FLAGS = (
 CONTROLLERS = (
     *("deployment", "replicaset", "statefulset", "daemonset", "job", "horizontalpodautoscaling"),
     *("disruption", "resourcequota", "nodelifecycle", "taint-eviction-controller"),
+    "resourceclaim-controller",
 )
 # Live nodes send no heartbeats, which a busy machine would delay. A node goes dark by losing its status.
 CONTROLLER_FLAGS = (
@@ -50,7 +52,8 @@ class RealCluster:
         )
         self._kubelet = plane.start_kubelet()
         self._can_resize = plane.minor_version >= 33
-        self.mirror = Mirror(self.api, KINDS)
+        self.device_kinds = DEVICE_KINDS if plane.minor_version >= 34 else ()
+        self.mirror = Mirror(self.api, (*KINDS, *self.device_kinds))
         self._drain = None
 
     def __enter__(self):
@@ -145,7 +148,7 @@ class RealCluster:
                 return wait_until(lambda: not any(self.mirror[kind] for kind in left), timeout=1)
 
         # Owners go first, so that they make nothing more.
-        for kinds in (("HorizontalPodAutoscaler", *OWNERS), ("ReplicaSet",), KINDS):
+        for kinds in (("HorizontalPodAutoscaler", *OWNERS), ("ReplicaSet",), KINDS, self.device_kinds):
             wait_until(partial(is_empty, kinds), what="the case to be deleted")
         delete(("ControllerRevision", "ReplicaSet", "Pod"))
 

@@ -15,6 +15,7 @@ from pathlib import Path
 import pytest
 
 from tests.analysis.simulate.random_changes import Case, has_max_unavailable
+from tests.analysis.simulate.random_devices import add_devices
 from tests.analysis.simulate.real_cluster import API_SERVER_FLAGS, RealCluster
 from tests.analysis.simulate.reality import failures
 from tests.harness import ControlPlane, HttpError
@@ -75,6 +76,8 @@ def claim_of(case, code, answer):
 
 def compare(real, berth, case):
     """Returns how the answer compares with reality, and what went wrong in reality."""
+    if real.device_kinds:
+        add_devices(case)
     before = real.build(case)
     release = {"apiVersion": "v1", "kind": "List", "items": case.release}
     release_file, source = berth.write("release.json", release), ["--kubeconfig", real.plane.kubeconfig]
