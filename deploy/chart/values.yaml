@@ -61,7 +61,8 @@ monitoring:
   # Put on all three, for the selectors of Prometheus and Grafana.
   labels: {}
 
-# `berth control`: CanarySets and ReplicaSchedulingPreferences.
+# `berth control`: guarantees, deadlocks of gangs, CanarySets and ReplicaSchedulingPreferences.
+# For the first two it may suspend Jobs, and patch and evict pods.
 control:
   enabled: false
   # Installs the CustomResourceDefinitions too. Uninstalling keeps them.

@@ -9,9 +9,10 @@ rules:
   - apiGroups: [batch]
     resources: [jobs]
     verbs: [get, list, watch, patch]
+  # It marks pods, and takes the Job's finalizer from one that it evicts, so that no failure counts.
   - apiGroups: [""]
     resources: [pods]
-    verbs: [get, patch]
+    verbs: [get, list, patch]
   - apiGroups: [""]
     resources: [pods/eviction, events]
     verbs: [create]

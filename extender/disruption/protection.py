@@ -16,6 +16,7 @@ from extender.model.pod import SYSTEM_CRITICAL, Pod
 from extender.model.room_taint import ANY_ROOM_TAINT, KEY
 from extender.model.volumes import PersistentVolume
 from extender.state.cluster import Cluster
+from extender.workloads.controllers import survives_stop
 from extender.workloads.replacements import Replacements
 
 _CONTROL_PLANE_LABELS = ("node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master")
@@ -65,7 +66,10 @@ def stop_protection(cluster: Cluster, pod: Pod) -> str | None:
         # With no `completions`, a Job makes no more pods after one has succeeded.
         if job.spec.completions is None and job.status.succeeded:
             return "belongs to a Job that would not start it again"
-    return _data_protection(cluster, pod, delete_emptydir_data=False)
+        if not (survives_stop(job, evicted=True) or survives_stop(job, evicted=False)):
+            return "belongs to a Job that its podFailurePolicy would fail (ignore DisruptionTarget first)"
+    # Any stop loses what is in memory.
+    return _data_protection(cluster, pod, delete_emptydir_data=not pod.eviction.empty_dir_on_disk)
 
 
 def _data_protection(cluster: Cluster, pod: Pod, *, delete_emptydir_data: bool) -> str | None:

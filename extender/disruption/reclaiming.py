@@ -9,7 +9,15 @@ from extender.disruption.budgets import disruptions_by
 from extender.disruption.goals import deadlock
 from extender.disruption.goals.reclaim import Reclaim, waiting_goals
 from extender.disruption.protection import is_silent
-from extender.disruption.stops import StartGoal, StopPlan, once_gone, plan_stops, without_placeholders
+from extender.disruption.stops import (
+    StartGoal,
+    StopPlan,
+    obstacle,
+    once_gone,
+    plan_stops,
+    smallest_victims,
+    without_placeholders,
+)
 from extender.disruption.victims import Victim, leaving_pods, victims_among
 from extender.model.kinds import Kind
 from extender.model.pod import Pod
@@ -24,6 +32,7 @@ UNUSED_SECONDS = 30
 LONGEST_KEPT_SECONDS = 900
 FIRST_BACKOFF_SECONDS, LONGEST_BACKOFF_SECONDS = 60, 3600
 BUDGET_LAG_SECONDS = 10
+EXPLAIN_SECONDS = 300
 MOST_SEARCHES = 8  # in one round; the next round goes on with other pods
 
 
@@ -44,7 +53,9 @@ class Reclaiming:
 
     def __init__(self, cluster: Cluster, *, lifts_gates: bool) -> None:
         self._cluster, self._lifts_gates = cluster, lifts_gates
-        self._kept: dict[str, _Kept] = {}  # by UID, as are the next two
+        self.blocked: list[tuple[Pod, str]] = []  # The caller takes these pods, and tells each why it waits.
+        self._kept: dict[str, _Kept] = {}  # by UID, as are the next three
+        self._explained: dict[str, float] = {}
         self._passed_over: dict[str, float] = {}
         self._setbacks: Counter[str] = Counter()
         self._searched: set[Hashable] = set()
@@ -88,7 +99,10 @@ class Reclaiming:
                     if victims is None:
                         has_budgets = cluster.stores[Kind.DISRUPTION_BUDGET].available
                         victims = victims_among(cluster, cluster.pods.values()) if has_budgets else []
-                    step = plan_stops(cluster, goal, victims, self._spent())
+                    smallest = smallest_victims(cluster, goal, victims)
+                    step = plan_stops(cluster, goal, smallest, self._spent())
+                    if step is None and isinstance(goal, Reclaim):
+                        self._explain(goal, smallest, now)
                 if step:
                     break
                 self._searched.add(alike)
@@ -99,6 +113,13 @@ class Reclaiming:
             return self._abandoned(now)
         return self._settle(step, now)
 
+    def _explain(self, goal: Reclaim, victims: list[Victim], now: float) -> None:
+        first = goal.pods[0]
+        if first.uid not in self._explained:
+            self._explained[first.uid] = now
+            if cause := obstacle(self._cluster, goal, victims):
+                self.blocked.append((first, f"Queue {goal.path[0]} can't get its guarantee: {cause}."))
+
     def still_holds(self, plan: StopPlan) -> bool:
         """The cluster has changed while the room was being marked as kept."""
         cluster, goal = self._cluster, plan.goal
@@ -107,7 +128,7 @@ class Reclaiming:
             return False
         with once_gone(cluster, _leaving(cluster)), without_placeholders(cluster, goal):
             uids = {pod.uid for victim in plan.victims for pod in victim.pods}
-            victims = victims_among(cluster, cluster.pods.values())
+            victims = smallest_victims(cluster, goal, victims_among(cluster, cluster.pods.values()))
             same = [each for each in victims if any(pod.uid in uids for pod in each.pods)]
             again = plan_stops(cluster, goal, same, self._spent())
         return again is not None and {pod.uid for each in again.victims for pod in each.pods} == uids
@@ -182,6 +203,7 @@ class Reclaiming:
             uid: kept for uid, kept in self._kept.items() if waits(uid) and now - kept.checked < KEEP_SECONDS
         }
         self._passed_over = {uid: until for uid, until in self._passed_over.items() if until > now}
+        self._explained = {uid: when for uid, when in self._explained.items() if now - when < EXPLAIN_SECONDS}
         self._setbacks = Counter({uid: count for uid, count in self._setbacks.items() if waits(uid)})
         while self._disruptions and now - self._disruptions[0][0] >= BUDGET_LAG_SECONDS:
             self._disruptions.popleft()

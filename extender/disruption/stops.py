@@ -11,7 +11,7 @@ from typing import ClassVar, NamedTuple
 
 from extender.disruption.budgets import evictable
 from extender.disruption.protection import stop_protection
-from extender.disruption.victims import Victim, is_of_job, job_of
+from extender.disruption.victims import Victim, independent_pods, job_of, least_valued_first, stands_alone
 from extender.model.pod import Pod
 from extender.model.resources import Amounts
 from extender.queueing.gang_placement import place_together, without_nodes
@@ -129,16 +129,52 @@ def plan_stops(
     return None
 
 
-def _would_take_it_back(cluster: Cluster, goal: StartGoal, pod: Pod) -> bool:
+def smallest_victims(cluster: Cluster, goal: StartGoal, victims: Iterable[Victim]) -> list[Victim]:
+    """Divides each Job whose pods are independent, unless only suspending it would keep the room free."""
+    found: list[Victim] = []
+    for victim in victims:
+        pods = independent_pods(cluster, victim)
+        is_divided = pods and not any(_would_take_it_back(cluster, goal, each, each.pods[0]) for each in pods)
+        found += pods if is_divided else [victim]
+    return least_valued_first(found)
+
+
+def obstacle(cluster: Cluster, goal: StartGoal, victims: Sequence[Victim]) -> str | None:
+    """Names a victim that must stay, if the goal would start without such victims."""
+    due = [each for each in victims if _is_other(goal, each) and goal.allows(cluster, [each])]
+    staying = [(each, why) for each in due if (why := _why_it_stays(cluster, goal, each, {}))]
+    nodes = {each.node for each in placement_after(cluster, goal, due)} if staying else set()
+    if not nodes:
+        return None
+    victim, why = max(staying, key=lambda each: any(pod.node in nodes for pod in each[0].pods))
+    return f"{victim.name} can't be stopped, since {why}"
+
+
+def _is_other(goal: StartGoal, victim: Victim) -> bool:
+    waiting = {pod.uid for pod in victim.waiting}
+    return goal.gang not in victim.gangs and not (waiting and any(pod.uid in waiting for pod in goal.pods))
+
+
+def _why_it_stays(cluster: Cluster, goal: StartGoal, victim: Victim, spent: Mapping[str, int]) -> str | None:
+    for pod in victim.pods:
+        if cause := stop_protection(cluster, pod):
+            return f"pod {pod.name} {cause}"
+        if _would_take_it_back(cluster, goal, victim, pod):
+            return f"pod {pod.name} has no gate, and its replacement would take the room back"
+    if len(evictable(cluster, victim.pods, spent=Counter(spent))) < len(victim.pods):
+        return "a disruption budget forbids it"
+    return None
+
+
+def _would_take_it_back(cluster: Cluster, goal: StartGoal, victim: Victim, pod: Pod) -> bool:
     """Whether the pod's replacement could get to the room before the goal's pods, or preempt them."""
     if pod.was_gated:
         return False
     first = goal.pods[0]
     if pod.may_preempt and pod.priority > first.priority and not cluster.waiting.mark_of(pod):
         return True
-    # A Job stays suspended meanwhile. Nothing but a sidecar would hold back another owner's pod.
-    job = job_of(cluster, pod) if is_of_job(pod) else None
-    if job and (job.controller is None or job.controller.kind == "CronJob"):
+    # A whole Job stays suspended meanwhile. Nothing but a sidecar would hold back any other pod.
+    if not victim.job_goes_on and (job := job_of(cluster, pod)) and stands_alone(job):
         return False
     return bool(first.gates or first.was_gated) or pod.scheduler != first.scheduler
 
@@ -150,16 +186,12 @@ class _Search:
         self, cluster: Cluster, goal: StartGoal, victims: Iterable[Victim], spent: Mapping[str, int]
     ) -> None:
         self._cluster, self._goal, self._spent = cluster, goal, spent
-        own = {pod.uid for pod in goal.pods}
         self.victims = [
             each
             for each in victims
-            if goal.gang not in each.gangs
-            and own.isdisjoint(pod.uid for pod in each.waiting)
-            and self._may_stop([each])
-            and not any(
-                stop_protection(cluster, pod) or _would_take_it_back(cluster, goal, pod) for pod in each.pods
-            )
+            if _is_other(goal, each)
+            and goal.allows(cluster, [each])
+            and not _why_it_stays(cluster, goal, each, spent)
         ]
         self._on_node: dict[str, dict[int, dict[str, int]]] = {}
         for position, victim in enumerate(self.victims):

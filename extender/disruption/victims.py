@@ -9,6 +9,7 @@ from extender.model.pod import Pod
 from extender.state.cluster import Cluster
 from extender.state.queues.classes import GangKey, Path
 from extender.state.queues.tree import add_to
+from extender.workloads.controllers import survives_stop
 
 
 class Victim(NamedTuple):
@@ -17,11 +18,12 @@ class Victim(NamedTuple):
     gangs: frozenset[GangKey]
     charges: dict[Path, dict[str, int]]  # what its bound pods hold in each queue
     priority: int
+    job_goes_on: bool = False  # It is one pod of a Job whose others keep running.
 
     @property
     def name(self) -> str:
         first = self.pods[0]
-        if is_of_job(first):
+        if is_of_job(first) and not self.job_goes_on:
             return f"Job {job_key(first)}"
         return f"gang {first.namespace}/{min(self.gangs)[2]}" if self.gangs else f"pod {first.key}"
 
@@ -74,10 +76,30 @@ def victims_among(cluster: Cluster, pods: Iterable[Pod]) -> list[Victim]:
     groups: dict[Hashable, list[Pod]] = {}
     for pod in sorted(pods, key=lambda pod: (pod.created, pod.key)):
         groups.setdefault(leader_of(unit_of(pod)), []).append(pod)
-    victims = (
-        _victim(cluster, group) for group in reversed(groups.values()) if any(pod.node for pod in group)
+    return least_valued_first(
+        _victim(cluster, group) for group in groups.values() if any(pod.node for pod in group)
     )
-    return sorted(victims, key=lambda each: each.priority)
+
+
+def least_valued_first(victims: Iterable[Victim]) -> list[Victim]:
+    by_age = sorted(victims, key=lambda each: (each.pods[0].created, each.pods[0].key), reverse=True)
+    return sorted(by_age, key=lambda each: each.priority)
+
+
+def independent_pods(cluster: Cluster, victim: Victim) -> list[Victim]:
+    """One victim for each pod of a Job whose pods can do without each other. For any other, none."""
+    job = job_of(cluster, victim.pods[0])
+    if job is None or victim.gangs or len(victim.pods) == 1 or not stands_alone(job):
+        return []
+    # A subdomain gives the pods the names by which they reach each other.
+    if (job.spec.template.spec and job.spec.template.spec.subdomain) or not survives_stop(job, evicted=True):
+        return []
+    return [_victim(cluster, [pod])._replace(job_goes_on=True) for pod in victim.pods]
+
+
+def stands_alone(job: Job) -> bool:
+    """Whether no operator manages it as a part of something larger."""
+    return job.controller is None or job.controller.kind == "CronJob"
 
 
 def _victim(cluster: Cluster, group: list[Pod]) -> Victim:

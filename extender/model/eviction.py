@@ -19,6 +19,7 @@ class EvictionTraits(Record):
     static: bool = False  # It is the mirror of a pod that a kubelet runs from a file.
     daemon: bool = False  # Any kind of DaemonSet owns it, or an annotation says that one does.
     empty_dir: bool = False
+    empty_dir_on_disk: bool = False  # Others are memory, such as the /dev/shm of most training jobs.
     host_path: bool = False
     ephemeral_claim: bool = False
     opt_out: str | None = None  # This is the annotation that asks for it to be left alone, as key=value.
@@ -64,14 +65,14 @@ def traits_of(annotations: Annotations, owner: OwnerReference | None) -> Evictio
 
 
 def with_volumes(traits: EvictionTraits, volumes: tuple[Volume, ...] | None) -> EvictionTraits:
-    empty_dir = host_path = ephemeral = False
+    empty_dir = on_disk = host_path = ephemeral = False
     for volume in volumes or ():
         empty_dir |= volume.empty_dir is not None
+        on_disk |= volume.empty_dir is not None and not volume.empty_dir.medium
         host_path |= volume.host_path is not None
         ephemeral |= volume.ephemeral is not None
-    return (
-        _with_data(traits, empty_dir, host_path, ephemeral) if empty_dir | host_path | ephemeral else traits
-    )
+    has_data = empty_dir or host_path or ephemeral
+    return _with_data(traits, empty_dir, on_disk, host_path, ephemeral) if has_data else traits
 
 
 def with_start(traits: EvictionTraits, raw_pod: Json) -> EvictionTraits:
@@ -96,8 +97,12 @@ def node_opt_out(annotations: Annotations | None) -> str | None:
 
 
 @lru_cache(maxsize=256)
-def _with_data(traits: EvictionTraits, empty_dir: bool, host_path: bool, ephemeral: bool) -> EvictionTraits:
-    return replace(traits, empty_dir=empty_dir, host_path=host_path, ephemeral_claim=ephemeral)
+def _with_data(
+    traits: EvictionTraits, empty_dir: bool, on_disk: bool, host_path: bool, ephemeral: bool
+) -> EvictionTraits:
+    return replace(
+        traits, empty_dir=empty_dir, empty_dir_on_disk=on_disk, host_path=host_path, ephemeral_claim=ephemeral
+    )
 
 
 def _opt_out_of(annotations: Annotations) -> tuple[str | None, float | None]:

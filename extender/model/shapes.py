@@ -214,12 +214,16 @@ class ImageSource(Shape):
     reference: str | None = None
 
 
+class EmptyDir(Shape):
+    medium: str | None = None
+
+
 class Volume(DiskSources):
     name: str = ""
     image: ImageSource | None = None
     persistent_volume_claim: ClaimSource | None = None
     ephemeral: EphemeralSource | None = None
-    empty_dir: Opaque | None = None
+    empty_dir: EmptyDir | None = None
     host_path: Opaque | None = None
 
 
@@ -254,6 +258,7 @@ class PodSpec(Shape):
     overhead: ResourceList = None
     resources: Resources | None = None
     host_network: bool | None = None
+    subdomain: str | None = None
     restart_policy: str | None = None
     active_deadline_seconds: int | None = None
     node_name: str | None = None

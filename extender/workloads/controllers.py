@@ -218,11 +218,19 @@ def _of_job(_: Controllers, pod: Pod, owner: Job) -> NextPod:
     )
 
 
-def _action_on(spec: JobSpec, exit_code: int | None) -> str:
-    """The first rule that matches a disrupted pod decides."""
+def survives_stop(job: Job, *, evicted: bool) -> bool:
+    """Whether it outlives a pod that is evicted, or else deleted. A FailJob rule sees uncounted pods too."""
+    # Launchers such as torchrun answer SIGTERM with 1.
+    return all(_action_on(job.spec, code, evicted=evicted) != "FailJob" for code in (*_EXIT_CODES, 1))
+
+
+def _action_on(spec: JobSpec, exit_code: int | None, *, evicted: bool = True) -> str:
+    """The first rule that matches the pod decides."""
     for rule in spec.pod_failure_policy.rules if spec.pod_failure_policy else ():
         conditions, codes = rule.on_pod_conditions or (), rule.on_exit_codes
-        matches = any((each.type, each.status) == ("DisruptionTarget", "True") for each in conditions)
+        matches = evicted and any(
+            (each.type, each.status) == ("DisruptionTarget", "True") for each in conditions
+        )
         if codes and exit_code is not None:
             matches = (exit_code in codes.values) == (codes.operator == "In")
         if matches and rule.action in _ACTIONS:

@@ -166,6 +166,26 @@ def test_policy_arrives_unchanged(binaries, as_text):
     assert rendered == text or not as_text
 
 
+@pytest.mark.parametrize("on", [False, True])
+def test_the_rights_to_stop_jobs_come_only_with_control(binaries, on):
+    objects = render(binaries, {"policy": {"queues": {"root.a": {}}}, "control": {"enabled": on}})
+    for resource, verb in (("jobs", "patch"), ("pods/eviction", "create")):
+        granting = {
+            each["metadata"]["name"]
+            for each in objects.values()
+            for rule in each.get("rules", ())
+            if resource in rule["resources"] and verb in rule["verbs"]
+        }
+        assert granting == ({f"{CONTROL}-reclaim"} if on else set())
+
+
+def rules_beside_reclaim(binaries, policy):
+    """A gang needs no policy, so the role that ends its deadlock comes with every `berth control`."""
+    objects = render(binaries, {"policy": policy, "control": {"enabled": True}}).values()
+    others = (each for each in objects if each["metadata"]["name"] != f"{CONTROL}-reclaim")
+    return [rule for each in others for rule in each.get("rules", ())]
+
+
 @pytest.mark.parametrize(
     ("policy", "granted"),
     [
@@ -177,15 +197,13 @@ def test_policy_arrives_unchanged(binaries, as_text):
     ],
 )
 def test_the_right_to_patch_pods_comes_only_with_deletion_costs(binaries, policy, granted):
-    objects = render(binaries, {"policy": policy, "control": {"enabled": True}})
-    rules = [rule for each in objects.values() for rule in each.get("rules", ())]
+    rules = rules_beside_reclaim(binaries, policy)
     assert any("pods" in rule["resources"] and "patch" in rule["verbs"] for rule in rules) is granted
 
 
 @pytest.mark.parametrize("on", [False, True])
 def test_the_right_to_evict_comes_only_with_making_room(binaries, on):
-    objects = render(binaries, {"policy": {"daemonSets": {"makeRoom": on}}, "control": {"enabled": True}})
-    rules = [rule for each in objects.values() for rule in each.get("rules", ())]
+    rules = rules_beside_reclaim(binaries, {"daemonSets": {"makeRoom": on}})
     assert any("pods/eviction" in rule["resources"] for rule in rules) is on
     assert any("nodes" in rule["resources"] and "patch" in rule["verbs"] for rule in rules) is on
 

@@ -9,7 +9,7 @@ from extender.disruption.stops import StopPlan
 from extender.model.errors import InputError
 from extender.reports.apps import queue_items
 from extender.runtime.gang_warnings import GangWarnings
-from tests.controllers.reclaim.stage import shares
+from tests.controllers.reclaim.stage import FAIL_JOB, IGNORE_DISRUPTION, SHARED_MEMORY, shares
 from tests.harness.objects import pod, stored
 from tests.queueing.pods import GPU, gpu_node
 from tests.queueing.stage import EPOCH, UNSCHEDULABLE, Stage
@@ -21,7 +21,9 @@ class Scene(Stage):
         super().__init__(*racks, policy=policy, gated=gated)
         self.reclaiming = Reclaiming(self.cluster, lifts_gates=True)
 
-    def job(self, name, team, *nodes, gpus=8, annotations=None, **spec):
+    def job(
+        self, name, team, *nodes, gpus=8, annotations=None, is_gang=True, job=None, requests=None, **spec
+    ):
         """It has a pod for each node. None is a pod that waits."""
         self.now += 1
         owner = self.add(
@@ -29,10 +31,10 @@ class Scene(Stage):
                 "apiVersion": "batch/v1",
                 "kind": "Job",
                 "metadata": {"name": name, "namespace": "default"},
-                "spec": {},
+                "spec": job or {},
             }
         )
-        gang = {"berth.internal/gang-size": str(len(nodes))} if len(nodes) > 1 else {}
+        gang = {"berth.internal/gang-size": str(len(nodes))} if is_gang and len(nodes) > 1 else {}
         for number, node in enumerate(nodes):
             status = (
                 {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}
@@ -48,7 +50,7 @@ class Scene(Stage):
                     f"{name}-{number}",
                     node=node,
                     owner=owner,
-                    requests={GPU: gpus},
+                    requests={GPU: gpus} | (requests or {}),
                     status=status,
                     **metadata,
                     **spec,
@@ -134,6 +136,73 @@ def test_nothing_is_stopped_that_is_protected_or_would_not_help(borrower, owner)
     scene.job("b0", "b", "n0", **borrower)
     scene.job("owner", "a", None, **owner)
     assert scene.stopped() == []
+
+
+@pytest.mark.parametrize(
+    ("borrower", "cause"),
+    [
+        ({"volumes": [SHARED_MEMORY]}, None),
+        ({"volumes": [SHARED_MEMORY, {"name": "scratch", "emptyDir": {}}]}, "has local data (emptyDir)"),
+        ({"job": {"podFailurePolicy": {"rules": [IGNORE_DISRUPTION, FAIL_JOB]}}}, None),
+        (
+            {"job": {"podFailurePolicy": {"rules": [FAIL_JOB, IGNORE_DISRUPTION]}}},
+            "podFailurePolicy would fail",
+        ),
+    ],
+)
+def test_a_training_job_is_stopped_or_the_owner_is_told_once_why_not(borrower, cause):
+    scene = Scene(shares(a=8, b=0), nodes=1)
+    scene.job("b0", "b", "n0", **borrower)
+    scene.job("owner", "a", None)
+    assert scene.stopped() == ([] if cause else ["b0"])
+    scene.stopped()
+    told = [(each.name, cause in message) for each, message in scene.reclaiming.blocked]
+    assert told == ([("owner-0", True)] if cause else [])
+
+
+@pytest.mark.parametrize(
+    ("guaranteed", "job", "stopped"),
+    [
+        (16, {}, ["sweep-3"]),
+        (0, {}, ["sweep-3"]),
+        (0, {"template": {"spec": {"subdomain": "peers"}}}, [f"sweep-{each}" for each in range(4)]),
+        (16, {"template": {"spec": {"subdomain": "peers"}}}, []),
+    ],
+)
+def test_a_job_of_independent_pods_loses_only_those_that_are_needed(guaranteed, job, stopped):
+    scene = Scene(shares(a=16, b=guaranteed))
+    scene.job("sweep", "b", "n0", "n1", "n2", "n3", is_gang=False, job=job)
+    scene.job("owner", "a", None)
+    victims = scene.step.victims if scene.stopped() else []
+    assert [each.name for victim in victims for each in victim.pods] == stopped
+    assert not victims or scene.reclaiming.still_holds(scene.step)
+
+
+@pytest.mark.parametrize(
+    ("guaranteed", "victim"),
+    [
+        ({GPU: 16, "cpu": 0}, "older"),
+        ({GPU: 0, "cpu": 100}, "younger"),
+    ],
+)
+def test_a_queue_is_not_stopped_for_gpus_that_are_its_own(guaranteed, victim):
+    policy = shares(a=8, b=0, c=0)
+    policy["queues"]["root.batch.b"] = {"guaranteed": guaranteed}
+    scene = Scene(policy, nodes=2)
+    scene.job("older", "c", "n0")
+    scene.job("younger", "b", "n1", requests={"cpu": "2", "memory": "1Gi"})
+    scene.job("owner", "a", None)
+    assert scene.stopped() == [victim]
+
+
+def test_a_queue_is_not_stopped_for_cpu_that_is_its_own():
+    policy = shares(a=0, b=0, c=0)
+    policy["queues"]["root.batch.a"] = {"guaranteed": {"cpu": 40}}
+    policy["queues"]["root.batch.b"] = {"guaranteed": {"cpu": 50, "memory": 0}}
+    scene = Scene(policy, nodes=2)
+    for name, team, node in (("older", "c", "n0"), ("younger", "b", "n1"), ("owner", "a", None)):
+        scene.job(name, team, node, gpus=0, requests={"cpu": "40", "memory": "1Gi"})
+    assert scene.stopped() == ["older"]
 
 
 def test_nothing_is_stopped_for_more_than_the_guarantee():

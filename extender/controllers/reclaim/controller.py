@@ -5,7 +5,8 @@ All that lasts is on the waiting pods and on the Jobs, so this is safe to kill b
 
 import asyncio
 import logging
-from collections.abc import Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable
+from functools import partial
 
 from prometheus_client import Counter
 
@@ -27,7 +28,9 @@ from extender.model.kinds import Kind
 from extender.model.pod import Pod
 from extender.model.shapes import KEPT_ROOM
 from extender.queueing.lost_members import LostMembers
+from extender.runtime.pod_events import PodEvents
 from extender.scheduling.registry import RULE_KINDS
+from extender.workloads.controllers import survives_stop
 
 KINDS = (Kind.JOB, Kind.DISRUPTION_BUDGET, *RULE_KINDS)
 IDLE_SECONDS = 1.0
@@ -53,6 +56,7 @@ class ReclaimController(Controller):
         self._lifts_gates = lifts_gates
         self._reclaiming = Reclaiming(self._cluster, lifts_gates=lifts_gates)
         self._jobs = StoppedJobs(self._connection, self._cluster)
+        self._events = PodEvents(self._cluster, self._connection)
         self._lost_members = LostMembers(self._cluster)
         self._writing = asyncio.Lock()
         self._has_rights = False
@@ -109,6 +113,9 @@ class ReclaimController(Controller):
         # A search holds up the gates and the Lease, so it gets a fifth of the time at most.
         rest = 4 * (cluster.clock() - began)
         if step is None:
+            while self._reclaiming.blocked:
+                pod, message = self._reclaiming.blocked.pop()
+                await self._events.record(pod, "GuaranteeBlocked", message)
             return IDLE_SECONDS + rest
         if cluster.policy.mode == "shadow":
             self._log_plan(step)
@@ -132,7 +139,7 @@ class ReclaimController(Controller):
                 self._reclaiming.check_again(plan.goal.pods)
                 return
             # An eviction may be refused, so those come before any Job is suspended.
-            for victim in sorted(plan.victims, key=lambda each: all(map(is_of_job, each.pods))):
+            for victim in sorted(plan.victims, key=lambda each: not self._evicted(each)):
                 await self._stop(victim, plan)
         except BerthError:
             self._reclaiming.pass_over(plan.goal.pods, CHECK_SECONDS)
@@ -156,17 +163,20 @@ class ReclaimController(Controller):
         message = f"Stopped {victim.name} {goal.purpose(cluster)}"
         queue = (next(iter(victim.charges)) or ("root",))[0]
         stopped: list[tuple[api.Resource, api.Object]] = []
-        evicted = [pod for pod in victim.pods if not is_of_job(pod)]
+        evicted = self._evicted(victim)
         for pod in evicted:
-            self._check()
             try:
-                await api.evict(self._connection, pod.namespace, pod.name, pod.uid)
+                if is_of_job(pod):
+                    await self._retrying(partial(self._jobs.evict, pod))
+                else:
+                    self._check()
+                    await api.evict(self._connection, pod.namespace, pod.name, pod.uid)
             except ApiError as error:
                 if error.status != 404:
                     raise
         members = {job_key(pod): pod for pod in victim.pods if is_of_job(pod)}.values()
-        for member in members:
-            if job := await self._suspend(member, goal.pods):
+        for member in () if victim.job_goes_on else members:
+            if job := await self._retrying(partial(self._jobs.suspend, member, goal.pods)):
                 stopped.append((JOBS, job))
         if evicted or stopped:
             log.info("%s: %s", self.name, message)
@@ -190,11 +200,20 @@ class ReclaimController(Controller):
 
         await self._until(lambda: all(map(is_leaving, victim.pods)))
 
-    async def _suspend(self, member: Pod, sake: list[Pod]) -> api.Object | None:
+    def _evicted(self, victim: Victim) -> list[Pod]:
+        """Only an eviction gives a pod the condition DisruptionTarget, without which some Jobs would fail."""
+
+        def is_suspended(pod: Pod) -> bool:
+            job = job_of(self._cluster, pod)
+            return is_of_job(pod) and (job is None or survives_stop(job, evicted=False))
+
+        return [pod for pod in victim.pods if victim.job_goes_on or not is_suspended(pod)]
+
+    async def _retrying(self, write: Callable[[], Awaitable[api.Object | None]]) -> api.Object | None:
         for attempts_left in reversed(range(_ATTEMPTS)):
             self._check()
             try:
-                return await self._jobs.suspend(member, sake)
+                return await write()
             except ApiError as error:
                 # The Job's controller writes its status at any time.
                 if error.status != 409 or not attempts_left:

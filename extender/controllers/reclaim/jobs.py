@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 
+from extender.controllers.reclaim.uncounted import STOPPED, count_again, evict_uncounted
 from extender.kube import api
 from extender.kube.connection import Connection, Request
 from extender.kube.errors import ApiError
@@ -14,7 +15,6 @@ from extender.model.shapes import QUEUED_SINCE
 from extender.state.cluster import Cluster
 
 JOBS = resource_of(Kind.JOB)
-STOPPED = "berth.internal/stopped"  # The label has the Job's own UID, so that a copy means nothing.
 STOPPED_FOR = "berth.internal/stopped-for"  # This has the pods' UIDs, for as long as Berth has it suspended.
 MOST_NAMED = 100
 # A write that an earlier leader began may arrive after this one has looked.
@@ -33,6 +33,7 @@ class StoppedJobs:
         self._connection, self._cluster = connection, cluster
         self._jobs: dict[tuple[str, str], api.Object] = {}  # by namespace and name, as they were last read
         self._since: dict[str, float] = {}  # when each Job began to wait in its present step, by UID
+        self._unchecked: set[str] = set()  # These Jobs may have a pod whose eviction was cut short.
         self._list_at = 0.0
 
     def __bool__(self) -> bool:
@@ -55,6 +56,21 @@ class StoppedJobs:
             self._list_at = 0.0  # It may have happened all the same.
             raise
 
+    async def evict(self, pod: Pod) -> None:
+        """Evicts a Job's pod so that no failure counts, and its replacement gets the Job's place."""
+        assert pod.owner is not None
+        job = await api.find(self._connection, JOBS, pod.namespace, pod.owner.name)
+        if job is None or job["metadata"]["uid"] != pod.owner.uid:
+            return
+        self._since.pop(pod.owner.uid, None)
+        try:
+            if not self._note(job):
+                await self._patch(job, pod.owner.uid, None, {})
+            await evict_uncounted(self._connection, pod)
+        except BerthError:
+            self._list_at = 0.0
+            raise
+
     async def tend(self) -> None:
         """Resumes each Job that nobody waits for any more. A failure costs only its own Job."""
         if self._cluster.clock() >= self._list_at:
@@ -73,11 +89,13 @@ class StoppedJobs:
                 raise
             jobs = []
         self._jobs, self._list_at = {}, self._cluster.clock() + LIST_SECONDS
-        for job in jobs:
-            self._note(job)
+        self._unchecked = {job["metadata"]["uid"] for job in jobs if self._note(job)}
 
     async def _tend(self, job: api.Object) -> None:
         metadata, now = job["metadata"], self._cluster.clock()
+        if metadata["uid"] in self._unchecked:
+            await count_again(self._connection, metadata["namespace"])
+            self._unchecked.remove(metadata["uid"])
         if (sake := _stopped_for(job)) is not None:
             if not any(map(self._still_waits, sake)):
                 # Room would be kept for the replacement of a member that ends after its Job is resumed.
@@ -86,6 +104,9 @@ class StoppedJobs:
                     await self._resume(job)
             return
         await self._requeue(job)
+        # Some Jobs replace a pod only once it has ended.
+        if any(pod.terminating and pod.labels.get(STOPPED) == pod.uid for pod in self._pods_of(job)):
+            self._since[metadata["uid"]] = now
         if now - self._since.setdefault(metadata["uid"], now) >= REQUEUE_SECONDS:
             if (stored := await self._read(job)) and _stopped_for(stored) is None:
                 await self._patch(stored, None, None, {})

@@ -9,11 +9,16 @@ from extender.disruption.stops import StartGoal
 from extender.disruption.victims import Victim
 from extender.model.pod import Pod
 from extender.model.resources import Amounts
+from extender.queueing.domains import selected_nodes
 from extender.queueing.pod_sets import PodSet, pod_sets_of
 from extender.scheduling.guarantees import claimed, guarantees_for
+from extender.scheduling.queue_room import rooms
+from extender.scheduling.upstream.node_resources_fit import plain_limits
 from extender.state.cluster import Cluster
 from extender.state.queues.classes import GangKey, Path
 from extender.state.queues.tree import add_to
+from extender_core.fit import count_copies
+from extender_core.ledger import Plane
 
 
 @dataclass(frozen=True)
@@ -21,6 +26,7 @@ class Reclaim(StartGoal):
     cause, event_reason = "guarantee", "Reclaimed"
 
     outranked: Amounts = field(default_factory=dict)  # what its queue's pods of lower priority hold
+    _known_lacking: list[set[str]] = field(default_factory=list)  # One search asks thousands of times.
 
     def is_entitled(self, cluster: Cluster) -> bool:
         """Whether any victim at all could be due to it."""
@@ -35,7 +41,7 @@ class Reclaim(StartGoal):
                     return False
                 for queue in (each for each in path if each not in self.path):
                     add_to(freed.setdefault(queue, {}), held)
-        return all(_can_spare(cluster, queue, amounts) for queue, amounts in freed.items())
+        return all(self._can_spare(cluster, queue, amounts) for queue, amounts in freed.items())
 
     def is_last_resort(self, victim: Victim) -> bool:
         """One of its own would only take the room from a borrower in turn."""
@@ -73,16 +79,37 @@ class Reclaim(StartGoal):
         raised = {name: amount + self.outranked.get(name, 0) for name, amount in guaranteed.items()}
         return bool(self.outranked) and self._stays_within(cluster, queue, raised)
 
+    def _can_spare(self, cluster: Cluster, queue: str, freed: Amounts) -> bool:
+        """The queue must be borrowing, or it would take the room back, and must keep its guarantee."""
+        used = cluster.usage.by_queue[queue]
+        for _, guaranteed in guarantees_for(cluster, [queue], freed):
+            over = {name: used.get(name, 0) - amount for name, amount in guaranteed.items()}
+            borrowed, unused = (
+                {name for name in over if over[name] > 0},
+                {name for name in over if over[name] < 0},
+            )
+            if not borrowed or any(0 <= over[name] < freed[name] for name in over):
+                return False
+            # To borrow memory that is not wanted costs no guaranteed cpu. Nothing costs guaranteed GPUs.
+            lacking = self._lacking(cluster) if unused else set()
+            return not (any("/" in name for name in unused) or (unused & lacking and not borrowed & lacking))
+        return True
 
-def _can_spare(cluster: Cluster, queue: str, freed: Amounts) -> bool:
-    """The queue must be borrowing, or it would take the room back in turn, and must keep its guarantee."""
-    used = cluster.usage.by_queue[queue]
-    for _, guaranteed in guarantees_for(cluster, [queue], freed):
-        over = {name: used.get(name, 0) - amount for name, amount in guaranteed.items()}
-        return any(each > 0 for each in over.values()) and not any(
-            0 <= over[name] < freed[name] for name in over
-        )
-    return True
+    def _lacking(self, cluster: Cluster) -> set[str]:
+        """The resources that would each keep it waiting, even if there were enough of the others."""
+        if not self._known_lacking:
+            names = {
+                name for _, name, room in rooms(cluster, self.path, self.total) if room < self.total[name]
+            }
+            for pod, number, *_ in self.pod_sets:
+                limits = plain_limits(cluster, pod, Plane.EXPECTED)
+                names.update(
+                    each.resource
+                    for each in limits
+                    if count_copies(selected_nodes(cluster, pod), [each], number) < number
+                )
+            self._known_lacking.append(names)
+        return self._known_lacking[0]
 
 
 def waiting_goals(cluster: Cluster, passed_over: Container[str]) -> Iterator[Reclaim]:

@@ -7,6 +7,10 @@ from tests.harness import wait_until
 from tests.harness.objects import pod_spec
 from tests.queueing.pods import GATED, GPU
 
+SHARED_MEMORY = {"name": "shm", "emptyDir": {"medium": "Memory"}}
+IGNORE_DISRUPTION = {"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget", "status": "True"}]}
+FAIL_JOB = {"action": "FailJob", "onExitCodes": {"operator": "NotIn", "values": [0, 42]}}
+
 # The minute for which a gang must be broken is shortened, and nothing else.
 _HURRIED = """
 from extender.cli.main import main
@@ -33,16 +37,17 @@ class Teams:
     def __init__(self, api, gated):
         self.api, self.gated = api, gated
 
-    def template(self, team, size, gpus, annotations=None, **spec):
-        gang = {"berth.internal/gang-size": str(size)} if size > 1 else {}
+    def template(self, team, size, gpus, annotations=None, is_gang=True, **spec):
+        gang = {"berth.internal/gang-size": str(size)} if is_gang and size > 1 else {}
         metadata = {"labels": {"queue": f"batch.{team}"}, "annotations": gang | (annotations or {})}
         gates = GATED if self.gated else {}
         return {"metadata": metadata, "spec": pod_spec(requests={GPU: str(gpus)}, **spec) | gates}
 
-    def submit(self, name, team, size=1, gpus=8, backoff_limit=0, **options):
+    def submit(self, name, team, size=1, gpus=8, backoff_limit=0, rules=None, **options):
         """By default, one counted failure would end the Job."""
         template = self.template(team, size, gpus, restartPolicy="Never", **options)
         spec = {"parallelism": size, "completions": size, "backoffLimit": backoff_limit, "template": template}
+        spec |= {"podFailurePolicy": {"rules": rules}} if rules else {}
         return self.api.create(
             {"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": name}, "spec": spec}
         )

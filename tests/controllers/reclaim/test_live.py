@@ -4,7 +4,14 @@ from contextlib import ExitStack
 
 import pytest
 
-from tests.controllers.reclaim.stage import HurriedControl, Teams, shares
+from tests.controllers.reclaim.stage import (
+    FAIL_JOB,
+    IGNORE_DISRUPTION,
+    SHARED_MEMORY,
+    HurriedControl,
+    Teams,
+    shares,
+)
 from tests.harness import wait_until
 from tests.harness.objects import pod, priority_class
 from tests.queueing.pods import GPU, gpu_node
@@ -75,6 +82,65 @@ def test_a_queue_takes_back_its_guarantee_and_the_victim_returns_first(api, star
     teams.wait_for("young", 2)
     assert not teams.running("next") and len(teams.running("old")) == 2
     assert [each["metadata"]["name"] for each in teams.running("owner")] == names
+
+
+def test_training_jobs_and_sweeps_are_stopped_and_none_fails(api, start):
+    teams = start(shares(a=32, b=8, c=0), nodes=6)
+    teams.run("sweep", "b", 3, is_gang=False)
+    teams.run("train", "c", 2, rules=[IGNORE_DISRUPTION, FAIL_JOB], volumes=[SHARED_MEMORY])
+    teams.run("brittle", "c", rules=[FAIL_JOB])
+    teams.kubelet.ignore = is_stopping
+    teams.submit("owner", "a", 4)
+
+    def stopping():
+        return list(filter(is_stopping, api.list("pods")))
+
+    wait_until(
+        lambda: len(stopping()) == 4 and teams.job("train")["spec"]["suspend"], 40, "four pods to stop"
+    )
+    # A real kubelet reports how the containers ended before it removes the pod.
+    for each in stopping():
+        ended = [
+            status
+            | {"state": {"running": None, "terminated": {"exitCode": 143}}, "ready": False, "started": False}
+            for status in each["status"]["containerStatuses"]
+        ]
+        api.set_status("pods", each["metadata"]["name"], {"phase": "Failed", "containerStatuses": ended})
+    wait_until(lambda: not teams.job("train")["status"].get("terminating"), what="the Job to see that")
+    teams.kubelet.ignore = lambda body: False
+    teams.wait_for("owner", 4)
+    teams.wait_until_queued("train", 2)
+    (left,) = teams.running("sweep")
+    assert left["metadata"]["finalizers"] == ["batch.kubernetes.io/job-tracking"]
+
+    teams.finish("owner")
+    teams.wait_for("train", 2)
+    teams.wait_for("sweep", 3)
+    assert [teams.job(name)["status"].get("failed") for name in ("sweep", "train", "brittle")] == [None] * 3
+    assert teams.stopped().keys() == {"train"}
+
+
+@pytest.mark.parametrize("start", ["gates"], indirect=True)
+def test_a_pod_whose_eviction_was_cut_short_counts_again(api, start):
+    teams = start(shares(a=16, b=8), nodes=3)
+    teams.run("sweep", "b", 2, is_gang=False)
+    teams.run("brittle", "b", rules=[FAIL_JOB])
+    teams.control.proxy.fail(503, times=1000, when=lambda seen: seen.path.endswith("/eviction"))
+    teams.submit("owner", "a")
+    wait_until(lambda: api.list("pods", labels="berth.internal/stopped"), what="a finalizer to go")
+    teams.control.kill()
+    api.patch("jobs", "owner", {"spec": {"suspend": True}})
+    api.delete("leases", "berth-control", "berth-system")
+    teams.control.start()
+    wait_until(lambda: not api.list("pods", labels="berth.internal/stopped"), what="the finalizer to return")
+    teams.finish("sweep")
+    wait_until(lambda: teams.job("sweep")["status"].get("succeeded") == 2, what="both pods to count")
+
+    teams.run("first", "a", 1)
+    teams.run("pinned", "b", rules=[FAIL_JOB])
+    teams.submit("second", "a")
+    told = wait_until(lambda: teams.stopped("GuaranteeBlocked", "Pod"), what="the reason")
+    assert "podFailurePolicy would fail" in told[teams.pods("second")[0]["metadata"]["name"]]
 
 
 @pytest.mark.parametrize("start", ["gates"], indirect=True)

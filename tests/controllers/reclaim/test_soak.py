@@ -14,7 +14,7 @@ from itertools import combinations
 import pytest
 
 from tests.controllers.control import Control
-from tests.controllers.reclaim.stage import Teams, shares
+from tests.controllers.reclaim.stage import FAIL_JOB, IGNORE_DISRUPTION, SHARED_MEMORY, Teams, shares
 from tests.harness import HttpError, wait_until
 from tests.queueing.pods import gpu_node
 
@@ -34,8 +34,16 @@ class Run:
         self.specs, self.work, self.harmed = {}, {}, {}
         self.since, self.longest, self.seen_events, self.promised = {}, {}, set(), {}
         self.now = self.upset_until = 0.0
-        self.bound, self.waiting = {}, {}
-        faults = ["fail", "drain", "kill_control", "kill_sidecar", "fail", "restart_control"]
+        self.bound, self.waiting, self.sweeps = {}, {}, set()
+        faults = [
+            "fail",
+            "drain",
+            "kill_control",
+            "kill_sidecar",
+            "fail",
+            "restart_control",
+            "restart_sidecar",
+        ]
         # Two teams fill the cluster before the one with the largest guarantee comes.
         arrivals = [(0.0, team) for team in "cbc"]
         arrivals += [
@@ -47,8 +55,12 @@ class Run:
     def submit(self, name, team):
         size = self.random.choice([1, 2, 2, 3])
         self.specs[name], self.harmed[name] = (team, size), 0
-        self.work[name] = self.random.uniform(15, 30) if team == "c" else self.random.uniform(5, 15)
-        self.teams.submit(name, team, size, backoff_limit=10)
+        self.work[name] = self.random.uniform(30, 50) if team == "c" else self.random.uniform(10, 20)
+        rules = self.random.choice([None, [IGNORE_DISRUPTION, FAIL_JOB]])
+        if self.random.random() < 0.25:
+            self.sweeps.add(name)
+        options = {"is_gang": name not in self.sweeps, "rules": rules, "volumes": [SHARED_MEMORY]}
+        self.teams.submit(name, team, size, backoff_limit=10, **options)
 
     def fail(self):
         if pods := [each for name in sorted(self.bound) for each in self.bound[name]]:
@@ -79,6 +91,14 @@ class Run:
     def kill_sidecar(self):
         if self.sidecar:
             self.sidecar.kill()
+            self._start_later("sidecar")
+            # Room that is freed now goes to whichever members kube-scheduler tries first.
+            self.work |= dict.fromkeys(sorted(self.bound)[:2], 0)
+
+    def restart_sidecar(self):
+        if self.sidecar:
+            if self.sidecar.running:
+                self.sidecar.terminate()
             self._start_later("sidecar")
 
     def start(self, name):
@@ -111,6 +131,7 @@ class Run:
             name: size - jobs[name]["status"].get("succeeded", 0) for name, (_, size) in self.specs.items()
         }
         whole = {name for name, members in self.bound.items() if len(members) >= left[name]}
+        whole |= self.sweeps & self.bound.keys()
         for name in whole:
             self.promised.pop(name, None)
             self.work[name] -= elapsed
@@ -124,14 +145,12 @@ class Run:
             assert job["status"].get("failed", 0) <= self.harmed[name], (
                 f"a stop of {name} counted as a failure"
             )
-        for event in self.api.list("events", fields="involvedObject.kind=Job,type=Warning"):
-            if (
-                event["reason"] in ("Reclaimed", "GangStopped")
-                and event["metadata"]["uid"] not in self.seen_events
-            ):
-                self.seen_events.add(event["metadata"]["uid"])
+        for event in self.api.list("events", fields="type=Warning"):
+            stop = event["message"], event["metadata"]["creationTimestamp"]
+            if event["reason"] in ("Reclaimed", "GangStopped") and stop not in self.seen_events:
+                self.seen_events.add(stop)
                 print(f"{self.now:4.0f} s:", event["message"])
-                if self.work[sake := re.findall(r"job\d+", event["message"])[1]] > 0 and sake not in whole:
+                if self.work[sake := re.findall(r"job\d+", event["message"])[-1]] > 0 and sake not in whole:
                     self.promised[sake] = True
         is_calm = self.now > self.upset_until and not any(each[1] == "uncordon" for each in self.agenda)
         partial = [name for name in self.bound if name not in whole]
