@@ -54,7 +54,8 @@ def read_companions(objects: Iterable[tuple[str, dict[str, Any]]], default_names
             _check_bounds(read, place)
         # Charts often give a namespace to an object that has none, and the API server drops it.
         namespace = (read.metadata.namespace or default_namespace) if kind in _NAMESPACED else None
-        uid = UNMADE if kind in (Kind.VOLUME_CLAIM, Kind.AUTOSCALER) else read.metadata.uid
+        is_marked = kind in (Kind.VOLUME_CLAIM, Kind.RESOURCE_CLAIM, Kind.AUTOSCALER)
+        uid = UNMADE if is_marked else read.metadata.uid
         found.append((kind, replace(read, metadata=replace(read.metadata, namespace=namespace, uid=uid))))
     return tuple(found)
 

@@ -76,6 +76,7 @@ class QuotaCharge(Record):
     amount: int
     room: int  # This was left when the cluster was read.
     holders: tuple[tuple[str, int], ...]  # These stored pods, by UID, give their amounts back when they go.
+    lasting: int = 0  # This much of the amount stays taken while a pod outlasts its grace period.
 
 
 class ApiAdmission(Record):

@@ -65,6 +65,14 @@ def volumes_of(pod_name: str, volumes: Iterable[Volume]) -> PodVolumes:
     return PodVolumes(tuple(claims), tuple(disks)) if claims or disks else NO_VOLUMES
 
 
+def with_new_claims(claims: Iterable[PodResourceClaim]) -> tuple[PodResourceClaim, ...]:
+    """Another pod with the same spec gets claims of its own from the templates."""
+    return tuple(
+        replace(each, resource_claim_name=None) if each.resource_claim_template_name else each
+        for each in claims
+    )
+
+
 def resource_claims_of(spec: PodSpec, status: PodStatus) -> tuple[PodResourceClaim, ...]:
     """A claim that comes from a template has a `resource_claim_name` once it has been made."""
     made = {each.name: each.resource_claim_name for each in status.resource_claim_statuses or ()}

@@ -59,9 +59,32 @@ def node_item(cluster: Cluster, node: Node) -> Item:
                 for uid, held in ledger.ports.held(ledger.row(name))
             )
         ],
+        "devices": _devices(cluster, node),
         "nodePool": node.pool,
         "instanceType": node.instance_type,
     }
+
+
+def _devices(cluster: Cluster, node: Node) -> dict[str, Item]:
+    devices = cluster.devices
+    return {
+        name: _counted({"/".join(each.id): devices.holdings.holders_of(each.id) for each in found})
+        for name in (sorted(devices.classes) if devices.slices and devices.visible else ())
+        if (found := devices.of_class(name, node))
+    }
+
+
+def _counted(holders: dict[str, list[str]]) -> Item:
+    return {"total": len(holders), "used": sum(map(bool, holders.values())), "holders": holders}
+
+
+def devices_of_all(items: list[Item]) -> dict[str, Item]:
+    """A device that several of the nodes reach counts once."""
+    holders: dict[str, dict[str, list[str]]] = {}
+    for item in items:
+        for name, devices in item["devices"].items():
+            holders.setdefault(name, {}).update(devices["holders"])
+    return {name: _counted(holders[name]) for name in sorted(holders)}
 
 
 def _in_order(items: list[Item], sort_by: str) -> list[Item]:
@@ -69,10 +92,13 @@ def _in_order(items: list[Item], sort_by: str) -> list[Item]:
     if sort_by == "name" or not items:
         return items
     known = in_usual_order({name: 0 for item in items for name in item["allocatable"]})
+    known += sorted({name for item in items for name in item["devices"]})
     if sort_by not in known:
         raise InputError(f"--sort-by: no node has {sort_by} (use name, {', '.join(known[:10])})")
 
     def fullness(item: Item) -> float:
+        if devices := item["devices"].get(sort_by):
+            return float(devices["used"] / devices["total"])
         allocatable, requested, _, reserved = (item[plane].get(sort_by, 0) for plane in PLANES)
         return float((requested + reserved) / allocatable if allocatable else -1)
 
@@ -96,6 +122,7 @@ def _grouped(cluster: Cluster, items: list[Item], label: str) -> list[Item]:
             sums[plane].update(item[plane])
         name = "<none>" if value is None else value or '""'
         head = {"name": name, "value": value, "nodes": [item["name"] for item in nodes]}
+        head |= {"devices": devices_of_all(nodes)}
         groups.append(head | {plane: dict(amounts) for plane, amounts in sums.items()})
     return groups
 

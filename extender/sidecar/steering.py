@@ -1,12 +1,12 @@
 """Sends a moved pod's replacement to the node that the plan names, and keeps its room there meanwhile.
 
-Whoever may edit a pod can name a node on it. So the placeholder has only that pod's requests, it gives way
-to any pod that has no other node, and the node is chosen only among those that have passed every rule.
+Whoever may edit a pod can name a node on it. So the placeholder has only that pod's requests and devices, it
+gives way to any pod that has no other node, and the node is chosen only among those that passed every rule.
 """
 
 from msgspec.structs import replace
 
-from extender.model.claims import NO_VOLUMES
+from extender.model.claims import NO_VOLUMES, with_new_claims
 from extender.model.constraints import Constraints
 from extender.model.pod import Pod
 from extender.state.cluster import Cluster
@@ -36,7 +36,7 @@ def follow_move(cluster: Cluster, pod: Pod) -> None:
             footprint=Footprint(pod.footprint.requests, {}, ()),
             constraints=Constraints(),
             volumes=NO_VOLUMES,
-            resource_claims=(),
+            resource_claims=with_new_claims(pod.resource_claims),
         )
         cause, deadline = PlaceholderCause.PLANNED_MOVE, cluster.clock() + seconds
         cluster.placeholders.add(

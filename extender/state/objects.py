@@ -319,6 +319,7 @@ class ClusterObjects:
             return
         kept = kept._replace(deadline=self.clock() + PLACEHOLDER_SECONDS, follows=member.uid)
         if is_gone:
+            self.devices.free_early(member)
             node = kept.node or (member.node if member.node in self.nodes else None)
             kept = kept._replace(node=node, account=self.account_for(member), follows=None)
         self.placeholders.add(kept)

@@ -8,7 +8,7 @@ from typing import NamedTuple, Protocol
 
 from msgspec.structs import replace
 
-from extender.model.claims import NO_VOLUMES
+from extender.model.claims import NO_VOLUMES, with_new_claims
 from extender.model.pod import Pod
 from extender.state.counts import file_under
 from extender.state.journal import Journal
@@ -54,7 +54,7 @@ def for_lost_member(member: Pod, gang: GangKey, task_group: str | None, name: st
         nominated=None,
         terminating=False,
         volumes=NO_VOLUMES,
-        resource_claims=(),
+        resource_claims=with_new_claims(member.resource_claims),
         move=None,
     )
     return Placeholder(

@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from extender.model.api_admission import ApiAdmission, QuotaCharge
-from extender.model.claims import PodVolumes
+from extender.model.claims import PodVolumes, with_new_claims
 from extender.model.errors import InputError
 from extender.model.kinds import Kind
 from extender.model.owners import applied_as
 from extender.model.pod import Pod, reduce_template
-from extender.model.shapes import GATE, Container, PodObject, PodResourceClaim, PodTemplateSpec
+from extender.model.shapes import GATE, Container, PodObject, PodTemplateSpec
 from extender.model.unchecked import Unchecked
 from extender.state.cluster import Cluster
 from extender.state.daemonsets.daemons import largest
@@ -174,16 +174,6 @@ def _net(charge: QuotaCharge, old: Pod, *, overlaps: bool) -> QuotaCharge:
     return replace(charge, amount=charge.amount - freed, holders=())
 
 
-def _resource_claims(old: Pod, new: Pod, *, same_revision: bool) -> tuple[PodResourceClaim, ...]:
-    """The new pod gets new claims from its templates."""
-    if not same_revision:
-        return new.resource_claims
-    return tuple(
-        replace(each, resource_claim_name=None) if each.resource_claim_template_name else each
-        for each in old.resource_claims
-    )
-
-
 def _merged(old: Pod, new: Pod, *, same_revision: bool) -> _Fields:
     had, gets = old.constraints, new.constraints
     if same_revision:
@@ -198,7 +188,7 @@ def _merged(old: Pod, new: Pod, *, same_revision: bool) -> _Fields:
         "footprint": new.footprint,
         "constraints": had if constraints == had else constraints,
         "priority": min(old.priority, new.priority),
-        "resource_claims": _resource_claims(old, new, same_revision=same_revision),
+        "resource_claims": with_new_claims((old if same_revision else new).resource_claims),
     }
     if same_revision:
         return fields

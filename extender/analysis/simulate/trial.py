@@ -307,12 +307,10 @@ class Trial:
 
 
 def _beside_old_pod(pod: Pod) -> Pod:
-    """Of a quota's entries, only count/pods still counts a pod that has outlasted its grace period."""
+    """Of a quota's entries, only those for objects still count a pod that has outlasted its grace period."""
     if pod.admission is None:
         return pod
-    charges = (
-        replace(each, amount=2) if each.entry == "count/pods" else each for each in pod.admission.charges
-    )
+    charges = (replace(each, amount=each.amount + each.lasting) for each in pod.admission.charges)
     return replace(pod, admission=replace(pod.admission, charges=tuple(charges)))
 
 

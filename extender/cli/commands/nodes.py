@@ -8,12 +8,14 @@ from extender.cli.inputs import options
 from extender.model.errors import InputError
 
 _NodeName = Annotated[
-    str | None, typer.Argument(metavar="NODE", help="Show this node's pods and host ports.")
+    str | None, typer.Argument(metavar="NODE", help="Show this node's pods, devices and host ports.")
 ]
 _Selector = Annotated[
     str | None, typer.Option("--selector", "-l", metavar="SELECTOR", help="Only nodes with these labels.")
 ]
-_SortBy = Annotated[str, typer.Option(metavar="KEY", help="name, or a resource: the fullest first.")]
+_SortBy = Annotated[
+    str, typer.Option(metavar="KEY", help="name, a resource or a device class: the fullest first.")
+]
 _GroupBy = Annotated[
     str | None, typer.Option(metavar="LABEL", help="Add up the nodes by this label's value.")
 ]
@@ -36,6 +38,7 @@ def nodes(
     from extender.model.selectors import parse_selector
     from extender.reports.nodes import node_with_pods, nodes_data
     from extender.state.cluster import Cluster
+    from extender.state.devices.index import SUPPLY_KINDS
 
     if node is not None and (selector is not None or group_by is not None):
         raise InputError(f"give either a node's name or {'--group-by' if selector is None else '--selector'}")
@@ -67,6 +70,6 @@ def nodes(
             screen.end_answer()
 
     if watch:
-        source.follow(show)
+        source.follow(show, SUPPLY_KINDS)
     else:
-        show(source.load(without_berth=Policy))
+        show(source.load(SUPPLY_KINDS, without_berth=Policy))

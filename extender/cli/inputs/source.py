@@ -206,7 +206,7 @@ class Source:
             return "warning: the snapshot could not list ConfigMaps. Assuming that Berth is not installed."
         return installed.describe() if installed else None
 
-    def follow(self, show: Callable[[Cluster], None]) -> None:
+    def follow(self, show: Callable[[Cluster], None], kinds: Iterable[Kind] = ()) -> None:
         """Calls `show` once the cluster is loaded and again when it may have changed, until interrupted."""
         import asyncio
 
@@ -217,7 +217,7 @@ class Source:
 
         if self.snapshot:
             raise InputError("--watch needs a live cluster, so it can't be used with --snapshot")
-        cluster = self._empty_cluster(())
+        cluster = self._empty_cluster(kinds)
 
         async def keep_showing() -> None:
             shown = policy_revision = -1

@@ -8,16 +8,20 @@ from extender.model.node import Node
 from extender.model.resources import is_extended
 from extender.model.selectors import show_taint
 from extender.model.units import counted, in_usual_order, show_amount, show_amounts
-from extender.reports.nodes import PLANES, Item
+from extender.reports.nodes import PLANES, Item, devices_of_all
 from extender.state.cluster import Cluster
 from extender_core.ports import HostPort
 
 _ALWAYS_SHOWN = ("cpu", "memory", "pods")
+_OF_CLASS = "class "  # This comes before the name of a DeviceClass, where that stands among resources.
 _SHORTEST_BAR, _LONGEST_BAR = 8, 20
 _AROUND_A_BAR = len("  " + " 100%")
 
 
 def _use(item: Item, resource: str) -> Use:
+    if resource.startswith(_OF_CLASS):
+        devices = item["devices"].get(resource.removeprefix(_OF_CLASS))
+        return Use(devices["total"], devices["used"]) if devices else Use(0, 0)
     return Use(*[item[plane].get(resource, 0) for plane in PLANES])
 
 
@@ -34,7 +38,7 @@ def _totals(items: list[Item]) -> dict[str, Use]:
         name: use
         for name, use in uses.items()
         if name in _ALWAYS_SHOWN or is_extended(name) or use.requested or use.reserved
-    }
+    } | {_OF_CLASS + name: Use(each["total"], each["used"]) for name, each in devices_of_all(items).items()}
 
 
 def _conditions(node: Node) -> list[str]:
@@ -134,6 +138,7 @@ def print_node(cluster: Cluster, item: Item) -> None:
 
     reservations = cluster.reservations.by_node.get(node.name, {})
     asked = [name for name, use in totals.items() if name != "pods" and (use.requested or use.reserved)]
+    asked = [name for name in asked if not name.startswith(_OF_CLASS)]
     if item["pods"]:
         print()
         _print_pods(item["pods"], asked)
@@ -141,6 +146,14 @@ def print_node(cluster: Cluster, item: Item) -> None:
         print()
         rows = [[key, *_amounts(each.held(), asked)] for key, each in sorted(reservations.items())]
         print_table(["RESERVED FOR DAEMONSET", *_titles(asked)], rows, right=range(1, len(asked) + 1))
+    if held := [
+        [name, device, ", ".join(holders)]
+        for name, devices in item["devices"].items()
+        for device, holders in devices["holders"].items()
+        if holders
+    ]:
+        print()
+        print_table(["CLASS", "DEVICE", "HELD BY"], held)
     ports = [
         (HostPort(each["hostIP"], each["port"], each["protocol"]), each["pod"]) for each in item["hostPorts"]
     ]

@@ -4,6 +4,7 @@ from collections.abc import Callable, Hashable, Iterator
 
 from msgspec.structs import replace
 
+from extender.model.claims import with_new_claims
 from extender.model.kinds import DEVICE_KINDS, Kind
 from extender.model.pod import Pod
 from extender.model.selectors import show_terms
@@ -214,11 +215,9 @@ def _allocates(cycle: CycleState) -> bool:
 
 
 def _replica(pod: Pod, node: str, number: int) -> Pod:
-    claims = tuple(
-        replace(each, resource_claim_name=None) if each.resource_claim_template_name else each
-        for each in pod.resource_claims
+    return replace(
+        pod, uid=f"replica {number} on {node}", resource_claims=with_new_claims(pod.resource_claims)
     )
-    return replace(pod, uid=f"replica {number} on {node}", resource_claims=claims)
 
 
 def _fill(cycle: CycleState, node: str, most: int) -> int:

@@ -64,6 +64,9 @@ class Devices:
         self._nodes: dict[str, Node] = stores[Kind.NODE].items
         self._stores, self._ledger, self._journal = stores, ledger, journal
         self._awaiting_claims: set[str] = set()  # The controller has yet to make claims for these pods.
+        self._freed_early: set[str] = (
+            set()
+        )  # These claims, by UID, are allocated still, to pods that have gone.
         self._answers: dict[Hashable, Answers] = {}
         self._supplies: dict[str, Supply] = {}
         stores[Kind.DEVICE_CLASS].observers.append(lambda old, new: self._collect_classes())
@@ -223,6 +226,15 @@ class Devices:
             stays = rest or not (held.expected_on or for_good)
             self.holdings.put(key, held._replace(consumers=rest) if stays else None)
 
+    def free_early(self, gone: Pod) -> None:
+        """Frees the devices that the claims' controller is about to, so that a placeholder can have them."""
+        for key, held in list(self.holdings.by_consumer.get(gone.uid, {}).items()):
+            claim = self.claims.get(key)
+            is_own = claim is None or (claim.controller and claim.controller.uid == gone.uid)
+            if is_own and len(held.consumers) == 1:
+                self._freed_early.update([claim.uid] if claim else ())
+                self.holdings.put(key, None)
+
     def expect(self, uid: str, pod: Pod | None, row: int) -> None:
         """An assumed pod holds devices on its likeliest node."""
         if self.slices or self.holdings.items:
@@ -269,8 +281,11 @@ class Devices:
             return
         holdings, held = self.holdings, self.holdings.items.get(claim.key)
         if new is None or (allocation := new.status.allocation) is None:
+            self._freed_early.discard(claim.uid)
             if new is None or not (held and held.expected_on):
                 holdings.put(claim.key, None)
+            return
+        if new.uid in self._freed_early:
             return
         namespace = new.metadata.namespace
         consumers = {each.uid: f"{namespace}/{each.name}" for each in new.status.reserved_for}

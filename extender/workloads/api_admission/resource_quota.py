@@ -8,6 +8,8 @@ from extender.model.kinds import Kind
 from extender.model.pod import Pod
 from extender.model.resources import is_extended, to_amount, to_amounts
 from extender.model.shapes import Resources
+from extender.model.volumes import UNMADE
+from extender.workloads.api_admission.claim_quota import is_for_claims, taken_by, taken_by_own_claims
 from extender.workloads.api_admission.draft import Draft, resources_of
 
 _COMPUTE = ("cpu", "memory", "ephemeral-storage")
@@ -19,11 +21,22 @@ def quota_charges(draft: Draft, pod: Pod, neighbours: Iterable[Pod]) -> Iterator
     quotas = [each for each in draft.in_namespace(Kind.RESOURCE_QUOTA) if _counts(each, draft, pod)]
     if not quotas:
         return
-    amounts = _amounts(draft, pod)
+    cluster, amounts = draft.cluster, _amounts(draft, pod)
+    claims = [each for each in cluster.devices.claims.values() if each.metadata.namespace == draft.namespace]
+    unmade = [each for each in claims if each.uid == UNMADE]
+    of_all, of_unmade = taken_by(cluster, claims), taken_by(cluster, unmade)
+    named = {each.resource_claim_name for each in pod.resource_claims}
+    of_named = taken_by(cluster, (each for each in unmade if each.metadata.name in named))
     alike: dict[Hashable, list[Pod]] = {}
     # A pod that has charges of its own was added in a fork, and the rule counts it by those.
     for other in (each for each in neighbours if each.admission is None):
-        alike.setdefault((id(other.sizing), id(other.constraints), other.footprint), []).append(other)
+        key = (
+            id(other.sizing),
+            id(other.constraints),
+            other.footprint,
+            cluster.devices.may_serve(other) and other.uid,
+        )
+        alike.setdefault(key, []).append(other)
     stored = [(Draft(draft.cluster, draft.namespace, pods[0].sizing), pods) for pods in alike.values()]
     for quota in quotas:
         name, used = quota.metadata.name or "", quota.status.used or {}
@@ -34,12 +47,29 @@ def quota_charges(draft: Draft, pod: Pod, neighbours: Iterable[Pod]) -> Iterator
             side, resource = meaning
             if lacking := _containers_without(draft, side, resource):
                 draft.refusals.append(f"ResourceQuota {name} needs {side}.{resource} on container {lacking}")
-            if amount := amounts[side].get(resource):
-                shares = [(other, own[side].get(resource, 0)) for own, pods in counted for other in pods]
+            # No claim is in a scope.
+            for_claims = "" if quota.spec.scopes or quota.spec.scope_selector else entry
+            by_claims = amounts["claims"].get(for_claims, 0)
+            if not (amount := amounts[side].get(resource, 0) + by_claims) and not of_named[for_claims]:
+                continue
+            shares = [(other, own, own[side].get(resource, 0)) for own, pods in counted for other in pods]
+            if entry in used:
+                taken = to_amount(resource, used[entry]) + of_unmade[for_claims]
+            else:
                 # A quota that is still to be applied has no status, so its use is added up here.
-                taken = to_amount(resource, used[entry]) if entry in used else sum(n for _, n in shares)
-                held = tuple((other.uid, share) for other, share in shares if _holds_its_share(other))
-                yield QuotaCharge(name, entry, resource, amount, to_amount(resource, hard) - taken, held)
+                taken = sum(share for _, _, share in shares) + of_all[for_claims]
+            room = to_amount(resource, hard) - taken
+            if room < 0 and of_named[for_claims]:
+                draft.refusals.append(f"its resource claim would exceed ResourceQuota {name} for {entry}")
+            held = tuple(
+                (other.uid, share + own["claims"].get(for_claims, 0))
+                for other, own, share in shares
+                if _holds_its_share(other)
+            )
+            if amount:
+                yield QuotaCharge(
+                    name, entry, resource, amount, room, held, by_claims + (entry == "count/pods")
+                )
 
 
 def _holds_its_share(pod: Pod) -> bool:
@@ -50,13 +80,19 @@ def _holds_its_share(pod: Pod) -> bool:
 def _amounts(draft: Draft, pod: Pod) -> dict[str, Mapping[str, int]]:
     overhead = to_amounts(draft.spec.overhead)
     limits = {key: amount + overhead.get(key, 0) for key, amount in draft.pod_totals()[1].items() if amount}
-    return {"requests": pod.footprint.requests, "limits": limits}
+    return {
+        "requests": pod.footprint.requests,
+        "limits": limits,
+        "claims": taken_by_own_claims(draft.cluster, pod),
+    }
 
 
 def _meaning(entry: str) -> tuple[str, str] | None:
-    """Returns "requests" or "limits" and the resource, or None if the entry isn't about pods."""
+    """Returns "requests" or "limits" and the resource, or None if the entry isn't about pods or claims."""
     if entry in ("pods", "count/pods"):
         return "requests", "pods"
+    if is_for_claims(entry):
+        return "requests", entry.removeprefix("requests.")
     if entry in _COMPUTE or entry.startswith("hugepages-"):
         return "requests", entry
     side, _, resource = entry.partition(".")

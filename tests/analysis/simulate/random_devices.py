@@ -1,6 +1,6 @@
 """Gives some cases GPUs, and claims for them. It has its own dice, so the rest of a case stays as it was."""
 
-from tests.analysis.simulate.random_workloads import Dice, name_of, pod_spec_of
+from tests.analysis.simulate.random_workloads import Dice, name_of, pod_spec_of, size_of
 from tests.harness.devices import (
     DRIVER,
     attribute,
@@ -59,6 +59,8 @@ def add_devices(case):
                 wishes[name_of(each)] = wish(each)
             ask(each)
     case.release[:0] = [each for name, each in claims.items() if name not in present]
+    if dice.draws("quota on devices", 0.3):
+        case.rules.append(_quota(case, dice))
     case.features |= dice.features
 
 
@@ -72,6 +74,16 @@ def _slices(case, dice):
         ]
         for name in (node, *map(name_of, case.copies.get(node, ()))) if devices else ():
             yield resource_slice(name, devices)
+
+
+def _quota(case, dice):
+    claims = sum(size_of(each) for each in case.workloads if "resourceClaims" in pod_spec_of(each))
+    entry = dice.choice(
+        (f"{DRIVER}.deviceclass.resource.k8s.io/devices", "count/resourceclaims.resource.k8s.io")
+    )
+    spec = {"hard": {entry: str(claims + dice.randint(0, 5))}}
+    metadata = {"name": "devices", "namespace": case.namespace}
+    return {"apiVersion": "v1", "kind": "ResourceQuota", "metadata": metadata, "spec": spec}
 
 
 def _claim_for(feature, workload, namespace):

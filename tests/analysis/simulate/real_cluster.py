@@ -356,6 +356,10 @@ def _is_at_rest(view, body):
             return is_terminating(body) or stays or _evictions_have_stopped(view)
         if is_terminating(body):
             return False
+        # kube-scheduler leaves no mark on a pod whose claim a quota refuses.
+        wants_claim = any("resourceClaimTemplateName" in each for each in spec.get("resourceClaims", ()))
+        if wants_claim and "resourceClaimStatuses" not in status and view.named("ResourceQuota", "devices"):
+            return True
         return status["phase"] == "Running" if node_of(body) else is_unschedulable(body)
     if kind == "Node":
         return name_of(body) not in view.lost or has_condition(body, "Ready", "Unknown")

@@ -44,13 +44,13 @@ def allocated(made, on, devices, *consumers, **result):
     return made | {"status": {"allocation": allocation, "reservedFor": reserved}}
 
 
-def holder(name, on, number=0, **options):
+def holder(name, on, number=0, owner=OWNER, **options):
     """A running pod, and its claim from the template `one`."""
     ready = {"conditions": [{"type": "Ready", "status": "True"}]}
     status = ready | {"resourceClaimStatuses": [{"name": "c0", "resourceClaimName": name}]}
     uses = from_templates("one")
     made = stored(
-        pod(name, node=on, owner=OWNER, resourceClaims=uses, phase="Running", status=status, **options)
+        pod(name, node=on, owner=owner, resourceClaims=uses, phase="Running", status=status, **options)
     )
     owner = {
         "apiVersion": "v1",
