@@ -153,5 +153,5 @@ def _only_casualties(before, after, name):
     if ready + len(casualties) < _owed(before, after, name):
         return False
     if budget := after.named("PodDisruptionBudget", name):
-        return ready >= max(budget["status"]["desiredHealthy"], 1)
+        return ready >= budget["status"]["desiredHealthy"]
     return 2 * ready > wanted
