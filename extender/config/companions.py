@@ -22,6 +22,7 @@ _DEVICES = (Kind.DEVICE_CLASS, Kind.RESOURCE_CLAIM_TEMPLATE, Kind.RESOURCE_SLICE
 _APPLIED = (Kind.DISRUPTION_BUDGET, Kind.AUTOSCALER)
 _NAMESPACED = (
     *_APPLIED,
+    Kind.SERVICE_ACCOUNT,
     Kind.LIMIT_RANGE,
     Kind.RESOURCE_QUOTA,
     Kind.VOLUME_CLAIM,
@@ -29,7 +30,8 @@ _NAMESPACED = (
     Kind.RESOURCE_CLAIM_TEMPLATE,
 )
 _BY_TYPE = {
-    (SERVED[kind].group, kind.value): kind for kind in (*ADMISSION_KINDS, *FIXED_KINDS, *_DEVICES, *_APPLIED)
+    (SERVED[kind].group, kind.value): kind
+    for kind in (*ADMISSION_KINDS, *FIXED_KINDS, *_DEVICES, *_APPLIED, Kind.SERVICE_ACCOUNT)
 }
 
 

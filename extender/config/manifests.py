@@ -52,6 +52,13 @@ class Origin(NamedTuple):
 
     template: dict[str, Any]  # This has the labels and the owner that its controller adds.
     pod_from: Callable[[dict[str, Any]], Pod]  # This reads a changed template as the first one was read.
+    is_whole: bool = False  # It is from a user's file. A stored template may have been cut down.
+
+    @property
+    def service_account(self) -> str | None:
+        """The one that must have been created. A controller makes `default` in every namespace."""
+        name = self.template["spec"].get("serviceAccountName") or self.template["spec"].get("serviceAccount")
+        return str(name) if self.is_whole and name and name != "default" else None
 
 
 class Workload(NamedTuple):
@@ -112,7 +119,8 @@ def read_manifests(paths: Sequence[Path], namespace: str | None, default_namespa
                 continue
             manifest = with_template_of(manifest, deployments[lender])
         try:
-            read.add(manifest, key, workloads_of(manifest, namespace, default_namespace, strict=True))
+            workloads = workloads_of(manifest, namespace, default_namespace, strict=True)
+            read.add(manifest, key, list(map(_as_whole, workloads)))
         except InputError as error:
             # A custom resource may give its templates a shape of its own, so it doesn't stop the others.
             if _is_built_in(manifest) or len(found) == 1:
@@ -125,6 +133,10 @@ def read_manifests(paths: Sequence[Path], namespace: str | None, default_namespa
     if not any(read):
         raise no_workload_in(paths, [manifest["kind"] for _, manifest in objects])
     return read
+
+
+def _as_whole(workload: Workload) -> Workload:
+    return workload._replace(origin=workload.origin and workload.origin._replace(is_whole=True))
 
 
 def no_workload_in(paths: Sequence[Path], kinds: Iterable[str]) -> InputError:

@@ -75,6 +75,7 @@ class Kind(Enum):
     )
     DEVICE_CLASS = "DeviceClass", _RESOURCE, "deviceclasses", decoder(devices.DeviceClass)
     NAMESPACE = "Namespace", "v1", "namespaces", decoder(Namespace)
+    SERVICE_ACCOUNT = "ServiceAccount", "v1", "serviceaccounts", decoder(ApiObject)
     CONFIG_MAP = "ConfigMap", "v1", "configmaps", decoder(ConfigMap), POLICY_LABEL
     LIMIT_RANGE = "LimitRange", "v1", "limitranges", decoder(LimitRange)
     RESOURCE_QUOTA = "ResourceQuota", "v1", "resourcequotas", decoder(ResourceQuota)
@@ -130,7 +131,9 @@ POD_GROUP_KINDS = {
 }
 # Every command that judges a pod holds these, as does make-room's controller, so that they agree.
 ANSWER_KINDS = tuple(
-    kind for kind in Kind if kind not in (Kind.CONFIG_MAP, Kind.JOB, Kind.CRON_JOB, *POD_GROUP_KINDS.values())
+    kind
+    for kind in Kind
+    if kind not in (Kind.CONFIG_MAP, Kind.JOB, Kind.CRON_JOB, Kind.SERVICE_ACCOUNT, *POD_GROUP_KINDS.values())
 )
 # With DeviceClasses, these show which devices there are, and who has or wants them.
 DEVICE_KINDS = (

@@ -13,6 +13,7 @@ NamespaceLabels = dict[str, Labels]
 class NamespaceAnnotations(Annotations):
     node_selector: str | None = field(default=None, name="scheduler.alpha.kubernetes.io/node-selector")
     openshift_node_selector: str | None = field(default=None, name="openshift.io/node-selector")
+    openshift_uid_range: str | None = field(default=None, name="openshift.io/sa.scc.uid-range")
     default_tolerations: str | None = field(
         default=None, name="scheduler.alpha.kubernetes.io/defaultTolerations"
     )

@@ -200,6 +200,7 @@ class CsiNode(ApiObject):
 
 
 class CsiDriverSpec(Shape):
+    attach_required: bool | None = None
     storage_capacity: bool | None = None
     prevent_pod_scheduling_if_missing: bool | None = None
 

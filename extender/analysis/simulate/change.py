@@ -191,7 +191,7 @@ def _outcome_of(trial: Trial, excused: Set[str], came_with_copies: set[str]) -> 
 
 def _orders_to_try(trial: Trial, first: Outcome, cases: int) -> int:
     pods = len(trial.origins) - len(trial.pins)
-    if pods <= 1:
+    if pods < 1 or (pods == 1 and not trial.shares_attachments):
         return 1
     affordable = _PLACEMENTS // (pods * cases)
     if affordable < MOST_ORDERS and first.succeeds and not first.victims and _has_room_to_spare(trial, first):

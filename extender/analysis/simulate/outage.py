@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
+from extender.analysis.simulate.attachments import SHARED_MODES
 from extender.analysis.simulate.drain import as_its_owner_sees, to_evict
 from extender.analysis.simulate.outcome import LossKind
 from extender.analysis.simulate.survival import Census, volumes_of
@@ -23,7 +24,6 @@ _DEFAULT_TOLERATION = Toleration(_NO_EXECUTE.key, "Exists", effect="NoExecute")
 # These are the defaults of the node lifecycle controller.
 _UNHEALTHY_SHARE, _FEWEST_UNHEALTHY, _LARGEST_SMALL_ZONE = 0.55, 3, 50
 _NOT_COUNTED = "node.kubernetes.io/exclude-disruption"
-_SHARED_MODES = frozenset({"ReadWriteMany", "ReadOnlyMany"})
 
 _Zone = tuple[str | None, str | None]
 
@@ -122,7 +122,7 @@ class LostNodes:
     def _attached_volume(self, pod: Pod, node: str) -> str | None:
         """A volume is not detached while a pod on the node still claims it, even a terminating one."""
         for volume in volumes_of(self._cluster, pod):
-            is_exclusive = _SHARED_MODES.isdisjoint(volume.spec.access_modes or ())
+            is_exclusive = SHARED_MODES.isdisjoint(volume.spec.access_modes or ())
             if is_exclusive and self._cluster.volumes.is_attached(volume.key, node):
                 return volume.key
         return None

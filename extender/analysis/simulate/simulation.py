@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from extender.analysis.simulate.change import Change, playing, try_orders
 from extender.analysis.simulate.fewest import Attempt, fewest_copies
+from extender.analysis.simulate.immutable import about_immutable_fields
 from extender.analysis.simulate.losses import Loss, lose_each
 from extender.analysis.simulate.notes import notes_on, unchecked_in
 from extender.analysis.simulate.outcome import LossKind, Outcome, Result, Usage, usage_of
@@ -62,7 +63,8 @@ def simulate(cluster: Cluster, question: Question, progress: Progress | None = N
         fill_in_budgets(cluster)
         scheduler = Scheduler(cluster, progress or Progress())
         growth = plan_growth(cluster, question.workloads, at_max=question.at_max)
-        question = replace(question, unchecked=[*question.unchecked, *growth.unchecked])
+        refused = about_immutable_fields(cluster, question.workloads)
+        question = replace(question, unchecked=[*question.unchecked, *growth.unchecked, *refused])
         change = replace(_change_for(scheduler, question), extra=growth.pods)
 
         def judge(change: Change, *, stop_early: bool = False) -> tuple[Outcome, list[Loss]]:

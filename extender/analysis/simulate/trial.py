@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
+from extender.analysis.simulate.attachments import sharing_an_attachment
 from extender.analysis.simulate.orders import ArrivalOrder
 from extender.analysis.simulate.scheduler import Found, Refusals, Scheduler
 from extender.disruption.preemption import leaving_victims
@@ -48,6 +49,8 @@ class Trial:
         self.victims: list[Victim] = []
         # This logs 1 for each pod that becomes ready, and -1 for each ready pod that is displaced.
         self.readiness: list[tuple[Pod, int]] = []
+        self.shares_attachments = False  # If so, even a lone pod's fate hangs on the node that it gets.
+        self._unattached: dict[str, Pod] = {}  # These have a node, but their volume is on another.
         self._successors: dict[str, Successor] = {}
         self._lingering: set[str] = set()
         self._failures: Counter[str | None] = Counter()  # by Job
@@ -191,7 +194,7 @@ class Trial:
     def run(self, controllers: Sequence[Callable[["Trial"], bool]] = ()) -> None:
         """Goes on until nothing more can happen. A controller returns whether it deleted or made any pod."""
         while True:
-            acted = [each(self) for each in controllers]
+            acted = [self._attach(), *(each(self) for each in controllers)]
             if self._queue or any(acted):
                 self._schedule()
             elif self._parked and self._changed_since_parking:
@@ -261,13 +264,15 @@ class Trial:
                 continue
             found = self._find_node(pod)
             if isinstance(found, Found):
-                del self.waiting[pod.uid]
                 bind(self.cluster, pod, found.node)
                 self.choices[pod.uid] = found.choices
-                self.readiness.append((pod, 1))
-                for woken in self._behind.pop(pod.key, ()):
-                    heapq.heappush(self._queue, woken)
                 self._changed_since_parking = True
+                if cause := self._why_unattached(pod):
+                    self.cluster.put_pod(replace(self.cluster.pods[pod.uid], health=Health.UNHEALTHY))
+                    self.strand(pod, cause)
+                    self._unattached[pod.uid] = pod
+                else:
+                    self._start(pod)
             else:
                 if not self._parked:
                     self._changed_since_parking = False
@@ -277,6 +282,34 @@ class Trial:
                     self.cluster.put_pod(pod)
                     if pod.admission and pod.admission.charges:
                         self._refused_alike.clear()  # The quota may have no room for the next one.
+
+    def _start(self, pod: Pod) -> None:
+        del self.waiting[pod.uid]
+        self.readiness.append((pod, 1))
+        for woken in self._behind.pop(pod.key, ()):
+            heapq.heappush(self._queue, woken)
+
+    def _why_unattached(self, pod: Pod) -> str | None:
+        for claim, other in sharing_an_attachment(self.cluster, pod):
+            self.shares_attachments = True
+            if other.node != self.cluster.pods[pod.uid].node and other.uid not in self.waiting:
+                return (
+                    f"its ReadWriteOnce claim {claim.metadata.name} stays attached to {other.node}; "
+                    "pods that share it need one node, or strategy: Recreate"
+                )
+        return None
+
+    def _attach(self) -> bool:
+        """Starts the pods whose volumes have been let go. Returns whether there were any."""
+        started = len(self.readiness)
+        for uid, pod in list(self._unattached.items()):
+            if self.waiting.get(uid) is not pod:
+                del self._unattached[uid]
+            elif not self._why_unattached(pod):
+                del self._unattached[uid], self.causes[uid]
+                self.cluster.put_pod(replace(self.cluster.pods[uid], health=Health.HEALTHY))
+                self._start(pod)
+        return len(self.readiness) > started
 
     def _find_node(self, pod: Pod) -> Found | Refusals:
         pin, random = self.pins.get(pod.uid), self.order.random

@@ -11,6 +11,7 @@ from extender.model.pod import Pod
 from extender.model.unchecked import Unchecked
 from extender.model.units import show_amount
 from extender.scheduling.rule import CycleState, Obstacle, Remedy, Rule, Scope
+from extender.scheduling.rules.claim_admission import sizes_out_of_range, storage_charges
 from extender.scheduling.unseen import unseen
 from extender_core.fit import Check, SharedLimit
 
@@ -19,7 +20,7 @@ class _BeforeScheduling(Rule):
     scope = Scope.ALL
     binds_daemon_set_pods = True
     checked_by_kubelet = True  # Naming a node doesn't get a pod past the API server.
-    reads = ("admission",)
+    reads = ("admission",)  # The volume filters tell apart the pods whose claims differ.
 
 
 class AdmissionRefusals(_BeforeScheduling):
@@ -27,7 +28,8 @@ class AdmissionRefusals(_BeforeScheduling):
     reads_only_the_node = True
 
     def checks(self, cycle: CycleState) -> Iterator[Check]:
-        for refusal in cycle.pod.admission.refusals if cycle.pod.admission else ():
+        refusals = cycle.pod.admission.refusals if cycle.pod.admission else ()
+        for refusal in (*refusals, *sizes_out_of_range(cycle)):
             yield SharedLimit(self.reason(f"the API server would refuse it: {refusal}", subject=refusal))
 
     def unchecked(self, cycle: CycleState) -> Iterable[Unchecked]:
@@ -45,6 +47,10 @@ class ResourceQuotas(_BeforeScheduling):
 
     def checks(self, cycle: CycleState) -> Iterator[Check]:
         cluster, pod = cycle.cluster, cycle.pod
+        for quota, entry, resource, amount, room in storage_charges(cycle):
+            text = f"its claims would exceed ResourceQuota {quota} for {entry}"
+            if amount or room < 0:
+                yield SharedLimit(self.reason(text, subject=(quota, entry)), resource, amount, room)
         if pod.admission is None or not pod.admission.charges:
             return
         added = [

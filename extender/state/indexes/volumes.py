@@ -97,6 +97,9 @@ class Volumes:
                     file_under(self._nodes_by_slots.setdefault(each, {}), slots, node, node)
         return self._nodes_by_slots.get(driver, {})
 
+    def has_attachment(self, volume: str) -> bool:
+        return volume in self._attached_to
+
     def is_attached(self, volume: str, node: str) -> bool:
         return any(each.spec.node_name == node for each in self._attached_to.get(volume, {}).values())
 

@@ -7,7 +7,7 @@ import orjson
 from msgspec.structs import replace
 
 from extender.config.companions import FIXED_KINDS, Companions
-from extender.config.manifests import Workload
+from extender.config.manifests import Origin, Workload
 from extender.model.api_admission import ApiAdmission, ResourceQuota
 from extender.model.decoding import decoder, encode
 from extender.model.errors import InputError
@@ -19,6 +19,7 @@ from extender.state.cluster import Cluster
 from extender.workloads.api_admission.draft import Draft
 from extender.workloads.api_admission.limit_ranger import apply_limit_ranges
 from extender.workloads.api_admission.placement import apply_namespace, apply_priority, apply_runtime_class
+from extender.workloads.api_admission.pod_security import apply_pod_security
 from extender.workloads.api_admission.resource_quota import quota_charges
 
 _decode_spec = decoder(PodSpec)
@@ -66,6 +67,7 @@ def admit(
     try:
         if not isinstance(dry_run, dict):
             apply_plugins(draft, spec.get("runtimeClassName"))
+            _check_as_written(draft, workload.origin)
         pod = workload.origin.pod_from(template | {"spec": spec | _changed_fields(draft)})
         charges = tuple(quota_charges(draft, pod, cluster.pods_in(pod.namespace)))
     except InputError as error:
@@ -85,9 +87,30 @@ def admit(
         Kind.RUNTIME_CLASS: bool(spec.get("runtimeClassName")),
     }
     depends_on = tuple(each.value for each in kinds if named.get(each, True))
+    if not dry_run and _lacks_its_account(draft, workload.origin):
+        depends_on += (Kind.SERVICE_ACCOUNT.value,)
     refusals = tuple(dict.fromkeys(draft.refusals))
     admission = ApiAdmission(refusals, tuple(draft.notes), charges, () if thorough else unseen, depends_on)
     return workload._replace(pod=replace(pod, admission=admission))
+
+
+def _check_as_written(draft: Draft, origin: Origin) -> None:
+    if not origin.is_whole:
+        return
+    namespaces = draft.cluster.stores[Kind.NAMESPACE].items
+    if (namespace := namespaces.get(draft.namespace)) and namespace.metadata.deletion_timestamp:
+        draft.refusals.append(f"namespace {draft.namespace} is being deleted")
+    # Every cluster has kube-system, so a source that lacks it does not show which namespaces there are.
+    elif namespace is None and "kube-system" in namespaces:
+        draft.notes.append(f"Namespace {draft.namespace} does not exist, and is taken to be created first.")
+    if _lacks_its_account(draft, origin) and draft.cluster.stores[Kind.SERVICE_ACCOUNT].available:
+        draft.refusals.append(f"ServiceAccount {origin.service_account} does not exist")
+    apply_pod_security(draft, origin.template)
+
+
+def _lacks_its_account(draft: Draft, origin: Origin) -> bool:
+    name = origin.service_account
+    return bool(name) and f"{draft.namespace}/{name}" not in draft.cluster.stores[Kind.SERVICE_ACCOUNT].items
 
 
 def _changed_fields(draft: Draft) -> dict[str, Any]:
