@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from extender.analysis.queue_limits import unmatched_limits
 from extender.disruption.goals.deadlock import deadlocks
 from extender.model import room_taint
 from extender.model.daemonset import DaemonSet
@@ -51,6 +52,7 @@ def audit(cluster: Cluster, scheduler: str | None = None) -> list[Finding]:
     findings += _stalled(cluster)
     findings += _overcommitted(cluster)
     findings += _queues_over_max(cluster)
+    findings += _unmatched_limits(cluster)
     findings += _deadlocked(cluster)
     findings += _unknown_queues(cluster)
     findings += _expired_taints(cluster)
@@ -203,6 +205,11 @@ def _queues_over_max(cluster: Cluster) -> Iterator[Finding]:
         )
         if causes:
             yield Finding("queue_over_max", f"queue {name} is over its max", causes)
+
+
+def _unmatched_limits(cluster: Cluster) -> Iterator[Finding]:
+    for message, causes in unmatched_limits(cluster):
+        yield Finding("unmatched_limit", message, causes)
 
 
 def _deadlocked(cluster: Cluster) -> Iterator[Finding]:

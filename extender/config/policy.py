@@ -10,6 +10,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, mod
 
 from extender.config.documents import read_documents
 from extender.config.validation import KeyFault, Section, matching, show, suggest, validate
+from extender.model.devices import CLASS_PREFIX
 from extender.model.errors import InputError
 from extender.model.resources import is_extended, is_tracked, to_amount
 from extender.model.units import show_amount
@@ -35,6 +36,9 @@ class PortRange(NamedTuple):
 
 
 def _resource(name: str) -> str:
+    # A class's name may be longer than that of a resource.
+    if re.fullmatch(re.escape(CLASS_PREFIX) + _DOMAIN, name):
+        return name
     if not _QUALIFIED_NAME.fullmatch(name) or not (is_tracked(name) or name == "pods"):
         raise ValueError(f"unknown resource{suggest(name, _COMMON_RESOURCES)}")
     return name

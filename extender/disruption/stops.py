@@ -12,6 +12,7 @@ from typing import ClassVar, NamedTuple
 from extender.disruption.budgets import evictable
 from extender.disruption.protection import stop_protection
 from extender.disruption.victims import Victim, independent_pods, job_of, least_valued_first, stands_alone
+from extender.model.devices import CLASS_PREFIX
 from extender.model.pod import Pod
 from extender.model.resources import Amounts
 from extender.queueing.gang_placement import place_together, without_nodes
@@ -197,7 +198,7 @@ class _Search:
         for position, victim in enumerate(self.victims):
             for pod in victim.pods:
                 held = self._on_node.setdefault(pod.node or "", {}).setdefault(position, {})
-                add_to(held, pod.footprint.requests)
+                add_to(held, pod.charge)
 
     def fewest(self) -> list[int] | None:
         everyone = list(range(len(self.victims)))
@@ -289,6 +290,10 @@ class _Search:
         )
         asked = amounts_on_nodes(cluster, pod)
         short = {name: amount - free.get(name, 0) + kept[name][row] for name, amount in asked}
+        for each in (each for each in pod.device_charges if each.resources and not each.is_fallback):
+            supply = cluster.devices.supply(each.resources[0].removeprefix(CLASS_PREFIX))
+            if supply.total[row]:
+                short[each.resources[0]] = pod.charge.get(each.resources[0], 0) - supply.free[row]
         held = {each: amounts for each, amounts in self._on_node.get(node, {}).items() if each not in chosen}
 
         def covers(some: Sequence[int]) -> bool:

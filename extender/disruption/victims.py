@@ -106,7 +106,7 @@ def _victim(cluster: Cluster, group: list[Pod]) -> Victim:
     bound, charges = tuple(pod for pod in group if pod.node), dict[Path, dict[str, int]]()
     for pod in bound:
         path = cluster.queues.route(cluster.account_for(pod)).charged
-        add_to(charges.setdefault(path, {}), pod.footprint.requests)
+        add_to(charges.setdefault(path, {}), pod.charge)
     gangs = frozenset(filter(None, map(cluster.waiting.gang_key_of, group)))
     waiting = tuple(pod for pod in group if not pod.node)
     return Victim(bound, waiting, gangs, charges, max(pod.priority for pod in group))

@@ -41,6 +41,24 @@ class PodVolumes(Record):
     disks: tuple[Disk, ...] = ()  # These are named in the pod itself, without a claim.
 
 
+class DeviceCharge(Record):
+    """Some devices of one class that a pod has, or asks for."""
+
+    resources: tuple[str, ...]  # They count as the class's own resource, and as any that the class serves.
+    count: int
+    shared_claim: str | None = None  # Other pods may name this claim too, and its devices count once.
+    requested_as: str | None = None  # The pod's requests have them already, under this name.
+    is_allocated: bool = False  # The shared claim has its devices, so one more pod takes none.
+    is_fallback: bool = False  # Only a later alternative of a request asks for them.
+    wants_all: bool = False
+
+    @property
+    def amounts(self) -> dict[str, int]:
+        """What it adds to the pod's requests."""
+        return {name: self.count for name in self.resources if name != self.requested_as}
+
+
+UNSEEN_CLAIM = DeviceCharge((), 0)  # Berth has seen neither the claim nor its template.
 NO_VOLUMES = PodVolumes()
 _sources_of, _NO_SOURCES = attrgetter(*DiskSources.__struct_fields__), astuple(DiskSources())
 

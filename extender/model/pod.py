@@ -8,7 +8,14 @@ from typing import Any
 from msgspec.structs import replace
 
 from extender.model.api_admission import ApiAdmission
-from extender.model.claims import NO_VOLUMES, PodClaim, PodVolumes, resource_claims_of, volumes_of
+from extender.model.claims import (
+    NO_VOLUMES,
+    DeviceCharge,
+    PodClaim,
+    PodVolumes,
+    resource_claims_of,
+    volumes_of,
+)
 from extender.model.constraints import Constraints, Labels, make_constraints
 from extender.model.containers import NO_SIZING, PodImages, images_of, sizing_of
 from extender.model.decoding import Json, Record, Shared, decoder, encode, read_version
@@ -120,6 +127,7 @@ class Pod(Record):
     was_gated: bool = False
     kept_room: KeptRoom | None = None  # A bound pod has neither this nor the next.
     queued_since: str | None = None
+    device_charges: tuple[DeviceCharge, ...] = ()  # The cluster works these out from its claims.
 
     @property
     def key(self) -> str:
@@ -130,6 +138,17 @@ class Pod(Record):
         if self.membership.app_id:
             return self.membership.app_id
         return f"{self.owner.kind}/{self.owner.name}" if self.owner else f"Pod/{self.name}"
+
+    @property
+    def charge(self) -> Mapping[str, int]:
+        """What it takes of its queue: its requests, and its devices."""
+        if not self.device_charges:
+            return self.footprint.requests
+        total = dict(self.footprint.requests)
+        for each in self.device_charges:
+            for name, count in each.amounts.items() if self.node or not each.is_allocated else ():
+                total[name] = total.get(name, 0) + count
+        return total
 
     @property
     def claim_keys(self) -> list[str]:

@@ -38,6 +38,7 @@ def admit(
 ) -> Admission:
     """Like `evaluate`, but the pod also waits for the pods ahead of it and for its gang."""
     offer = Offer.of_all(cluster.ledger) if offer is None else offer
+    pod = cluster.device_charges.stamped(pod) if cluster.policy.queues else pod
     verdicts = partial(_evaluate, cluster, pod, offer, scope=scope, sampled=sampled, last_resort=last_resort)
     may_wait = not cluster.policy.is_stock and (cluster.waiting.may_hold_anyone_up or pod.membership.gangs)
     if pod.daemon_set or pod.node or not may_wait:

@@ -19,6 +19,7 @@ from extender.scheduling.queue_room import (
     exceeded_max,
     fits_queue,
     is_overdue,
+    max_that_may_bear,
     rooms,
     scales_up,
     share_for_weight,
@@ -226,9 +227,11 @@ class AdmissionCycle:
         return plan
 
     def _is_shut_out(self, head: _Head) -> bool:
-        """Whether it names a queue that is not open to its namespace."""
-        account = self._cluster.account_for(head.pod_sets[0].example)
-        return self._cluster.queues.route(account).forbidden is not None
+        """Whether it names a queue that is not open to its namespace, or can't be counted against its max."""
+        cluster = self._cluster
+        route = cluster.queues.route(cluster.account_for(head.pod_sets[0].example))
+        unseen = (max_that_may_bear(cluster, route.charged, each.example) for each in head.pod_sets)
+        return route.forbidden is not None or any(unseen)
 
     def _needs_no_node(self, head: _Head) -> bool:
         key = head.pod_class.key

@@ -61,7 +61,7 @@ def without_nodes(pod_sets: Iterable[PodSet]) -> list[Placeholder]:
     """Lists the pods in the order in which to place them. The largest are the hardest, so they go first."""
 
     def ease(pod_set: PodSet) -> tuple[bool, int, int, int]:
-        requests = pod_set.example.footprint.requests
+        requests = pod_set.example.charge
         extended = sum(amount for name, amount in requests.items() if "/" in name)
         # A pod that must be near others has to follow them.
         follows = bool(pod_set.example.constraints.affinity)

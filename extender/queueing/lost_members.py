@@ -83,7 +83,7 @@ class LostMembers:
             )
             unused = (each for each in made if each.pod.uid not in self._placeholders.items)
             for _ in range(min(missing, wanted - counts[workload])):
-                if fits_queue(cluster, cluster.queues.route(account).charged, member.footprint.requests):
+                if fits_queue(cluster, cluster.queues.route(account).charged, member.charge):
                     self._placeholders.add(next(unused)._replace(account=account))
                     missing -= 1
 

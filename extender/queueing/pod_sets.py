@@ -7,6 +7,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from extender.config.gangs import TaskGroup, Terms
+from extender.model.claims import DeviceCharge
 from extender.model.pod import Pod
 from extender.state.cluster import Cluster
 from extender.state.queues.classes import Standing
@@ -38,9 +39,14 @@ class PodSet(NamedTuple):
 
 
 def total_of(pod_sets: Iterable[PodSet]) -> dict[str, int]:
-    total: dict[str, int] = {}
+    """What the pods would take of their queue. A claim that they share counts once."""
+    total, shared = dict[str, int](), set[DeviceCharge]()
     for pod_set in pod_sets:
-        add_to(total, pod_set.example.footprint.requests, pod_set.number)
+        add_to(total, pod_set.example.charge, pod_set.number)
+        for each in pod_set.example.device_charges:
+            if each.shared_claim and not each.is_allocated:
+                add_to(total, each.amounts, (each not in shared) - pod_set.number)
+                shared.add(each)
     return total
 
 

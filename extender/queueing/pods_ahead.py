@@ -34,7 +34,7 @@ _UNSETTLED = Reason(QUEUE_ORDER, "node(s) had pods on their way to the last room
 
 def checks_for_pods_ahead(cluster: Cluster, pod: Pod) -> list[Check]:
     """Keeps a pod out of the room that the pods ahead of it can use, in its queue and on nodes."""
-    requests, path = pod.footprint.requests, cluster.queues.route(cluster.account_for(pod)).charged
+    requests, path = pod.charge, cluster.queues.route(cluster.account_for(pod)).charged
     if _skips_the_order(cluster, pod) or not fits_queue(cluster, path, requests):
         return []
     ahead, checks = PodsAhead(cluster, pod, requests), list[Check]()

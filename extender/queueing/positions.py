@@ -90,7 +90,7 @@ class Positions:
         if isinstance(found, ReadyGang):
             fits = place_together(cluster, found.pod_sets)
             return None if fits else f"room on nodes for its gang of {found.terms.size}"
-        requests = pod.footprint.requests
+        requests = pod.charge
         if exceeded := exceeded_max(cluster, path, requests):
             return "a larger max for {1} in queue {0}".format(*exceeded)
         if evaluate(cluster, pod).passes:

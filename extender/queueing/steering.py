@@ -10,11 +10,11 @@ from extender.model.pod import Pod
 from extender.queueing.cycle import Admitted
 from extender.queueing.domains import nodes_large_enough, required_closeness
 from extender.queueing.pod_sets import PodSet
+from extender.scheduling.scarce import has_scarce
 from extender.scheduling.upstream.node_resources_fit import NO_ROOM
 from extender.state.cluster import Cluster
 from extender.state.queues.classes import size_and_constraints
 from extender_core.fit import fit
-from extender_core.ledger import Plane
 from extender_core.score import count_passing
 
 
@@ -29,11 +29,10 @@ def steered_pods(cluster: Cluster, admitted: Admitted, kept_nodes: Collection[st
     )
     planned = {each.node for each in admitted.plan}
     kept = {node for node in (*kept_nodes, *(each.node for each in awaited)) if node and node not in planned}
-    has_scarce = any(cluster.ledger.has(Plane.ALLOCATABLE, name) for name in cluster.policy.score.scarce)
     if (
         not gated
         or None in planned
-        or not (gang or kept or has_scarce or cluster.policy.score.has_own_strategy)
+        or not (gang or kept or has_scarce(cluster) or cluster.policy.score.has_own_strategy)
     ):
         return [each.pod for each in gated]
     closeness = required_closeness(cluster, [PodSet.of(each.pod) for each in admitted.plan])

@@ -76,7 +76,7 @@ def app_item(cluster: Cluster, key: AppKey, app: App, places: Positions) -> Item
     allocated: dict[str, int] = {}
     pending: dict[str, int] = {}
     for task in app.tasks.values():
-        add_to(allocated if task.holds_room else pending, task.footprint.requests)
+        add_to(allocated if task.holds_room else pending, task.charge)
     return {
         "namespace": key[0],
         "id": key[1],

@@ -8,6 +8,7 @@ from extender.model.kinds import SCORED_KINDS, SERVED
 from extender.model.owners import controller_kind
 from extender.model.pod import Pod
 from extender.model.versions import NEWEST_MINOR_VERSION
+from extender.scheduling.upstream.device_scores import may_be_scored_by_devices
 from extender.state.cluster import Cluster
 
 
@@ -56,8 +57,10 @@ def reason_for_full_reply(cluster: Cluster, pod: Pod) -> FullReply | None:
         )
     if pod.volumes.claims and Plugin.VOLUMES in profile.weights:
         return FullReply(FullReplyCause.VOLUMES, "the pod has volume claims, which VolumeBinding may score")
-    if cluster.devices.may_serve(pod) and Plugin.DEVICES in profile.weights:
-        return FullReply(FullReplyCause.DEVICES, "the pod asks for devices, which DynamicResources may score")
+    if cluster.devices.may_serve(pod) and may_be_scored_by_devices(cluster, pod, profile):
+        return FullReply(
+            FullReplyCause.DEVICES, "the pod asks for devices in a way that kube-scheduler may score"
+        )
     return None
 
 

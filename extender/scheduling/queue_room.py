@@ -3,6 +3,10 @@
 import math
 from collections.abc import Iterator
 
+from extender.model.claims import UNSEEN_CLAIM
+from extender.model.devices import CLASS_PREFIX
+from extender.model.kinds import Kind
+from extender.model.pod import Pod
 from extender.model.resources import Amounts
 from extender.state.cluster import Cluster
 from extender.state.queues.classes import Path, Rank
@@ -43,6 +47,16 @@ def exceeded_max(cluster: Cluster, path: Path, amounts: Amounts) -> tuple[str, s
     return None
 
 
+def max_that_may_bear(cluster: Cluster, path: Path, pod: Pod) -> tuple[str, str] | None:
+    """A queue and a resource whose max the pod might break with a claim that Berth has not seen."""
+    if UNSEEN_CLAIM not in pod.device_charges:
+        return None
+    # Where Berth may never see a claim, a max for an extended resource is taken to be for requests alone.
+    served = cluster.devices.class_of if cluster.stores[Kind.RESOURCE_CLAIM].available else ()
+    limits = ((queue, name) for queue in path for name in cluster.policy.queues[queue].max)
+    return next((each for each in limits if each[1].startswith(CLASS_PREFIX) or each[1] in served), None)
+
+
 def share_for_weight(cluster: Cluster, queue: str) -> float | None:
     """The queue's largest share of any resource, of the nearest max above it or else of all nodes."""
     configured = cluster.policy.queues
@@ -52,9 +66,21 @@ def share_for_weight(cluster: Cluster, queue: str) -> float | None:
     for usage in (cluster.usage, cluster.assumed.usage, cluster.placeholders.usage, cluster.waiting.admitted):
         add_to(used, usage.by_queue[queue])
     whole = dict(cluster.waiting.allocatable)
+    add_to(whole, _all_devices(cluster, used))
     for above in reversed([name for name in lineage(queue) if name != queue and name in configured]):
         whole |= configured[above].max
     return max((used[name] / whole[name] for name in used if whole.get(name)), default=0.0) / weight
+
+
+def _all_devices(cluster: Cluster, used: Amounts) -> dict[str, int]:
+    """By resource, the devices of the classes in use. A class and the resource that it serves are one."""
+    devices, found = cluster.devices, {}
+    for key in [name for name in used if name.startswith(CLASS_PREFIX)] if devices.slices else ():
+        found[key] = devices.count(name := key.removeprefix(CLASS_PREFIX))
+        if name in devices.classes and (served := devices.classes[name].spec.extended_resource_name):
+            found[served] = found[key]
+            found[key] += cluster.waiting.allocatable.get(served, 0)
+    return found
 
 
 def backfill_seconds(cluster: Cluster, path: Path) -> float:

@@ -1,7 +1,11 @@
 """Keeps scarce resources, such as GPUs, usable by the pods that are likely to ask for them."""
 
+from extender.model.claims import UNSEEN_CLAIM
 from extender.model.pod import Pod
+from extender.scheduling.upstream.device_scores import prefer_alternatives
 from extender.state.cluster import Cluster
+from extender.state.indexes.demand import DEVICES
+from extender_core.column import Column
 from extender_core.fragmentation import reward_best, subtract_fragmentation
 from extender_core.ledger import Plane
 from extender_core.offer import Offer
@@ -13,6 +17,8 @@ _FRAGMENTING_A_UNIT = 64.0
 _STRANDING_A_UNIT = 4.0
 _INTRUDING = 4.0
 _LEAVING_A_UNIT_IDLE = 4.0
+# To get the devices that it would rather have matters more to a pod than all of those.
+_ALTERNATIVES = 1000
 # Among nodes that differ by less than this, kube-scheduler's own scores choose.
 _TOLERANCE = 1.0
 
@@ -23,10 +29,14 @@ def protect_scarce(cluster: Cluster, pod: Pod, offer: Offer, points: float | Non
     With `points`, the result is on kube-scheduler's scale. The best nodes get that many, and the others
     far fewer: on an even scale, the default profile's spreading would outweigh all but the worst harm.
     """
-    present = [name for name in cluster.policy.score.scarce if cluster.ledger.has(Plane.ALLOCATABLE, name)]
-    for resource in present:
+    present: dict[str, tuple[Column, Column, int] | None] = dict.fromkeys(_listed_by_nodes(cluster))
+    if classes := _scarce_classes(cluster):
+        pod, devices = cluster.device_charges.stamped(pod), cluster.devices.supply(*classes)
+        if UNSEEN_CLAIM not in pod.device_charges:
+            present[DEVICES] = devices.total, devices.used, cluster.demand.units(pod, DEVICES)
+    for resource, supply in present.items():
         if sizes := cluster.demand.sizes(resource):
-            subtract_fragmentation(offer, pod.footprint, resource, sizes, _FRAGMENTING_A_UNIT)
+            subtract_fragmentation(offer, pod.footprint, resource, sizes, _FRAGMENTING_A_UNIT, supply)
         subtract_stranding(
             offer,
             pod.footprint,
@@ -34,6 +44,28 @@ def protect_scarce(cluster: Cluster, pod: Pod, offer: Offer, points: float | Non
             intruding=_INTRUDING,
             stranding=_STRANDING_A_UNIT,
             leaving=_LEAVING_A_UNIT_IDLE,
+            supply=supply,
         )
+    if present or points is None:
+        prefer_alternatives(cluster, pod, offer, _ALTERNATIVES)
     if present and points is not None:
         reward_best(offer, points, _TOLERANCE)
+
+
+def has_scarce(cluster: Cluster) -> bool:
+    return bool(_listed_by_nodes(cluster) or _scarce_classes(cluster))
+
+
+def _listed_by_nodes(cluster: Cluster) -> list[str]:
+    return [name for name in cluster.policy.score.scarce if cluster.ledger.has(Plane.ALLOCATABLE, name)]
+
+
+def _scarce_classes(cluster: Cluster) -> list[str]:
+    if not (cluster.devices.slices and cluster.devices.visible):
+        return []
+    if (found := cluster.memo.get(_scarce_classes)) is None:
+        names = sorted(cluster.devices.classes)
+        found = cluster.memo[_scarce_classes] = [
+            name for name in names if cluster.demand.is_scarce(cluster.device_charges.resources_of(name))
+        ]
+    return found

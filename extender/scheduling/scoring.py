@@ -5,9 +5,10 @@ from functools import partial
 from math import log
 from random import Random
 
-from extender.config.profile import Profile, SchedulerConfig
+from extender.config.profile import Plugin, Profile, SchedulerConfig
 from extender.model.pod import Pod
 from extender.scheduling.scarce import protect_scarce
+from extender.scheduling.upstream.device_scores import is_scored_by_alternatives, prefer_alternatives
 from extender.scheduling.upstream.scores import SCORE_PLUGINS
 from extender.state.cluster import Cluster
 from extender_core import score as core
@@ -51,6 +52,8 @@ def score_terms(cluster: Cluster, pod: Pod) -> Iterator[tuple[str, Callable[[Off
     for name, add_score in SCORE_PLUGINS.items():
         if weight := profile.weights.get(name):
             yield name, partial(add_score, cluster, pod, profile, weight=weight)
+    if (weight := profile.weights.get(Plugin.DEVICES)) and is_scored_by_alternatives(cluster, pod):
+        yield Plugin.DEVICES, partial(prefer_alternatives, cluster, pod, weight=weight)
 
 
 def add_own_score(cluster: Cluster, pod: Pod, offer: Offer) -> None:

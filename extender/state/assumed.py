@@ -230,7 +230,7 @@ class AssumedPods:
         file_under(self._by_app, app_key(assumed.pod), assumed.pod.uid, assumed.pod if sign > 0 else None)
         self._workloads.count(assumed.pod, "", assumed.expected.first_row, sign)
         self._placed.count_assumed(assumed.pod, assumed.expected.first_row, sign)
-        self.usage.post(assumed.account, assumed.pod.footprint.requests, sign)
+        self.usage.post(assumed.account, assumed.pod, sign)
 
 
 def _failure_of(pod: Pod) -> tuple[bool, bool]:

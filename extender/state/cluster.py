@@ -39,6 +39,7 @@ class Cluster(ClusterObjects):
         if version != self._server_version:
             self._server_version = version
             self.devices.set_version(self.minor_version)
+            self._charge_again(list(self.pods.values()))
             for pod in [each for each in self.pods.values() if each.older_footprint is not None]:
                 self._change_pod(pod.uid, self._as_its_version_counts(pod))
 

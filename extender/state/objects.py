@@ -13,7 +13,7 @@ from extender.config.profile import Profile, SchedulerConfig
 from extender.model.constraints import Spread
 from extender.model.daemonset import DaemonSet
 from extender.model.events import Kind
-from extender.model.kinds import ALWAYS
+from extender.model.kinds import ALWAYS, DEVICE_KINDS
 from extender.model.namespace import Namespace, NamespaceLabels
 from extender.model.node import Node
 from extender.model.pod import Pod
@@ -21,6 +21,7 @@ from extender.model.shapes import ApiObject
 from extender.state.assumed import AssumedPod, AssumedPods
 from extender.state.counts import file_under
 from extender.state.daemonsets.reservations import Reservations
+from extender.state.devices.charges import DeviceCharges
 from extender.state.devices.index import Devices
 from extender.state.freshness import Freshness
 from extender.state.indexes.columns import NodeColumns
@@ -72,6 +73,7 @@ class ClusterObjects:
         self.placed = PlacedPods()
         self.volumes = Volumes(self.stores)
         self.devices = Devices(self.stores, self.ledger, journal)
+        self.device_charges = DeviceCharges(self.devices)
         self.peers = Peers(self.stores)
         self.reported = ReportedRoom(self.ledger, journal)
         self.reservations = Reservations(
@@ -96,6 +98,7 @@ class ClusterObjects:
         self._pod_indexes: list[PodIndex] = [self.workloads, self.placed, self.volumes]
         self.placeholders = Placeholders(self.ledger, self._pod_indexes, Usage(self.queues), journal, clock)
         self.placeholders.on_posted = self.devices.keep
+        self.placeholders.with_device_charges = self.device_charges.stamped
         self.waiting = WaitingPods(
             self.pods,
             self.assumed,
@@ -204,6 +207,7 @@ class ClusterObjects:
         if known is not None and known.terminating:
             return False  # It can no longer be bound.
         self.take_placeholder(pod, name_at(offer, best))
+        pod = self.device_charges.stamped(pod)
         self.assumed.assume(pod, self.account_for(pod), offer, best, slow=self.may_bind_slowly(pod))
         if (known := self.pods.get(pod.uid)) is not None and known.nominated:
             self._change_pod(pod.uid, known)
@@ -261,8 +265,18 @@ class ClusterObjects:
             self.assumed.follow_claim(old, self.volumes.claims.get(key), self.ledger)
         elif kind is Kind.DEVICE_CLASS:
             self.reservations.refresh_later(self.nodes)
+            self._charge_again(list(self.pods.values()))
+        elif kind in DEVICE_KINDS:
+            self._charge_again(self.device_charges.readers_of(kind, key))
+
+    def _charge_again(self, pods: list[Pod]) -> None:
+        for pod in pods:
+            if (new := self.device_charges.stamped(pod)) is not pod:
+                self._swap_pod(pod, new)
+                self.demand.swap(pod, new)
 
     def _change_pod(self, uid: str, new: Pod | None) -> None:
+        new = new and self.device_charges.stamped(new)
         if new is not None and new.node is None and (assumed := self.assumed.get(uid)):
             new = self._count_once(assumed, new)
         old = self.pods.get(uid)
@@ -353,6 +367,8 @@ class ClusterObjects:
     def _count_pod(self, pod: Pod) -> None:
         self.pods[pod.uid] = pod
         file_under(self._pods_by_name, pod.namespace, pod.name, pod)
+        if pod.resource_claims:
+            self.device_charges.file(pod, present=True)
         if node := pod.node:
             row = self.ledger.charge(pod.uid, node, pod.footprint, pod.daemon_set is not None)
         elif node := pod.nominated:
@@ -365,6 +381,8 @@ class ClusterObjects:
     def _uncount_pod(self, pod: Pod) -> None:
         del self.pods[pod.uid]
         file_under(self._pods_by_name, pod.namespace, pod.name, None)
+        if pod.resource_claims:
+            self.device_charges.file(pod, present=False)
         if node := pod.node or pod.nominated:
             row = self.ledger.row(node)
             for index in self._pod_indexes:

@@ -93,6 +93,7 @@ class Placeholders:
         self.timed_out: deque[GangKey] = deque(maxlen=1000)
         self.on_woken: Callable[[str], None] = lambda uid: None  # This hears of each change to `woken`.
         self.on_posted: Callable[[Pod, str | None], None] = lambda pod, node: None  # None means that it left.
+        self.with_device_charges: Callable[[Pod], Pod] = lambda pod: pod
         self._ledger, self._indexes, self._journal, self._clock = ledger, indexes, journal, clock
         self._nominees: dict[str, Pod] = {}
         self._next_deadline = math.inf  # No deadline is earlier than this.
@@ -118,6 +119,9 @@ class Placeholders:
         return sorted(kept.values(), key=lambda each: (each.deadline, each.pod.uid)) if kept else []
 
     def add(self, placeholder: Placeholder) -> None:
+        # A lost member's claims are gone, so its placeholder keeps the charges that it had.
+        if placeholder.cause is not PlaceholderCause.LOST_MEMBER:
+            placeholder = placeholder._replace(pod=self.with_device_charges(placeholder.pod))
         self._set(placeholder.pod.uid, placeholder)
         if placeholder.gang and not self._journal.forked:
             self.granted.add(placeholder.gang)
@@ -185,7 +189,7 @@ class Placeholders:
         if placeholder.replaces:
             file_under(self.by_workload, placeholder.replaces, pod.uid, placeholder if sign > 0 else None)
         if placeholder.account is not None:
-            self.usage.post(placeholder.account, pod.footprint.requests, sign)
+            self.usage.post(placeholder.account, pod, sign)
         if placeholder.node is not None:
             self._post_on_node(pod, placeholder.node, sign)
 

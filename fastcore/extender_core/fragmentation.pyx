@@ -4,7 +4,7 @@ cimport cython
 from libc.math cimport INFINITY
 from libc.stdint cimport int32_t
 
-from extender_core.column cimport approximate, wide
+from extender_core.column cimport Column, approximate, wide
 from extender_core.footprint cimport Footprint
 from extender_core.ledger cimport ALLOCATABLE, EXPECTED, REQUESTED, RESERVED
 from extender_core.offer cimport Offer, passes
@@ -69,11 +69,12 @@ cdef inline double fragmentation(const Forecast* forecast, Amounts room) noexcep
 
 
 def subtract_fragmentation(Offer offer not None, Footprint footprint not None, str scarce not None,
-                           list sizes not None, double weight):
+                           list sizes not None, double weight, tuple supply=None):
     """Take `weight` from each node's score for every unit of fragmentation that the pod would add.
 
     `sizes` holds (share, units, cpu, memory) for the pods to come. A node's fragmentation is its idle
     units, times the chance that it has no room for the next of those pods.
+    `supply` is as in `subtract_stranding`.
     """
     cdef Forecast forecast
     cdef Amounts size, before, after, asked
@@ -90,6 +91,11 @@ def subtract_fragmentation(Offer offer not None, Footprint footprint not None, s
     ]
     cdef Planes units = planes_of(offer, scarce), cpu = planes_of(offer, "cpu")
     cdef Planes memory = planes_of(offer, "memory")
+    cdef Column present, used
+    if supply is not None:
+        present, used, asked.units = <Column?>supply[0], <Column?>supply[1], supply[2]
+        units.allocatable = present.cells(offer.ledger.rows())
+        units.requested = used.cells(offer.ledger.rows())
     for at in range(offer.size):
         row = offer.rows[at]
         if units.allocatable[row] == 0:

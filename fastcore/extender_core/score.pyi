@@ -4,7 +4,14 @@ from extender_core.offer import Offer
 
 def add_free_share(offer: Offer, footprint: Footprint, resource: str, weight: float) -> None: ...
 def subtract_stranding(
-    offer: Offer, footprint: Footprint, scarce: str, *, intruding: float, stranding: float, leaving: float
+    offer: Offer,
+    footprint: Footprint,
+    scarce: str,
+    *,
+    intruding: float,
+    stranding: float,
+    leaving: float,
+    supply: tuple[Column, Column, int] | None = None,
 ) -> None: ...
 def subtract_column(offer: Offer, column: Column, weight: float) -> None: ...
 def subtract_siblings(

@@ -58,19 +58,27 @@ def add_free_share(Offer offer not None, Footprint footprint not None, str resou
 
 
 def subtract_stranding(Offer offer not None, Footprint footprint not None, str scarce not None, *,
-                       double intruding, double stranding, double leaving):
+                       double intruding, double stranding, double leaving, tuple supply=None):
     """Protect a scarce resource, such as GPUs, on the nodes that have it.
 
     An idle unit is stranded as far as its share of the node's cpu or memory is gone. The costs are:
     intruding:  for a pod that asks for none of it
     stranding:  for each unit that this pod strands
     leaving:    for each unit left idle by a pod that asks for some, so that whole nodes stay whole
+
+    For a resource that is not in the ledger, `supply` has a column of the units, a column of those
+    in use, and how many the pod asks for.
     """
     cdef Usage units = usage_of(offer, scarce, footprint)
     cdef Usage cpu = usage_of(offer, "cpu", footprint), memory = usage_of(offer, "memory", footprint)
     cdef double total, idle, left, before, after
     cdef Py_ssize_t at
     cdef int32_t row
+    cdef Column present, used
+    if supply is not None:
+        present, used, units.asked = <Column?>supply[0], <Column?>supply[1], supply[2]
+        units.allocatable = present.cells(offer.ledger.rows())
+        units.requested = used.cells(offer.ledger.rows())
     for at in range(offer.size):
         row = offer.rows[at]
         if units.allocatable[row] == 0:

@@ -13,6 +13,7 @@ _TITLES = {
     "port_conflict": "Host ports that two DaemonSets want",
     "overcommitted": "Overcommitted nodes",
     "queue_over_max": "Queues that are over their max",
+    "unmatched_limit": "Limits of queues that count nothing",
     "unknown_queue": "Queues that the policy doesn't have",
     "expired_taint": "Taints that making room has left behind",
     "expired_cordon": "Cordons that a run has left behind",

@@ -60,7 +60,7 @@ class Reclaim(StartGoal):
     def _stays_within(self, cluster: Cluster, queue: str, guaranteed: Amounts) -> bool:
         counted: dict[str, int] = {}
         for pod in filter(cluster.waiting.is_admitted, self.pods):
-            add_to(counted, pod.footprint.requests)
+            add_to(counted, pod.charge)
         return all(
             claimed(cluster, queue, name) - counted.get(name, 0) + self.total[name] <= amount
             for name, amount in guaranteed.items()
@@ -136,7 +136,7 @@ def waiting_goals(cluster: Cluster, passed_over: Container[str]) -> Iterator[Rec
                 and pod.priority < priority
                 and cluster.queues.route(cluster.account_for(pod)).charged == path
             ):
-                add_to(held, pod.footprint.requests)
+                add_to(held, pod.charge)
         return held
 
     for _, pod, key in sorted(entries, key=lambda each: each[0]):

@@ -2,10 +2,11 @@
 
 from collections.abc import Hashable, Iterator
 
+from extender.model.claims import UNSEEN_CLAIM
 from extender.model.pod import Pod
 from extender.model.units import show_shortage
 from extender.scheduling.changes import lowering
-from extender.scheduling.queue_room import rooms
+from extender.scheduling.queue_room import max_that_may_bear, rooms
 from extender.scheduling.rule import CycleState, Obstacle, Remedy, Rule
 from extender.state.cluster import Cluster
 from extender_core.fit import Check, SharedLimit
@@ -16,11 +17,14 @@ class Queues(Rule):
     counts_room = True
 
     def depends_on(self, cluster: Cluster, pod: Pod) -> Hashable:
-        return cluster.account_for(pod), pod.footprint
+        charges = cluster.device_charges.stamped(pod).device_charges
+        return cluster.account_for(pod), pod.footprint, charges, UNSEEN_CLAIM in charges and pod.uid
 
     def is_at_stake(self, cluster: Cluster, pod: Pod) -> bool:
-        route = cluster.queues.route(cluster.account_for(pod))
-        return bool(route.forbidden) or any(rooms(cluster, route.charged, pod.footprint.requests))
+        route, pod = cluster.queues.route(cluster.account_for(pod)), cluster.device_charges.stamped(pod)
+        if route.forbidden or max_that_may_bear(cluster, route.charged, pod):
+            return True
+        return any(rooms(cluster, route.charged, pod.charge))
 
     def checks(self, cycle: CycleState) -> Iterator[Check]:
         cluster, pod = cycle.cluster, cycle.pod
@@ -31,7 +35,11 @@ class Queues(Rule):
             text = f"queue {route.forbidden} is not open to namespace {pod.namespace[:63]}"
             yield SharedLimit(self.reason(text, "closed", route.forbidden))
             return
-        requests = pod.footprint.requests
+        pod = cluster.device_charges.stamped(pod)
+        if limit := max_that_may_bear(cluster, route.charged, pod):
+            text = "queue {} has a max for {}, and Berth has not seen the pod's resource claim".format(*limit)
+            yield SharedLimit(self.reason(text, "unseen", limit))
+        requests = pod.charge
         for queue, name, room in rooms(
             cluster, route.charged, requests, admitted=cluster.waiting.is_admitted(pod)
         ):
@@ -45,7 +53,7 @@ class Queues(Rule):
         (queue, name), short = obstacle.subject, obstacle.short or 0
         most = cycle.cluster.policy.queues[queue].max[name]
         text = f"raise the max of queue {queue} by {show_shortage(name, short)}"
-        if cycle.pod.footprint.requests[name] <= most:
+        if cycle.cluster.device_charges.stamped(cycle.pod).charge[name] <= most:
             text += ", or wait for its pods to free that"
         raised = {name: most + short}
         yield Remedy(self.name, text, 1, lambda _: cycle.cluster.set_queue_max(queue, raised), (queue, name))

@@ -7,8 +7,10 @@ from typing import Any, NamedTuple
 from extender.model.decoding import encode
 from extender.model.devices import (
     CLASS_PREFIX,
+    Allocation,
     DeviceClaim,
     DeviceClass,
+    DeviceId,
     ExactRequest,
     ResourceClaim,
     ResourceClaimTemplate,
@@ -39,14 +41,17 @@ class Answers(NamedTuple):
     outcomes: dict[str, Outcome]
     sound: Column
     met: Column
+    scored: Column
+    score: Column  # This is for the alternatives that were taken, where `scored` says that it is known.
 
 
 class Supply(NamedTuple):
-    """The devices of one class, by ledger row. A device that several nodes reach counts on each."""
+    """The devices of some classes, by ledger row. A device that several nodes reach counts on each."""
 
     total: Column
     used: Column
     free: Column
+    devices: dict[str, list[DeviceId]]  # by node
     outdated: set[str]
 
 
@@ -68,7 +73,8 @@ class Devices:
             set()
         )  # These claims, by UID, are allocated still, to pods that have gone.
         self._answers: dict[Hashable, Answers] = {}
-        self._supplies: dict[str, Supply] = {}
+        self._supplies: dict[tuple[str, ...], Supply] = {}
+        self._counts: dict[str, int] = {}
         stores[Kind.DEVICE_CLASS].observers.append(lambda old, new: self._collect_classes())
         stores[Kind.DEVICE_TAINT_RULE].observers.append(lambda old, new: self._forget_all())
         stores[Kind.RESOURCE_SLICE].observers.append(self._swap_slice)
@@ -97,10 +103,11 @@ class Devices:
         wanted = encode([(each.spec, each.shared and each.key) for each in needs.claims])
         return wanted, tuple(each.key for each in needs.allocated), needs.extended, needs.faults
 
-    def needs(self, pod: Pod) -> Needs:
+    def needs(self, pod: Pod, *, is_filtered: bool = False) -> Needs:
+        """If kube-scheduler has filtered the pod, its claims exist, even if the watch has yet to show them."""
         if not self.may_serve(pod):
             return NO_NEEDS
-        found = [self._resolve(pod, each) for each in pod.resource_claims]
+        found = [self._resolve(pod, each, is_filtered) for each in pod.resource_claims]
         wanted = {each.key: each for each in found if isinstance(each, Wanted)}
         held, requests = self.holdings.items, pod.footprint.requests
         needs = Needs(
@@ -115,7 +122,7 @@ class Devices:
             faults += (Fault("class", name, f"device class {name} does not exist") for name in absent)
         return needs._replace(faults=tuple(faults))
 
-    def _resolve(self, pod: Pod, entry: PodResourceClaim) -> Wanted | Fault | None:
+    def _resolve(self, pod: Pod, entry: PodResourceClaim, is_filtered: bool) -> Wanted | Fault | None:
         """None means that Berth can't see the kind that would tell."""
         name, source = entry.resource_claim_name, entry.resource_claim_template_name
         key = f"{pod.namespace}/{name}"
@@ -127,10 +134,12 @@ class Devices:
             if claim.metadata.deletion_timestamp:
                 return Fault("deleting", name or "", f"resource claim {name} is being deleted")
             return Wanted(key, name or "", claim.spec.devices, shared=not source)
+        template = self.templates.get(f"{pod.namespace}/{source}")
+        if name and is_filtered and template:
+            return Wanted(key, name, template.spec.spec.devices)
         if name and (is_stored or not source):
             is_seen = self._stores[Kind.RESOURCE_CLAIM].available
             return Fault("missing", name, f"resource claim {name} does not exist") if is_seen else None
-        template = self.templates.get(f"{pod.namespace}/{source}")
         if template is None and self._stores[Kind.RESOURCE_CLAIM_TEMPLATE].available:
             return Fault("template", source or "", f"resource claim template {source} does not exist")
         if pod.uid in self._awaiting_claims:
@@ -150,7 +159,9 @@ class Devices:
         """A node's outcome is worked out when it is first asked for, and again after its devices change."""
         key = encode([each.spec for each in needs.claims]), needs.extended
         found = self._answers[key] = (
-            self._answers.pop(key) if key in self._answers else Answers({}, Column(), Column())
+            self._answers.pop(key)
+            if key in self._answers
+            else Answers({}, Column(), Column(), Column(), Column())
         )
         if len(self._answers) > MOST_REMEMBERED:
             del self._answers[next(iter(self._answers))]
@@ -168,20 +179,27 @@ class Devices:
         devices = self.pools.on(node).devices if name in self.classes else ()
         return [each for each in devices if matches(each, selectors) is True]
 
-    def supply(self, name: str) -> Supply:
+    def supply(self, *classes: str) -> Supply:
         """Ask anew for each pod. This visits only the nodes whose devices have changed since."""
-        if (supply := self._supplies.get(name)) is None:
-            supply = self._supplies[name] = Supply(Column(), Column(), Column(), set(self._nodes))
+        if (supply := self._supplies.get(classes)) is None:
+            supply = self._supplies[classes] = Supply(Column(), Column(), Column(), {}, set(self._nodes))
         while supply.outdated:
             if node := self._nodes.get(supply.outdated.pop()):
-                row, devices = self._ledger.row(node.name), self.of_class(name, node)
-                used = sum(each.id in self.holdings.in_use for each in devices)
+                devices = list({each.id for name in classes for each in self.of_class(name, node)})
+                row, used = self._ledger.row(node.name), sum(map(self.holdings.in_use.__contains__, devices))
+                supply.devices[node.name] = devices
                 supply.total[row], supply.used[row], supply.free[row] = (
                     len(devices),
                     used,
                     len(devices) - used,
                 )
         return supply
+
+    def count(self, name: str) -> int:
+        """How many devices of a class the nodes reach."""
+        if name not in self._counts:
+            self._counts[name] = len(set[DeviceId]().union(*self.supply(name).devices.values()))
+        return self._counts[name]
 
     def asked_by(self, pod: Pod) -> dict[str, int]:
         """By class, the devices of a pod's claims, allocated or not. Extended resources are left out.
@@ -200,11 +218,11 @@ class Devices:
         """By class, the devices that are reserved for a pod's UID, those for extended resources included."""
         return dict(sum(map(_by_class, self.holdings.by_consumer.get(consumer, {}).values()), Counter()))
 
-    def hold(self, consumer: str, pod: Pod, node: str) -> bool:
+    def hold(self, consumer: str, pod: Pod, node: str, *, is_filtered: bool = False) -> bool:
         """Gives a pod's claims the devices that they would get on a node. False if there are none."""
         if self._journal.undoing or not self.may_allocate(pod) or node not in self._nodes or not self.visible:
             return False
-        needs, holdings = self.needs(pod), self.holdings
+        needs, holdings = self.needs(pod, is_filtered=is_filtered), self.holdings
         for key in (each.key for each in needs.allocated):
             held = holdings.items[key]
             holdings.put(key, held._replace(consumers={**held.consumers, consumer: pod.key}))
@@ -240,7 +258,7 @@ class Devices:
         if self.slices or self.holdings.items:
             self.release(f"assumed {uid}")
             if pod is not None and row >= 0 and (node := self._ledger.name(row)):
-                self.hold(f"assumed {uid}", pod, node)
+                self.hold(f"assumed {uid}", pod, node, is_filtered=True)
 
     def keep(self, pod: Pod, node: str | None) -> None:
         """A placeholder holds devices on its node."""
@@ -274,6 +292,7 @@ class Devices:
 
     def swap_node(self, name: str, row: int) -> None:
         self.pools.forget(name)
+        self._counts.clear()
         self._touch(name, row)
 
     def _swap_claim(self, old: ResourceClaim | None, new: ResourceClaim | None) -> None:
@@ -311,6 +330,7 @@ class Devices:
 
     def _swap_slice(self, old: ResourceSlice | None, new: ResourceSlice | None) -> None:
         nodes: set[str] = set()
+        self._counts.clear()
         for piece, present in ((old, False), (new, True)):
             if piece is not None:
                 self.pools.file(piece, present=present)
@@ -338,13 +358,15 @@ class Devices:
     def _touch(self, name: str, row: int) -> None:
         for answers in self._answers.values():
             if answers.outcomes.pop(name, None) is not None:
-                answers.sound[row] = answers.met[row] = 0
+                answers.sound[row] = answers.met[row] = answers.scored[row] = 0
         for supply in self._supplies.values():
             supply.total[row] = supply.used[row] = supply.free[row] = 0
+            supply.devices.pop(name, None)
             supply.outdated.add(name)
 
     def _forget_all(self) -> None:
         self.pools.forget_all()
+        self._counts.clear()
         self._answers.clear()
         self._supplies.clear()
 
@@ -361,10 +383,14 @@ class Devices:
 
 
 def _by_class(holding: Holding) -> Counter[str]:
+    return count_by_class(holding.spec, holding.allocation)
+
+
+def count_by_class(claim: DeviceClaim, allocation: Allocation) -> Counter[str]:
     classes = {
         f"{request.name}/{each.name}" if each.name else request.name: each.device_class_name
-        for request in holding.spec.requests
+        for request in claim.requests
         for each in request.alternatives
     }
-    results = (each for each in holding.allocation.devices.results if not each.admin_access)
+    results = (each for each in allocation.devices.results if not each.admin_access)
     return Counter(classes[each.request] for each in results if each.request in classes)

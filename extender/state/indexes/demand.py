@@ -1,12 +1,15 @@
 """The sizes of the pods that ask for scarce resources, as a forecast of the next ones."""
 
+import re
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from math import log2
 from typing import NamedTuple
 
+from extender.model.devices import CLASS_PREFIX
 from extender.model.pod import Pod
+from extender.model.resources import is_extended
 from extender.state.journal import Journal
 from extender_core.fragmentation import MAX_SIZES
 
@@ -15,6 +18,8 @@ HALF_LIFE_PODS = 100
 _DECAY = 0.5 ** (1 / HALF_LIFE_PODS)
 _FORGOTTEN_BELOW = 1 / 16
 _GROUPS_A_DOUBLING = 2
+
+DEVICES = "scarce devices"  # Classes may overlap, so all the scarce ones count as this one resource.
 
 _Group = tuple[int, int, int]  # Pods are grouped by their units, and roughly by their cpu and memory.
 
@@ -79,38 +84,67 @@ class Demand:
 
     def __init__(self, resources: Collection[str], journal: Journal) -> None:
         self._journal = journal
-        self._tables = {resource: _Table() for resource in resources}
+        self._scarce = tuple(resources)
+        self._tables = {resource: _Table() for resource in (*resources, DEVICES)}
 
     def sizes(self, resource: str) -> list[Size]:
         """Returns the sizes that have asked for the most units, with shares that add up to 1."""
         return self._tables[resource].sizes
 
     def set_resources(self, resources: Collection[str], pods: Iterable[Pod]) -> None:
+        if self._scarce != tuple(resources):
+            self._scarce = tuple(resources)
+            del self._tables[DEVICES]
+        resources = *resources, DEVICES
         added = [resource for resource in resources if resource not in self._tables]
         self._tables = {resource: self._tables.get(resource, _Table()) for resource in resources}
         for pod in pods if added else ():
             self._swap(added, None, pod)
 
+    def is_scarce(self, names: tuple[str, ...]) -> bool:
+        """Takes the resources that a device class counts as."""
+        return _is_scarce(self._scarce, names)
+
+    def units(self, pod: Pod, resource: str) -> int:
+        if resource != DEVICES:
+            return pod.footprint.requests.get(resource, 0)
+        if not pod.device_charges:
+            return 0
+        wanted = (each for each in pod.device_charges if not each.is_fallback)
+        return sum(each.count for each in wanted if self.is_scarce(each.resources))
+
     def swap(self, old: Pod | None, new: Pod | None) -> None:
-        if old is None or new is None or old.footprint != new.footprint:
+        if (
+            old is None
+            or new is None
+            or old.footprint != new.footprint
+            or old.device_charges != new.device_charges
+        ):
             self._swap(tuple(self._tables), old, new)
 
     def _swap(self, resources: Iterable[str], old: Pod | None, new: Pod | None) -> None:
         for resource in resources:
-            if old is not None and resource in old.footprint.requests:
+            if old is not None and (units := self.units(old, resource)):
                 self._journal.put(
-                    self._tables, resource, self._tables[resource].with_departure(*_entry(old, resource))
+                    self._tables, resource, self._tables[resource].with_departure(*_entry(old, units))
                 )
-            if new is not None and resource in new.footprint.requests:
+            if new is not None and (units := self.units(new, resource)):
                 self._journal.put(
-                    self._tables, resource, self._tables[resource].with_arrival(*_entry(new, resource))
+                    self._tables, resource, self._tables[resource].with_arrival(*_entry(new, units))
                 )
 
 
-def _entry(pod: Pod, resource: str) -> tuple[_Group, _Sums]:
+@lru_cache(maxsize=1024)
+def _is_scarce(scarce: tuple[str, ...], names: tuple[str, ...]) -> bool:
+    """Few classes say which resource they stand for, so `nvidia.com/gpu` also covers `gpu.nvidia.com`."""
+    words = {word for name in names[:1] for word in re.split(r"[-.]", name.removeprefix(CLASS_PREFIX))}
+    return any(each in names or (is_extended(each) and each.partition("/")[2] in words) for each in scarce)
+
+
+def _entry(pod: Pod, units: int) -> tuple[_Group, _Sums]:
     requests = pod.footprint.requests
     cpu, memory = requests.get("cpu", 0), requests.get("memory", 0)
-    return (requests[resource], _roughly(cpu), _roughly(memory)), _Sums(1, cpu, memory)
+    return (units, _roughly(cpu), _roughly(memory)), _Sums(1, cpu, memory)
 
 
 def _roughly(amount: int) -> int:

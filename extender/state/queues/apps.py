@@ -85,4 +85,4 @@ class Apps:
 
     def _post(self, account: Account, pod: Pod | None, sign: int) -> None:
         if pod is not None and pod.holds_room:
-            self._usage.post(account, pod.footprint.requests, sign)
+            self._usage.post(account, pod, sign)

@@ -6,7 +6,9 @@ from collections.abc import Hashable, Iterator
 from enum import Enum, auto
 from typing import NamedTuple
 
+from extender.model.claims import DeviceCharge
 from extender.model.pod import Pod
+from extender.model.resources import Amounts
 from extender.state.counts import add_count
 from extender_core.footprint import Footprint
 
@@ -42,15 +44,17 @@ class ClassKey(NamedTuple):
     footprint: Footprint
     constraints: int  # The pods of one workload share the object that has this id.
     has_claims: bool  # They need volumes or devices.
+    device_charges: tuple[DeviceCharge, ...]
 
 
 class EquivalenceClass:
     """Waiting pods that ask for the same. If there is no room for one of them, there is none for any."""
 
-    __slots__ = ("_variants", "key", "pods", "ranks")
+    __slots__ = ("_variants", "charge", "key", "pods", "ranks")
 
-    def __init__(self, key: ClassKey) -> None:
+    def __init__(self, key: ClassKey, charge: Amounts) -> None:
         self.key = key
+        self.charge = charge  # what each of the pods would take of its queue
         self.ranks: list[Rank] = []
         self.pods: dict[str, Pod] = {}  # by UID
         self._variants: dict[Hashable, int] = {}
@@ -78,7 +82,7 @@ class EquivalenceClass:
 
 
 def size_and_constraints(pod: Pod) -> Hashable:
-    return pod.footprint, id(pod.constraints)
+    return pod.footprint, id(pod.constraints), pod.device_charges
 
 
 def has_claims(pod: Pod) -> bool:
@@ -113,7 +117,7 @@ class ClassQueue:
         """Call this after the class has gained or lost one pod."""
         self.count += sign
         head = pod_class.ranks[0] if pod_class.ranks else None
-        for name, amount in pod_class.key.footprint.requests.items() if None in (head, old_head) else ():
+        for name, amount in pod_class.charge.items() if None in (head, old_head) else ():
             amounts = self._amounts.setdefault(name, [])
             if head is not None:
                 insort(amounts, amount)

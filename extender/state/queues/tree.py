@@ -1,10 +1,11 @@
 """The queue tree, and what is charged to it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from functools import lru_cache
 from typing import NamedTuple
 
 from extender.config.policy import Queue
+from extender.model.pod import Pod
 from extender.model.resources import Amounts
 from extender.state.counts import add_count
 
@@ -60,6 +61,7 @@ class Tree:
 class Usage:
     def __init__(self, tree: Tree) -> None:
         self.by_account: dict[Account, dict[str, int]] = {}
+        self._sharers: dict[Hashable, int] = {}  # how many pods of an account name each claim
         self.set_tree(tree)
 
     def set_tree(self, tree: Tree) -> None:
@@ -68,7 +70,18 @@ class Usage:
         for account, amounts in self.by_account.items():
             self._post_to_queues(account, amounts, 1)
 
-    def post(self, account: Account, amounts: Amounts, sign: int) -> None:
+    def post(self, account: Account, pod: Pod, sign: int) -> None:
+        self._post(account, pod.footprint.requests, sign)
+        for each in pod.device_charges:
+            if each.shared_claim:
+                key = account, each.shared_claim, each.resources, each.count, each.is_fallback, each.wants_all
+                was_counted = key in self._sharers
+                add_count(self._sharers, key, sign)
+                if was_counted == (key in self._sharers):
+                    continue
+            self._post(account, each.amounts, sign)
+
+    def _post(self, account: Account, amounts: Amounts, sign: int) -> None:
         total = self.by_account.setdefault(account, {})
         add_to(total, amounts, sign)
         if not total:

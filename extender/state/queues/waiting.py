@@ -214,8 +214,9 @@ class WaitingPods:
                 pod.footprint,
                 id(pod.constraints),
                 has_claims(pod),
+                pod.device_charges,
             )
-            pod_class = self._classes.get(class_key) or EquivalenceClass(class_key)
+            pod_class = self._classes.get(class_key) or EquivalenceClass(class_key, pod.charge)
         self.entries[uid] = entry = Entry(pod, account, self.rank_of(pod), pod_class, gang, mark)
         self._count(entry, 1)
 
@@ -297,7 +298,7 @@ class WaitingPods:
             add_count(self.gated, key.scheduler, sign)
         if key.standing is not Standing.NEW or key.gang:
             self._tried += sign
-        self.wanted.post(entry.account, pod.footprint.requests, sign)
+        self.wanted.post(entry.account, pod, sign)
         classes = self.queues.get(key.path) or self.queues.setdefault(key.path, ClassQueue())
         classes.update(pod_class, old_head, sign)
         if not classes.count:
@@ -307,7 +308,7 @@ class WaitingPods:
         pod = entry.pod
         if entry.gang is not None:
             entry.gang.admitted += sign
-        self.admitted.post(entry.account, pod.footprint.requests, sign)
+        self.admitted.post(entry.account, pod, sign)
         if sign < 0:
             del self._admitted_at[pod.uid]
         else:

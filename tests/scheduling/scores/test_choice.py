@@ -87,7 +87,7 @@ def test_a_pod_that_is_filtered_again_does_not_repel_itself():
         ("version", {"version": 99}, {}),
         ("version", {"version": None}, {}),
         ("volumes", {}, {"volumes": CLAIM}),
-        ("devices", {}, {"resourceClaims": [{"name": "gpu", "resourceClaimName": "gpu"}]}),
+        ("devices", {"version": 35}, {"resourceClaims": [{"name": "gpu", "resourceClaimName": "gpu"}]}),
         ("rules", {}, {"tolerations": [{"key": f"k{each}"} for each in range(300)]}),
     ],
 )
