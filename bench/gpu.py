@@ -9,7 +9,7 @@ from pathlib import Path
 from statistics import mean
 
 from bench import results
-from bench.gpu_workload import Size, as_node, as_pod, workloads
+from bench.gpu_workload import Size, Workload, through_claims, through_plugin, workloads
 from bench.shapes import GPU, Json
 from bench.tools import control_plane_folder
 from tests.harness import Berth, ControlPlane, Proxy, wait_until
@@ -35,15 +35,21 @@ SET_UPS: dict[str, tuple[Json, Json | None]] = {
     "berth": ({}, {}),
     "berth-pack": ({}, POLICY),
 }
+THROUGH = {"plugin": through_plugin, "claims": through_claims}
 
 
-def allocate(plane: ControlPlane, nodes: list[Size], pods: list[Size], set_up: str) -> Json:
+def allocate(plane: ControlPlane, workload: Workload, set_up: str, through: str) -> Json:
     """All pods wait before kube-scheduler starts, and it takes them in the order of their names."""
     options, policy = SET_UPS[set_up]
+    nodes, pods = workload
     plane.wipe()
-    plane.api.create_all([as_node(*each) for each in enumerate(nodes)])
-    plane.api.create_all([as_pod(*each) for each in enumerate(pods)])
+    for bodies in THROUGH[through](workload):
+        plane.api.create_all(bodies)
     with ExitStack() as stack:
+        stack.callback(plane.stop_components)
+        if through == "claims":
+            plane.start_controllers("resourceclaim-controller")
+            wait_until(lambda: _have_claims(plane), 300, "every pod's claim to be made")
         berth = None
         if policy is not None:
             proxy = stack.enter_context(Proxy(plane))
@@ -51,7 +57,7 @@ def allocate(plane: ControlPlane, nodes: list[Size], pods: list[Size], set_up: s
             flags = ["--scheduler-config", SHIPPED_CONFIG]
             berth = stack.enter_context(Berth(kubeconfig=proxy.kubeconfig, policy=policy, flags=flags))
         scheduler = plane.start_scheduler(berth and berth.url, qps=5000, **options)
-        stack.callback(plane.stop_components)
+        stack.callback(plane.stop_components)  # It stops before Berth does.
         placed = wait_until(lambda: _final_places(plane, nodes, pods), 300, "every pod that fits to be bound")
         if berth:
             assert berth.metric("berth_stale_answers_total") == 0, "Berth was stale"
@@ -60,6 +66,12 @@ def allocate(plane: ControlPlane, nodes: list[Size], pods: list[Size], set_up: s
         "gpus": 100 * sum(pod.gpus for pod in placed) / sum(node.gpus for node in nodes),
         "cpuOnlyPods": 100 * sum(not pod.gpus for pod in placed) / max(1, sum(not pod.gpus for pod in pods)),
     }
+
+
+def _have_claims(plane: ControlPlane) -> bool:
+    time.sleep(_POLL_SECONDS)
+    asking = (pod for pod in plane.api.list("pods") if "resourceClaims" in pod["spec"])
+    return all("resourceClaimStatuses" in pod["status"] for pod in asking)
 
 
 def _final_places(plane: ControlPlane, nodes: list[Size], pods: list[Size]) -> list[Size] | None:
@@ -91,6 +103,9 @@ def main() -> None:
     parser.add_argument("--trace", type=Path, metavar="FOLDER", help="add a trace's mixes (bench/README.md)")
     parser.add_argument("--mixes", nargs="+", metavar="NAME", help="default: all")
     parser.add_argument("--set-ups", nargs="+", choices=SET_UPS, default=list(SET_UPS))
+    parser.add_argument(
+        "--through", nargs="+", choices=THROUGH, default=list(THROUGH), help="how GPUs are served"
+    )
     options = parser.parse_args()
     try:
         mixes = workloads(options.scale, options.trace)
@@ -100,11 +115,16 @@ def main() -> None:
         parser.error(f"no mix is called {min(unknown)}: choose from {', '.join(mixes)}")
     runs = []
     with ControlPlane(control_plane_folder()) as plane:
-        for mix, seed, set_up in itertools.product(options.mixes or mixes, options.seeds, options.set_ups):
-            nodes, pods = mixes[mix](seed)
-            outcome = allocate(plane, nodes, pods, set_up)
-            runs.append({"mix": mix, "seed": seed, "setUp": set_up, "nodes": len(nodes), **outcome})
-            print(f"{mix}, seed {seed}, {set_up}: {outcome['gpus']:.2f}%", file=sys.stderr)
+        cases = itertools.product(options.through, options.seeds, options.mixes or mixes, options.set_ups)
+        for through, seed, mix, set_up in cases:
+            # A profile can't weigh the devices of claims.
+            if (through, set_up) == ("claims", "most-allocated-gpu"):
+                continue
+            workload = mixes[mix](seed)
+            outcome = allocate(plane, workload, set_up, through)
+            name = mix if through == "plugin" else f"{mix}, by claims"
+            runs.append({"mix": name, "seed": seed, "setUp": set_up, "nodes": len(workload.nodes), **outcome})
+            print(f"{name}, seed {seed}, {set_up}: {outcome['gpus']:.2f}%", file=sys.stderr)
             results.save("gpu", {"policy": POLICY, "runs": runs})
     print(table(runs))
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from bench.shapes import GPU, Json
-from tests.harness import objects
+from tests.harness import devices, objects
 
 
 class Size(NamedTuple):
@@ -124,12 +124,31 @@ def _read_sizes(file: Path, gpus: str) -> list[Size]:
     return sizes
 
 
-def as_node(number: int, size: Size) -> Json:
-    return objects.node(f"node-{number:04}", **_amounts(size), resources=_gpus(size))
+def _as_node(number: int, size: Size, **options: object) -> Json:
+    return objects.node(f"node-{number:04}", **_amounts(size), **options)
 
 
-def as_pod(number: int, size: Size) -> Json:
-    return objects.pod(f"pod-{number:05}", **_amounts(size), requests=_gpus(size))
+def _as_pod(number: int, size: Size, **options: object) -> Json:
+    return objects.pod(f"pod-{number:05}", **_amounts(size), **options)
+
+
+def through_plugin(workload: Workload) -> tuple[list[Json], list[Json]]:
+    """Returns what must exist first, and the pods. The nodes list their GPUs, as a device plugin has it."""
+    nodes = [_as_node(number, size, resources=_gpus(size)) for number, size in enumerate(workload.nodes)]
+    return nodes, [_as_pod(number, size, requests=_gpus(size)) for number, size in enumerate(workload.pods)]
+
+
+def through_claims(workload: Workload) -> tuple[list[Json], list[Json]]:
+    """The same, with a ResourceSlice for each node's GPUs and a claim from a template for each pod's."""
+    first, pods = [devices.device_class()], []
+    for number, size in enumerate(workload.nodes):
+        first.append(node := _as_node(number, size))
+        first += [devices.resource_slice(node["metadata"]["name"], size.gpus)] if size.gpus else []
+    first += (devices.claim_template(f"gpus-{n}", n) for n in {pod.gpus for pod in workload.pods} - {0})
+    for number, size in enumerate(workload.pods):
+        claims = {"resourceClaims": devices.from_templates(f"gpus-{size.gpus}")} if size.gpus else {}
+        pods.append(_as_pod(number, size, **claims))
+    return first, pods
 
 
 def _amounts(size: Size) -> Json:

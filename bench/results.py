@@ -60,6 +60,8 @@ TARGETS = {
     "rules-5000": Target("Every rule on, 5,000 offered", _DEFAULT, "µs", 1.3),
     "rules-candidates-500": Target("Every rule and candidates, 500 offered", _DEFAULT, "µs", 1.3),
     "rules-candidates-5000": Target("Every rule and candidates, 5,000 offered", _DEFAULT, "µs", 1.3),
+    "claim-sample": Target("Filter with a claim, 8,000 devices, 420 nodes offered", _NONE, "µs", 1.5),
+    "claim-all": Target("The same, all 1,000 offered", _NONE, "µs", 1.5),
     "throughput": Target("Pods bound, default policy", _GO, "pods/s", at_least=1.1),
     "throughput-candidates": Target("Pods bound, candidates: 1", _ALONE, "pods/s", at_least=0.9),
     "load": Target("Cpu time to load a pod", "the kubernetes client's models", "µs", 0.2),

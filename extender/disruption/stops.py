@@ -290,10 +290,12 @@ class _Search:
         )
         asked = amounts_on_nodes(cluster, pod)
         short = {name: amount - free.get(name, 0) + kept[name][row] for name, amount in asked}
-        for each in (each for each in pod.device_charges if each.resources and not each.is_fallback):
-            supply = cluster.devices.supply(each.resources[0].removeprefix(CLASS_PREFIX))
+        for name in {
+            name for each in pod.device_charges if not each.is_fallback for name in each.resources[:1]
+        }:
+            supply = cluster.devices.supply(name.removeprefix(CLASS_PREFIX))
             if supply.total[row]:
-                short[each.resources[0]] = pod.charge.get(each.resources[0], 0) - supply.free[row]
+                short[name] = min(pod.charge.get(name, 0), supply.total[row]) - supply.free[row]
         held = {each: amounts for each, amounts in self._on_node.get(node, {}).items() if each not in chosen}
 
         def covers(some: Sequence[int]) -> bool:

@@ -119,9 +119,7 @@ class Placeholders:
         return sorted(kept.values(), key=lambda each: (each.deadline, each.pod.uid)) if kept else []
 
     def add(self, placeholder: Placeholder) -> None:
-        # A lost member's claims are gone, so its placeholder keeps the charges that it had.
-        if placeholder.cause is not PlaceholderCause.LOST_MEMBER:
-            placeholder = placeholder._replace(pod=self.with_device_charges(placeholder.pod))
+        placeholder = placeholder._replace(pod=self.with_device_charges(placeholder.pod))
         self._set(placeholder.pod.uid, placeholder)
         if placeholder.gang and not self._journal.forked:
             self.granted.add(placeholder.gang)

@@ -4,7 +4,7 @@ from statistics import mean
 import orjson
 import pytest
 
-from bench.gpu_workload import MIXES, as_node, as_pod, generate
+from bench.gpu_workload import MIXES, generate, through_plugin
 from extender.model.pod import read_pod
 from extender.scheduling.evaluator import Scope, evaluate
 from extender.scheduling.scarce import protect_scarce
@@ -122,11 +122,10 @@ def test_a_cluster_without_scarce_resources_gets_no_points():
 
 
 def allocated_percent(workload):
-    bodies = [stored(as_pod(*each)) for each in enumerate(workload.pods)]
-    nodes = [as_node(*each) for each in enumerate(workload.nodes)]
+    nodes, pods = through_plugin(workload)
     cluster = World(*nodes, policy={"score": {"strategy": "pack"}}).cluster
     names, allocated = list(cluster.nodes), 0
-    for waiting in map(read_pod, map(orjson.dumps, bodies)):
+    for waiting in map(read_pod, map(orjson.dumps, map(stored, pods))):
         cluster.put_pod(waiting)
         offer = evaluate(cluster, waiting, Offer.of(cluster.ledger, names), Scope.ALL).offer
         score(cluster, waiting, offer)

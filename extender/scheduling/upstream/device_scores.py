@@ -35,7 +35,7 @@ def may_be_scored_by_devices(cluster: Cluster, pod: Pod, profile: Profile) -> bo
 
 
 def prefer_alternatives(cluster: Cluster, pod: Pod, offer: Offer, weight: int) -> None:
-    """DynamicResources prefers the nodes where each `firstAvailable` request gets its earliest alternative."""
+    """DynamicResources prefers the nodes where each `firstAvailable` request gets an early alternative."""
     if not (is_scored_by_alternatives(cluster, pod) and cluster.devices.visible):
         return
     needs = cluster.devices.needs(pod)

@@ -104,7 +104,7 @@ class Devices:
         return wanted, tuple(each.key for each in needs.allocated), needs.extended, needs.faults
 
     def needs(self, pod: Pod, *, is_filtered: bool = False) -> Needs:
-        """If kube-scheduler has filtered the pod, its claims exist, even if the watch has yet to show them."""
+        """The claims of a pod that kube-scheduler has filtered exist, even if the watch is late."""
         if not self.may_serve(pod):
             return NO_NEEDS
         found = [self._resolve(pod, each, is_filtered) for each in pod.resource_claims]
