@@ -2,7 +2,8 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 
 from msgspec.structs import replace
 
@@ -108,6 +109,15 @@ class DisruptionsAllowed:
     def spend(self, pod: Pod) -> None:
         if budget := self.charged_for(pod):
             self._spent[budget.key] += 1
+
+    @contextmanager
+    def tentatively(self) -> Iterator[None]:
+        """What is spent inside the block is given back after it."""
+        spent = self._spent.copy()
+        try:
+            yield
+        finally:
+            self._spent = spent
 
     def _guarding(self, pod: Pod) -> list[PodDisruptionBudget]:
         if pod.terminating or pod.state is State.PENDING or pod.state.finished:

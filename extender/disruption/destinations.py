@@ -1,10 +1,11 @@
 """Where the scheduler would put a moved pod's replacement."""
 
+import math
 from collections.abc import Callable, Hashable, Sequence
 
 from msgspec.structs import replace
 
-from extender.disruption.surge import Method, Methods
+from extender.disruption.surge import Method, Methods, is_steered
 from extender.model.pod import Pod
 from extender.scheduling.evaluator import evaluate
 from extender.state.cluster import Cluster
@@ -13,6 +14,7 @@ from extender_core.offer import Verdict
 
 EXACT_MOVES = 4  # Up to this many pods are tried in every order. More go largest first.
 _FEW_NODES = 16
+_TIGHTEST_NODES = 4
 
 Route = list[tuple[Pod, Method]]
 
@@ -28,6 +30,8 @@ class Destinations:
 
     def __init__(self, cluster: Cluster, replacements: Replacements, methods: Methods) -> None:
         self._cluster, self._replacements, self._methods = cluster, replacements, methods
+        self.steers = False  # Whether a route may count on the sidecar to choose a node.
+        self.effort: float = math.inf  # No route is found once this many more placements have been tried.
         self._gaps: list[dict[str, int]] = []  # the free room of each node that a move has left
         self._homeless: dict[Hashable, int] = {}  # by class: how many of `_gaps` are too small for it
 
@@ -82,18 +86,49 @@ class Destinations:
     ) -> Route | None:
         """An order in which to evict the pods, each with its node. `succeeds` judges the outcome.
 
-        A stock scheduler ignores the plan, so the order is all that can be chosen.
+        The scheduler's own choices come first, since they respect the pods' preferences.
         """
+        route = self._by_order(pods, succeeds, may_strand, any_order=any_order)
+        if route is None and self.steers and len(pods) > 1:
+            is_packed = all(is_steered(self._cluster, pod) for pod in pods) and not may_strand
+            return self._packed(pods, succeeds, _TIGHTEST_NODES if any_order else 1) if is_packed else None
+        return route
+
+    def _packed(self, pods: Sequence[Pod], succeeds: Callable[[], bool], choices: int) -> Route | None:
+        """Tries each pod on the nodes that it would leave fullest."""
+        if not pods:
+            return [] if succeeds() else None
+        cluster, pod = self._cluster, pods[0]
+        asked = [(name, amount) for name, amount in pod.footprint.requests.items() if amount]
+        by_room: dict[float, str] = {}
+        self.effort -= 1
+        offer = evaluate(cluster, self._replacements.of(pod)).offer
+        for node in sorted(offer.names(Verdict.PASSED, Verdict.CROWDED, _FEW_NODES**2)):
+            free = cluster.ledger.available(node)
+            copies = min((free.get(name, 0) / amount for name, amount in asked), default=0)
+            by_room.setdefault(copies, node)
+        for _, node in sorted(by_room.items())[: choices if self.effort > 0 else 0]:
+            with cluster.fork():
+                method = self._methods.play(pod, [node])
+                if method and (rest := self._packed(pods[1:], succeeds, choices)) is not None:
+                    return [(pod, method), *rest]
+        return None
+
+    def _by_order(
+        self, pods: Sequence[Pod], succeeds: Callable[[], bool], may_strand: bool, *, any_order: bool
+    ) -> Route | None:
+        """A stock scheduler ignores the plan, so the order is all that can be chosen."""
         if not pods:
             return [] if succeeds() else None
         firsts: dict[Hashable, Pod] = {}
         for pod in pods if any_order else pods[:1]:
             firsts.setdefault(equivalence_class(pod), pod)
-        for pod in firsts.values():
+        for pod in firsts.values() if self.effort > 0 else ():
+            self.effort -= 1
             with self._cluster.fork():
                 if (method := self._methods.play(pod, may_strand=may_strand)) is None:
                     continue
                 others = [each for each in pods if each is not pod]
-                if (rest := self.route(others, succeeds, may_strand, any_order=any_order)) is not None:
+                if (rest := self._by_order(others, succeeds, may_strand, any_order=any_order)) is not None:
                     return [(pod, method), *rest]
         return None

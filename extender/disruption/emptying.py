@@ -15,7 +15,7 @@ from extender.disruption.goals.empty_node import EmptyNode, MakeWay, pods_to_mov
 from extender.disruption.plan import Move, MoveOptions, Step, Stuck
 from extender.disruption.protection import is_leaving, is_starting, move_protection
 from extender.disruption.search import PlanState, Search, unchecked_of
-from extender.disruption.surge import Method, Methods
+from extender.disruption.surge import Method, Methods, is_steered
 from extender.model.node import CORDON
 from extender.model.pod import Pod
 from extender.model.resources import is_extended
@@ -83,13 +83,7 @@ class Emptier:
         return self._state.replacements.of(pod)
 
     def is_steered(self, pod: Pod) -> bool:
-        """Whether the sidecar has the last word on where the pod's replacement goes."""
-        policy, config = self.cluster.policy, self.cluster.scheduler_config
-        if policy.is_stock or policy.mode == "shadow":
-            return False
-        if config is None:
-            return pod.scheduler == "default-scheduler"
-        return pod.scheduler in config.profiles and not config.filtered_again
+        return is_steered(self.cluster, pod)
 
     @contextmanager
     def playing(self, nodes: Sequence[str], way: Way) -> Iterator[Attempt]:

@@ -1,6 +1,6 @@
 """Plans node after node in one fork, so that no two moves count on the same room or the same budget."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Container, Hashable, Iterable
 
 from extender.disruption.destinations import equivalence_class
 from extender.disruption.goal import Goal
@@ -19,26 +19,26 @@ _ROUNDS = 3
 def plan_moves(cluster: Cluster, goals: Iterable[Goal], options: MoveOptions) -> MovePlan:
     ordered = sorted(goals, key=lambda goal: (not goal.due, goal.node, -goal.priority, goal.subject))
     with cluster.fork():
-        return _Planner(cluster, options).plan(ordered)
+        return Planner(cluster, options).plan(ordered)
 
 
-class _Planner:
+class Planner:
     def __init__(self, cluster: Cluster, options: MoveOptions) -> None:
-        self._cluster, self._state, self._plan = cluster, PlanState(cluster, options), MovePlan()
+        self._cluster, self.state, self._plan = cluster, PlanState(cluster, options), MovePlan()
 
     def plan(self, goals: list[Goal]) -> MovePlan:
-        cluster, state = self._cluster, self._state
+        cluster, state = self._cluster, self.state
         groups: dict[tuple[bool, str], list[Goal]] = {}
         for goal in goals:
             if goal.due and not goal.obstacles(cluster):
-                self._settle(Step(goal.node, (goal,), met_now=True))
+                self.settle(Step(goal.node, (goal,), met_now=True))
                 continue
             groups.setdefault((goal.due, goal.node), []).append(goal)
             if pod := goal.placeholder(cluster):
                 cluster.placeholders.add(Placeholder(pod, goal.node, PlaceholderCause.PLANNED_MOVE))
                 state.placeholders.setdefault(goal.node, {})[goal.subject] = pod.uid
         if groups:
-            self._place_waiting_pods({node for _, node in groups})
+            self.place_waiting_pods({node for _, node in groups})
         left = list(groups.values())
         for _ in range(_ROUNDS):
             before, left = left, self._round(left, may_strand=False)
@@ -50,9 +50,12 @@ class _Planner:
         self._plan.unresolved.sort()
         return self._plan
 
-    def _place_waiting_pods(self, nodes: set[str]) -> None:
-        """Pods that are waiting and fit somewhere will take that room before any replacement can."""
-        cluster, state = self._cluster, self._state
+    def place_waiting_pods(self, nodes: Container[str], staying: Container[str] = ()) -> None:
+        """Pods that are waiting and fit somewhere will take that room before any replacement can.
+
+        Those in `staying` are known not to.
+        """
+        cluster, state = self._cluster, self.state
         waiting = [
             pod
             for pod in cluster.pods.values()
@@ -64,9 +67,8 @@ class _Planner:
         for pod in sorted(waiting, key=lambda pod: (-pod.priority, pod.created, pod.name)):
             alike = equivalence_class(pod)
             # A DaemonSet's pod has a reservation, and a refusal that Berth can't check is believed.
-            if not (
-                pod.daemon_set or alike in unplaced or (pod.unschedulable and unchecked_of(cluster, pod))
-            ):
+            stays = pod.daemon_set or pod.uid in staying or alike in unplaced
+            if not (stays or (pod.unschedulable and unchecked_of(cluster, pod))):
                 if place(cluster, pod):
                     if pod.unschedulable and pod.workload:
                         state.refused.add(pod.workload)
@@ -94,30 +96,30 @@ class _Planner:
 
     def _solve(self, goals: list[Goal], may_strand: bool) -> list[Unresolved]:
         try:
-            step = Search(self._state, goals).moves(may_strand=may_strand)
+            step = Search(self.state, goals).moves(may_strand=may_strand)
         except Stuck as stuck:
             return stuck.of(goals)
         if other := goals[0].delay:
             reason = f"DaemonSet {other} is in mid-rollout there, and the taint would disturb it"
             return Stuck(reason, "let that rollout finish, or undo it", transient=True).of(goals)
-        self._settle(step)
+        self.settle(step)
         return []
 
-    def _settle(self, step: Step) -> None:
+    def settle(self, step: Step) -> None:
         cluster = self._cluster
         for move in step.moves:
             if not move.surges:
-                self._state.allowances.spend(move.pod)
+                self.state.allowances.spend(move.pod)
             if move.to:
                 bind(cluster, move.replacement, move.to)
             else:
                 cluster.remove_pod(move.pod.uid)
         for goal in step.goals:
-            if uid := self._state.placeholders.get(step.node, {}).pop(goal.subject, None):
+            if uid := self.state.placeholders.get(step.node, {}).pop(goal.subject, None):
                 cluster.placeholders.drop(uid)
             goal.achieve(cluster)
             for old in goal.leaving:
                 cluster.remove_pod(old.uid)
         if step.moves:
-            self._state.destinations.room_freed(step.node)
+            self.state.destinations.room_freed(step.node)
         self._plan.steps.append(step)

@@ -13,7 +13,7 @@ from extender.model.kinds import Kind
 from extender.model.node import Node
 from extender.model.owners import controller_kind
 from extender.model.pod import SYSTEM_CRITICAL, Pod
-from extender.model.room_taint import ANY_ROOM_TAINT, KEY
+from extender.model.room_taint import ANY_ROOM_TAINT, KEY, own_tolerations
 from extender.model.volumes import PersistentVolume
 from extender.state.cluster import Cluster
 from extender.workloads.controllers import survives_stop
@@ -94,7 +94,7 @@ def move_protection(
     if cause := cause or replacements.obstacle(pod):
         return cause
     replacement = replacements.of(pod)
-    if replacement.constraints.tolerates(ANY_ROOM_TAINT) or pod.constraints.tolerates(ANY_ROOM_TAINT):
+    if replacement.constraints.tolerates(ANY_ROOM_TAINT) or _tolerates_by_itself(pod):
         return f"tolerates the taint {KEY}, so its replacement could come back"
     if replacement.group or replacement.membership.gangs:
         return "would be replaced by a member of a gang, which could not start alone"
@@ -172,3 +172,10 @@ def _is_local(volume: PersistentVolume, node: Node | None) -> bool:
     names = ((node.name,), (node.labels.get(HOSTNAME),)) if node else ()
     required = (each for term in volume.node_terms or () for each in term.match_expressions or ())
     return any(each.operator == "In" and each.values in names for each in required)
+
+
+def _tolerates_by_itself(pod: Pod) -> bool:
+    had = pod.constraints
+    return had.tolerates(ANY_ROOM_TAINT) and replace(had, tolerations=own_tolerations(had)).tolerates(
+        ANY_ROOM_TAINT
+    )

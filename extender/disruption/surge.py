@@ -250,6 +250,16 @@ def _the_only_one(cluster: Cluster, pod: Pod, offer: Offer) -> int:
     return best(offer)
 
 
+def is_steered(cluster: Cluster, pod: Pod) -> bool:
+    """Whether the sidecar has the last word on where the pod's replacement goes."""
+    policy, config = cluster.policy, cluster.scheduler_config
+    if policy.is_stock or policy.mode == "shadow":
+        return False
+    if config is None:
+        return pod.scheduler == "default-scheduler"
+    return pod.scheduler in config.profiles and not config.filtered_again
+
+
 def deployment_of(cluster: Cluster, pod: Pod) -> Deployment | None:
     owner = cluster.peers.controller_of(pod)
     if not (isinstance(owner, ReplicaSet) and (parent := owner.controller) and HASH_LABEL in pod.labels):

@@ -1,6 +1,6 @@
-"""The taint that keeps other pods off a node while room is being made there for a DaemonSet's pod."""
+"""The taint that keeps other pods off a node while room is being made there for a waiting pod."""
 
-from extender.model.constraints import Taint, Toleration
+from extender.model.constraints import Constraints, Taint, Toleration
 from extender.model.moving import read_expiry
 from extender.model.node import Node
 
@@ -16,3 +16,8 @@ def expiry_on(node: Node) -> int | None:
         if taint.key == KEY:
             return read_expiry(taint.value or "")
     return None
+
+
+def own_tolerations(constraints: Constraints) -> tuple[Toleration, ...]:
+    """Without the one that Berth gave the pod while it waited, which its replacement won't have."""
+    return tuple(each for each in constraints.tolerations if each != TOLERATION)

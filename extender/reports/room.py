@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from extender.disruption.claimants import Subject
 from extender.disruption.plan import Move, Unresolved
 
 
@@ -10,11 +11,15 @@ def move_data(move: Move) -> dict[str, Any]:
     return {"pod": pod.key, "from": pod.node, "to": move.to, "surge": move.surges, "downtime": move.downtime}
 
 
-def room_data(moves: list[Move], unresolved: list[Unresolved]) -> dict[str, Any]:
+def room_data(
+    moves: list[Move], unresolved: list[Unresolved], subject: Subject | None = None
+) -> dict[str, Any]:
+    """Without a subject, the room is for DaemonSets."""
+    key = "for" if subject else "daemonSet"
     return {
-        "moves": [move_data(move) | {"daemonSet": move.goal.subject} for move in moves],
+        "moves": [move_data(move) | {key: move.goal.subject} for move in moves],
         "unresolved": [
-            {"node": each.node, "daemonSet": each.subject, "reason": each.reason, "remedy": each.remedy}
+            {"node": each.node or None, key: each.subject, "reason": each.reason, "remedy": each.remedy}
             for each in unresolved
         ],
     }

@@ -14,6 +14,7 @@ from extender.model.errors import InputError
 from extender.model.kinds import Kind
 from extender.model.owners import applied_as
 from extender.model.pod import Pod, reduce_template
+from extender.model.room_taint import own_tolerations
 from extender.model.shapes import GATE, Container, PodObject, PodTemplateSpec
 from extender.model.unchecked import Unchecked
 from extender.state.cluster import Cluster
@@ -178,8 +179,9 @@ def _merged(old: Pod, new: Pod, *, same_revision: bool) -> _Fields:
     had, gets = old.constraints, new.constraints
     if same_revision:
         # A namespace or a RuntimeClass may give more than it gave the old pod.
-        added = tuple(each for each in gets.tolerations if each not in had.tolerations)
-        constraints = replace(had, tolerations=had.tolerations + added)
+        kept = own_tolerations(had)
+        added = tuple(each for each in gets.tolerations if each not in kept)
+        constraints = replace(had, tolerations=kept + added)
     else:
         constraints = replace(gets, node_terms=had.node_terms if gets.node_terms is None else gets.node_terms)
     selector = dict(had.node_selector) | dict(gets.node_selector)

@@ -75,6 +75,8 @@ class Diagnosis:
             return
         if preempts and self._pod.uid in self._cluster.pods:
             yield "Wait: it could preempt pods of a lower priority."
+        if not preempts and self._moves_may_help and (offer := search.removals.offer_of_moves(self._pod)):
+            yield offer
         lifting = tuple(each.remedy for each in self._blockers)
         if self.cause.advice:
             yield self.cause.advice
@@ -87,6 +89,13 @@ class Diagnosis:
                 else partial(find_fixes, self._nearest, self._pod)
             )
             yield from (str(each._replace(changes=lifting + each.changes)) for each in find(search))
+
+    @property
+    def _moves_may_help(self) -> bool:
+        pod = self._pod
+        is_waiting = pod.uid in self._cluster.pods and not (pod.node or pod.nominated or pod.daemon_set)
+        is_held = any(each.rule != "gate" or pod.gates != (GATE,) for each in self._blockers)
+        return is_waiting and not is_held and not self._nearest.evaluation.passes
 
     def _fixes_for_daemon_set(self, search: Search) -> Iterator[Fix]:
         """Moving pods comes first, since any change to a DaemonSet restarts its pod on every node."""

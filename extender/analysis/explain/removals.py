@@ -1,11 +1,17 @@
 """Which pods a remedy names for removal. The search that `make-room` uses chooses them."""
 
+from collections import Counter
+from functools import cached_property
+
 from extender.analysis.unchecked import about_plan
 from extender.disruption.budgets import evictable
+from extender.disruption.claimants import GANG, Subject, gang_of
 from extender.disruption.goals.fit_pod import cheapest_removal
 from extender.disruption.goals.make_room import plan_room
 from extender.disruption.plan import MoveOptions, MovePlan
 from extender.disruption.protection import pod_protection
+from extender.disruption.room import Effort, free_in_all, plan_start
+from extender.model.owners import applied_as
 from extender.model.pod import Pod
 from extender.model.units import counted, show_shortage
 from extender.scheduling.rule import Obstacle
@@ -14,6 +20,9 @@ from extender.state.cluster import Cluster
 from extender.workloads.replacements import Replacements
 
 NAMED_PODS = 3
+# A report looks for moves for only this many workloads, and not for long.
+MOST_PLANS = 8
+_EFFORT = Effort(placements=300, nodes=8)
 
 
 class Removals:
@@ -22,6 +31,7 @@ class Removals:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster, self._replacements = cluster, Replacements(cluster)
         self._plans: dict[tuple[str, bool], MovePlan] = {}
+        self._offers: dict[Subject, str | None] = {}
 
     def could_help(self, obstacle: Obstacle) -> bool:
         return bool((obstacle.short and not obstacle.shared) or self._holders(obstacle))
@@ -54,6 +64,23 @@ class Removals:
         """Whether nothing is unchecked in the plan without downtime that `moved_by_make_room` made."""
         return not about_plan(self._cluster, self._plans[daemon_set, False])
 
+    def offer_of_moves(self, pod: Pod) -> str | None:
+        """Only if safe moves would start all the waiting pods of its workload, or its gang."""
+        cluster, (kind, name) = self._cluster, applied_as(pod)
+        if gang := gang_of(cluster, pod):
+            kind, name = GANG, gang[1]
+        if (subject := Subject(kind, pod.namespace, name)) not in self._offers:
+            if len(self._offers) >= MOST_PLANS or Counter(pod.footprint.requests) - self._free:
+                return None
+            plan = plan_start(cluster, subject, MoveOptions(), _EFFORT)
+            is_safe = plan.moves and not plan.unresolved and not about_plan(cluster, plan)
+            self._offers[subject] = _show_moves(subject, plan) if is_safe else None
+        return self._offers[subject]
+
+    @cached_property
+    def _free(self) -> Counter[str]:
+        return free_in_all(self._cluster)
+
     def _holders(self, obstacle: Obstacle) -> list[Pod]:
         named = (self._cluster.pod_named(*key.split("/", 1)) for key in obstacle.holders)
         return [each for each in named if each and each.node]
@@ -69,6 +96,12 @@ def show_removal(node: str, obstacles: list[Obstacle], pods: list[Pod]) -> str:
     }
     amounts = " and ".join(show_shortage(name, most[name]) for name in sorted(most))
     return f"free {amounts} on {node} (removing {some_pods(pods)} would do)"
+
+
+def _show_moves(subject: Subject, plan: MovePlan) -> str:
+    command = f"berth make-room {subject.kind.lower()}/{subject.name} -n {subject.namespace}"
+    moves = "a safe move" if len(plan.moves) == 1 else "safe moves"
+    return f"Move {some_pods([move.pod for move in plan.moves])}. `{command}` plans {moves}."
 
 
 def some_pods(pods: list[Pod]) -> str:

@@ -7,8 +7,12 @@ import typer
 from extender.cli.inputs import options
 from extender.model.errors import InputError
 
-_DaemonSet = Annotated[
-    str | None, typer.Argument(metavar="DAEMONSET", help="NAME or NAMESPACE/NAME. Default: all.")
+_Subject = Annotated[
+    str | None,
+    typer.Argument(
+        metavar="[DAEMONSET | KIND/NAME]",
+        help="A DaemonSet, or pod/NAME, job/NAME, gang/NAME and so on. Default: all DaemonSets.",
+    ),
 ]
 _Apply = Annotated[bool, typer.Option("--apply", help="Evict the pods, and follow the rollout to its end.")]
 _AllowPending = Annotated[
@@ -18,8 +22,9 @@ _AllowPending = Annotated[
 
 def make_room(
     source: options.ClusterSource,
-    daemon_set: _DaemonSet = None,
+    name: _Subject = None,
     filename: options.Manifest = None,
+    namespace: options.Namespace = None,
     apply: _Apply = False,
     allow_pending: _AllowPending = False,
     delete_emptydir_data: options.DeleteEmptyDirData = False,
@@ -27,18 +32,19 @@ def make_room(
     allow_downtime: options.AllowDowntime = False,
     output: options.Output = options.Format.TABLE,
 ) -> None:
-    """Plan the fewest moves that get a DaemonSet onto full nodes."""
+    """Plan the fewest moves that let a waiting pod, gang or DaemonSet start."""
     from extender.analysis.unchecked import about_plan
-    from extender.cli.inputs.room_subject import plan_for_daemon_sets, plan_for_manifests
+    from extender.cli.inputs.room_subject import plan_for_manifests, plan_for_name
     from extender.cli.output import complain, print_data
     from extender.cli.verdict import conclude
     from extender.cli.views import room as view
     from extender.cli.views.basis import print_basis
+    from extender.disruption.claimants import Subject
     from extender.disruption.plan import MoveOptions
     from extender.reports.basis import basis_data
     from extender.reports.room import room_data
 
-    if daemon_set is not None and filename:
+    if name is not None and filename:
         raise InputError("give either a DaemonSet's name or -f FILE")
     if apply and filename:
         raise InputError("a plan for -f can't be applied: apply the DaemonSet, then give its name")
@@ -51,27 +57,29 @@ def make_room(
         from extender.controllers.executor.writes import check_rights
 
         source.ask(check_rights)
+    named = None
     if filename:
-        cluster, plan, unread = plan_for_manifests(source, filename, allowed)
+        cluster, plan, unread = plan_for_manifests(source, filename, namespace, allowed)
     else:
-        cluster, plan, named = plan_for_daemon_sets(source, daemon_set, allowed)
+        cluster, plan, named = plan_for_name(source, name, namespace, allowed)
         unread = []
+    subject = named if isinstance(named, Subject) else None
     moves, unresolved, unchecked = plan.moves, plan.unresolved, unread + about_plan(cluster, plan)
     if apply and (allow_unchecked or not unchecked):
         from extender.cli.commands.room_apply import apply_plan
 
         moves, unresolved = apply_plan(source, cluster, plan, named, allowed)
         if output == options.Format.TABLE:
-            view.print_outcome(moves, unresolved)
+            view.print_outcome(moves, unresolved, subject=subject)
     else:
         view.warn_of_limits(plan)
         if output == options.Format.TABLE:
-            view.print_plan(plan, can_apply=not (filename or source.snapshot or unchecked))
+            view.print_plan(plan, can_apply=not (filename or source.snapshot or unchecked), subject=subject)
         if apply:
             complain("No pod was moved, since the plan could not be checked in full.")
             moves = []
     if output == options.Format.TABLE:
         print_basis(cluster, unchecked)
     else:
-        print_data(room_data(moves, unresolved) | basis_data(cluster, unchecked), output)
+        print_data(room_data(moves, unresolved, subject=subject) | basis_data(cluster, unchecked), output)
     conclude(unchecked, allow_unchecked=allow_unchecked, failed=bool(unresolved))

@@ -7,7 +7,9 @@ from extender.cli.inputs.source import Source
 from extender.cli.output import complain
 from extender.cli.views.room import summary_of
 from extender.controllers.executor.mover import Mover
+from extender.controllers.executor.starter import Starter
 from extender.controllers.room.rollout import follow
+from extender.disruption.claimants import Subject
 from extender.disruption.goals.make_room import waiting_goals
 from extender.disruption.plan import Move, MoveOptions, MovePlan, Unresolved
 from extender.kube.connection import Connection
@@ -15,8 +17,11 @@ from extender.state.cluster import Cluster
 
 
 def apply_plan(
-    source: Source, cluster: Cluster, plan: MovePlan, named: str | None, options: MoveOptions
+    source: Source, cluster: Cluster, plan: MovePlan, named: Subject | str | None, options: MoveOptions
 ) -> tuple[list[Move], list[Unresolved]]:
+    if isinstance(named, Subject):
+        complain(f"Plan: {summary_of(plan, named)}")
+        return source.ask(partial(_start, cluster, named, options))
     complain(f"Plan: {summary_of(plan)}")
     followed = {named} if named else {move.goal.subject for move in plan.moves}
     followed |= {each.subject for each in plan.unresolved}
@@ -29,3 +34,11 @@ def apply_plan(
         return mover.moves, await command.run(partial(follow, mover, live, command, followed))
 
     return source.ask(run)
+
+
+async def _start(
+    cluster: Cluster, subject: Subject, options: MoveOptions, connection: Connection
+) -> tuple[list[Move], list[Unresolved]]:
+    command = Command.like(connection, cluster)
+    starter = Starter(connection, command.cluster, command, subject, options)
+    return starter.moves, await command.run(starter.sweep)

@@ -32,7 +32,7 @@ def load_named(source: Source, given: str, namespace: str) -> tuple[Cluster, Wor
     # NAMESPACE/NAME comes first, even in a namespace that is called `jobs`.
     if pod := cluster.pod_named(prefix, name):
         return cluster, Workload("Pod", pod)
-    kind = its_type.value if its_type else _custom_kind(cluster, namespace, prefix)
+    kind = its_type.value if its_type else custom_kind(cluster, namespace, prefix)
     own = [pod for pod in cluster.pods_in(namespace) if not pod.terminating and belongs_to(pod, kind, name)]
     own.sort(key=lambda pod: (pod.created, pod.name))
     if its_type is None and not own:
@@ -67,7 +67,7 @@ def _find_pod(cluster: Cluster, name: str, namespace: str) -> Pod:
     raise InputError(f"no pod {name} in namespace {namespace} ({hint})")
 
 
-def _custom_kind(cluster: Cluster, namespace: str, text: str) -> str:
+def custom_kind(cluster: Cluster, namespace: str, text: str) -> str:
     """Only the pods show how the kind of a custom resource is spelt."""
     word = text.lower().partition(".")[0]
     kinds = (kind for pod in cluster.pods_in(namespace) for kind, _ in owners_of(pod))

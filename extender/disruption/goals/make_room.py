@@ -59,7 +59,7 @@ def waiting_goals(cluster: Cluster, name: str | None, nodes: Collection[str] | N
     found = []
     for key in keys:
         for pod, node in _waiting(cluster, key, nodes):
-            delay = next(filter(delays, _rollouts_in_the_way(cluster, node)), None)
+            delay = next(filter(delays, rollouts_in_the_way(cluster, node)), None)
             found.append(MakeRoom(subject=key, node=node, pod=pod, priority=pod.priority, delay=delay))
     return found
 
@@ -68,7 +68,7 @@ def coming_goals(cluster: Cluster, keys: Collection[str]) -> Iterator[MakeRoom]:
     for key in sorted(cluster.daemon_sets.keys() & keys):
         daemon_set, on_node = cluster.daemon_sets[key], cluster.reservations.daemons_of(key).on_node
         pod = next_pod(cluster, daemon_set)
-        pod = replace(pod, constraints=_tolerant(pod.constraints))
+        pod = replace(pod, constraints=tolerant(pod.constraints))
         for name, node in cluster.nodes.items():
             there = on_node.get(name, ())
             if not _staying(cluster, daemon_set, name) and belongs_on(cluster, daemon_set, node, [KEY]):
@@ -79,7 +79,7 @@ def manifest_goals(cluster: Cluster, pod: Pod, *, surges: bool) -> Iterator[Make
     """What a DaemonSet with this pod would need once it was applied, over any of the same name."""
     on_node = cluster.reservations.daemons_of(pod.key).on_node
     daemon_set = as_applied(cluster, pod, surges=surges)
-    pod = replace(pod, constraints=_tolerant(pod.constraints))
+    pod = replace(pod, constraints=tolerant(pod.constraints))
     for name, node in cluster.nodes.items():
         if belongs_on(cluster, daemon_set, node, [KEY]):
             yield _coming(pod, name, tuple(old for old in on_node.get(name, ()) if not (surges and old.node)))
@@ -95,7 +95,7 @@ def _waiting(cluster: Cluster, key: str, nodes: Collection[str] | None) -> Itera
     for node in cluster.reservations.daemons_of(key).on_node if nodes is None else nodes:
         pod = next((each for each in _staying(cluster, daemon_set, node) if not each.node), None)
         if pod and node in cluster.nodes:
-            constraints = _tolerant(pod.constraints)
+            constraints = tolerant(pod.constraints)
             if pod.constraints.selects(node, cluster.nodes[node].labels):
                 # Pods that share their constraints also share the evaluator's work.
                 constraints = replace(constraints, node_terms=None)
@@ -103,7 +103,7 @@ def _waiting(cluster: Cluster, key: str, nodes: Collection[str] | None) -> Itera
             yield replace(pod, constraints=shared), node
 
 
-def _rollouts_in_the_way(cluster: Cluster, node: str) -> Iterator[str]:
+def rollouts_in_the_way(cluster: Cluster, node: str) -> Iterator[str]:
     """The DaemonSets that have yet to replace their pod on a node, and that the taint would stop."""
     for key, each in cluster.daemon_sets.items():
         is_outdated = node in cluster.reservations.daemons_of(key).on_node and not _staying(
@@ -119,7 +119,7 @@ def _staying(cluster: Cluster, daemon_set: DaemonSet, node: str) -> list[Pod]:
     return [pod for pod in there if daemon_set.updates_on_delete or daemons.is_current(pod, daemon_set)]
 
 
-def _tolerant(constraints: Constraints) -> Constraints:
+def tolerant(constraints: Constraints) -> Constraints:
     if constraints.tolerates(ANY_ROOM_TAINT):
         return constraints
     return replace(constraints, tolerations=(*constraints.tolerations, TOLERATION))

@@ -1,0 +1,133 @@
+"""Chooses a node for each waiting pod, so that the fewest running pods must move."""
+
+from collections import Counter
+from collections.abc import Hashable, Sequence
+from itertools import accumulate
+
+from extender.disruption.claimants import size_of
+from extender.disruption.destinations import equivalence_class
+from extender.disruption.plan import Step, Stuck
+from extender.disruption.protection import is_leaving, is_starting, pod_protection
+from extender.disruption.room_trials import Assignment, Failure, RoomTrials
+from extender.model.pod import Pod
+from extender.scheduling.evaluator import evaluate_some
+from extender.state.cluster import Cluster
+from extender_core.offer import Verdict
+
+_EXACT_PODS = 4  # With more, a failure is put down to the node that failed, and not to the later ones.
+_NEVER = 10**9
+
+
+def open_nodes(cluster: Cluster, pod: Pod) -> list[str]:
+    """The nodes that the pod selects, the nearest to fitting first."""
+    requests = {name: amount for name, amount in pod.footprint.requests.items() if amount}
+
+    def lack(name: str) -> tuple[float, str]:
+        free = cluster.ledger.available(name)
+        return sum([max(1 - free.get(each, 0) / amount, 0) for each, amount in requests.items()]), name
+
+    offer = evaluate_some(cluster, pod, lambda rule: rule.reads_only_the_node)
+    nodes = (cluster.nodes[name] for name in offer.names(Verdict.PASSED, Verdict.CROWDED))
+    return sorted((node.name for node in nodes if not (is_leaving(node) or is_starting(node))), key=lack)
+
+
+class Assignments:
+    """A branch and bound. What a node would cost by itself is the bound, and a trial has the last word."""
+
+    def __init__(self, cluster: Cluster, trials: RoomTrials, pods: Sequence[Pod], most_nodes: int) -> None:
+        self.failures: dict[str, Stuck] = {}  # by node
+        self.exact = True
+        self._cluster, self._trials, self._most_nodes = cluster, trials, most_nodes
+        classes: dict[Hashable, int] = {}
+        # A pod that must be near others has to follow them.
+        self._pods = sorted(
+            sorted(pods, key=lambda pod: -classes.setdefault(equivalence_class(pod), len(classes))),
+            key=lambda pod: (not pod.constraints.affinity, size_of(pod)),
+            reverse=True,
+        )
+        self._open: dict[Hashable, list[str]] = {}
+        self._bounds: dict[Hashable, int] = {}  # by node and pods, as is the next
+        self._costs: dict[Hashable, int] = {}
+        self._best: list[Step] | None = None
+        self._fewest = _NEVER
+
+    def best(self, among: set[str] | None = None) -> list[Step] | None:
+        for alike, pod in {equivalence_class(pod): pod for pod in self._pods}.items():
+            nodes = [name for name in open_nodes(self._cluster, pod) if among is None or name in among]
+            hopeful = []
+            for name in nodes[: 8 * self._most_nodes]:
+                hopeful += [name] * (self._bound(name, [pod]) < _NEVER)
+                if len(hopeful) >= self._most_nodes + len(self._pods):
+                    break
+            self.exact &= not hopeful or len(nodes) <= self._most_nodes + len(self._pods)
+            self._open[alike] = sorted(hopeful, key=lambda name: self._bound(name, [pod]))
+            for name in () if hopeful else nodes[:3]:
+                self._cost(name, [pod])  # This says why.
+        self._extend({}, 0, 0, 0)
+        return self._best
+
+    def _extend(self, chosen: Assignment, index: int, first: int, spent: int) -> int:
+        """Returns the index of the pod whose node is to be changed next."""
+        if index == len(self._pods):
+            return self._try(chosen)
+        pod, options = self._pods[index], []
+        alike = equivalence_class(pod)
+        # Pods that are alike take the nodes in order, so that no choice is tried twice.
+        first = first if index and equivalence_class(self._pods[index - 1]) == alike else 0
+        for position, node in enumerate(self._open[alike][first:], first):
+            there = chosen.get(node, [])
+            before = self._cost(node, there) if there else 0
+            options.append((max(self._bound(node, [*there, pod]) - before, 0), position, node, before))
+        for more, position, node, before in options if len(self._pods) > _EXACT_PODS else sorted(options):
+            if self._trials.is_spent:
+                self.exact = False
+                return -1
+            if spent + more >= min(self._fewest, _NEVER // 2):
+                continue
+            there = [*chosen.get(node, []), pod]
+            if (total := spent - before + self._cost(node, there)) >= min(self._fewest, _NEVER // 2):
+                continue
+            if (back := self._extend(chosen | {node: there}, index + 1, position, total)) < index:
+                return back
+        return index - 1
+
+    def _try(self, chosen: Assignment) -> int:
+        found = self._trials.play(chosen, self._pods)
+        if not isinstance(found, Failure):
+            if (moves := sum(len(step.moves) for step in found)) < self._fewest:
+                self._best, self._fewest = found, moves
+            return len(self._pods)
+        self.failures = {found.node: found.stuck} | self.failures | {found.node: found.stuck}
+        if len(self._pods) <= _EXACT_PODS:
+            return len(self._pods)
+        self.exact = False
+        return self._pods.index(chosen[found.node][-1])
+
+    def _cost(self, node: str, pods: list[Pod]) -> int:
+        if (key := (node, *map(equivalence_class, pods))) not in self._costs:
+            found = self._trials.alone(node, pods, self._pods)
+            if isinstance(found, Failure):
+                self.failures.setdefault(node, found.stuck)
+            self._costs[key] = _NEVER if isinstance(found, Failure) else len(found[0].moves)
+        return self._costs[key]
+
+    def _bound(self, node: str, pods: list[Pod]) -> int:
+        """No fewer pods would free enough. This is arithmetic alone."""
+        if (key := (node, *(pod.footprint for pod in pods))) in self._bounds:
+            return self._bounds[key]
+        cluster, needed, movable = self._cluster, Counter[str](), []
+        for pod in pods:
+            needed.update(pod.footprint.requests)
+        free, deletes = cluster.ledger.available(node), self._trials.options.delete_emptydir_data
+        for pod in cluster.placed.on(node):
+            if pod.terminating or pod.is_released:
+                needed.subtract(pod.footprint.requests)
+            elif not pod_protection(cluster, pod, delete_emptydir_data=deletes):
+                movable.append(pod.footprint.requests)
+        bound = 0
+        for name, amount in needed.items():
+            if amount > 0 and (short := amount - free.get(name, 0)) > 0:
+                sums = accumulate(sorted((each.get(name, 0) for each in movable), reverse=True))
+                bound = max(bound, next((count for count, got in enumerate(sums, 1) if got >= short), _NEVER))
+        self._bounds[key] = bound
+        return bound
