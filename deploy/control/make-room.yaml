@@ -6,7 +6,7 @@ kind: ClusterRole
 metadata:
   name: berth-control-make-room
 rules:
-  # The changes: a taint or a cordon on the node, a toleration on the DaemonSet's pod, a label and
+  # The changes: a taint or a cordon on the node, a toleration on the waiting pod, a label and
   # annotations on a moved pod, the evictions and their Events.
   - apiGroups: [""]
     resources: [nodes, pods]
@@ -37,6 +37,13 @@ rules:
     verbs: [list, watch]
   - apiGroups: [resource.k8s.io]
     resources: [deviceclasses, devicetaintrules, resourceclaims, resourceclaimtemplates, resourceslices]
+    verbs: [list, watch]
+  # How many members a gang needs.
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [list, watch]
+  - apiGroups: [scheduling.k8s.io, scheduling.x-k8s.io, scheduling.volcano.sh]
+    resources: [podgroups]
     verbs: [list, watch]
   # What the API server would make of a replacement, and whether it would refuse one.
   - apiGroups: [""]

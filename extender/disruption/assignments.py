@@ -1,8 +1,9 @@
 """Chooses a node for each waiting pod, so that the fewest running pods must move."""
 
+import math
 from collections import Counter
 from collections.abc import Hashable, Sequence
-from itertools import accumulate
+from itertools import accumulate, takewhile
 
 from extender.disruption.claimants import size_of
 from extender.disruption.destinations import equivalence_class
@@ -16,6 +17,7 @@ from extender_core.offer import Verdict
 
 _EXACT_PODS = 4  # With more, a failure is put down to the node that failed, and not to the later ones.
 _NEVER = 10**9
+_OPTIONS_PER_PLACEMENT = 16  # Weighing this many nodes takes about as long as one placement.
 
 
 def open_nodes(cluster: Cluster, pod: Pod) -> list[str]:
@@ -49,7 +51,7 @@ class Assignments:
         self._bounds: dict[Hashable, int] = {}  # by node and pods, as is the next
         self._costs: dict[Hashable, int] = {}
         self._best: list[Step] | None = None
-        self._fewest = _NEVER
+        self._fewest, self._floor = _NEVER, 0
 
     def best(self, among: set[str] | None = None) -> list[Step] | None:
         for alike, pod in {equivalence_class(pod): pod for pod in self._pods}.items():
@@ -63,8 +65,22 @@ class Assignments:
             self._open[alike] = sorted(hopeful, key=lambda name: self._bound(name, [pod]))
             for name in () if hopeful else nodes[:3]:
                 self._cost(name, [pod])  # This says why.
-        self._extend({}, 0, 0, 0)
+        self._floor = self._least_for_the_largest()
+        if self._floor < _NEVER:
+            self._extend({}, 0, 0, 0)
         return self._best
+
+    def _least_for_the_largest(self) -> int:
+        """No plan has fewer moves, since none gets a place on a node for less than the node's best rate."""
+        pod, rates = self._pods[0], []
+        count = sum(equivalence_class(each) == equivalence_class(pod) for each in self._pods)
+        for node in self._open[equivalence_class(pod)]:
+            bounds = (self._bound(node, [pod] * copies) for copies in range(1, count + 1))
+            each = [bound / copies for copies, bound in enumerate(takewhile(_NEVER.__gt__, bounds), 1)]
+            rates += [min(each)] * len(each)
+            if rates.count(0) >= count:
+                break
+        return math.ceil(round(sum(sorted(rates)[:count]), 6)) if len(rates) >= count else _NEVER
 
     def _extend(self, chosen: Assignment, index: int, first: int, spent: int) -> int:
         """Returns the index of the pod whose node is to be changed next."""
@@ -78,6 +94,7 @@ class Assignments:
             there = chosen.get(node, [])
             before = self._cost(node, there) if there else 0
             options.append((max(self._bound(node, [*there, pod]) - before, 0), position, node, before))
+        self._trials.spend(len(options) / _OPTIONS_PER_PLACEMENT)
         for more, position, node, before in options if len(self._pods) > _EXACT_PODS else sorted(options):
             if self._trials.is_spent:
                 self.exact = False
@@ -96,8 +113,9 @@ class Assignments:
         if not isinstance(found, Failure):
             if (moves := sum(len(step.moves) for step in found)) < self._fewest:
                 self._best, self._fewest = found, moves
-            return len(self._pods)
-        self.failures = {found.node: found.stuck} | self.failures | {found.node: found.stuck}
+            return -1 if self._fewest <= self._floor else len(self._pods)
+        self.failures.pop(found.node, None)
+        self.failures = {found.node: found.stuck} | self.failures
         if len(self._pods) <= _EXACT_PODS:
             return len(self._pods)
         self.exact = False

@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from extender.config.gangs import Terms, read_terms, states_terms
 from extender.disruption.goals.start_pod import is_waiting
 from extender.disruption.plan import Stuck
 from extender.disruption.search import unchecked_of
@@ -12,6 +11,7 @@ from extender.model.owners import belongs_to
 from extender.model.pod import Pod
 from extender.model.resources import is_extended
 from extender.model.shapes import GATE
+from extender.model.units import counted
 from extender.state.cluster import Cluster
 
 GANG = "Gang"
@@ -38,7 +38,7 @@ class Subject(NamedTuple):
 
 
 class Claimants(NamedTuple):
-    pods: list[Pod]  # The oldest comes first.
+    pods: list[Pod]  # The oldest comes first. Of a gang, these are the members that it can't start without.
     least: int = 1  # Room for fewer would be of no use.
     gang: str | None = None
 
@@ -83,21 +83,29 @@ def _mark_of(cluster: Cluster, pod: Pod) -> GangMark | None:
 
 
 def _of_gang(cluster: Cluster, name: str, members: list[Pod]) -> Claimants | None:
-    marks = {mark for pod in members if (mark := _mark_of(cluster, pod)) and states_terms(mark)}
-    stated = [read_terms(mark, members[0].namespace) for mark in marks]
-    if faults := sorted(each for each in stated if isinstance(each, str)):
-        raise Stuck(f"gang {name} can't start: {faults[0]}", "correct its members")
-    if not stated:
+    marked = [(pod, mark) for pod in members if not pod.terminating and (mark := _mark_of(cluster, pod))]
+    if not marked or (terms := cluster.waiting.terms_stated_by(marked)) is None:
         return None
-    size, pods = max(each.size for each in stated if isinstance(each, Terms)), _in_order(members)
-    least = size - sum(bool(pod.node) and not pod.terminating for pod in members)
-    if least > len(pods):
-        reason = f"gang {name} needs {size:,} members, and only {size - least + len(pods):,} exist"
-        raise Stuck(reason, "run this again once they all do")
-    if least > MOST_PODS:
-        reason = f"gang {name} needs room for {least:,} pods, and the limit is {MOST_PODS}"
+    if isinstance(terms, str):
+        raise Stuck(f"gang {name} can't start: {terms}", "correct that")
+    needed: list[Pod] = []
+    for group in terms.groups:
+        own = [pod for pod, mark in marked if group.name in (None, mark.task_group)]
+        lacking, waiting = max(group.minimum - sum(map(_runs, own)), 0), _in_order(own)
+        if lacking > len(waiting):
+            of = f" of {group.name}" if group.name else ""
+            exist = group.minimum - lacking + len(waiting)
+            reason = f"gang {name} needs {counted(group.minimum, 'member')}{of}, and only {exist:,} exist"
+            raise Stuck(reason, "run this again once they all do")
+        needed += waiting[:lacking]
+    if len(needed) > MOST_PODS:
+        reason = f"gang {name} needs room for {len(needed):,} pods, and the limit is {MOST_PODS}"
         raise Stuck(reason, "empty some nodes with `berth drain`")
-    return Claimants(pods, least, name) if least > 0 else None
+    return Claimants(_in_order(needed), len(needed), name) if needed else None
+
+
+def _runs(pod: Pod) -> bool:
+    return pod.node is not None and not pod.state.finished
 
 
 def _in_order(pods: Iterable[Pod]) -> list[Pod]:

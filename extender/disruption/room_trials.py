@@ -62,6 +62,9 @@ class RoomTrials:
     def is_spent(self) -> bool:
         return self._state.destinations.effort <= 0
 
+    def spend(self, effort: float) -> None:
+        self._state.destinations.effort -= effort
+
     def renew(self, effort: int) -> None:
         self._state.destinations.effort = effort
 
@@ -110,7 +113,7 @@ class RoomTrials:
         state.destinations.forget()
         with cluster.fork(), state.allowances.tentatively():
             for node, pods in chosen.items():
-                state.destinations.effort -= len(pods)
+                self.spend(len(pods))
                 goals = [StartPod(subject=pod.key, node=node, pod=pod, together=uids) for pod in pods]
                 if other := next(rollouts_in_the_way(cluster, node), None):
                     reason = f"DaemonSet {other} is in mid-rollout there, and the taint would disturb it"
@@ -131,7 +134,7 @@ class RoomTrials:
             for pod in _leaving(cluster, step.node):
                 cluster.remove_pod(pod.uid)
             for move in step.moves:
-                self._state.destinations.effort -= 1
+                self.spend(1)
                 if move.to is None:
                     cluster.remove_pod(move.pod.uid)
                 elif cause := self._make(move, choose):
@@ -170,7 +173,7 @@ class RoomTrials:
         for order in orders:
             with cluster.fork():
                 for pod in order:
-                    self._state.destinations.effort -= 1
+                    self.spend(1)
                     cluster.put_pod(pod)
                     evaluation = admit(cluster, pod).evaluation
                     if not (node := find_node(cluster, pod, evaluation.offer, choose=choose, judged=True)):

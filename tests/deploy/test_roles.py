@@ -19,7 +19,7 @@ ROLES = Path(__file__).parents[2] / "deploy" / "control"
         ("host.yaml", ALWAYS),
         ("gates.yaml", (*RULE_KINDS, *GANG_KINDS)),
         ("reclaim.yaml", RECLAIM_KINDS),
-        ("make-room.yaml", (*ALWAYS, *ANSWER_KINDS)),
+        ("make-room.yaml", (*ALWAYS, *ANSWER_KINDS, *GANG_KINDS)),
     ],
 )
 def test_a_role_covers_what_its_controller_watches(file, kinds):

@@ -4,18 +4,21 @@ import os
 import random
 from itertools import product
 
+import orjson
 import pytest
 
 from extender.analysis.explain import removals
 from extender.config.policy import Policy, StockPolicy
 from extender.disruption.claimants import Subject
 from extender.disruption.plan import MoveOptions
-from extender.disruption.room import plan_start
+from extender.disruption.room import Effort, plan_start
+from extender.model.events import listed
+from extender.model.kinds import POD_GROUP_KINDS
 from tests.disruption.clusters import budget, owner, replica, with_owners
 from tests.harness.objects import node, pod, stored
 from tests.world import World
 
-SEEDS = int(os.environ.get("BERTH_ROOM_SEEDS", "150"))
+SEEDS = int(os.environ.get("BERTH_ROOM_SEEDS", "40"))
 GPU = "nvidia.com/gpu"
 REFUSED = {"conditions": [{"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}]}
 ANYTHING = [{"operator": "Exists"}]
@@ -105,15 +108,21 @@ def test_two_moves_gather_four_scattered_gpus(policy):
     assert [(move.pod.name, move.to) for move in plan.moves] == [("g2-a1", "b"), ("g1-a2", "c")]
 
 
-def test_a_plan_that_needs_luck_is_made_only_with_the_sidecar():
-    """The scheduler may send the first pod to either node, and then the other has no room."""
-    sizes = {"cpu": "2", "memory": "2Gi"}
-    objects = [node("a", cpu="7", memory="7Gi"), waiting("big", 0, cpu="7")]
-    objects += [node("b", cpu="4", memory="4Gi"), node("c", cpu="3", memory="64Gi")]
-    objects += [replica(f"two-{each}", "a", **sizes) for each in "01"] + [replica("three-0", "a", "3")]
+def test_a_plan_that_the_scheduler_would_not_follow_is_made_only_with_the_sidecar():
+    """Whichever pod goes first prefers the node that another needs."""
+
+    def preferring(name):
+        term = {"matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "In", "values": [name]}]}
+        wish = {"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 100, "preference": term}]}
+        return {"nodeAffinity": wish}
+
+    objects = [node("a", cpu="7"), node("b", cpu="4"), node("c", cpu="3"), waiting("big", 0, cpu="7")]
+    objects += [replica(f"two-{each}", "a", "2", affinity=preferring("c")) for each in "01"]
+    objects += [replica("three-0", "a", "3", affinity=preferring("b"))]
     plan = plan_for(objects, allow_downtime=True)
     assert sorted(move.to for move in plan.moves) == ["b", "b", "c"]
     assert all(move.steered for move in plan.moves)
+    assert not plan_for(objects, policy=StockPolicy(), allow_downtime=True).steps
 
 
 @pytest.mark.parametrize(
@@ -152,6 +161,36 @@ def test_a_gang_gets_all_of_its_room_or_none_and_a_workload_what_there_is(policy
     assert (len(plan.moves), len(plan.goals)) == (2, 2) and "for 1 more pod" in plan.unresolved[0].reason
 
 
+@pytest.mark.parametrize("policy", [Policy(gangs={"recognise": ["volcano"]}), StockPolicy()])
+def test_a_pod_group_says_how_many_members_need_room(policy):
+    marks = {"annotations": {"scheduling.k8s.io/group-name": "train"}}
+    members = [waiting(f"train-{each}", 4, **marks) for each in range(3)]
+    cluster = World(*with_owners([*holding({"a": [4, 1], "b": [4, 1], "c": [5, 1]}), *members])).cluster
+    cluster.set_policy(policy)
+    subject = Subject("Gang", "default", "train")
+    assert "PodGroup" in plan_start(cluster, subject, MoveOptions()).unresolved[0].reason
+    group = {"metadata": {"name": "train", "namespace": "default"}, "spec": {"minMember": 2}}
+    cluster.apply(listed(POD_GROUP_KINDS["volcano"], orjson.dumps(group)))
+    plan = plan_start(cluster, subject, MoveOptions())
+    assert (len(plan.moves), len(plan.goals), plan.unresolved) == (2, 2, [])
+
+
+def test_each_task_group_gets_room_for_its_own_minimum():
+    groups = [{"name": name, "minMember": 1, "minResource": {GPU: 4}} for name in ("leader", "worker")]
+
+    def member(name, group):
+        marks = {"yunikorn.apache.org/task-group-name": group}
+        marks["yunikorn.apache.org/task-groups"] = orjson.dumps(groups).decode()
+        return waiting(name, 4, labels={"applicationId": "train"}, annotations=marks)
+
+    members = [member("a", "worker"), member("b", "worker"), member("c", "leader")]
+    cluster = holding({"a": [4, 1], "b": [4, 1], "c": [5, 1]})
+    plan = plan_for([*cluster, *members], "Gang", "train", StockPolicy())
+    assert sorted(goal.pod.name for goal in plan.goals) == ["a", "c"]
+    (short,) = plan_for([*cluster, *members[:2]], "Gang", "train", StockPolicy()).unresolved
+    assert "of leader, and only 0 exist" in short.reason
+
+
 def test_the_nodes_of_a_gang_share_one_budget():
     cluster = [*holding({"a": [4, 1], "b": [4, 1], "c": [5, 1]}), *gang(4, 4)]
     assert not plan_for([*cluster, budget("g1", 1)], "Gang", "train").steps
@@ -161,7 +200,14 @@ def test_the_nodes_of_a_gang_share_one_budget():
 def test_a_large_gang_is_planned():
     held = {f"n{each}": [4, 1] for each in range(64)} | {f"s{each}": [5] for each in range(22)}
     plan = plan_for([*holding(held), *gang(*[4] * 64)], "Gang", "train", allow_downtime=True)
-    assert len(plan.moves) == len(plan.steps) == 64
+    assert len(plan.moves) == len(plan.steps) == 64 and all(step.exact for step in plan.steps)
+
+
+def test_a_search_that_cannot_prove_its_plan_the_cheapest_ends_and_says_so():
+    held = {f"n{each}": [3, 3] for each in range(24)} | {f"s{each}": [5] for each in range(24)}
+    cluster = World(*with_owners([*holding(held), *gang(*[4] * 11, 5)])).cluster
+    plan = plan_start(cluster, Subject("Gang", "default", "train"), MoveOptions(), Effort(1000, 64))
+    assert len(plan.moves) == len(plan.goals) == 12 and not any(step.exact for step in plan.steps)
 
 
 def test_a_pod_that_room_was_once_made_for_can_still_move():

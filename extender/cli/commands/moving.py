@@ -11,7 +11,7 @@ from extender.cli.output import complain
 from extender.config.policy import Policy
 from extender.controllers.executor.drainer import Drainer, DrainOutcome, Replan
 from extender.controllers.executor.lease import MovesLease
-from extender.controllers.executor.writes import check_rights
+from extender.controllers.executor.writes import check_rights, check_watches
 from extender.disruption.plan import MoveOptions
 from extender.kube.connection import Connection
 from extender.kube.feed import Feed
@@ -27,7 +27,7 @@ def apply_drain(source: Source, cluster: Cluster, replan: Replan, options: MoveO
 
     async def run(connection: Connection) -> DrainOutcome:
         await check_rights(connection)
-        command = Command.like(connection, cluster)
+        command = await Command.like(connection, cluster)
         return await command.run(Drainer(connection, command.cluster, command, replan, options).run)
 
     return source.ask(run)
@@ -40,8 +40,10 @@ class Command:
         self._signal = self._evictions = 0
 
     @classmethod
-    def like(cls, connection: Connection, loaded: Cluster) -> "Command":
-        command = cls(connection, loaded.policy, tuple(set(loaded.kinds) - {Kind.CONFIG_MAP}))
+    async def like(cls, connection: Connection, loaded: Cluster) -> "Command":
+        kinds = tuple(kind for kind in loaded.kinds if kind is not Kind.CONFIG_MAP)
+        await check_watches(connection, [kind for kind in kinds if loaded.stores[kind].available])
+        command = cls(connection, loaded.policy, kinds)
         command.cluster.server_version = loaded.server_version
         command.cluster.scheduler_config = loaded.scheduler_config
         return command

@@ -28,7 +28,7 @@ def apply_plan(
     followed |= {goal.subject for goal in plan.goals if goal.due}
 
     async def run(connection: Connection) -> tuple[list[Move], list[Unresolved]]:
-        command = Command.like(connection, cluster)
+        command = await Command.like(connection, cluster)
         live = command.cluster
         mover = Mover(connection, live, command, partial(waiting_goals, live, named), options)
         return mover.moves, await command.run(partial(follow, mover, live, command, followed))
@@ -39,6 +39,6 @@ def apply_plan(
 async def _start(
     cluster: Cluster, subject: Subject, options: MoveOptions, connection: Connection
 ) -> tuple[list[Move], list[Unresolved]]:
-    command = Command.like(connection, cluster)
+    command = await Command.like(connection, cluster)
     starter = Starter(connection, command.cluster, command, subject, options)
     return starter.moves, await command.run(starter.sweep)

@@ -1,7 +1,7 @@
 """Every change that moving pods makes to a cluster, and the rights that they need."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 
 from extender.controllers.executor import lease
 from extender.disruption.plan import Move
@@ -47,7 +47,17 @@ _Entries = list[api.Object]
 
 
 async def check_rights(connection: Connection) -> None:
-    if missing := await missing_rights(connection, _RIGHTS):
+    await _require(connection, _RIGHTS)
+
+
+async def check_watches(connection: Connection, kinds: Iterable[Kind]) -> None:
+    """For the other kinds that a plan was made from. A run that can't watch them would not see a change."""
+    rights = (Right("watch", resource_of(kind)) for kind in kinds)
+    await _require(connection, [each for each in rights if each not in _RIGHTS])
+
+
+async def _require(connection: Connection, needed: Sequence[Right]) -> None:
+    if missing := await missing_rights(connection, needed):
         rights = ", ".join(map(str, missing))
         raise BerthError(f"moving pods needs these rights, so nothing was changed: {rights}")
 

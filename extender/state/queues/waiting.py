@@ -1,11 +1,12 @@
 """The pods that wait for a queue, a gang or a gate. All of it follows from the pods themselves."""
 
 import math
-from collections.abc import Callable, Collection, Container, Hashable, Mapping
+from collections.abc import Callable, Collection, Container, Hashable, Mapping, Sequence
 from datetime import datetime
 from functools import lru_cache, partial
 from typing import NamedTuple
 
+from extender.config.gangs import Terms
 from extender.config.policy import Policy
 from extender.model.kinds import POD_GROUP_KINDS, Kind
 from extender.model.membership import OWN_TOOL, GangMark
@@ -129,6 +130,14 @@ class WaitingPods:
     def gang_key_of(self, pod: Pod) -> GangKey | None:
         mark = self.mark_of(pod)
         return None if mark is None else (pod.namespace, mark.tool, mark.name or pod.app_id)
+
+    def terms_stated_by(self, members: Sequence[tuple[Pod, GangMark]]) -> Terms | str | None:
+        """As `Gang.terms`, whether or not the policy has Berth hold these pods back."""
+        first, mark = members[0]
+        gang = Gang((first.namespace, mark.tool, mark.name or first.app_id), self._objects)
+        for pod, mark in members:
+            gang.count(pod, mark, "", 1)
+        return gang.terms
 
     def rank_of(self, pod: Pod) -> Rank:
         arrival = 0 if pod.queued_since else self._arrivals.get(pod.uid, pod.version or 0)

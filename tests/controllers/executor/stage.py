@@ -22,10 +22,12 @@ def is_ready(pod):
 
 
 class Stage:
+    controllers = CONTROLLERS
+
     def __init__(self, plane, stack, sidecar_url=None):
         self.plane, self.api, self._stack = plane, plane.api, stack
         plane.start_scheduler(sidecar_url, podMaxBackoffSeconds=1)
-        plane.start_controllers(*CONTROLLERS)
+        plane.start_controllers(*self.controllers)
         self.kubelet = plane.start_kubelet()
         for role in ("host.yaml", "make-room.yaml"):
             self.api.apply((ROLES / role).read_text())
