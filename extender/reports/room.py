@@ -15,11 +15,14 @@ def room_data(
     moves: list[Move], unresolved: list[Unresolved], subject: Subject | None = None
 ) -> dict[str, Any]:
     """Without a subject, the room is for DaemonSets."""
-    key = "for" if subject else "daemonSet"
+
+    def purpose(daemon_set: str) -> dict[str, str]:
+        return {"for": str(subject)} if subject else {"daemonSet": daemon_set}
+
     return {
-        "moves": [move_data(move) | {key: move.goal.subject} for move in moves],
+        "moves": [move_data(move) | purpose(move.goal.subject) for move in moves],
         "unresolved": [
-            {"node": each.node or None, key: each.subject, "reason": each.reason, "remedy": each.remedy}
+            {"node": each.node or None, **purpose(each.subject), "reason": each.reason, "remedy": each.remedy}
             for each in unresolved
         ],
     }

@@ -224,7 +224,7 @@ def test_the_command_shows_the_plan_and_pending_and_explain_offer_it(berth):
     result = berth.run("make-room", "pod/big", cluster=cluster)
     assert result.code == 0 and "Moving 2 pods makes room for 1 waiting pod on a." in result.out
     moves = berth.json("make-room", "po/big", "-n", "default", cluster=cluster)["moves"]
-    assert [(each["to"], each["for"]) for each in moves] == [("b", "default/big"), ("c", "default/big")]
+    assert [(each["to"], each["for"]) for each in moves] == [(name, "Pod default/big") for name in "bc"]
     offer = "`berth make-room pod/big -n default` plans safe moves."
     for command in (["pending"], ["explain", "big"]):
         assert offer in str(berth.json(*command, cluster=cluster))

@@ -14,7 +14,7 @@ _Subject = Annotated[
         help="A DaemonSet, or pod/NAME, job/NAME, gang/NAME and so on. Default: all DaemonSets.",
     ),
 ]
-_Apply = Annotated[bool, typer.Option("--apply", help="Evict the pods, and follow the rollout to its end.")]
+_Apply = Annotated[bool, typer.Option("--apply", help="Move the pods, and wait until the room is taken.")]
 _AllowPending = Annotated[
     bool, typer.Option("--allow-pending", help="If nothing else helps, move pods that have nowhere to go.")
 ]
@@ -45,7 +45,7 @@ def make_room(
     from extender.reports.room import room_data
 
     if name is not None and filename:
-        raise InputError("give either a DaemonSet's name or -f FILE")
+        raise InputError("give either a name or -f FILE")
     if apply and filename:
         raise InputError("a plan for -f can't be applied: apply the DaemonSet, then give its name")
     if apply and source.snapshot:

@@ -55,7 +55,7 @@ class Site:
         self.api.apply((ROLES / "host.yaml").read_text())
         role, _ = self.api.apply((ROLES / "make-room.yaml").read_text())
         role["rules"] += [
-            {"apiGroups": ["batch"], "resources": ["jobs", "cronjobs"], "verbs": ["list", "watch"]},
+            {"apiGroups": ["batch"], "resources": ["cronjobs"], "verbs": ["list", "watch"]},
             {"apiGroups": [""], "resources": ["configmaps"], "verbs": ["list"]},
         ]
         self.api.replace(role)
