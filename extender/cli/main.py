@@ -39,7 +39,7 @@ def _berth(
 # Each is a function in the file of that name. --help lists them in this order.
 _COMMANDS = (
     "demo serve pending nodes explain capacity simulate audit make_room drain consolidate "
-    "apps snapshot plan control"
+    "apps web report snapshot plan control"
 )
 for _name in _COMMANDS.split():
     _command = with_flags(getattr(import_module(f"extender.cli.commands.{_name}"), _name))

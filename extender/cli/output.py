@@ -10,12 +10,14 @@ import sys
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from extender.cli.inputs.options import Format
+from extender.cli.inputs.options import Format, PlanFormat
 from extender.runtime.logs import plain
 
 BOLD, DIM, RED, GREEN, YELLOW, BLUE, MAGENTA = "bold", "dim", "red", "green", "yellow", "blue", "magenta"
 _GAP = "  "
 _NARROWEST_COLUMN = 12
+
+Sentence = tuple[str, str | None]  # with its colour
 
 
 class Styled(str):
@@ -78,9 +80,9 @@ def complain(text: str) -> None:
     print(plain(text), file=sys.stderr)
 
 
-def print_data(data: Any, output: Format) -> None:
+def print_data(data: Any, output: Format | PlanFormat) -> None:
     """Print JSON or YAML, with every character outside printable ASCII escaped."""
-    if output == Format.YAML:
+    if output in (Format.YAML, PlanFormat.YAML):
         from extender.config.documents import write_yaml
 
         sys.stdout.write(write_yaml(data))

@@ -3,9 +3,12 @@
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 
 QUIET_SECONDS = 1.5
 _PIPE_SECONDS = 5.0
+# `berth web` sets this to be handed the function that says how far the work is.
+shown_elsewhere: ContextVar[Callable[[Callable[[], str]], None]] = ContextVar("shown_elsewhere")
 
 
 @contextmanager
@@ -31,6 +34,9 @@ def showing_progress(so_far: Callable[[], str], doing: str = "Loading") -> Itera
     def line() -> str:
         return f"{doing}: {so_far()}"
 
+    if hand_over := shown_elsewhere.get(None):
+        hand_over(line)
+        done.set()
     thread = threading.Thread(target=show, daemon=True)
     thread.start()
     try:

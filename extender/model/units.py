@@ -1,6 +1,7 @@
 """Amounts as people read them."""
 
 import time
+from collections.abc import Sequence
 
 from extender.model.resources import Amounts
 
@@ -36,6 +37,10 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
+def some(names: Sequence[str], most: int = 6) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
+
+
 def show_shortage(resource: str, short: int) -> str:
     unit = resource if resource != "pods" else "pod slot" if short == 1 else "pod slots"
     return f"{show_amount(resource, short)} {unit}"
@@ -44,3 +49,10 @@ def show_shortage(resource: str, short: int) -> str:
 def timestamp(unix_time: float | None = None) -> str:
     """A time as Kubernetes writes it. The default is now."""
     return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(unix_time))
+
+
+def show_duration(seconds: float) -> str:
+    for unit, length in (("d", 86_400), ("h", 3600), ("m", 60)):
+        if seconds >= 2 * length:
+            return f"{int(seconds // length)}{unit}"
+    return f"{int(seconds)}s"

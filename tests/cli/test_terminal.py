@@ -9,8 +9,9 @@ import sys
 import pytest
 
 from extender.cli import progress
-from extender.cli.views.bars import Use, bar
+from extender.cli.views.bars import bar
 from extender.model.units import show_amount
+from extender.reports.usage import Use
 from extender.runtime.logs import configure_logs
 from tests.cli.commands import daemon_pod
 from tests.harness import wait_until

@@ -40,7 +40,7 @@ def consolidate(
     delete_emptydir_data: options.DeleteEmptyDirData = False,
     allow_downtime: options.AllowDowntime = False,
     allow_unchecked: options.AllowUnchecked = False,
-    output: options.Output = options.Format.TABLE,
+    output: options.PlanOutput = options.PlanFormat.TABLE,
 ) -> None:
     """Find the most nodes, or money, that the cluster can do without.
 
@@ -55,7 +55,7 @@ def consolidate(
     from extender.cli.progress import showing_progress
     from extender.cli.verdict import conclude
     from extender.cli.views.basis import print_basis
-    from extender.cli.views.emptying import print_consolidation
+    from extender.cli.views.emptying import consolidation_verdict, print_consolidation
     from extender.config.files import name_of, read_file
     from extender.config.prices import read_prices
     from extender.disruption.plan import MoveOptions
@@ -89,12 +89,17 @@ def consolidate(
         savings = apply_savings(source, cluster, savings, allowed)
     elif apply:
         complain("No pod was moved, since the plan could not be checked in full.")
-    if output == options.Format.TABLE:
+    data = consolidation_data(cluster, savings) | {"applied": applied} | basis_data(cluster, unchecked)
+    if output == options.PlanFormat.TABLE:
         print_consolidation(cluster, savings, applied=applied, can_apply=not (source.snapshot or unchecked))
         print_basis(cluster, unchecked)
+    elif output == options.PlanFormat.HTML:
+        from extender.cli.views.html import print_plan_html
+
+        plan, verdict = savings.found.plan, consolidation_verdict(cluster, savings, applied=applied)
+        print_plan_html(cluster, "Consolidating", verdict, data, plan.moves, plan.emptied)
     else:
-        data = consolidation_data(cluster, savings) | {"applied": applied}
-        print_data(data | basis_data(cluster, unchecked), output)
+        print_data(data, output)
     conclude(unchecked, allow_unchecked=allow_unchecked, failed=bool(savings.found.plan.unresolved))
 
 

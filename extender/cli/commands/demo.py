@@ -1,5 +1,8 @@
 """`berth demo`: the real server on a small bundled cluster."""
 
+import shlex
+import shutil
+import sys
 from collections.abc import Awaitable, Callable
 from typing import Any
 
@@ -20,6 +23,10 @@ def demo() -> None:
     import uvloop
 
     uvloop.run(_run())
+    say()
+    say("To see a larger cluster in your browser, and try a drain or a release on it, run:", BOLD)
+    # After `make demo`, the program is not on the PATH.
+    print(f"  {'berth' if shutil.which('berth') else shlex.quote(sys.argv[0])} web --demo")
 
 
 async def _run() -> None:

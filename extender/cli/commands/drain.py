@@ -24,7 +24,7 @@ def drain(
     allow_downtime: options.AllowDowntime = False,
     allow_pending: _AllowPending = False,
     allow_unchecked: options.AllowUnchecked = False,
-    output: options.Output = options.Format.TABLE,
+    output: options.PlanOutput = options.PlanFormat.TABLE,
 ) -> None:
     """Plan the emptying of nodes, with a place for every pod.
 
@@ -37,11 +37,11 @@ def drain(
     from extender.cli.progress import showing_progress
     from extender.cli.verdict import conclude
     from extender.cli.views.basis import print_basis
-    from extender.cli.views.emptying import print_drain
+    from extender.cli.views.emptying import drain_verdict, print_drain
     from extender.disruption.drain import plan_drain
     from extender.disruption.plan import MoveOptions, MovePlan
     from extender.model.kinds import ANSWER_KINDS
-    from extender.model.units import counted
+    from extender.model.units import counted, some
     from extender.reports.basis import basis_data
     from extender.reports.emptying import drain_data
 
@@ -67,9 +67,15 @@ def drain(
         given_up = preferences_given_up(cluster, plan.moves)
     elif apply:
         complain("No pod was moved, since the plan could not be checked in full.")
-    if output == options.Format.TABLE:
+    data = drain_data(plan, given_up) | {"applied": applied} | basis_data(cluster, unchecked)
+    if output == options.PlanFormat.TABLE:
         print_drain(plan, given_up, applied=applied, can_apply=not (source.snapshot or unchecked))
         print_basis(cluster, unchecked)
+    elif output == options.PlanFormat.HTML:
+        from extender.cli.views.html import print_plan_html
+
+        verdict = drain_verdict(plan, applied=applied)
+        print_plan_html(cluster, f"Draining {some(names)}", verdict, data, plan.moves, plan.emptied)
     else:
-        print_data(drain_data(plan, given_up) | {"applied": applied} | basis_data(cluster, unchecked), output)
+        print_data(data, output)
     conclude(unchecked, allow_unchecked=allow_unchecked, failed=bool(plan.unresolved))

@@ -47,7 +47,7 @@ def simulate(
     at_max: _AtMax = False,
     namespace: options.Namespace = None,
     allow_unchecked: options.AllowUnchecked = False,
-    output: options.Output = options.Format.TABLE,
+    output: options.PlanOutput = options.PlanFormat.TABLE,
 ) -> None:
     """Say what a drain, a loss, a release or new nodes would do.
 
@@ -94,9 +94,15 @@ def simulate(
     progress = Progress()
     with showing_progress(progress.describe, "Simulating"):
         answer = simulation.simulate(cluster, question, progress)
-    if output == options.Format.TABLE:
+    if output == options.PlanFormat.TABLE:
         print_simulation(answer)
         print_basis(cluster, answer.unchecked)
+    elif output == options.PlanFormat.HTML:
+        from extender.cli.views.html import print_simulation_html
+
+        print_simulation_html(
+            cluster, answer, simulation_data(answer) | basis_data(cluster, answer.unchecked)
+        )
     else:
         print_data(simulation_data(answer) | basis_data(cluster, answer.unchecked), output)
     conclude(answer.unchecked, allow_unchecked=allow_unchecked, failed=not answer.outcome.succeeds)

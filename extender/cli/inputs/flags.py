@@ -1,6 +1,7 @@
 """Gives a command the shared flags, and the rule for a repeated one."""
 
 from collections.abc import Callable
+from contextvars import ContextVar
 from functools import wraps
 from inspect import Parameter, signature
 from pathlib import Path
@@ -9,6 +10,9 @@ from typing import Annotated, Any, get_args
 from extender.cli.inputs import options
 from extender.cli.output import complain
 from extender.model.errors import InputError
+
+# `berth web` sets this, so that a command reads the cluster which the page has loaded.
+held_source: ContextVar[options.ClusterSource] = ContextVar("held_source")
 
 
 def with_flags(command: Callable[..., None]) -> Callable[..., None]:
@@ -37,7 +41,8 @@ def with_flags(command: Callable[..., None]) -> Callable[..., None]:
         if shared:
             from extender.cli.inputs.source import Source
 
-            given["source"] = Source(**{name: given.pop(name) for name in shared})
+            named = {name: given.pop(name) for name in shared}
+            given["source"] = held_source.get(None) or Source(**named)
         command(**given)
 
     parameters = [

@@ -16,6 +16,13 @@ class Format(StrEnum):
     YAML = "yaml"
 
 
+class PlanFormat(StrEnum):
+    TABLE = "table"
+    JSON = "json"
+    YAML = "yaml"
+    HTML = "html"
+
+
 class LogStyle(StrEnum):
     TEXT = "text"
     JSON = "json"
@@ -56,6 +63,8 @@ MetricsListen = Annotated[
     str | None, Option(metavar="HOST:PORT", help="Serve /healthz, /readyz and /metrics here.")
 ]
 Output = Annotated[Format, Option("--output", "-o", help="The output format.")]
+PlanOutput = Annotated[PlanFormat, Option("--output", "-o", help="The output format.")]
+Demo = Annotated[bool, Option("--demo", help="Show a bundled cluster.")]
 LogFormat = Annotated[LogStyle, Option(help="The format of log lines.")]
 LogLevel = Annotated[Level, Option(help="The least severe level that is logged.")]
 Namespace = Annotated[

@@ -3,6 +3,7 @@
 import gc
 import logging
 import os
+import time
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
@@ -115,14 +116,20 @@ class Source:
 
         return asyncio.run(run())
 
-    def load(self, kinds: Iterable[Kind] = (), *, without_berth: type[Policy] = StockPolicy) -> Cluster:
+    def load(
+        self,
+        kinds: Iterable[Kind] = (),
+        *,
+        without_berth: type[Policy] = StockPolicy,
+        clock: Callable[[], float] = time.monotonic,
+    ) -> Cluster:
         """`kinds` names the optional kinds that the command needs. A snapshot gives all that it has.
 
         `without_berth` makes the policy if none is given or installed.
         """
         from extender.queueing.lost_members import LostMembers
 
-        cluster = self._empty_cluster(kinds)
+        cluster = self.empty_cluster(kinds, clock)
         with showing_progress(lambda: f"{len(cluster.nodes):,} nodes, {len(cluster.pods):,} pods"):
             if self.snapshot is None:
                 from extender.kube.feed import Feed
@@ -146,7 +153,7 @@ class Source:
                 if taken is not None:
                     cluster.unix_time = lambda: taken
                     self._tried_every_kind = True
-            notice = self._apply_installation(cluster, without_berth)
+            notice = self.apply_installation(cluster, without_berth)
             # The cluster lives until the command exits, so the garbage collector can skip it.
             gc.freeze()
             cluster.settle()
@@ -170,13 +177,13 @@ class Source:
             for each, answer in zip(workloads, answers, strict=True)
         ]
 
-    def _empty_cluster(self, kinds: Iterable[Kind]) -> Cluster:
+    def empty_cluster(self, kinds: Iterable[Kind], clock: Callable[[], float] = time.monotonic) -> Cluster:
         published = () if self.policy and self.scheduler_config else (Kind.CONFIG_MAP,)
-        cluster = Cluster(load_policy(self.policy), kinds=(*kinds, *published))
+        cluster = Cluster(load_policy(self.policy), clock, kinds=(*kinds, *published))
         cluster.scheduler_config = load_scheduler_config(self.scheduler_config)
         return cluster
 
-    def _apply_installation(self, cluster: Cluster, without_berth: type[Policy]) -> str | None:
+    def apply_installation(self, cluster: Cluster, without_berth: type[Policy]) -> str | None:
         """Fills in what no flag gave. Returns what the user must be told about it."""
         if self.policy and self.scheduler_config:
             return None
@@ -217,14 +224,14 @@ class Source:
 
         if self.snapshot:
             raise InputError("--watch needs a live cluster, so it can't be used with --snapshot")
-        cluster = self._empty_cluster(kinds)
+        cluster = self.empty_cluster(kinds)
 
         async def keep_showing() -> None:
             shown = policy_revision = -1
             notice = None
             while True:
                 if (revision := cluster.stores[Kind.CONFIG_MAP].revision) != policy_revision:
-                    earlier, notice = notice, self._apply_installation(cluster, Policy)
+                    earlier, notice = notice, self.apply_installation(cluster, Policy)
                     if notice and notice != earlier:
                         complain(notice)
                 policy_revision = revision

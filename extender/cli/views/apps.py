@@ -1,9 +1,10 @@
 """The tables of `berth apps`."""
 
 from extender.cli.output import BOLD, complain, print_table, say
-from extender.cli.views.bars import Use, bar
+from extender.cli.views.bars import bar
 from extender.model.units import in_usual_order, show_amount, show_amounts
 from extender.reports.apps import Item
+from extender.reports.usage import Use
 
 _BAR = 12
 

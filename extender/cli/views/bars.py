@@ -1,22 +1,10 @@
 """Draws how a resource is used. Each part has its own mark, so the bar can be read without colour."""
 
-from typing import NamedTuple
-
 from extender.cli.output import BLUE, DIM, GREEN, RED, YELLOW, Styled, styled
+from extender.reports.usage import Use
 
 LEGEND = "# DaemonSets' pods   = other pods   + reserved for DaemonSets   . free"
 _MARKS = (("#", BLUE), ("=", GREEN), ("+", YELLOW), (".", DIM))
-
-
-class Use(NamedTuple):
-    allocatable: int
-    requested: int
-    daemon: int = 0  # DaemonSets' pods account for this part of `requested`.
-    reserved: int = 0
-
-    @property
-    def free(self) -> int:
-        return self.allocatable - self.requested - self.reserved
 
 
 def bar(use: Use, cells: int) -> Styled:

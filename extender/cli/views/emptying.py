@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from extender.analysis.preferences import GivenUp
 from extender.analysis.savings import Savings
-from extender.cli.output import GREEN, RED, YELLOW, print_table, say, say_rest
+from extender.cli.output import GREEN, RED, YELLOW, Sentence, print_table, say, say_rest
 from extender.cli.views.room import method_of
 from extender.disruption.consolidation import ALREADY_EMPTY
 from extender.disruption.plan import MovePlan
@@ -17,17 +17,20 @@ SHOWN_ROWS = 50
 
 def print_drain(plan: MovePlan, given_up: Sequence[GivenUp], *, applied: bool, can_apply: bool) -> None:
     _print_moves(plan, given_up)
+    say(*drain_verdict(plan, applied=applied, can_apply=can_apply))
+
+
+def drain_verdict(plan: MovePlan, *, applied: bool, can_apply: bool = False) -> Sentence:
     moves, nodes = counted(len(plan.moves), "pod"), counted(len(plan.emptied), "node")
     if plan.unresolved:
-        say(f"The drain can't finish. {f'Moved {moves}.' if plan.moves else 'Nothing was changed.'}", RED)
-    elif applied:
-        say(f"Moved {moves}. Left {nodes} empty and cordoned.", GREEN)
-    else:
-        say(f"Moving {moves} empties {nodes}.{_cost_of(plan)}{' Add --apply to do it.' * can_apply}", GREEN)
+        return f"The drain can't finish. {f'Moved {moves}.' if plan.moves else 'Nothing was changed.'}", RED
+    if applied:
+        return f"Moved {moves}. Left {nodes} empty and cordoned.", GREEN
+    return f"Moving {moves} empties {nodes}.{_cost_of(plan)}{' Add --apply to do it.' * can_apply}", GREEN
 
 
 def print_consolidation(cluster: Cluster, savings: Savings, *, applied: bool, can_apply: bool) -> None:
-    plan, kept, lower_bound = savings.found
+    plan, kept, _ = savings.found
     removed = [cluster.nodes[name] for name in plan.emptied if name in cluster.nodes]
 
     def facts(node: Node) -> list[str]:
@@ -44,20 +47,26 @@ def print_consolidation(cluster: Cluster, savings: Savings, *, applied: bool, ca
         [pool or "-", kind, f"{count:,}", f"{price:,.2f}"] for pool, kind, count, price in savings.cheapest
     ]
     _print_rows("The cheapest type for each pool", ("POOL", "TYPE", "NODES", "MONTHLY"), rows)
+    say(*consolidation_verdict(cluster, savings, applied=applied, can_apply=can_apply))
 
+
+def consolidation_verdict(
+    cluster: Cluster, savings: Savings, *, applied: bool, can_apply: bool = False
+) -> Sentence:
+    plan, kept, lower_bound = savings.found
+    removed = [cluster.nodes[name] for name in plan.emptied if name in cluster.nodes]
     staying = sum(reason != ALREADY_EMPTY for reason in kept.values())
     moves, nodes = counted(len(plan.moves), "pod"), counted(len(plan.emptied), "node")
     saving = "" if (monthly := savings.monthly(removed)) is None else f", which saves {monthly:,.2f} a month"
     bound = f"That keeps {counted(staying, 'node')}, and no plan can keep fewer than {lower_bound:,}."
     if plan.unresolved:
-        say(f"The plan could not be finished. Moved {moves}, and left {nodes} empty and cordoned.", RED)
-    elif not plan.emptied:
-        say(f"No node can go. {bound}", GREEN)
-    elif applied:
-        say(f"Moved {moves}. Left {nodes} empty and cordoned, to be deleted{saving}. {bound}", GREEN)
-    else:
-        advice = " Add --apply to do it." * can_apply
-        say(f"Moving {moves} empties {nodes}{saving}. {bound}{_cost_of(plan)}{advice}", GREEN)
+        return f"The plan could not be finished. Moved {moves}, and left {nodes} empty and cordoned.", RED
+    if not plan.emptied:
+        return f"No node can go. {bound}", GREEN
+    if applied:
+        return f"Moved {moves}. Left {nodes} empty and cordoned, to be deleted{saving}. {bound}", GREEN
+    advice = " Add --apply to do it." * can_apply
+    return f"Moving {moves} empties {nodes}{saving}. {bound}{_cost_of(plan)}{advice}", GREEN
 
 
 def _cost_of(plan: MovePlan) -> str:

@@ -3,27 +3,14 @@
 from extender.analysis.audit import Finding
 from extender.cli.output import GREEN, RED, YELLOW, say, say_rest
 from extender.model.units import counted
+from extender.reports.audit import TITLES
 from extender.state.cluster import Cluster
 
 SHOWN_FINDINGS = 20
-_TITLES = {
-    "starved": "Starved DaemonSet pods",
-    "no_room": "No room for a DaemonSet pod that is still to come",
-    "stalled": "DaemonSets whose next pod is not coming",
-    "port_conflict": "Host ports that two DaemonSets want",
-    "overcommitted": "Overcommitted nodes",
-    "queue_over_max": "Queues that are over their max",
-    "unmatched_limit": "Limits of queues that count nothing",
-    "unknown_queue": "Queues that the policy doesn't have",
-    "expired_taint": "Taints that making room has left behind",
-    "expired_cordon": "Cordons that a run has left behind",
-    "released_pod": "Pods that a run has left without an owner",
-    "bypass": "Applications that bypass the scheduler",
-}
 
 
 def print_findings(cluster: Cluster, findings: list[Finding]) -> None:
-    for kind, title in _TITLES.items():
+    for kind, title in TITLES.items():
         found = [finding for finding in findings if finding.kind == kind]
         if not found:
             continue

@@ -3,51 +3,22 @@
 import re
 
 from extender.cli.output import BOLD, DIM, print_table, say, width
-from extender.cli.views.bars import LEGEND, Use, bar
+from extender.cli.views.bars import LEGEND, bar
 from extender.model.node import Node
-from extender.model.resources import is_extended
 from extender.model.selectors import show_taint
-from extender.model.units import counted, in_usual_order, show_amount, show_amounts
-from extender.reports.nodes import PLANES, Item, devices_of_all
+from extender.model.units import counted, show_amount, show_amounts
+from extender.reports.nodes import Item
+from extender.reports.usage import ALWAYS_SHOWN, OF_CLASS, Use, conditions, totals, use_of
 from extender.state.cluster import Cluster
 from extender_core.ports import HostPort
 
-_ALWAYS_SHOWN = ("cpu", "memory", "pods")
-_OF_CLASS = "class "  # This comes before the name of a DeviceClass, where that stands among resources.
 _SHORTEST_BAR, _LONGEST_BAR = 8, 20
 _AROUND_A_BAR = len("  " + " 100%")
 
 
-def _use(item: Item, resource: str) -> Use:
-    if resource.startswith(_OF_CLASS):
-        devices = item["devices"].get(resource.removeprefix(_OF_CLASS))
-        return Use(devices["total"], devices["used"]) if devices else Use(0, 0)
-    return Use(*[item[plane].get(resource, 0) for plane in PLANES])
-
-
-def _totals(items: list[Item]) -> dict[str, Use]:
-    """Returns the resources that get a bar: cpu, memory, pods, devices, and any other that is requested."""
-    sums: dict[str, list[int]] = {name: [0] * len(PLANES) for name in _ALWAYS_SHOWN}
-    for item in items:
-        for index, plane in enumerate(PLANES):
-            for name, amount in item[plane].items():
-                if amount:
-                    sums.setdefault(name, [0] * len(PLANES))[index] += amount
-    uses = {name: Use(*sums[name]) for name in in_usual_order(dict.fromkeys(sums, 0))}
-    return {
-        name: use
-        for name, use in uses.items()
-        if name in _ALWAYS_SHOWN or is_extended(name) or use.requested or use.reserved
-    } | {_OF_CLASS + name: Use(each["total"], each["used"]) for name, each in devices_of_all(items).items()}
-
-
-def _conditions(node: Node) -> list[str]:
-    return ["cordoned"] * node.unschedulable + ["not ready"] * (not node.ready)
-
-
 def _with_conditions(label: str, node: Node) -> str:
-    conditions = _conditions(node)
-    return f"{label} ({', '.join(conditions)})" if conditions else label
+    states = conditions(node)
+    return f"{label} ({', '.join(states)})" if states else label
 
 
 def print_nodes(cluster: Cluster, items: list[Item]) -> None:
@@ -65,14 +36,14 @@ def print_groups(groups: list[Item], label: str) -> None:
 
 
 def _print_overview(title: str, items: list[Item], labels: dict[str, str], nodes: int) -> None:
-    totals = _totals(items)
-    _print_bars(title, items, labels, list(_ALWAYS_SHOWN))
-    others = [name for name in totals if name not in _ALWAYS_SHOWN]
+    uses = totals(items)
+    _print_bars(title, items, labels, list(ALWAYS_SHOWN))
+    others = [name for name in uses if name not in ALWAYS_SHOWN]
     for resource in others:
         print()
-        _print_bars(title, [item for item in items if any(_use(item, resource))], labels, [resource])
+        _print_bars(title, [item for item in items if any(use_of(item, resource))], labels, [resource])
     print()
-    _print_amounts(f"TOTAL OF {counted(nodes, 'node').upper()}", totals)
+    _print_amounts(f"TOTAL OF {counted(nodes, 'node').upper()}", uses)
 
 
 def _common_start(names: list[str]) -> str:
@@ -84,7 +55,7 @@ def _shortened(names: list[str]) -> tuple[dict[str, str], str]:
     """Shortens names that leave no room for the bars, by writing * for the start or end that all share."""
     start = re.sub(r"[^-.]*$", "", _common_start(names))
     end = re.sub(r"^[^.]*", "", _common_start([name[::-1] for name in names])[::-1])
-    room = width() - len(_ALWAYS_SHOWN) * (_SHORTEST_BAR + _AROUND_A_BAR)
+    room = width() - len(ALWAYS_SHOWN) * (_SHORTEST_BAR + _AROUND_A_BAR)
     if max(map(len, names)) <= room or max(len(start), len(end)) < 8:
         return {name: name for name in names}, ""
     if len(start) >= len(end):
@@ -102,7 +73,7 @@ def _print_bars(title: str, items: list[Item], labels: dict[str, str], resources
     elif len(resources) > 1:
         cells = {name: min(size, 12) for name, size in cells.items()}
     rows = [
-        [name, *(bar(_use(item, resource), cells[resource]) for resource in resources)]
+        [name, *(bar(use_of(item, resource), cells[resource]) for resource in resources)]
         for name, item in zip(names, items, strict=True)
     ]
     print_table([title, *(resource.upper() for resource in resources)], rows, whole=[0])
@@ -124,7 +95,7 @@ def _print_amounts(title: str, uses: dict[str, Use]) -> None:
 
 def print_node(cluster: Cluster, item: Item) -> None:
     node = cluster.nodes[item["name"]]
-    facts = [node.instance_type, node.pool and f"pool {node.pool}", node.zone, *_conditions(node)]
+    facts = [node.instance_type, node.pool and f"pool {node.pool}", node.zone, *conditions(node)]
     say(", ".join(filter(None, [node.name, *facts])), BOLD)
     if node.taints:
         say(f"Taints: {', '.join(map(show_taint, node.taints))}", hang=2)
@@ -133,12 +104,12 @@ def print_node(cluster: Cluster, item: Item) -> None:
     if reported := item["reportedAvailable"]:
         say(f"Reported as available: {show_amounts(reported) or 'nothing'}", hang=2)
     print()
-    totals = _totals([item])
-    _print_amounts("RESOURCE", totals)
+    uses = totals([item])
+    _print_amounts("RESOURCE", uses)
 
     reservations = cluster.reservations.by_node.get(node.name, {})
-    asked = [name for name, use in totals.items() if name != "pods" and (use.requested or use.reserved)]
-    asked = [name for name in asked if not name.startswith(_OF_CLASS)]
+    asked = [name for name, use in uses.items() if name != "pods" and (use.requested or use.reserved)]
+    asked = [name for name in asked if not name.startswith(OF_CLASS)]
     if item["pods"]:
         print()
         _print_pods(item["pods"], asked)

@@ -6,7 +6,7 @@ from extender.analysis.explain.blockers import seconds_since
 from extender.analysis.explain.never_created import NeverCreated
 from extender.analysis.explain.pending import Waiting
 from extender.cli.output import BOLD, GREEN, YELLOW, print_notes, say
-from extender.model.units import counted
+from extender.model.units import counted, show_duration
 from extender.state.cluster import Cluster
 
 SHOWN_GROUPS = 20
@@ -53,7 +53,11 @@ def _print_waiting(cluster: Cluster, groups: list[Waiting], where: str, *, verbo
     for group in shown:
         oldest = group.pods[0]
         age = seconds_since(cluster, oldest.created) if cluster.is_dated else None
-        waited = f", {_age(age)}" if age is not None else f", since {oldest.created}" * bool(oldest.created)
+        waited = (
+            f", {show_duration(age)}"
+            if age is not None
+            else f", since {oldest.created}" * bool(oldest.created)
+        )
         who = f"{oldest.namespace} {group.workload} ({counted(len(group.pods), 'pod')}{waited})"
         say(f"{who}: {group.reason}", YELLOW, hang=4)
         place = group.place
@@ -67,10 +71,3 @@ def _print_waiting(cluster: Cluster, groups: list[Waiting], where: str, *, verbo
         print()
         say(f"And {counted(by_rule.total(), 'newer pod')} (--verbose shows all), by rule: {rules}.")
     print_notes(list(dict.fromkeys(note for group in shown for note in group.notes)))
-
-
-def _age(seconds: float) -> str:
-    for unit, length in (("d", 86_400), ("h", 3600), ("m", 60)):
-        if seconds >= 2 * length:
-            return f"{int(seconds // length)}{unit}"
-    return f"{int(seconds)}s"

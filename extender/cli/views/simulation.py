@@ -1,19 +1,21 @@
 """The answer of `berth simulate`: the verdict, what goes wrong by workload, and the bars."""
 
 from collections import Counter
+from collections.abc import Iterator
 
 from extender.analysis.simulate.losses import EACH_NODE, Loss
 from extender.analysis.simulate.outcome import LossKind, Outcome, Result, Survival, Usage
 from extender.analysis.simulate.release import title_of, titles_of
 from extender.analysis.simulate.simulation import Simulation
-from extender.cli.output import DIM, GREEN, RED, YELLOW, print_notes, print_table, say, say_rest
-from extender.cli.views.bars import LEGEND, Use, bar
+from extender.cli.output import DIM, GREEN, RED, YELLOW, Sentence, print_notes, print_table, say, say_rest
+from extender.cli.views.bars import LEGEND, bar
 from extender.model.owners import applied_as
 from extender.model.pod import Pod
 from extender.model.resources import is_extended
 from extender.model.units import counted, in_usual_order, show_amount
 from extender.reports.nodes import PLANES
 from extender.reports.simulation import reasons_of
+from extender.reports.usage import Use
 from extender_core.ledger import Plane
 
 SHOWN_WORKLOADS, SHOWN_REASONS, SHOWN_LOSSES, SHOWN_NODES = 15, 4, 10, 40
@@ -24,9 +26,8 @@ _NOT_REPLACED = "its owner would not replace it, for the reason in the notes"
 
 def print_simulation(answer: Simulation) -> None:
     outcome, question = answer.outcome, answer.question
-    _print_verdict(answer)
-    if question.add:
-        _print_added(answer)
+    for text, colour in verdict_of(answer):
+        say(text, colour)
     if question.spare:
         _print_spare(answer.spare)
     if answer.losses:
@@ -53,7 +54,7 @@ def print_simulation(answer: Simulation) -> None:
     print_notes(answer.notes)
 
 
-def _print_verdict(answer: Simulation) -> None:
+def verdict_of(answer: Simulation) -> Iterator[Sentence]:
     outcome, placed = answer.outcome, len(answer.outcome.placements)
     worst = "".join(f" if {each.name} is lost" for each in answer.losses[:1] if each.outcome.stranded)
     if outcome.loss_kind is LossKind.OUTAGE and (worst or not answer.losses):
@@ -61,40 +62,41 @@ def _print_verdict(answer: Simulation) -> None:
     stranded = len(outcome.stranded)
     nowhere = f"{counted(stranded, 'pod')} {'has' if stranded == 1 else 'have'} nowhere to go"
     if outcome.result is Result.STRANDED:
-        say(f"Stranded: {nowhere}{worst}.", RED)
+        yield f"Stranded: {nowhere}{worst}.", RED
     elif outcome.result is Result.TIGHT:
         orders = f"{outcome.orders_that_fit} of {outcome.orders_tried} orders"
-        say(f"Tight: everything fits in only {orders}{worst}. In the worst, {nowhere}.", YELLOW)
+        yield f"Tight: everything fits in only {orders}{worst}. In the worst, {nowhere}.", YELLOW
     if outcome.blocked:
-        say(f"Blocked: the drain could not evict {counted(len(outcome.blocked), 'pod')}.", RED)
+        yield f"Blocked: the drain could not evict {counted(len(outcome.blocked), 'pod')}.", RED
     if outcome.lost:
         when = "".join(f" if {each.name} is lost" for each in answer.losses[:1] if each.outcome.lost)
-        say(f"Lost: {counted(len(outcome.lost), 'pod')} would be lost for good{when}.", RED)
+        yield f"Lost: {counted(len(outcome.lost), 'pod')} would be lost for good{when}.", RED
     if answer.result is Result.UNCHECKED:
         things = counted(len(answer.unchecked), "thing")
-        say(f"Unchecked: all that was checked fits, but {things} could change that.", YELLOW)
+        yield f"Unchecked: all that was checked fits, but {things} could change that.", YELLOW
     elif outcome.result is Result.FITS and not outcome.succeeds:
         if placed:
-            say(f"The rest fits: {counted(placed, 'pod')} to place.")
+            yield f"The rest fits: {counted(placed, 'pod')} to place.", None
     elif outcome.result is Result.FITS and answer.losses:
-        say(f"Fits: no pod is stranded by any of the {len(answer.losses):,} losses.", GREEN)
+        yield f"Fits: no pod is stranded by any of the {len(answer.losses):,} losses.", GREEN
     elif outcome.result is Result.FITS:
-        say(f"Fits: {counted(placed, 'pod')} to place, and none is stranded.", GREEN)
+        yield f"Fits: {counted(placed, 'pod')} to place, and none is stranded.", GREEN
     effects = [(len(outcome.victims), "preempted"), (len(outcome.casualties), "down as expected")]
     if said := [f"{counted(pods, 'pod')} would be {effect}" for pods, effect in effects if pods]:
-        say(f"{', and '.join(said)}.", YELLOW)
+        yield f"{', and '.join(said)}.", YELLOW
+    if answer.question.add:
+        yield _about_added(answer), None
 
 
-def _print_added(answer: Simulation) -> None:
+def _about_added(answer: Simulation) -> str:
     copies = " and ".join(f"{counted(count, 'node')} like {name}" for name, count in answer.added.items())
     if None not in answer.question.add.values():
-        say(f"This is with {copies} added.")
-    elif answer.outcome.stranded and not any(answer.added.values()):
-        say(f"Adding nodes like {' or '.join(answer.added)} would not help.")
-    elif answer.outcome.stranded:
-        say(f"This is with {copies} added. More would not help.")
-    else:
-        say(f"The fewest to add: {copies}.")
+        return f"This is with {copies} added."
+    if answer.outcome.stranded and not any(answer.added.values()):
+        return f"Adding nodes like {' or '.join(answer.added)} would not help."
+    if answer.outcome.stranded:
+        return f"This is with {copies} added. More would not help."
+    return f"The fewest to add: {copies}."
 
 
 def _print_spare(spare: list[str]) -> None:
@@ -109,7 +111,7 @@ def _print_spare(spare: list[str]) -> None:
 
 def _print_losses(losses: list[Loss], label: str) -> None:
     rows = [
-        [name, _in_a_word(outcome)]
+        [name, in_a_word(outcome)]
         + [f"{len(each):,}" for each in (nodes, outcome.placements, outcome.stranded, outcome.lost)]
         for name, nodes, outcome in losses[:SHOWN_LOSSES]
     ]
@@ -117,13 +119,13 @@ def _print_losses(losses: list[Loss], label: str) -> None:
     header = [label.rpartition("/")[2].upper(), "RESULT", "NODES", "PLACED", "STRANDED", "LOST"]
     print_table(header, rows, right=range(2, 6), whole=[0])
     if rest := losses[SHOWN_LOSSES:]:
-        results = Counter(_in_a_word(each.outcome) for each in rest)
+        results = Counter(in_a_word(each.outcome) for each in rest)
         say(f"and {len(rest):,} more: {', '.join(f'{count:,} {name}' for name, count in results.items())}")
     print()
     say(f"The rest of this answer is for the loss of {losses[0].name}.")
 
 
-def _in_a_word(outcome: Outcome) -> str:
+def in_a_word(outcome: Outcome) -> str:
     """A loss that fails the check must not read as one that fits."""
     if outcome.result is not Result.FITS:
         return outcome.result.value

@@ -1,0 +1,67 @@
+"""Draws amounts as SVG, which prints and needs no inline style. Patterns tell the parts apart."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from markupsafe import Markup, escape
+
+from extender.reports.usage import OF_CLASS, Use
+from extender.runtime.logs import plain
+
+_TITLES = {"cpu": "CPU", "memory": "Memory", "pods": "Pod slots"}
+
+
+class Part(NamedTuple):
+    kind: str  # This is a class in the style sheet.
+    amount: int
+    tooltip: str = ""
+
+
+def title(resource: str) -> str:
+    if resource.startswith(OF_CLASS):
+        return f"Devices ({resource.removeprefix(OF_CLASS)})"
+    return _TITLES.get(resource) or (f"GPUs ({resource})" if resource.endswith("/gpu") else resource)
+
+
+def short_title(resource: str) -> str:
+    name = resource.removeprefix(OF_CLASS).rpartition("/")[2].partition(".")[0].removeprefix("ephemeral-")
+    return {"memory": "mem"}.get(name, name)
+
+
+def percent(use: Use) -> str:
+    """It is rounded down, so that 100% means full."""
+    if not use.allocatable:
+        return "over" if use.requested else "none"
+    return f"{100 * use.requested // use.allocatable}%"
+
+
+def segments(use: Use, pods: Sequence[Part] | None = None) -> Markup:
+    """The rectangles of a bar. With `pods`, each of those has its own."""
+    requested = _sums(use) if pods is None else pods
+    shapes = (
+        f'<rect class="{part.kind}" x="{start:.4g}%" width="{size:.3g}%" height="100%">'
+        + (f"<title>{escape(plain(part.tooltip))}</title></rect>" if part.tooltip else "</rect>")
+        for part, start, size in _laid_out(use, requested)
+    )
+    return Markup("".join(shapes))
+
+
+def cell(use: Use) -> Markup:
+    """A small square that fills from below, for clusters that are too large for bars."""
+    shapes = (
+        f'<rect class="{part.kind}" y="{100 - start - size:.0f}%" width="100%" height="{size:.0f}%"/>'
+        for part, start, size in _laid_out(use, _sums(use))
+    )
+    return Markup("".join(shapes))
+
+
+def _sums(use: Use) -> list[Part]:
+    return [Part("daemon", use.daemon), Part("pod", use.requested - use.daemon)]
+
+
+def _laid_out(use: Use, requested: Sequence[Part]) -> Iterable[tuple[Part, float, float]]:
+    parts = [each for each in (*requested, Part("reserved", use.reserved)) if each.amount > 0]
+    whole, start = max(use.allocatable, sum(each.amount for each in parts)), 0
+    for part in parts:
+        yield part, 100 * start / whole, 100 * part.amount / whole
+        start += part.amount

@@ -1,0 +1,1 @@
+"""Each view gathers what its template shows, from the same reports as the commands."""
