@@ -15,6 +15,7 @@ from extender.state.cluster import Cluster
 from extender.state.daemonsets.daemons import GENERATION, largest
 from extender.workloads.api_admission.draft import Draft
 from extender.workloads.api_admission.limit_ranger import apply_limit_ranges
+from extender.workloads.api_admission.placement import apply_priority
 from extender.workloads.api_admission.resource_quota import quota_charges
 from extender_core.footprint import Footprint
 
@@ -42,11 +43,14 @@ def _next_size(cluster: Cluster, daemon_set: DaemonSet) -> Footprint:
 
 
 def admitted(cluster: Cluster, pod: Pod) -> Pod:
-    """Adds what its namespace's LimitRanges and quotas make of a stored DaemonSet's next pod."""
+    """Adds what LimitRanges, PriorityClasses and quotas make of a stored DaemonSet's next pod."""
     if pod.admission:
         return pod
     draft = Draft(cluster, pod.namespace, pod.sizing)
     apply_limit_ranges(draft)
+    apply_priority(draft)
+    if (priority := draft.spec.priority) is not None:
+        pod = replace(pod, priority=priority, may_preempt=draft.spec.preemption_policy != "Never")
     charges = tuple(quota_charges(draft, pod, cluster.pods_in(pod.namespace)))
     is_judged = charges or draft.refusals
     return replace(pod, admission=ApiAdmission(tuple(draft.refusals), charges=charges)) if is_judged else pod

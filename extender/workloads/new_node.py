@@ -57,11 +57,11 @@ def add_nodes_like(cluster: Cluster, original: str, count: int) -> tuple[list[st
             bind(
                 cluster, replace(pod, uid=f"{pod.uid} on {name}", name=unused_name(cluster, pod, name)), name
             )
-    daemon_sets = sorted(cluster.daemon_sets.values(), key=lambda each: (-each.template.priority, each.key))
+    daemon_sets = (each for _, each in sorted(cluster.daemon_sets.items()))
+    daemons = [pair for each in daemon_sets for pair in next_pods(cluster, each, copies)]
     without_room = [
         (pod, node)
-        for each in daemon_sets
-        for pod, node in next_pods(cluster, each, copies)
+        for pod, node in sorted(daemons, key=lambda pair: -pair[0].priority)
         if not place(cluster, pod, Offer.of(cluster.ledger, [node]))
     ]
     return [copy.name for copy in copies], without_room

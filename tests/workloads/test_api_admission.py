@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from extender.cli.inputs.source import Source
 from extender.config.manifests import read_manifests
+from extender.disruption.preemption import find_preemption
 from extender.model.kinds import ADMISSION_KINDS
 from extender.model.pod import read_pod
 from extender.scheduling.evaluator import evaluate
@@ -208,8 +209,10 @@ def test_in_a_fork_new_replicas_take_quota_and_old_ones_give_it_back(berth):
         cluster, read_manifests([berth.write("web.json", deployment(cpu="1"))], None, "default").workloads
     )
     with cluster.fork() as future:
-        future.remove_pod(other["metadata"]["uid"])
-        assert not evaluate(future, web.pod).passes, "a pod must exist before it can preempt"
+        assert not evaluate(future, web.pod).passes
+        assert not find_preemption(future, replace(web.pod, priority=9)), (
+            "it must exist before it can preempt"
+        )
         future.remove_pod(old["metadata"]["uid"])
         assert evaluate(future, web.pod).passes
         future.place(replace(web.pod, uid="first", name="first"), "n1")

@@ -1,4 +1,4 @@
-"""The orders in which pods of one priority may reach the scheduler."""
+"""The orders in which pods may reach the scheduler."""
 
 from random import Random
 
@@ -15,6 +15,8 @@ class ArrivalOrder:
     def __init__(self, number: int) -> None:
         self.number = number
         self.random = Random(number)
+        # An idle scheduler takes each pod as it comes, so priority then counts only by preemption.
+        self.ignores_priority = number % 8 in (4, 7)
         self._workload_ranks: dict[str | None, float] = {}
 
     def pace(self) -> int:

@@ -1,6 +1,7 @@
 """A change, played in one order. Controllers delete and create pods, and the scheduler places them."""
 
 import heapq
+import math
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from itertools import count
@@ -254,7 +255,8 @@ class Trial:
         return False
 
     def _push(self, pod: Pod, group: int, rank: tuple[Any, ...]) -> None:
-        heapq.heappush(self._queue, (-pod.priority, group, rank, next(self._serial), pod))
+        first = math.inf if group == _NEW and self.order.ignores_priority else -pod.priority
+        heapq.heappush(self._queue, (first, group, rank, next(self._serial), pod))
 
     def _schedule(self) -> None:
         while self._queue:
@@ -277,7 +279,7 @@ class Trial:
                 if not self._parked:
                     self._changed_since_parking = False
                 self.refusals[pod.uid] = found
-                self._parked.append(entry)
+                self._parked.append((-pod.priority, *entry[1:]))
                 if pod.uid not in self.cluster.pods and _can_wait_in_the_cluster(pod, found):
                     self.cluster.put_pod(pod)
                     if pod.admission and pod.admission.charges:

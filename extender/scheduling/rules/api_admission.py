@@ -20,6 +20,7 @@ class _BeforeScheduling(Rule):
     scope = Scope.ALL
     binds_daemon_set_pods = True
     checked_by_kubelet = True  # Naming a node doesn't get a pod past the API server.
+    preemption_helps = False  # A pod must exist before it can preempt.
     reads = ("admission",)  # The volume filters tell apart the pods whose claims differ.
 
 

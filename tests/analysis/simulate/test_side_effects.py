@@ -96,3 +96,31 @@ def test_a_rollout_stalls_if_a_faster_one_takes_its_surge_room(berth):
         "tight",
         [("Deployment default/web", ["resources"])],
     )
+
+
+def test_a_daemon_on_an_added_node_has_the_priority_of_its_class(berth):
+    cluster = [node("n1"), priority_class("agents", 1000), *agent("n1", cpu="1", priorityClassName="agents")]
+    cluster += replicas("web", "n1", None, None, cpu="2")
+    answer = berth.json("simulate", "--add", "n1=1", cluster=cluster, policy=STOCK)
+    assert stranded_workloads(answer) == [("Deployment default/web", ["resources"])]
+
+
+@pytest.mark.parametrize("cpu", ["2", "8"])
+def test_nothing_is_preempted_for_a_pod_that_its_quota_refuses(berth, cpu):
+    cluster = [node("n1", cpu=cpu), priority_class("high", 100), quota("2", "2")]
+    cluster += replicas("low", "n1", "n1", cpu="1")
+    answer = berth.json("simulate", cluster=cluster, manifest=deployment(cpu="1", priorityClassName="high"))
+    assert (answer["preempted"], [each["workload"] for each in answer["stranded"]]) == (
+        [],
+        ["Deployment default/web"],
+    )
+
+
+def test_a_pod_that_never_preempts_may_come_second(berth):
+    cluster = [node("n1"), node("n2", cpu="3", labels={"disk": "ssd"}), node("n3", cpu="2")]
+    cluster += replicas("web", "n1", cpu="2")
+    cluster += replicas(
+        "db", "n1", cpu="2", nodeSelector={"disk": "ssd"}, priority=9, preemptionPolicy="Never"
+    )
+    answer = berth.json("simulate", "--drain", "n1", cluster=cluster)
+    assert (answer["result"], names(answer["stranded"])) == ("tight", ["db-0"])
