@@ -2,10 +2,12 @@
 
 import pytest
 
+from tests.controllers.control import Control
 from tests.harness import wait_until
 from tests.harness.components import SHIPPED_CONFIG
 from tests.harness.devices import DRIVER, claim_template, device_class, from_templates, gpu_node
-from tests.harness.objects import node, pod
+from tests.harness.objects import deployment, node, pod
+from tests.queueing.pods import GATED
 
 KEY = f"deviceclass.resource.kubernetes.io/{DRIVER}"
 POLICY = {"queues": {"root.team": {"max": {KEY: 4}}}}
@@ -17,7 +19,7 @@ def _gpus(plane, api):
         pytest.skip("Dynamic Resource Allocation is stable from Kubernetes 1.34")
     nodes = [each for name in "abcd" for each in gpu_node(name)]
     api.create_all([device_class(), claim_template("one"), claim_template("eight", 8), *nodes, node("plain")])
-    plane.start_controllers("resourceclaim-controller")
+    plane.start_controllers("resourceclaim-controller", "deployment", "replicaset")
 
 
 def asking(name, template="one", **options):
@@ -56,3 +58,21 @@ def test_through_filter_pods_are_packed_and_a_queue_gets_four_devices(plane, api
     wait_until(lambda: str(api.list("pods")).count(f"would exceed its max for {KEY}") == 4, what="refusals")
     assert len(wait_for_bound(api, "team", 4)) == 4
     free_one_and_see_one_more(api)
+
+
+def test_through_gates_a_queue_gets_four_devices_and_a_guarantee_takes_devices_back(plane, api):
+    policy = {"queues": POLICY["queues"] | {"root.owed": {"guaranteed": {KEY: 8}}, "root.spare": {}}}
+    with Control(plane, policy, "gates.yaml", "reclaim.yaml"):
+        plane.start_scheduler()
+        plane.start_kubelet()
+        api.create_all([asking(f"team-{each}", labels={"queue": "root.team"}, **GATED) for each in range(8)])
+        assert len(set(wait_for_bound(api, "team", 4).values())) == 1
+        free_one_and_see_one_more(api)
+        assert sum("schedulingGates" in each["spec"] for each in api.list("pods")) == 3
+
+        whole = {"resourceClaims": from_templates("eight"), **GATED}
+        api.create(deployment("spare", replicas=3, labels={"queue": "root.spare"}, **whole))
+        borrowed = wait_for_bound(api, "spare", 3)
+        api.create(pod("owed", labels={"queue": "root.owed"}, **whole))
+        assert wait_for_bound(api, "owed", 1)["owed"] in borrowed.values()
+        assert (len(nodes_of(api, "spare")), len(nodes_of(api, "team"))) == (2, 4)
