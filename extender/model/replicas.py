@@ -10,7 +10,7 @@ from extender.model.constraints import NodeTerm
 from extender.model.decoding import Json, Shape, outline_of, parse, read_version
 from extender.model.errors import InputError
 from extender.model.pod import Pod, read_pod
-from extender.model.shapes import Condition, Metadata, PodObject, PodSpec, Volume
+from extender.model.shapes import Condition, Metadata, PodObject, PodResourceClaimStatus, PodSpec, Volume
 
 MAX_BYTES = 12 << 20  # This is enough for about 7,500 workloads.
 _LARGEST_BYTES = 64 << 10
@@ -24,10 +24,12 @@ _OWN_FIELDS = {
     (PodSpec, "node_name"),
     (Condition, "last_transition_time"),
     (NodeTerm, "match_fields"),
+    (PodResourceClaimStatus, "resource_claim_name"),
 }
 # Only an ephemeral volume's name is read. Its claim is named after the pod, which then stands for no other.
 _UNCOMPARED_FIELDS = {(Volume, "name")}
-_Key = tuple[bytes, bool]  # The text that replicas have in common, and whether they are unbound.
+# The text that replicas have in common, whether they are unbound, and whether no claim was made for them.
+_Key = tuple[bytes, bool, bool]
 
 
 class _Own(Shape):
@@ -37,6 +39,7 @@ class _Own(Shape):
     creation_timestamp: str = ""
     node_name: str = ""
     match_fields: object = None
+    resource_claim_name: str | None = None
 
 
 class ReplicaReader:
@@ -59,11 +62,11 @@ class ReplicaReader:
             own = msgspec.convert(parse(own_text), _Own)
         except (InputError, msgspec.ValidationError):
             return self._read(raw)  # This raises an error that names the field's place.
-        key = bytes(common), not own.node_name
+        key = bytes(common), not own.node_name, not own.resource_claim_name
         if (replica := self._confirmed.get(key)) is not None:
             return _with_own(replica, own)
         pod = self._read(raw)
-        if _could_stand_for_others(pod, own):
+        if _could_stand_for_others(pod, own, key[0]):
             self._learn(key, pod, own)
         return pod
 
@@ -83,8 +86,12 @@ class ReplicaReader:
 
 
 def _with_own(replica: Pod, own: _Own) -> Pod:
+    claims = replica.resource_claims
+    if own.resource_claim_name:
+        claims = (replace(claims[0], resource_claim_name=own.resource_claim_name),)
     return replace(
         replica,
+        resource_claims=claims,
         uid=own.uid or f"{replica.namespace}/{own.name}",
         name=own.name,
         version=read_version(own.resource_version),
@@ -93,10 +100,17 @@ def _with_own(replica: Pod, own: _Own) -> Pod:
     )
 
 
-def _could_stand_for_others(pod: Pod, own: _Own) -> bool:
+def _could_stand_for_others(pod: Pod, own: _Own, common: bytes) -> bool:
     """Two replicas may share a time or a pinned node by chance, so comparing them would prove nothing."""
     pinned = own.match_fields is not None and (pod.constraints.node_terms or pod.constraints.preferred_nodes)
     has_own = pod.eviction.opt_out_seconds or pod.move or pod.kept_room
+    # `own` has the name of only one of the claims that were made for the pod.
+    if own.resource_claim_name and not (
+        [each.resource_claim_name for each in pod.resource_claims] == [own.resource_claim_name]
+        and pod.resource_claims[0].resource_claim_template_name
+        and common.count(b"resourceClaimTemplateName") == 1
+    ):
+        return False
     return not (pinned or has_own) and pod.unschedulable_since is None
 
 

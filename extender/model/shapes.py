@@ -233,6 +233,11 @@ class PodResourceClaim(Shape):
     resource_claim_template_name: str | None = None
 
 
+class PodResourceClaimStatus(Shape):
+    name: str = ""
+    resource_claim_name: str | None = None
+
+
 class SchedulingGate(Shape):
     name: str = ""
 
@@ -285,7 +290,7 @@ class PodStatus(Shape):
     conditions: tuple[Condition, ...] | None = None
     container_statuses: tuple[ContainerStatus, ...] | None = None
     init_container_statuses: tuple[ContainerStatus, ...] | None = None
-    resource_claim_statuses: tuple[PodResourceClaim, ...] | None = None
+    resource_claim_statuses: tuple[PodResourceClaimStatus, ...] | None = None
 
 
 class PodObject(Shape):

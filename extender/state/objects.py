@@ -73,7 +73,7 @@ class ClusterObjects:
         self.placed = PlacedPods()
         self.volumes = Volumes(self.stores)
         self.devices = Devices(self.stores, self.ledger, journal)
-        self.device_charges = DeviceCharges(self.devices)
+        self.device_charges = DeviceCharges(self.devices, self.pods)
         self.peers = Peers(self.stores)
         self.reported = ReportedRoom(self.ledger, journal)
         self.reservations = Reservations(
@@ -271,7 +271,7 @@ class ClusterObjects:
 
     def _charge_again(self, pods: list[Pod]) -> None:
         for pod in pods:
-            if (new := self.device_charges.stamped(pod)) is not pod:
+            if (new := self.device_charges.stamped(pod, afresh=True)) is not pod:
                 self._swap_pod(pod, new)
                 self.demand.swap(pod, new)
 

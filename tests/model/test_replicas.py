@@ -100,3 +100,26 @@ def test_a_daemon_sets_pods_are_shared_only_once_their_pins_no_longer_matter(bou
         body["spec"] |= {"nodeSelector": {"kubernetes.io/os": "linux"}, "nodeName": node if bound else None}
         assert read(orjson.dumps(body)) == read_pod(orjson.dumps(body))
     assert len(in_full) == full_reads
+
+
+def test_replicas_keep_the_names_of_their_own_resource_claims():
+    rng, in_full = random.Random(3), []
+    read = ReplicaReader(read=lambda raw: in_full.append(raw) or read_pod(raw))
+
+    def text(name, made):
+        spec = {
+            "resourceClaims": [{"name": f"c{n}", "resourceClaimTemplateName": "t"} for n in range(len(made))]
+        }
+        statuses = [
+            {"name": f"c{n}"} | ({"resourceClaimName": each} if each else {}) for n, each in enumerate(made)
+        ]
+        metadata = {"name": name, "uid": name}
+        return orjson.dumps(
+            {"metadata": metadata, "spec": spec, "status": {"resourceClaimStatuses": statuses}}
+        )
+
+    assert [read(text(name, [name])).resource_claims[0].resource_claim_name for name in "abcd"] == [*"abcd"]
+    assert len(in_full) == 2
+    for number in range(200):
+        raw = text(f"p{number}", rng.choices(("x", "y", None), k=rng.choice((1, 2))))
+        assert read(raw) == read_pod(raw)

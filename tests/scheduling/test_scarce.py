@@ -28,7 +28,7 @@ def record(body):
 
 
 def shares(world, resource=GPU):
-    return {size.units: size.share for size in world.cluster.demand.sizes(resource)}
+    return {units: share for share, units, *_ in world.cluster.demand.sizes(resource)}
 
 
 def favourite(world, body):

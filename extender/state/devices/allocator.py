@@ -103,6 +103,10 @@ def _rounded(asked: int | None, capacity: Capacity) -> int | None:
     return asked
 
 
+def _only_on(node: str) -> NodeSelector:
+    return NodeSelector((NodeTerm(match_fields=(Requirement("metadata.name", "In", (node,)),)),))
+
+
 class Search:
     def __init__(
         self, node: str, reachable: Reachable, in_use: InUse, classes: Mapping[str, DeviceClass], version: int
@@ -117,6 +121,8 @@ class Search:
         self._steps = 0
 
     def run(self, claims: Sequence[DeviceClaim]) -> Outcome:
+        if len(claims) == 1 and (allocation := self._first_free(claims[0])):
+            return Outcome((allocation,))
         try:
             for number, claim in enumerate(claims):
                 self._requests += self._options(number, claim)
@@ -126,6 +132,25 @@ class Search:
             return stop.outcome
         unknown = next(filter(None, (device.unmodelled for _, device in self._taken)), None)
         return Outcome(tuple(map(self._allocation, range(len(claims)))), unknown=unknown)
+
+    def _first_free(self, claim: DeviceClaim) -> Allocation | None:
+        """Most claims are for some whole devices of one node, and need no search. None leaves it to that."""
+        request = claim.requests[0].exactly if len(claim.requests) == 1 and not claim.constraints else None
+        if request is None or request.allocation_mode != "ExactCount" or request.count > MOST_IN_A_CLAIM:
+            return None
+        if request.admin_access or request.capacity or request.derived_attributes:
+            return None
+        selectors, name, results = selectors_of(request, self._classes), claim.requests[0].name, []
+        for device in self._reachable.devices:
+            if not device.is_plain:
+                return None
+            if device.id not in self._in_use and (answer := matches(device, selectors)):
+                if answer is not True:
+                    return None
+                results.append(AllocatedDevice(name, *device.id, request.admin_access))
+                if len(results) == request.count:
+                    return Allocation(_only_on(self._node), AllocatedDevices(tuple(results)))
+        return None
 
     def _options(self, number: int, claim: DeviceClaim) -> Iterator[list[_Option]]:
         if not all(each.attribute for each in claim.constraints):
@@ -332,14 +357,13 @@ class Search:
             for option, device in taken
         )
         if any(device.reach.node_name or device.spec.binds_to_node for _, device in taken):
-            term = NodeTerm(match_fields=(Requirement("metadata.name", "In", (self._node,)),))
-        else:
-            # The API server allows a slice only one term.
-            selectors = filter(None, (device.reach.node_selector for _, device in taken))
-            terms = [term for each in selectors for term in each.node_selector_terms or ()]
-            term = NodeTerm(
-                tuple(dict.fromkeys(each for term in terms for each in term.match_expressions or ())),
-                tuple(dict.fromkeys(each for term in terms for each in term.match_fields or ())),
-            )
+            return Allocation(_only_on(self._node), AllocatedDevices(results))
+        # The API server allows a slice only one term.
+        selectors = filter(None, (device.reach.node_selector for _, device in taken))
+        terms = [term for each in selectors for term in each.node_selector_terms or ()]
+        term = NodeTerm(
+            tuple(dict.fromkeys(each for term in terms for each in term.match_expressions or ())),
+            tuple(dict.fromkeys(each for term in terms for each in term.match_fields or ())),
+        )
         is_confined = term.match_expressions or term.match_fields
         return Allocation(NodeSelector((term,)) if is_confined else None, AllocatedDevices(results))

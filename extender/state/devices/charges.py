@@ -1,7 +1,7 @@
 """How many devices of each class a pod counts for, in its queue and when nodes are packed."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Mapping
 
 from msgspec.structs import replace
 
@@ -19,15 +19,21 @@ _MOST_IN_A_CLAIM = 32
 class DeviceCharges:
     """A pod carries its charges, so that it is refunded what it was charged even if its claims change."""
 
-    def __init__(self, devices: Devices) -> None:
-        self._devices = devices
+    def __init__(self, devices: Devices, pods: Mapping[str, Pod]) -> None:
+        self._devices, self._pods = devices, pods
         self._readers: dict[Hashable, dict[str, Pod]] = {}  # The cluster's pods, by what their charges read.
 
-    def stamped(self, pod: Pod) -> Pod:
+    def stamped(self, pod: Pod, *, afresh: bool = False) -> Pod:
         """The pod with the charges that its claims give it now."""
         if not (pod.device_charges or self._devices.may_serve(pod)):
             return pod
-        charges = tuple(self._charges(pod))
+        known = None if afresh else self._pods.get(pod.uid)
+        is_same = known and (known.resource_claims, known.footprint) == (pod.resource_claims, pod.footprint)
+        # A stored pod's charges are kept current, except for who has taken a shared claim meanwhile.
+        if known and is_same and all(each.resource_claim_template_name for each in pod.resource_claims):
+            charges = known.device_charges
+        else:
+            charges = tuple(self._charges(pod))
         return pod if charges == pod.device_charges else replace(pod, device_charges=charges)
 
     def file(self, pod: Pod, *, present: bool) -> None:

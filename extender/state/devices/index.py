@@ -52,6 +52,7 @@ class Supply(NamedTuple):
     used: Column
     free: Column
     devices: dict[str, list[DeviceId]]  # by node
+    pools: set[PoolId]
     outdated: set[str]
 
 
@@ -68,6 +69,7 @@ class Devices:
         self.on_resources_changed: Callable[[], None] = lambda: None
         self._nodes: dict[str, Node] = stores[Kind.NODE].items
         self._stores, self._ledger, self._journal = stores, ledger, journal
+        self._supply_stores = [stores[kind] for kind in SUPPLY_KINDS]
         self._awaiting_claims: set[str] = set()  # The controller has yet to make claims for these pods.
         self._freed_early: set[str] = (
             set()
@@ -82,7 +84,8 @@ class Devices:
 
     @property
     def visible(self) -> bool:
-        return all(self._stores[kind].available for kind in SUPPLY_KINDS)
+        classes, slices, claims = self._supply_stores
+        return classes.available and slices.available and claims.available
 
     def set_version(self, minor: int) -> None:
         self.pools.version = minor
@@ -107,27 +110,29 @@ class Devices:
         """The claims of a pod that kube-scheduler has filtered exist, even if the watch is late."""
         if not self.may_serve(pod):
             return NO_NEEDS
-        found = [self._resolve(pod, each, is_filtered) for each in pod.resource_claims]
-        wanted = {each.key: each for each in found if isinstance(each, Wanted)}
-        held, requests = self.holdings.items, pod.footprint.requests
-        needs = Needs(
-            tuple(each for key, each in wanted.items() if key not in held),
-            tuple(each for key, each in wanted.items() if key in held),
-            tuple((name, self.class_of[name], requests[name]) for name in requests if name in self.class_of),
-        )
-        faults = [each for each in found if isinstance(each, Fault)]
-        if self._stores[Kind.DEVICE_CLASS].available:
-            names = dict.fromkeys(each.device_class_name for each in needs.requests())
-            absent = (name for name in names if name not in self.classes)
-            faults += (Fault("class", name, f"device class {name} does not exist") for name in absent)
-        return needs._replace(faults=tuple(faults))
+        wanted: dict[str, Wanted] = {}
+        allocated: dict[str, Wanted] = {}
+        extended, faults = [], []
+        for entry in pod.resource_claims:
+            if isinstance(found := self._resolve(pod, entry, is_filtered), Wanted):
+                (allocated if found.key in self.holdings.items else wanted)[found.key] = found
+            elif found is not None:
+                faults.append(found)
+        for name, amount in pod.footprint.requests.items():
+            if name in self.class_of:
+                extended.append((name, self.class_of[name], amount))
+        needs = Needs(tuple(wanted.values()), tuple(allocated.values()), tuple(extended))
+        for request in needs.requests():
+            name = request.device_class_name
+            if name not in self.classes and self._stores[Kind.DEVICE_CLASS].available:
+                faults.append(Fault("class", name, f"device class {name} does not exist"))
+        return needs._replace(faults=tuple(dict.fromkeys(faults))) if faults else needs
 
     def _resolve(self, pod: Pod, entry: PodResourceClaim, is_filtered: bool) -> Wanted | Fault | None:
         """None means that Berth can't see the kind that would tell."""
         name, source = entry.resource_claim_name, entry.resource_claim_template_name
         key = f"{pod.namespace}/{name}"
         claim = self.claims.get(key) if name else None
-        is_stored = pod.uid in self._stores[Kind.POD].items
         if source and claim and claim.controller and claim.controller.uid != pod.uid:
             name = claim = None  # This is a copy of the claim's pod, and gets a claim of its own.
         if claim is not None:
@@ -137,7 +142,7 @@ class Devices:
         template = self.templates.get(f"{pod.namespace}/{source}")
         if name and is_filtered and template:
             return Wanted(key, name, template.spec.spec.devices)
-        if name and (is_stored or not source):
+        if name and (pod.uid in self._stores[Kind.POD].items or not source):
             is_seen = self._stores[Kind.RESOURCE_CLAIM].available
             return Fault("missing", name, f"resource claim {name} does not exist") if is_seen else None
         if template is None and self._stores[Kind.RESOURCE_CLAIM_TEMPLATE].available:
@@ -182,12 +187,16 @@ class Devices:
     def supply(self, *classes: str) -> Supply:
         """Ask anew for each pod. This visits only the nodes whose devices have changed since."""
         if (supply := self._supplies.get(classes)) is None:
-            supply = self._supplies[classes] = Supply(Column(), Column(), Column(), {}, set(self._nodes))
+            supply = self._supplies[classes] = Supply(
+                Column(), Column(), Column(), {}, set(), set(self._nodes)
+            )
         while supply.outdated:
             if node := self._nodes.get(supply.outdated.pop()):
-                devices = list({each.id for name in classes for each in self.of_class(name, node)})
+                if (devices := supply.devices.get(node.name)) is None:
+                    found = {each.id for name in classes for each in self.of_class(name, node)}
+                    devices = supply.devices[node.name] = list(found)
+                    supply.pools.update(each[:2] for each in found)
                 row, used = self._ledger.row(node.name), sum(map(self.holdings.in_use.__contains__, devices))
-                supply.devices[node.name] = devices
                 supply.total[row], supply.used[row], supply.free[row] = (
                     len(devices),
                     used,
@@ -227,10 +236,12 @@ class Devices:
             held = holdings.items[key]
             holdings.put(key, held._replace(consumers={**held.consumers, consumer: pod.key}))
         # The claim that kube-scheduler makes for extended resources is known only by its consumer.
-        if holdings.by_consumer.get(pod.uid, {}).keys() - {each.key for each in needs.allocated}:
+        if needs.extended and holdings.by_consumer.get(pod.uid, {}).keys() - {
+            each.key for each in needs.allocated
+        }:
             needs = needs._replace(extended=())
         claims = needs.on(self._nodes[node], pod.uid)
-        allocations = self.allocate((each.spec for each in claims), self._nodes[node]).allocations
+        allocations = self.allocate([each.spec for each in claims], self._nodes[node]).allocations
         for claim, allocation in zip(claims, allocations or (), strict=False):
             holdings.put(claim.key, Holding(claim.spec, allocation, {consumer: pod.key}, node))
         return allocations is not None
@@ -291,8 +302,7 @@ class Devices:
             self.hold(new.uid, new, new.node)
 
     def swap_node(self, name: str, row: int) -> None:
-        self.pools.forget(name)
-        self._counts.clear()
+        self._forget_devices(name)
         self._touch(name, row)
 
     def _swap_claim(self, old: ResourceClaim | None, new: ResourceClaim | None) -> None:
@@ -330,7 +340,6 @@ class Devices:
 
     def _swap_slice(self, old: ResourceSlice | None, new: ResourceSlice | None) -> None:
         nodes: set[str] = set()
-        self._counts.clear()
         for piece, present in ((old, False), (new, True)):
             if piece is not None:
                 self.pools.file(piece, present=present)
@@ -343,7 +352,7 @@ class Devices:
         if "" in nodes:
             self._forget_all()
         for name in nodes:
-            self.pools.forget(name)
+            self._forget_devices(name)
             if name in self._nodes:
                 self._touch(name, self._ledger.row(name))
 
@@ -351,7 +360,7 @@ class Devices:
         for name in self.pools.nodes_of(pool):
             if not name:
                 self._answers.clear()
-                self._supplies.clear()
+                self._supplies = {key: each for key, each in self._supplies.items() if pool not in each.pools}
             elif name in self._nodes:
                 self._touch(name, self._ledger.row(name))
 
@@ -361,8 +370,13 @@ class Devices:
                 answers.sound[row] = answers.met[row] = answers.scored[row] = 0
         for supply in self._supplies.values():
             supply.total[row] = supply.used[row] = supply.free[row] = 0
-            supply.devices.pop(name, None)
             supply.outdated.add(name)
+
+    def _forget_devices(self, node: str) -> None:
+        self.pools.forget(node)
+        self._counts.clear()
+        for supply in self._supplies.values():
+            supply.devices.pop(node, None)
 
     def _forget_all(self) -> None:
         self.pools.forget_all()

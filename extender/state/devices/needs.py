@@ -30,6 +30,8 @@ class Needs(NamedTuple):
 
     def on(self, node: Node, uid: str = "") -> tuple[Wanted, ...]:
         """The claims to allocate on a node. A resource that the node lists comes from its device plugin."""
+        if not self.extended:
+            return self.claims
         requests = tuple(
             DeviceRequest(resource, ExactRequest(device_class_name=its_class, count=amount))
             for resource, its_class, amount in self.extended

@@ -30,6 +30,7 @@ class Device:
     taints: tuple[Taint, ...]  # These are only the taints that forbid.
     consumes: Counters
     matches: dict[str, bool | str] = field(default_factory=dict)  # by selector; text is an error
+    is_plain: bool = False  # It serves one node, whole, and only being in use can rule it out.
 
     def named(self, table: Mapping[str, V] | None, name: str) -> V | None:
         """Looks up an attribute or a capacity. A name without a domain is in the driver's."""
@@ -69,6 +70,9 @@ class Pool:
         self.is_valid = len({each.id for each in self.devices}) == len(self.devices) and all(
             each.consumes.keys() <= self.counters.keys() for each in self.devices
         )
+        for each in self.devices if self.is_valid else ():
+            is_special = each.taints or each.consumes or each.spec.allow_multiple_allocations
+            each.is_plain = bool(each.reach.node_name) and not (is_special or each.unmodelled)
 
     def _device(self, piece: ResourceSlice, spec: DeviceSpec, rules: Iterable[DeviceTaintRule]) -> Device:
         key = piece.spec.driver, piece.spec.pool.name, spec.name

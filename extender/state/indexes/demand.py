@@ -24,11 +24,8 @@ DEVICES = "scarce devices"  # Classes may overlap, so all the scarce ones count 
 _Group = tuple[int, int, int]  # Pods are grouped by their units, and roughly by their cpu and memory.
 
 
-class Size(NamedTuple):
-    share: float  # Pods of this size have asked for this share of all units.
-    units: float
-    cpu: float
-    memory: float
+# The share of all units that pods of this size have asked for, and then their units, cpu and memory.
+Size = tuple[float, float, float, float]
 
 
 class _Sums(NamedTuple):
@@ -37,7 +34,8 @@ class _Sums(NamedTuple):
     memory: float = 0
 
     def plus(self, other: "_Sums", times: float = 1) -> "_Sums":
-        return _Sums(*(mine + times * theirs for mine, theirs in zip(self, other, strict=True)))
+        pods, cpu, memory = other
+        return _Sums(self.pods + times * pods, self.cpu + times * cpu, self.memory + times * memory)
 
 
 _NOTHING = _Sums()
@@ -67,16 +65,16 @@ class _Table:
 
     @cached_property
     def sizes(self) -> list[Size]:
-        groups = self.present | {
-            group: sums.plus(self.present.get(group, _NOTHING)) for group, sums in self.gone.items()
-        }
+        groups = self.gone | self.present
+        for group in self.gone.keys() & self.present.keys():
+            groups[group] = self.gone[group].plus(self.present[group])
         rows = [
             (pods * units, units, cpu / pods, memory / pods)
             for (units, _, _), (pods, cpu, memory) in groups.items()
         ]
         commonest = sorted(rows, reverse=True)[:MAX_SIZES]
         total = sum(row[0] for row in commonest)
-        return [Size(asked / total, *size) for asked, *size in commonest]
+        return [(asked / total, units, cpu, memory) for asked, units, cpu, memory in commonest]
 
 
 class Demand:
