@@ -7,10 +7,16 @@ CORE := $(wildcard fastcore/extender_core/*.pyx fastcore/extender_core/*.pxd)
 # BERTH_CONTROL_PLANE names a folder with etcd and the Kubernetes binaries; without it they are installed.
 WITH_CONTROL_PLANE := BERTH_CONTROL_PLANE="$${BERTH_CONTROL_PLANE:-$$(scripts/control-plane $(KUBERNETES))}"
 
-.PHONY: demo test lint fuzz soak bench bench-scale bench-shipped bench-gpu bench-consolidate bench-report clean
+.PHONY: demo wheel test lint fuzz soak bench bench-scale bench-shipped bench-gpu bench-consolidate bench-report clean
 
 demo: .venv/built
 	@$(BIN)/berth demo
+
+# Writes a manylinux wheel for this Python and this architecture to dist/.
+wheel: .venv/dev
+	rm -rf build/wheel
+	$(BIN)/python -m build --outdir build/wheel
+	PATH="$(BIN):$$PATH" auditwheel repair --wheel-dir dist build/wheel/*.whl
 
 test: .venv/built .venv/dev
 	$(WITH_CONTROL_PLANE) $(BIN)/pytest --numprocesses $(JOBS) --dist loadfile --no-loadscope-reorder $(ARGS)

@@ -1,4 +1,4 @@
-"""Installs Berth outside the checkout: by the Dockerfile's own commands, and from a git URL.
+"""Installs Berth outside the checkout: by the Dockerfile's own commands, and from a manylinux wheel.
 
 No image is built. The commands run here, with /opt moved into a scratch folder.
 """
@@ -9,7 +9,6 @@ import shlex
 import shutil
 import sys
 import sysconfig
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -53,32 +52,8 @@ def install_as_the_image_does(opt, env):
     return opt / source.removeprefix("/opt/")
 
 
-def install_from_git(opt, env):
-    # The work tree rather than HEAD, so that the change under test is what gets installed.
-    clone, environment = opt / "clone", opt / "from-git"
-    git = ("git", f"--git-dir={clone}", f"--work-tree={REPOSITORY}")
-    author = ("-c", "user.name=test", "-c", "user.email=test@example.com", "-c", "commit.gpgSign=false")
-    run("git", "init", "--bare", clone)
-    run(*git, "add", "--all", cwd=REPOSITORY)
-    run(*git, *author, "commit", "--no-verify", "--message=Test")
-    run(sys.executable, "-m", "venv", "--without-pip", environment)
-    run(
-        sys.executable,
-        "-m",
-        "pip",
-        "--python",
-        environment,
-        "install",
-        f"git+file://{clone}",
-        env=env,
-        cwd=opt,
-    )
-    return environment
-
-
 @pytest.fixture(scope="module")
-def installs(tmp_path_factory):
-    """Both at once, as each takes over a minute and mostly one core."""
+def image(tmp_path_factory):
     opt = tmp_path_factory.mktemp("opt")
     # The last -O wins, and setup.py's comes after CFLAGS.
     compiler = opt / "cc"
@@ -88,13 +63,26 @@ def installs(tmp_path_factory):
     compiler.chmod(0o755)
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     env = CLEAN | {"CC": str(compiler), "PATH": path, "PIP_COMPILE": "0"}
-    with ThreadPoolExecutor() as pool:
-        yield {way: pool.submit(way, opt, env) for way in (install_as_the_image_does, install_from_git)}
+    return install_as_the_image_does(opt, env)
 
 
-@pytest.mark.parametrize("way", [install_from_git, install_as_the_image_does])
-def test_installed_berth_works(installs, way, tmp_path):
-    environment = installs[way].result()
+@pytest.fixture
+def manylinux(image, tmp_path):
+    """The image's wheel, repaired as `make wheel` does it, and installed by uv with no compiler at hand."""
+    tools = Path(sys.executable).parent
+    (built,) = image.parent.glob("dist/*.whl")
+    path = f"{tools}{os.pathsep}{os.environ['PATH']}"
+    run("auditwheel", "repair", "--wheel-dir", tmp_path, built, env={"PATH": path})
+    (wheel,) = tmp_path.glob("*manylinux*.whl")
+    env = {"PATH": "", "UV_TOOL_DIR": str(tmp_path / "tools"), "UV_TOOL_BIN_DIR": str(tmp_path / "bin")}
+    run(tools / "uv", "tool", "install", "--no-build", "--python", sys.executable, wheel, env=CLEAN | env)
+    assert {each.name for each in (tmp_path / "bin").iterdir()} == {"berth", "kubectl-berth"}
+    return tmp_path / "tools" / "kube-berth"
+
+
+@pytest.mark.parametrize("way", ["image", "manylinux"])
+def test_installed_berth_works(way, request, tmp_path):
+    environment = request.getfixturevalue(way)
     # Nothing else is on the PATH, as there is no compiler in the image.
     options = {"env": CLEAN | {"PATH": str(environment / "bin")}, "cwd": tmp_path}
 
@@ -105,6 +93,13 @@ def test_installed_berth_works(installs, way, tmp_path):
     modules = [".".join(file.relative_to(REPOSITORY).with_suffix("").parts) for file in sources]
     script = f"import {', '.join(modules)}, extender_core.fit; print(extender_core.fit.__file__)"
     assert run("python", "-c", script, **options).startswith(str(environment))
+    (installed,) = environment.glob("lib/*/site-packages")
+    tracked = run("git", "ls-files", "extender", cwd=REPOSITORY).splitlines()
+    assert [file for file in tracked if not (installed / file).exists()] == []
+
+
+def test_the_release_workflow_passes_actionlint(binaries):
+    assert run(binaries / "actionlint", REPOSITORY / ".github/workflows/release.yaml") == ""
 
 
 def test_image_runs_berth_as_a_user_and_builds_nothing():
