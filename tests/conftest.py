@@ -132,6 +132,8 @@ def berth(tmp_path, capsys, monkeypatch):
     # A command that is given no source must not find the developer's own cluster.
     monkeypatch.setenv("KUBECONFIG", str(tmp_path / "no-kubeconfig"))
     monkeypatch.delenv("KUBERNETES_SERVICE_HOST", raising=False)
+    # Whether a command shows its progress depends on how busy the machine is.
+    monkeypatch.setattr("extender.cli.progress.QUIET_SECONDS", 3600)
     root = logging.getLogger()
     handlers, level = root.handlers[:], root.level
     yield Commands(tmp_path, capsys, monkeypatch)

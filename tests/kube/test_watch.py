@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import orjson
 import pytest
 
-from extender.kube import collection, pacing
+from extender.kube import collection, tasks
 from extender.kube.api import NODES, PODS, Resource
 from extender.kube.connection import ApiError, Request, connect
 from extender.kube.watch import Watch
@@ -158,7 +158,7 @@ async def test_other_tasks_run_during_a_list_and_a_burst(api, proxy):
 
     class Slow(Recorder):
         def _read(self, raw):
-            time.sleep(pacing.SLICE_SECONDS)
+            time.sleep(tasks.SLICE_SECONDS)
             turns_seen.append(turns)
             return super()._read(raw)
 

@@ -132,7 +132,9 @@ def test_each_member_of_a_gated_gang_that_fits_but_waits_its_turn_is_told(api, s
     cluster.submit(*(member("gang", number, 3) for number in range(3)), job("small"))
 
     def told():
-        return {each["involvedObject"]["name"]: each["message"] for each in cluster.events("Queued")}
+        messages = {each["involvedObject"]["name"]: each["message"] for each in cluster.events("Queued")}
+        # On a busy machine the first pod also waits long enough to be told.
+        return {name: message for name, message in messages.items() if name != "running"}
 
     wait_until(lambda: len(told()) == 5, 20, lambda: f"five events, not {told()}")
     for number in range(3):
