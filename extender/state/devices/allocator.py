@@ -21,7 +21,9 @@ from extender.state.devices.pools import Counters, Device, Pool, Reachable, mill
 from extender.state.devices.selectors import Selector, selector_for
 
 MOST_IN_A_CLAIM = 32
-MOST_STEPS = 5000
+MOST_SELECTORS = 32
+# A search may take back so many choices on one node, but on average only the second number on each.
+MOST_RETREATS, USUAL_RETREATS = 5000, 50
 MOST_DEPTH = 200
 
 InUse = Mapping[DeviceId, Mapping[str, AllocatedDevice]]
@@ -118,11 +120,14 @@ class Search:
         self._takers: dict[Device, list[_Option]] = {}
         self._counters: dict[Pool, Counters] = {}
         self._likeness: dict[Device, Hashable] = {}
-        self._steps = 0
+        self.retreats = MOST_RETREATS  # It may take back this many more choices.
 
     def run(self, claims: Sequence[DeviceClaim]) -> Outcome:
         if len(claims) == 1 and (allocation := self._first_free(claims[0])):
             return Outcome((allocation,))
+        requests = (each for claim in claims for request in claim.requests for each in request.alternatives)
+        if len({each for request in requests for each in request.selectors}) > MOST_SELECTORS:
+            return Outcome(unknown=f"more than {MOST_SELECTORS} selectors for one pod")
         try:
             for number, claim in enumerate(claims):
                 self._requests += self._options(number, claim)
@@ -258,11 +263,12 @@ class Search:
 
     def _likeness_of(self, device: Device) -> Hashable:
         """Where one device has led nowhere, another that no request can tell from it would too."""
-        if device.consumes or device.spec.allow_multiple_allocations or device in self._takers:
+        if device.spec.allow_multiple_allocations or device in self._takers:
             return device
         if device not in self._likeness:
             self._likeness[device] = (
                 device.taints,
+                (device.pool, frozenset(device.consumes.items())) if device.consumes else None,
                 device.id in self._in_use,
                 *(
                     (
@@ -310,11 +316,14 @@ class Search:
                 if device.id in self._in_use:
                     left.subtract(device.consumes)
             self._counters[pool] = left
-        left = Counter(self._counters[pool])
-        for device in self._takers:
-            if device.pool is pool and device.id not in self._in_use:
-                left.subtract(device.consumes)
-        return left
+        return self._counters[pool]
+
+    def _draw_counters(self, device: Device, sign: int) -> None:
+        """A device draws on its pool once, however many requests have it."""
+        if device.consumes and device.id not in self._in_use:
+            left = self._counters_left(device.pool)
+            for name, amount in device.consumes.items():
+                left[name] -= sign * amount
 
     def _broken_constraint(self, option: _Option, device: Device) -> DeviceConstraint | None:
         for constraint in option.constraints:
@@ -332,17 +341,20 @@ class Search:
         return None
 
     def _take(self, option: _Option, device: Device) -> None:
-        self._steps += 1
-        if self._steps > MOST_STEPS or len(self._taken) >= MOST_DEPTH:
+        if self.retreats < 0 or len(self._taken) >= MOST_DEPTH:
             raise _StopError(Outcome(unknown="so long a search for devices"))
+        if device not in self._takers:
+            self._draw_counters(device, 1)
         self._taken.append((option, device))
         self._takers.setdefault(device, []).append(option)
 
     def _give_back(self) -> None:
+        self.retreats -= 1
         _, device = self._taken.pop()
         self._takers[device].pop()
         if not self._takers[device]:
             del self._takers[device]
+            self._draw_counters(device, -1)
 
     def _allocation(self, claim: int) -> Allocation:
         taken = [(option, device) for option, device in self._taken if option.claim == claim]

@@ -10,7 +10,11 @@ from cel_expr_python.ext import ext_bindings, ext_optional, ext_strings
 from extender_core.quantity import parse_milli
 
 _NUMBER = r"(0|[1-9][0-9]*)"
-_VERSION = re.compile(rf"{_NUMBER}\.{_NUMBER}\.{_NUMBER}(?:-([0-9A-Za-z.-]+))?(?:\+[0-9A-Za-z.-]+)?")
+_WORD = r"(?!0[0-9]+(?![0-9A-Za-z-]))[0-9A-Za-z-]+"
+_VERSION = re.compile(rf"{_NUMBER}\.{_NUMBER}\.{_NUMBER}(?:-({_WORD}(?:\.{_WORD})*))?(?:\+[0-9A-Za-z.-]+)?")
+_TOO_FINE = re.compile(r"[0-9][nu]$|[eE]-|\.[0-9]{4}|\.[0-9]+m$")
+# No selector can name these keys as fields.
+_QUANTITY, _SEMVER = "a quantity", "a version"
 _Value = dict[str, str]
 
 
@@ -21,14 +25,16 @@ class CelError(Exception):
 
 
 def amount(milli: int) -> _Value:
-    return {"quantity": str(milli)}  # CEL's integers are too small for thousandths of exabytes.
+    return {_QUANTITY: str(milli)}  # CEL's integers are too small for thousandths of exabytes.
 
 
 def version(text: str) -> _Value:
-    return {"semver": text.partition("+")[0]}
+    return {_SEMVER: text.partition("+")[0]}
 
 
 def _quantity(text: str) -> _Value:
+    if _TOO_FINE.search(text):
+        raise NotImplementedError("a quantity may be finer than a thousandth")
     try:
         return amount(parse_milli(text))
     except ValueError:
@@ -49,7 +55,7 @@ def _is_quantity(text: str) -> bool:
 
 
 def _milli(value: Any) -> int:
-    return int(_plain(value)["quantity"])
+    return int(_plain(value)[_QUANTITY])
 
 
 def _plain(value: Any) -> _Value:
@@ -57,9 +63,9 @@ def _plain(value: Any) -> _Value:
 
 
 def _rank(value: _Value) -> Any:
-    if "quantity" in value:
-        return int(value["quantity"])
-    *numbers, early = _parts(value["semver"]).groups()
+    if _QUANTITY in value:
+        return int(value[_QUANTITY])
+    *numbers, early = _parts(value[_SEMVER]).groups()
     words = [(0, int(each), "") if each.isdigit() else (1, 0, each) for each in (early or "").split(".")]
     return [*map(int, numbers)], not early, words
 
@@ -70,7 +76,7 @@ def _compare(left: Any, right: Any) -> int:
 
 
 def _number(position: int) -> Callable[[Any], int]:
-    return lambda value: int(_parts(_plain(value)["semver"])[position])
+    return lambda value: int(_parts(_plain(value)[_SEMVER])[position])
 
 
 def _whole(value: Any) -> int:
@@ -95,7 +101,6 @@ def _environment() -> cel.Env:
         ("major", number, [value], _number(1)),
         ("minor", number, [value], _number(2)),
         ("patch", number, [value], _number(3)),
-        ("isInteger", truth, [value], lambda each: not _milli(each) % 1000),
         ("asInteger", number, [value], _whole),
         ("asApproximateFloat", cel.Type.DOUBLE, [value], lambda each: _milli(each) / 1000),
         ("add", value, [value, value], lambda one, other: amount(_milli(one) + _milli(other))),
@@ -112,7 +117,14 @@ def _environment() -> cel.Env:
         ext_strings.ExtStrings(),
         cel.CelExtension("kubernetes", functions),
     ]
-    return cel.NewEnv(variables={"device": value}, extensions=extensions)
+    # With a type for each field, the checker finds the mistakes that the API server's does.
+    fields = {
+        "device.driver": text,
+        "device.allowMultipleAllocations": truth,
+        "device.attributes": cel.Type.Map(text, value),
+        "device.capacity": cel.Type.Map(text, cel.Type.Map(text, value)),
+    }
+    return cel.NewEnv(variables=fields, extensions=extensions)
 
 
 _ENVIRONMENT = _environment()
@@ -127,7 +139,7 @@ def compile_selector(expression: str) -> cel.Expression:
 
 def run(program: cel.Expression, device: dict[str, Any]) -> object:
     try:
-        result = program.eval(data={"device": device})
+        result = program.eval(data={f"device.{name}": each for name, each in device.items()})
     except RuntimeError as error:
         raise CelError(error) from None
     if result.type() == cel.Type.ERROR:

@@ -20,7 +20,14 @@ from extender.model.kinds import Kind
 from extender.model.node import Node
 from extender.model.pod import Pod
 from extender.model.shapes import PodResourceClaim
-from extender.state.devices.allocator import Outcome, Search, matches, selectors_of
+from extender.state.devices.allocator import (
+    MOST_RETREATS,
+    USUAL_RETREATS,
+    Outcome,
+    Search,
+    matches,
+    selectors_of,
+)
 from extender.state.devices.holdings import Holding, Holdings
 from extender.state.devices.needs import NO_NEEDS, Fault, Needs, Wanted, extended_key
 from extender.state.devices.pools import Device, PoolId, Pools
@@ -74,6 +81,7 @@ class Devices:
         self._freed_early: set[str] = (
             set()
         )  # These claims, by UID, are allocated still, to pods that have gone.
+        self._retreats_left: dict[bytes, int] = {}  # by the claims whose searches have been long
         self._answers: dict[Hashable, Answers] = {}
         self._supplies: dict[tuple[str, ...], Supply] = {}
         self._counts: dict[str, int] = {}
@@ -154,11 +162,18 @@ class Devices:
         return Wanted(f"{pod.uid} {entry.name}", entry.name, template.spec.spec.devices)
 
     def allocate(self, claims: Iterable[DeviceClaim], node: Node) -> Outcome:
-        """What kube-scheduler would choose now. This changes nothing."""
+        """What kube-scheduler would choose now. This allocates nothing."""
         search = Search(
             node.name, self.pools.on(node), self.holdings.in_use, self.classes, self.pools.version
         )
-        return search.run(list(claims))
+        key = encode(wanted := list(claims))
+        search.retreats = min(self._retreats_left.pop(key, MOST_RETREATS) + USUAL_RETREATS, MOST_RETREATS)
+        outcome = search.run(wanted)
+        if search.retreats < MOST_RETREATS:
+            self._retreats_left[key] = max(search.retreats, 0)
+            if len(self._retreats_left) > MOST_REMEMBERED:
+                del self._retreats_left[next(iter(self._retreats_left))]
+        return outcome
 
     def answers(self, needs: Needs) -> tuple[Answers, Callable[[str], Outcome]]:
         """A node's outcome is worked out when it is first asked for, and again after its devices change."""

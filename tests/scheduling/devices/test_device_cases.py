@@ -4,6 +4,7 @@ import pytest
 
 from extender.scheduling.evaluator import evaluate
 from extender.scheduling.placement import place
+from extender.state.devices.allocator import MOST_RETREATS, Search
 from extender.state.placeholders import Placeholder
 from tests.harness.devices import (
     DRIVER,
@@ -174,6 +175,41 @@ def test_a_hopeless_search_among_many_like_devices_ends_with_a_refusal(berth):
     cluster = [device_class(), claim_template("one", 12, 13), *gpu_node("a", 24)]
     answer = berth.json("explain", cluster=cluster, manifest=ONE)
     assert (answer["fits"], answer["unchecked"]) == ([], [])
+
+
+def partitioned(on, cost):
+    """There are 28 partitions, of which at most 7 can be used together."""
+    devices = [
+        device(
+            f"gpu-{each}",
+            consumesCounters=[{"counterSet": "card", "counters": {"cores": {"value": cost(each)}}}],
+        )
+        for each in range(28)
+    ]
+    card = {"name": "card", "counters": {"cores": {"value": "790"}}}
+    return [node(on), resource_slice(on, devices, sharedCounters=[card])]
+
+
+@pytest.mark.parametrize(("count", "fits"), [(7, ["a"]), (8, [])])
+def test_like_partitions_get_an_exact_answer(berth, count, fits):
+    cluster = [device_class(), claim_template("one", count), *partitioned("a", lambda _: "100")]
+    answer = berth.json("explain", cluster=cluster, manifest=ONE)
+    assert (answer["fits"], answer["unchecked"]) == (fits, [])
+
+
+def test_a_search_that_is_too_long_is_not_repeated_in_full_on_every_node(monkeypatch):
+    nodes = (each for number in range(40) for each in partitioned(f"n{number}", lambda each: str(100 + each)))
+    world, retreats, give_back = World(*BASE, *nodes), [], Search._give_back
+    monkeypatch.setattr(Search, "_give_back", lambda search: retreats.append(give_back(search)))
+    assert len(evaluate(world.cluster, asking(world, "eight", 8)[1]).passing) == 40
+    assert MOST_RETREATS < len(retreats) < 2 * MOST_RETREATS
+
+
+def test_very_many_selectors_are_unchecked(berth):
+    requests = [exactly(1, *(f"{one} != {each}" for each in range(2, 22))) for one in range(2)]
+    cluster = [device_class(), claim_template("one", *requests), *gpu_node("a")]
+    answer = berth.json("explain", cluster=cluster, manifest=ONE)
+    assert "more than 32 selectors" in answer["unchecked"][0]["reason"]
 
 
 def test_a_malformed_quantity_is_refused_by_name(berth):

@@ -40,6 +40,8 @@ def answer(expression):
         (f"{attribute('driver')}.isLessThan(semver('580.1.0'))", True),
         (f"{attribute('driver')}.isLessThan(semver('580.1.0-rc.10'))", True),
         (f"{attribute('driver')}.major() == 580", True),
+        (f"device.driver == 'gpu.nvidia.com' && {attribute('driver')}.major() == 580", True),
+        (f"['a100', 'h100'].exists(each, {attribute('model')}.lowerAscii().matches(each))", True),
         (f"{attribute('modle')} == 'x'", "no such key: modle"),
         (attribute("index"), "its result is neither true nor false"),
     ],
@@ -65,6 +67,20 @@ def test_what_cannot_be_evaluated_matches_and_says_why(expression):
     matches, unknown = answer(expression)
     assert matches is True
     assert unknown
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "'a'" + f".replace('a', '{'a' * 100}')" * 6 + " != ''",
+        nested_loops(3).replace("true", "!device.driver.matches(string(x0) + '((a|b){30}){30}')"),
+        "cel.bind(a, 'a', " + f"cel.bind(a, {'+'.join('a' * 20)}, " * 8 + "a != ''" + ")" * 9,
+        f"'{'a' * 3000}'.split('').all(each, each.matches('(a|b){{900}}'))",
+    ],
+    ids=["replace", "regex", "bind", "split"],
+)
+def test_a_selector_that_could_hold_the_loop_is_never_run(expression):
+    assert answer(expression) == (True, "it may take too long")
 
 
 def test_devices_that_differ_in_what_is_read_do_not_share_an_answer():
