@@ -226,6 +226,9 @@ class Search:
             if broken := self._broken_constraint(option, device):
                 error = f"it asks for all devices, and they break its constraint on {broken.attribute}"
                 raise _StopError(Outcome(error=error))
+            # Until it was mended, kube-scheduler took one device here and went on as the first alternative.
+            if self._version < 36 and option is not self._requests[position][0]:
+                raise _StopError(Outcome(unknown="`All` as a later alternative before Kubernetes 1.36"))
             self._take(option, device)
         else:
             if self._meet(position + 1):

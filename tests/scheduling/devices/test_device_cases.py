@@ -293,6 +293,15 @@ def test_an_incomplete_pool_is_used_only_before_1_35(version, nodes):
     assert evaluate(world.cluster, asking(world, "one")[1]).passing == nodes
 
 
+@pytest.mark.parametrize(("version", "is_known"), [(35, False), (36, True)])
+def test_all_as_a_later_alternative_is_known_only_from_1_36(version, is_known):
+    world = World(*BASE, *gpu_node("a", 2))
+    world.cluster.server_version = version
+    devices = world.cluster.devices
+    _, outcome_on = devices.answers(devices.needs(asking(world, "one", [exactly(3), exactly("All")])[1]))
+    assert (outcome_on("a").passes, outcome_on("a").unknown is None) == (True, is_known)
+
+
 def test_a_taint_rule_takes_devices_out_of_use_until_it_is_deleted():
     world = World(*BASE, *gpu_node("a", 1), *gpu_node("b", 1))
     _, waiting = asking(world, "one")

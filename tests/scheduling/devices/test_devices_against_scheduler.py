@@ -92,7 +92,7 @@ def random_cluster(random, gated, minor):
     return objects
 
 
-def random_claim(random, name, gated, *, make, may_fail):
+def random_claim(random, name, gated, minor, *, make, may_fail):
     def request(*, alone):
         if random.random() < 0.12:
             return exactly(random.randint(1, 2), of="nic")
@@ -110,6 +110,9 @@ def random_claim(random, name, gated, *, make, may_fail):
         [request(alone=False), request(alone=False)] if random.random() < 0.2 else request(alone=True)
         for _ in range(random.choice([1, 1, 2]))
     ]
+    for later in (each[1] for each in requests if isinstance(each, list) and minor < 36):
+        # kube-scheduler mistakes `All` there, and Berth says that it can't tell.
+        later |= {"allocationMode": "ExactCount", "count": later.get("count", 2)}
     constraints = []
     if random.random() < 0.35 and (may_fail or "All" not in str(requests)):
         sort = random.choice(["matchAttribute", "distinctAttribute"]) if gated else "matchAttribute"
@@ -149,8 +152,9 @@ def compare(plane, recorder, berth, seed, *, gated):
     if plane.minor_version < 34:
         pytest.skip("Dynamic Resource Allocation is stable from Kubernetes 1.34")
     api, random, flags = plane.api, Random(seed), [GATES] if gated else []
+    minor = plane.minor_version
     api.create(namespace("lab", {"resource.kubernetes.io/admin-access": "true"}))
-    api.create_all(random_cluster(random, gated, plane.minor_version))
+    api.create_all(random_cluster(random, gated, minor))
     plane.start_controllers("resourceclaim-controller", flags=flags)
     scheduler = plane.start_scheduler(flags=flags)
 
@@ -161,7 +165,7 @@ def compare(plane, recorder, berth, seed, *, gated):
 
     for number in range(5):
         name = f"fill{number}"
-        template = api.create(random_claim(random, name, gated, make=claim_template, may_fail=False))
+        template = api.create(random_claim(random, name, gated, minor, make=claim_template, may_fail=False))
         asks = {"namespace": "lab", "resourceClaims": from_templates(name)}
         if gated and number == 2:
             asks = {"namespace": "lab", "limits": {GPU: random.choice("12")}}
@@ -189,7 +193,7 @@ def compare(plane, recorder, berth, seed, *, gated):
     for number in range(40):
         names = [f"ask{number}-{each}" for each in range(random.choice([1, 1, 1, 2]))]
         asked[f"ask{number}"] = [
-            random_claim(random, each, gated, make=claim, may_fail=True) for each in names
+            random_claim(random, each, gated, minor, make=claim, may_fail=True) for each in names
         ]
         api.create_all(asked[f"ask{number}"])
         api.create(pod(f"ask{number}", namespace="lab", resourceClaims=from_claims(*names)))
