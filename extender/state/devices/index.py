@@ -166,11 +166,13 @@ class Devices:
         search = Search(
             node.name, self.pools.on(node), self.holdings.in_use, self.classes, self.pools.version
         )
-        key = encode(wanted := list(claims))
-        search.retreats = min(self._retreats_left.pop(key, MOST_RETREATS) + USUAL_RETREATS, MOST_RETREATS)
+        wanted = list(claims)
+        if self._retreats_left:
+            left = self._retreats_left.pop(encode(wanted), MOST_RETREATS)
+            search.retreats = min(left + USUAL_RETREATS, MOST_RETREATS)
         outcome = search.run(wanted)
         if search.retreats < MOST_RETREATS:
-            self._retreats_left[key] = max(search.retreats, 0)
+            self._retreats_left[encode(wanted)] = max(search.retreats, 0)
             if len(self._retreats_left) > MOST_REMEMBERED:
                 del self._retreats_left[next(iter(self._retreats_left))]
         return outcome
