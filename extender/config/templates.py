@@ -85,7 +85,8 @@ def _requests(value: Any, key: str, path: str) -> Iterator[str]:
             yield from _requests(item, key, f"{path}[{index}]")
     elif isinstance(value, dict) and not _is_template(key, value):
         amounts = ("requests", "limits", "cpu", "memory") if "resource" in key.lower() else ()
-        if any(map(value.get, amounts)) or (value.get("cores") and value.get("memory")):
+        is_machine = key == "domain" and (value.get("cpu") or value.get("memory"))  # as in KubeVirt
+        if any(map(value.get, amounts)) or (value.get("cores") and value.get("memory")) or is_machine:
             yield path
         for name, item in value.items():
             yield from _requests(item, name, f"{path}.{name}")

@@ -5,9 +5,11 @@ from collections.abc import Iterable, Iterator
 
 from msgspec.structs import replace
 
+from extender.analysis.simulate.release import Update
 from extender.analysis.simulate.trial import Trial
-from extender.disruption.budgets import DisruptionsAllowed, budgets_of, is_frozen
+from extender.disruption.budgets import DisruptionsAllowed, budgets_of, desired_healthy, is_frozen
 from extender.model.budget import PodDisruptionBudget
+from extender.model.kinds import Kind
 from extender.model.node import CORDON
 from extender.model.pod import Health, Pod, State
 from extender.state.cluster import Cluster
@@ -26,6 +28,28 @@ def as_its_owner_sees(pod: Pod) -> Pod:
     if pod.eviction.daemon and not (pod.owner and "DaemonSet" in pod.owner.kind):
         return replace(pod, eviction=replace(pod.eviction, daemon=False))
     return pod
+
+
+def tighten_budgets(cluster: Cluster, release: Iterable[Update]) -> None:
+    """A workload that the release scales down leaves its budget fewer pods to spare."""
+    for update in release:
+        ready = [pod for pod in update.old if pod.node and pod.health is Health.HEALTHY]
+        if (dropped := len(ready) - update.replicas) <= 0 or update.template.eviction.daemon:
+            continue
+        for budget in list(budgets_of(cluster, ready[0])):
+            old = budget.status
+            healthy = old.current_healthy - dropped
+            expected = max(old.expected_pods - len(update.old) + update.replicas, healthy)
+            desired = desired_healthy(budget, expected)
+            allowed = max(min(old.disruptions_allowed, healthy - desired), 0)
+            status = replace(
+                old,
+                disruptions_allowed=allowed,
+                current_healthy=healthy,
+                desired_healthy=desired,
+                expected_pods=expected,
+            )
+            cluster.put_object(Kind.DISRUPTION_BUDGET, budget.key, replace(budget, status=status))
 
 
 class Drain:

@@ -42,4 +42,5 @@ def _changed(workload: Workload, stored: Deployment | StatefulSet) -> Iterator[s
 
 
 def _asked(spec: ClaimSpec) -> object:
-    return to_amounts(spec.resources and spec.resources.requests), spec.access_modes, spec.storage_class_name
+    size = to_amounts(spec.resources.requests if spec.resources else None)
+    return size, spec.access_modes, spec.storage_class_name

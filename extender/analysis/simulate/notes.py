@@ -11,6 +11,7 @@ from extender.analysis.unchecked import (
     about_replacements,
     evaluations_of,
 )
+from extender.disruption.protection import is_silent
 from extender.model.pod import Pod
 from extender.model.unchecked import Unchecked
 from extender.model.units import counted
@@ -39,6 +40,11 @@ def unchecked_in(cluster: Cluster, change: Change, outcomes: list[Outcome]) -> l
     found += about_pods(cluster, [each.pod for each in placements])
     if any(to_evict(cluster, name) for name in change.drain):
         found += about_evictions(cluster)
+    found += [
+        Unchecked(f"Node {name}", "It is not ready, and the drain never ends unless its kubelet answers.")
+        for name in change.drain
+        if is_silent(cluster.nodes[name]) and to_evict(cluster, name)
+    ]
     if any(each.origin for each in placements):
         found += about_replacements(cluster)
     # kubectl refuses to drain a pod whose DaemonSet is gone.

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from extender.analysis.simulate.change import Change, playing, try_orders
+from extender.analysis.simulate.drain import tighten_budgets
 from extender.analysis.simulate.fewest import Attempt, fewest_copies
 from extender.analysis.simulate.immutable import about_immutable_fields
 from extender.analysis.simulate.losses import Loss, lose_each
@@ -109,6 +110,7 @@ def _change_for(scheduler: Scheduler, question: Question) -> Change:
     if pending and not question.only_adds:
         excused |= _hopeless(scheduler, Change(pending=pending), list(question.add))
     release = plan_release(cluster, question.workloads, at_max=question.at_max)
+    tighten_budgets(cluster, release)
     # A release fits only if all of its replicas do, even those that are Pending already.
     excused -= {pod.uid for update in release for pod in update.old}
     return Change(

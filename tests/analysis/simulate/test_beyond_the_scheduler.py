@@ -4,8 +4,8 @@ import copy
 
 import pytest
 
-from tests.analysis.simulate.clusters import nodes, replicas
-from tests.harness.objects import deployment, namespace, stored
+from tests.analysis.simulate.clusters import budget, nodes, replicas
+from tests.harness.objects import deployment, namespace, node, stored
 from tests.harness.storage import bound_pair, claim, claim_spec, csi_driver, mounts, storage_class
 
 ACCOUNT = {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "shop", "namespace": "default"}}
@@ -134,3 +134,24 @@ def test_a_change_to_an_immutable_field_is_unchecked(berth, change):
     answer = berth.json("simulate", cluster=cluster, manifest=applied)
     assert answer["result"] == "unchecked"
     assert f"a change to its {next(iter(change))}," in answer["unchecked"][0]["reason"]
+
+
+@pytest.mark.parametrize(("guard", "blocked"), [({"minAvailable": 1}, 1), ({"maxUnavailable": 1}, 0)])
+def test_a_scale_down_leaves_a_budget_less_to_spare(berth, guard, blocked):
+    cluster = [*nodes("n1", "n2"), *replicas("web", "n1", "n1"), budget("web", healthy=2, desired=1, **guard)]
+    web = deployment("web", replicas=1)
+    web["spec"]["paused"] = True
+    assert len(berth.json("simulate", "--drain", "n1", cluster=cluster, manifest=web)["blocked"]) == blocked
+
+
+@pytest.mark.parametrize(("place", "code"), [("n1", 1), ("n2", 0)])
+def test_the_drain_of_a_dark_node_may_never_end(berth, place, code):
+    cluster = [node("n1", ready=False, taints=["node.kubernetes.io/unreachable"]), node("n2")]
+    assert berth.run("simulate", "--drain", "n1", cluster=[*cluster, *replicas("web", place)]).code == code
+
+
+def test_a_virtual_machine_is_not_left_out_in_silence(berth):
+    template = {"spec": {"domain": {"memory": {"guest": "500Gi"}}}}
+    machine = in_default("VirtualMachine", template=template) | {"apiVersion": "kubevirt.io/v1"}
+    answer = berth.json("simulate", cluster=nodes("n1"), manifest=[deployment(), machine])
+    assert [each["what"] for each in answer["unchecked"]] == ["VirtualMachine default/team"]
