@@ -31,7 +31,7 @@ def protect_scarce(cluster: Cluster, pod: Pod, offer: Offer, points: float | Non
     """
     present: dict[str, tuple[Column, Column, int] | None] = dict.fromkeys(_listed_by_nodes(cluster))
     if classes := _scarce_classes(cluster):
-        pod, devices = cluster.device_charges.stamped(pod), cluster.devices.supply(*classes)
+        pod, devices = cluster.device_charges.stamped(pod), cluster.devices.supply(*classes, local=True)
         if UNSEEN_CLAIM not in pod.device_charges:
             present[DEVICES] = devices.total, devices.used, cluster.demand.units(pod, DEVICES)
     for resource, supply in present.items():

@@ -44,7 +44,9 @@ class Queues(Rule):
             cluster, route.charged, requests, admitted=cluster.waiting.is_admitted(pod)
         ):
             reason = self.reason(f"queue {queue} would exceed its max for {name}", "max", (queue, name))
-            yield SharedLimit(reason, name, requests[name], room)
+            # All the replicas together pay only once for a claim that they share.
+            once = _shared(pod, name) if cycle.counting_replicas and requests[name] <= room else 0
+            yield SharedLimit(reason, name, requests[name] - once, room - once)
 
     def remedies(self, cycle: CycleState, node: str, obstacle: Obstacle) -> Iterator[Remedy]:
         if obstacle.code != "max":
@@ -57,3 +59,8 @@ class Queues(Rule):
             text += ", or wait for its pods to free that"
         raised = {name: most + short}
         yield Remedy(self.name, text, 1, lambda _: cycle.cluster.set_queue_max(queue, raised), (queue, name))
+
+
+def _shared(pod: Pod, resource: str) -> int:
+    shared = (each for each in pod.device_charges if each.shared_claim and not each.is_allocated)
+    return sum(each.amounts.get(resource, 0) for each in shared)

@@ -83,7 +83,7 @@ class Devices:
         )  # These claims, by UID, are allocated still, to pods that have gone.
         self._retreats_left: dict[bytes, int] = {}  # by the claims whose searches have been long
         self._answers: dict[Hashable, Answers] = {}
-        self._supplies: dict[tuple[str, ...], Supply] = {}
+        self._supplies: dict[tuple[tuple[str, ...], bool], Supply] = {}
         self._counts: dict[str, int] = {}
         stores[Kind.DEVICE_CLASS].observers.append(lambda old, new: self._collect_classes())
         stores[Kind.DEVICE_TAINT_RULE].observers.append(lambda old, new: self._forget_all())
@@ -201,16 +201,20 @@ class Devices:
         devices = self.pools.on(node).devices if name in self.classes else ()
         return [each for each in devices if matches(each, selectors) is True]
 
-    def supply(self, *classes: str) -> Supply:
-        """Ask anew for each pod. This visits only the nodes whose devices have changed since."""
-        if (supply := self._supplies.get(classes)) is None:
-            supply = self._supplies[classes] = Supply(
+    def supply(self, *classes: str, local: bool = False) -> Supply:
+        """Ask anew for each pod. This visits only the nodes whose devices have changed since.
+
+        `local` leaves out the devices that several nodes reach, whose use changes all of those nodes.
+        """
+        if (supply := self._supplies.get((classes, local))) is None:
+            supply = self._supplies[classes, local] = Supply(
                 Column(), Column(), Column(), {}, set(), set(self._nodes)
             )
         while supply.outdated:
             if node := self._nodes.get(supply.outdated.pop()):
                 if (devices := supply.devices.get(node.name)) is None:
-                    found = {each.id for name in classes for each in self.of_class(name, node)}
+                    reached = (each for name in classes for each in self.of_class(name, node))
+                    found = {each.id for each in reached if each.reach.node_name or not local}
                     devices = supply.devices[node.name] = list(found)
                     supply.pools.update(each[:2] for each in found)
                 row, used = self._ledger.row(node.name), sum(map(self.holdings.in_use.__contains__, devices))
@@ -226,23 +230,6 @@ class Devices:
         if name not in self._counts:
             self._counts[name] = len(set[DeviceId]().union(*self.supply(name).devices.values()))
         return self._counts[name]
-
-    def asked_by(self, pod: Pod) -> dict[str, int]:
-        """By class, the devices of a pod's claims, allocated or not. Extended resources are left out.
-
-        Until it is allocated, a request counts as its first alternative, and `All` as one device.
-        """
-        needs, found = self.needs(pod), Counter[str]()
-        for claim in needs.allocated:
-            found.update(_by_class(self.holdings.items[claim.key]))
-        for request in (request for claim in needs.claims for request in claim.spec.requests):
-            for first in request.alternatives[:1]:
-                found[first.device_class_name] += 0 if first.admin_access else first.count
-        return dict(+found)
-
-    def held_by(self, consumer: str) -> dict[str, int]:
-        """By class, the devices that are reserved for a pod's UID, those for extended resources included."""
-        return dict(sum(map(_by_class, self.holdings.by_consumer.get(consumer, {}).values()), Counter()))
 
     def hold(self, consumer: str, pod: Pod, node: str, *, is_filtered: bool = False) -> bool:
         """Gives a pod's claims the devices that they would get on a node. False if there are none."""
@@ -411,10 +398,6 @@ class Devices:
             self.class_of |= {CLASS_PREFIX + name: name for name in self.classes}
         self._forget_all()
         self.on_resources_changed()
-
-
-def _by_class(holding: Holding) -> Counter[str]:
-    return count_by_class(holding.spec, holding.allocation)
 
 
 def count_by_class(claim: DeviceClaim, allocation: Allocation) -> Counter[str]:

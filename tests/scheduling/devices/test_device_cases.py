@@ -244,7 +244,7 @@ def test_a_fork_gives_devices_and_takes_them_back():
     (_, first), (_, second) = asking(world, "first", 2), asking(world, "second", 2)
     with world.cluster.fork() as future:
         assert (place(future, first), place(future, second)) == ("a", None)
-        assert future.devices.held_by(first.uid) == future.devices.asked_by(second) == {DRIVER: 2}
+        assert free(world, "a") == 1
     assert evaluate(world.cluster, second).passing == ["a"]
     assert not world.cluster.devices.holdings.items
 

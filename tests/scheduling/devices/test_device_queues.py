@@ -1,11 +1,15 @@
 """Queues count the devices of claims, and nodes are packed by them."""
 
+import orjson
 import pytest
 
+from bench.gpu_workload import MIXES, generate, through_claims, through_plugin
 from extender.analysis.audit import audit
 from extender.model.kinds import Kind
+from extender.model.pod import read_pod
 from extender.queueing.running import AdmissionTimer
 from extender.queueing.ungate import pods_to_ungate
+from extender.scheduling.placement import place
 from extender.scheduling.queue_room import share_for_weight
 from tests.harness.devices import (
     DRIVER,
@@ -20,7 +24,7 @@ from tests.harness.devices import (
     gpu_node,
     resource_slice,
 )
-from tests.harness.objects import node, pod, stored
+from tests.harness.objects import deployment, node, pod, stored
 from tests.scheduling.devices.test_device_cases import allocated
 from tests.scheduling.scores.test_choice import configured
 from tests.world import World
@@ -199,5 +203,28 @@ def test_packing_never_costs_a_pod_its_first_alternative(policy):
     assert configured(*objects, policy=policy, version=34).filter(body) == ["small"]
     world = configured(*objects, policy=policy, version=35)
     assert world.filter(body) == (["large"] if policy else ["large", "small"])
-    scores = world.prioritize(body)
+    scores = world.prioritize(body, ["large", "small", "unseen"])
     assert scores["large"] > scores.get("small", 0)
+
+
+def test_gpus_are_packed_alike_through_claims_and_through_a_device_plugin():
+    def nodes_chosen(through):
+        first, pods = through(generate(MIXES["lopsided"], seed=2))
+        with configured(*first).cluster.fork() as future:
+            return [place(future, read_pod(orjson.dumps(each))) for each in pods]
+
+    by_claims = nodes_chosen(through_claims)
+    assert by_claims == nodes_chosen(through_plugin)
+    assert by_claims.count(None) < len(by_claims) / 10
+
+
+@pytest.mark.parametrize(
+    ("uses", "most", "replicas"),
+    [(from_templates("two"), 5, 2), (from_claims("both"), 2, 4), (from_claims("both"), 1, 0)],
+)
+def test_capacity_stops_at_a_max_for_devices(berth, uses, most, replicas):
+    web = deployment("web", cpu="1", resourceClaims=uses)
+    cluster = [device_class(), *TEMPLATES, claim("both", 2), *gpu_node("a", cpu="4"), web]
+    policy = berth.write("policy.yaml", f"queues: {{root: {{max: {{{KEY}: {most}}}}}}}")
+    done = berth.run("capacity", "deployment/web", "--policy", policy, "-o", "json", cluster=cluster)
+    assert orjson.loads(done.out)["replicas"] == replicas
