@@ -151,7 +151,7 @@ class Site:
 
     async def _status(self, _: Request) -> Response:
         held = self.held
-        return JSONResponse({"revision": held.revision, "stale": held.staleness})
+        return JSONResponse({"revision": held.revision, "stale": held.staleness, "live": bool(held.feed)})
 
     async def _question(self, request: Request) -> Response:
         if (question := self._questions.by_id.get(request.path_params["id"])) is None:

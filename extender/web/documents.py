@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from extender.analysis.simulate.simulation import Question
-from extender.disruption.plan import Move
+from extender.disruption.goals.fit_pod import FitPod
+from extender.disruption.plan import MovePlan
 from extender.model.owners import applied_as
 from extender.model.pod import Pod
 from extender.model.units import counted, some
@@ -42,7 +43,11 @@ def cluster_report(held: HeldCluster) -> str:
 
 def _cluster_verdict(views: dict[str, Any]) -> Verdict:
     lacking, problems = views["waiting"] + views["never_created"], len(views["audit"]["items"])
-    pods = f"{counted(lacking, 'pod')} can't start yet" if lacking else "No pod is waiting"
+    pods = (
+        f"{counted(lacking, 'pod')} {'is' if lacking == 1 else 'are'} waiting"
+        if lacking
+        else "No pod is waiting"
+    )
     headline = f"{pods}, and the audit finds {counted(problems, 'problem') if problems else 'no problems'}."
     sentences = [(headline, "bad" if problems else "warn" if lacking else "good")]
     if views["pending"]["unchecked"] or views["audit"]["unchecked"]:
@@ -73,18 +78,18 @@ def simulation_report(
 
 
 def plan_report(
-    cluster: Cluster,
-    heading: str,
-    data: dict[str, Any],
-    verdict: Verdict,
-    moves: Sequence[Move],
-    emptied: Sequence[str] = (),
+    cluster: Cluster, heading: str, data: dict[str, Any], verdict: Verdict, plan: MovePlan
 ) -> str:
+    moves, emptied = plan.moves, plan.emptied
     leaving: dict[str, list[Pod]] = {name: [] for name in emptied}
     arriving: dict[str, list[Pod]] = {}
     for move in moves:
         leaving.setdefault(move.pod.node or "", []).append(move.pod)
         arriving.setdefault(move.to or "", []).append(move.replacement)
+    for goal in plan.goals:
+        # A DaemonSet's pod may take the place of an older one, so only the room for it is drawn.
+        if isinstance(goal, FitPod) and not goal.pod.daemon_set:
+            arriving.setdefault(goal.node, []).append(goal.pod)
     touched = [name for name in dict.fromkeys([*leaving, *sorted(arriving)]) if name in cluster.nodes]
     # A long plan draws some of the nodes that pods leave, and as many of those that they go to.
     drawn = (

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from markupsafe import Markup, escape
 
+from extender.model.units import show_amount
 from extender.reports.usage import OF_CLASS, Use
 from extender.runtime.logs import plain
 
@@ -20,7 +21,9 @@ class Part(NamedTuple):
 def title(resource: str) -> str:
     if resource.startswith(OF_CLASS):
         return f"Devices ({resource.removeprefix(OF_CLASS)})"
-    return _TITLES.get(resource) or (f"GPUs ({resource})" if resource.endswith("/gpu") else resource)
+    return _TITLES.get(resource) or (
+        f"GPUs ({resource.partition('.')[0]})" if resource.endswith("/gpu") else resource
+    )
 
 
 def short_title(resource: str) -> str:
@@ -33,6 +36,10 @@ def percent(use: Use) -> str:
     if not use.allocatable:
         return "over" if use.requested else "none"
     return f"{100 * use.requested // use.allocatable}%"
+
+
+def free(use: Use, resource: str) -> str:
+    return f"{show_amount(resource, abs(use.free))} {'short' if use.free < 0 else 'free'}"
 
 
 def segments(use: Use, pods: Sequence[Part] | None = None) -> Markup:

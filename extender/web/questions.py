@@ -23,8 +23,10 @@ from extender.model.errors import BerthError
 # Views and what-ifs each get this many processes, so that a slow what-if never holds up a view.
 MOST_AT_ONCE = 3
 MOST_KEPT = 32
-# A browser asks for a hidden tab's progress only once a minute.
-ABANDONED_SECONDS = 150.0
+# A question is ended when nobody has asked for it this long, and sooner if another waits for its process.
+# A browser may let a hidden tab ask only once a minute.
+ABANDONED_SECONDS, GIVES_WAY_SECONDS = 150.0, 5.0
+REUSED_SECONDS = 30.0  # An answer also depends on the time.
 _REPORT_SECONDS = 0.5
 _LONGEST_MESSAGE = 1 << 30
 
@@ -80,6 +82,7 @@ class Questions:
         revision, _ = self._state()
         for each in self.by_id.values():
             is_current = each.answer and not each.answer.error and each.revision == revision
+            is_current = is_current and time.time() - each.asked_at < REUSED_SECONDS
             if each.url == url and not each.cancelled and (is_current or not each.task.done()):
                 return each
         if len(self.by_id) >= MOST_KEPT:
@@ -91,38 +94,46 @@ class Questions:
         return question
 
     async def _answer(self, question: Question, job: Job) -> None:
+        def is_abandoned() -> bool:
+            alike = [each for each in self.by_id.values() if each.is_what_if == question.is_what_if]
+            is_in_the_way = sum(not each.task.done() for each in alike) > MOST_AT_ONCE
+            patience = GIVES_WAY_SECONDS if is_in_the_way else ABANDONED_SECONDS
+            return time.monotonic() - question.wanted_at > patience
+
+        def report(progress: str) -> None:
+            question.progress = progress
+            if is_abandoned():
+                question.cancel()
+
         async with self._slots[question.is_what_if]:
             question.revision, question.was_stale = self._state()
             question.asked_at, question.progress = time.time(), "Working"
             try:
-                question.answer = await _in_a_child(question, job)
+                question.answer = await _in_a_child(job, report)
             except OSError as error:
                 question.answer = Answer(error=f"could not start a process for it: {error.strerror}")
 
 
-async def _in_a_child(question: Question, job: Job) -> Answer | None:
+async def _in_a_child(job: Job, report: Callable[[str], None]) -> Answer:
     ours, theirs = socket.socketpair()
     with ours:
         with theirs:
             if (pid := os.fork()) == 0:
                 _be_the_child(job, theirs)
         try:
-            return await _listen(question, ours)
+            return await _listen(ours, report)
         finally:
             os.kill(pid, signal.SIGKILL)
             await asyncio.shield(asyncio.get_running_loop().run_in_executor(None, os.waitpid, pid, 0))
 
 
-async def _listen(question: Question, link: socket.socket) -> Answer | None:
+async def _listen(link: socket.socket, report: Callable[[str], None]) -> Answer:
     reader, writer = await asyncio.open_unix_connection(sock=link, limit=_LONGEST_MESSAGE)
     try:
         while (line := await reader.readline()).endswith(b"\n"):
             if isinstance(message := json.loads(line), list):
                 return Answer(*message)
-            question.progress = message
-            if time.monotonic() - question.wanted_at > ABANDONED_SECONDS:
-                question.cancelled = True
-                return None
+            report(message)
         return Answer(error="its process ended without an answer, perhaps for lack of memory")
     finally:
         writer.close()

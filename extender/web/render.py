@@ -15,7 +15,7 @@ from markupsafe import Markup, escape
 from extender.model.units import counted, show_amount, show_amounts, show_duration, some
 from extender.runtime.logs import plain
 from extender.state.cluster import Cluster
-from extender.web.drawing import cell, percent, segments, short_title, title
+from extender.web.drawing import cell, free, percent, segments, short_title, title
 
 STATIC = Path(__file__).with_name("static")
 # A file must stand alone, so the style is inline, and the Content-Security-Policy names it by its hash.
@@ -32,7 +32,7 @@ def link(path: str, /, **fields: object) -> str:
 
 def _with_code(text: str) -> Markup:
     """Berth's advice has its commands between backticks."""
-    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", escape(plain(text))))
+    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(plain(text)))))
 
 
 def _as_text(value: object) -> object:
@@ -72,7 +72,7 @@ _templates.filters |= {
 }
 _templates.globals |= {
     each.__name__: each
-    for each in (link, counted, some, show_amount, segments, cell, percent, title, short_title)
+    for each in (link, counted, some, show_amount, segments, cell, free, percent, title, short_title)
 }
 _templates.globals |= {
     "style": Markup(_STYLE),

@@ -96,8 +96,8 @@ def consolidate(
     elif output == options.PlanFormat.HTML:
         from extender.cli.views.html import print_plan_html
 
-        plan, verdict = savings.found.plan, consolidation_verdict(cluster, savings, applied=applied)
-        print_plan_html(cluster, "Consolidating", verdict, data, plan.moves, plan.emptied)
+        verdict = consolidation_verdict(cluster, savings, applied=applied)
+        print_plan_html(cluster, "Consolidating", verdict, data, savings.found.plan)
     else:
         print_data(data, output)
     conclude(unchecked, allow_unchecked=allow_unchecked, failed=bool(savings.found.plan.unresolved))

@@ -75,7 +75,7 @@ def drain(
         from extender.cli.views.html import print_plan_html
 
         verdict = drain_verdict(plan, applied=applied)
-        print_plan_html(cluster, f"Draining {some(names)}", verdict, data, plan.moves, plan.emptied)
+        print_plan_html(cluster, f"Draining {some(names)}", verdict, data, plan)
     else:
         print_data(data, output)
     conclude(unchecked, allow_unchecked=allow_unchecked, failed=bool(plan.unresolved))

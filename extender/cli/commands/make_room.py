@@ -30,17 +30,17 @@ def make_room(
     delete_emptydir_data: options.DeleteEmptyDirData = False,
     allow_unchecked: options.AllowUnchecked = False,
     allow_downtime: options.AllowDowntime = False,
-    output: options.Output = options.Format.TABLE,
+    output: options.PlanOutput = options.PlanFormat.TABLE,
 ) -> None:
     """Plan the fewest moves that let a waiting pod, gang or DaemonSet start."""
     from extender.analysis.unchecked import about_plan
     from extender.cli.inputs.room_subject import plan_for_manifests, plan_for_name
-    from extender.cli.output import complain, print_data
+    from extender.cli.output import GREEN, RED, complain, print_data
     from extender.cli.verdict import conclude
     from extender.cli.views import room as view
     from extender.cli.views.basis import print_basis
     from extender.disruption.claimants import Subject
-    from extender.disruption.plan import MoveOptions
+    from extender.disruption.plan import MoveOptions, MovePlan
     from extender.reports.basis import basis_data
     from extender.reports.room import room_data
 
@@ -69,17 +69,28 @@ def make_room(
         from extender.cli.commands.room_apply import apply_plan
 
         moves, unresolved = apply_plan(source, cluster, plan, named, allowed)
-        if output == options.Format.TABLE:
+        verdict = view.outcome_of(moves, unresolved, subject)
+        if output == options.PlanFormat.TABLE:
             view.print_outcome(moves, unresolved, subject=subject)
     else:
         view.warn_of_limits(plan)
-        if output == options.Format.TABLE:
+        verdict = view.summary_of(plan, subject), RED if unresolved else GREEN
+        if output == options.PlanFormat.TABLE:
             view.print_plan(plan, can_apply=not (filename or source.snapshot or unchecked), subject=subject)
         if apply:
             complain("No pod was moved, since the plan could not be checked in full.")
             moves = []
-    if output == options.Format.TABLE:
+    data = room_data(moves, unresolved, subject=subject) | basis_data(cluster, unchecked)
+    if output == options.PlanFormat.TABLE:
         print_basis(cluster, unchecked)
+    elif output == options.PlanFormat.HTML:
+        from extender.cli.views.html import print_plan_html
+
+        purpose = subject or (f"DaemonSet {named}" if named else "DaemonSets")
+        data["applied"] = apply and (allow_unchecked or not unchecked)
+        print_plan_html(
+            cluster, f"Making room for {purpose}", verdict, data, MovePlan.of(moves, ()) if apply else plan
+        )
     else:
-        print_data(room_data(moves, unresolved, subject=subject) | basis_data(cluster, unchecked), output)
+        print_data(data, output)
     conclude(unchecked, allow_unchecked=allow_unchecked, failed=bool(unresolved))

@@ -16,12 +16,12 @@ from extender.model.errors import InputError
 from extender.model.kinds import Kind
 
 Object = dict[str, Any]
-_POOL, _GPU = "karpenter.sh/nodepool", "nvidia.com/gpu"
+_POOL, _GPU = "eks.amazonaws.com/nodegroup", "nvidia.com/gpu"
 _TAKEN, _EARLIER, _LATELY = "2026-03-02T09:30:00Z", "2026-03-01T08:00:00Z", "2026-03-02T09:{:02}:00Z"
 # Each pool has its number of nodes, their type, cores, GiB and GPUs, and the price of an hour.
 _POOLS = {
     "apps": (12, "standard-8", 8, 32, 0, 0.38),
-    "data": (3, "highmem-8", 8, 64, 0, 0.52),
+    "data": (6, "highmem-8", 8, 64, 0, 0.52),
     "gpu": (6, "gpu-32", 32, 128, 4, 4.1),
 }
 # Amounts are millicores and MiB.
@@ -38,9 +38,9 @@ _DEPLOYMENTS = {
     "shop/mail": (4, 200, 256),
 }
 _STATEFUL_SETS = {
-    "data/postgres": (3, 3000, 28672),
-    "data/kafka": (3, 2000, 16384),
-    "data/redis": (3, 500, 8192),
+    "data/postgres": (3, 5000, 49152),
+    "data/kafka": (3, 3500, 24576),
+    "data/redis": (3, 1500, 16384),
 }
 # Each Job has its queue, its pods, the GPUs of each, and whether it has started.
 _JOBS = {
@@ -48,8 +48,8 @@ _JOBS = {
     "research/ablation": ("research", 3, 1, True),
     "product/ranker": ("product", 3, 2, True),
     "product/embeddings": ("product", 1, 1, True),
-    "research/sweep": ("research", 2, 2, False),
-    "product/finetune": ("product", 2, 4, False),
+    "research/sweep": ("research", 1, 2, False),
+    "product/finetune": ("product", 2, 2, False),
 }
 _POLICY = {
     "queues": {
@@ -144,7 +144,8 @@ class _Sample:
     ) -> None:
         template, digest = _template(key.partition("/")[2], *size, pool=pool), self._suffix()
         spec = _selecting(template) | {"replicas": replicas}
-        self._add(Kind.DISRUPTION_BUDGET, key, spec={"selector": spec["selector"], "maxUnavailable": 1})
+        if pool == "apps":
+            self._budget(key, spec)
         owner = self._add(Kind.DEPLOYMENT, key, spec=spec | {"strategy": {"type": "RollingUpdate"}})
         template["metadata"]["labels"]["pod-template-hash"] = digest
         owner = self._add(Kind.REPLICA_SET, f"{key}-{digest}", {"ownerReferences": owner}, spec=spec)
@@ -153,14 +154,20 @@ class _Sample:
             node = on or (self._random.choice(nodes) if nodes else None)
             self._pod(f"{key}-{digest}-{self._suffix()}", template, owner, node, (*size, 0))
 
+    def _budget(self, key: str, workload: Object) -> None:
+        pods, spec = workload["replicas"], {"selector": workload["selector"], "maxUnavailable": 1}
+        status = {"expectedPods": pods, "currentHealthy": pods, "desiredHealthy": pods - 1}
+        self._add(Kind.DISRUPTION_BUDGET, key, spec=spec, status=status | {"disruptionsAllowed": 1})
+
     def _stateful_sets(self) -> None:
         for key, (replicas, *size) in _STATEFUL_SETS.items():
             template = _template(key.partition("/")[2], *size, pool="data")
             spec = _selecting(template) | {"replicas": replicas}
-            self._add(Kind.DISRUPTION_BUDGET, key, spec={"selector": spec["selector"], "maxUnavailable": 1})
+            self._budget(key, spec)
             owner = self._add(Kind.STATEFUL_SET, key, spec=spec)
+            first = 1 if key == "data/postgres" else 4  # The database has its nodes to itself.
             for index in range(replicas):
-                self._pod(f"{key}-{index}", template, owner, f"data-{index + 1:02}", (*size, 0))
+                self._pod(f"{key}-{index}", template, owner, f"data-{first + index:02}", (*size, 0))
 
     def _jobs(self) -> None:
         for key, (queue, pods, gpus, has_started) in _JOBS.items():

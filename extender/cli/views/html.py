@@ -1,13 +1,13 @@
 """The answers of `-o html`. Each leads with the verdict that its table has."""
 
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any
 
 from extender.analysis.simulate.simulation import Simulation
 from extender.cli.output import GREEN, RED, YELLOW, Sentence
 from extender.cli.views.simulation import in_a_word, verdict_of
-from extender.disruption.plan import Move
+from extender.disruption.plan import MovePlan
 from extender.state.cluster import Cluster
 from extender.web.documents import Verdict, plan_report, simulation_report
 
@@ -26,17 +26,13 @@ def print_simulation_html(cluster: Cluster, answer: Simulation, data: dict[str, 
 
 
 def print_plan_html(
-    cluster: Cluster,
-    heading: str,
-    verdict: Sentence,
-    data: dict[str, Any],
-    moves: Sequence[Move],
-    emptied: Sequence[str] = (),
+    cluster: Cluster, heading: str, verdict: Sentence, data: dict[str, Any], plan: MovePlan
 ) -> None:
-    sentences = [verdict]
+    headline, _, rest = verdict[0].partition(". ")
+    sentences = [(f"{headline}.", verdict[1]), (rest, None)] if rest else [verdict]
     if data["unchecked"] and verdict[1] == GREEN:
         sentences = [("Unchecked: what is listed below could change this plan.", YELLOW), (verdict[0], None)]
-    print_html(plan_report(cluster, heading, data, _with_tones(sentences), moves, emptied))
+    print_html(plan_report(cluster, heading, data, _with_tones(sentences), plan))
 
 
 def _with_tones(sentences: Iterable[Sentence]) -> Verdict:

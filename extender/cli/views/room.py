@@ -1,6 +1,6 @@
 """The plan of `berth make-room`, and what came of it."""
 
-from extender.cli.output import GREEN, RED, YELLOW, complain, print_table, say, say_rest
+from extender.cli.output import GREEN, RED, YELLOW, Sentence, complain, print_table, say, say_rest
 from extender.disruption.claimants import Subject
 from extender.disruption.plan import Move, MovePlan, Unresolved
 from extender.model.units import counted, show_amounts
@@ -51,11 +51,15 @@ def print_plan(plan: MovePlan, *, can_apply: bool, subject: Subject | None = Non
 
 def print_outcome(moves: list[Move], unresolved: list[Unresolved], subject: Subject | None = None) -> None:
     _print_details(moves, unresolved, subject)
+    say(*outcome_of(moves, unresolved, subject))
+
+
+def outcome_of(moves: list[Move], unresolved: list[Unresolved], subject: Subject | None) -> Sentence:
     left = counted(len({each.node for each in unresolved}), "node")
     ending = f"Room is still lacking on {left}." if unresolved else "No node lacks room."
     if subject:
         ending = "Room is still lacking." if unresolved else "No room is lacking."
-    say(f"Moved {counted(len(moves), 'pod')}. {ending}", RED if unresolved else GREEN)
+    return f"Moved {counted(len(moves), 'pod')}. {ending}", RED if unresolved else GREEN
 
 
 def _print_details(moves: list[Move], unresolved: list[Unresolved], subject: Subject | None) -> None:

@@ -1,5 +1,6 @@
 // Waits for a long answer, follows the cluster, and says when the view is stale. The server draws everything.
 const POLL_MS = 1000;
+const AGING_MS = 60_000; // How long a pod has waited changes even in a quiet cluster.
 const view = document.getElementById("view");
 const pause = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
 const shown = () => view.firstElementChild.dataset;
@@ -43,7 +44,8 @@ function showStale(text) {
   state.classList.toggle("warn", Boolean(text));
 }
 
-let next = null; // This answer is on its way, and the last one stays until it comes.
+let askedAt = performance.now();
+let next = null; // The answer at this address is on its way, and the last one stays until it comes.
 
 async function turn() {
   const status = await (await fetch("/status")).json();
@@ -58,16 +60,17 @@ async function turn() {
   }
   const hasChanged = status.revision !== shown().revision;
   document.getElementById("changed")?.toggleAttribute("hidden", !hasChanged);
-  if (!next && !(hasChanged && "follows" in shown() && !document.hidden)) return POLL_MS;
+  const isDue = hasChanged || (status.live && performance.now() - askedAt > AGING_MS);
+  if (!next && !(isDue && "follows" in shown() && !document.hidden)) return POLL_MS;
   if (!next && !getSelection().isCollapsed && view.contains(getSelection().anchorNode)) return POLL_MS;
-  const began = next?.began ?? performance.now();
-  const answer = await fetchAnswer(next?.url ?? location.href);
-  next = "running" in answer.dataset ? { began, url: `/questions/${answer.dataset.question}` } : null;
+  if (!next) askedAt = performance.now();
+  const answer = await fetchAnswer(next ?? location.href);
+  next = "running" in answer.dataset ? `/questions/${answer.dataset.question}` : null;
   if (next) return 0;
   // A question that was cancelled elsewhere leaves the view as it is, to be asked again.
   if ("follows" in answer.dataset) show(answer);
   // A busy cluster must not keep a core busy.
-  return Math.max(POLL_MS, Math.min(2 * (performance.now() - began), 10 * POLL_MS));
+  return Math.max(POLL_MS, Math.min(2 * (performance.now() - askedAt), 10 * POLL_MS));
 }
 
 async function follow() {

@@ -39,6 +39,15 @@ def pod_view(held: HeldCluster, fields: Mapping[str, str]) -> dict[str, Any]:
         "command": ["explain", f"pod/{name}", "-n", namespace],
         "data": explanation_data(workload, explanation) | basis_data(cluster, about_pods(cluster, [pod])),
         "pod": pod,
+        "by_detail": _by_detail,
         "owner": applied_as(pod),
         "nodes": len(cluster.nodes),
     }
+
+
+def _by_detail(nodes: list[dict[str, Any]], most: int) -> dict[str, list[str]]:
+    """The nodes that lack the least come first."""
+    groups: dict[str, list[str]] = {}
+    for node in sorted(nodes, key=lambda node: node["short"] or 0)[:most]:
+        groups.setdefault(node["detail"], []).append(node["name"])
+    return groups
