@@ -121,7 +121,7 @@ def _grouped(cluster: Cluster, items: list[Item], label: str) -> list[Item]:
         for item, plane in product(nodes, sums):
             sums[plane].update(item[plane])
         name = "<none>" if value is None else value or '""'
-        head = {"name": name, "value": value, "nodes": [item["name"] for item in nodes]}
+        head: Item = {"name": name, "value": value, "nodes": [item["name"] for item in nodes]}
         head |= {"devices": devices_of_all(nodes)}
         groups.append(head | {plane: dict(amounts) for plane, amounts in sums.items()})
     return groups

@@ -1,14 +1,19 @@
-"""Changes to a stored workload that the API server refuses."""
+"""Changes to a stored workload or claim that the API server refuses."""
 
 from collections.abc import Iterable, Iterator
 
+from msgspec.structs import replace
+
+from extender.config.companions import Companions
 from extender.config.manifests import Workload
 from extender.model.controllers import Deployment, StatefulSet
+from extender.model.devices import ResourceClaim, ResourceClaimTemplate
 from extender.model.kinds import Kind
 from extender.model.resources import to_amounts
-from extender.model.shapes import ClaimSpec
+from extender.model.shapes import ApiObject, ClaimSpec
 from extender.model.unchecked import Unchecked
 from extender.state.cluster import Cluster
+from extender.state.devices.pools import milli
 
 
 def about_immutable_fields(cluster: Cluster, workloads: Iterable[Workload]) -> Iterator[Unchecked]:
@@ -22,6 +27,39 @@ def about_immutable_fields(cluster: Cluster, workloads: Iterable[Workload]) -> I
                     f"The API server refuses a change to its {fields}, so it must be deleted and made anew. "
                     "It was played as a rollout.",
                 )
+
+
+def about_changed_claims(cluster: Cluster, companions: Companions) -> Iterator[Unchecked]:
+    """Ask this before the companions are added."""
+    for kind, new in companions:
+        old = cluster.stores[kind].items.get(new.key)
+        if old is not None and _devices_of(old) != _devices_of(new):
+            played = "new" if kind is Kind.RESOURCE_CLAIM_TEMPLATE else "stored"
+            yield Unchecked(
+                f"{kind.value} {new.key}",
+                "The API server refuses a change to its spec, so it must be deleted and made anew. "
+                f"The {played} one was used.",
+            )
+
+
+def _devices_of(source: ApiObject) -> object:
+    """What a claim asks for, whichever defaults the API server has filled in."""
+    if not isinstance(source, ResourceClaim | ResourceClaimTemplate):
+        return None
+    claim = (source.spec if isinstance(source, ResourceClaim) else source.spec.spec).devices
+    return claim.constraints, [
+        (
+            request.name,
+            replace(each, admin_access=bool(each.admin_access), tolerations=(), capacity=None),
+            [(by.key or "", by.value or "", by.effect or "") for by in each.tolerations],
+            {
+                name: milli(amount)
+                for name, amount in ((each.capacity and each.capacity.requests) or {}).items()
+            },
+        )
+        for request in claim.requests
+        for each in request.alternatives
+    ]
 
 
 def _changed(workload: Workload, stored: Deployment | StatefulSet) -> Iterator[str]:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import msgspec
 
+from extender.analysis.simulate.immutable import about_changed_claims
 from extender.cli.inputs.named import load_named
 from extender.cli.inputs.source import Source
 from extender.config.manifests import (
@@ -56,6 +57,7 @@ def load_manifests(
     _lend_templates(cluster, read, namespace)
     if needs_workload and not read.workloads:
         raise InputError("{}: {}".format(*read.unchecked[0]))
+    read.unchecked.extend(about_changed_claims(cluster, read.companions))
     add_companions(cluster, read.companions)
     return cluster, source.admit(cluster, read.workloads), read.unchecked
 

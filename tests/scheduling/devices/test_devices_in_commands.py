@@ -91,6 +91,15 @@ def test_a_claim_leaves_its_quota_in_a_drain_and_not_in_an_outage(berth, hard, o
     assert berth.run("simulate", "--outage", "--lose", "a", cluster=cluster).code == outage
 
 
+@pytest.mark.parametrize(("make", "uses"), [(claim, from_claims), (claim_template, from_templates)])
+def test_a_release_that_changes_a_claim_is_not_said_to_fit(berth, make, uses):
+    cluster = [*BASE, *gpu_node("a"), make("ours", exactly(allocationMode="ExactCount"))]
+    for count, result in ((1, "fits"), (2, "unchecked")):
+        items = [make("ours", count), deployment(resourceClaims=uses("ours"))]
+        release = {"apiVersion": "v1", "kind": "List", "items": items}
+        assert berth.json("simulate", cluster=cluster, manifest=release)["result"] == result
+
+
 def test_a_pod_on_a_dark_node_keeps_a_shared_claim_there(berth):
     ready = {"conditions": [{"type": "Ready", "status": "True"}]}
     uses = from_claims("ours")
