@@ -5,10 +5,11 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from extender.config.spelling import check_autoscaler, check_budget
+from extender.config.spelling import check_autoscaler, check_budget, check_devices
 from extender.config.templates import group_of
 from extender.model.autoscaler import HorizontalPodAutoscaler
 from extender.model.decoding import encode
+from extender.model.devices import ClaimTemplateSpec, DeviceClassSpec, ResourceClaimSpec
 from extender.model.errors import InputError
 from extender.model.kinds import ADMISSION_KINDS, SERVED, Kind
 from extender.model.shapes import ApiObject
@@ -19,6 +20,11 @@ Companions = tuple[tuple[Kind, ApiObject], ...]
 # Applying one of these again changes nothing that a filter reads.
 FIXED_KINDS = (Kind.VOLUME_CLAIM, Kind.VOLUME, Kind.STORAGE_CLASS, Kind.RESOURCE_CLAIM)
 _DEVICES = (Kind.DEVICE_CLASS, Kind.RESOURCE_CLAIM_TEMPLATE, Kind.RESOURCE_SLICE, Kind.DEVICE_TAINT_RULE)
+_DEVICE_SPECS = {
+    Kind.DEVICE_CLASS: DeviceClassSpec,
+    Kind.RESOURCE_CLAIM: ResourceClaimSpec,
+    Kind.RESOURCE_CLAIM_TEMPLATE: ClaimTemplateSpec,
+}
 _APPLIED = (Kind.DISRUPTION_BUDGET, Kind.AUTOSCALER)
 _NAMESPACED = (
     *_APPLIED,
@@ -47,6 +53,8 @@ def read_companions(objects: Iterable[tuple[str, dict[str, Any]]], default_names
             check(manifest.get("spec"), f"{place}: {kind.value}: spec")
             # The API server ignores the status that is applied to it.
             manifest = manifest | {"status": {}}
+        if kind in _DEVICE_SPECS and manifest.get("apiVersion") == SERVED[kind].api_version:
+            check_devices(manifest.get("spec"), _DEVICE_SPECS[kind], f"{place}: {kind.value}: spec")
         try:
             read = SERVED[kind].read(encode(manifest))
         except (InputError, TypeError, ValueError, OverflowError) as error:

@@ -1,6 +1,6 @@
 """Refuses a field of a built-in workload that was meant to bear on scheduling, and would be ignored."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from difflib import get_close_matches
 from functools import cache
 from typing import Any
@@ -44,6 +44,11 @@ def check_autoscaler(spec: Any, path: str) -> None:
 
 def check_budget(spec: Any, path: str) -> None:
     _check_open(spec, ("minAvailable", "maxUnavailable", "selector"), path)
+
+
+def check_devices(spec: Any, shape: type, path: str) -> None:
+    """`shape` is what Berth reads of the spec of a claim, a template or a DeviceClass."""
+    _check_shape(spec, _described(shape), path, _check_open)
 
 
 def check_pod_spec(spec: dict[str, Any], path: str) -> None:
@@ -100,18 +105,23 @@ def _check_resources(resources: Any, path: str) -> None:
                 raise InputError(f"{path}.{side}.{name[:100]}: unknown resource{hint}")
 
 
-def _check_shape(value: Any, shape: inspect.Type, path: str) -> None:
+def _check_shape(
+    value: Any,
+    shape: inspect.Type,
+    path: str,
+    check_keys: Callable[[Any, Collection[str], str], None] = _check_closed,
+) -> None:
     match shape, value:
         case inspect.UnionType(types=(inner, inspect.NoneType())), _:
-            _check_shape(value, inner, path)
+            _check_shape(value, inner, path, check_keys)
         case inspect.VarTupleType(item_type=inner), list():
             for index, each in enumerate(value):
-                _check_shape(each, inner, f"{path}[{index}]")
+                _check_shape(each, inner, f"{path}[{index}]", check_keys)
         case inspect.StructType(fields=fields), dict():
             types = {each.encode_name: each.type for each in fields}
-            _check_closed(value, types, path)
-            for key in _keys(value):
-                _check_shape(value[key], types[key], f"{path}.{key}")
+            check_keys(value, types, path)
+            for key in filter(types.__contains__, _keys(value)):
+                _check_shape(value[key], types[key], f"{path}.{key}", check_keys)
 
 
 @cache

@@ -16,6 +16,7 @@ from extender.model.namespace import Namespace
 from extender.model.pod import BUILT_IN_PRIORITIES
 from extender.model.shapes import PodSpec
 from extender.state.cluster import Cluster
+from extender.workloads.api_admission.admin_access import check_admin_access
 from extender.workloads.api_admission.draft import Draft
 from extender.workloads.api_admission.limit_ranger import apply_limit_ranges
 from extender.workloads.api_admission.placement import apply_namespace, apply_priority, apply_runtime_class
@@ -45,6 +46,7 @@ def apply_plugins(draft: Draft, runtime_class: object) -> None:
     apply_limit_ranges(draft)
     apply_namespace(draft)
     apply_priority(draft)
+    check_admin_access(draft)
     apply_runtime_class(draft, runtime_class)
 
 

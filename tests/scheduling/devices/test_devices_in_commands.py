@@ -13,7 +13,7 @@ from tests.harness.devices import (
     gpu_node,
     resource_slice,
 )
-from tests.harness.objects import deployment, node, pod, stored
+from tests.harness.objects import deployment, namespace, node, pod, stored
 from tests.scheduling.devices.test_device_cases import BASE, OWNER, allocated, holder
 
 DEVICES, CLAIMS = f"{DRIVER}.deviceclass.resource.k8s.io/devices", "count/resourceclaims.resource.k8s.io"
@@ -98,6 +98,24 @@ def test_a_release_that_changes_a_claim_is_not_said_to_fit(berth, make, uses):
         items = [make("ours", count), deployment(resourceClaims=uses("ours"))]
         release = {"apiVersion": "v1", "kind": "List", "items": items}
         assert berth.json("simulate", cluster=cluster, manifest=release)["result"] == result
+
+
+@pytest.mark.parametrize(("key", "meant"), [("cuont", "count"), ("selector", "selectors")])
+def test_a_misspelt_field_of_a_request_is_refused(berth, key, meant):
+    items = [claim_template("new", exactly(**{key: 9})), deployment(resourceClaims=from_templates("new"))]
+    error = berth.error(
+        "simulate", cluster=BASE, manifest={"apiVersion": "v1", "kind": "List", "items": items}
+    )
+    assert f"requests[0].exactly.{key}: unknown field (did you mean {meant}?)" in error
+
+
+@pytest.mark.parametrize(("make", "uses"), [(claim, from_claims), (claim_template, from_templates)])
+def test_admin_access_needs_its_label_on_the_namespace(berth, make, uses):
+    items = [make("watch", exactly(adminAccess=True)), deployment(resourceClaims=uses("watch"))]
+    release = {"apiVersion": "v1", "kind": "List", "items": items}
+    for labels, code in (({}, 1), ({"resource.kubernetes.io/admin-access": "true"}, 0)):
+        cluster = [*BASE, *gpu_node("a"), namespace("default", labels)]
+        assert berth.run("simulate", cluster=cluster, manifest=release).code == code
 
 
 def test_a_pod_on_a_dark_node_keeps_a_shared_claim_there(berth):
