@@ -68,6 +68,10 @@ class StartGoal(ABC):
         """Whether room that is free anyway, or is being freed, may be kept for it."""
         return True
 
+    def has_a_claim_on(self, cluster: Cluster, victim: Victim) -> bool:
+        """Whether some of the victim's room is due to it, even if all of it is not."""
+        return self.allows(cluster, [victim])
+
     def is_last_resort(self, victim: Victim) -> bool:
         return False
 
@@ -142,8 +146,14 @@ def smallest_victims(cluster: Cluster, goal: StartGoal, victims: Iterable[Victim
 
 def obstacle(cluster: Cluster, goal: StartGoal, victims: Sequence[Victim]) -> str | None:
     """Names a victim that must stay, if the goal would start without such victims."""
-    due = [each for each in victims if _is_other(goal, each) and goal.allows(cluster, [each])]
-    staying = [(each, why) for each in due if (why := _why_it_stays(cluster, goal, each, {}))]
+    due = [each for each in victims if _is_other(goal, each) and goal.has_a_claim_on(cluster, each)]
+    whys = (
+        _why_it_stays(cluster, goal, each, {})
+        if goal.allows(cluster, [each])
+        else "that would take its queue below its own guarantee"
+        for each in due
+    )
+    staying = [(each, why) for each, why in zip(due, whys, strict=True) if why]
     nodes = {each.node for each in placement_after(cluster, goal, due)} if staying else set()
     if not nodes:
         return None

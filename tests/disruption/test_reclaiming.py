@@ -195,6 +195,19 @@ def test_a_queue_is_not_stopped_for_gpus_that_are_its_own(guaranteed, victim):
     assert scene.stopped() == [victim]
 
 
+@pytest.mark.parametrize(("guaranteed", "is_told"), [(8, True), (16, False)])
+def test_a_gang_that_reaches_over_its_guarantee_stays_and_is_named(guaranteed, is_told):
+    scene = Scene(shares(a=8, b=guaranteed), nodes=2)
+    scene.job("pair", "b", "n0", "n1")
+    scene.job("owner", "a", None)
+    assert scene.stopped() == []
+    message = (
+        "Queue root.batch.a can't get its guarantee: Job default/pair can't be stopped, "
+        "since that would take its queue below its own guarantee."
+    )
+    assert [each for _, each in scene.reclaiming.blocked] == [message] * is_told
+
+
 def test_a_queue_is_not_stopped_for_cpu_that_is_its_own():
     policy = shares(a=0, b=0, c=0)
     policy["queues"]["root.batch.a"] = {"guaranteed": {"cpu": 40}}

@@ -43,6 +43,17 @@ class Reclaim(StartGoal):
                     add_to(freed.setdefault(queue, {}), held)
         return all(self._can_spare(cluster, queue, amounts) for queue, amounts in freed.items())
 
+    def has_a_claim_on(self, cluster: Cluster, victim: Victim) -> bool:
+        def borrows(queue: str, guaranteed: Amounts) -> bool:
+            used = cluster.usage.by_queue[queue]
+            return any(used.get(name, 0) > amount for name, amount in guaranteed.items())
+
+        return all(
+            self._is_due(cluster, victim, path)
+            and all(borrows(*each) for each in guarantees_for(cluster, set(path) - set(self.path), held))
+            for path, held in victim.charges.items()
+        )
+
     def is_last_resort(self, victim: Victim) -> bool:
         """One of its own would only take the room from a borrower in turn."""
         return self.path in victim.charges

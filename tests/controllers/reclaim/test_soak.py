@@ -7,6 +7,7 @@ can work out by counting what a queue is owed.
 import os
 import random
 import re
+import subprocess
 import time
 from contextlib import suppress
 from itertools import combinations
@@ -16,6 +17,7 @@ import pytest
 from tests.controllers.control import Control
 from tests.controllers.reclaim.stage import FAIL_JOB, IGNORE_DISRUPTION, SHARED_MEMORY, Teams, shares
 from tests.harness import HttpError, wait_until
+from tests.harness.berth import BERTH
 from tests.queueing.pods import gpu_node
 
 _first, _, _last = os.environ.get("BERTH_TEAM_SEEDS", "").partition("-")
@@ -224,3 +226,37 @@ def test_every_team_s_jobs_finish(plane, api, start_berth, seed):
         )
         print(f"{way}: {run.now:.0f} s, {len(run.seen_events)} stops, longest waits {run.longest}")
         assert "Traceback" not in control.log()
+
+
+@pytest.mark.skipif(not SEEDS, reason="It waits out a real minute. Set BERTH_TEAM_SEEDS.")
+def test_gangs_that_start_in_part_during_a_restart_are_reported_and_then_finish(plane, api, start_berth):
+    policy, teams, started = shares(a=0), Teams(api, gated=False), {"first": 2, "second": 1, "third": 1}
+    api.create_all(gpu_node(f"n{number}", 8) for number in range(4))
+    plane.start_controllers("job")
+    plane.start_kubelet()
+    sidecar = start_berth(kubeconfig=plane.kubeconfig, policy=policy)
+    plane.start_scheduler(sidecar.url)
+    teams.run("running", "a", 4)
+    # Only these members exist during the restart, so kube-scheduler can't start one gang whole by chance.
+    for name, count in started.items():
+        teams.submit(name, "a", 4)
+        api.patch("jobs", name, {"spec": {"parallelism": count}})
+        teams.wait_until_queued(name, count)
+    sidecar.kill()
+    teams.finish("running")
+    for name, count in started.items():
+        teams.wait_for(name, count)
+        api.patch("jobs", name, {"spec": {"parallelism": 4}})
+    sidecar.start()
+
+    wait_until(lambda: teams.stopped("GangDeadlock", "Pod"), 90, "the deadlock to be reported")
+    audit = subprocess.run([BERTH, "audit", "--kubeconfig", plane.kubeconfig], capture_output=True, text=True)
+    assert "gangs with too few members" in " ".join(audit.stdout.split()), audit
+
+    with Control(plane, policy, "reclaim.yaml"):
+        for _ in started:
+            whole = wait_until(
+                lambda: [name for name in started if len(teams.running(name)) == 4], 40, "a whole gang"
+            )
+            teams.finish(*whole)
+    assert not any(teams.job(name)["status"].get("failed") for name in started)
