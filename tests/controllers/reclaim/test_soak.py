@@ -122,6 +122,11 @@ class Run:
             print(f"{now:4.0f} s:", *entry[1:])
             getattr(self, entry[1])(*entry[2:])
         pods = self.api.list("pods", fields="status.phase!=Succeeded,status.phase!=Failed")
+        # A real kubelet gives a stopped pod its last phase. A Job with a podFailurePolicy waits for that.
+        for each in (each for each in pods if each["metadata"].get("deletionGracePeriodSeconds") == 0):
+            print(f"{now:4.0f} s: ended", each["metadata"]["name"])
+            with suppress(HttpError):
+                self.api.set_status("pods", each["metadata"]["name"], {"phase": "Failed"})
         self.bound, self.waiting = {}, {}
         for each in (each for each in pods if "deletionTimestamp" not in each["metadata"]):
             table = self.bound if "nodeName" in each["spec"] else self.waiting
