@@ -1,5 +1,6 @@
 """What is wrong with a cluster now, or will be when a DaemonSet's pod arrives."""
 
+import math
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 from contextlib import suppress
@@ -45,7 +46,7 @@ class Finding(NamedTuple):
     pods: tuple[str, ...] = ()
 
 
-def audit(cluster: Cluster, scheduler: str | None = None) -> list[Finding]:
+def audit(cluster: Cluster, scheduler: str | None = None, *, run_was_killed: bool = False) -> list[Finding]:
     findings = [*_starved(cluster), *_without_room(cluster)]
     findings += _without_room_for_all(cluster, {node for each in findings for node in each.nodes})
     findings += _port_conflicts(cluster)
@@ -55,8 +56,7 @@ def audit(cluster: Cluster, scheduler: str | None = None) -> list[Finding]:
     findings += _unmatched_limits(cluster)
     findings += _deadlocked(cluster)
     findings += _unknown_queues(cluster)
-    findings += _expired_taints(cluster)
-    findings += _unfinished_moves(cluster)
+    findings += left_by_a_run(cluster, math.inf if run_was_killed else cluster.unix_time())
     if scheduler is not None:
         findings += _bypassing(cluster, scheduler)
     return findings
@@ -263,15 +263,12 @@ def _may_bypass(pod: Pod) -> bool:
     return is_own or pod.namespace == "kube-system"
 
 
-def _expired_taints(cluster: Cluster) -> Iterator[Finding]:
+def left_by_a_run(cluster: Cluster, now: float) -> Iterator[Finding]:
+    """The taints, cordons and released pods whose deadlines have passed at this time."""
     for name, node in sorted(cluster.nodes.items()):
-        if (expiry := room_taint.expiry_on(node)) is not None and expiry <= cluster.unix_time():
+        if (expiry := room_taint.expiry_on(node)) is not None and expiry <= now:
             cause = "a run of `berth make-room --apply` was cut short, and the next run lifts it"
             yield Finding("expired_taint", f"{name} has an expired {room_taint.KEY} taint", (cause,), (name,))
-
-
-def _unfinished_moves(cluster: Cluster) -> Iterator[Finding]:
-    now = cluster.unix_time()
     for name, node in sorted(cluster.nodes.items()):
         if node.unschedulable and node.cordon_expiry is not None and node.cordon_expiry <= now:
             cause = "the run was cut short, and the next one that empties nodes finishes or undoes it"
@@ -281,7 +278,7 @@ def _unfinished_moves(cluster: Cluster) -> Iterator[Finding]:
     released = (pod for pod in cluster.pods.values() if pod.is_released and not pod.terminating)
     for pod in sorted(released, key=lambda pod: pod.key):
         if pod.move and pod.move.until <= now:
-            cause = "the run was cut short, and `berth make-room --apply` finishes or undoes the move"
+            cause = "the run was cut short, and the next one finishes or undoes the move"
             message = f"{pod.key} was released from its ReplicaSet for a move, and has no owner"
             yield Finding("released_pod", message, (cause,), (pod.node or "",), pods=(pod.key,))
 

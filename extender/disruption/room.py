@@ -7,10 +7,10 @@ from typing import NamedTuple
 from extender.disruption.assignments import Assignments, open_nodes
 from extender.disruption.claimants import MOST_PODS, Claimants, Subject, claimants_of
 from extender.disruption.destinations import equivalence_class
+from extender.disruption.leftovers import tainted_nodes
 from extender.disruption.plan import MoveOptions, MovePlan, Step, Stuck, Unresolved
 from extender.disruption.room_trials import RoomTrials
 from extender.model.pod import Pod
-from extender.model.room_taint import expiry_on
 from extender.model.units import counted, show_amount
 from extender.state.cluster import Cluster
 
@@ -88,7 +88,7 @@ class _RoomPlanner:
             self._failures = {"": stuck}
             return None
         # A run that is under way, or was killed, keeps to the nodes that it has closed if those will do.
-        closed = {name for name, node in self._cluster.nodes.items() if expiry_on(node) is not None}
+        closed = set(tainted_nodes(self._cluster))
         for among in (closed, None) if closed else (None,):
             self._trials.renew(self._effort.placements)
             search = Assignments(self._cluster, self._trials, pods, self._effort.nodes)

@@ -166,6 +166,17 @@ def test_a_drain_that_cannot_finish_names_every_blocker_and_moves_nothing(ask):
     assert "nowhere to go" in found["default/big-1"] and "allows no eviction" in found["default/held-1"]
 
 
+def test_a_stateful_sets_only_pod_moves_only_with_downtime(ask):
+    template = {"metadata": {"labels": {"app": "db"}}, "spec": pod_spec(cpu="1")}
+    made = stored(
+        owner("db", "StatefulSet") | {"spec": {"replicas": 1, "template": template}}, namespace="default"
+    )
+    cluster = [*nodes(2), made, replica("db-0", "n1", owner=owner("db", "StatefulSet"))]
+    assert "--allow-downtime" in ask("drain", "n1", cluster=cluster)["unresolved"][0]["reason"]
+    (move,) = ask("drain", "n1", "--allow-downtime", cluster=cluster)["moves"]
+    assert (move["to"], move["surge"], move["downtime"]) == ("n2", False, True)
+
+
 def test_a_pod_that_is_left_pending_uses_up_its_budget(ask):
     cluster = [
         *nodes(2),
@@ -235,6 +246,7 @@ def test_surviving_a_zone_keeps_the_zones_even(consolidate):
     [
         ({"annotations": {"autoscaling.cast.ai/removal-disabled": "true"}}, {}, "removal-disabled"),
         ({}, {"annotations": {"autoscaling.cast.ai/removal-disabled": "true"}}, "removal-disabled"),
+        ({}, PINNED, "default/a has the annotation karpenter.sh/do-not-disrupt"),
         ({}, {"labels": {"kai.scheduler/preemptibility": "non-preemptible"}}, "non-preemptible"),
         ({"labels": {"node-role.kubernetes.io/control-plane": ""}}, {}, "control-plane"),
     ],

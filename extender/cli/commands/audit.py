@@ -1,5 +1,6 @@
 """`berth audit`"""
 
+import math
 from typing import Annotated
 
 import typer
@@ -21,7 +22,7 @@ def audit(
     """Find starved DaemonSets and other faults, and exit 1 on any."""
     from extender.analysis import audit as placement
     from extender.analysis.unchecked import about_contents, about_daemon_sets
-    from extender.cli.output import print_data
+    from extender.cli.output import complain, print_data
     from extender.cli.verdict import conclude
     from extender.cli.views.basis import print_basis
     from extender.cli.views.findings import print_findings
@@ -30,7 +31,15 @@ def audit(
     from extender.reports.basis import unchecked_data
 
     cluster = source.load(without_berth=Policy)
-    findings = placement.audit(cluster, scheduler_name)
+    was_killed = False
+    if {*placement.left_by_a_run(cluster, math.inf)} - {
+        *placement.left_by_a_run(cluster, cluster.unix_time())
+    }:
+        from extender.controllers.executor.lease import is_abandoned
+
+        if not (was_killed := not source.snapshot and source.ask(is_abandoned)):
+            complain("note: a run is moving pods, or was killed a short while ago")
+    findings = placement.audit(cluster, scheduler_name, run_was_killed=was_killed)
     unchecked = [*about_contents(cluster), *about_daemon_sets(cluster)]
     if output == options.Format.TABLE:
         print_findings(cluster, findings)

@@ -41,6 +41,7 @@ def make_room(
     from extender.cli.views.basis import print_basis
     from extender.disruption.claimants import Subject
     from extender.disruption.plan import MoveOptions, MovePlan
+    from extender.model.kinds import ANSWER_KINDS
     from extender.reports.basis import basis_data
     from extender.reports.room import room_data
 
@@ -61,8 +62,15 @@ def make_room(
     if filename:
         cluster, plan, unread = plan_for_manifests(source, filename, namespace, allowed)
     else:
-        cluster, plan, named = plan_for_name(source, name, namespace, allowed)
-        unread = []
+        cluster, unread = source.load(ANSWER_KINDS), []
+        try:
+            plan, named = plan_for_name(source, cluster, name, namespace, allowed)
+        except InputError:
+            if apply and name is not None:
+                from extender.cli.commands.room_apply import finish_leftovers
+
+                finish_leftovers(source, cluster)
+            raise
     subject = named if isinstance(named, Subject) else None
     moves, unresolved, unchecked = plan.moves, plan.unresolved, unread + about_plan(cluster, plan)
     if apply and (allow_unchecked or not unchecked):

@@ -13,24 +13,23 @@ from extender.disruption.plan import MoveOptions, MovePlan
 from extender.disruption.planner import plan_moves
 from extender.disruption.room import plan_start
 from extender.model.errors import InputError
-from extender.model.kinds import ANSWER_KINDS, Kind
+from extender.model.kinds import Kind
 from extender.model.unchecked import Unchecked
 from extender.state.cluster import Cluster
 
 
 def plan_for_name(
-    source: Source, name: str | None, namespace: str | None, options: MoveOptions
-) -> tuple[Cluster, MovePlan, Subject | str | None]:
+    source: Source, cluster: Cluster, name: str | None, namespace: str | None, options: MoveOptions
+) -> tuple[MovePlan, Subject | str | None]:
     """Also returns what was named. A DaemonSet is given by its namespace/name."""
-    cluster = source.load(ANSWER_KINDS)
     if name is None:
         if namespace is not None:
             raise InputError("--namespace needs a name or -f FILE")
-        return cluster, plan_room(cluster, None, options), None
+        return plan_room(cluster, None, options), None
     if subject := _subject(cluster, name, namespace or source.default_namespace()):
-        return cluster, plan_start(cluster, subject, options), subject
+        return plan_start(cluster, subject, options), subject
     named = _find(cluster, name, namespace or source.default_namespace(), anywhere=namespace is None)
-    return cluster, plan_room(cluster, named, options), named
+    return plan_room(cluster, named, options), named
 
 
 def plan_for_manifests(

@@ -7,7 +7,12 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from extender.controllers.executor.cordons import Cordons
-from extender.controllers.executor.evictor import STARTING_SECONDS, STOPPING_SECONDS, Evictor
+from extender.controllers.executor.evictor import (
+    SETTLING_SECONDS,
+    STARTING_SECONDS,
+    STOPPING_SECONDS,
+    Evictor,
+)
 from extender.controllers.executor.guard import Guard, Host, to_the_end
 from extender.controllers.executor.lease import LeaseLost
 from extender.disruption.plan import Move, MoveOptions, MovePlan, Stuck, Unresolved
@@ -23,7 +28,6 @@ from extender.state.cluster import Cluster
 MOST_PLANS = 20
 MOST_IDLE_PLANS = 4  # A run ends when this many plans in a row have moved nothing.
 MOST_SURGES = 50
-SETTLING_SECONDS = 3.0  # The status of a budget, a quota or an owner may be this far behind its pods.
 _CHECKING_SHARE = 0.2  # Checking a long plan takes no more than this part of the time.
 
 # It gets the cluster without Berth's cordons, and the nodes that the last plan was to empty.
@@ -75,7 +79,7 @@ class Drainer:
         cordoned = self._cordons.adopt_leftovers()
         await self._evictor.adopt_leftovers()
         had_surges = await self._evictor.awaited_surges()
-        if await self._awaited_evictions(cordoned) or had_surges:
+        if await self._evictor.awaited_evictions(cordoned) or had_surges:
             await self._guard.until(lambda: False, SETTLING_SECONDS)
         idle_plans = 0
         for _ in range(MOST_PLANS):
@@ -94,31 +98,6 @@ class Drainer:
                 return [_of(pod, cause, "run this again, or for fewer nodes") for pod in self._left()]
             self._host.report("the rest of the plan no longer holds, so it is made again")
         return [_of(pod, "the cluster kept changing", "run this again") for pod in self._left()]
-
-    async def _awaited_evictions(self, nodes: list[str]) -> bool:
-        """Waits for what a killed run evicted from these nodes to be replaced. False if nothing is due.
-
-        Until then a replacement has no room set aside, and its siblings look as if they could not move.
-        """
-        cluster = self._cluster
-        here = [pod for node in nodes for pod in cluster.placed.on(node) if not pod.daemon_set]
-        workloads = {pod.workload for pod in here if pod.workload}
-        namespaces = {pod.namespace for pod in here}
-
-        def are_stopped() -> bool:
-            return not any(pod.terminating and pod.uid in cluster.pods for pod in here)
-
-        def are_replaced() -> bool:
-            pods = (pod for name in namespaces for pod in cluster.pods_in(name) if pod.workload in workloads)
-            return all(self._evictor.is_up(pod.uid) for pod in pods if pod.node not in nodes)
-
-        if are_stopped() and are_replaced():
-            return False
-        self._host.report("waiting for the moves that an earlier run began")
-        await self._guard.until(are_stopped, STOPPING_SECONDS)
-        await self._guard.until(lambda: False, SETTLING_SECONDS)  # A StatefulSet makes its pod only now.
-        await self._guard.until(are_replaced, STARTING_SECONDS)
-        return True
 
     def _plan(self) -> MovePlan:
         with self._cluster.fork() as future:

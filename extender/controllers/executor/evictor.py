@@ -3,7 +3,7 @@
 import asyncio
 import math
 import time
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Container, Iterable
 
 from msgspec.structs import replace
 
@@ -33,6 +33,7 @@ SCHEDULING_SECONDS = 30.0  # This is the longest wait for a pod to be created or
 STOPPING_SECONDS = 600.0  # This is the longest wait for an evicted pod to stop.
 STARTING_SECONDS = 180.0  # This is the longest wait for a replacement to be ready.
 SPARED_SECONDS = 600.0  # A pod or a node that failed is tried again after this long.
+SETTLING_SECONDS = 3.0  # The status of a budget, a quota or an owner may be this far behind its pods.
 PROGRESS_SECONDS = 10.0
 
 
@@ -128,6 +129,34 @@ class Evictor:
                 self.surges.adopt(pod, STARTING_SECONDS)
             else:
                 await self._unmark(pod, replace(pod.move, hash=None))
+
+    async def awaited_evictions(self, nodes: list[str], waiting: Container[str] = ()) -> bool:
+        """Waits for what a killed run evicted from these nodes to be replaced. False if nothing is due.
+
+        Until then a replacement has no room set aside, and its siblings look as if they could not move.
+        The UIDs in `waiting` are no replacements.
+        """
+        cluster = self._cluster
+        here = [pod for node in nodes for pod in cluster.placed.on(node) if not pod.daemon_set]
+        workloads = {pod.workload for pod in here if pod.workload}
+        namespaces = {pod.namespace for pod in here}
+
+        def are_stopped() -> bool:
+            return not any(pod.terminating and pod.uid in cluster.pods for pod in here)
+
+        def are_replaced() -> bool:
+            pods = (pod for name in namespaces for pod in cluster.pods_in(name) if pod.workload in workloads)
+            return all(
+                self.is_up(pod.uid) for pod in pods if pod.node not in nodes and pod.uid not in waiting
+            )
+
+        if are_stopped() and are_replaced():
+            return False
+        self._host.report("waiting for the moves that an earlier run began")
+        await self._guard.until(are_stopped, STOPPING_SECONDS)
+        await self._guard.until(lambda: False, SETTLING_SECONDS)  # A StatefulSet makes its pod only now.
+        await self._guard.until(are_replaced, STARTING_SECONDS)
+        return True
 
     async def awaited_surges(self, node: str | None = None) -> bool:
         """Waits for the surges from a node, or for all, to end. False if there is none."""

@@ -4,9 +4,11 @@ import asyncio
 import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
+from datetime import datetime
 
 from extender.kube import api
 from extender.kube.connection import Connection
+from extender.kube.errors import ApiError
 from extender.kube.lease import DURATION_SECONDS, Lease
 from extender.model.errors import BerthError
 
@@ -21,6 +23,19 @@ class LeaseBusy(BerthError):
 
 class LeaseLost(BerthError):
     """Another run has taken over, and it will finish or undo what this one began."""
+
+
+async def is_abandoned(connection: Connection) -> bool:
+    """Whether its holder has stopped renewing the Lease. False if it can't be read."""
+    try:
+        spec = (await api.get(connection, api.LEASES, NAMESPACE, NAME)).get("spec", {})
+    except ApiError as error:
+        if error.status not in (403, 404):
+            raise
+        return False
+    if not (spec.get("holderIdentity") and spec.get("renewTime")):
+        return False
+    return datetime.fromisoformat(spec["renewTime"]).timestamp() + DURATION_SECONDS < time.time()
 
 
 class _NamedLease(Lease):

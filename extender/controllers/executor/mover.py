@@ -22,10 +22,10 @@ from extender.controllers.executor.guard import (
 from extender.controllers.executor.lease import LeaseLost
 from extender.disruption.goal import Goal
 from extender.disruption.goals.make_room import waiting_goals
+from extender.disruption.leftovers import has_taints_or_moves
 from extender.disruption.plan import Move, MoveOptions, MovePlan, Stuck, Unresolved
 from extender.disruption.planner import plan_moves
 from extender.kube.connection import Connection
-from extender.model.room_taint import expiry_on
 from extender.runtime.token_bucket import TokenBucket
 from extender.scheduling.evaluator import evaluate
 from extender.state.cluster import Cluster
@@ -78,11 +78,7 @@ class Mover:
 
     def has_work(self) -> bool:
         """Whether a goal is due, or an earlier run has left something."""
-        return (
-            bool(self.find_goals(None))
-            or any(expiry_on(node) is not None for node in self._cluster.nodes.values())
-            or any(pod.move for pod in self._cluster.pods.values())
-        )
+        return bool(self.find_goals(None)) or has_taints_or_moves(self._cluster)
 
     def plans(self) -> Iterator[MovePlan]:
         """Plans for a few nodes at a time, each from the cluster as it then is."""

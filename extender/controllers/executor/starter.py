@@ -11,6 +11,7 @@ from extender.disruption.claimants import Subject, starts_as_one
 from extender.disruption.destinations import equivalence_class
 from extender.disruption.goal import Goal
 from extender.disruption.goals.start_pod import StartPod, is_waiting
+from extender.disruption.leftovers import tainted_nodes
 from extender.disruption.plan import MoveOptions, MovePlan, Step, Stuck, Unresolved
 from extender.disruption.room import plan_start
 from extender.disruption.room_trials import pods_of
@@ -30,6 +31,13 @@ class Starter(Mover):
         super().__init__(connection, cluster, host, self._goals_on, options)
         self._connection, self._subject = connection, subject
         self._latest: MovePlan | None = None
+
+    async def sweep(self) -> list[Unresolved]:
+        cluster = self._cluster
+        await self._guard.await_watch()
+        own = {pod.uid for pod in self._subject.pods(cluster) if is_waiting(pod)}
+        await self._evictor.awaited_evictions(tainted_nodes(cluster), own)
+        return await super().sweep()
 
     def plans(self) -> Iterator[MovePlan]:
         yield self._plan_afresh()

@@ -162,11 +162,14 @@ def test_a_run_is_killed_after_the_release_and_the_next_finishes(stage, berth, m
         patch.setattr(lease, "PATIENCE_SECONDS", 0.5)
         make_room(stage)
     run.kill()
+    killed = time.time()
 
-    with monkeypatch.context() as patch:
-        patch.setattr(time, "time", partial(float, time.time() + 1000))
-        found = berth.json("audit", "--kubeconfig", stage.plane.kubeconfig)
-    assert "released_pod" in str(found) and "expired_taint" in str(found)
+    # The deadlines are minutes away, but the Lease shows much sooner that the run is dead.
+    for later, expected in ((-5, False), (20, True), (1000, True)):
+        with monkeypatch.context() as patch:
+            patch.setattr(time, "time", partial(float, killed + later))
+            found = str(berth.json("audit", "--kubeconfig", stage.plane.kubeconfig))
+        assert ("released_pod" in found, "expired_taint" in found) == (expected, expected)
 
     stage.api.patch("leases", "berth-moves", {"spec": {"leaseDurationSeconds": 1}}, "kube-system")
     stage.kubelet.ignored_nodes.clear()

@@ -169,6 +169,41 @@ def test_replicas_that_stop_first_keep_their_budget(stage):
 
 
 @soak
+@stock
+def test_a_rerun_keeps_the_room_while_an_evicted_pods_replacement_starts(stage):
+    stage.api.create(node("a", resources={GPU: 8}))
+    stage.deploy("pair", 2, {"strategy": {"type": "Recreate"}}, requests={GPU: "2"})
+    stage.hold({"b": [6], "c": [6]})
+    stage.ask("older", 5)
+    stage.ask("big", 8)
+    stage.kubelet.ignored_nodes.update("bc")
+    run = stage.start("pod/big")
+    wait_until(lambda: "its replacement" in run.log(), 120)
+    run.kill()
+    stage.api.delete("leases", "berth-moves", namespace="kube-system")
+    run = stage.start("pod/big")
+    run.wait_for(lambda: "waiting for the moves" in run.log(), "to wait")
+    stage.kubelet.ignored_nodes.clear()
+    assert (run.wait(120), stage.node_of("big"), stage.node_of("older")) == (0, "a", None), run.log()
+
+
+@soak
+@stock
+def test_a_rerun_ends_a_killed_runs_work_even_if_the_waiting_pod_is_gone(stage):
+    stage.hold(CASE_6)
+    stage.ask("big", 4)
+    stage.kubelet.ignored_nodes.add("b")
+    run = stage.start("pod/big")
+    run.wait_for(lambda: stage.released("a2"), "to release the pod")
+    run.kill()
+    stage.api.delete("leases", "berth-moves", namespace="kube-system")
+    stage.api.delete("pods", "big")
+    stage.kubelet.ignored_nodes.clear()
+    assert "no pod big" in stage.apply("pod/big", code=2)
+    wait_until(lambda: (stage.tainted(), stage.nodes_of("a2"), stage.nodes_of("a1")) == ([], ["b"], ["a"]))
+
+
+@soak
 @both
 def test_a_small_member_does_not_take_a_large_ones_room(stage):
     stage.hold({"a": [2, 3, 1], "b": [5, 1], "d": [6], "e": [6], "f": [6]})
