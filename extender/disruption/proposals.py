@@ -121,17 +121,27 @@ class Proposer:
         """A scheduler that spreads leaves small gaps, so it may need more moves, of smaller pods."""
         worth = self._worth()
         size = (self._weights @ self._allocatable).tolist()
-        largest = {
-            at: max((float(self._weights @ each.shape.size) for each in items), default=0)
-            for at, items in self._items.items()
-        }
         usual = next(self._orders())
         smallest = sorted(
-            usual, key=lambda at: (at not in self._soon, round(size[at] / worth[at], 9), largest[at])
+            usual, key=lambda at: (at not in self._soon, round(size[at] / worth[at], 9), self._largest(at))
         )
         for order in (usual, smallest):
             packed = self._pack(order, tightly=False)
             yield Proposal(packed.nodes, self._targets(packed.packing))
+
+    def sets_between(self, tight: Sequence[str], loose: Sequence[str]) -> Iterator[list[str]]:
+        """Trades more and more of the nodes with the largest pods for those that only `loose` has."""
+        index, count = self._index, 1
+        going = sorted(set(tight) - set(loose), key=lambda name: (-self._largest(index[name]), name))
+        coming = sorted(set(loose) - set(tight), key=lambda name: (len(self._items[index[name]]), name))
+        while count < min(len(going), len(coming)):
+            nodes, tally = [], Tally(self)
+            for name in (*(each for each in tight if each not in going[:count]), *coming[:count]):
+                if not tally.shortage(name):
+                    tally.take(name)
+                    nodes.append(name)
+            yield nodes
+            count += 1 + count // 2
 
     def targets_for(self, nodes: Sequence[str]) -> dict[str, str]:
         """Places for as many as possible of the pods of exactly these nodes."""
@@ -221,6 +231,9 @@ class Proposer:
         for key in keys if sum(moves.values()) <= _PODS_FOR_ALL_ORDERS else keys[:1]:
             order = sorted(moves, key=lambda at: (key(at), self._costs[names[at]], load[at], at))
             yield sorted(self._evenly(order), key=lambda at: at not in self._soon)
+
+    def _largest(self, at: int) -> float:
+        return max((float(self._weights @ each.shape.size) for each in self._items[at]), default=0)
 
     def _worth(self) -> list[float]:
         prices = self._limits.prices

@@ -12,6 +12,7 @@ Confirm = Callable[[list[str], Callable[[], Targets], int], Attempt]
 
 _MOST_PROPOSALS = 4
 _FEW_MOVES = 2000
+_FEWER_MOVES, _EFFORT_TO_APPROACH = 0.9, 3000
 _NODES_TO_SWAP, _MOST_SWAPS, _EFFORT_OF_A_SWAP = 3, 12, 300
 
 
@@ -34,6 +35,7 @@ class Selection:
                 for looser in self._proposer.looser_proposals():
                     if looser.nodes != proposal.nodes:
                         self.shrink(looser)
+                self._approach(proposal.nodes)
             banned |= set(proposal.nodes) & self.reasons.keys() - set(self.best.nodes)
             if not banned or self.effort_left < len(proposal.targets):
                 return
@@ -82,6 +84,16 @@ class Selection:
         """The nodes that could yet be added."""
         taken = set(self.best.nodes)
         return [name for name in self._proposer.candidates() if name not in taken]
+
+    def _approach(self, tightest: list[str]) -> None:
+        """A looser set may take far more moves than the tightest, which failed. Tries some sets between."""
+        proposer, value = self._proposer, self._proposer.value
+        for nodes in proposer.sets_between(tightest, self.best.nodes):
+            if self.effort_left < -_EFFORT_TO_APPROACH:
+                return
+            is_worth_it = -proposer.merit(nodes)[1] < _FEWER_MOVES * len(self.best.moves)
+            if is_worth_it and value(nodes) >= value(self.best.nodes):
+                self._try(nodes, partial(proposer.targets_for, nodes))
 
     def _try(self, nodes: list[str], targets: Callable[[], Targets]) -> Attempt:
         attempt = self._confirm(nodes, targets, max(self.effort_left, 0))
