@@ -81,12 +81,7 @@ def solver(aged: Aged, seconds: float) -> Result:
     held = np.zeros((len(sizes), count), dtype=int)
     np.add.at(held, (kinds, aged.homes), 1)
     model = highspy.Highs()
-    for option, value in (
-        ("output_flag", False),
-        ("time_limit", seconds),
-        ("threads", 1),
-        ("mip_rel_gap", 0.0),
-    ):
+    for option, value in (("output_flag", False), ("threads", 1), ("mip_rel_gap", 0.0)):
         model.setOptionValue(option, value)
     gone = [model.addBinary(obj=int(held[:, n].sum()) - len(aged.pods) - 1) for n in range(count)]
     pairs = [(k, n) for k in range(len(sizes)) for n in range(count) if (free[n] >= sizes[k]).all()]
@@ -97,6 +92,9 @@ def solver(aged: Aged, seconds: float) -> Result:
     for n, r in np.argwhere(free > 0).tolist():
         shares = (sizes[k, r] / free[n, r] * arrive[k, n] for k in range(len(sizes)) if (k, n) in arrive)
         model.addConstr(model.qsum(shares) + gone[n] <= 1)
+    # The limit is of cpu time, so that a busy machine gives the same result.
+    end = time.process_time() + seconds
+    model.cbMipInterrupt.subscribe(lambda event: event.interrupt(time.process_time() > end))
     model.run()
     emptied = [n for n, value in enumerate(model.getSolution().col_value[:count]) if value > 0.5]
     return Result(count - len(emptied), int(held[:, emptied].sum()))
@@ -160,8 +158,9 @@ def measure_time(counts: list[int], snapshot: Path) -> Json:
     rows = []
     for count in counts:
         write_snapshot(aged := generated(count, 0, pods_each=30), snapshot)
-        for name, flags in SCHEDULERS.items():
-            yardstick, (seconds, found) = run(snapshot, "nodes", *flags)[0], plan(aged, snapshot, name)
+        yardstick = run(snapshot, "nodes")[0]
+        for name in SCHEDULERS:
+            seconds, found = plan(aged, snapshot, name)
             rows.append({"nodes": count, "scheduler": name, "seconds": seconds, "ratio": seconds / yardstick})
             print(
                 f"| {count:,} | {len(aged.pods):,} | {name} "

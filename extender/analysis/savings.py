@@ -111,12 +111,17 @@ class _Survival:
                 for pod in list(future.placed.on(name)):
                     future.remove_pod(pod.uid)
                 future.remove_node(name)
-            after = self._stranded()
+            refusal = self._refusal(quickly=True) or self._refusal(quickly=False)
         attempt.effort += (self._progress.attempts - tried) // 8
+        return refusal
+
+    def _refusal(self, *, quickly: bool) -> str | None:
+        after = self._stranded(quickly=quickly)
         worse = next((name for name, count in after.items() if count > self._before.get(name, 0)), None)
         return worse and f"without it, losing {worse} would strand {counted(after[worse], 'pod')}"
 
-    def _stranded(self) -> dict[str, int]:
-        outcome, losses = lose_each(Scheduler(self._cluster, self._progress), Change(), self._label)
+    def _stranded(self, *, quickly: bool = False) -> dict[str, int]:
+        scheduler = Scheduler(self._cluster, self._progress)
+        outcome, losses = lose_each(scheduler, Change(), self._label, quickly=quickly)
         self._unchecked += outcome.unchecked
         return {each.name: len(each.outcome.stranded) + len(each.outcome.victims) for each in losses}

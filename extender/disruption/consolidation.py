@@ -17,7 +17,7 @@ from extender.state.cluster import Cluster
 
 ALREADY_EMPTY = "it is cordoned and empty already, and only waits to be deleted"
 
-_EFFORT = 4000
+_EFFORT, _EFFORT_AFTER_A_REFUSAL = 4000, 8000
 _WAYS_MADE = 4
 
 
@@ -64,14 +64,18 @@ class _Search:
         self._is_steered = all(emptier.is_steered(pod) for pods in movable.values() for pod in pods[:1])
         arriving = [*emptier.ahead, *emptier.behind]
         self.proposer = Proposer(cluster, movable, emptier.replacement, arriving, request.limits)
+        self.proposer.keep_share_for(emptier.unplaced)
         self._selection = Selection(self.proposer, self._confirm, _EFFORT)
 
     def run(self) -> Attempt:
         selection = self._selection
         selection.follow_proposals()
         selection.swap()
-        if not self._is_steered:
-            selection.add_singly()
+        if selection.was_refused:
+            # One node may be the cause, and all that came after it were given back with it.
+            selection.effort_left = _EFFORT_AFTER_A_REFUSAL + len(self._emptier.cluster.pods)
+        if selection.was_refused or not self._is_steered:
+            selection.add_more()
         more, reasons = self._look_further()
         while len(more.nodes) > len(selection.best.nodes):
             gained = selection.shrink(more, len(selection.best.nodes))
@@ -88,7 +92,7 @@ class _Search:
         most = self._request.limits.max_moves
         if most is not None and len(attempt.moves) > most:
             return f"emptying it too would take more than --max-moves {most}"
-        return self._request.judge(attempt)
+        return self.proposer.lost_headroom(attempt) or self._request.judge(attempt)
 
     def _look_further(self, *, may_add: bool = True) -> tuple[Proposal, dict[str, str]]:
         """Does what a second plan would do after this one. Also returns why each node could not be added."""

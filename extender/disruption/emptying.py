@@ -55,6 +55,8 @@ class Emptier:
             self.ahead = self._those_that_fit(pod for pod in waiting if not pod.gates)
             later = [*(pod for pod in waiting if pod.gates), *coming]
             self.behind = self._those_that_fit(sorted(later, key=self._rank, reverse=True))
+        placed = {pod.uid for pod in (*self.ahead, *self.behind)}
+        self.unplaced = [pod for pod in waiting if pod.uid not in placed]
         self._state.refused.update(pod.workload for pod in self.ahead if pod.unschedulable and pod.workload)
 
     def protection(self, pod: Pod) -> str | None:

@@ -5,15 +5,17 @@ from typing import NamedTuple
 
 import numpy as np
 
+from extender.disruption.attempt import Attempt
 from extender.disruption.destinations import equivalence_class
 from extender.disruption.goals.empty_node import deletion_cost, pods_to_move
 from extender.disruption.packing import Item, Mask, Packing, Shape, Vector
 from extender.disruption.protection import is_silent, may_leave_soon
 from extender.model.constraints import HOSTNAME
+from extender.model.node import CORDON
 from extender.model.pod import Pod
 from extender.model.resources import is_ignored
 from extender.model.units import show_shortage
-from extender.scheduling.evaluator import evaluate_some
+from extender.scheduling.evaluator import evaluate, evaluate_some
 from extender.scheduling.upstream.terms import selects
 from extender.state.cluster import Cluster
 from extender_core.ledger import Plane
@@ -86,9 +88,12 @@ class Proposer:
         self._takes = self._load + self._free * ~self._closed
         self._spare = (self._free * ~self._closed).sum(axis=1) - self._coming
         self._weights = self._scarcity()
+        # Nodes with other taints are no headroom for these pods, so each group keeps its own.
         self._alike = self._groups(
-            [frozenset(each for each in node.taints if each.forbids) for node in nodes]
+            [frozenset(each for each in node.taints if each.forbids) - {CORDON} for node in nodes]
         )
+        self._has_headroom = np.isin(self._resources, ("cpu", "memory"))
+        self._wanted = self._allocatable * limits.headroom * ~self._closed * self._has_headroom[:, None]
         self._domain = np.full(len(nodes), len(limits.domains))
         for number, names in enumerate(limits.domains):
             self._domain[[self._index[name] for name in names]] = number
@@ -135,12 +140,7 @@ class Proposer:
         going = sorted(set(tight) - set(loose), key=lambda name: (-self._largest(index[name]), name))
         coming = sorted(set(loose) - set(tight), key=lambda name: (len(self._items[index[name]]), name))
         while count < min(len(going), len(coming)):
-            nodes, tally = [], Tally(self)
-            for name in (*(each for each in tight if each not in going[:count]), *coming[:count]):
-                if not tally.shortage(name):
-                    tally.take(name)
-                    nodes.append(name)
-            yield nodes
+            yield self.allowed([*(each for each in tight if each not in going[:count]), *coming[:count]])
             count += 1 + count // 2
 
     def targets_for(self, nodes: Sequence[str]) -> dict[str, str]:
@@ -159,6 +159,42 @@ class Proposer:
             tally.take(name)
         return tally
 
+    def allowed(self, nodes: Sequence[str], emptied: Sequence[str] = ()) -> list[str]:
+        """Those of the nodes, taken in turn, that the sums let go as well."""
+        found, tally = [], self.tally(emptied)
+        for name in nodes:
+            if not tally.shortage(name):
+                tally.take(name)
+                found.append(name)
+        return found
+
+    def keep_share_for(self, waiting: Sequence[Pod]) -> None:
+        """A pod that lacks only a large enough gap keeps that much free, so that room can be made for it."""
+        lacks_a_gap: dict[Hashable, bool] = {}
+        for pod in waiting:
+            if (alike := equivalence_class(pod)) not in lacks_a_gap:
+                lacks_a_gap[alike] = self._lacks_a_gap(pod)
+            if lacks_a_gap[alike] and ((size := self._size(pod)) <= np.maximum(self._spare, 0)).all():
+                self._spare -= size
+                self._coming += size
+
+    def lost_headroom(self, attempt: Attempt) -> str | None:
+        """The sums take a pod to stay among nodes with the same taints. This goes by where each one went."""
+        if not self._limits.headroom:
+            return None
+        room = np.where(self._closed, 0, self._free - self._wanted)
+        emptied = [self._index[name] for name in attempt.nodes]
+        for move in attempt.moves:
+            room[:, self._index[move.pod.node or ""]] += self._size(move.pod)
+            room[:, self._index[move.to or ""]] -= self._size(move.replacement)
+        for pod, node in attempt.started:
+            room[:, self._index[node]] -= self._size(pod) * (pod.uid in self._cluster.pods)
+        room[:, emptied] = 0
+        changed = {*emptied, *(self._index[move.to or ""] for move in attempt.moves)}
+        groups = {self._alike[at] for at in changed if not self._closed[at]}
+        sums = (room[:, np.equal(self._alike, group)].sum(axis=1) for group in sorted(groups))
+        return next(filter(None, map(self._headroom_shortage, sums)), None)
+
     def most_removable(self) -> int:
         """No plan empties more nodes than this, since each resource must add up."""
         takes = np.sort(self._takes[:, [at for at in self._items if at >= 0]], axis=1).cumsum(axis=1)
@@ -170,11 +206,7 @@ class Proposer:
         return float(np.divide(total, size, out=np.zeros_like(size), where=size > 0).max())
 
     def _pack(self, order: Sequence[int], *, tightly: bool) -> _Packed:
-        likely, tally = [], Tally(self)
-        for at in order:
-            if not tally.shortage(self._names[at]):
-                tally.take(self._names[at])
-                likely.append(at)
+        likely = map(self._index.__getitem__, self.allowed([self._names[at] for at in order]))
         packing = Packing(self._free, self._closed, self._weights, likely, _STEPS, tightly=tightly)
         packing.add(self._items[-1])
         emptied, tally = [], Tally(self)
@@ -254,6 +286,33 @@ class Proposer:
         weights: Vector = (used / used.max()) ** 2 / room * len(self._names)
         return weights
 
+    def _lacks_a_gap(self, pod: Pod) -> bool:
+        if evaluate(self._cluster, pod).exceeds_shared_limit:
+            return False
+        # No pod that can move frees a resource that the sums leave out.
+        others = {
+            name: amount for name, amount in pod.footprint.requests.items() if name not in self._resources
+        }
+        size, barred = self._size(pod)[:, None], self._barred(pod)
+        usable = ~self._closed if barred is None else ~(self._closed | barred)
+        if others:
+            rooms = map(self._cluster.ledger.available, self._names)
+            usable &= [all(room.get(name, 0) >= amount for name, amount in others.items()) for room in rooms]
+        has_one, could_have_one = (
+            (room[:, usable] >= size).all(axis=0).any() for room in (self._free, self._takes)
+        )
+        return bool(could_have_one and not has_one)
+
+    def _headroom_shortage(self, beyond: Vector) -> str | None:
+        short = self._short(beyond * self._has_headroom)
+        return short and f"without it, the headroom would be {short} short"
+
+    def _short(self, left: Vector) -> str | None:
+        if left.min() > -0.5:
+            return None
+        lacking = zip(self._resources, left.tolist(), strict=True)
+        return " and ".join(show_shortage(name, round(-amount)) for name, amount in lacking if amount <= -0.5)
+
     def _groups(self, keys: Sequence[Hashable]) -> list[int]:
         numbers: dict[Hashable, int] = {}
         return [numbers.setdefault(key, len(numbers)) for key in keys]
@@ -297,9 +356,7 @@ class Tally:
         self._spare, self._moves = proposer._spare.copy(), 0
         self._by_domain = np.zeros((len(self._limits.domains) + 1, len(self._spare)))
         np.add.at(self._by_domain, proposer._domain, proposer._holds.T)
-        # Nodes with other taints are no headroom for these pods, so each group keeps its own.
-        self._wanted = proposer._allocatable * self._limits.headroom * ~proposer._closed
-        self._wanted[[name not in ("cpu", "memory") for name in proposer._resources]] = 0
+        self._wanted = proposer._wanted
         self._beyond = np.zeros((max(proposer._alike, default=0) + 1, len(self._spare)))
         np.add.at(self._beyond, proposer._alike, (proposer._free * ~proposer._closed - self._wanted).T)
 
@@ -316,23 +373,18 @@ class Tally:
         of, limits, at = self._of, self._limits, self._of._index[node]
         takes = of._takes[:, at]
         spare = np.where(takes > 0, self._spare - takes, np.inf)
-        if short := self._short(spare):
-            return f"the other nodes are {short} short of holding its pods"
+        if short := of._short(spare):
+            others = " and those that wait or are yet to come" * bool(of._coming.any())
+            return f"the other nodes are {short} short of holding its pods{others}"
         if limits.max_moves is not None and self._moves + len(of._items[at]) > limits.max_moves:
             return f"emptying it too would take more than --max-moves {limits.max_moves}"
         if limits.headroom and not of._closed[at]:
             beyond = self._beyond[of._alike[at]] - takes + self._wanted[:, at]
-            if short := self._short(np.where(self._wanted[:, at] > 0, beyond, 0)):
-                return f"without it, the headroom would be {short} short"
+            if short := of._headroom_shortage(beyond):
+                return short
         if limits.domains:
             by_domain = self._by_domain.copy()
             by_domain[of._domain[at]] -= of._holds[:, at]
-            if short := self._short(spare - by_domain[:-1].max(axis=0)):
+            if short := of._short(spare - by_domain[:-1].max(axis=0)):
                 return f"without it, the cluster would be {short} short after a loss"
         return None
-
-    def _short(self, left: Vector) -> str | None:
-        if left.min() > -0.5:
-            return None
-        lacking = zip(self._of._resources, left.tolist(), strict=True)
-        return " and ".join(show_shortage(name, round(-amount)) for name, amount in lacking if amount <= -0.5)

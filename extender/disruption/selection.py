@@ -22,6 +22,7 @@ class Selection:
         self._proposer, self._confirm = proposer, confirm
         self.effort_left = effort
         self.best = Attempt([])
+        self.was_refused = False  # Some set was refused as a whole, with no pod to blame.
         self.reasons: dict[str, str] = {}  # why a node was given back
 
     def follow_proposals(self) -> None:
@@ -52,15 +53,18 @@ class Selection:
             nodes, failures = [name for name in nodes if name not in given_back], failures + 1
         return False
 
-    def add_singly(self) -> None:
-        tally = self._proposer.tally(self.best.nodes)
-        for name in self.others():
-            if self.effort_left > 0 and not tally.shortage(name):
-                nodes = [*self.best.nodes, name]
-                if (attempt := self._try(nodes, partial(self._proposer.targets_for, nodes))).succeeds:
-                    tally = self._proposer.tally(nodes)
-                else:
-                    self.reasons[name] = attempt.reason
+    def add_more(self) -> None:
+        """Tries as many more nodes as the sums allow, and halves each group that fails."""
+        untried, most = self.others(), len(self.others())
+        while self.effort_left > 0 and (group := self._proposer.allowed(untried, self.best.nodes)[:most]):
+            nodes = [*self.best.nodes, *group]
+            attempt = self._try(nodes, partial(self._proposer.targets_for, nodes))
+            if not attempt.succeeds and len(group) > 1:
+                most = len(group) // 2
+                continue
+            if not attempt.succeeds:
+                self.reasons[group[0]] = attempt.reason
+            untried, most = [name for name in untried if name not in group], 2 * len(group)
 
     def swap(self) -> None:
         """Trades a node for one that is worth more, or that takes fewer moves."""
@@ -98,6 +102,7 @@ class Selection:
     def _try(self, nodes: list[str], targets: Callable[[], Targets]) -> Attempt:
         attempt = self._confirm(nodes, targets, max(self.effort_left, 0))
         self.effort_left -= attempt.effort
+        self.was_refused |= bool(attempt.refusal)
         if attempt.succeeds and self._merit(attempt) > self._merit(self.best):
             self.best = attempt
         return attempt

@@ -356,3 +356,38 @@ def test_a_large_cluster_is_planned_from_samples_of_its_nodes(ask):
 def test_the_sidecar_does_not_import_numpy():
     check = "import sys, extender.cli.main, extender.sidecar.app; sys.exit('numpy' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", check]).returncode == 0
+
+
+def test_one_node_that_a_loss_needs_keeps_no_other(consolidate):
+    """The two nodes for `db` are the cheapest to empty, and only playing a loss shows that both must stay."""
+    cluster = [*nodes(3), *(replica(f"web-{n}{m}x", f"n{n}", "500m") for n in (1, 2, 3) for m in (1, 2))]
+    cluster += [node(f"a{n}", labels={"disk": "fast"}) for n in (1, 2)]
+    cluster += [replica(f"db-{n}", f"a{n}", "500m", nodeSelector={"disk": "fast"}) for n in (1, 2)]
+    plan = consolidate(cluster, "--survive", "node")
+    assert plan["remove"] == ["n1", "n2", "n3"]
+
+
+def test_the_pods_of_a_cordoned_node_use_up_headroom(consolidate):
+    cordoned = node("old", taints=["node.kubernetes.io/unschedulable"])
+    cordoned["spec"]["unschedulable"] = True
+    plan = consolidate([*HALF_FULL, cordoned, replica("web-9", "old", "2")], "--headroom", "30")
+    assert plan["remove"] == ["old"]
+
+
+def test_a_pod_from_a_tainted_node_takes_no_headroom_from_the_others(consolidate):
+    tolerant = {"tolerations": [{"key": "spot", "operator": "Exists"}]}
+    cluster = [node("n1"), replica("p", "n1", "2500m", **PINNED)]
+    cluster += [node(f"s{n}", cpu="16", taints=["spot"]) for n in (1, 2)]
+    cluster += [replica("big", "s1", "10", **tolerant, **PINNED), replica("a", "s2", "500m", **tolerant)]
+    cluster[2]["spec"]["taints"].append({"key": "busy", "effect": "PreferNoSchedule"})
+    plan = consolidate(cluster, "--headroom", "30")
+    assert routes(plan) in ([], [("a", "s2", "s1")])
+
+
+def test_a_waiting_pod_takes_no_headroom(consolidate):
+    assert consolidate([*HALF_FULL, replica("late", None, "1")], "--headroom", "30")["remove"] == []
+
+
+def test_a_waiting_pod_that_lacks_only_a_large_gap_keeps_its_share_of_the_room(consolidate):
+    plan = consolidate([*HALF_FULL, replica("late", None, "3")])
+    assert len(plan["remove"]) == 1

@@ -1,5 +1,6 @@
 """Loses each node, or each value of a label, in turn."""
 
+import sys
 from collections.abc import Collection
 from typing import NamedTuple
 
@@ -30,13 +31,22 @@ def domains_of(cluster: Cluster, label: str, gone: Collection[str] = ()) -> dict
     return domains
 
 
-def lose_each(scheduler: Scheduler, change: Change, label: str) -> tuple[Outcome, list[Loss]]:
-    """Each loss comes after the change. Returns the outcome with the worst one, and all, the worst first."""
-    answers = [_lose_each_after(scheduler, each, label) for each in change.each_way(scheduler.cluster)]
+def lose_each(
+    scheduler: Scheduler, change: Change, label: str, *, quickly: bool = False
+) -> tuple[Outcome, list[Loss]]:
+    """Each loss comes after the change. Returns the outcome with the worst one, and all, the worst first.
+
+    `quickly` tries the fewest orders, so it can show only that a loss fails.
+    """
+    answers = [
+        _lose_each_after(scheduler, each, label, quickly) for each in change.each_way(scheduler.cluster)
+    ]
     return max(answers, key=lambda each: each[0].severity)
 
 
-def _lose_each_after(scheduler: Scheduler, change: Change, label: str) -> tuple[Outcome, list[Loss]]:
+def _lose_each_after(
+    scheduler: Scheduler, change: Change, label: str, quickly: bool
+) -> tuple[Outcome, list[Loss]]:
     before = try_orders(scheduler, change, measure=False)
     with playing(scheduler, change, before.order) as (trial, _):
         domains = domains_of(trial.cluster, label, change.lose)
@@ -55,7 +65,9 @@ def _lose_each_after(scheduler: Scheduler, change: Change, label: str) -> tuple[
 
         def lose(nodes: list[str], *, measure: bool) -> Outcome:
             loss = Change(lose=nodes, pending=waiting, excused=excused, census=census)
-            return try_orders(trial.scheduler, loss, cases=len(domains), measure=measure)
+            return try_orders(
+                trial.scheduler, loss, cases=sys.maxsize if quickly else len(domains), measure=measure
+            )
 
         losses = []
         for number, (name, nodes) in enumerate(domains.items(), 1):

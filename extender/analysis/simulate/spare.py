@@ -49,7 +49,7 @@ def find_spare(scheduler: Scheduler, change: Change, judge: Callable[[list[str]]
         proposer = Proposer(cluster, movable, lambda pod: replace(pod, node=None))
     selection = Selection(proposer, confirm, _EFFORT)
     selection.follow_proposals()
-    selection.add_singly()
+    selection.add_more()
     return sorted(selection.best.nodes)
 
 
