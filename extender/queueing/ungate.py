@@ -105,7 +105,7 @@ def _move_displaced_placeholders(cluster: Cluster) -> None:
     for placeholder in [each for each in placeholders.items.values() if each.node]:
         row = cluster.ledger.row(placeholder.node or "")
         # A resource that the node doesn't list is not counted there.
-        if any(
+        if cluster.devices.is_displaced(placeholder.pod) or any(
             0
             < column(Plane.ALLOCATABLE, name)[row]
             < placeholders.requests[name][row] + column(Plane.REQUESTED, name)[row]

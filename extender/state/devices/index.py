@@ -282,6 +282,15 @@ class Devices:
         else:
             self.hold(PLACEHOLDER + pod.uid, pod, node)
 
+    def is_displaced(self, pod: Pod) -> bool:
+        """Whether kube-scheduler has given the devices of a pod's placeholder to another claim."""
+        in_use, kept = self.holdings.in_use, self.holdings.by_consumer.get(PLACEHOLDER + pod.uid, {})
+        results = (each for held in kept.values() for each in held.allocation.devices.results)
+        return any(
+            len(in_use.get(each.id, ())) > 1 and not (each.consumed_capacity or each.admin_access)
+            for each in results
+        )
+
     def kept_on(self) -> list[str]:
         """The nodes for which placeholders hold devices."""
         return [

@@ -228,3 +228,14 @@ def test_capacity_stops_at_a_max_for_devices(berth, uses, most, replicas):
     policy = berth.write("policy.yaml", f"queues: {{root: {{max: {{{KEY}: {most}}}}}}}")
     done = berth.run("capacity", "deployment/web", "--policy", policy, "-o", "json", cluster=cluster)
     assert orjson.loads(done.out)["replicas"] == replicas
+
+
+def test_an_ungated_pod_whose_devices_were_taken_keeps_others_elsewhere():
+    world = limited({}, *gpu_node("b"), claim("first", 8), claim("second", 8))
+    first = world.add(pod("first", resourceClaims=from_claims("first"), **GATED))
+    assert ungated(world) == ["first"]
+    planned = world.cluster.placeholders.items[first["metadata"]["uid"]].node
+    other = world.add(pod("other", node=planned, resourceClaims=from_claims("other")))
+    world.add(allocated(claim("other"), planned, [0], other))
+    world.add(pod("second", resourceClaims=from_claims("second"), **GATED))
+    assert ungated(world) == []
