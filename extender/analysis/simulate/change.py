@@ -183,10 +183,21 @@ def _outcome_of(trial: Trial, excused: Set[str], came_with_copies: set[str]) -> 
             outcome.placements.append(Placement(pod, origin))
             if origin and not pod.eviction.daemon and trial.cluster.nodes[pod.node or ""].unschedulable:
                 outcome.returned.append(pod)
+    excused = {*excused, *_given_way(trial, outcome.placements, excused)}
     for uid, pod in trial.waiting.items():
         unplaced = Unplaced(pod, trial.refusals[uid], trial.pins.get(uid), trial.causes.get(uid))
         (outcome.still_pending if uid in excused else outcome.stranded).append(unplaced)
     return outcome
+
+
+def _given_way(trial: Trial, placements: list[Placement], excused: Set[str]) -> Iterator[str]:
+    """A Pending replica may take a displaced sibling's place, which leaves the workload as it was."""
+    started = Counter(each.pod.workload for each in placements if each.pod.uid in excused)
+    for uid, pod in trial.waiting.items():
+        is_interchangeable = pod.owner and pod.owner.kind in ("ReplicaSet", "ReplicationController", "Job")
+        if is_interchangeable and uid in trial.displaced and uid not in excused and started[pod.workload]:
+            started[pod.workload] -= 1
+            yield uid
 
 
 def _orders_to_try(trial: Trial, first: Outcome, cases: int) -> int:

@@ -2,9 +2,9 @@
 
 import pytest
 
-from tests.analysis.simulate.clusters import names, nodes, replicas
+from tests.analysis.simulate.clusters import ZONE, names, nodes, replicas, zoned
 from tests.analysis.simulate.test_volumes_and_quota import quota
-from tests.cli.commands import daemon_pod
+from tests.cli.commands import daemon_pod, pod_term, required
 from tests.harness.objects import daemon_set, deployment, node, priority_class, stored
 
 STOCK = {"daemonSets": {"reserve": False}}
@@ -124,3 +124,11 @@ def test_a_pod_that_never_preempts_may_come_second(berth):
     )
     answer = berth.json("simulate", "--drain", "n1", cluster=cluster)
     assert (answer["result"], names(answer["stranded"])) == ("tight", ["db-0"])
+
+
+@pytest.mark.parametrize(("kind", "result"), [("ReplicaSet", "fits"), ("StatefulSet", "stranded")])
+def test_a_pending_replica_may_take_the_place_of_an_evicted_sibling(berth, kind, result):
+    apart = required("podAntiAffinity", pod_term(ZONE, app="web"))
+    cluster = [*zoned(n1="a", n2="a"), *replicas("web", "n1", None, kind=kind, affinity=apart)]
+    answer = berth.json("simulate", "--drain", "n1", cluster=cluster)
+    assert (answer["result"], names(answer["placements"])) == (result, ["web-1"])
