@@ -10,4 +10,5 @@ def test_the_demo_shows_a_port_conflict_a_full_node_and_a_reservation():
     assert "node-b refused: Insufficient cpu" in shown
     assert "node-c refused: node(s) had room reserved for DaemonSet kube-system/fluent-bit" in shown
     assert "fits, score 10" in shown
+    assert shown.endswith("berth web --demo")
     assert done.stderr == ""

@@ -1,0 +1,22 @@
+"""Runs `berth web` as a real process."""
+
+import re
+
+import psutil
+
+from tests.harness import Process
+from tests.harness.berth import BERTH
+
+
+class Served(Process):
+    def __init__(self, *flags):
+        super().__init__("berth-web", [BERTH, "web", "--listen", "127.0.0.1:0", *flags])
+        self.url = self.wait_for(lambda: re.search(r"Open (http://\S+)/ ", self.log()), "to listen")[1]
+
+    def __exit__(self, *_):
+        # A kill would leave the demo's files behind.
+        assert not self.running or self.terminate() == 0
+        assert "Traceback" not in self.log()
+
+    def questions(self):
+        return psutil.Process(self.pid).children()
