@@ -7,7 +7,7 @@ CORE := $(wildcard fastcore/extender_core/*.pyx fastcore/extender_core/*.pxd)
 # BERTH_CONTROL_PLANE names a folder with etcd and the Kubernetes binaries; without it they are installed.
 WITH_CONTROL_PLANE := BERTH_CONTROL_PLANE="$${BERTH_CONTROL_PLANE:-$$(scripts/control-plane $(KUBERNETES))}"
 
-.PHONY: demo wheel test lint fuzz soak bench bench-scale bench-shipped bench-gpu bench-consolidate bench-report clean
+.PHONY: demo picture wheel test lint fuzz soak bench bench-scale bench-shipped bench-gpu bench-consolidate bench-report clean
 
 demo: .venv/built
 	@$(BIN)/berth demo
@@ -17,6 +17,9 @@ wheel: .venv/dev
 	rm -rf build/wheel
 	$(BIN)/python -m build --outdir build/wheel
 	PATH="$(BIN):$$PATH" auditwheel repair --wheel-dir dist build/wheel/*.whl
+
+picture: .venv/built .venv/dev
+	$(BIN)/python scripts/screenshots $(ARGS)
 
 test: .venv/built .venv/dev
 	$(WITH_CONTROL_PLANE) $(BIN)/pytest --numprocesses $(JOBS) --dist loadfile --no-loadscope-reorder $(ARGS)

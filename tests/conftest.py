@@ -22,6 +22,7 @@ os.environ.setdefault("GOMAXPROCS", "1")
 
 # These start first, so that no process is left with a long file when the others have finished.
 LONGEST_FILES = (
+    "tests/web/test_in_chromium.py",
     "tests/deploy/test_install.py",
     "tests/disruption/test_room_live.py",
     "tests/disruption/test_room_owners.py",

@@ -10,6 +10,10 @@ from extender.reports.usage import OF_CLASS, Use
 from extender.runtime.logs import plain
 
 _TITLES = {"cpu": "CPU", "memory": "Memory", "pods": "Pod slots"}
+_CELL_PIXELS = 16
+CELL_STYLE = "".join(
+    f".{layer}{height}{{--{layer}:{height}px}}" for layer in "dpr" for height in range(1, _CELL_PIXELS + 1)
+)
 
 
 class Part(NamedTuple):
@@ -44,26 +48,23 @@ def free(use: Use, resource: str) -> str:
 
 def segments(use: Use, pods: Sequence[Part] | None = None) -> Markup:
     """The rectangles of a bar. With `pods`, each of those has its own."""
-    requested = _sums(use) if pods is None else pods
+    sums = [Part("daemon", use.daemon), Part("pod", use.requested - use.daemon)]
     shapes = (
         f'<rect class="{part.kind}" x="{start:.4g}%" width="{size:.3g}%" height="100%">'
         + (f"<title>{escape(plain(part.tooltip))}</title></rect>" if part.tooltip else "</rect>")
-        for part, start, size in _laid_out(use, requested)
+        for part, start, size in _laid_out(use, sums if pods is None else pods)
     )
     return Markup("".join(shapes))
 
 
-def cell(use: Use) -> Markup:
-    """A small square that fills from below, for clusters that are too large for bars."""
-    shapes = (
-        f'<rect class="{part.kind}" y="{100 - start - size:.0f}%" width="100%" height="{size:.0f}%"/>'
-        for part, start, size in _laid_out(use, _sums(use))
+def cell(use: Use) -> str:
+    """The classes of a small square that fills from below. A browser draws thousands of these at once."""
+    tops = (use.daemon, use.requested, use.requested + use.reserved)
+    whole = max(use.allocatable, tops[-1], 1)
+    # Anything that is there gets a pixel, and only a full node gets them all.
+    return " ".join(
+        f"{layer}{max(_CELL_PIXELS * top // whole, 1)}" for layer, top in zip("dpr", tops, strict=True) if top
     )
-    return Markup("".join(shapes))
-
-
-def _sums(use: Use) -> list[Part]:
-    return [Part("daemon", use.daemon), Part("pod", use.requested - use.daemon)]
 
 
 def _laid_out(use: Use, requested: Sequence[Part]) -> Iterable[tuple[Part, float, float]]:

@@ -15,11 +15,11 @@ from markupsafe import Markup, escape
 from extender.model.units import counted, show_amount, show_amounts, show_duration, some
 from extender.runtime.logs import plain
 from extender.state.cluster import Cluster
-from extender.web.drawing import cell, free, percent, segments, short_title, title
+from extender.web.drawing import CELL_STYLE, cell, free, percent, segments, short_title, title
 
 STATIC = Path(__file__).with_name("static")
 # A file must stand alone, so the style is inline, and the Content-Security-Policy names it by its hash.
-_STYLE = (STATIC / "style.css").read_text(encoding="utf-8")
+_STYLE = (STATIC / "style.css").read_text(encoding="utf-8") + CELL_STYLE
 STYLE_HASH = f"sha256-{b64encode(sha256(_STYLE.encode()).digest()).decode()}"
 # These keep a report of the largest cluster small enough to send. The second is for a list within a list.
 MOST_ROWS, MOST_SHOWN = 2000, 200
