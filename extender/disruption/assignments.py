@@ -6,13 +6,13 @@ from collections.abc import Hashable, Sequence
 from itertools import accumulate, takewhile
 
 from extender.disruption.claimants import size_of
-from extender.disruption.destinations import equivalence_class
 from extender.disruption.plan import Step, Stuck
 from extender.disruption.protection import is_leaving, is_starting, pod_protection
 from extender.disruption.room_trials import Assignment, Failure, RoomTrials
 from extender.model.pod import Pod
 from extender.scheduling.evaluator import evaluate_some
 from extender.state.cluster import Cluster
+from extender.state.queues.classes import has_claims, size_and_constraints
 from extender_core.offer import Verdict
 
 _EXACT_PODS = 4  # With more, a failure is put down to the node that failed, and not to the later ones.
@@ -33,6 +33,11 @@ def open_nodes(cluster: Cluster, pod: Pod) -> list[str]:
     return sorted((node.name for node in nodes if not (is_leaving(node) or is_starting(node))), key=lack)
 
 
+def _needs(pod: Pod) -> Hashable:
+    """The members of a StatefulSet or an Indexed Job each have labels of their own, but need the same."""
+    return size_and_constraints(pod), pod.priority, has_claims(pod) and pod.uid
+
+
 class Assignments:
     """A branch and bound. What a node would cost by itself is the bound, and a trial has the last word."""
 
@@ -43,7 +48,7 @@ class Assignments:
         classes: dict[Hashable, int] = {}
         # A pod that must be near others has to follow them.
         self._pods = sorted(
-            sorted(pods, key=lambda pod: -classes.setdefault(equivalence_class(pod), len(classes))),
+            sorted(pods, key=lambda pod: -classes.setdefault(_needs(pod), len(classes))),
             key=lambda pod: (not pod.constraints.affinity, size_of(pod)),
             reverse=True,
         )
@@ -54,7 +59,7 @@ class Assignments:
         self._fewest, self._floor = _NEVER, 0
 
     def best(self, among: set[str] | None = None) -> list[Step] | None:
-        for alike, pod in {equivalence_class(pod): pod for pod in self._pods}.items():
+        for alike, pod in {_needs(pod): pod for pod in self._pods}.items():
             nodes = [name for name in open_nodes(self._cluster, pod) if among is None or name in among]
             hopeful = []
             for name in nodes[: 8 * self._most_nodes]:
@@ -73,8 +78,8 @@ class Assignments:
     def _least_for_the_largest(self) -> int:
         """No plan has fewer moves, since none gets a place on a node for less than the node's best rate."""
         pod, rates = self._pods[0], []
-        count = sum(equivalence_class(each) == equivalence_class(pod) for each in self._pods)
-        for node in self._open[equivalence_class(pod)]:
+        count = sum(_needs(each) == _needs(pod) for each in self._pods)
+        for node in self._open[_needs(pod)]:
             bounds = (self._bound(node, [pod] * copies) for copies in range(1, count + 1))
             each = [bound / copies for copies, bound in enumerate(takewhile(_NEVER.__gt__, bounds), 1)]
             rates += [min(each)] * len(each)
@@ -87,9 +92,9 @@ class Assignments:
         if index == len(self._pods):
             return self._try(chosen)
         pod, options = self._pods[index], []
-        alike = equivalence_class(pod)
+        alike = _needs(pod)
         # Pods that are alike take the nodes in order, so that no choice is tried twice.
-        first = first if index and equivalence_class(self._pods[index - 1]) == alike else 0
+        first = first if index and _needs(self._pods[index - 1]) == alike else 0
         for position, node in enumerate(self._open[alike][first:], first):
             there = chosen.get(node, [])
             before = self._cost(node, there) if there else 0
@@ -122,7 +127,7 @@ class Assignments:
         return self._pods.index(chosen[found.node][-1])
 
     def _cost(self, node: str, pods: list[Pod]) -> int:
-        if (key := (node, *map(equivalence_class, pods))) not in self._costs:
+        if (key := (node, *map(_needs, pods))) not in self._costs:
             found = self._trials.alone(node, pods, self._pods)
             if isinstance(found, Failure):
                 self.failures.setdefault(node, found.stuck)

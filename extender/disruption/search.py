@@ -62,6 +62,7 @@ class Search:
         self._leaving = [pod.uid for goal in goals for pod in goal.leaving]
         self._protection = move_protection
         self._short: dict[str, int] = {}
+        self._held_devices: dict[str, dict[str, int]] = {}  # by the name in `_short`, and by pod
         self._forced: dict[str, Pod] = {}  # These hold something, such as a port, that only they can free.
         self._clashes: list[str] = []
         self._blocked: list[Goal] = []
@@ -127,7 +128,7 @@ class Search:
     def _measure(self) -> None:
         with self._without_the_leaving():
             while True:
-                obstacles = self._obstacles()
+                obstacles = [self._as_shortage(each) for each in self._obstacles()]
                 if not (clashes := [each for each in obstacles if each.shared or not each.short]):
                     break
                 holders = [pod for each in clashes for pod in self._holders(each)]
@@ -138,6 +139,18 @@ class Search:
         for each in obstacles:
             resource = each.resource or ""
             self._short[resource] = max(self._short.get(resource, 0), each.short or 0)
+
+    def _as_shortage(self, obstacle: Obstacle) -> Obstacle:
+        """Devices are no requests, but any pods that hold enough of them will do."""
+        if not obstacle.missing_devices:
+            return obstacle
+        name = f"{obstacle.subject} devices"
+        self._held_devices.setdefault(name, {}).update(obstacle.held_devices)
+        return obstacle._replace(resource=name, short=obstacle.missing_devices)
+
+    def _freed_by(self, pod: Pod, name: str) -> int:
+        held = self._held_devices.get(name)
+        return pod.footprint.requests.get(name, 0) if held is None else held.get(pod.key, 0)
 
     def _holders(self, obstacle: Obstacle) -> list[Pod]:
         here = {pod.key: pod for pod in self._cluster.placed.on(self._node.name) if pod.node}
@@ -170,8 +183,7 @@ class Search:
         for pod in self._cluster.placed.on(self._node.name):
             if pod.terminating or pod.is_released or not pod.node or pod.uid in leaving:
                 continue
-            requests = pod.footprint.requests
-            frees = tuple([requests.get(name, 0) for name in self._short])
+            frees = tuple([self._freed_by(pod, name) for name in self._short])
             if any(frees) and self._may_go(pod):
                 budget = self._charged_for(pod)
                 key = budget.key if budget else None
@@ -344,9 +356,9 @@ class Search:
         return f"move one of those pods yourself, lift what protects it, or {smaller}"
 
     def _still_short(self, pods: list[Pod]) -> dict[str, int]:
-        footprints = {pod.uid: pod.footprint for pod in pods if pod.uid not in self._forced}.values()
+        others = {pod.uid: pod for pod in pods if pod.uid not in self._forced}.values()
         left = {
-            name: short - sum(each.requests.get(name, 0) for each in footprints)
+            name: short - sum(self._freed_by(pod, name) for pod in others)
             for name, short in self._short.items()
         }
         return {name: short for name, short in left.items() if short > 0}

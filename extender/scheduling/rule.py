@@ -58,6 +58,8 @@ class Obstacle(NamedTuple):
     shared: bool = False  # The shortage is the whole cluster's, as a queue's is.
     code: str = ""  # which refusal it is, if the rule has several
     subject: Any = None  # what it is about, such as a taint or a queue
+    missing_devices: int = 0  # how many more of the class in `subject` the pod needs
+    held_devices: tuple[tuple[str, int], ...] = ()  # how many of those each holder has
 
     @property
     def key(self) -> Hashable:

@@ -15,7 +15,9 @@ from extender.disruption.room import Effort, plan_start
 from extender.model.events import listed
 from extender.model.kinds import POD_GROUP_KINDS
 from tests.disruption.clusters import budget, owner, replica, with_owners
-from tests.harness.objects import node, pod, stored
+from tests.harness.devices import claim, from_claims, from_templates, gpu_node
+from tests.harness.objects import node, pod, pod_spec, stored
+from tests.scheduling.devices.test_device_cases import BASE, OWNER, holder
 from tests.world import World
 
 SEEDS = int(os.environ.get("BERTH_ROOM_SEEDS", "40"))
@@ -199,7 +201,10 @@ def test_the_nodes_of_a_gang_share_one_budget():
 
 def test_a_large_gang_is_planned():
     held = {f"n{each}": [4, 1] for each in range(64)} | {f"s{each}": [5] for each in range(22)}
-    plan = plan_for([*holding(held), *gang(*[4] * 64)], "Gang", "train", allow_downtime=True)
+    members = gang(*[4] * 64)
+    for index, each in enumerate(members):
+        each["metadata"]["labels"] = each["metadata"]["labels"] | {"apps.kubernetes.io/pod-index": str(index)}
+    plan = plan_for([*holding(held), *members], "Gang", "train", allow_downtime=True)
     assert len(plan.moves) == len(plan.steps) == 64 and all(step.exact for step in plan.steps)
 
 
@@ -208,6 +213,15 @@ def test_a_search_that_cannot_prove_its_plan_the_cheapest_ends_and_says_so():
     cluster = World(*with_owners([*holding(held), *gang(*[4] * 11, 5)])).cluster
     plan = plan_start(cluster, Subject("Gang", "default", "train"), MoveOptions(), Effort(1000, 64))
     assert len(plan.moves) == len(plan.goals) == 12 and not any(step.exact for step in plan.steps)
+
+
+def test_only_as_many_holders_of_devices_move_as_must():
+    template = {"metadata": {}, "spec": pod_spec(resourceClaims=from_templates("one"))}
+    objects = [*BASE, *gpu_node("a", 5), *gpu_node("b", 2), claim("wish", 3)]
+    objects += [OWNER | {"spec": {"replicas": 3, "template": template}}, *holder("pinned", "a", 3, None)]
+    objects += [each for number in range(3) for each in holder(f"train-{number}", "a", number)]
+    objects += [stored(pod("big", resourceClaims=from_claims("wish"), status=REFUSED))]
+    assert [move.to for move in plan_for(objects).moves] == ["b", "b"]
 
 
 def test_a_pod_that_room_was_once_made_for_can_still_move():

@@ -1,5 +1,6 @@
 """Puts into words why a node can't give a pod's claims their devices."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 from msgspec.structs import replace
@@ -70,14 +71,16 @@ def _of_alternative(devices: Devices, request: ExactRequest, node: Node) -> Obst
         for each in left
         if request.admin_access or each.spec.allow_multiple_allocations or each.id not in in_use
     ]
-    holders = sorted({holder for each in left for holder in devices.holdings.holders_of(each.id)})
-    named = tuple(holders[:NAMED_HOLDERS])
+    held = Counter(holder for each in left for holder in devices.holdings.holders_of(each.id))
+    named = tuple(sorted(held)[:NAMED_HOLDERS])
     if len(left) < needed:
         return obstacle("count", f"it needs {needed} devices of class {name}, and the node has {len(left)}")
     if len(free) < needed:
         detail = f"needs {counted(needed, 'device')}: {len(free)} of {len(left)} free"
         found = obstacle("count", f"too few free devices of class {name}", detail)
-        return found._replace(holders=named)
+        return found._replace(
+            holders=named, missing_devices=needed - len(free), held_devices=tuple(held.items())
+        )
     if len(free) - len(tainted := [each for each in free if not tolerates(request, each)]) < needed:
         taint = next(
             each for each in tainted[0].taints if not any(by.tolerates(each) for by in request.tolerations)

@@ -10,6 +10,7 @@ from tests.controllers.control import Control
 from tests.controllers.executor.stage import Stage
 from tests.harness import Process, wait_until
 from tests.harness.berth import BERTH
+from tests.harness.devices import claim_template, device_class, from_templates, gpu_node
 from tests.harness.objects import node, pod
 
 GPU = "nvidia.com/gpu"
@@ -201,6 +202,23 @@ def test_a_rerun_ends_a_killed_runs_work_even_if_the_waiting_pod_is_gone(stage):
     stage.kubelet.ignored_nodes.clear()
     assert "no pod big" in stage.apply("pod/big", code=2)
     wait_until(lambda: (stage.tainted(), stage.nodes_of("a2"), stage.nodes_of("a1")) == ([], ["b"], ["a"]))
+
+
+@soak
+@both
+def test_scattered_devices_are_gathered(stage):
+    if stage.plane.minor_version < 34:
+        pytest.skip("Dynamic Resource Allocation is stable from Kubernetes 1.34")
+    stage.plane.start_controllers("resourceclaim-controller")
+    templates = (claim_template(f"of-{count}", count) for count in (1, 3))
+    stage.api.create_all([device_class(), *templates, *gpu_node("a", 4)])
+    stage.deploy(replicas=3, resourceClaims=from_templates("of-1"))
+    stage.api.create_all(gpu_node("b", 2))
+    for name in ("older", "big"):
+        stage.api.create(pod(name, resourceClaims=from_templates("of-3")))
+    wait_until(lambda: "cannot allocate" in str(stage.api.get("pods", "big")["status"]))
+    log = stage.apply("pod/big")
+    assert (stage.node_of("big"), stage.node_of("older"), stage.nodes_of()) == ("a", None, [*"abb"]), log
 
 
 @soak
