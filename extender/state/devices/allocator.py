@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Hashable, Iterator, Mapping, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 from extender.model.constraints import NodeSelector, NodeTerm, Requirement
@@ -120,6 +121,7 @@ class Search:
         self._takers: dict[Device, list[_Option]] = {}
         self._counters: dict[Pool, Counters] = {}
         self._likeness: dict[Device, Hashable] = {}
+        self._has_retreated = False
         self.retreats = MOST_RETREATS  # It may take back this many more choices.
 
     def run(self, claims: Sequence[DeviceClaim]) -> Outcome:
@@ -136,7 +138,22 @@ class Search:
         except _StopError as stop:
             return stop.outcome
         unknown = next(filter(None, (device.unmodelled for _, device in self._taken)), None)
+        if self._may_lose_counters():
+            unknown = "how kube-scheduler miscounts partitions that it has tried and refused"
         return Outcome(tuple(map(self._allocation, range(len(claims)))), unknown=unknown)
+
+    def _may_lose_counters(self) -> bool:
+        """kube-scheduler doesn't give back the counters of a device that fails on a taint or a constraint."""
+        needed = {(device.pool, name) for _, device in self._taken for name in device.consumes}
+        return bool(needed) and any(
+            not tolerates(option.request, device)
+            or (option.constraints and self._has_retreated)
+            or (device not in self._takers and self._broken_constraint(option, device))
+            for options in self._requests
+            for option in options
+            for device in option.candidates
+            if any((device.pool, name) in needed for name in device.consumes)
+        )
 
     def _first_free(self, claim: DeviceClaim) -> Allocation | None:
         """Most claims are for some whole devices of one node, and need no search. None leaves it to that."""
@@ -160,6 +177,8 @@ class Search:
     def _options(self, number: int, claim: DeviceClaim) -> Iterator[list[_Option]]:
         if not all(each.attribute for each in claim.constraints):
             raise _StopError(Outcome(unknown="a constraint of this kind"))
+        if self._version < 35 and any(each.distinct_attribute for each in claim.constraints):
+            raise _StopError(Outcome(unknown="distinctAttribute before Kubernetes 1.35"))
         least = 0
         for request in claim.requests:
             if not request.alternatives:
@@ -194,9 +213,20 @@ class Search:
             if (is_open or device.id not in self._in_use) and (answer := matches(device, selectors)):
                 if isinstance(answer, str) and request.wants_all:
                     raise _StopError(Outcome(error=answer))
+                # kube-scheduler read the capacity of the wrong device, and still miscounts shared partitions.
+                if self._version < 35 and (request.capacity or self._has_shared_devices):
+                    raise _StopError(Outcome(unknown="shared capacity before Kubernetes 1.35"))
+                if device.consumes and device.spec.allow_multiple_allocations:
+                    raise _StopError(Outcome(unknown="partitions that are also shared"))
+                if device.consumes and request.wants_all and self._version in (35, 36):
+                    raise _StopError(Outcome(unknown="`All` with partitions in Kubernetes 1.35 and 1.36"))
                 if answer is not True or not request.capacity or consumption(request, device) is not None:
                     found[device] = answer
         return found
+
+    @cached_property
+    def _has_shared_devices(self) -> bool:
+        return any(each.spec.allow_multiple_allocations for each in self._reachable.devices)
 
     def _meet(self, position: int) -> bool:
         """Whether this request and all later ones can be met."""
@@ -296,12 +326,11 @@ class Search:
         """Whether its taints, its pool's counters and its own capacity allow the request."""
         if device.taints and not tolerates(option.request, device):
             return False
-        is_shared = device.spec.allow_multiple_allocations
-        if device.consumes and not (is_shared and (device in self._takers or device.id in self._in_use)):
+        if device.consumes:
             left = self._counters_left(device.pool)
             if any(amount > left.get(name, 0) for name, amount in device.consumes.items()):
                 return False
-        if not is_shared:
+        if not device.spec.allow_multiple_allocations:
             return True
         if (needed := consumption(option.request, device)) is None:
             return False
@@ -353,6 +382,7 @@ class Search:
 
     def _give_back(self) -> None:
         self.retreats -= 1
+        self._has_retreated = True
         _, device = self._taken.pop()
         self._takers[device].pop()
         if not self._takers[device]:

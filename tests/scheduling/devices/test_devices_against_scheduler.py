@@ -39,14 +39,14 @@ FAILING = f"{attribute('rare')} == true"  # Some devices lack this attribute.
 GPU = "example.com/gpu"
 
 
-def random_device(random, number, gated):
+def random_device(random, number, gated, minor):
     attributes = {"model": random.choice("aab"), "root": random.randrange(2)}
     attributes["firmware"] = {"version": random.choice(["1.1.9", "1.2.0", "1.10.0"])}
     attributes |= {"rare": True} if random.random() < 0.8 else {}
     made = device(f"gpu-{number}", attributes, random.choice(["40Gi", "80Gi"]))
     if gated and random.random() < 0.2:
         made["taints"] = [{"key": "ill", "effect": random.choice(["NoSchedule", "NoExecute"])}]
-    if gated and random.random() < 0.25:
+    if gated and minor >= 35 and random.random() < 0.25:
         policy = random.choice(
             [
                 None,
@@ -72,11 +72,11 @@ def random_cluster(random, gated, minor):
         name, size = f"n{number}", random.choice([0, 2, 3, 4, 4, 5])
         plugin = {GPU: 2} if gated and not size else {}
         objects.append(node(name, pods=8, labels={"zone": f"z{number % 2}"}, resources=plugin))
-        devices = [random_device(random, each, gated) for each in range(size)]
+        devices = [random_device(random, each, gated, minor) for each in range(size)]
         if random.random() < 0.3:
             objects.append(resource_slice(name, 6, name=f"{name}-outdated"))
         if gated and size and random.random() < 0.5:
-            for each in devices:
+            for each in (each for each in devices if "allowMultipleAllocations" not in each):
                 counters = {"cores": {"value": str(random.randint(1, 3))}}
                 each["consumesCounters"] = [{"counterSet": "card", "counters": counters}]
             shared = {"sharedCounters": [{"name": "card", "counters": {"cores": {"value": "5"}}}]}
@@ -101,7 +101,7 @@ def random_claim(random, name, gated, minor, *, make, may_fail):
         fields = {"adminAccess": True} if alone and random.random() < 0.1 else {}
         if gated and random.random() < 0.4:
             fields["tolerations"] = [{"key": "ill", "operator": "Exists"}]
-        if gated and random.random() < 0.4:
+        if gated and minor >= 35 and random.random() < 0.4:
             fields["capacity"] = {"requests": {"memory": random.choice(["15Gi", "30Gi", "50Gi"])}}
         count = random.choice([1, 1, 1, 2, 2, 3, "All"])
         return exactly(count, *selectors, of=random.choice([DRIVER, DRIVER, "large"]), **fields)
@@ -115,8 +115,12 @@ def random_claim(random, name, gated, minor, *, make, may_fail):
         later |= {"allocationMode": "ExactCount", "count": later.get("count", 2)}
     constraints = []
     if random.random() < 0.35 and (may_fail or "All" not in str(requests)):
-        sort = random.choice(["matchAttribute", "distinctAttribute"]) if gated else "matchAttribute"
-        # kube-scheduler 1.34 was seen to let equal values through in larger requests.
+        sort = (
+            random.choice(["matchAttribute", "distinctAttribute"])
+            if gated and minor >= 35
+            else "matchAttribute"
+        )
+        # kube-scheduler remembers only one value for each request.
         if any(
             each.get("count") != 1 for one in requests for each in (one if isinstance(one, list) else [one])
         ):
@@ -182,7 +186,15 @@ def compare(plane, recorder, berth, seed, *, gated):
         def is_settled():
             pods = {each["metadata"]["uid"] for each in api.list("pods", "lab")}
             claims = [each for each in api.list("resourceclaims", "lab") if each["status"].get("allocation")]
-            return all(each["metadata"]["ownerReferences"][0]["uid"] in pods for each in claims)
+            orphans = [
+                each["metadata"]
+                for each in claims
+                if each["metadata"]["ownerReferences"][0]["uid"] not in pods
+            ]
+            # This is the garbage collector's work, which a claim for extended resources waits for.
+            for each in orphans:
+                api.delete("resourceclaims", each["name"], "lab")
+            return not orphans
 
         if not any(found.values()):
             api.delete("pods", max(found), "lab")
@@ -199,10 +211,12 @@ def compare(plane, recorder, berth, seed, *, gated):
         api.create(pod(f"ask{number}", namespace="lab", resourceClaims=from_claims(*names)))
     plane.start_scheduler(f"http://127.0.0.1:{recorder.server_port}", flags=flags)
     wait_until(lambda: None not in outcomes(api, "ask").values(), what="each pod to be tried")
-    source, wrong = snapshot(), {}
+    source, wrong, unchecked = snapshot(), {}, 0
     for name, claims in asked.items():
         answer = berth.json("explain", name, "-n", "lab", *source)
-        if (set(answer["fits"]), answer["unchecked"]) != (recorder.offered[name], []):
+        if gated and answer["unchecked"] and set(answer["fits"]) >= recorder.offered[name]:
+            unchecked += 1
+        elif (set(answer["fits"]), answer["unchecked"]) != (recorder.offered[name], []):
             said = api.get("pods", name, "lab")["status"]["conditions"][0]["message"]
             wrong[name] = (
                 answer["fits"],
@@ -211,6 +225,8 @@ def compare(plane, recorder, berth, seed, *, gated):
                 [each["spec"] for each in claims],
             )
     assert not wrong, "\n".join(map(str, wrong.items()))
+    print(f"seed {seed}: {unchecked} of {len(asked)} answers were unchecked")
+    assert unchecked < len(asked) / 2
     assert len({frozenset(recorder.offered[name]) for name in asked}) > 3
 
 
