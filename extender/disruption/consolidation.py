@@ -61,7 +61,6 @@ class _Search:
                 kept[name] = " ".join(min(protected)) + others
             else:
                 movable[name] = pods
-        self._is_steered = all(emptier.is_steered(pod) for pods in movable.values() for pod in pods[:1])
         arriving = [*emptier.ahead, *emptier.behind]
         self.proposer = Proposer(cluster, movable, emptier.replacement, arriving, request.limits)
         self.proposer.keep_share_for(emptier.unplaced)
@@ -74,8 +73,7 @@ class _Search:
         if selection.was_refused:
             # One node may be the cause, and all that came after it were given back with it.
             selection.effort_left = _EFFORT_AFTER_A_REFUSAL + len(self._emptier.cluster.pods)
-        if selection.was_refused or not self._is_steered:
-            selection.add_more()
+        selection.add_more()
         more, reasons = self._look_further()
         while len(more.nodes) > len(selection.best.nodes):
             gained = selection.shrink(more, len(selection.best.nodes))

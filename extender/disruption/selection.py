@@ -10,7 +10,7 @@ from extender.model.pod import Pod
 # It gets the nodes, a way to ask where their pods could go, and how many placements it may spend.
 Confirm = Callable[[list[str], Callable[[], Targets], int], Attempt]
 
-_MOST_PROPOSALS = 4
+_MOST_PROPOSALS, _AMPLE_TRIES = 4, 40
 _FEW_MOVES = 2000
 _FEWER_MOVES, _EFFORT_TO_APPROACH = 0.9, 3000
 _NODES_TO_SWAP, _MOST_SWAPS, _EFFORT_OF_A_SWAP = 3, 12, 300
@@ -47,10 +47,11 @@ class Selection:
         while value(nodes) > value(self.best.nodes):
             if (attempt := self._try(nodes, lambda: proposal.targets)).succeeds:
                 return True
-            # Each failure gives back more than the last, so that there are few of them.
-            fewest = (1 + len(nodes) // 100) << max(failures - 2 * (self.effort_left > 0), 0)
+            # Once effort runs short, each failure gives back more than the last, so that there are few.
+            failures += self.effort_left < _AMPLE_TRIES * attempt.effort
+            fewest = (1 + len(nodes) // 100) << max(failures - 1 - 2 * (self.effort_left > 0), 0)
             given_back = self._to_give_back(attempt, nodes[kept:], fewest)
-            nodes, failures = [name for name in nodes if name not in given_back], failures + 1
+            nodes = [name for name in nodes if name not in given_back]
         return False
 
     def add_more(self) -> None:
@@ -64,7 +65,8 @@ class Selection:
                 continue
             if not attempt.succeeds:
                 self.reasons[group[0]] = attempt.reason
-            untried, most = [name for name in untried if name not in group], 2 * len(group)
+            untried = [name for name in untried if name not in group]
+            most = 2 * len(group) if attempt.succeeds else 1
 
     def swap(self) -> None:
         """Trades a node for one that is worth more, or that takes fewer moves."""

@@ -29,6 +29,7 @@ from tests.harness.storage import ZONE, create_storage
 SOAK = os.environ.get("BERTH_MOVE_SEEDS")
 SEEDS = range(*map(int, (SOAK or "0-3").split("-")))
 VARIANTS = ("killed", "autoscaler", "reset")
+LIMITS = ((), (), ("--survive", "node"), ("--headroom", "10"), (), ("--max-moves", "3"), ("--at-max",), ())
 # nodelifecycle taints a cordoned node, which a spread with `nodeTaintsPolicy: Honor` goes by.
 CONTROLLERS = (*STAGED, "endpointslice", "horizontalpodautoscaling", "nodelifecycle")
 CONTROLLER_FLAGS = ("--horizontal-pod-autoscaler-sync-period=300ms", "--node-monitor-grace-period=1h")
@@ -274,6 +275,7 @@ def test_a_seeded_cluster_loses_nodes_and_nothing_else(site, seed, variant):
     site.schedule(sidecar=bool(seed % 2))
     began, rng, observer = time.monotonic(), Random(seed), site.observer
     scene, drains = random_scene(site.new_namespace(), seed), seed % 4 < 2
+    limit = LIMITS[seed // 4 % len(LIMITS)]
     if variant == "autoscaler":
         add_autoscaled(scene)
     with site.showing(scene):
@@ -281,11 +283,11 @@ def test_a_seeded_cluster_loses_nodes_and_nothing_else(site, seed, variant):
         busy = sorted({node for node, pod in before if variant != "autoscaler" or pod.startswith("scaled")})
         rng.shuffle(busy)
         choices = [busy[: rng.choice((1, 2, 2))], *([each] for each in busy[:0:-1])]
-        commands = [["drain", *each] for each in choices] if drains else [["consolidate"]]
+        commands = [["drain", *each] for each in choices] if drains else [["consolidate", *limit]]
         flags = ["--allow-downtime"] * scene.allow_downtime
         observer.begin()
         command, plan = first_that_is_not_refused(site, [each + flags for each in commands])
-        title = f"\nseed {seed} {variant}, {'sidecar' if site.has_sidecar else 'stock'}, {commands[0][0]}:"
+        title = f"\nseed {seed} {variant}, {'sidecar' if site.has_sidecar else 'stock'}, {' '.join(commands[0][: 1 if drains else 3])}:"
         if plan is None:
             print(title, "every node is refused", end=" ")
             return
@@ -307,8 +309,11 @@ def test_a_seeded_cluster_loses_nodes_and_nothing_else(site, seed, variant):
             else:
                 cordoned = {each["node"] for each in done["kept"] if "empty already" in each["reason"]}
                 check_the_end(site, scene, {*done["remove"], *cordoned})
-                again = site.answer(*command)
-                assert (again["remove"], again["moves"]) == ([], [])
+                if "--max-moves" in limit:
+                    assert moved <= int(limit[1])
+                else:
+                    again = site.answer(*command)
+                    assert (again["remove"], again["moves"]) == ([], [])
             if site.has_sidecar and variant in ("plain", "reset"):
                 assert observer.arrivals() == observer.promised()
                 assert (
