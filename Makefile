@@ -59,7 +59,7 @@ SOAK_SECONDS ?= 600
 HISTORIES ?= 100
 FIRST_SEED ?= 1
 soak: .venv/built .venv/dev
-	BERTH_MOVE_SEEDS=0-64 BERTH_FORK_SEEDS=300 BERTH_TEAM_SEEDS=0-2 BERTH_ROOM_SEEDS=3000 BERTH_SIMULATE_SEEDS=0-300 BERTH_SCORE_SEEDS=30 BERTH_VOLUME_SEEDS=30 BERTH_DEVICE_SEEDS=20 BERTH_SOAK_SECONDS=$(SOAK_SECONDS) BERTH_HISTORIES=$(HISTORIES) BERTH_FIRST_SEED=$(FIRST_SEED) $(WITH_CONTROL_PLANE) \
+	BERTH_MOVE_SEEDS=0-72 BERTH_FORK_SEEDS=300 BERTH_TEAM_SEEDS=0-2 BERTH_ROOM_SEEDS=3000 BERTH_SIMULATE_SEEDS=0-300 BERTH_SCORE_SEEDS=30 BERTH_VOLUME_SEEDS=30 BERTH_DEVICE_SEEDS=20 BERTH_SOAK_SECONDS=$(SOAK_SECONDS) BERTH_HISTORIES=$(HISTORIES) BERTH_FIRST_SEED=$(FIRST_SEED) $(WITH_CONTROL_PLANE) \
 		$(BIN)/pytest -s tests/disruption/test_room_minimal.py tests/scheduling/scores/test_against_kube_scheduler.py tests/differential/test_differential.py tests/e2e/test_soak.py \
 		tests/disruption/test_start_plan.py tests/controllers/executor/test_start_live.py tests/controllers/executor/test_moves_live.py tests/controllers/executor/test_seeded_moves.py tests/controllers/reclaim tests/state/test_fork.py tests/sidecar/test_counted_once.py tests/analysis/explain/test_volumes_against_scheduler.py tests/scheduling/devices tests/analysis/simulate/test_against_control_plane.py $(ARGS)
 

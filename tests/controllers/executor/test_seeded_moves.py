@@ -287,7 +287,8 @@ def test_a_seeded_cluster_loses_nodes_and_nothing_else(site, seed, variant):
         flags = ["--allow-downtime"] * scene.allow_downtime
         observer.begin()
         command, plan = first_that_is_not_refused(site, [each + flags for each in commands])
-        title = f"\nseed {seed} {variant}, {'sidecar' if site.has_sidecar else 'stock'}, {' '.join(commands[0][: 1 if drains else 3])}:"
+        named = "drain" if drains else " ".join(commands[0])
+        title = f"\nseed {seed} {variant}, {'sidecar' if site.has_sidecar else 'stock'}, {named}:"
         if plan is None:
             print(title, "every node is refused", end=" ")
             return
