@@ -1,11 +1,12 @@
 """Draws amounts as SVG, which prints and needs no inline style. Patterns tell the parts apart."""
 
+import re
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from markupsafe import Markup, escape
 
-from extender.model.units import show_amount
+from extender.model import units
 from extender.reports.usage import OF_CLASS, Use
 from extender.runtime.logs import plain
 
@@ -20,6 +21,11 @@ class Part(NamedTuple):
     kind: str  # This is a class in the style sheet.
     amount: int
     tooltip: str = ""
+
+
+def show_amount(resource: str, amount: int) -> str:
+    """As in a table, but with commas between thousands."""
+    return re.sub(r"^\d{4,}", lambda digits: f"{int(digits[0]):,}", units.show_amount(resource, amount))
 
 
 def title(resource: str) -> str:

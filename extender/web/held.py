@@ -68,4 +68,6 @@ class HeldCluster:
         self.cluster.apply(event)
 
     def step(self) -> bool:
+        # Each question examines every gang anew, so nothing else would empty this.
+        self.cluster.placeholders.unexamined.clear()
         return self.cluster.step()

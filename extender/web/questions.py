@@ -5,6 +5,7 @@ the server stays free to answer, and to cancel it is to kill it.
 """
 
 import asyncio
+import gc
 import json
 import logging
 import os
@@ -155,6 +156,8 @@ def _be_the_child(job: Job, link: socket.socket) -> NoReturn:
         os._exit(1)
 
     try:
+        # Collecting garbage would write to every page of the cluster, and so copy it.
+        gc.freeze()
         signal.set_wakeup_fd(-1)
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, signal.SIG_DFL)

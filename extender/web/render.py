@@ -7,15 +7,15 @@ from datetime import datetime
 from hashlib import sha256
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlencode
+from urllib.parse import quote
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
-from extender.model.units import counted, show_amount, show_amounts, show_duration, some
+from extender.model.units import counted, show_amounts, show_duration, some
 from extender.runtime.logs import plain
 from extender.state.cluster import Cluster
-from extender.web.drawing import CELL_STYLE, cell, free, percent, segments, short_title, title
+from extender.web.drawing import CELL_STYLE, cell, free, percent, segments, short_title, show_amount, title
 
 STATIC = Path(__file__).with_name("static")
 # A file must stand alone, so the style is inline, and the Content-Security-Policy names it by its hash.
@@ -26,8 +26,12 @@ MOST_ROWS, MOST_SHOWN = 2000, 200
 
 
 def link(path: str, /, **fields: object) -> str:
-    given = {name: value for name, value in fields.items() if value is not None}
-    return f"{path}?{urlencode(given, errors='replace')}" if given else path
+    given = (
+        f"{quote(name)}={quote(str(value), errors='replace')}"
+        for name, value in fields.items()
+        if value is not None
+    )
+    return f"{path}?{'&'.join(given)}".removesuffix("?")
 
 
 def _with_code(text: str) -> Markup:

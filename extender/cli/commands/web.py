@@ -28,7 +28,6 @@ def web(
     Changes nothing.
     """
     import asyncio
-    import gc
     from contextlib import ExitStack
     from functools import partial
     from importlib import import_module
@@ -57,8 +56,6 @@ def web(
             held, command_runner(app, source, held), flags_of(source), str(prices) if prices else None
         )
         guarded = Guard(site.app(), [name, *(host or ())])
-        # A child that collects garbage would write to every page of the cluster, and so copy it.
-        gc.freeze()
         shown = "localhost" if name in ("", "0.0.0.0", "::") else f"[{name}]" if ":" in name else name
         print(f"Open http://{shown}:{listener.getsockname()[1]}/ in a browser. Ctrl-C stops it.", flush=True)
         await server.serve_http(guarded, listener)

@@ -38,11 +38,11 @@ class Pool(NamedTuple):
 
 def cluster_view(held: HeldCluster, fields: Mapping[str, str]) -> dict[str, Any]:
     cluster, text = held.answering(Policy), fields.get("q", "").lower()
-    nodes = [
-        node
-        for node in cluster.nodes.values()
-        if fields.get("pool") in (None, node.pool or NONE) and fields.get("zone") in (None, node.zone or NONE)
-    ]
+    nodes = list(cluster.nodes.values())
+    if pool := fields.get("pool"):
+        nodes = [node for node in nodes if pool == (node.pool or NONE)]
+    if zone := fields.get("zone"):
+        nodes = [node for node in nodes if zone == (node.zone or NONE)]
     found = [pod for pod in cluster.pods.values() if text in pod.key.lower()] if text else []
     if text:
         hosts = {pod.node for pod in found}
@@ -65,7 +65,8 @@ def draw_nodes(
     cluster: Cluster, nodes: list[Node], resource: str | None, marked: Iterable[Pod], page: int | None = None
 ) -> dict[str, Any]:
     """With a `page`, that part of the nodes is drawn in full, however many there are."""
-    nodes = sorted(nodes, key=lambda node: (node.pool or NONE, node.zone or NONE, node.name))
+    places = {node.name: (node.pool or NONE, node.zone or NONE) for node in nodes}
+    nodes = sorted(nodes, key=lambda node: (places[node.name], node.name))
     items = [node_item(cluster, node) for node in nodes]
     sums, resource = totals(items), resource or "cpu"
     sums.setdefault(resource, Use(0, 0))
@@ -83,7 +84,8 @@ def draw_nodes(
     for node, item in pairs:
         pods = parts_on(cluster, item, resource, keys) if in_full else None
         tile = Tile(node, item, use_of(item, resource), conditions(node), pods)
-        grouped.setdefault(node.pool or NONE, {}).setdefault(node.zone or NONE, []).append(tile)
+        pool, zone = places[node.name]
+        grouped.setdefault(pool, {}).setdefault(zone, []).append(tile)
     return {
         "resource": resource,
         "totals": sums,
