@@ -86,9 +86,9 @@ def _below_baseline(template: dict[str, Any], version: int) -> Iterator[str]:
 
 def _below_restricted(spec: dict[str, Any], version: int) -> Iterator[str]:
     shared = _at(spec, "securityContext")
-    for volume in _list(spec, "volumes"):
+    for volume in filter(None, _list(spec, "volumes")):
         sources = [key for key, source in volume.items() if key != "name" and source is not None]
-        yield from (f"a {key} volume" for key in sources if key not in _RESTRICTED_VOLUMES)
+        yield from (f"a volume of type {key[:40]!r}" for key in sources if key not in _RESTRICTED_VOLUMES)
     for own in (_at(each, "securityContext") for each in _containers(spec)):
         if _at(own, "procMount") not in (None, "Default"):
             yield "an unmasked procMount"

@@ -106,10 +106,10 @@ def test_a_service_account_must_exist_or_come_with_the_release(berth):
 def test_a_namespace_may_refuse_a_release(berth):
     def answer(its_namespace):
         cluster = [*nodes("n1"), namespace("kube-system"), its_namespace]
-        return berth.json("simulate", cluster=cluster, manifest=deployment(hostPID=True))
+        return berth.json("simulate", cluster=cluster, manifest=deployment(hostPID=True, volumes=[None]))
 
-    guarded = namespace("default", {"pod-security.kubernetes.io/enforce": "baseline"})
-    assert "enforces Pod Security baseline, and it has hostPID" in reasons(answer(guarded))
+    guarded = namespace("default", {"pod-security.kubernetes.io/enforce": "restricted"})
+    assert "enforces Pod Security restricted, and it has hostPID" in reasons(answer(guarded))
     leaving = stored(namespace("default"), deletionTimestamp="2025-01-01T00:00:00Z")
     assert "namespace default is being deleted" in reasons(answer(leaving))
     assert "Namespace default does not exist" in answer(namespace("other"))["notes"][0]
