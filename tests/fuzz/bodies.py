@@ -129,7 +129,7 @@ def _one_cluster(rng, loop, live):
     health = WatchHealth(cluster, None)
     metrics = Metrics(cluster, health, None)
     extender = Extender(cluster, health, metrics, live=live)
-    app = build_app(cluster, extender, health, metrics)
+    app = build_app(extender)
     for _ in range(100):
         if live and rng.random() < 0.3:
             kind, body = _random_object(rng)

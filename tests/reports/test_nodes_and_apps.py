@@ -50,7 +50,9 @@ def test_a_bad_selector_is_refused(berth, selector):
 
 def test_the_fullest_node_sorts_first_with_reserved_room_counted(berth):
     assert names(berth.json("nodes", "--sort-by", "cpu", *CLUSTER)) == ["n3", "n2", "n4", "n1", "gpu1", "n5"]
-    assert "--sort-by: no node has gpu (use name, cpu," in berth.error("nodes", "--sort-by", "gpu", *CLUSTER)
+    assert "--sort-by: no node has gpu (use name, cpu," in berth.error(
+        "nodes", "--sort-by", "gpu", *CLUSTER, *QUEUES
+    )
 
 
 def test_one_node_shows_its_pods_and_who_holds_each_port(berth):
@@ -60,7 +62,7 @@ def test_one_node_shows_its_pods_and_who_holds_each_port(berth):
     assert "9100/TCP monitoring/node-exporter-d7lp2" in lines
     pods = berth.json("nodes", "n4", *CLUSTER)["pods"]
     assert [each["daemonSet"] for each in pods] == [None, "monitoring/node-exporter"]
-    assert berth.error("nodes", "gpu2", *CLUSTER) == "error: no node gpu2 (did you mean gpu1?)"
+    assert berth.error("nodes", "gpu2", *CLUSTER, *QUEUES) == "error: no node gpu2 (did you mean gpu1?)"
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ import pytest
 from extender.analysis.capacity import capacity
 from extender.analysis.explain.explanation import explain
 from extender.controllers.executor.mover import Mover
+from extender.disruption.plan import MoveOptions
 from extender.scheduling.registry import RULES
 from tests.disruption.test_room_faults import Stage
 from tests.harness.objects import node, pod
@@ -88,7 +89,8 @@ async def test_a_new_goal_is_planned_and_carried_out(monkeypatch):
     stage = Stage(monkeypatch, "n1")
     cluster, goal = stage.world.cluster, recipe("goal")["EmptyNode"](subject="n1", node="n1")
     stage.world.delete(stage.objects.pop("agent-n1"))
-    mover = Mover(None, cluster, stage, lambda nodes: [] if goal.is_done(cluster) else [goal])
+    options = MoveOptions(allow_downtime=True)
+    mover = Mover(None, cluster, stage, lambda nodes: [] if goal.is_done(cluster) else [goal], options)
     assert await mover.sweep() == []
     assert [(move.pod.name, move.to) for move in mover.moves] == [("web-n1", "spare")]
     assert (stage.evictions, stage.tainted()) == (1, [])
