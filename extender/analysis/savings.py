@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from extender.analysis.instance_types import CheapestType
 from extender.analysis.preferences import GivenUp, preferences_given_up
 from extender.analysis.simulate.change import Change
-from extender.analysis.simulate.losses import domains_of, lose_each
+from extender.analysis.simulate.losses import Loss, Stop, domains_of, lose_each
 from extender.analysis.simulate.scheduler import Progress, Scheduler
 from extender.analysis.unchecked import about_plan, each_once
 from extender.config.prices import InstanceType
@@ -102,7 +102,7 @@ class _Survival:
 
     def __init__(self, cluster: Cluster, label: str, progress: Progress, unchecked: list[Unchecked]) -> None:
         self._cluster, self._label, self._progress, self._unchecked = cluster, label, progress, unchecked
-        self._before = self._stranded()
+        self._before = {each.name: _stranded(each) for each in self._losses()}
 
     def __call__(self, attempt: Attempt) -> str | None:
         tried = self._progress.attempts
@@ -111,17 +111,23 @@ class _Survival:
                 for pod in list(future.placed.on(name)):
                     future.remove_pod(pod.uid)
                 future.remove_node(name)
-            refusal = self._refusal(quickly=True) or self._refusal(quickly=False)
+            worse = self._worse_loss(until=self._is_worse) or self._worse_loss()
         attempt.effort += (self._progress.attempts - tried) // 8
-        return refusal
+        return worse and f"without it, losing {worse.name} would strand {counted(_stranded(worse), 'pod')}"
 
-    def _refusal(self, *, quickly: bool) -> str | None:
-        after = self._stranded(quickly=quickly)
-        worse = next((name for name, count in after.items() if count > self._before.get(name, 0)), None)
-        return worse and f"without it, losing {worse} would strand {counted(after[worse], 'pod')}"
+    def _is_worse(self, loss: Loss) -> bool:
+        return _stranded(loss) > self._before.get(loss.name, 0)
 
-    def _stranded(self, *, quickly: bool = False) -> dict[str, int]:
-        scheduler = Scheduler(self._cluster, self._progress)
-        outcome, losses = lose_each(scheduler, Change(), self._label, quickly=quickly)
+    def _worse_loss(self, until: Stop | None = None) -> Loss | None:
+        return next(filter(self._is_worse, self._losses(until)), None)
+
+    def _losses(self, until: Stop | None = None) -> list[Loss]:
+        outcome, losses = lose_each(
+            Scheduler(self._cluster, self._progress), Change(), self._label, until=until
+        )
         self._unchecked += outcome.unchecked
-        return {each.name: len(each.outcome.stranded) + len(each.outcome.victims) for each in losses}
+        return losses
+
+
+def _stranded(loss: Loss) -> int:
+    return len(loss.outcome.stranded) + len(loss.outcome.victims)

@@ -17,7 +17,7 @@ from extender.state.cluster import Cluster
 
 ALREADY_EMPTY = "it is cordoned and empty already, and only waits to be deleted"
 
-_EFFORT, _EFFORT_AFTER_A_REFUSAL = 4000, 8000
+_EFFORT, _EFFORT_WITH_LOSSES, _EFFORT_AFTER_A_REFUSAL = 4000, 8000, 6000
 _WAYS_MADE = 4
 
 
@@ -64,7 +64,8 @@ class _Search:
         arriving = [*emptier.ahead, *emptier.behind]
         self.proposer = Proposer(cluster, movable, emptier.replacement, arriving, request.limits)
         self.proposer.keep_share_for(emptier.unplaced)
-        self._selection = Selection(self.proposer, self._confirm, _EFFORT)
+        effort = _EFFORT_WITH_LOSSES if request.limits.domains else _EFFORT
+        self._selection = Selection(self.proposer, self._confirm, effort)
 
     def run(self) -> Attempt:
         selection = self._selection

@@ -1,7 +1,7 @@
 """Loses each node, or each value of a label, in turn."""
 
 import sys
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import NamedTuple
 
 from extender.analysis.simulate.change import Change, playing, try_orders
@@ -22,6 +22,9 @@ class Loss(NamedTuple):
     outcome: Outcome
 
 
+Stop = Callable[[Loss], bool]
+
+
 def domains_of(cluster: Cluster, label: str, gone: Collection[str] = ()) -> dict[str, list[str]]:
     domains: dict[str, list[str]] = {}
     for name in sorted(cluster.nodes.keys() - set(gone)):
@@ -32,20 +35,18 @@ def domains_of(cluster: Cluster, label: str, gone: Collection[str] = ()) -> dict
 
 
 def lose_each(
-    scheduler: Scheduler, change: Change, label: str, *, quickly: bool = False
+    scheduler: Scheduler, change: Change, label: str, *, until: Stop | None = None
 ) -> tuple[Outcome, list[Loss]]:
     """Each loss comes after the change. Returns the outcome with the worst one, and all, the worst first.
 
-    `quickly` tries the fewest orders, so it can show only that a loss fails.
+    With `until`, it tries the fewest orders and ends at the first such loss, so it can show only a failure.
     """
-    answers = [
-        _lose_each_after(scheduler, each, label, quickly) for each in change.each_way(scheduler.cluster)
-    ]
+    answers = [_lose_each_after(scheduler, each, label, until) for each in change.each_way(scheduler.cluster)]
     return max(answers, key=lambda each: each[0].severity)
 
 
 def _lose_each_after(
-    scheduler: Scheduler, change: Change, label: str, quickly: bool
+    scheduler: Scheduler, change: Change, label: str, until: Stop | None
 ) -> tuple[Outcome, list[Loss]]:
     before = try_orders(scheduler, change, measure=False)
     with playing(scheduler, change, before.order) as (trial, _):
@@ -66,7 +67,7 @@ def _lose_each_after(
         def lose(nodes: list[str], *, measure: bool) -> Outcome:
             loss = Change(lose=nodes, pending=waiting, excused=excused, census=census)
             return try_orders(
-                trial.scheduler, loss, cases=sys.maxsize if quickly else len(domains), measure=measure
+                trial.scheduler, loss, cases=sys.maxsize if until else len(domains), measure=measure
             )
 
         losses = []
@@ -74,6 +75,8 @@ def _lose_each_after(
             scheduler.progress.stage = f"loss {number:,} of {len(domains):,}"
             outcome = lose(nodes, measure=False)
             losses.append(Loss(name, nodes, outcome))
+            if until and until(losses[-1]):
+                break
             if before.copies and outcome.stranded and not before.may_need_more_copies:
                 placements = before.placements + outcome.placements
                 before.may_need_more_copies = has_run_out_of(before.copies, placements, outcome.stranded)
