@@ -28,11 +28,17 @@ class HeldCluster:
     policy_fault: str | None = None  # This is why the installed policy can no longer be read.
     _bookmarks: int = 0
 
+    def __post_init__(self) -> None:
+        self.cluster.reservations.stop_clock()
+
     def answering(self, without_berth: type[Policy]) -> Cluster:
         """The cluster as a command would load it. This changes it, so a server calls it only in a child."""
         cluster = self.cluster
         if self.policy_fault:
             raise InputError(self.policy_fault)
+        # A command has not seen a gang's members go. It works out their room from the policy and the owners.
+        for uid in [uid for members in cluster.placeholders.lost_members.values() for uid in members]:
+            cluster.placeholders.drop(uid)
         if isinstance(cluster.policy, NoInstalledPolicy) and without_berth is not Policy:
             cluster.set_policy(without_berth())
         cluster.settle()

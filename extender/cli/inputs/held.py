@@ -32,7 +32,7 @@ _KINDS = (*SIMULATED_KINDS, *OWNER_KINDS)
 
 
 def load_held(source: Source) -> HeldCluster:
-    # Reservations lapse by the clock, and what is loaded once must not age.
+    # Placeholders end by the clock, and what is loaded once must not age.
     clock = partial(float, time.monotonic())
     name = ", ".join(each.name for each in source.snapshot or ())
     return HeldCluster(source.load(_KINDS, without_berth=NoInstalledPolicy, clock=clock), name)

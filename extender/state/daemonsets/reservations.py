@@ -97,6 +97,11 @@ class Reservations:
         self._outdated: OrderedDict[str, None] = OrderedDict()  # the nodes that are still to be refreshed
         self._next_lapse = math.inf  # No reservation lapses earlier than this.
 
+    def stop_clock(self) -> None:
+        """No reservation lapses from now on, as none does for a command, which has seen no history."""
+        now = self._clock()
+        self._clock = lambda: now
+
     def daemons_of(self, key: str) -> Daemons:
         return self.daemons.get(key, _NO_DAEMONS)
 
