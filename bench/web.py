@@ -73,9 +73,8 @@ def main() -> None:
     results.save("web", size | {"runs": runs, "ratio": ratio, "reportMegabytes": megabytes})
     print("{nodes:,} nodes, {pods:,} pods".format(**size))
     print(f"Each view, in seconds: {', '.join(f'{each:.2f}' for each, _ in runs)}")
-    print(
-        f"First view: {view:.2f} s, {ratio:.2f} of the {nodes:.1f} s of berth nodes, {_word(ratio < TARGET_RATIO)}"
-    )
+    verdict = _word(ratio < TARGET_RATIO)
+    print(f"First view: {view:.2f} s, {ratio:.2f} of the {nodes:.1f} s of berth nodes, {verdict}")
     print(f"Report: {megabytes:.1f} MB, {_word(megabytes < TARGET_MEGABYTES)}")
 
 

@@ -39,7 +39,9 @@ def tab():
         stop = pytest.fail if os.environ.get("CI") else pytest.skip
         stop("needs a browser: put chromium on the PATH, or name one in BERTH_CHROMIUM")
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium, args=["--disable-gpu"])
+        # Starting a renderer for each navigation would be most of the cost.
+        frugal = ["--disable-gpu", "--renderer-process-limit=1", "--disable-site-isolation-trials"]
+        browser = playwright.chromium.launch(executable_path=chromium, args=frugal)
         page = browser.new_page()
         page.set_default_timeout(PATIENCE_MS)
         expect.set_options(timeout=PATIENCE_MS)
