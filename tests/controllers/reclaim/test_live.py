@@ -41,14 +41,13 @@ def is_stopping(body):
 
 def test_a_queue_takes_back_its_guarantee_and_the_victim_returns_first(api, start):
     teams = start(shares(a=16, b=16), nodes=4)
-    teams.run("old", "b", 2)
-    wait_until(
-        lambda: (
-            api.create(pod("clock"), dryRun="All")["metadata"]["creationTimestamp"]
-            > teams.pods("old")[0]["metadata"]["creationTimestamp"]
+    for name in ("old", "young"):
+        teams.run(name, "b", 2)
+        # Ages are whole seconds, and each Job must be younger than the last.
+        made = max(each["metadata"]["creationTimestamp"] for each in teams.pods(name))
+        wait_until(
+            lambda made=made: api.create(pod("clock"), dryRun="All")["metadata"]["creationTimestamp"] > made
         )
-    )
-    teams.run("young", "b", 2)
     teams.submit("next", "b")
     teams.wait_until_queued("next", 1)
 
@@ -228,4 +227,4 @@ def test_preemption_spares_a_gang_and_a_broken_one_that_blocks_another_is_stoppe
     teams.wait_for("train", 2)
     teams.submit("small", "a", 2)
     teams.wait_for("small", 2)
-    assert teams.stopped("GangStopped").keys() == {"train"}
+    assert wait_until(lambda: teams.stopped("GangStopped"), what="an event").keys() == {"train"}
