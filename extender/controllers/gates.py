@@ -121,6 +121,8 @@ class GateController(Controller):
                 return False
             resume_ungated(cluster)
             self._has_caught_up = True
+        if self._manager.is_evicting_gang:
+            return False
         began = cluster.clock()
         self._lost_members.keep_room()
         self._set_aside = {uid: until for uid, until in self._set_aside.items() if until > began}

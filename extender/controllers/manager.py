@@ -27,6 +27,8 @@ class Manager:
         self.on_event: list[Callable[[Event], None]] = []
         # These run at start-up, and whenever `cluster.policy` may have changed.
         self.on_policy: list[Callable[[], None]] = []
+        # No gate is lifted meanwhile, or a replacement would join the members that are still to be evicted.
+        self.is_evicting_gang = False
         self._policy_file = policy_file
         self._feed = Feed(connection, self)
         # A run from a workstation must contend for the same Lease as the installed one.

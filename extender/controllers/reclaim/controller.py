@@ -140,10 +140,13 @@ class ReclaimController(Controller):
                 return
             # An eviction may be refused, so those come before any Job is suspended.
             for victim in sorted(plan.victims, key=lambda each: not self._evicted(each)):
+                self._manager.is_evicting_gang = bool(victim.gangs and self._evicted(victim))
                 await self._stop(victim, plan)
         except BerthError:
             self._reclaiming.pass_over(plan.goal.pods, CHECK_SECONDS)
             raise
+        finally:
+            self._manager.is_evicting_gang = False
 
     async def _keep(self, rooms: dict[str, KeptRoom | None]) -> None:
         pods, versions = self._cluster.pods, {}

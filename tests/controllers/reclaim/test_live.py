@@ -183,6 +183,14 @@ def test_another_owner_s_gang_is_evicted_and_does_not_get_the_room_back(api, sta
     api.create({"apiVersion": "apps/v1", "kind": "ReplicaSet", "metadata": {"name": "serve"}, "spec": spec})
     teams.wait_for("serve", 2)
     names = {each["metadata"]["name"] for each in teams.pods("serve")}
+    if teams.gated:
+        # The first member's replacement comes while the second still runs.
+        last = max(
+            teams.pods("serve"),
+            key=lambda each: (each["metadata"]["creationTimestamp"], each["metadata"]["name"]),
+        )
+        path = f"{last['metadata']['name']}/eviction"
+        teams.control.proxy.fail(503, retry_after=1, when=lambda seen: seen.path.endswith(path))
     teams.submit("owner", "a")
     wait_until(lambda: teams.running("owner"), 30, "the owner to start")
     teams.wait_until_queued("serve", 2)
