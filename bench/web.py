@@ -46,7 +46,7 @@ def main() -> None:
     fleet = Fleet(options.nodes, 30 * options.nodes)
     with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright:
         write_snapshot(fleet, snapshot := Path(folder, "cluster.json"), compact=True)
-        chromium = os.environ.get("BERTH_CHROMIUM") or shutil.which("chromium")
+        chromium = shutil.which(os.environ.get("BERTH_CHROMIUM") or "chromium")
         page = playwright.chromium.launch(executable_path=chromium).new_page()
         page.set_default_timeout(600_000)
         command = [BERTH, "web", "--snapshot", snapshot, "--listen", "127.0.0.1:0"]

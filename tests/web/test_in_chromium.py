@@ -4,6 +4,7 @@ import json
 import os
 import re
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -11,6 +12,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from tests.cli.commands import complete, with_controllers
 from tests.harness import wait_until
+from tests.harness.berth import BERTH
 from tests.harness.objects import daemon_set, deployment, node, pod, stored
 from tests.web.reader import Reader, percent
 from tests.web.served import Served
@@ -35,7 +37,7 @@ spec:
 
 @pytest.fixture(scope="module")
 def tab():
-    if not (chromium := os.environ.get("BERTH_CHROMIUM") or shutil.which("chromium")):
+    if not (chromium := shutil.which(os.environ.get("BERTH_CHROMIUM") or "chromium")):
         stop = pytest.fail if os.environ.get("CI") else pytest.skip
         stop("needs a browser: put chromium on the PATH, or name one in BERTH_CHROMIUM")
     with sync_playwright() as playwright:
@@ -61,7 +63,7 @@ def reader(tab, berth):
     }
     for event, listener in listeners.items():
         tab.on(event, listener)
-    tab.set_viewport_size({"width": 1280, "height": 800})
+    tab.set_viewport_size({"width": 900, "height": 500})
     yield reader
     tab.goto("about:blank")
     for event, listener in listeners.items():
@@ -139,7 +141,7 @@ def test_a_what_if_is_the_answer_of_the_command_that_it_shows(demo, tmp_path, mo
     demo.click("a:text('It is lost')")
     assert demo.check_simulation(demo.json())["result"] == "stranded"
 
-    demo.page.fill("#add", "data-01")
+    demo.page.fill("#add", "data-01=2")
     demo.page.fill("#drain", "apps-01")
     demo.page.fill("#release", RELEASE)
     demo.click("button.primary")
@@ -150,9 +152,7 @@ def test_a_what_if_is_the_answer_of_the_command_that_it_shows(demo, tmp_path, mo
     Path("release.yaml").write_text(RELEASE)
     data = demo.check_simulation(demo.json())
     assert sum(each["pod"].startswith("default/new") for each in data["placements"]) == 3
-    assert data["added"] == {"data-01": 2} and "The fewest to add: 2 nodes like data-01." in demo.text(
-        ".verdict"
-    )
+    assert data["added"] == {"data-01": 2} and "with 2 nodes like data-01 added" in demo.text(".verdict")
 
     with demo.page.expect_download() as saved:
         demo.page.click("text=Save as a file")
@@ -438,8 +438,13 @@ def test_missing_rights_are_named_and_leave_a_drain_unchecked(reader, plane, api
     api.create_all([node("n1"), node("n2"), pod("web", owner=owner, node="n1", cpu="1", phase="Running")])
     kubeconfig = plane.service_account_kubeconfig("viewer")
     allow("nodes", "daemonsets", "configmaps")
-    with pytest.raises(AssertionError, match=r"exited with 2:\s+error: .*403"):
-        Served("--kubeconfig", kubeconfig)
+    refused = subprocess.run(
+        [BERTH, "web", "--listen", "127.0.0.1:0", "--kubeconfig", kubeconfig],
+        capture_output=True,
+        text=True,
+        timeout=120,
+    )
+    assert (refused.returncode, refused.stdout) == (2, "") and "403" in refused.stderr
 
     allow("pods")
     wait_until(lambda: reader.run("nodes", "--kubeconfig", kubeconfig).code == 0)
