@@ -11,6 +11,8 @@ import pytest
 
 from tests.cli.commands import Commands
 from tests.harness import Berth, ControlPlane, Proxy, processes
+from tests.harness.berth import BERTH
+from tests.harness.forked import ForkedBerth
 from tests.harness.recorder import recording
 
 # The tests start `berth` hundreds of times, and without cached bytecode each start compiles it anew.
@@ -19,6 +21,8 @@ sys.dont_write_bytecode = False
 # Small control planes spend much of their cpu on collecting garbage, and on threads that look for work.
 os.environ.setdefault("GOGC", "400")
 os.environ.setdefault("GOMAXPROCS", "1")
+if "BERTH_EXECUTABLE" not in os.environ:
+    processes.launchers[str(BERTH)] = ForkedBerth
 
 # These start first, so that no process is left with a long file when the others have finished.
 LONGEST_FILES = (

@@ -173,7 +173,7 @@ class _Loader(Composer, yaml.CSafeLoader):
         if self._depth > MAX_DEPTH:
             raise self._fault(event, _TOO_DEEP)
         if isinstance(event, yaml.AliasEvent):
-            if (size := self._anchor_sizes.get(self.anchors.get(event.anchor))) is None:
+            if (size := self._anchor_sizes.get(self.anchors.get(str(event.anchor)))) is None:
                 raise self._fault(event, f"alias *{event.anchor} names no anchor that ends before it")
             self._characters, self._aliased = self._characters + size, self._aliased + size
             if self._aliased > MAX_ALIASED:

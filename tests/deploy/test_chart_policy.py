@@ -60,7 +60,7 @@ def test_a_good_policy_is_published(binaries, form, text):
         ("daemonSets: {exempt: kube-system/logs}", "exempt"),
         ("daemonSets: {exempt: [logs]}", "exempt"),
         ("daemonSets: {startupTaints: ['a=b:NoSchedule']}", "startupTaints"),
-        ("gangs: {recognise: [volcano]}", "recognise"),
+        ("gangs: {recognise: [volcanoe]}", "recognise"),
         ("splits: true", "splits"),
         ("reservedPorts: [65536]", "reservedPorts"),
         ("reservedPorts: [80/HTTP]", "reservedPorts"),

@@ -12,6 +12,7 @@ from pathlib import Path
 from tests.harness.waiting import TIMEOUT, wait_until
 
 started = []  # Every Process whose log a failing test might want.
+launchers = {}  # A quicker way to start a program, by its path. Benchmarks leave this empty.
 _port_locks = []
 _port_chooser = random.SystemRandom()  # Tests seed the global generator.
 
@@ -26,6 +27,10 @@ def _janitor():
     janitor = subprocess.Popen(["sh", "-c", script, root], stdin=subprocess.PIPE, process_group=0, **quiet)
     atexit.register(janitor.communicate)
     return janitor, root
+
+
+def process_group():
+    return _janitor()[0].pid
 
 
 def scratch_folder(name):
@@ -76,15 +81,19 @@ class Process:
         return self._child.poll() is None
 
     def start(self):
-        with self.log_file.open("ab") as log:
-            self._child = subprocess.Popen(
-                self.command,
-                env=self.env,
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                process_group=_janitor()[0].pid,
-            )
+        program, *arguments = self.command
+        if self.env is None and program in launchers:
+            self._child = launchers[program](arguments, self.log_file, self.log_file)
+        else:
+            with self.log_file.open("ab") as log:
+                self._child = subprocess.Popen(
+                    self.command,
+                    env=self.env,
+                    stdin=subprocess.DEVNULL,
+                    stdout=log,
+                    stderr=log,
+                    process_group=process_group(),
+                )
         if self not in started:
             started.append(self)
 

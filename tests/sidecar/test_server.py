@@ -19,6 +19,7 @@ from extender.sidecar.extender import Extender
 from extender.sidecar.health import WatchHealth
 from extender.sidecar.metrics import Metrics
 from extender.state.cluster import Cluster
+from tests.deploy.tools import DEPLOY, documents
 from tests.harness import Process, eventually, free_port, wait_until
 from tests.harness.berth import BERTH
 from tests.harness.web import Endpoint
@@ -225,6 +226,9 @@ def test_a_bad_kubeconfig_gets_one_line(tmp_path):
 
 
 def test_a_missing_permission_gets_one_line(plane):
+    role, binding = documents((DEPLOY / "kubeadm/role.yaml").read_text())
+    role["rules"] = [rule for rule in role["rules"] if rule["resources"] != ["daemonsets"]]
+    plane.api.create_all([role, binding])
     line = fatal_line("--kubeconfig", plane.scheduler_kubeconfig)
     assert "daemonsets" in line
     assert "system:kube-scheduler" in line

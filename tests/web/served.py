@@ -1,5 +1,6 @@
 """Runs `berth web` as a real process."""
 
+import os
 import re
 
 import psutil
@@ -10,7 +11,7 @@ from tests.harness.berth import BERTH
 
 class Served(Process):
     def __init__(self, *flags):
-        super().__init__("berth-web", [BERTH, "web", "--listen", "127.0.0.1:0", *flags])
+        super().__init__("berth-web", [BERTH, "web", "--listen", "127.0.0.1:0", *flags], env=dict(os.environ))
         self.url = self.wait_for(lambda: re.search(r"Open (http://\S+)/ ", self.log()), "to listen")[1]
 
     def __exit__(self, *_):
