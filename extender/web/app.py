@@ -165,6 +165,8 @@ class Site:
         question = self._questions.by_id.get(request.path_params["id"])
         if not (question and question.is_what_if and question.answer and question.answer.html):
             return await self._not_found(request)
+        if question.was_stale:  # A file would give it today's date, and no warning.
+            return await self._not_found(request)
         saved = {"Content-Disposition": 'attachment; filename="berth-report.html"'}
         return HTMLResponse(question.answer.html, headers=saved)
 

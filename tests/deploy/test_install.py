@@ -87,6 +87,7 @@ def test_installed_berth_works(way, request, tmp_path):
     options = {"env": CLEAN | {"PATH": str(environment / "bin")}, "cwd": tmp_path}
 
     assert "reserved for DaemonSet" in run("berth", "demo", **options)
+    assert "Cluster report" in run("berth", "report", "--demo", **options)
     assert run("kubectl-berth", "--version", **options).startswith("berth ")
     # Commands import lazily, so only this finds a package or a dependency that was left out.
     sources = (REPOSITORY / "extender").rglob("[!_]*.py")

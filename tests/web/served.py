@@ -1,12 +1,20 @@
 """Runs `berth web` as a real process."""
 
+import json
 import os
 import re
 
 import psutil
 
+from tests.cli.commands import complete
 from tests.harness import Process
 from tests.harness.berth import BERTH
+
+
+def snapshot_of(folder, objects):
+    path = folder / "cluster.json"
+    path.write_text(json.dumps({"apiVersion": "v1", "kind": "List", "items": complete(objects)}))
+    return path
 
 
 class Served(Process):

@@ -26,6 +26,7 @@ def verdict_in(document):
         ("drain n2 --snapshot roomy.yaml", "bad"),
         ("consolidate --prices prices.yaml --snapshot roomy.yaml", "good"),
         ("make-room --snapshot cluster.yaml", "good"),
+        ("make-room job/train -n ml --snapshot scattered.yaml", "good"),
     ],
 )
 def test_a_file_leads_with_the_verdict_of_the_table_and_keeps_its_exit_code(

@@ -10,12 +10,12 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from tests.cli.commands import complete, with_controllers
+from tests.cli.commands import with_controllers
 from tests.harness import wait_until
 from tests.harness.berth import BERTH
 from tests.harness.objects import daemon_set, deployment, node, pod, stored
 from tests.web.reader import Reader, percent
-from tests.web.served import Served
+from tests.web.served import Served, snapshot_of
 
 PATIENCE_MS = 90_000
 POOL, ZONE = "eks.amazonaws.com/nodegroup", "topology.kubernetes.io/zone"
@@ -82,12 +82,6 @@ def demo_server():
 def demo(reader, demo_server):
     reader.url = demo_server.url
     return reader
-
-
-def snapshot_of(folder, objects):
-    path = folder / "cluster.json"
-    path.write_text(json.dumps({"apiVersion": "v1", "kind": "List", "items": complete(objects)}))
-    return path
 
 
 def test_each_view_has_the_figures_of_its_command(demo):
@@ -182,6 +176,7 @@ def test_a_long_question_shows_progress_holds_nothing_up_and_can_be_cancelled(de
     page.goto(f"{demo.url}/simulate?add=apps-01%3D5000&lose-each=node")
     expect(page.locator("#progress")).to_contain_text("placements tried")
     (worker,) = demo_server.questions()
+    worker.suspend()  # Now it lasts on any machine.
 
     other = page.request.get(f"{demo.url}/node?name=gpu-06")
     question = re.search(r'data-question="(.*?)"', other.text())[1]
@@ -408,6 +403,7 @@ def test_the_page_follows_a_real_cluster_from_empty_and_says_when_it_has_lost_it
         assert reader.text("#state") == "Stale" and reader.texts(".tile b") == ["25%", "25%"]
         reader.open("/simulate", lose="n-b")
         assert "stale" in reader.text("#view .notice:visible >> nth=0")
+        assert "Save as a file" not in reader.text("#view")
         reader.open("/")
         api.delete("nodes", "n-b")
         proxy.come_back()

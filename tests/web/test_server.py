@@ -1,6 +1,9 @@
 """What `berth web` refuses, and what becomes of its processes."""
 
+import os
 import re
+import shutil
+from pathlib import Path
 
 import httpx
 import pytest
@@ -11,9 +14,9 @@ from extender.web.guard import check_address
 from extender.web.what_if import FORMS, arguments_of
 from tests.cli.commands import EXAMPLES
 from tests.harness import wait_until
-from tests.web.served import Served
-
-LONG = "/simulate?lose-each=node&add=new-1%3D5000"
+from tests.harness.devices import DRIVER, gpu_node
+from tests.scheduling.devices.test_device_cases import BASE, holder
+from tests.web.served import Served, snapshot_of
 
 
 @pytest.fixture(scope="module")
@@ -123,19 +126,38 @@ def test_a_release_has_a_stated_limit_and_a_lost_one_is_not_left_out(client):
     assert reply.status_code == 410 and "Paste it again" in reply.text and "data-question=" not in reply.text
 
 
-def test_a_question_whose_process_dies_says_so(client, server):
-    reply = client.get(LONG)
-    (worker,) = wait_until(server.questions)
-    worker.kill()
-    assert "ended without an answer" in answered(client, reply)
-
-
-def test_no_question_outlives_a_server_that_is_killed():
+def test_devices_are_drawn_by_class_with_their_holders(tmp_path):
+    objects = [*BASE, *gpu_node("a", 4), *gpu_node("b", 2), *holder("train", "b")]
+    snapshot = snapshot_of(tmp_path, objects)
     with (
-        Served("--snapshot", EXAMPLES / "pools.yaml") as server,
+        Served("--snapshot", snapshot) as server,
         httpx.Client(base_url=server.url, timeout=60, trust_env=False) as client,
     ):
-        client.get(LONG)
+        cluster = answered(client, client.get("/", params={"resource": f"class {DRIVER}", "q": "train"}))
+        assert re.findall(r'data-node="(\w+)"', cluster) == ["b"] and "1 of 2 requested" in cluster
+        assert re.search(
+            rf'class="marked"[^>]*width="50%"[^>]*><title>{DRIVER}/b/gpu-0: default/train<', cluster
+        )
+        assert f"<td>{DRIVER}/b/gpu-0</td><td>default/train</td>" in answered(
+            client, client.get("/node?name=b")
+        )
+
+
+def test_a_question_whose_process_dies_says_so_and_none_outlives_a_server_that_is_killed(tmp_path):
+    prices = shutil.copy(EXAMPLES / "prices.yaml", tmp_path)
+    with (
+        Served("--snapshot", EXAMPLES / "roomy.yaml", "--prices", prices) as server,
+        httpx.Client(base_url=server.url, timeout=60, trust_env=False) as client,
+    ):
+        # A plan reads its prices anew, and so now waits for ever.
+        Path(prices).unlink()
+        os.mkfifo(prices)
+        reply = client.get("/consolidate?run=1")
+        (worker,) = wait_until(server.questions)
+        worker.kill()
+        assert "ended without an answer" in answered(client, reply)
+
+        client.get("/consolidate?run=1")
         (worker,) = wait_until(server.questions)
         server.kill()
         wait_until(lambda: not worker.is_running() or worker.status() == "zombie", what="the process to end")
