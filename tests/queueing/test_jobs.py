@@ -46,7 +46,16 @@ class Jobs:
         return wait_until(
             lambda: len(found := self.nodes(name)) == count and found,
             60,
-            lambda: f"{count} of {self.pods(name)}",
+            lambda: f"{count} pods of {name} to have a node:\n{self.describe()}",
+        )
+
+    def describe(self):
+        def place(pod):
+            return pod["spec"].get("nodeName") or pod["status"].get("conditions")
+
+        pods = self.api.list("pods")
+        return "\n".join(
+            f"{each['metadata']['name']} {each['status']['phase']} {place(each)}" for each in pods
         )
 
     def wait(self, name, count):
@@ -74,9 +83,9 @@ class Jobs:
 
 @pytest.fixture
 def start_jobs(plane, api, start, way):
-    def start_jobs(policy, *nodes):
+    def start_jobs(policy, *nodes, **scheduler):
         plane.start_controllers("job")
-        return Jobs(api, start(policy, *nodes, way=way))
+        return Jobs(api, start(policy, *nodes, way=way, **scheduler))
 
     return start_jobs
 
@@ -104,7 +113,9 @@ def together(name, *, required=True):
 
 def test_a_started_gang_keeps_its_room_and_finishes(api, start_jobs):
     sizes = {"failed": 4, "drained": 4, "ended": 2, "waves": 2, "retry": 2, "resume": 2}
-    jobs = start_jobs(batch(), *(node for name, size in sizes.items() for node in pool(name, size)))
+    nodes = [node for name, size in sizes.items() for node in pool(name, size)]
+    # Otherwise waiting pods pass while Berth restarts. The tests of deadlocks cover what follows from that.
+    jobs = start_jobs(batch() | {"whenStale": "refuse"}, *nodes, extender={"ignorable": False})
     for name in ("failed", "drained"):
         jobs.create(name, 3, name)
     jobs.create("waves", 2, "waves", spec={"completions": 3})
