@@ -115,6 +115,7 @@ class RealCluster:
             self._provision(view)
             self._end_job_pods(view)
             bodies = (body for bodies in view.objects.values() for body in bodies)
+            bodies = (each for each in bodies if not self._lacks_its_claim(each))
             if obstacle := next((each for each in bodies if not _is_at_rest(view, each)), None):
                 return None
             is_whole = all(map(view.is_whole, view.workloads.values())) and all(map(node_of, view.pods))
@@ -275,6 +276,13 @@ class RealCluster:
     def _fail(self, pod, **status):
         patch = {"status": {"phase": "Failed", **status}}
         self._patch("Pod", name_of(pod), patch, subresource="status", kind="strategic")
+
+    def _lacks_its_claim(self, body):
+        """kube-scheduler leaves no mark on a pod whose ResourceClaim was refused with the release."""
+        named = (each.get("resourceClaimName") for each in body["spec"].get("resourceClaims", ()))
+        return any(
+            f'resource.k8s.io "{name}" is forbidden' in text for name in named for text in self.refusals
+        )
 
     def _writes_not_seen(self):
         self._writes = [each for each in self._writes if not self.mirror.shows(each)]
