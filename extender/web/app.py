@@ -24,7 +24,7 @@ from extender.web.views.node import node_view
 from extender.web.views.queues import queues_view
 from extender.web.views.waiting import pod_view, waiting_view
 from extender.web.views.workload import workload_view
-from extender.web.what_if import FORMS, arguments_of, as_typed
+from extender.web.what_if import FORMS, arguments_of, as_typed, fault_in
 
 MAX_RELEASE_BYTES = 4 << 20
 _MOST_RELEASES = 16
@@ -86,6 +86,8 @@ class Site:
         return await self._page(name, fields, self._ask(request.url.path, fields, job, is_what_if=False))
 
     async def _what_if(self, command: str, request: Request) -> Response:
+        if fault := fault_in(command, request.query_params.multi_items()):
+            return await self._page(command, {}, error=fault, status=400)
         fields = _given(request.query_params)
         release = self._releases.get(fields.get("release", ""), "")
         if "release" in fields and not release:

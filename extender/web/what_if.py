@@ -29,6 +29,21 @@ FORMS = {
 }
 
 
+def fault_in(command: str, given: Sequence[tuple[str, str]]) -> str | None:
+    """To leave out a part of a URL would be to answer another question."""
+    form, seen = FORMS[command], set()
+    known = {*form.values, *form.switches, form.argument, "run", command == "simulate" and "release"}
+    for name, value in given:
+        if name not in known:
+            return f"{name[:40]}: {form.title} has no such field."
+        if name in seen:
+            return f"{name}: give it once, with commas between names."
+        if name in form.switches and value not in ("on", "1", "true"):
+            return f"{name}: give it as {name}=on, or leave it out."
+        seen.add(name)
+    return None
+
+
 def arguments_of(command: str, fields: Mapping[str, str], own_flags: Sequence[str]) -> list[str]:
     """`own_flags` come from the server's command line. A pasted release is read from standard input."""
     form, words = FORMS[command], [command]

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import httpx
 import pytest
+import yaml
 
 from extender.model.errors import InputError
 from extender.web.app import MAX_RELEASE_BYTES
@@ -15,6 +16,7 @@ from extender.web.what_if import FORMS, arguments_of
 from tests.cli.commands import EXAMPLES
 from tests.harness import wait_until
 from tests.harness.devices import DRIVER, gpu_node
+from tests.harness.objects import deployment, node
 from tests.scheduling.devices.test_device_cases import BASE, holder
 from tests.web.served import Served, snapshot_of
 
@@ -99,6 +101,20 @@ def test_a_url_can_give_no_flag_but_those_of_its_form(client):
 @pytest.mark.parametrize(
     ("url", "error"),
     [
+        ("/simulate?drain=old-1&lost=old-2", "lost: Simulate has no such field"),
+        ("/simulate?drain=old-1&drain=old-2", "drain: give it once"),
+        ("/simulate?drain=old-1&delete-emptydir-data=false", "or leave it out"),
+        ("/consolidate?apply=on", "apply: Consolidate has no such field"),
+    ],
+)
+def test_no_part_of_a_question_is_left_out_in_silence(client, url, error):
+    reply = client.get(url)
+    assert reply.status_code == 400 and error in reply.text and "data-question=" not in reply.text
+
+
+@pytest.mark.parametrize(
+    ("url", "error"),
+    [
         ("/consolidate?max-moves=many", "--max-moves"),
         ("/simulate?run=1", "give at least one of"),
         ("/drain?run=1", "Missing argument"),
@@ -124,6 +140,23 @@ def test_a_release_has_a_stated_limit_and_a_lost_one_is_not_left_out(client):
     assert client.post("/simulate", content=b"release=%ff").status_code == 400
     reply = client.get("/simulate?drain=old-1&release=forgotten")
     assert reply.status_code == 410 and "Paste it again" in reply.text and "data-question=" not in reply.text
+
+
+def test_a_live_question_reads_what_its_command_would_of_the_cluster_that_the_page_began_with(api, proxy):
+    api.create(node("n1"))
+    api.create({"kind": "ServiceAccount", "metadata": {"name": "present"}})
+    with (
+        Served("--kubeconfig", proxy.kubeconfig) as server,
+        httpx.Client(base_url=server.url, timeout=60, trust_env=False, follow_redirects=True) as client,
+    ):
+        config = yaml.safe_load(proxy.kubeconfig.read_text())
+        proxy.kubeconfig.write_text(yaml.safe_dump(config | {"current-context": "another"}))
+        for account, verdict in (("present", "Fits"), ("absent", "Stranded")):
+            release = yaml.safe_dump(deployment("new", cpu="1", serviceAccountName=account))
+            reply = client.post("/simulate", data={"release": release})
+            assert f"<p>{verdict}: " in answered(client, reply)
+            assert f"--context {config['current-context']}" in reply.text
+    assert {each.method for each in proxy.requests} == {"GET"}
 
 
 def test_devices_are_drawn_by_class_with_their_holders(tmp_path):

@@ -68,5 +68,9 @@ def web(
         if source.snapshot:
             asyncio.run(server.until_signalled(serve(load_held(source))))
         else:
+            from extender.kube.auth.kubeconfig import read_profile
+
+            # After `kubectl config use-context`, questions and their commands must still mean this cluster.
+            source.context = read_profile(source.kubeconfig, source.context).context
             follow = partial(follow_held, source, serve)
             source.ask(lambda connection: server.until_signalled(follow(connection)))

@@ -28,7 +28,8 @@ from extender.web.questions import Answer, Progress
 if TYPE_CHECKING:
     from extender.kube.connection import Connection
 
-_KINDS = (*SIMULATED_KINDS, *OWNER_KINDS)
+# A question cannot load more, so these are all the kinds that any command may ask for.
+_KINDS = (*SIMULATED_KINDS, *OWNER_KINDS, Kind.SERVICE_ACCOUNT)
 
 
 def load_held(source: Source) -> HeldCluster:
@@ -42,13 +43,12 @@ async def follow_held(
     source: Source, serve: Callable[[HeldCluster], Coroutine[None, None, None]], connection: "Connection"
 ) -> None:
     """Calls `serve` once the cluster is loaded, and keeps that current until cancelled."""
-    from extender.kube.auth.kubeconfig import read_profile
     from extender.kube.feed import Feed
     from extender.kube.tasks import run_together
     from extender.kube.version import follow_minor_version, read_minor_version
 
     cluster = source.empty_cluster(_KINDS)
-    held = HeldCluster(cluster, read_profile(source.kubeconfig, source.context).context or "")
+    held = HeldCluster(cluster, source.context or "")
     held.feed = feed = Feed(connection, held)
     with terminal_progress.showing_progress(
         lambda: f"{len(cluster.nodes):,} nodes, {len(cluster.pods):,} pods"
