@@ -1,35 +1,25 @@
 """The files of `berth report` and `-o html`."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
-from extender.analysis.simulate.simulation import Question
-from extender.disruption.goals.fit_pod import FitPod
+from extender.analysis.simulate.simulation import Question, Simulation
+from extender.disruption.consolidation import ALREADY_EMPTY
 from extender.disruption.plan import MovePlan
 from extender.model.owners import applied_as
-from extender.model.pod import Pod
 from extender.model.units import counted, some
-from extender.reports.nodes import node_item
-from extender.reports.usage import Use, totals, use_of
+from extender.reports.usage import Use, totals
 from extender.state.cluster import Cluster
-from extender.web.drawing import Part, percent
+from extender.web.changes import changes_of_plan, changes_of_simulation
+from extender.web.drawing import percent
 from extender.web.held import HeldCluster
 from extender.web.render import document
 from extender.web.views.audit import audit_view
-from extender.web.views.cluster import MOST_DRAWN, bound_to, cluster_view, parts_of
+from extender.web.views.cluster import cluster_view
 from extender.web.views.queues import queues_view
 from extender.web.views.waiting import waiting_view
 
 Verdict = Sequence[tuple[str, str]]  # Each sentence comes with its tone: good, warn, bad or plain.
-
-
-class Change(NamedTuple):
-    """One resource of a node, before a plan and after it. The pods that move are marked."""
-
-    before: Use
-    before_pods: list[Part]
-    after: Use
-    after_pods: list[Part]
 
 
 def cluster_report(held: HeldCluster) -> str:
@@ -59,7 +49,7 @@ def _cluster_verdict(views: dict[str, Any]) -> Verdict:
 
 
 def simulation_report(
-    cluster: Cluster, question: Question, data: dict[str, Any], verdict: Verdict, results: dict[str, str]
+    cluster: Cluster, answer: Simulation, data: dict[str, Any], verdict: Verdict, results: dict[str, str]
 ) -> str:
     """`results` has a word for each loss that was tried."""
     before = totals([{"devices": {}} | data["before"]])
@@ -71,7 +61,8 @@ def simulation_report(
         cluster,
         data=data,
         verdict=verdict,
-        asked=_asked(question),
+        asked=_asked(answer.question),
+        changes=changes_of_simulation(answer),
         uses=uses,
         results=results,
     )
@@ -80,52 +71,12 @@ def simulation_report(
 def plan_report(
     cluster: Cluster, heading: str, data: dict[str, Any], verdict: Verdict, plan: MovePlan
 ) -> str:
-    moves, emptied = plan.moves, plan.emptied
-    leaving: dict[str, list[Pod]] = {name: [] for name in emptied}
-    arriving: dict[str, list[Pod]] = {}
-    for move in moves:
-        leaving.setdefault(move.pod.node or "", []).append(move.pod)
-        arriving.setdefault(move.to or "", []).append(move.replacement)
-    for goal in plan.goals:
-        # A DaemonSet's pod may take the place of an older one, so only the room for it is drawn.
-        if isinstance(goal, FitPod) and not goal.pod.daemon_set:
-            arriving.setdefault(goal.node, []).append(goal.pod)
-    touched = [name for name in dict.fromkeys([*leaving, *sorted(arriving)]) if name in cluster.nodes]
-    # A long plan draws some of the nodes that pods leave, and as many of those that they go to.
-    drawn = (
-        touched if len(touched) <= MOST_DRAWN else touched[: MOST_DRAWN // 2] + touched[-MOST_DRAWN // 2 :]
-    )
-    items = {name: node_item(cluster, cluster.nodes[name]) for name in drawn}
-    asked = {name for move in moves for name, amount in move.pod.footprint.requests.items() if amount}
-    resources = [
-        name for name in totals(list(items.values())) if name in {"cpu", "memory", *asked} - {"pods"}
-    ]
-    changes = {
-        name: {
-            each: _change(
-                cluster, name, use_of(item, each), each, leaving.get(name, []), arriving.get(name, [])
-            )
-            for each in resources
-        }
-        for name, item in items.items()
-    }
-    context = {"heading": heading, "data": data, "verdict": verdict, "emptied": set(emptied)}
-    requests = [move.pod.footprint.requests for move in moves]
-    return document("plan.html", cluster, changes=changes, touched=len(touched), requests=requests, **context)
-
-
-def _change(
-    cluster: Cluster, node: str, use: Use, resource: str, leaving: list[Pod], arriving: list[Pod]
-) -> Change:
-    gone, new, pods = {pod.uid for pod in leaving}, set(map(id, arriving)), bound_to(cluster, node)
-    later = [*(pod for pod in pods if pod.uid not in gone), *arriving]
-    before, after = (sum(pod.footprint.requests.get(resource, 0) for pod in each) for each in (pods, later))
-    return Change(
-        use,
-        parts_of(pods, resource, lambda pod: pod.uid in gone),
-        use._replace(requested=use.requested + after - before),
-        parts_of(later, resource, lambda pod: id(pod) in new),
-    )
+    # As in the verdict, a node that only waits to be deleted does not count as staying.
+    staying = sum(each["reason"] != ALREADY_EMPTY for each in data.get("kept", ()))
+    context = {"heading": heading, "data": data, "verdict": verdict, "staying": staying}
+    requests = [move.pod.footprint.requests for move in plan.moves]
+    changes = changes_of_plan(cluster, plan)
+    return document("plan.html", cluster, changes=changes, requests=requests, **context)
 
 
 def _asked(question: Question) -> list[str]:

@@ -180,6 +180,9 @@ class Reader:
         kept = [(as_shown(each["node"]), as_shown(each["reason"])) for each in data.get("kept", ())]
         assert [(row[0], row[-1]) for row in self.rows("kept")] == kept
         assert len(self.rows("unresolved")) == len(data["unresolved"])
+        if "remove" in data:
+            marked = (f".pair[data-node] > :nth-child({side}) > :first-child .marked" for side in (2, 3))
+            assert [self.page.locator(each).count() for each in marked] == [len(moves)] * 2
         if data.get("monthlySaving") is not None:
             assert f"{data['monthlySaving']:,.2f}" in self.texts(".figures dd")
         return data

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from extender.analysis.simulate.scheduler import Refusals
 from extender.analysis.simulate.trial import Victim
 from extender.disruption.protection import is_silent
+from extender.model.node import Node
 from extender.model.pod import Pod
 from extender.model.unchecked import Unchecked
 from extender.state.cluster import Cluster
@@ -51,11 +52,20 @@ class Survival(NamedTuple):
         return "down" if not self.after else "degraded" if self.after < self.wanted else "whole"
 
 
+class Layout(NamedTuple):
+    """Every node and pod at one moment. This outlives the fork that it was taken in."""
+
+    nodes: dict[str, Node]
+    pods: list[Pod]
+    reserved: dict[str, dict[str, int]]  # by node
+
+
 class Usage(NamedTuple):
     """The sums over the nodes that are neither cordoned nor unreachable."""
 
     nodes: int
     planes: dict[Plane, Counter[str]]
+    layout: Layout
 
 
 @dataclass
@@ -146,7 +156,10 @@ def has_run_out_of(copies: list[set[str]], placements: list[Placement], stranded
 def usage_of(cluster: Cluster) -> Usage:
     names = [name for name, node in cluster.nodes.items() if not (node.unschedulable or is_silent(node))]
     planes = (Plane.ALLOCATABLE, Plane.REQUESTED, Plane.DAEMON, Plane.RESERVED)
-    usage = Usage(len(names), {plane: Counter() for plane in planes})
+    reserving = (name for name, held in cluster.reservations.by_node.items() if held)
+    reserved = {name: cluster.ledger.read(Plane.RESERVED, name) for name in reserving}
+    layout = Layout(dict(cluster.nodes), list(cluster.pods.values()), reserved)
+    usage = Usage(len(names), {plane: Counter() for plane in planes}, layout)
     rows = list(map(cluster.ledger.row, names))
     for resource in {resource for name in names for resource in cluster.nodes[name].allocatable}:
         for plane, sums in usage.planes.items():

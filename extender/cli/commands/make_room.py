@@ -96,9 +96,8 @@ def make_room(
 
         purpose = subject or (f"DaemonSet {named}" if named else "DaemonSets")
         data["applied"] = apply and (allow_unchecked or not unchecked)
-        print_plan_html(
-            cluster, f"Making room for {purpose}", verdict, data, MovePlan.of(moves, ()) if apply else plan
-        )
+        shown = MovePlan.of(moves, (), unresolved) if apply else plan
+        print_plan_html(cluster, f"Making room for {purpose}", verdict, data, shown)
     else:
         print_data(data, output)
     conclude(unchecked, allow_unchecked=allow_unchecked, failed=bool(unresolved))

@@ -22,7 +22,7 @@ def print_html(html: str) -> None:
 
 def print_simulation_html(cluster: Cluster, answer: Simulation, data: dict[str, Any]) -> None:
     results = {each.name: in_a_word(each.outcome) for each in answer.losses}
-    print_html(simulation_report(cluster, answer.question, data, _with_tones(verdict_of(answer)), results))
+    print_html(simulation_report(cluster, answer, data, _with_tones(verdict_of(answer)), results))
 
 
 def print_plan_html(
