@@ -6,6 +6,7 @@ from pathlib import Path
 import msgspec
 
 from extender.analysis.simulate.immutable import about_changed_claims
+from extender.analysis.simulate.new_selectors import about_new_selectors
 from extender.cli.inputs.named import load_named
 from extender.cli.inputs.source import Source
 from extender.config.manifests import (
@@ -58,6 +59,7 @@ def load_manifests(
     if needs_workload and not read.workloads:
         raise InputError("{}: {}".format(*read.unchecked[0]))
     read.unchecked.extend(about_changed_claims(cluster, read.companions))
+    read.unchecked.extend(about_new_selectors(cluster, read.companions))
     add_companions(cluster, read.companions)
     return cluster, source.admit(cluster, read.workloads), read.unchecked
 

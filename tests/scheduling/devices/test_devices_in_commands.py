@@ -100,6 +100,24 @@ def test_a_release_that_changes_a_claim_is_not_said_to_fit(berth, make, uses):
         assert berth.json("simulate", cluster=cluster, manifest=release)["result"] == result
 
 
+@pytest.mark.parametrize(
+    ("selector", "words"),
+    [
+        ("device.driver in ['gpu.nvidia.com', 1]", "must be of one type"),
+        ("device.driver ==", "Syntax error"),
+        ("!device.allowMultipleAllocations", "DRAConsumableCapacity"),
+    ],
+)
+def test_a_new_selector_that_may_be_refused_is_unchecked_even_if_no_device_reaches_it(berth, selector, words):
+    wish = [exactly(1), exactly(1, selector)]
+    items = [claim_template("new", wish), deployment(resourceClaims=from_templates("new"))]
+    cluster, release = [*BASE, *gpu_node("a")], {"apiVersion": "v1", "kind": "List", "items": items}
+    answer = berth.json("simulate", cluster=cluster, manifest=release)
+    assert answer["result"] == "unchecked" and words in answer["unchecked"][0]["reason"]
+    accepted = claim_template("old", wish)
+    assert berth.json("simulate", cluster=[*cluster, accepted], manifest=release)["result"] == "fits"
+
+
 @pytest.mark.parametrize(("key", "meant"), [("cuont", "count"), ("selector", "selectors")])
 def test_a_misspelt_field_of_a_request_is_refused(berth, key, meant):
     items = [claim_template("new", exactly(**{key: 9})), deployment(resourceClaims=from_templates("new"))]

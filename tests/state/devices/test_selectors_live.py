@@ -2,6 +2,7 @@
 
 import pytest
 
+from extender.state.devices.selector_validation import possible_refusal
 from tests.harness import HttpError, wait_until
 from tests.harness.devices import attribute, claim, device, device_class, exactly, from_claims, resource_slice
 from tests.harness.objects import node, pod
@@ -103,3 +104,74 @@ def test_no_selector_gets_another_answer_than_kube_schedulers(plane, api):
     assert not wrong
     assert sum(bool(answer(each)[1]) for each in SELECTORS) <= 18, "more are left unchecked than before"
     assert {True, False, "error", "invalid"} == set(truths.values())
+
+
+OPTIONAL = attribute("?model")
+REFUSED = [
+    f"{MODEL} in ['a', 1]",
+    f"{INDEX} in [0, 1.0]",
+    f"{MODEL} in ['a', null]",
+    f"{MODEL} in ['a', {VERSION}]",
+    f"{MODEL} in {{'a': 1, 'b': 'x'}}",
+    f"{MODEL} in {{'a': 1, 2: 1}}",
+    f"['a'].exists(each, {MODEL} in [each, 1])",
+    f"true || {MODEL}.matches('*a')",
+    f"true || {MODEL}.matches(r'(?!a)')",
+    "true || duration('1x') > duration('1s')",
+    "true || '%d'.format(['a']) != ''",
+    f"true || {MEMORY}.compareTo(semver('1.0.0')) > 0",
+    f"!has({MEMORY}.value)",
+    f"{MEMORY}.size() > 0",
+    f"{MEMORY} != quantity('40Gi')",
+    f"quantity('40Gi') != {MEMORY}",
+    f"{MODEL}.reverse() != ''",
+    f"true || {attribute('`a-b`')} == 1",
+    f"{OPTIONAL}.orValue('').matches('a')",
+    f"{OPTIONAL}.orValue('').lowerAscii() == 'a'",
+    f"{OPTIONAL}.orValue('') == {OPTIONAL}.orValue('a')",
+    f"{OPTIONAL}.optMap(each, each.contains('a')).orValue(false)",
+    f"{OPTIONAL} == optional.of('a')",
+    f"{OPTIONAL} != optional.none()",
+    f"{MODEL}.split(' ')[0].contains('a')",
+    f"{MODEL}.split(' ').exists(each, each != '' && each.matches('a'))",
+    f"type({MODEL}) == string",
+    "dyn(true)",
+    "device.driver",
+    f"device.driver != '{'é' * 6000}'",
+]
+ACCEPTED = [
+    MIG,
+    f"{MODEL} in ['a, 1]', \"b\", device.driver,] // or ['a', 1]",
+    f"{INDEX} in [-1, 0x2, true ? 3 : 4]",
+    f"{MODEL} in [{MODEL}, {VERSION}]",
+    f"{MODEL} in {{'a': 1, 'b': 2}}",
+    f"{MODEL}.lowerAscii().matches(r'^.*h\\d+$')",
+    f"{MODEL}.split(' ')[0] == 'a'",
+    f"{OPTIONAL}.orValue('') == 'a' && {MODEL}.contains('a')",
+    f"{OPTIONAL}.orValue('').startsWith('a')",
+    f"{MEMORY} in [quantity('80Gi'), quantity('40Gi')]",
+    f"{MEMORY}.compareTo(quantity('40Gi')) != 0",
+    f"{MEMORY} == quantity('40Gi')",
+    f"{VERSION}.isGreaterThan(semver('1.2.0')) && {VERSION} != semver('2.0.0')",
+    f"['a', 'b'].exists(each, {MODEL}.matches(each))",
+    "cel.bind(gpu, device.attributes['gpu.nvidia.com'], gpu.model.contains('a'))",
+]
+
+
+def test_what_the_api_server_refuses_is_foreseen(plane, api):
+    if plane.minor_version < 34:
+        pytest.skip("Dynamic Resource Allocation is stable from Kubernetes 1.34")
+
+    def is_refused(selector):
+        try:
+            api.create(claim("tried", exactly(1, selector)), dryRun="All")
+        except HttpError as error:
+            assert error.status == 422, error
+            return True
+        return False
+
+    refused = list(filter(is_refused, [*REFUSED, *ACCEPTED, *SELECTORS]))
+    assert [each for each in refused if not possible_refusal(each)] == []
+    assert [each for each in ACCEPTED if each in refused or possible_refusal(each)] == []
+    if plane.minor_version == 34:  # Later versions may estimate cost in other ways.
+        assert [each for each in REFUSED if each not in refused] == []
