@@ -1,5 +1,6 @@
 """Decides what to stop next, and for whom to go on keeping room. Its memory only prevents thrashing."""
 
+import math
 from collections import Counter, deque
 from collections.abc import Container, Hashable, Iterator
 from itertools import chain
@@ -16,11 +17,13 @@ from extender.disruption.stops import (
     once_gone,
     plan_stops,
     smallest_victims,
+    why_it_stays,
     without_placeholders,
 )
-from extender.disruption.victims import Victim, leaving_pods, victims_among
+from extender.disruption.victims import Victim, is_of_job, leaving_pods, victims_among
 from extender.model.kinds import Kind
 from extender.model.pod import Pod
+from extender.queueing.pod_sets import members_of
 from extender.state.cluster import Cluster
 from extender.state.queues.classes import GangKey, size_and_constraints
 
@@ -32,6 +35,8 @@ UNUSED_SECONDS = 30
 LONGEST_KEPT_SECONDS = 900
 FIRST_BACKOFF_SECONDS, LONGEST_BACKOFF_SECONDS = 60, 3600
 BUDGET_LAG_SECONDS = 10
+# For this long after a gang was evicted, a part of it that runs is taken to have started meanwhile.
+REMNANT_SECONDS = 10
 EXPLAIN_SECONDS = 300
 MOST_SEARCHES = 8  # in one round; the next round goes on with other pods
 
@@ -61,6 +66,7 @@ class Reclaiming:
         self._searched: set[Hashable] = set()
         self._short_since: dict[GangKey, float] | None = None
         self._disruptions: deque[tuple[float, Counter[str]]] = deque()
+        self._evicted_gangs: dict[GangKey, tuple[float, StartGoal]] = {}  # when, and for whom
 
     def has_work(self) -> bool:
         """This must be called every round, since it times the gangs that are below their size."""
@@ -73,7 +79,7 @@ class Reclaiming:
         has_waiting = cluster.policy.has_guarantees and any(
             each.pod_class for each in cluster.waiting.entries.values()
         )
-        return is_broken or has_waiting or bool(cluster.placeholders.reclaimed)
+        return is_broken or has_waiting or bool(cluster.placeholders.reclaimed or self._evicted_gangs)
 
     def next_step(self) -> StopPlan | Release | None:
         cluster, now = self._cluster, self._cluster.clock()
@@ -112,6 +118,31 @@ class Reclaiming:
             self._searched.clear()
             return self._abandoned(now)
         return self._settle(step, now)
+
+    def remnant(self) -> StopPlan | None:
+        """Replacements that joined a gang between two of its evictions, and that the others can't follow.
+
+        The sidecar can't tell those evictions from a drain's, after which a replacement must start alone.
+        """
+        cluster = self._cluster
+        self._forget_old(cluster.clock())
+        for key, (_, goal) in self._evicted_gangs.items():
+            if not ((gang := cluster.waiting.gangs.get(key)) and gang.placed):
+                continue
+            with once_gone(cluster, _leaving(cluster)):
+                if key not in deadlock.broken_gangs(cluster, {key: -math.inf}):
+                    continue
+                victims = victims_among(cluster, members_of(cluster.waiting.gangs[key]))
+                if any(why_it_stays(cluster, goal, each, self._spent()) for each in victims):
+                    continue
+            del self._evicted_gangs[key]
+            return StopPlan(goal, victims, [])
+        return None
+
+    def note_evicted(self, victim: Victim, goal: StartGoal) -> None:
+        """A Job's replacements are stopped with their Job."""
+        if not any(map(is_of_job, victim.pods)):
+            self._evicted_gangs |= dict.fromkeys(victim.gangs, (self._cluster.clock(), goal))
 
     def _explain(self, goal: Reclaim, victims: list[Victim], now: float) -> None:
         first = goal.pods[0]
@@ -201,6 +232,9 @@ class Reclaiming:
 
         self._kept = {
             uid: kept for uid, kept in self._kept.items() if waits(uid) and now - kept.checked < KEEP_SECONDS
+        }
+        self._evicted_gangs = {
+            key: each for key, each in self._evicted_gangs.items() if now - each[0] < REMNANT_SECONDS
         }
         self._passed_over = {uid: until for uid, until in self._passed_over.items() if until > now}
         self._explained = {uid: when for uid, when in self._explained.items() if now - when < EXPLAIN_SECONDS}

@@ -148,7 +148,7 @@ def obstacle(cluster: Cluster, goal: StartGoal, victims: Sequence[Victim]) -> st
     """Names a victim that must stay, if the goal would start without such victims."""
     due = [each for each in victims if _is_other(goal, each) and goal.has_a_claim_on(cluster, each)]
     whys = (
-        _why_it_stays(cluster, goal, each, {})
+        why_it_stays(cluster, goal, each, {})
         if goal.allows(cluster, [each])
         else "that would take its queue below its own guarantee"
         for each in due
@@ -166,7 +166,7 @@ def _is_other(goal: StartGoal, victim: Victim) -> bool:
     return goal.gang not in victim.gangs and not (waiting and any(pod.uid in waiting for pod in goal.pods))
 
 
-def _why_it_stays(cluster: Cluster, goal: StartGoal, victim: Victim, spent: Mapping[str, int]) -> str | None:
+def why_it_stays(cluster: Cluster, goal: StartGoal, victim: Victim, spent: Mapping[str, int]) -> str | None:
     for pod in victim.pods:
         if cause := stop_protection(cluster, pod):
             return f"pod {pod.name} {cause}"
@@ -202,7 +202,7 @@ class _Search:
             for each in victims
             if _is_other(goal, each)
             and goal.allows(cluster, [each])
-            and not _why_it_stays(cluster, goal, each, spent)
+            and not why_it_stays(cluster, goal, each, spent)
         ]
         self._on_node: dict[str, dict[int, dict[str, int]]] = {}
         for position, victim in enumerate(self.victims):

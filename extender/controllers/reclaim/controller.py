@@ -108,6 +108,9 @@ class ReclaimController(Controller):
             self._has_rights = True
             self._manager.need_kinds(*KINDS)
             return 0
+        if cluster.policy.mode != "shadow" and (remnant := self._reclaiming.remnant()):
+            for victim in remnant.victims:
+                await self._stop(victim, remnant)
         began = cluster.clock()
         step = self._reclaiming.next_step()
         # A search holds up the gates and the Lease, so it gets a fifth of the time at most.
@@ -140,13 +143,11 @@ class ReclaimController(Controller):
                 return
             # An eviction may be refused, so those come before any Job is suspended.
             for victim in sorted(plan.victims, key=lambda each: not self._evicted(each)):
-                self._manager.is_evicting_gang = bool(victim.gangs and self._evicted(victim))
                 await self._stop(victim, plan)
+                self._reclaiming.note_evicted(victim, plan.goal)
         except BerthError:
             self._reclaiming.pass_over(plan.goal.pods, CHECK_SECONDS)
             raise
-        finally:
-            self._manager.is_evicting_gang = False
 
     async def _keep(self, rooms: dict[str, KeptRoom | None]) -> None:
         pods, versions = self._cluster.pods, {}
@@ -161,6 +162,13 @@ class ReclaimController(Controller):
         )
 
     async def _stop(self, victim: Victim, plan: StopPlan) -> None:
+        self._manager.is_evicting_gang = bool(victim.gangs and self._evicted(victim))
+        try:
+            await self._stop_pods(victim, plan)
+        finally:
+            self._manager.is_evicting_gang = False
+
+    async def _stop_pods(self, victim: Victim, plan: StopPlan) -> None:
         cluster, goal = self._cluster, plan.goal
         self._reclaiming.note_stopped(victim)
         message = f"Stopped {victim.name} {goal.purpose(cluster)}"

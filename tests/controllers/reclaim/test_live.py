@@ -175,26 +175,30 @@ def test_shadow_mode_stops_nothing(start):
     assert "berth.internal/kept-room" not in teams.pods("owner")[0]["metadata"]["annotations"]
 
 
-def test_another_owner_s_gang_is_evicted_and_does_not_get_the_room_back(api, start):
-    teams = start(shares(a=8, b=0), nodes=2)
+@pytest.mark.parametrize("owner_size", [1, 2])
+def test_another_owner_s_gang_is_evicted_and_does_not_get_the_room_back(api, start, owner_size):
+    """The larger owner leaves a node idle for now, on which the first member's replacement could start."""
+    teams = start(shares(a=8 * owner_size, b=0), nodes=owner_size + 1)
     template = teams.template("b", 2, 8)
     selector = {"matchLabels": template["metadata"]["labels"]}
     spec = {"replicas": 2, "selector": selector, "template": template}
     api.create({"apiVersion": "apps/v1", "kind": "ReplicaSet", "metadata": {"name": "serve"}, "spec": spec})
     teams.wait_for("serve", 2)
     names = {each["metadata"]["name"] for each in teams.pods("serve")}
-    if teams.gated:
-        # The first member's replacement comes while the second still runs.
-        last = max(
-            teams.pods("serve"),
-            key=lambda each: (each["metadata"]["creationTimestamp"], each["metadata"]["name"]),
-        )
-        path = f"{last['metadata']['name']}/eviction"
-        teams.control.proxy.fail(503, retry_after=1, when=lambda seen: seen.path.endswith(path))
-    teams.submit("owner", "a")
-    wait_until(lambda: teams.running("owner"), 30, "the owner to start")
+    # The first member's replacement comes while the second still runs.
+    last = max(
+        teams.pods("serve"),
+        key=lambda each: (each["metadata"]["creationTimestamp"], each["metadata"]["name"]),
+    )
+    path = f"{last['metadata']['name']}/eviction"
+    teams.control.proxy.fail(503, retry_after=1, when=lambda seen: seen.path.endswith(path))
+    teams.submit("owner", "a", owner_size)
+    teams.wait_for("owner", owner_size)
+    wait_until(lambda: not any("nodeName" in each["spec"] for each in teams.pods("serve")), what="no member")
     teams.wait_until_queued("serve", 2)
-    assert teams.stopped(kind="Pod").keys() == names
+    stopped = teams.stopped(kind="Pod").keys()
+    assert stopped >= names and len(stopped - names) <= (0 if teams.gated else 1)
+    assert not any("nodeName" in each["spec"] for each in teams.pods("serve"))
 
 
 def test_a_deadlock_of_partly_started_gangs_ends(api, start):
