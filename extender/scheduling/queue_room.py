@@ -10,7 +10,7 @@ from extender.model.pod import Pod
 from extender.model.resources import Amounts
 from extender.state.cluster import Cluster
 from extender.state.queues.classes import Path, Rank
-from extender.state.queues.tree import add_to, lineage
+from extender.state.queues.tree import Usage, add_to, lineage
 from extender.state.queues.waiting import unix_time_of
 
 
@@ -47,6 +47,28 @@ def exceeded_max(cluster: Cluster, path: Path, amounts: Amounts) -> tuple[str, s
     return None
 
 
+def charge_in(cluster: Cluster, queue: str, pod: Pod) -> Amounts:
+    """A shared claim that has its devices is free only in a queue that counts it already.
+
+    It may have them for a pod of another queue, or for one that has just gone.
+    """
+    shared = [] if pod.node else [each for each in pod.device_charges if each.is_allocated]
+    if not shared:
+        return pod.charge
+    total = dict(pod.charge)
+    for each in shared:
+        accounts = (
+            one for usage in _usages(cluster) for one in usage.by_claim.get(each.shared_claim or "", ())
+        )
+        if not any(queue in cluster.queues.route(account).charged for account in accounts):
+            add_to(total, each.amounts)
+    return total
+
+
+def _usages(cluster: Cluster) -> tuple[Usage, ...]:
+    return cluster.usage, cluster.assumed.usage, cluster.placeholders.usage, cluster.waiting.admitted
+
+
 def max_that_may_bear(cluster: Cluster, path: Path, pod: Pod) -> tuple[str, str] | None:
     """A queue and a resource whose max the pod might break with a claim that Berth has not seen."""
     if UNSEEN_CLAIM not in pod.device_charges:
@@ -63,7 +85,7 @@ def share_for_weight(cluster: Cluster, queue: str) -> float | None:
     if (weight := configured[queue].weight) is None:
         return None
     used: dict[str, int] = {}
-    for usage in (cluster.usage, cluster.assumed.usage, cluster.placeholders.usage, cluster.waiting.admitted):
+    for usage in _usages(cluster):
         add_to(used, usage.by_queue[queue])
     whole = dict(cluster.waiting.allocatable)
     add_to(whole, _all_devices(cluster, used))

@@ -227,6 +227,9 @@ class ClusterObjects:
         if self._set_node(node.name, node):
             self._refresh_reservations([node.name])
         self.reported.report(node.name, node.reported)
+        # A request for all devices counts for the most that a node reaches, and slices may come first.
+        if self.devices.slices and (old is None or (old.uid, old.labels) != (node.uid, node.labels)):
+            self._charge_again(self.device_charges.readers_of(Kind.RESOURCE_SLICE, ""))
 
     def remove_node(self, name: str) -> None:
         """Its pods stay until each is removed, as they do in Kubernetes."""

@@ -6,9 +6,10 @@ from extender.model.claims import UNSEEN_CLAIM
 from extender.model.pod import Pod
 from extender.model.units import show_shortage
 from extender.scheduling.changes import lowering
-from extender.scheduling.queue_room import max_that_may_bear, rooms
+from extender.scheduling.queue_room import charge_in, max_that_may_bear, rooms
 from extender.scheduling.rule import CycleState, Obstacle, Remedy, Rule
 from extender.state.cluster import Cluster
+from extender.state.queues.classes import Path
 from extender_core.fit import Check, SharedLimit
 
 
@@ -24,7 +25,7 @@ class Queues(Rule):
         route, pod = cluster.queues.route(cluster.account_for(pod)), cluster.device_charges.stamped(pod)
         if route.forbidden or max_that_may_bear(cluster, route.charged, pod):
             return True
-        return any(rooms(cluster, route.charged, pod.charge))
+        return any(_limits(cluster, route.charged, pod))
 
     def checks(self, cycle: CycleState) -> Iterator[Check]:
         cluster, pod = cycle.cluster, cycle.pod
@@ -39,14 +40,11 @@ class Queues(Rule):
         if limit := max_that_may_bear(cluster, route.charged, pod):
             text = "queue {} has a max for {}, and Berth has not seen the pod's resource claim".format(*limit)
             yield SharedLimit(self.reason(text, "unseen", limit))
-        requests = pod.charge
-        for queue, name, room in rooms(
-            cluster, route.charged, requests, admitted=cluster.waiting.is_admitted(pod)
-        ):
+        for queue, name, asked, room in _limits(cluster, route.charged, pod):
             reason = self.reason(f"queue {queue} would exceed its max for {name}", "max", (queue, name))
             # All the replicas together pay only once for a claim that they share.
-            once = _shared(pod, name) if cycle.counting_replicas and requests[name] <= room else 0
-            yield SharedLimit(reason, name, requests[name] - once, room - once)
+            once = asked - _unshared(pod, name) if cycle.counting_replicas and asked <= room else 0
+            yield SharedLimit(reason, name, asked - once, room - once)
 
     def remedies(self, cycle: CycleState, node: str, obstacle: Obstacle) -> Iterator[Remedy]:
         if obstacle.code != "max":
@@ -55,12 +53,21 @@ class Queues(Rule):
         (queue, name), short = obstacle.subject, obstacle.short or 0
         most = cycle.cluster.policy.queues[queue].max[name]
         text = f"raise the max of queue {queue} by {show_shortage(name, short)}"
-        if cycle.cluster.device_charges.stamped(cycle.pod).charge[name] <= most:
+        if charge_in(cycle.cluster, queue, cycle.cluster.device_charges.stamped(cycle.pod))[name] <= most:
             text += ", or wait for its pods to free that"
         raised = {name: most + short}
         yield Remedy(self.name, text, 1, lambda _: cycle.cluster.set_queue_max(queue, raised), (queue, name))
 
 
-def _shared(pod: Pod, resource: str) -> int:
-    shared = (each for each in pod.device_charges if each.shared_claim and not each.is_allocated)
-    return sum(each.amounts.get(resource, 0) for each in shared)
+def _limits(cluster: Cluster, path: Path, pod: Pod) -> Iterator[tuple[str, str, int, int]]:
+    """Yields the queue, the resource, what the pod would take and the room, for each max that bears on it."""
+    admitted = bool(path) and cluster.waiting.is_admitted(pod)
+    for queue in path:
+        charge = charge_in(cluster, queue, pod)
+        for _, name, room in rooms(cluster, (queue,), charge, admitted=admitted):
+            yield queue, name, charge[name], room
+
+
+def _unshared(pod: Pod, resource: str) -> int:
+    own = (each for each in pod.device_charges if not each.shared_claim)
+    return pod.footprint.requests.get(resource, 0) + sum(each.amounts.get(resource, 0) for each in own)

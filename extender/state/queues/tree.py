@@ -62,6 +62,7 @@ class Usage:
     def __init__(self, tree: Tree) -> None:
         self.by_account: dict[Account, dict[str, int]] = {}
         self._sharers: dict[Hashable, int] = {}  # how many pods of an account name each claim
+        self.by_claim: dict[str, dict[Account, int]] = {}  # the accounts that count each shared claim
         self.set_tree(tree)
 
     def set_tree(self, tree: Tree) -> None:
@@ -79,6 +80,9 @@ class Usage:
                 add_count(self._sharers, key, sign)
                 if was_counted == (key in self._sharers):
                     continue
+                add_count(accounts := self.by_claim.setdefault(each.shared_claim, {}), account, sign)
+                if not accounts:
+                    del self.by_claim[each.shared_claim]
             self._post(account, each.amounts, sign)
 
     def _post(self, account: Account, amounts: Amounts, sign: int) -> None:

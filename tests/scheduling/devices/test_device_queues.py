@@ -115,6 +115,28 @@ def test_a_shared_claim_counts_once_even_for_a_gang():
     assert used(world) == 2
 
 
+@pytest.mark.parametrize("gated", [False, True])
+def test_a_shared_claim_whose_last_pod_has_gone_is_charged_to_the_next(gated):
+    first = stored(pod("first", node="a", resourceClaims=from_claims("ours")))
+    world = limited({KEY: 4}, first, allocated(claim("ours", 4), "a", [0, 1, 2, 3], first))
+    world.delete(first)
+    other = world.add(asking("other", "two", node="a"))
+    second = world.add(pod("second", resourceClaims=from_claims("ours"), **(GATED if gated else {})))
+    assert (ungated(world) if gated else world.filter(second)) == []
+    assert world.filter(world.add(pod("plain"))) == ["a"]
+    world.delete(other)
+    assert (ungated(world) if gated else world.woken()) == ["second"]
+
+
+@pytest.mark.parametrize(("known", "late", "passing"), [(gpu_node("a", 2), 8, []), ([], 2, ["b"])])
+def test_all_devices_are_counted_again_when_a_node_comes_after_its_slice(known, late, passing):
+    objects = device_class(), claim_template("all", exactly("All")), *known, resource_slice("b", late)
+    world = World(*objects, policy={"queues": {"root": {"max": {KEY: 4}}}})
+    waiting = world.add(asking("p", "all"))
+    world.add(node("b"))
+    assert world.filter(waiting) == passing
+
+
 def test_a_claim_that_the_watch_has_not_shown_waits_only_under_a_max_for_devices():
     body = stored(pod("p", resourceClaims=from_claims("late")))
     assert limited({"cpu": 4}).filter(body) == ["a"]
