@@ -16,6 +16,7 @@ from extender.scheduling.guarantees import is_below_guarantee
 from extender.scheduling.placement import bind, find_node
 from extender.scheduling.queue_room import (
     backfill_seconds,
+    charge_in,
     exceeded_max,
     fits_queue,
     is_overdue,
@@ -193,8 +194,13 @@ class AdmissionCycle:
         return None
 
     def _may_start(self, head: _Head) -> bool:
-        if not fits_queue(self._cluster, head.pod_class.key.path, total_of(head.pod_sets)):
+        cluster, path = self._cluster, head.pod_class.key.path
+        if not fits_queue(cluster, path, total_of(head.pod_sets)):
             return False
+        # The total leaves out a shared claim that has its devices, which a queue may not count yet.
+        for pod in (each.example for each in head.pod_sets if each.example.device_charges):
+            if not all(fits_queue(cluster, (queue,), charge_in(cluster, queue, pod)) for queue in path):
+                return False
         return self._needs_no_node(head) or not any(map(self._shortages.is_known, head.pod_sets))
 
     def _may_keep(self, head: _Head) -> bool:

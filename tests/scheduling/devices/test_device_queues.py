@@ -115,10 +115,12 @@ def test_a_shared_claim_counts_once_even_for_a_gang():
     assert used(world) == 2
 
 
-@pytest.mark.parametrize("gated", [False, True])
-def test_a_shared_claim_whose_last_pod_has_gone_is_charged_to_the_next(gated):
+@pytest.mark.parametrize(("gated", "scale_up"), [(False, False), (True, False), (True, True)])
+def test_a_shared_claim_whose_last_pod_has_gone_is_charged_to_the_next(gated, scale_up):
     first = stored(pod("first", node="a", resourceClaims=from_claims("ours")))
-    world = limited({KEY: 4}, first, allocated(claim("ours", 4), "a", [0, 1, 2, 3], first))
+    ours = allocated(claim("ours", 4), "a", [0, 1, 2, 3], first)
+    policy = {"queues": {"root": {"max": {KEY: 4}, "scaleUp": scale_up}}}
+    world = World(device_class(), *TEMPLATES, *gpu_node("a"), first, ours, policy=policy)
     world.delete(first)
     other = world.add(asking("other", "two", node="a"))
     second = world.add(pod("second", resourceClaims=from_claims("ours"), **(GATED if gated else {})))
