@@ -26,7 +26,8 @@ def queries():
 
 
 def test_every_metric_and_label_that_is_named_is_served_and_documented(plane, start_berth):
-    berth = start_berth(kubeconfig=plane.kubeconfig, policy={"queues": {"root.batch": {"max": {"cpu": "1"}}}})
+    queue = {"max": {"cpu": "1"}, "guaranteed": {"cpu": "1"}}
+    berth = start_berth(kubeconfig=plane.kubeconfig, policy={"queues": {"root.batch": queue}})
     served = {}
     for sample in berth.metrics():
         for label, value in sample.labels.items():
