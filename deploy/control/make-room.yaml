@@ -47,7 +47,7 @@ rules:
     verbs: [list, watch]
   # What the API server would make of a replacement, and whether it would refuse one.
   - apiGroups: [""]
-    resources: [limitranges, resourcequotas]
+    resources: [limitranges, resourcequotas, serviceaccounts]
     verbs: [list, watch]
   - apiGroups: [scheduling.k8s.io]
     resources: [priorityclasses]

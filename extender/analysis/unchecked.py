@@ -32,7 +32,7 @@ def about_evictions(cluster: Cluster) -> Iterator[Unchecked]:
 
 
 def about_replacements(cluster: Cluster) -> Iterator[Unchecked]:
-    """A pod that is running shows that the rest of admission takes it, but these two change often."""
+    """These two bear on every replacement. Each names the other kinds that it depends on."""
     return unseen(cluster, [Kind.LIMIT_RANGE, Kind.RESOURCE_QUOTA], "whether a replacement would be admitted")
 
 
@@ -70,6 +70,7 @@ def evaluations_of(cluster: Cluster, pods: Iterable[Pod]) -> Iterator[tuple[Eval
             has_own_claims and pod.uid,
             tuple(filter(is_extended, pod.footprint.requests)),
             pod.scheduler,
+            pod.admission and pod.admission.depends_on,
             pod.daemon_set,
             pod.uid not in cluster.pods and (pod.owner or pod.name),
         )

@@ -22,6 +22,7 @@ from extender.model.errors import InputError
 from extender.model.kinds import SERVED, WORKLOAD_KINDS
 from extender.model.ordinals import JOB_INDEX, POD_INDEX, POD_NAME
 from extender.model.pod import Pod, read_template
+from extender.model.pod_security import service_account_of
 from extender.model.shapes import GATE
 from extender.model.unchecked import Unchecked
 
@@ -56,9 +57,7 @@ class Origin(NamedTuple):
 
     @property
     def service_account(self) -> str | None:
-        """The one that must have been created. A controller makes `default` in every namespace."""
-        name = self.template["spec"].get("serviceAccountName") or self.template["spec"].get("serviceAccount")
-        return str(name) if self.is_whole and name and name != "default" else None
+        return service_account_of(self.template["spec"]) if self.is_whole else None
 
 
 class Workload(NamedTuple):

@@ -13,6 +13,7 @@ from extender.model.errors import InputError
 from extender.model.kinds import SERVED, Kind
 from extender.model.shapes import DaemonSetObject, NodeObject, PodObject, PodStatus
 from extender.model.template_digest import may_hold_a_credential
+from extender.model.with_security import READ_WITH_SECURITY, security_in
 from extender_core.outline import Outline
 
 HEADER_VERSION, HEADER_KIND = "berth.internal/v1alpha1", "Snapshot"
@@ -45,7 +46,7 @@ _SHAPES: dict[Kind, type] = {Kind.NODE: NodeObject, Kind.POD: _SavedPod, Kind.DA
 
 def trimmed(kind: Kind, raw: Json) -> bytes:
     """Returns a listed object as a snapshot holds it. Raises InputError if Berth can't read it."""
-    record = SERVED[kind].read(raw)
+    record = READ_WITH_SECURITY[kind](raw)
     if isinstance(record, ConfigMap) and len(data := record.data or {}) > 1:
         # The other keys' names stay, since they decide which key holds the policy.
         blanked = {key: text if key == POLICY_KEY else "" for key, text in data.items()}
@@ -56,6 +57,8 @@ def trimmed(kind: Kind, raw: Json) -> bytes:
     digest = getattr(record, "template_digest", None)
     if digest and not may_hold_a_credential(raw):
         kept = encode({"templateDigest": digest})[1:-1] + b"," + kept
+    if security := security_in(record):
+        kept = encode({"security": security})[1:-1] + b"," + kept
     return _opening(kind) + (b"" if kept == b"}" else b",") + kept
 
 

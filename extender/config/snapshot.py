@@ -48,10 +48,12 @@ _decode_type = decoder(_Type)
 _decode_header = decoder(_HeaderObject)
 
 
-def load_snapshot(paths: Path | Sequence[Path], apply: Callable[[Event], None]) -> Header:
+def load_snapshot(
+    paths: Path | Sequence[Path], apply: Callable[[Event], None], *, with_security: bool = True
+) -> Header:
     """Apply a complete list of every kind. Several files add up."""
     paths = [paths] if isinstance(paths, Path) else paths
-    replay, was_collecting = _Replay(apply), gc.isenabled()
+    replay, was_collecting = _Replay(apply, with_security), gc.isenabled()
     gc.disable()
     try:
         for kind in Kind:
@@ -77,8 +79,8 @@ def _not_a_snapshot(source: str) -> InputError:
 class _Replay:
     """Applies each object in a file."""
 
-    def __init__(self, apply: Callable[[Event], None]) -> None:
-        self._apply = apply
+    def __init__(self, apply: Callable[[Event], None], with_security: bool) -> None:
+        self._apply, self._with_security = apply, with_security
         self._kinds: set[Kind] = set()
         self._empty_kinds: set[Kind] = set()
         self._implied_kinds: set[Kind] = set()  # Other objects show that the cluster has some of these.
@@ -184,7 +186,7 @@ class _Replay:
             return
         self.is_snapshot |= kind in (*ALWAYS, Kind.NAMESPACE)
         self._kinds.add(kind)
-        event = listed(kind, raw)
+        event = listed(kind, raw, self._with_security)
         if isinstance(event.record, Pod):
             if not event.record.name:
                 raise InputError("a pod has no name")

@@ -65,7 +65,8 @@ class Receiver(Protocol):
 
 
 class Feed:
-    def __init__(self, connection: Connection, cluster: Receiver) -> None:
+    def __init__(self, connection: Connection, cluster: Receiver, *, with_security: bool = True) -> None:
+        self.with_security = with_security
         self._connection, self._cluster = connection, cluster
         self._changed, self._kinds_grew = asyncio.Event(), asyncio.Event()
         self._pacer = Pacer()
@@ -150,7 +151,7 @@ class _Sink:
 
     def listed(self, raw: Json) -> None:
         try:
-            self._feed.apply(listed(self._kind, raw))
+            self._feed.apply(listed(self._kind, raw, self._feed.with_security))
         except InputError:
             self._assume_the_worst(raw, is_listed=True)
             raise
@@ -162,7 +163,7 @@ class _Sink:
 
     def changed(self, change: str, raw: Json, version: str) -> None:
         try:
-            self._feed.apply(watched(self._kind, change, raw))
+            self._feed.apply(watched(self._kind, change, raw, self._feed.with_security))
         except InputError:
             self.bookmark(version)
             self._assume_the_worst(raw, is_listed=False)

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from extender.model.constraints import LabelSelector
 from extender.model.decoding import Json, Shape, decoder
+from extender.model.pod_security import Security
 from extender.model.shapes import ApiObject, ClaimTemplate, Condition, PodTemplate, UpdateStrategy
 from extender.model.template_digest import running_digest
 
@@ -35,7 +36,11 @@ class ReplicationControllerSpec(ControllerSpec):
     selector: dict[str, str] | None = None
 
 
-class ReplicationController(ApiObject):
+class PodOwner(ApiObject, kw_only=True):
+    security: Security | None = None  # This is its template's, where that was read whole.
+
+
+class ReplicationController(PodOwner):
     spec: ReplicationControllerSpec = ReplicationControllerSpec()
     status: ControllerStatus = ControllerStatus()
 
@@ -44,7 +49,7 @@ class ReplicaSetSpec(ControllerSpec):
     selector: LabelSelector | None = None
 
 
-class ReplicaSet(ApiObject):
+class ReplicaSet(PodOwner):
     spec: ReplicaSetSpec = ReplicaSetSpec()
     status: ControllerStatus = ControllerStatus()
 
@@ -98,7 +103,7 @@ class StatefulSetStatus(ControllerStatus):
     update_revision: str | None = None
 
 
-class StatefulSet(ApiObject):
+class StatefulSet(PodOwner):
     spec: StatefulSetSpec = StatefulSetSpec()
     status: StatefulSetStatus = StatefulSetStatus()
     template_digest: str | None = None
@@ -152,7 +157,7 @@ class JobStatus(ControllerStatus):
     succeeded: int = 0
 
 
-class Job(ApiObject):
+class Job(PodOwner):
     spec: JobSpec = JobSpec()
     status: JobStatus = JobStatus()
 

@@ -1,6 +1,6 @@
 """Reading JSON: orjson parses it, and msgspec checks the result against a typed shape."""
 
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Iterable
 from typing import Any, Generic, TypeVar, dataclass_transform
 
 import msgspec
@@ -97,8 +97,12 @@ def outline_of(
     any_case: bool = False,
     apart: Container[tuple[type, str]] = (),
     without: Container[tuple[type, str]] = (),
+    also: Iterable[tuple[type, str]] = (),
 ) -> Outline | None:
-    """Returns the keys that a shape reads. `apart` names the fields for `Outline.divide` to set apart."""
+    """Returns the keys that a shape reads. `apart` names the fields for `Outline.divide` to set apart.
+
+    `also` adds keys that the shape has no field for.
+    """
 
     def keys_of(part: inspect.Type) -> Outline | None:
         match part:
@@ -109,7 +113,7 @@ def outline_of(
                     each.encode_name: _APART if (owner, each.name) in apart else keys_of(each.type)
                     for each in fields
                     if (owner, each.name) not in without
-                }
+                } | {key: None for its_owner, key in also if its_owner is owner}
                 # Annotations are a map to Go, so their keys keep their case.
                 return Outline(kept, any_case and all(map(str.isalnum, kept)))
         return None

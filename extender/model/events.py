@@ -7,6 +7,7 @@ from extender.model.errors import InputError
 from extender.model.kinds import SERVED, AnyRecord
 from extender.model.kinds import Kind as Kind
 from extender.model.shapes import AnyObject
+from extender.model.with_security import READ_WITH_SECURITY
 
 
 class Seen(Record):
@@ -48,13 +49,15 @@ Event = Seen | Deleted | ListBegan | ListEnded | Bookmark
 _decode_any = decoder(AnyObject)
 
 
-def listed(kind: Kind, raw: Json) -> Seen:
-    return Seen(kind, SERVED[kind].read(raw), listed=True)
+def listed(kind: Kind, raw: Json, with_security: bool = False) -> Seen:
+    read = READ_WITH_SECURITY[kind] if with_security else SERVED[kind].read
+    return Seen(kind, read(raw), listed=True)
 
 
-def watched(kind: Kind, change: str, raw: Json) -> Event:
+def watched(kind: Kind, change: str, raw: Json, with_security: bool = False) -> Event:
     """One line of a watch, whose `change` is ADDED, MODIFIED or DELETED."""
-    return _deleted(kind, raw) if change == "DELETED" else Seen(kind, SERVED[kind].read(raw))
+    read = READ_WITH_SECURITY[kind] if with_security else SERVED[kind].read
+    return _deleted(kind, raw) if change == "DELETED" else Seen(kind, read(raw))
 
 
 def name_in(raw: Json) -> str:

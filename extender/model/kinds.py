@@ -131,9 +131,7 @@ POD_GROUP_KINDS = {
 }
 # Every command that judges a pod holds these, as does make-room's controller, so that they agree.
 ANSWER_KINDS = tuple(
-    kind
-    for kind in Kind
-    if kind not in (Kind.CONFIG_MAP, Kind.JOB, Kind.CRON_JOB, Kind.SERVICE_ACCOUNT, *POD_GROUP_KINDS.values())
+    kind for kind in Kind if kind not in (Kind.CONFIG_MAP, Kind.JOB, Kind.CRON_JOB, *POD_GROUP_KINDS.values())
 )
 # With DeviceClasses, these show which devices there are, and who has or wants them.
 DEVICE_KINDS = (

@@ -1,6 +1,6 @@
 """Reads pods quickly, by working out only once what the replicas of a workload have in common."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from sys import intern
 
 import msgspec
@@ -43,10 +43,10 @@ class _Own(Shape):
 
 
 class ReplicaReader:
-    """Gives the same results as `read_pod`."""
+    """Gives the same results as `read`. `also` has the keys that it reads beyond a PodObject's."""
 
-    def __init__(self, read: Callable[[Json], Pod] = read_pod) -> None:
-        outline = outline_of(PodObject, apart=_OWN_FIELDS, without=_UNCOMPARED_FIELDS)
+    def __init__(self, read: Callable[[Json], Pod] = read_pod, also: Iterable[tuple[type, str]] = ()) -> None:
+        outline = outline_of(PodObject, apart=_OWN_FIELDS, without=_UNCOMPARED_FIELDS, also=also)
         assert outline is not None
         self._divide = outline.divide
         self._read = read

@@ -40,7 +40,7 @@ async def run_sidecar(
     seed: int | None = None,
 ) -> None:
     """Runs until cancelled. Without a connection, the cluster is a snapshot that is loaded already."""
-    feed = Feed(connection, cluster) if connection else None
+    feed = Feed(connection, cluster, with_security=False) if connection else None
     cluster.on_move = partial(follow_move, cluster)
     health = WatchHealth(cluster, feed, connection)
     metrics = Metrics(cluster, health, feed)

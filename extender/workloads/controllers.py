@@ -15,6 +15,7 @@ from extender.model.controllers import (
 )
 from extender.model.kinds import SERVED, Kind
 from extender.model.pod import Health, Pod
+from extender.model.pod_security import Security
 from extender.model.shapes import Metadata, OwnerReference, PodSpec
 from extender.state.cluster import Cluster
 
@@ -62,6 +63,7 @@ class NextPod(NamedTuple):
     failing: bool = False  # The API server is refusing the owner's pods.
     first_ordinal: int | None = None  # It waits for its siblings from this ordinal up to its own.
     failures_left: int | None = None  # Its Job fails if more of its pods than this are displaced.
+    security: Security | None = None  # This is the template's, if the source shows it.
 
 
 class Controllers:
@@ -94,6 +96,8 @@ class Controllers:
             words = f"belongs to a {kind.value} that the snapshot holds only in part (take a new one)"
             raise CannotTell(words, f"{kind.value}s")
         made = _NEXT_POD[kind](self, pod, owner)
+        if made.spec is template.spec:
+            made = made._replace(security=owner.security)
         observed = owner.status.observed_generation
         if observed is not None and observed < (owner.metadata.generation or 0):
             delay = f"belongs to {named}, whose controller has not yet acted on its last change"

@@ -24,6 +24,8 @@ SCHEDULER = "system:kube-scheduler"
 class ControlPlane:
     """`api` is an admin's client, `kubeconfig` an admin's file, and `tokens` has admin's and SCHEDULER's."""
 
+    DISABLED_PLUGINS = ("ServiceAccount", "TaintNodesByCondition")
+
     def __init__(self, binaries, *api_server_flags):
         self.binaries = Path(binaries)
         self.folder = scratch_folder("plane")
@@ -181,6 +183,6 @@ class ControlPlane:
             f"--service-account-key-file={self.serving_key}",
             f"--service-account-signing-key-file={self.serving_key}",
             "--service-account-issuer=https://127.0.0.1",
-            "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition",
+            f"--disable-admission-plugins={','.join(self.DISABLED_PLUGINS)}",
             "--allow-privileged=true",
         ]

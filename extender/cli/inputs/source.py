@@ -58,9 +58,10 @@ def warn_of_version(minor_version: int | None) -> None:
 def cluster_from_snapshot(
     path: Path | list[Path], policy: Policy, scheduler_config: SchedulerConfig | None = None
 ) -> Cluster:
+    """The cluster as the sidecar holds it."""
     cluster = Cluster(policy)
     cluster.scheduler_config = scheduler_config
-    cluster.server_version = load_snapshot(path, cluster.apply).minor_version
+    cluster.server_version = load_snapshot(path, cluster.apply, with_security=False).minor_version
     warn_of_version(cluster.server_version)
     cluster.settle()
     return cluster

@@ -52,8 +52,6 @@ def load_manifests(
     if needs_workload and not (read.workloads or read.borrowers or read.unchecked):
         raise no_workload_in(paths, [kind.value for kind, _ in read.companions])
     wanted = [*kinds, Kind.DEPLOYMENT] if read.borrowers else list(kinds)
-    if any(each.origin and each.origin.service_account for each in read.workloads):
-        wanted.append(Kind.SERVICE_ACCOUNT)
     cluster = source.load(set(wanted))
     _lend_templates(cluster, read, namespace)
     if needs_workload and not read.workloads:

@@ -10,10 +10,11 @@ from extender.kube import api
 from extender.kube.connection import Connection
 from extender.kube.feed import resource_of
 from extender.model.decoding import encode
-from extender.model.kinds import SERVED, Kind
+from extender.model.kinds import Kind
 from extender.model.owners import controller_kind
 from extender.model.pod import Pod, read_pod
 from extender.model.shapes import ApiObject
+from extender.model.with_security import READ_WITH_SECURITY
 from extender.state.cluster import Cluster
 
 
@@ -57,7 +58,7 @@ async def late_obstacle(
 
 async def _read(connection: Connection, kind: Kind, namespace: str | None) -> dict[str, ApiObject]:
     listed = await api.list_objects(connection, resource_of(kind), namespace)
-    records = (SERVED[kind].read(encode(each)) for each in listed)
+    records = (READ_WITH_SECURITY[kind](encode(each)) for each in listed)
     return {each.key: each for each in records if isinstance(each, ApiObject)}
 
 

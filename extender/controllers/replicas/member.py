@@ -52,7 +52,7 @@ class Link:
         self.connection = connection
         self.cluster = Cluster(Policy())
         self._silent = False
-        self._feed = Feed(connection, self.cluster)
+        self._feed = Feed(connection, self.cluster, with_security=False)
         self._namespaces = Cache(connection, api.NAMESPACES, lambda _: on_namespace())
         self._workloads = {
             kind: Cache(connection, resource, lambda item: on_workload(key_of(item)), trim=trim_workload)

@@ -14,14 +14,16 @@ from extender.model.errors import InputError
 from extender.model.kinds import ADMISSION_KINDS, SERVED, Kind
 from extender.model.namespace import Namespace
 from extender.model.pod import BUILT_IN_PRIORITIES
+from extender.model.pod_security import security_of
 from extender.model.shapes import PodSpec
 from extender.state.cluster import Cluster
 from extender.workloads.api_admission.admin_access import check_admin_access
 from extender.workloads.api_admission.draft import Draft
 from extender.workloads.api_admission.limit_ranger import apply_limit_ranges
 from extender.workloads.api_admission.placement import apply_namespace, apply_priority, apply_runtime_class
-from extender.workloads.api_admission.pod_security import apply_pod_security
+from extender.workloads.api_admission.pod_security import pod_security_refusal
 from extender.workloads.api_admission.resource_quota import quota_charges
+from extender.workloads.api_admission.service_account import check_service_account, lacks_account
 
 _decode_spec = decoder(PodSpec)
 
@@ -89,7 +91,7 @@ def admit(
         Kind.RUNTIME_CLASS: bool(spec.get("runtimeClassName")),
     }
     depends_on = tuple(each.value for each in kinds if named.get(each, True))
-    if not dry_run and _lacks_its_account(draft, workload.origin):
+    if not dry_run and lacks_account(draft, workload.origin.service_account):
         depends_on += (Kind.SERVICE_ACCOUNT.value,)
     refusals = tuple(dict.fromkeys(draft.refusals))
     admission = ApiAdmission(refusals, tuple(draft.notes), charges, () if thorough else unseen, depends_on)
@@ -105,14 +107,9 @@ def _check_as_written(draft: Draft, origin: Origin) -> None:
     # Every cluster has kube-system, so a source that lacks it does not show which namespaces there are.
     elif namespace is None and "kube-system" in namespaces:
         draft.notes.append(f"Namespace {draft.namespace} does not exist, and is taken to be created first.")
-    if _lacks_its_account(draft, origin) and draft.cluster.stores[Kind.SERVICE_ACCOUNT].available:
-        draft.refusals.append(f"ServiceAccount {origin.service_account} does not exist")
-    apply_pod_security(draft, origin.template)
-
-
-def _lacks_its_account(draft: Draft, origin: Origin) -> bool:
-    name = origin.service_account
-    return bool(name) and f"{draft.namespace}/{name}" not in draft.cluster.stores[Kind.SERVICE_ACCOUNT].items
+    check_service_account(draft, origin.service_account)
+    if refusal := pod_security_refusal(draft, security_of(origin.template)):
+        draft.refusals.append(refusal)
 
 
 def _changed_fields(draft: Draft) -> dict[str, Any]:

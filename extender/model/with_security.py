@@ -1,0 +1,93 @@
+"""Reads pods and their owners with their `Security`. The sidecar has no use for that, and reads without."""
+
+from collections.abc import Callable
+from functools import lru_cache, partial
+from typing import Any
+
+from msgspec.structs import asdict, replace
+
+from extender.model.controllers import PodOwner
+from extender.model.decoding import Json, Shape, Shared, decoder
+from extender.model.kinds import REPLICA_KINDS, SERVED, AnyRecord, Kind
+from extender.model.pod import Pod, read_pod
+from extender.model.pod_security import Security, security_of
+from extender.model.replicas import ReplicaReader
+from extender.model.shapes import Container, PodObject, PodSpec
+
+# The API server sets the first two in every pod and template, and `berth snapshot` cuts them all out.
+_SIGNS_OF_A_WHOLE_SPEC = ("dnsPolicy", "securityContext", "serviceAccountName", "serviceAccount")
+# One owner's pods differ in the rest only as their revision's label does, unless a webhook sets these.
+_COMPARED_KEYS = (
+    (PodObject, "security"),
+    (Container, "securityContext"),
+    *((PodSpec, key) for key in (*_SIGNS_OF_A_WHOLE_SPEC, "hostPID", "hostIPC", "hostUsers")),
+)
+
+
+class _SecuredSizing(PodSpec):
+    """Replicas share their sizing, so keeping this here makes no pod larger."""
+
+    security: Security | None = None
+
+
+class _Annotated(Shape):
+    annotations: Any = None
+
+
+class _WholePod(Shape):
+    metadata: _Annotated | None = None
+    spec: dict[str, Any] | None = None
+    security: Security | None = None  # Only a snapshot has this.
+
+
+class _OwnerSpec(Shape):
+    template: _WholePod | None = None
+
+
+class _WholeOwner(Shape):
+    spec: _OwnerSpec | None = None
+
+
+_decode_pod, _decode_owner = decoder(_WholePod), decoder(_WholeOwner)
+_sizings: Shared[_SecuredSizing] = Shared()
+
+
+def security_in(record: AnyRecord) -> Security | None:
+    """A pod's own, or that of an owner's template. None if the source does not show it."""
+    holder = record.sizing if isinstance(record, Pod) else record
+    return holder.security if isinstance(holder, _SecuredSizing | PodOwner) else None
+
+
+def _security_if_whole(pod: _WholePod | None) -> Security | None:
+    if pod is None or pod.spec is None or not any(key in pod.spec for key in _SIGNS_OF_A_WHOLE_SPEC):
+        return None
+    annotations = pod.metadata.annotations if pod.metadata else None
+    return _shared(security_of({"metadata": {"annotations": annotations}, "spec": pod.spec}))
+
+
+@lru_cache(maxsize=4096)
+def _shared(security: Security) -> Security:
+    return security
+
+
+def _read_pod(raw: Json) -> Pod:
+    pod, whole = read_pod(raw), _decode_pod(raw)
+    if (security := whole.security or _security_if_whole(whole)) is None:
+        return pod
+    sizing = _SecuredSizing(**asdict(pod.sizing), security=security)
+    return replace(pod, sizing=_sizings.get(sizing, lambda: sizing))
+
+
+def _read_owner(kind: Kind, raw: Json) -> PodOwner:
+    owner: Any = SERVED[kind].read(raw)
+    if owner.security is None and owner.spec.template.spec and (spec := _decode_owner(raw).spec):
+        owner = replace(owner, security=_security_if_whole(spec.template))
+    assert isinstance(owner, PodOwner)
+    return owner
+
+
+READ_WITH_SECURITY: dict[Kind, Callable[[Json], AnyRecord]] = {
+    **{kind: SERVED[kind].read for kind in Kind},
+    **{kind: partial(_read_owner, kind) for kind in (*REPLICA_KINDS, Kind.JOB)},
+    Kind.POD: ReplicaReader(_read_pod, _COMPARED_KEYS),
+}
