@@ -17,9 +17,14 @@ from extender.disruption.budgets import count_violations, disruptions_by, evicta
 from extender.disruption.protection import preemption_protection
 from extender.model.pod import Pod
 from extender.queueing.admission import admit, allows_preemption
-from extender.scheduling.evaluator import Evaluation, disagrees_with_scheduler, evaluate
+from extender.scheduling.evaluator import Evaluation, disagrees_with_scheduler, evaluate, evaluate_some
 from extender.scheduling.registry import rule_named
 from extender.scheduling.rule import Scope
+from extender.scheduling.upstream.node_resources_fit import (
+    NodeResourcesFit,
+    amounts_on_nodes,
+    amounts_on_some_nodes,
+)
 from extender.state.assumed import AssumedPod
 from extender.state.cluster import Cluster
 from extender_core.offer import Offer, Verdict
@@ -76,13 +81,72 @@ def find_preemption(
     nodes = sorted(node for node, _, reason, _ in judged.outcomes() if reason in hopeful)
     if random:
         random.shuffle(nodes)
-    found = (
-        Preemption(node, sorted(victims, key=lambda each: each.key))
-        for node in nodes
+    best: Preemption | None = None
+    least: tuple[int, ...] = ()
+    # No node does better than one victim of the lowest priority, who breaks no budget and no gang.
+    lowest = min(cluster.placed.priorities, default=0)
+    unbeatable, compared = (0, False, lowest, lowest + 2**31, 1), 0
+    only_full = _only_full(cluster, pod, nodes)
+    for node in nodes:
+        victims = (_victims_by_sums if node in only_full else choose_victims)(cluster, pod, node)
         # Deleting its mirror doesn't stop a static pod.
-        if (victims := choose_victims(cluster, pod, node)) and not any(v.eviction.static for v in victims)
+        if not victims or any(each.eviction.static for each in victims):
+            continue
+        victims.sort(key=lambda each: each.key)
+        if (harmed := harm(cluster, victims)) < least or best is None:
+            best, least = Preemption(node, victims), harmed
+        if (compared := compared + 1) == most or least == unbeatable:
+            break
+    return best
+
+
+def _only_full(cluster: Cluster, pod: Pod, nodes: list[str]) -> set[str]:
+    """The nodes that refuse the pod only for want of resources, whichever of their pods are evicted."""
+    # With any of these, more than the bound pods take room, or an eviction can turn a rule against the pod.
+    is_plain = not (
+        pod.constraints.affinity
+        or pod.split
+        or pod.resource_claims
+        or pod.membership.gangs
+        or pod.daemon_set
+        or cluster.pods.get(pod.uid, pod).holds_room
+        or amounts_on_some_nodes(cluster, pod)
+        or cluster.placed.nominated
+        or cluster.assumed
+        or cluster.placeholders.items
+        or cluster.policy.queues
+        or cluster.waiting.gangs
+        or cluster.waiting.may_hold_anyone_up
     )
-    return min(islice(found, most), key=lambda each: harm(cluster, each.victims), default=None)
+    if not (is_plain and nodes):
+        return set()
+    offer = Offer.of(cluster.ledger, nodes)
+    evaluate_some(cluster, pod, lambda rule: rule.name != NodeResourcesFit.name, offer)
+    return set(offer.names(Verdict.PASSED, Verdict.CROWDED))
+
+
+def _victims_by_sums(cluster: Cluster, pod: Pod, node: str) -> list[Pod] | None:
+    """What `choose_victims` gives for a node of `_only_full`, without a fork for each pod."""
+    lower = [each for each in cluster.placed.on(node) if each.node and each.priority < pod.priority]
+    if any(each.daemon_set for each in lower):
+        return choose_victims(cluster, pod, node)  # Its room may be reserved once it has gone.
+    free = cluster.ledger.available(node)
+    # This has what would be left without any of the lower pods, of each resource that is short now.
+    left = {
+        name: free.get(name, 0) - amount + sum(each.footprint.requests.get(name, 0) for each in lower)
+        for name, amount in amounts_on_nodes(cluster, pod)
+        if amount and amount > free.get(name, 0)
+    }
+    if not left or min(left.values()) < 0 or not left.keys() <= free.keys():
+        return None
+    victims = []
+    for each in _most_valued_first(cluster, lower):
+        after = {name: room - each.footprint.requests.get(name, 0) for name, room in left.items()}
+        if min(after.values()) < 0:
+            victims.append(each)
+        else:
+            left = after
+    return victims
 
 
 def choose_victims(cluster: Cluster, pod: Pod, node: str) -> list[Pod] | None:
@@ -133,6 +197,8 @@ def harm(cluster: Cluster, victims: Sequence[Pod]) -> tuple[int, ...]:
 def breaks_gang(cluster: Cluster, victims: Iterable[Pod]) -> bool:
     """Whether a gang that is whole would be left with some members, and fewer than its size."""
     waiting = cluster.waiting
+    if not waiting.gangs:
+        return False
     for key, lost in Counter(filter(None, map(waiting.gang_key_of, victims))).items():
         gang = waiting.gangs.get(key)
         if (

@@ -1,0 +1,59 @@
+"""The shortcuts of `find_preemption` give what the search of every node would."""
+
+import random
+
+import pytest
+
+from extender.disruption.preemption import Preemption, choose_victims, find_preemption, harm
+from tests.harness.objects import daemon_set, node, pod, stored
+from tests.world import World
+
+APPS = "abcd"
+
+
+def budget(app, allowed):
+    return {
+        "apiVersion": "policy/v1",
+        "kind": "PodDisruptionBudget",
+        "metadata": {"name": app, "namespace": "default"},
+        "spec": {"selector": {"matchLabels": {"app": app}}},
+        "status": {"disruptionsAllowed": allowed},
+    }
+
+
+def asking(draw, name, cpu, **options):
+    memory, labels = f"{draw.randint(1, 3)}Gi", {"app": draw.choice(APPS)}
+    made = pod(name, cpu=str(cpu), memory=memory, labels=labels, **options)
+    term = {"labelSelector": {"matchLabels": {"app": draw.choice(APPS)}}}
+    term["topologyKey"] = "kubernetes.io/hostname"
+    if draw.random() < (0.1 if "node" in options else 0.4):
+        kind = draw.choice(["podAffinity", "podAntiAffinity"])
+        made["spec"]["affinity"] = {kind: {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}
+    return made
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_the_preemption_is_the_best_that_a_search_of_each_node_finds(seed):
+    draw, names = random.Random(seed), [f"n{number}" for number in range(6)]
+    agent = stored(daemon_set(cpu="1"))
+    objects = [agent, budget("a", 0), budget("b", 1)]
+    for name in names:
+        sizes = [draw.randint(1, 4) for _ in range(draw.randint(2, 6))]
+        objects.append(node(name, cpu=str(sum(sizes) + 1), memory=f"{2 * len(sizes) + 2}Gi"))
+        if draw.random() < 0.8:
+            rank = draw.choice([0, 100, 100])
+            objects.append(stored(pod(f"agent-{name}", node=name, cpu="1", priority=rank, owner=agent)))
+        for at, cpu in enumerate(sizes):
+            objects.append(stored(asking(draw, f"{name}-{at}", cpu, node=name, priority=draw.randint(0, 3))))
+    objects += [asking(draw, f"urgent-{at}", 2 + at % 5, priority=draw.randint(1, 4)) for at in range(10)]
+    cluster, compared = World(*objects).cluster, 0
+    for urgent in [each for each in cluster.pods.values() if not each.node]:
+        each_node = [
+            Preemption(name, sorted(victims, key=lambda each: each.key))
+            for name in names
+            if (victims := choose_victims(cluster, urgent, name))
+        ]
+        best = min(each_node, key=lambda each: harm(cluster, each.victims), default=None)
+        assert find_preemption(cluster, urgent) == best
+        compared += best is not None
+    assert compared
