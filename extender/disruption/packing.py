@@ -3,7 +3,9 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from heapq import heappop, heappush
+from operator import sub
 from random import Random
 
 import numpy as np
@@ -27,6 +29,12 @@ class Shape:
     barred: Mask | None  # the nodes that never take it
     is_exclusive: bool = False  # No two may share a node.
     homes: list[int] = field(default_factory=list)
+
+    @cached_property
+    def amounts(self) -> list[float]:
+        """The size as a list, which is faster than an array for a few numbers."""
+        amounts: list[float] = self.size.tolist()
+        return amounts
 
 
 @dataclass(eq=False, slots=True)
@@ -53,6 +61,7 @@ class Packing:
         self._penalty[list(likely_to_go)] += _LIKELY_TO_GO
         self._arrivals: dict[int, list[Item]] = {}
         self._siblings: dict[Shape, Counter[int]] = {}
+        self._weight_of: dict[Shape, float] = {}
         self._undo: list[tuple[Item, int, bool]] = []
         self._random, self._steps, self._tightly = Random(0), steps, tightly
         self.node_of: dict[Item, int] = {}
@@ -147,8 +156,8 @@ class Packing:
         """It takes them all off, and puts back what still fits, the hardest to place first."""
         room, pushed = (self._before[:, node] - shape.size).tolist(), []
         luck = self._random.random
-        for item in sorted(self._arrivals[node], key=lambda each: (-failures[each], luck())):
-            left = [has - takes for has, takes in zip(room, item.shape.size.tolist(), strict=True)]
+        for item in sorted(self._arrivals[node], key=lambda each: (-failures.get(each, 0), luck())):
+            left = list(map(sub, room, item.shape.amounts))
             if min(left) < 0:
                 pushed.append(item)
             else:
@@ -177,4 +186,6 @@ class Packing:
         return self._siblings[shape]
 
     def _weight(self, item: Item) -> float:
-        return float(self._weights @ item.shape.size)
+        if (weight := self._weight_of.get(item.shape)) is None:
+            weight = self._weight_of[item.shape] = float(self._weights @ item.shape.size)
+        return weight

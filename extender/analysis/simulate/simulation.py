@@ -68,10 +68,7 @@ def simulate(cluster: Cluster, question: Question, progress: Progress | None = N
         question = replace(question, unchecked=[*question.unchecked, *growth.unchecked, *refused])
         change = replace(_change_for(scheduler, question), extra=growth.pods)
 
-        def judge(change: Change, *, stop_early: bool = False) -> tuple[Outcome, list[Loss]]:
-            if question.lose_each is None:
-                return try_orders(scheduler, change, stop_early=stop_early), []
-            return lose_each(scheduler, change, question.lose_each)
+        judge = _Judge(scheduler, question.lose_each)
 
         def with_copies(counts: Mapping[str, int]) -> Change:
             return replace(change, copies={**change.copies, **counts})
@@ -85,11 +82,16 @@ def simulate(cluster: Cluster, question: Question, progress: Progress | None = N
             stranded = len(outcome.stranded) + sum(len(each.outcome.stranded) for each in losses[1:])
             return Attempt(stranded, outcome.may_need_more_copies)
 
+        def strands_any(counts: Mapping[str, int]) -> bool:
+            return judge.strands_any(with_copies(counts))
+
         if uncounted := [name for name, count in question.add.items() if count is None]:
-            change = with_copies(fewest_copies(uncounted, shortfall))
+            change = with_copies(fewest_copies(uncounted, shortfall, strands_any))
         spare = []
         if question.spare:
-            spare = find_spare(scheduler, change, lambda more: judge(with_drained(more), stop_early=True)[0])
+            # The search learns from the worst loss, so it needs them all.
+            early = not question.lose_each
+            spare = find_spare(scheduler, change, lambda more: judge(with_drained(more), stop_early=early)[0])
         change = with_drained(spare)
         outcome, losses = judge(change)
         notes = notes_on(cluster, change, outcome)
@@ -100,6 +102,39 @@ def simulate(cluster: Cluster, question: Question, progress: Progress | None = N
         found = unchecked_in(cluster, change, [outcome, *(each.outcome for each in losses)])
     unchecked = each_once([*question.unchecked, *found])
     return Simulation(question, outcome, usage_of(cluster), change.copies, spare, losses, notes, unchecked)
+
+
+class _Judge:
+    """Plays changes. A search ends on one that it has played, so the latest that succeeded is kept."""
+
+    def __init__(self, scheduler: Scheduler, label: str | None) -> None:
+        self._scheduler, self._label = scheduler, label
+        self._latest: tuple[Change, tuple[Outcome, list[Loss]]] | None = None
+        self._attempts_of_latest = 0
+
+    def __call__(self, change: Change, *, stop_early: bool = False) -> tuple[Outcome, list[Loss]]:
+        progress = self._scheduler.progress
+        if self._latest and self._latest[0] == change:
+            # The search for spare nodes ends by this count, which must not depend on what is kept.
+            progress.attempts += self._attempts_of_latest
+            return self._latest[1]
+        start = progress.attempts
+        found: tuple[Outcome, list[Loss]]
+        if self._label is None:
+            found = try_orders(self._scheduler, change, stop_early=stop_early), []
+        else:
+            found = lose_each(self._scheduler, change, self._label, stop_early=stop_early)
+        # Only a failure stops early, so a success has had every order.
+        if found[0].succeeds:
+            self._latest, self._attempts_of_latest = (change, found), progress.attempts - start
+        return found
+
+    def strands_any(self, change: Change) -> bool:
+        outcome, _ = self(change, stop_early=True)
+        if not (outcome.stranded or outcome.succeeds):
+            # It stopped at a pod that is blocked or lost, and a later order may yet strand one.
+            outcome, _ = self(change)
+        return bool(outcome.stranded)
 
 
 def _change_for(scheduler: Scheduler, question: Question) -> Change:

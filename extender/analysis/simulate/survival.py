@@ -39,6 +39,7 @@ class Census:
             for pod in cluster.pods.values()
             for each in pod.constraints.tolerations
         )
+        self.ready = {title: sum(map(_is_ready, pods)) for title, pods in self.pods.items()}
         self._selected: dict[str, list[Pod]] = {}
 
     def wanted(self, pod: Pod) -> int:
@@ -73,7 +74,7 @@ def judge_workloads(trial: Trial, outcome: Outcome, census: Census, lost: Set[st
     for title, pods in touched.items():
         before = census.pods.get(title, [])
         ready = _count_ready(trial, [*before, *pods])
-        survivals[title] = Survival(title, census.wanted(pods[0]), sum(map(_is_ready, before)), ready)
+        survivals[title] = Survival(title, census.wanted(pods[0]), census.ready.get(title, 0), ready)
     outcome.workloads = list(survivals.values())
 
     def can_do_without(pod: Pod) -> bool:
@@ -140,7 +141,10 @@ def _selects(budget: PodDisruptionBudget, pod: Pod) -> bool:
 
 
 def _count_ready(trial: Trial, pods: list[Pod]) -> int:
-    return sum(map(trial.is_available, {pod.uid for pod in pods} - trial.waiting.keys()))
+    """Each loss counts every replica of the workloads that it touches, so no function is called for each."""
+    now = map(trial.cluster.pods.get, {pod.uid for pod in pods}.difference(trial.waiting))
+    unhealthy = Health.UNHEALTHY
+    return len([pod for pod in now if pod and pod.node is not None and pod.health is not unhealthy])
 
 
 def _is_ready(pod: Pod) -> bool:
