@@ -10,7 +10,7 @@ from prometheus_client import Counter, Gauge
 
 from extender.controllers.executor.lease import LeaseBusy, LeaseLost, MovesLease
 from extender.controllers.executor.mover import Mover
-from extender.controllers.executor.writes import check_rights
+from extender.controllers.executor.writes import check_rights, check_watches
 from extender.controllers.manager import Manager
 from extender.controllers.reconcile import Controller, WorkQueue
 from extender.disruption.goals.make_room import waiting_goals
@@ -92,6 +92,8 @@ class RoomController(Controller):
             return RETRY_SECONDS
         if not self._has_rights:
             await check_rights(self._manager.connection)
+            # A command may go on without these if its user allows that, but here nobody can be asked.
+            await check_watches(self._manager.connection, [Kind.SERVICE_ACCOUNT])
             self._has_rights = True
         mover = self._mover
         if not mover.has_work():
