@@ -6,17 +6,15 @@ from collections import Counter, deque
 from dataclasses import dataclass
 from functools import partial
 
-from extender.disruption.budgets import count_violations, disruptions_by
-from extender.disruption.preemption import (
-    breaks_gang,
+from extender.disruption.amendments import (
     disputes_victims,
-    evaluate_after_evicting,
-    harm,
     is_sound_amendment,
-    looks_late,
     needless_daemon_pods,
     spare_gangs,
 )
+from extender.disruption.budgets import count_violations, disruptions_by
+from extender.disruption.preemption import evaluate_after_evicting, harm, looks_late
+from extender.disruption.victim_search import breaks_gang
 from extender.kube.tasks import Pacer
 from extender.model.kinds import Kind
 from extender.model.pod import Pod

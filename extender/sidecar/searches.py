@@ -3,7 +3,8 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from extender.disruption.preemption import Steps, amend_victims
+from extender.disruption.amendments import amend_victims
+from extender.disruption.victim_search import Steps
 from extender.model.pod import Pod
 from extender.state.cluster import Cluster
 

@@ -7,7 +7,8 @@ from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 from itertools import chain, islice, takewhile
 
-from extender.disruption.preemption import could_preempt, looks_late, without_assumed
+from extender.disruption.preemption import could_preempt, looks_late
+from extender.disruption.victim_search import without_assumed
 from extender.model.pod import Pod
 from extender.queueing.admission import Admission, admit
 from extender.queueing.running import DuePods, keep_room_for_woken
