@@ -75,7 +75,8 @@ class Preempt:
             state.metrics.vetoes.inc()
         if state.live:
             state.preemptors.note_attempt(pod, preempts=bool(kept))
-            state.unschedulable.note_preempt_call(pod, None if kept else next(iter(offered), None))
+            full = [node for node, victims in offered.items() if victims.pods]
+            state.unschedulable.note_preempt_call(pod, full, vetoed=bool(offered) and not kept)
         return preemption_result(kept)
 
     async def _worth_evicting(

@@ -3,11 +3,11 @@
 import math
 import random
 from collections import OrderedDict, deque
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import chain, islice, takewhile
 
-from extender.disruption.preemption import could_preempt, looks_late
+from extender.disruption.preemption import could_preempt, leaving_victims, looks_late
 from extender.disruption.victim_search import without_assumed
 from extender.model.pod import Pod
 from extender.queueing.admission import Admission, admit
@@ -49,6 +49,9 @@ class _Entry:
     doubted_until: float = -math.inf
     nominate: str | None = None
     vetoed: bool = False  # Its last attempt found the cluster full, and Berth kept it from preempting.
+    may_not_preempt: bool = False  # Berth kept it from preempting, whether or not it reached filter.
+    # These are the first two versions of it that were refused with its present nomination.
+    nominated_as: list[Pod] = field(default_factory=list)
     preemptions: int = 0  # how often it was woken after a veto, or because it could preempt
     equivalence_class: Hashable = None  # its group, or None once it has been woken
 
@@ -91,14 +94,15 @@ class UnschedulablePods:
         self._entries.move_to_end(pod.uid)
         # This looks at the pod as it was last refused, because a wake-up makes a version that is newer still.
         watch_is_late = not cluster.freshness.has_shown(entry.pod)
-        if offer is not None and (watch_is_late or pod.nominated is not None or looks_late(offer)):
+        if offer is not None and (self._may_await_victims(entry, pod) or watch_is_late or looks_late(offer)):
             if now - entry.refused_at > LONGEST_DOUBT_SECONDS or entry.doubted_since == -math.inf:
                 entry.doubted_since = now
             if now - entry.doubted_since < LONGEST_DOUBT_SECONDS:
                 entry.doubted_until = now + DOUBT_SECONDS
         else:
             entry.doubted_since = -math.inf
-        entry.pod, entry.refused_at, entry.vetoed = pod, now, vetoed
+        entry.pod, entry.refused_at = pod, now
+        entry.vetoed = entry.may_not_preempt = vetoed
         self._last_refused = None if offer is None else entry
         if offer is not None:
             entry.nodes = offer.names(Verdict.PASSED, Verdict.REFUSED, KEPT_NODES)
@@ -142,14 +146,39 @@ class UnschedulablePods:
             return True
         return self._may_find_other_nodes(entry) and admit(self._cluster, pod).evaluation.passes
 
-    def note_preempt_call(self, pod: Pod, vetoed_on: str | None) -> None:
-        """`vetoed_on` is any of the nodes, if Berth kept none of them. It must then wake the pod later."""
+    def note_preempt_call(self, pod: Pod, full_nodes: Sequence[str], *, vetoed: bool) -> None:
+        """`vetoed` says that Berth kept none of the nodes. It must then wake the pod later."""
         entry, last, self._last_refused = self._entries.get(pod.uid), self._last_refused, None
-        was_filtered = entry is not None and last is entry and self._cluster.clock() < entry.refused_at + 1
-        if vetoed_on is not None and not was_filtered:
+        if not vetoed:
+            if entry is not None:
+                # The nomination that follows is kube-scheduler's, and must stay.
+                entry.vetoed = entry.may_not_preempt = False
+                entry.nominated_as.clear()
+        elif entry is not None and last is entry and self._is_same_attempt(entry, pod, full_nodes):
+            entry.may_not_preempt = True
+        else:
             self.refuse(pod, None, vetoed=True)
-        elif vetoed_on is None and entry is not None:
-            entry.vetoed = False  # The nomination that follows is kube-scheduler's, and must stay.
+
+    def _is_same_attempt(self, entry: _Entry, pod: Pod, full_nodes: Sequence[str]) -> bool:
+        """A pod may be tried again at once, and a node that had room for it needs no victims."""
+        return (
+            self._cluster.clock() < entry.refused_at + 1
+            and pod.version == entry.pod.version
+            and set(entry.nodes or ()).isdisjoint(full_nodes)
+        )
+
+    def _may_await_victims(self, entry: _Entry, pod: Pod) -> bool:
+        """Whether a nominated pod's victims are still there, or the watch may not have shown them go."""
+        versions = entry.nominated_as
+        if versions and versions[0].nominated != pod.nominated:
+            versions.clear()
+        if pod.nominated is None:
+            return False
+        if len(versions) < 2 and all(each.version != pod.version for each in versions):
+            versions.append(pod)
+        # The second version is newer than whatever kube-scheduler had seen when it sent the first.
+        has_caught_up = len(versions) == 2 and self._cluster.freshness.has_shown(versions[1])
+        return not has_caught_up or bool(leaving_victims(self._cluster, pod))
 
     def was_vetoed(self, pod: Pod) -> bool:
         """Whether the last attempt never reached filter. kube-scheduler then ignores a plain wake-up."""
@@ -216,7 +245,7 @@ class UnschedulablePods:
             if pod is None or pod.terminating or not pod.may_preempt:
                 continue
             # A veto leaves the nomination of an earlier attempt in place.
-            if (pod.nominated and not entry.vetoed) or not self._has_backed_off(entry):
+            if (pod.nominated and not entry.may_not_preempt) or not self._has_backed_off(entry):
                 continue
             yield None
             if evaluate(cluster, pod, no_nodes, Scope.POLICY).exceeds_shared_limit:

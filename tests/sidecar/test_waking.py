@@ -1,5 +1,7 @@
 """Which refused pods are woken, and which may preempt."""
 
+import pytest
+
 from tests.harness.objects import daemon_set, node, pod, stored
 from tests.world import World
 
@@ -198,3 +200,40 @@ def test_one_freed_place_in_a_split_wakes_one_pod():
     assert world.woken() == []
     world.delete(running)
     assert world.woken() == ["p0"]
+
+
+@pytest.mark.parametrize("is_updated", [False, True])
+def test_a_veto_in_the_very_next_attempt_is_not_taken_for_part_of_the_refused_one(is_updated):
+    victims = {name: stored(pod(f"on-{name}", node=name, cpu="1")) for name in ("n1", "n2")}
+    world = World(node("n1", cpu="1"), node("n2", cpu="1"), victims["n2"], policy=queue(0))
+    urgent = refuse(world, "urgent", ["n1"], priority=10)
+    world.send("ADDED", stored(victims["n1"]))
+    # Either a newer version of the pod or victims on the node that had room show that this is a new attempt.
+    urgent, full = (world.update(urgent), "n2") if is_updated else (urgent, "n1")
+    assert world.preempt(urgent, **{full: [victims[full]]}) == []
+    assert world.extender.state.unschedulable.was_vetoed(world.cluster.pod_named("default", "urgent"))
+
+
+def nominated_in_vain():
+    """The pod's nominated node keeps its room for a DaemonSet, and the other node has a victim."""
+    victim = stored(pod("victim", node="n2", cpu="1"))
+    agent = daemon_set("agent", cpu="1", nodeSelector={"agent": "yes"})
+    world = World(node("n1", cpu="1", labels={"agent": "yes"}), node("n2", cpu="1"), agent, victim)
+    return world, victim, refuse(world, "urgent", ["n1"], priority=10, status={"nominatedNodeName": "n1"})
+
+
+def test_a_useless_nomination_delays_preemption_only_until_the_watch_has_caught_up():
+    world, victim, urgent = nominated_in_vain()
+    assert world.preempt(urgent, n2=[victim]) == []
+    world.pass_time(3)
+    assert "urgent" in world.woken()
+    urgent = world.update(urgent)
+    assert (world.filter(urgent, ["n1"]), world.preempt(urgent, n2=[victim])) == ([], ["n2"])
+
+
+def test_a_nominated_pod_preempts_no_more_while_the_watch_may_have_missed_its_victims():
+    world, victim, urgent = nominated_in_vain()
+    for _ in range(3):
+        world.pass_time(3)
+        urgent = stored(urgent)
+        assert (world.filter(urgent, ["n1"]), world.preempt(urgent, n2=[victim])) == ([], [])
