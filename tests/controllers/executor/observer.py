@@ -113,7 +113,9 @@ class Observer:
                 if app.least_ready and not served[name]
             }
         for each in (*states[-1].values(), *self.nodes.states()[-1].values()):
-            if marks := [key for key in each["metadata"].get("annotations", ()) if "berth" in key]:
+            # The sidecar's wake-up stays on any pod that it has kept waiting, moved or not.
+            keys = each["metadata"].get("annotations", {}).keys() - {"berth.internal/woken"}
+            if marks := sorted(key for key in keys if "berth" in key):
                 found.add(f"{each['metadata']['name']} still has {marks}")
         return sorted(found)
 

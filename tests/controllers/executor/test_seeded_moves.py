@@ -312,7 +312,7 @@ def test_a_seeded_cluster_loses_nodes_and_nothing_else(site, seed, variant):
                 check_the_end(site, scene, {*done["remove"], *cordoned})
                 if "--max-moves" in limit:
                     assert moved <= int(limit[1])
-                else:
+                elif variant != "autoscaler":  # The cluster changes under that one's last plan.
                     again = site.answer(*command)
                     assert (again["remove"], again["moves"]) == ([], [])
             if site.has_sidecar and variant in ("plain", "reset"):
