@@ -59,7 +59,8 @@ class Recording:
         self._stopped = True
 
     def expect(self, written):
-        if written and written["kind"] in _RESOURCES:
+        # A deletion that loses a race with another is answered with an empty object.
+        if written and written["kind"] in _RESOURCES and "resourceVersion" in written["metadata"]:
             self._written[written["kind"]] = int(written["metadata"]["resourceVersion"])
 
     def has_caught_up(self):
