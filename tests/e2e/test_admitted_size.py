@@ -23,6 +23,8 @@ def test_a_daemon_set_sized_by_a_limit_range_keeps_its_room_through_a_restart(pl
     wait_for_decisions(api, AGENT, bound=3)
     api.create_all([pod(f"work-{number}", labels={"app": "work"}, cpu="500m") for number in range(3)])
     assert wait_for_decisions(api, WORK) == {}
+    # Only its pods show what admission adds, and they could come and go before the late watch shows them.
+    wait_until_seen(berth, api)
 
     # The controller stands still between the old pods and the new, so it loses the race for their room.
     kubelet.ignored_nodes = set(NODES)
