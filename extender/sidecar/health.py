@@ -20,6 +20,7 @@ BEHIND_SECONDS = 5.0
 # A healthy watch has shown an object by this time.
 _USUAL_LAG_SECONDS = 1.0
 _CHECK_SECONDS = 0.25
+_RECHECK_SECONDS = 1.0
 _LOOK_UP_SECONDS = 2.0
 _RECONNECT_SECONDS = 10.0
 # A filter call holds up every pod, so it does not ask again soon after the API server has failed to answer.
@@ -118,9 +119,15 @@ class WatchHealth:
 
     async def confirm_lateness(self, connection: Connection) -> None:
         """Asks the API server whether the objects that the watch has not shown exist."""
-        cluster = self._cluster
+        cluster, rechecked_at = self._cluster, -math.inf
         while True:
             await asyncio.sleep(_CHECK_SECONDS)
+            # The watch may never show a node that has been deleted since it was confirmed.
+            late = (each for each in cluster.freshness.awaited() if each.confirmed)
+            node = next((each for each in late if isinstance(each.subject, str)), None)
+            if node and cluster.clock() >= rechecked_at + _RECHECK_SECONDS:
+                rechecked_at = cluster.clock()
+                await self._look_up(connection, node)
             due = cluster.clock() - _USUAL_LAG_SECONDS
             for awaited in [each for each in cluster.freshness.awaited() if not each.confirmed]:
                 if awaited.since <= due and cluster.synced and self.staleness() is None:

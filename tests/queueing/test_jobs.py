@@ -133,6 +133,9 @@ def test_a_started_gang_keeps_its_room_and_finishes(api, start_jobs):
     evicted, cordoned = min(first["drained"].items())
     api.patch("nodes", cordoned, {"spec": {"unschedulable": True}})
     api.delete("pods", evicted)
+    if not jobs.cluster.gated:
+        # The sidecar can keep a spare node only once its late watch has shown that the member has gone.
+        wait_until(lambda: evicted not in str(jobs.cluster.sidecar.get("/v1/apps")), what="the watch")
     jobs.create("squatter", 1, "drained", gang=False)
     jobs.wait("squatter", 1)
     jobs.wait("heir", 1)
