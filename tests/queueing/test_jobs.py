@@ -2,6 +2,7 @@
 
 import time
 from collections import Counter
+from contextlib import contextmanager
 
 import pytest
 
@@ -111,6 +112,18 @@ def together(name, *, required=True):
     return {"podAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": terms}}
 
 
+@contextmanager
+def seen_on(cluster, node):
+    """Waits until the sidecar, if there is one, shows the change that was made to the node."""
+    if cluster.gated:
+        yield
+        return
+    wait_until(lambda: not cluster.sidecar.metric("berth_claims"), what="the bindings to be seen")
+    before = cluster.sidecar.nodes()[node]
+    yield
+    wait_until(lambda: cluster.sidecar.nodes()[node] != before, 20, f"Berth to see a change on {node}")
+
+
 def test_a_started_gang_keeps_its_room_and_finishes(api, start_jobs):
     sizes = {"failed": 4, "drained": 4, "ended": 2, "waves": 2, "retry": 2, "resume": 2}
     nodes = [node for name, size in sizes.items() for node in pool(name, size)]
@@ -131,11 +144,13 @@ def test_a_started_gang_keeps_its_room_and_finishes(api, start_jobs):
         jobs.end("Failed", min(first[name]))
     jobs.end("Succeeded", max(first["retry"]), max(first["resume"]), *first["waves"])
     evicted, cordoned = min(first["drained"].items())
-    api.patch("nodes", cordoned, {"spec": {"unschedulable": True}})
-    api.delete("pods", evicted)
-    if not jobs.cluster.gated:
-        # The sidecar can keep a spare node only once its late watch has shown that the member has gone.
-        wait_until(lambda: evicted not in str(jobs.cluster.sidecar.get("/v1/apps")), what="the watch")
+    # The sidecar can keep a spare node only once its late watches have shown the drain.
+    with seen_on(jobs.cluster, cordoned):
+        api.patch("nodes", cordoned, {"spec": {"unschedulable": True}})
+        # The report of nodes shows no cordon, but it shows this later change.
+        api.set_status("nodes", cordoned, {"allocatable": {"pods": "99"}})
+    with seen_on(jobs.cluster, cordoned):
+        api.delete("pods", evicted)
     jobs.create("squatter", 1, "drained", gang=False)
     jobs.wait("squatter", 1)
     jobs.wait("heir", 1)
