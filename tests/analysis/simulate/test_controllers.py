@@ -263,7 +263,14 @@ def test_old_pods_give_back_no_quota_that_they_never_took(real, hard, scope, cha
     real.wait(lambda: real.status("resourcequotas", "team").get("used"))
     real.create(old, running=2)
     assert [each["rules"] for each in real.simulate(manifest=new)["stranded"]] == [["quota"]]
+    # A deletion makes the quota's controller count again, and it would miss a pod that is made meanwhile.
+    real.kubelet.ignore = lambda _: True
+    old_pods = real.pods().keys()
     real.apply(new)
+    real.wait(lambda: real.pods().keys() - old_pods)
+    real.kubelet.ignore = lambda each: "deletionTimestamp" not in each["metadata"]
+    real.wait(lambda: len(real.pods()) == 2)
+    real.kubelet.ignore = lambda _: False
     real.wait(lambda: "exceeded quota" in real.events())
 
 
