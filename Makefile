@@ -57,11 +57,42 @@ bench-report: .venv/built .venv/bench
 
 SOAK_SECONDS ?= 600
 HISTORIES ?= 100
+DEVICE_SEEDS ?= 20
 FIRST_SEED ?= 1
-soak: .venv/built .venv/dev
-	BERTH_MOVE_SEEDS=0-72 BERTH_FORK_SEEDS=300 BERTH_TEAM_SEEDS=0-2 BERTH_ROOM_SEEDS=3000 BERTH_SIMULATE_SEEDS=0-300 BERTH_SCORE_SEEDS=30 BERTH_VOLUME_SEEDS=30 BERTH_DEVICE_SEEDS=20 BERTH_SOAK_SECONDS=$(SOAK_SECONDS) BERTH_HISTORIES=$(HISTORIES) BERTH_FIRST_SEED=$(FIRST_SEED) $(WITH_CONTROL_PLANE) \
-		$(BIN)/pytest -s tests/disruption/test_room_minimal.py tests/scheduling/scores/test_against_kube_scheduler.py tests/differential/test_differential.py tests/e2e/test_soak.py \
-		tests/disruption/test_start_plan.py tests/controllers/executor/test_start_live.py tests/controllers/executor/test_moves_live.py tests/controllers/executor/test_seeded_moves.py tests/controllers/reclaim tests/state/test_fork.py tests/sidecar/test_counted_once.py tests/analysis/explain/test_volumes_against_scheduler.py tests/scheduling/devices tests/analysis/simulate/test_against_control_plane.py $(ARGS)
+SOAKS := soak-histories soak-simulate soak-moves soak-restarts soak-teams soak-agreement soak-churn
+SOAK := $(WITH_CONTROL_PLANE) $(BIN)/pytest -s $(ARGS)
+.PHONY: $(SOAKS) control-plane
+
+# Each part has its own control plane, so `make -j` can run them side by side.
+soak: $(SOAKS)
+$(SOAKS): .venv/built .venv/dev control-plane
+
+control-plane:
+	@$(WITH_CONTROL_PLANE)
+
+soak-histories:
+	BERTH_HISTORIES=$(HISTORIES) BERTH_FIRST_SEED=$(FIRST_SEED) BERTH_RACES=12 $(SOAK) tests/differential
+
+soak-simulate:
+	BERTH_SIMULATE_SEEDS=0-300 $(SOAK) tests/analysis/simulate/test_against_control_plane.py
+
+soak-moves:
+	BERTH_MOVE_SEEDS=0-72 $(SOAK) tests/controllers/executor/test_seeded_moves.py
+
+soak-restarts:
+	BERTH_SOAK_SECONDS=$(SOAK_SECONDS) BERTH_ROOM_SEEDS=3000 $(SOAK) tests/controllers/executor/test_start_live.py \
+		tests/controllers/executor/test_moves_live.py tests/disruption/test_room_minimal.py tests/disruption/test_start_plan.py
+
+soak-teams:
+	BERTH_TEAM_SEEDS=0-2 $(SOAK) tests/controllers/reclaim
+
+soak-agreement:
+	BERTH_SCORE_SEEDS=30 BERTH_VOLUME_SEEDS=30 BERTH_DEVICE_SEEDS=$(DEVICE_SEEDS) $(SOAK) tests/scheduling/scores/test_against_kube_scheduler.py \
+		tests/analysis/explain/test_volumes_against_scheduler.py tests/scheduling/devices
+
+soak-churn:
+	BERTH_SOAK_SECONDS=$(SOAK_SECONDS) BERTH_FORK_SEEDS=300 $(SOAK) tests/e2e/test_soak.py tests/state/test_fork.py \
+		tests/sidecar/test_counted_once.py
 
 clean:
 	rm -rf .venv .tools build fastcore/extender_core/*.so
