@@ -8,6 +8,7 @@ for pod in fleet.pods: pod.json()         # as an API server returns it
 import itertools
 import random
 import uuid
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -111,13 +112,26 @@ class Fleet:
         daemons = [_daemon_workload(daemon_set) for daemon_set in self.daemon_sets]
         self.pods = [self.pod(daemon, name) for name in self.names for daemon in daemons]
         others = max(0, pods - len(self.pods))
-        self.workloads = [self._workload() for _ in range(max(10, others // _PODS_A_WORKLOAD))]
+        self.workloads = [self.workload() for _ in range(max(10, others // _PODS_A_WORKLOAD))]
         self.pods += self._place(others, [(cpu * 1000, gib * 1024) for _, cpu, gib, _, _ in pools])
 
     def objects(self) -> Iterator[Json]:
         yield from self.nodes
         yield from self.daemon_sets
         yield from (orjson.loads(pod.json()) for pod in self.pods)
+
+    def owners(self, old_revisions: int) -> Iterator[Json]:
+        """Each workload's Service and ReplicaSet, and the older ones that its Deployment keeps."""
+        replicas = Counter(pod.workload for pod in self.pods)
+        for workload in self.workloads:
+            namespace, labels = workload.metadata["namespace"], workload.metadata["labels"]
+            yield shapes.service(namespace, labels["app"], self._uid())
+            yield shapes.replica_set(workload.metadata, workload.spec, replicas[workload])
+            for _ in range(old_revisions):
+                revision = self._random.randbytes(5).hex()
+                old = labels | {"pod-template-hash": revision}
+                owned = _owned("ReplicaSet", f"{labels['app']}-{revision}", self._uid(), namespace, old)
+                yield shapes.replica_set(workload.metadata | owned, workload.spec, 0)
 
     def pod(self, workload: Workload, node: str | None = None) -> Pod:
         """A pod that is unlike any before it."""
@@ -152,7 +166,8 @@ class Fleet:
         name = f"{NODE_PREFIX}{pool}-{group}-{self._suffix(4)}"
         return shapes.node(name, self._uid(), labels, cpu=cpu, gibibytes=gibibytes, gpus=gpus)
 
-    def _workload(self) -> Workload:
+    def workload(self) -> Workload:
+        """A Deployment's revision that is unlike any before it."""
         choose = self._random.choice
         app, revision = f"{choose(_SERVICES)}-{self._suffix(4)}", self._random.randbytes(5).hex()
         sizes = choose((50, 100, 200, 250, 500, 750)), choose((128, 256, 512, 768, 1024, 2048))

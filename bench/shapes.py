@@ -104,6 +104,30 @@ def daemon_set(name: str, uid: str, spec: Json, nodes: int) -> Json:
     return _stored("apps/v1", "DaemonSet", uid, body)
 
 
+def replica_set(metadata: Json, spec: Json, replicas: int) -> Json:
+    """The owner of the pods that have this metadata."""
+    labels, (owner,) = metadata["labels"], metadata["ownerReferences"]
+    deployment = owner | {"kind": "Deployment", "name": labels["app"], "uid": owner["uid"][::-1]}
+    template = {"metadata": {"labels": labels, "annotations": metadata["annotations"]}, "spec": spec}
+    own = {"name": owner["name"], "namespace": metadata["namespace"], "labels": labels, "generation": 1}
+    own |= {"annotations": {"deployment.kubernetes.io/revision": "1"}, "ownerReferences": [deployment]}
+    selector = {"matchLabels": {key: labels[key] for key in ("app", "pod-template-hash")}}
+    body = {
+        "metadata": own,
+        "spec": {"replicas": replicas, "selector": selector, "template": template},
+        "status": {"replicas": replicas, "readyReplicas": replicas, "observedGeneration": 1},
+    }
+    return _stored("apps/v1", "ReplicaSet", owner["uid"], body)
+
+
+def service(namespace: str, app: str, uid: str) -> Json:
+    body = {
+        "metadata": {"name": app, "namespace": namespace, "labels": {"app": app}},
+        "spec": {"selector": {"app": app}, "clusterIP": "None", "ports": [{"name": "http", "port": 80}]},
+    }
+    return _stored("v1", "Service", uid, body)
+
+
 def pod(metadata: Json, spec: Json, *, suffix: str, uid: str, node: str | None, ip: str, digest: str) -> Json:
     """Running on `node`, or pending without one."""
     token = f"kube-api-access-{suffix}"
