@@ -337,6 +337,22 @@ class _RuleSet:
         steps = (list(rule.checks(cycle)) if rule in self.reusable else rule for rule in self.asked)
         return [step for step in steps if step]
 
+    def steps_of_class(self, cycle: CycleState) -> list[Rule | list[core.Check]]:
+        """The same for one equivalence class, for which far fewer rules need be asked each time."""
+        cluster, pod, memo = cycle.cluster, cycle.pod, cycle.cluster.memo
+        key = self, self.read(pod), cluster.ledger.layout
+        if (shared := memo.get(key)) is None:
+            if len(memo) >= _MOST_REMEMBERED:
+                memo.clear()
+            shared = memo[key] = self.steps(cycle)
+        steps = (
+            list(step.checks(cycle))
+            if isinstance(step, Rule) and step.has_lasting_checks(cluster, pod)
+            else step
+            for step in shared
+        )
+        return [step for step in steps if step]
+
 
 _rule_set_of = lru_cache(maxsize=256)(_RuleSet)
 
@@ -344,18 +360,12 @@ _rule_set_of = lru_cache(maxsize=256)(_RuleSet)
 def _apply(
     cycle: CycleState, rule_set: _RuleSet, offer: Offer, also: Sequence[core.Check] = ()
 ) -> list[core.Check]:
-    cluster, pod, memo = cycle.cluster, cycle.pod, cycle.cluster.memo
-    key = rule_set, rule_set.read(pod), cluster.ledger.layout
-    if (steps := memo.get(key)) is None:
-        if len(memo) >= _MOST_REMEMBERED:
-            memo.clear()
-        steps = memo[key] = rule_set.steps(cycle)
     checks: list[core.Check] = []
-    for step in steps:
+    for step in cycle.once_for_class(rule_set.steps_of_class):
         checks += step if isinstance(step, list) else step.checks(cycle)
     checks += also
     offer.reset()
-    core.fit(offer, checks, pod.priority, pod.uid)
+    core.fit(offer, checks, cycle.pod.priority, cycle.pod.uid)
     return checks
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from extender.model.pod import Pod
 from extender.scheduling.evaluator import evaluate
 from extender.scheduling.registry import RULES
-from extender.scheduling.rule import CycleState
+from extender.scheduling.rule import CycleState, Rule
 from extender.scheduling.scoring import choose_node
 from extender.scheduling.upstream.node_resources_fit import plain_limits
 from extender.state.cluster import Cluster
@@ -62,6 +62,8 @@ def place_all(cluster: Cluster, pods: Iterable[tuple[Pod, Offer | None]], choose
 def bind(cluster: Cluster, pod: Pod, node: str) -> None:
     """Plays a placement that was found before. The pod also takes what it would there, such as volumes."""
     cycle = CycleState(cluster, pod)
-    for rule in RULES:
+    if (rules := cluster.memo.get(bind)) is None:
+        rules = cluster.memo[bind] = [rule for rule in RULES if type(rule).reserve is not Rule.reserve]
+    for rule in rules:
         rule.reserve(cycle, node)
     cluster.place(pod, node)

@@ -38,12 +38,21 @@ class CycleState:
     # states that bound in `limit_replicas` instead.
     counting_replicas: bool = False
     _data: dict[Hashable, Any] = field(default_factory=dict)
+    _of_class: dict[Hashable, Any] | None = None
 
     def once(self, build: Callable[["CycleState"], T]) -> T:
         """Returns `build(self)`, which is called only once in an evaluation."""
         if build not in self._data:
             self._data[build] = build(self)
         return self._data[build]  # type: ignore[no-any-return]
+
+    def once_for_class(self, build: Callable[["CycleState"], T]) -> T:
+        """The same, but later pods of its class share the result. `Cluster.memo_for` gives the terms."""
+        if (known := self._of_class) is None:
+            known = self._of_class = self.cluster.memo_for(self.pod)
+        if build not in known:
+            known[build] = build(self)
+        return known[build]  # type: ignore[no-any-return]
 
 
 class Obstacle(NamedTuple):
@@ -165,6 +174,10 @@ class Rule:
         """The tests that the core applies to each node."""
         return ()
 
+    def has_lasting_checks(self, cluster: Cluster, pod: Pod) -> bool:
+        """If so, `checks` is called once for the pod's class. Both must keep to `Cluster.memo_for`."""
+        return False
+
     def is_at_stake(self, cluster: Cluster, pod: Pod) -> bool:
         """Whether the rule could bear on the pod on a node that Berth has not seen yet."""
         return True
@@ -219,6 +232,15 @@ class UpstreamFilter(Rule):
 
     scope = Scope.ALL
     binds_daemon_set_pods = True
+
+
+class NodeFilter(UpstreamFilter):
+    """One that tests each node by itself, through `columns.predicate`, which notices changes."""
+
+    reads_only_the_node = True
+
+    def has_lasting_checks(self, cluster: Cluster, pod: Pod) -> bool:
+        return True
 
 
 _reason, _getter = lru_cache(maxsize=4096)(Reason), cache(attrgetter)

@@ -1,6 +1,6 @@
 """Which of the nodes that pass are best: by kube-scheduler's scores, and by those of the policy."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from math import log
 from random import Random
@@ -9,7 +9,7 @@ from extender.config.profile import Plugin, Profile, SchedulerConfig
 from extender.model.pod import Pod
 from extender.scheduling.scarce import protect_scarce
 from extender.scheduling.upstream.device_scores import is_scored_by_alternatives, prefer_alternatives
-from extender.scheduling.upstream.scores import SCORE_PLUGINS
+from extender.scheduling.upstream.scores import SCORE_PLUGINS, AddScore
 from extender.state.cluster import Cluster
 from extender_core import score as core
 from extender_core.offer import Offer
@@ -41,19 +41,31 @@ def choose_node(cluster: Cluster, pod: Pod, offer: Offer, rng: Random | None = N
     return core.pick_best(offer, rng.random() if rng else -1)
 
 
-def score_terms(cluster: Cluster, pod: Pod) -> Iterator[tuple[str, Callable[[Offer], None]]]:
-    """What kube-scheduler would add up for each node, by name. Berth's own term must be added first.
-
-    The profile is the one that the pod names, or else that of a stock scheduler.
-    """
-    profile = (cluster.scheduler_config or _STOCK_CONFIG).profiles.get(pod.scheduler, _STOCK_PROFILE)
+def score_terms(cluster: Cluster, pod: Pod) -> list[tuple[str, AddScore]]:
+    """What kube-scheduler would add up for each node, by name. Berth's own term must be added first."""
+    memo = cluster.memo_for(pod)
+    terms: list[tuple[str, AddScore]] | None = memo.get(score_terms)
+    if terms is None:
+        terms = memo[score_terms] = list(_terms_of_class(cluster, pod))
     if not cluster.policy.is_stock:
-        yield OWN_SCORE, partial(add_own_score, cluster, pod)
-    for name, add_score in SCORE_PLUGINS.items():
+        terms = [(OWN_SCORE, partial(add_own_score, cluster, pod)), *terms]
+    if is_scored_by_alternatives(cluster, pod) and (
+        weight := _profile_for(cluster, pod).weights.get(Plugin.DEVICES)
+    ):
+        terms = [*terms, (Plugin.DEVICES, partial(prefer_alternatives, cluster, pod, weight=weight))]
+    return terms
+
+
+def _terms_of_class(cluster: Cluster, pod: Pod) -> Iterator[tuple[str, AddScore]]:
+    profile = _profile_for(cluster, pod)
+    for name, plugin in SCORE_PLUGINS.items():
         if weight := profile.weights.get(name):
-            yield name, partial(add_score, cluster, pod, profile, weight=weight)
-    if (weight := profile.weights.get(Plugin.DEVICES)) and is_scored_by_alternatives(cluster, pod):
-        yield Plugin.DEVICES, partial(prefer_alternatives, cluster, pod, weight=weight)
+            yield name, plugin(cluster, pod, profile, weight) or (lambda offer: None)
+
+
+def _profile_for(cluster: Cluster, pod: Pod) -> Profile:
+    """The one that the pod names, or else that of a stock scheduler."""
+    return cluster.profile_of(pod) or _STOCK_PROFILE
 
 
 def add_own_score(cluster: Cluster, pod: Pod, offer: Offer) -> None:

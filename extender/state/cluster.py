@@ -1,11 +1,13 @@
 """The cluster: it applies the events of a watch or a snapshot to its objects."""
 
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
+from typing import Any
 
 from msgspec.structs import replace
 
 from extender.config.policy import Policy
+from extender.model.claims import NO_VOLUMES
 from extender.model.daemonset import DaemonSet
 from extender.model.events import Deleted, Event, Kind, ListBegan, ListEnded, Seen
 from extender.model.kinds import AnyRecord
@@ -17,6 +19,8 @@ from extender.state.placeholders import Placeholder, PlaceholderCause
 from extender.state.queues.tree import Tree
 
 _LONGEST_KEPT = 600  # in seconds; `berth control` never writes a later time.
+# A what-if keeps coming back to every workload, while a scheduler sees a few at a time.
+_MOST_CLASSES, _MOST_CLASSES_IN_A_FORK = 256, 8192
 
 
 class Cluster(ClusterObjects):
@@ -47,6 +51,45 @@ class Cluster(ClusterObjects):
     def minor_version(self) -> int:
         """The 34 of Kubernetes 1.34. Where it is unknown, this is the newest that Berth is tested with."""
         return self.server_version or 34
+
+    def memo_for(self, pod: Pod) -> dict[Hashable, Any]:
+        """What has been worked out for the pod's equivalence class. It outlasts changes to pods and nodes.
+
+        An entry may depend only on `basis` and `key` below, and on what empties `memo`. It may point at
+        columns and at the counts of `placed.matching`, which stay current, but must not copy from them.
+        """
+        basis = (
+            self.policy,
+            self.scheduler_config,
+            self._server_version,
+            self.ledger.layout,
+            self.columns.revision,
+            self.placed.revision,
+            self.peers.revision,
+        )
+        # The pods of one workload share these objects, and the stored pod keeps them alive.
+        key = (
+            id(pod.labels),
+            id(pod.constraints),
+            id(pod.footprint),
+            id(pod.images),
+            id(pod.owner),
+            pod.namespace,
+            pod.scheduler,
+            pod.node,
+            pod.volumes is NO_VOLUMES,
+            pod.admission is None,
+            not pod.resource_claims,
+        )
+        classes: dict[Hashable, tuple[Pod, dict[Hashable, Any]]]
+        old_basis, classes = self.memo.get(Cluster) or (None, {})
+        if old_basis == basis and (known := classes.get(key)):
+            return known[1]
+        most = _MOST_CLASSES_IN_A_FORK if self._journal.forked else _MOST_CLASSES
+        if old_basis != basis or len(classes) >= most:
+            classes = {}
+            self.memo[Cluster] = basis, classes
+        return classes.setdefault(key, (pod, {}))[1]
 
     def set_policy(self, policy: Policy) -> None:
         self.policy = policy

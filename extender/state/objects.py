@@ -86,8 +86,7 @@ class ClusterObjects:
             self.ignored_resources,
         )
         self.queues = Tree(policy.queues)
-        self.usage = Usage(self.queues)  # by bound and nominated pods
-        self.apps = Apps(self.usage)
+        self.apps = Apps(Usage(self.queues))
         self.workloads = Siblings()
         self.assumed = AssumedPods(Usage(self.queues), self.workloads, self.placed, journal, clock)
         self.assumed.on_expected = self.devices.expect
@@ -114,6 +113,10 @@ class ClusterObjects:
         self.freshness = Freshness(clock, self.nodes)
         self.devices.on_resources_changed = self.memo.clear
         self.stores[Kind.NAMESPACE].observers.append(self._swap_namespace)
+
+    @property
+    def usage(self) -> Usage:
+        return self.apps.usage
 
     def profile_of(self, pod: Pod) -> Profile | None:
         return self.scheduler_config.profiles.get(pod.scheduler) if self.scheduler_config else None
@@ -356,13 +359,20 @@ class ClusterObjects:
 
     def _swap_pod(self, old: Pod | None, new: Pod | None) -> tuple[set[str], set[str]] | None:
         """Returns the nodes whose reservations must be refreshed now, and those that can wait."""
-        self._journal.record(self._swap_pod, new, old)
+        if (changed := new or old) is None:
+            return None
+        journal = self._journal
+        journal.record(self._swap_pod, new, old)
         if old is not None:
             self._uncount_pod(old)
         if new is not None:
             self._count_pod(new)
-        self.apps.swap(old, new)
-        if changed := new or old:
+        is_followed = self.waiting.follows(changed)
+        if not is_followed and (journal.forked or journal.undoing):
+            self.apps.swap_later(changed.uid, old, new)
+        else:
+            self.apps.swap(old, new)
+        if is_followed:
             self.waiting.refresh(changed.uid)
         of_daemon_set = (old is not None and old.daemon_set) or (new is not None and new.daemon_set)
         return self.reservations.swap_pod(old, new) if of_daemon_set else None

@@ -6,6 +6,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from extender.model.api_admission import QuotaCharge
+from extender.model.claims import NO_VOLUMES
 from extender.model.kinds import Kind
 from extender.model.pod import Pod
 from extender.model.unchecked import Unchecked
@@ -13,6 +14,7 @@ from extender.model.units import show_amount
 from extender.scheduling.rule import CycleState, Obstacle, Remedy, Rule, Scope
 from extender.scheduling.rules.claim_admission import sizes_out_of_range, storage_charges
 from extender.scheduling.unseen import unseen
+from extender.state.cluster import Cluster
 from extender_core.fit import Check, SharedLimit
 
 
@@ -22,6 +24,9 @@ class _BeforeScheduling(Rule):
     checked_by_kubelet = True  # Naming a node doesn't get a pod past the API server.
     preemption_helps = False  # A pod must exist before it can preempt.
     reads = ("admission",)  # The volume filters tell apart the pods whose claims differ.
+
+    def has_lasting_checks(self, cluster: Cluster, pod: Pod) -> bool:
+        return pod.admission is None and pod.volumes is NO_VOLUMES
 
 
 class AdmissionRefusals(_BeforeScheduling):

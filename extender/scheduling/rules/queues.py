@@ -17,7 +17,12 @@ class Queues(Rule):
     name = "queue"
     counts_room = True
 
+    def has_lasting_checks(self, cluster: Cluster, pod: Pod) -> bool:
+        return not cluster.policy.queues
+
     def depends_on(self, cluster: Cluster, pod: Pod) -> Hashable:
+        if not cluster.policy.queues:
+            return None
         charges = cluster.device_charges.stamped(pod).device_charges
         return cluster.account_for(pod), pod.footprint, charges, UNSEEN_CLAIM in charges and pod.uid
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from extender.model.claims import PodClaim
+from extender.model.claims import NO_VOLUMES, PodClaim
 from extender.model.constraints import NodeTerm
 from extender.model.kinds import Kind
 from extender.model.pod import Pod
@@ -20,6 +20,9 @@ from extender_core.offer import Reason
 
 class VolumeFilter(UpstreamFilter):
     name = "volume"
+
+    def has_lasting_checks(self, cluster: Cluster, pod: Pod) -> bool:
+        return pod.volumes is NO_VOLUMES
 
     def depends_on(self, cluster: Cluster, pod: Pod) -> Hashable:
         if not pod.volumes.claims:

@@ -15,7 +15,7 @@ _UNUSED = Reason("", "")
 
 
 def is_scored_by_alternatives(cluster: Cluster, pod: Pod) -> bool:
-    if cluster.minor_version < 35 or not pod.resource_claims:
+    if not pod.resource_claims or cluster.minor_version < 35:
         return False
     return _has_alternatives(cluster.devices.needs(pod))
 

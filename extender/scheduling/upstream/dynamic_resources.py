@@ -55,6 +55,9 @@ class DynamicResources(UpstreamFilter):
     preemption_helps = False
     kinds = DEVICE_KINDS
 
+    def has_lasting_checks(self, cluster: Cluster, pod: Pod) -> bool:
+        return not cluster.devices.may_serve(pod)
+
     def depends_on(self, cluster: Cluster, pod: Pod) -> Hashable:
         return cluster.devices.likeness(pod)
 

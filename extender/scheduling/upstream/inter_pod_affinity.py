@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterator
 from functools import cached_property, partial
+from typing import NamedTuple
 
 from extender.model.constraints import PodTerm
 from extender.model.kinds import Kind
@@ -36,6 +37,9 @@ class PodAffinity(_PodTerms):
     """Only a pod that matches every term counts, for each of them."""
 
     name = "pod_affinity"
+
+    def has_lasting_checks(self, cluster: Cluster, pod: Pod) -> bool:
+        return not pod.constraints.affinity
 
     def checks(self, cycle: CycleState) -> Iterator[Check]:
         for term in cycle.pod.constraints.affinity:
@@ -103,15 +107,21 @@ def _wanted_domains(cycle: CycleState) -> dict[str, dict[str, int]] | None:
     return None if is_first else wanted
 
 
-class _Clash:
+class _Neighbours(NamedTuple):
     """Some pods that this one may not share a domain with."""
 
-    def __init__(
-        self, cluster: Cluster, reason: Reason, key: str, matches: Callable[[Pod], bool], rows: dict[int, int]
-    ) -> None:
-        self.reason, self.key, self.matches = reason, key, matches
-        self.domains = cluster.columns.label(key).count(rows)
-        self._cluster, self._rows = cluster, rows
+    reason: Reason
+    key: str
+    matches: Callable[[Pod], bool]
+    rows: dict[int, int]
+
+
+class _Clash:
+    """Where such pods are, for putting a refusal into words."""
+
+    def __init__(self, cluster: Cluster, neighbours: _Neighbours) -> None:
+        self._cluster, (self.reason, self.key, self.matches, self._rows) = cluster, neighbours
+        self.domains = cluster.columns.label(self.key).count(self._rows)
 
     @cached_property
     def holders(self) -> dict[str | None, Pod]:
@@ -125,18 +135,23 @@ class _Clash:
 
 
 class _AntiAffinity(_PodTerms):
-    def clashes(self, cycle: CycleState) -> list[_Clash]:
+    def neighbours(self, cycle: CycleState) -> list[_Neighbours]:
         raise NotImplementedError
 
+    def clashes(self, cycle: CycleState) -> list[_Clash]:
+        return [_Clash(cycle.cluster, each) for each in self.neighbours(cycle)]
+
     def checks(self, cycle: CycleState) -> Iterator[Check]:
-        for clash in cycle.once(self.clashes):
-            reason, nodes = clash.reason, cycle.cluster.nodes
-            if clash.domains:
-                yield cycle.cluster.columns.label(clash.key).check(reason, clash.domains, inside=False)
+        cluster, nodes = cycle.cluster, cycle.cluster.nodes
+        for reason, key, matches, rows in self.neighbours(cycle):
+            if rows:
+                yield cluster.columns.label(key).check_apart(reason, rows)
+            if not cluster.placed.nominated:
+                continue
             # A nominated pod counts on its own node, and not in the rest of its domain.
-            taken = {node for node, pods in cycle.once(nominees).items() if any(map(clash.matches, pods))}
-            if taken := {node for node in taken if node in nodes and clash.key in nodes[node].labels}:
-                yield cycle.cluster.columns.among(reason, taken, inside=False)
+            taken = {node for node, pods in cycle.once(nominees).items() if any(map(matches, pods))}
+            if taken := {node for node in taken if node in nodes and key in nodes[node].labels}:
+                yield cluster.columns.among(reason, taken, inside=False)
 
     def describe(self, cycle: CycleState, node: str, failed: list[Measure]) -> Iterator[Obstacle]:
         for clash in cycle.once(self.clashes):
@@ -162,11 +177,16 @@ class _AntiAffinity(_PodTerms):
 class PodAntiAffinity(_AntiAffinity):
     name = "pod_anti_affinity"
 
-    def clashes(self, cycle: CycleState) -> list[_Clash]:
+    def has_lasting_checks(self, cluster: Cluster, pod: Pod) -> bool:
+        return not pod.constraints.anti_affinity
+
+    def neighbours(self, cycle: CycleState) -> list[_Neighbours]:
+        return cycle.once_for_class(self._of_each_term)
+
+    def _of_each_term(self, cycle: CycleState) -> list[_Neighbours]:
         cluster, pod = cycle.cluster, cycle.pod
         return [
-            _Clash(
-                cluster,
+            _Neighbours(
                 self.reason(_about("anti-affinity", term, pod), subject=_subject(term, pod)),
                 term.topology_key,
                 partial(selects, cluster, term, pod),
@@ -190,14 +210,13 @@ class PodAntiAffinity(_AntiAffinity):
 class ExistingAntiAffinity(_AntiAffinity):
     name = "existing_pod_anti_affinity"
 
-    def clashes(self, cycle: CycleState) -> list[_Clash]:
-        cluster, pod, clashes = cycle.cluster, cycle.pod, []
-        for key in sorted(cluster.placed.anti_affinity_keys):
+    def neighbours(self, cycle: CycleState) -> list[_Neighbours]:
+        cluster, pod, found = cycle.cluster, cycle.pod, []
+        for key in sorted(cluster.placed.anti_affinity_keys) if cluster.placed.may_repel(pod) else ():
             matches = partial(_repels, cluster, key, target=pod)
-            rows = cluster.placed.repelling(pod, matches)
             reason = self.reason(f"another pod's anti-affinity (by {key})", subject=key)
-            clashes.append(_Clash(cluster, reason, key, matches, rows))
-        return clashes
+            found.append(_Neighbours(reason, key, matches, cluster.placed.repelling(pod, matches)))
+        return found
 
     def is_said_already(self, cycle: CycleState, key: str, other: Pod) -> bool:
         # Replicas repel each other both ways, and saying it once is enough.

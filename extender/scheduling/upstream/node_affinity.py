@@ -5,13 +5,13 @@ from functools import partial
 
 from extender.model.selectors import show_terms
 from extender.scheduling.changes import with_constraints
-from extender.scheduling.rule import CycleState, Measure, Obstacle, Remedy, UpstreamFilter
+from extender.scheduling.rule import CycleState, Measure, NodeFilter, Obstacle, Remedy
 from extender_core.fit import Check
 
 
-class NodeSelector(UpstreamFilter):
+class NodeSelector(NodeFilter):
     name = "node_selector"
-    checked_by_kubelet = reads_only_the_node = selects_nodes = True
+    checked_by_kubelet = selects_nodes = True
     reads = ("constraints.node_selector",)
 
     def checks(self, cycle: CycleState) -> Iterator[Check]:
@@ -37,9 +37,9 @@ class NodeSelector(UpstreamFilter):
         yield Remedy(self.name, text, 5, partial(with_constraints, node_selector=kept), overrides=True)
 
 
-class NodeAffinity(UpstreamFilter):
+class NodeAffinity(NodeFilter):
     name = "node_affinity"
-    checked_by_kubelet = reads_only_the_node = selects_nodes = True
+    checked_by_kubelet = selects_nodes = True
     reads = ("constraints.node_terms",)
 
     def checks(self, cycle: CycleState) -> Iterator[Check]:

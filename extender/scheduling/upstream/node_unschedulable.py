@@ -3,14 +3,13 @@
 from collections.abc import Iterator
 
 from extender.model.node import CORDON
-from extender.scheduling.rule import CycleState, Obstacle, Remedy, UpstreamFilter
+from extender.scheduling.rule import CycleState, NodeFilter, Obstacle, Remedy
 from extender.scheduling.upstream.taint_toleration import untaint
 from extender_core.fit import Check
 
 
-class NodeUnschedulable(UpstreamFilter):
+class NodeUnschedulable(NodeFilter):
     name = "cordon"
-    reads_only_the_node = True
     reads = ("constraints.tolerations",)
 
     def checks(self, cycle: CycleState) -> Iterator[Check]:

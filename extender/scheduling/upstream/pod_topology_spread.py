@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Hashable, Iterator
+from functools import cached_property
 
 from msgspec.structs import replace
 
@@ -30,6 +31,9 @@ from extender_core.fit import Check, Predicate
 
 class PodTopologySpread(UpstreamFilter):
     name = "spread"
+
+    def has_lasting_checks(self, cluster: Cluster, pod: Pod) -> bool:
+        return not cluster.hard_spread_of(pod)
 
     def depends_on(self, cluster: Cluster, pod: Pod) -> Hashable:
         by_default = not pod.constraints.spread and (pod.scheduler, pod.workload)
@@ -74,39 +78,49 @@ class PodTopologySpread(UpstreamFilter):
         limits.domains += [skew for skew in cycle.once(_skews) if skew.counts_replicas]
 
 
-class _Skew(DomainLimit):
-    """The matching pods in each domain of one constraint."""
+class _Constraint:
+    """What one constraint means for an equivalence class. Its `domains` and `rows` stay current."""
 
-    def __init__(self, cycle: CycleState, spread: Spread) -> None:
-        cluster, pod, key = cycle.cluster, cycle.pod, spread.topology_key
+    def __init__(self, cluster: Cluster, pod: Pod, spread: Spread) -> None:
+        self.spread, key = spread, spread.topology_key
         selector = narrowed(spread.label_selector, pod.labels, spread.match_label_keys)
         whose = "" if pod.constraints.spread else "its scheduler's default "
         text = f"{whose}topology spread ({show_selector(selector)} by {key})"
-        super().__init__(
-            key, Obstacle(PodTopologySpread.name, text, subject=(key, repr(selector))), {}, 0, shifts=True
-        )
-        self._nodes, self._max_skew = cluster.nodes, spread.max_skew
-        self._itself = int(selector is not None and selector.matches(pod.labels))
-        counted = spread_selector(cluster, selector)
+        self.obstacle = Obstacle(PodTopologySpread.name, text, subject=(key, repr(selector)))
+        self.itself = int(selector is not None and selector.matches(pod.labels))
+        counted, namespace = spread_selector(cluster, selector), pod.namespace
 
         def counts(other: Pod) -> bool:
             if other.terminating or counted is None:
                 return False
-            return other.namespace == pod.namespace and counted.matches(other.labels)
+            return other.namespace == namespace and counted.matches(other.labels)
 
-        self.counts_replicas = counts(pod)
-        domains = _eligible_domains(cluster, spread, pod)
-        rows, _ = cluster.placed.matching(("spread", repr(counted)), counts, pod.namespace)
-        self._counts = domains.count(rows)
+        self.counts, self.domains = counts, _eligible_domains(cluster, spread, pod)
+        self.rows, _ = cluster.placed.matching(("spread", repr(counted)), counts, namespace)
+
+
+class _Skew(DomainLimit):
+    """The matching pods in each domain of one constraint."""
+
+    def __init__(self, cycle: CycleState, constraint: _Constraint) -> None:
+        cluster, spread, domains = cycle.cluster, constraint.spread, constraint.domains
+        super().__init__(spread.topology_key, constraint.obstacle, {}, 0, shifts=True)
+        self._nodes, self._max_skew, self._itself = cluster.nodes, spread.max_skew, constraint.itself
+        self.counts_replicas = constraint.counts(cycle.pod)
+        self._counts = domains.count(constraint.rows)
         self.nominees = {
             node: count
             for node, pods in cycle.once(nominees).items()
-            if domains.column[cluster.ledger.row(node)] and (count := sum(map(counts, pods)))
+            if domains.column[cluster.ledger.row(node)] and (count := sum(map(constraint.counts, pods)))
         }
         self._domains, self._min_domains = len(domains.numbers), max(spread.min_domains or 1, 1)
-        # How many domains have each count.
-        self._sizes = Counter(self._counts.values()) + Counter({0: self._domains - len(self._counts)})
-        self._least = min(self._sizes) if self._domains >= self._min_domains else 0
+        has_none_empty = len(self._counts) == self._domains >= self._min_domains
+        self._least = min(self._counts.values()) if has_none_empty else 0
+
+    @cached_property
+    def _sizes(self) -> Counter[int]:
+        """How many domains have each count."""
+        return Counter(self._counts.values()) + Counter({0: self._domains - len(self._counts)})
 
     def room(self, domain: str) -> int:
         """How many replicas the domain can take before any other takes one."""
@@ -114,8 +128,8 @@ class _Skew(DomainLimit):
 
     def add(self, domain: str, replicas: int) -> None:
         before = self._counts.get(domain, 0)
-        self._counts[domain] = before + replicas
         self._sizes[before + replicas] += 1
+        self._counts[domain] = before + replicas
         self._sizes[before] -= 1
         if not self._sizes[before]:
             del self._sizes[before]
@@ -152,7 +166,11 @@ def _honouring_taints(pod: Pod) -> Pod:
 
 
 def _skews(cycle: CycleState) -> list[_Skew]:
-    return [_Skew(cycle, spread) for spread in cycle.cluster.hard_spread_of(cycle.pod)]
+    return [_Skew(cycle, each) for each in cycle.once_for_class(_constraints)]
+
+
+def _constraints(cycle: CycleState) -> list[_Constraint]:
+    return [_Constraint(cycle.cluster, cycle.pod, each) for each in cycle.cluster.hard_spread_of(cycle.pod)]
 
 
 def _eligible_domains(cluster: Cluster, spread: Spread, pod: Pod) -> Domains:

@@ -4,13 +4,13 @@ from collections.abc import Iterator
 
 from extender.model.selectors import show_terms
 from extender.model.unchecked import Unchecked
-from extender.scheduling.rule import CycleState, UpstreamFilter
+from extender.scheduling.rule import CycleState, NodeFilter
 from extender_core.fit import Check
 
 
-class SchedulerProfile(UpstreamFilter):
+class SchedulerProfile(NodeFilter):
     name = "profile"
-    reads_only_the_node = selects_nodes = True
+    selects_nodes = True
     reads = ("scheduler",)
 
     def checks(self, cycle: CycleState) -> Iterator[Check]:

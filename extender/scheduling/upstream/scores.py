@@ -1,5 +1,10 @@
-"""Models of kube-scheduler's score plugins. Each adds its weighted score to the nodes that passed."""
+"""Models of kube-scheduler's score plugins.
 
+Each returns a function that adds its weighted score to the nodes that passed, or None if it has no score.
+That function serves the pod's whole equivalence class, on the terms of `Cluster.memo_for`.
+"""
+
+from collections.abc import Callable
 from functools import partial
 
 from extender.config.profile import SYSTEM_SPREAD, Plugin, Profile, ScoringType
@@ -14,6 +19,7 @@ from extender_core import plugins as core
 from extender_core.column import Column
 from extender_core.offer import Offer
 
+AddScore = Callable[[Offer], None]
 Resource = tuple[str, int, int] | tuple[str, int, int, str]
 
 _ARRIVING, _PLACED, _PLACED_BEFORE_1_32 = (
@@ -23,23 +29,25 @@ _LEAST_BYTES = 23 << 20
 _MOST_BYTES_EACH = 1000 << 20
 
 
-def taint_toleration(cluster: Cluster, pod: Pod, profile: Profile, offer: Offer, weight: int) -> None:
+def taint_toleration(cluster: Cluster, pod: Pod, profile: Profile, weight: int) -> AddScore | None:
     """Prefers the nodes with the fewest PreferNoSchedule taints that the pod doesn't tolerate."""
-    core.add_share_of_highest(offer, cluster.columns.soft_taints(pod.constraints), weight, reverse=True)
+    taints = cluster.columns.soft_taints(pod.constraints)
+    return lambda offer: core.add_share_of_highest(offer, taints, weight, reverse=True)
 
 
-def node_affinity(cluster: Cluster, pod: Pod, profile: Profile, offer: Offer, weight: int) -> None:
+def node_affinity(cluster: Cluster, pod: Pod, profile: Profile, weight: int) -> AddScore | None:
     """Prefers the nodes that match the pod's preferred node affinity, and the profile's."""
     if not (terms := pod.constraints.preferred_nodes + profile.added_affinity):
-        return
+        return None
 
     def matching_weight(node: Node) -> int:
         return sum(max(each.weight, 0) for each in terms if each.preference.matches(node.name, node.labels))
 
-    core.add_share_of_highest(offer, cluster.columns.amounts(("preferred", terms), matching_weight), weight)
+    weights = cluster.columns.amounts(("preferred", terms), matching_weight)
+    return lambda offer: core.add_share_of_highest(offer, weights, weight)
 
 
-def pod_topology_spread(cluster: Cluster, pod: Pod, profile: Profile, offer: Offer, weight: int) -> None:
+def pod_topology_spread(cluster: Cluster, pod: Pod, profile: Profile, weight: int) -> AddScore | None:
     """Prefers the domains with the fewest of the pod's peers, by its soft constraints or the defaults."""
     own = pod.constraints
     if own.spread or own.soft_spread:
@@ -51,19 +59,24 @@ def pod_topology_spread(cluster: Cluster, pod: Pod, profile: Profile, offer: Off
         every_label = profile.default_spread is not None
         peers = [_matching(cluster, pod, selector)] * len(constraints)
     else:
-        return
+        return None
     keys, topologies = tuple(each.topology_key for each in constraints) if every_label else (), []
     for spread, pods in zip(constraints, peers, strict=True):
         domains, per_node = cluster.columns.label(spread.topology_key), spread.topology_key == HOSTNAME
         counted = None if per_node else _counted_nodes(cluster, own, spread, keys)
-        blank = 0 if every_label else domains.numbers.get("", 0)
         topologies.append(
             core.Topology(
-                domains.column, pods, spread.max_skew, per_node=per_node, counted=counted, blank=blank
+                domains.column,
+                pods,
+                spread.max_skew,
+                per_node=per_node,
+                counted=counted,
+                blank=0 if every_label else domains.numbers.get("", 0),
             )
         )
-    if topologies:
-        core.add_spread(offer, topologies, weight, every_label=every_label)
+    if not topologies:
+        return None
+    return lambda offer: core.add_spread(offer, topologies, weight, every_label=every_label)
 
 
 def _matching(cluster: Cluster, pod: Pod, wanted: LabelSelector | None) -> tuple[dict[int, int], ...]:
@@ -92,29 +105,37 @@ def _counted_nodes(
     return cluster.columns.amounts(("spread", keys, affinity, by_taints and own.tolerations), counts)
 
 
-def inter_pod_affinity(cluster: Cluster, pod: Pod, profile: Profile, offer: Offer, weight: int) -> None:
+def inter_pod_affinity(cluster: Cluster, pod: Pod, profile: Profile, weight: int) -> AddScore | None:
     """Weighs the pod's preferred affinity to other pods, and their affinity to it."""
     preferred = pod.constraints.preferred_pods
     if profile.ignores_existing_preferences and not preferred:
-        return
-    pulls: dict[str, list[tuple[dict[int, int], int]]] = {}  # by topology key
+        return None
+    own: list[tuple[str, dict[int, int], int]] = []
     for term, pull in preferred:
         if (selector := selector_of(term, pod)) is None:
             continue
         key = pod.namespace, encode((selector, term.namespaces, term.namespace_selector))
         matches, namespace = partial(selects, cluster, term, pod), pod.namespace if term.is_local else None
-        for rows in cluster.placed.matching(key, matches, namespace, selector):
+        counts = cluster.placed.matching(key, matches, namespace, selector)
+        own += [(term.topology_key, rows, pull) for rows in counts]
+
+    def add_score(offer: Offer) -> None:
+        pulls: dict[str, list[tuple[dict[int, int], int]]] = {}  # by topology key
+        for key, rows, pull in own:
             if rows:
-                pulls.setdefault(term.topology_key, []).append((rows, pull))
-    for held in cluster.placed.affinities.candidates(pod):
-        pull = profile.hard_affinity_weight if held.weight is None else held.weight
-        if pull and selects(cluster, held.term, held.owner, pod):
-            pulls.setdefault(held.term.topology_key, []).append((held.rows, pull))
-    if pulls:
-        core.add_affinity(offer, [(cluster.columns.label(key).column, pulls[key]) for key in pulls], weight)
+                pulls.setdefault(key, []).append((rows, pull))
+        for held in cluster.placed.affinities.candidates(pod):
+            pull = profile.hard_affinity_weight if held.weight is None else held.weight
+            if pull and selects(cluster, held.term, held.owner, pod):
+                pulls.setdefault(held.term.topology_key, []).append((held.rows, pull))
+        if pulls:
+            topologies = [(cluster.columns.label(key).column, pulls[key]) for key in pulls]
+            core.add_affinity(offer, topologies, weight)
+
+    return add_score
 
 
-def node_resources_fit(cluster: Cluster, pod: Pod, profile: Profile, offer: Offer, weight: int) -> None:
+def node_resources_fit(cluster: Cluster, pod: Pod, profile: Profile, weight: int) -> AddScore | None:
     """Prefers the emptiest nodes or the fullest, as the profile's strategy says."""
     placed = _PLACED if cluster.minor_version >= 32 else _PLACED_BEFORE_1_32
     resources, corrections = _scored_resources(pod, profile.resources), pod.footprint.corrections
@@ -122,7 +143,8 @@ def node_resources_fit(cluster: Cluster, pod: Pod, profile: Profile, offer: Offe
         if name in placed:
             resources[index] = name, own_weight, asked + corrections.get(_ARRIVING[name], 0), placed[name]
     shape = profile.shape if profile.strategy is ScoringType.RATIO else ()
-    core.add_allocation(offer, resources, weight, most=profile.strategy is ScoringType.MOST, shape=shape)
+    most = profile.strategy is ScoringType.MOST
+    return lambda offer: core.add_allocation(offer, resources, weight, most=most, shape=shape)
 
 
 def _scored_resources(pod: Pod, weights: tuple[tuple[str, int], ...]) -> list[Resource]:
@@ -135,27 +157,32 @@ def _scored_resources(pod: Pod, weights: tuple[tuple[str, int], ...]) -> list[Re
     ]
 
 
-def balanced_allocation(cluster: Cluster, pod: Pod, profile: Profile, offer: Offer, weight: int) -> None:
+def balanced_allocation(cluster: Cluster, pod: Pod, profile: Profile, weight: int) -> AddScore | None:
     """Prefers the nodes whose resources would be used in the most even shares."""
     resources, version = _scored_resources(pod, profile.balanced), cluster.minor_version
-    if version < 33 or any(each[2] for each in resources):
-        core.add_balance(offer, resources, weight, by_change=version >= 36)
+    if version >= 33 and not any(each[2] for each in resources):
+        return None
+    return lambda offer: core.add_balance(offer, resources, weight, by_change=version >= 36)
 
 
-def image_locality(cluster: Cluster, pod: Pod, profile: Profile, offer: Offer, weight: int) -> None:
+def image_locality(cluster: Cluster, pod: Pod, profile: Profile, weight: int) -> AddScore | None:
     """Prefers the nodes that already have the pod's images."""
     version, images = cluster.minor_version, pod.images
     containers = images.containers + (images.init_containers if version >= 30 else ())
-    found = []
-    for name in containers + (images.volumes if version >= 36 else ()):
-        rows, size = cluster.images.find(name)
-        if rows:
-            # An image that few nodes have counts for less, or its pods would all crowd onto them.
-            saved = int(size * (rows.bit_count() / len(cluster.nodes)))
-            found.append((rows.to_bytes(rows.bit_length() // 8 + 1, "little"), saved))
-    if found:
-        count = len(containers) + (len(images.volumes) if version >= 37 else 0)
-        core.add_images(offer, found, _LEAST_BYTES, _MOST_BYTES_EACH * count, weight)
+    names = containers + (images.volumes if version >= 36 else ())
+    count = len(containers) + (len(images.volumes) if version >= 37 else 0)
+
+    def add_score(offer: Offer) -> None:
+        found = []
+        for rows, size in map(cluster.images.find, names):
+            if rows:
+                # An image that few nodes have counts for less, or its pods would all crowd onto them.
+                saved = int(size * (rows.bit_count() / len(cluster.nodes)))
+                found.append((rows.to_bytes(rows.bit_length() // 8 + 1, "little"), saved))
+        if found:
+            core.add_images(offer, found, _LEAST_BYTES, _MOST_BYTES_EACH * count, weight)
+
+    return add_score
 
 
 SCORE_PLUGINS = {

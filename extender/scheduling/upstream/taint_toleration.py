@@ -10,7 +10,7 @@ from extender.model.node import CORDON, Node
 from extender.model.pod import Pod
 from extender.model.selectors import show_taint
 from extender.scheduling.changes import with_constraints
-from extender.scheduling.rule import CycleState, Measure, Obstacle, Remedy, UpstreamFilter
+from extender.scheduling.rule import CycleState, Measure, NodeFilter, Obstacle, Remedy
 from extender.state.cluster import Cluster
 from extender.state.daemonsets.reservations import STARTUP_TAINTS
 from extender_core.fit import Check
@@ -49,9 +49,9 @@ def untaint(cluster: Cluster, name: str, taint: Taint) -> None:
     cluster.put_node(replace(node, taints=taints, unschedulable=node.unschedulable and taint != CORDON))
 
 
-class TaintToleration(UpstreamFilter):
+class TaintToleration(NodeFilter):
     name = "taint"
-    checked_by_kubelet = reads_only_the_node = True
+    checked_by_kubelet = True
     reads = ("constraints.tolerations", "node")
 
     def checks(self, cycle: CycleState) -> Iterator[Check]:

@@ -35,6 +35,10 @@ class Domains:
         """Requires a node to be inside one of these domains, or else outside all of them."""
         return OneOf(reason, self.column, [self.numbers[each] for each in values], inside)
 
+    def check_apart(self, reason: Reason, by_row: dict[int, int]) -> OneOf:
+        """Requires a node to share no domain with any of these ledger rows."""
+        return OneOf(reason, self.column, list(filter(None, self.column.group(by_row))), False)
+
     def check_labelled(self, reason: Reason) -> OneOf:
         return OneOf(reason, self.column, [0], False)
 
@@ -62,6 +66,9 @@ class NodeColumns:
         self._amounts: dict[Hashable, tuple[Column, Callable[[Node], int]]] = {}
         self._answers: dict[Hashable, Column] = {}
         self._soft_taints = 0
+        # This grows when a column stops being kept current, and when soft taints or a label's empty value
+        # first appear or finally go.
+        self.revision = 0
 
     def label(self, key: str) -> Domains:
         return self.domains(("label", key), lambda node: node.labels.get(key))
@@ -73,7 +80,7 @@ class NodeColumns:
                 domains.set(self._ledger.row(name), node)
             return domains
 
-        return _recently_used(self._domains, key, build)
+        return self._recently_used(self._domains, key, build)
 
     def amounts(self, key: Hashable, amount_of: Callable[[Node], int]) -> Column:
         def build() -> tuple[Column, Callable[[Node], int]]:
@@ -82,7 +89,7 @@ class NodeColumns:
                 column[self._ledger.row(name)] = amount_of(node)
             return column, amount_of
 
-        return _recently_used(self._amounts, key, build)[0]
+        return self._recently_used(self._amounts, key, build)[0]
 
     def among(self, reason: Reason, nodes: Iterable[str], *, inside: bool = True) -> OneOf:
         """Requires a node to be one of a few, or else none of them."""
@@ -93,7 +100,7 @@ class NodeColumns:
 
     def predicate(self, reason: Reason, key: Hashable, test: Callable[[Node], object]) -> Predicate:
         """A check that tests a node when it first meets it, and again only after the node has changed."""
-        answers = _recently_used(self._answers, (reason.rule, key), Column)
+        answers = self._recently_used(self._answers, (reason.rule, key), Column)
         return Predicate(reason, lambda name: test(self._nodes[name]), answers)
 
     def soft_taints(self, constraints: Constraints) -> Column | None:
@@ -105,20 +112,24 @@ class NodeColumns:
         return self.amounts(("soft taints", constraints.tolerations), count) if self._soft_taints else None
 
     def swap(self, row: int, old: Node | None, new: Node | None) -> None:
+        had_soft_taints = bool(self._soft_taints)
         self._soft_taints += len(_soft_taints(new)) - len(_soft_taints(old))
+        self.revision += had_soft_taints != bool(self._soft_taints)
         for domains in self._domains.values():
+            blank = domains.numbers.get("")
             domains.set(row, new)
+            self.revision += blank != domains.numbers.get("")
         for column, amount_of in self._amounts.values():
             column[row] = amount_of(new) if new else 0
         for column in self._answers.values():
             column[row] = 0
 
-
-def _recently_used(cache: dict[Hashable, T], key: Hashable, build: Callable[[], T]) -> T:
-    found = cache[key] = cache.pop(key) if key in cache else build()
-    if len(cache) > MAX_COLUMNS:
-        del cache[next(iter(cache))]
-    return found
+    def _recently_used(self, cache: dict[Hashable, T], key: Hashable, build: Callable[[], T]) -> T:
+        found = cache[key] = cache.pop(key) if key in cache else build()
+        if len(cache) > MAX_COLUMNS:
+            del cache[next(iter(cache))]
+            self.revision += 1
+        return found
 
 
 def _soft_taints(node: Node | None) -> list[Taint]:

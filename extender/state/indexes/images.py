@@ -15,9 +15,12 @@ class NodeImages:
         Where sizes differ, kube-scheduler keeps the one that it saw first. The commonest is the likeliest.
         """
         rows, by_size = 0, self._rows.get(name, {})
+        if len(by_size) < 2:
+            size, rows = next(iter(by_size.items()), (0, 0))
+            return rows, size
         for each in by_size.values():
             rows |= each
-        return rows, max(by_size, key=lambda size: (by_size[size].bit_count(), size), default=0)
+        return rows, max(by_size, key=lambda size: (by_size[size].bit_count(), size))
 
     def swap(self, row: int, old: Node | None, new: Node | None) -> None:
         if (old.images if old else ()) == (new.images if new else ()):

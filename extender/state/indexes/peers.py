@@ -5,7 +5,7 @@ from typing import Any
 
 from extender.model.constraints import LabelSelector
 from extender.model.controllers import Service
-from extender.model.kinds import Kind
+from extender.model.kinds import REPLICA_KINDS, Kind
 from extender.model.owners import controller_kind
 from extender.model.pod import Pod
 from extender.state.counts import add_count
@@ -23,7 +23,10 @@ class Peers:
     def __init__(self, stores: Mapping[Kind, Store[Any]]) -> None:
         self._stores = stores
         self._services: SelectorIndex[dict[str, str]] = SelectorIndex()
+        self.revision = 0  # This grows whenever a pod's selector may have changed.
         stores[Kind.SERVICE].observers.append(self._swap_service)
+        for kind in (Kind.SERVICE, *REPLICA_KINDS):
+            stores[kind].observers.append(self._swap_selector)
 
     def controller_of(self, pod: Pod) -> Any:
         """The ReplicaSet, StatefulSet or ReplicationController that the pod names, or None."""
@@ -51,6 +54,9 @@ class Peers:
             return self.selector_for(pod)
         shared = {key: value for key, value in pod.labels.items() if key not in _DIFFER_BY_REPLICA}
         return LabelSelector(shared) if shared else None
+
+    def _swap_selector(self, old: Any, new: Any) -> None:
+        self.revision += (old and old.spec.selector) != (new and new.spec.selector)
 
     def _swap_service(self, old: Service | None, new: Service | None) -> None:
         if old is not None and old.spec.selector:

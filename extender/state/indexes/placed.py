@@ -47,6 +47,7 @@ class PlacedPods:
         self._queries_by_label: SelectorIndex[_Query] = SelectorIndex()
         self._repelling: SelectorIndex[_PodClass] = SelectorIndex()  # by the selectors of their anti-affinity
         self.max_queries = MAX_QUERIES
+        self.revision = 0  # This grows whenever counts that `matching` returned stop being kept current.
 
     def on(self, node: str) -> Iterable[Pod]:
         """The pods that are bound or nominated to a node, in no fixed order."""
@@ -100,6 +101,10 @@ class PlacedPods:
                     filed.setdefault(label, set()).add(alike)
         return min((filed.get(label, ()) for label in selector.match_labels.items()), key=len)
 
+    def may_repel(self, pod: Pod) -> bool:
+        """False if no pod that is bound or nominated has an anti-affinity to this one."""
+        return bool(self.nominated or self._repelling.candidates(pod.namespace, pod.labels))
+
     def repelling(self, pod: Pod, matches: Callable[[Pod], object]) -> dict[int, int]:
         """The bound pods of `matching`, for a test that only pods that repel this one can pass."""
         rows: dict[int, int] = {}
@@ -111,6 +116,7 @@ class PlacedPods:
 
     def forget_queries(self, keep: int = 0) -> None:
         while len(self._queries) > keep:
+            self.revision += 1
             oldest = self._queries.pop(next(iter(self._queries)))
             self._queries_by_label.remove(oldest.namespace, oldest.selector, oldest)
             for alike in oldest.classes:

@@ -31,9 +31,8 @@ class SelectorIndex(Generic[T]):
         found: list[T] = []
         for scope in (namespace, None):
             if by_label := self._filed.get(scope):
-                for label in (None, *labels.items()):
-                    if label in by_label:
-                        found += by_label[label].values()
+                for filed in filter(None, map(by_label.get, (None, *labels.items()))):
+                    found += filed.values()
         return found
 
 

@@ -1,6 +1,6 @@
 """Applications: the pods that share a namespace and an id, and so a queue."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from extender.model.pod import Pod
 from extender.state.queues.tree import Account, Usage
@@ -57,31 +57,65 @@ class App:
 
 class Apps:
     def __init__(self, usage: Usage) -> None:
-        self.items: dict[AppKey, App] = {}
+        self._items: dict[AppKey, App] = {}
+        self._put_off: dict[str, tuple[Pod | None, Pod | None]] = {}  # by UID: as counted, and as it is now
         self.on_moved: Callable[[str], None] = lambda uid: None  # It hears of each change of account.
         self._usage = usage
 
+    @property
+    def items(self) -> dict[AppKey, App]:
+        self._catch_up()
+        return self._items
+
+    @property
+    def usage(self) -> Usage:
+        """By bound and nominated pods."""
+        self._catch_up()
+        return self._usage
+
     def swap(self, old: Pod | None, new: Pod | None) -> None:
+        self._catch_up()
+        for uid in self._swap(old, new):
+            self.on_moved(uid)
+
+    def swap_later(self, uid: str, old: Pod | None, new: Pod | None) -> None:
+        """The work waits for the next reader, and a change that is taken back by then costs nothing.
+
+        `on_moved` does not hear of it.
+        """
+        if earlier := self._put_off.pop(uid, None):
+            old = earlier[0]
+        if old is not new:
+            self._put_off[uid] = old, new
+
+    def _catch_up(self) -> None:
+        while self._put_off:
+            self._swap(*self._put_off.popitem()[1])
+
+    def _swap(self, old: Pod | None, new: Pod | None) -> list[str]:
+        """Returns the UIDs of the pods whose account has changed."""
+        moved: list[str] = []
         old_key, new_key = app_key(old) if old else None, app_key(new) if new else None
         if old_key is not None:
-            self._swap_in(old_key, self.items[old_key], old, new if new_key == old_key else None)
+            moved += self._swap_in(old_key, self._items[old_key], old, new if new_key == old_key else None)
         if new is not None and new_key is not None and new_key != old_key:
-            app = self.items.get(new_key) or self.items.setdefault(new_key, App(new))
-            self._swap_in(new_key, app, None, new)
+            app = self._items.get(new_key) or self._items.setdefault(new_key, App(new))
+            moved += self._swap_in(new_key, app, None, new)
+        return moved
 
-    def _swap_in(self, key: AppKey, app: App, old: Pod | None, new: Pod | None) -> None:
+    def _swap_in(self, key: AppKey, app: App, old: Pod | None, new: Pod | None) -> Iterable[str]:
         self._post(app.account, old, -1)
         self._post(app.account, new, 1)
         account = app.swap(old, new)
         if not app.tasks:
-            del self.items[key]
+            del self._items[key]
         elif account != app.account:
             for task in app.tasks.values():
                 self._post(app.account, task, -1)
                 self._post(account, task, 1)
             app.account = account
-            for uid in app.tasks:
-                self.on_moved(uid)
+            return app.tasks
+        return ()
 
     def _post(self, account: Account, pod: Pod | None, sign: int) -> None:
         if pod is not None and pod.holds_room:

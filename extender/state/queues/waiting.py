@@ -189,6 +189,12 @@ class WaitingPods:
         if self.absent and new and (new.node or (new.admitted and not new.gates)):
             self.set_present(uid)
 
+    def follows(self, pod: Pod) -> bool:
+        """False if no entry can depend on the pod, or on the account of its application."""
+        if self.entries or self._tree.configured or pod.membership.gangs or pod.gates or pod.admitted:
+            return True
+        return self._assumed.get(pod.uid) is not None
+
     def refresh(self, uid: str) -> None:
         if (old := self.entries.pop(uid, None)) is not None:
             self._count(old, -1)
