@@ -24,7 +24,7 @@ from extender.scheduling.rule import Obstacle, Scope
 from extender.state.cluster import Cluster
 from extender.state.daemonsets.lapses import LAPSE_SECONDS, WaitCause
 from extender.state.queues.tree import DEFAULT_QUEUE, lineage
-from extender.workloads.daemon_sets import belongs_on, next_pod
+from extender.workloads.daemon_sets import belongs_on, next_pod, secured
 from extender_core.footprint import limit_column
 from extender_core.ledger import Plane
 from extender_core.offer import Offer
@@ -49,6 +49,7 @@ class Finding(NamedTuple):
 def audit(cluster: Cluster, scheduler: str | None = None, *, run_was_killed: bool = False) -> list[Finding]:
     findings = [*_starved(cluster), *_without_room(cluster)]
     findings += _without_room_for_all(cluster, {node for each in findings for node in each.nodes})
+    findings += _refused(cluster)
     findings += _port_conflicts(cluster)
     findings += _stalled(cluster)
     findings += _overcommitted(cluster)
@@ -96,14 +97,31 @@ def _belongs_on(cluster: Cluster, daemon_set: DaemonSet, node: Node) -> bool:
     return is_reserved or belongs_on(cluster, daemon_set, node)
 
 
+def _nodes_without(cluster: Cluster, daemon_set: DaemonSet) -> list[str]:
+    served = cluster.reservations.daemons_of(daemon_set.key).on_node
+    unserved = (node for name, node in cluster.nodes.items() if name not in served)
+    return [node.name for node in unserved if _belongs_on(cluster, daemon_set, node)]
+
+
+def due_pods(cluster: Cluster) -> Iterator[Pod]:
+    """The next pod of each DaemonSet that has a node to serve or a pod to update."""
+    for key, each in sorted(cluster.daemon_sets.items()):
+        daemons = cluster.reservations.daemons_of(key)
+        outdated = (not daemons.is_current(pod, each) for pods in daemons.on_node.values() for pod in pods)
+        if not each.terminating and (any(outdated) or _nodes_without(cluster, each)):
+            yield secured(cluster, each, next_pod(cluster, each))
+
+
+def _refused(cluster: Cluster) -> Iterator[Finding]:
+    for pod in due_pods(cluster):
+        if pod.admission and pod.admission.refusals:
+            message = f"the API server would refuse the next pod of {pod.key}"
+            yield Finding("refused", message, pod.admission.refusals, daemon_sets=(pod.key,))
+
+
 def _without_room(cluster: Cluster) -> Iterator[Finding]:
     for key, daemon_set in sorted(cluster.daemon_sets.items()):
-        served = cluster.reservations.daemons_of(key).on_node
-        missing = [
-            name
-            for name, node in cluster.nodes.items()
-            if name not in served and _belongs_on(cluster, daemon_set, node)
-        ]
+        missing = _nodes_without(cluster, daemon_set)
         offer = Offer.of(cluster.ledger, sorted(missing))
         evaluation = evaluate(cluster, next_pod(cluster, daemon_set), offer, Scope.OFFERED)
         for node, found in evaluation.obstacles().items():

@@ -70,7 +70,7 @@ def evaluations_of(cluster: Cluster, pods: Iterable[Pod]) -> Iterator[tuple[Eval
             has_own_claims and pod.uid,
             tuple(filter(is_extended, pod.footprint.requests)),
             pod.scheduler,
-            pod.admission and pod.admission.depends_on,
+            pod.admission and (pod.admission.depends_on, pod.admission.doubt),
             pod.daemon_set,
             pod.uid not in cluster.pods and (pod.owner or pod.name),
         )

@@ -3,6 +3,7 @@
 from extender.model.constraints import Toleration
 from extender.model.decoding import Record, Shape
 from extender.model.shapes import ApiObject, Int32, ResourceList
+from extender.model.unchecked import Unchecked
 
 
 class LimitRangeItem(Shape):
@@ -85,3 +86,4 @@ class ApiAdmission(Record):
     charges: tuple[QuotaCharge, ...] = ()
     not_in_snapshot: tuple[str, ...] = ()  # The cluster may have none of these, or kubectl was not asked.
     depends_on: tuple[str, ...] = ()  # Objects of these kinds could change or refuse the pod.
+    doubt: Unchecked | None = None  # Berth can't tell whether it passes Pod Security.

@@ -60,7 +60,7 @@ class DeploymentSpec(ReplicaSetSpec):
     min_ready_seconds: int = 0
 
 
-class Deployment(ApiObject):
+class Deployment(PodOwner):
     spec: DeploymentSpec = DeploymentSpec()
     template_digest: str | None = None
 
@@ -189,7 +189,7 @@ class CronJobSpec(Shape):
     job_template: JobTemplate = JobTemplate()
 
 
-class CronJob(ApiObject):
+class CronJob(PodOwner):
     spec: CronJobSpec = CronJobSpec()
 
 

@@ -7,6 +7,7 @@ from extender.model.decoding import Json, Record, decoder, read_version
 from extender.model.errors import InputError
 from extender.model.node import Node
 from extender.model.pod import Pod, reduce_template
+from extender.model.pod_security import Security
 from extender.model.shapes import DaemonSetObject, PodObject, PodTemplate, UpdateStrategy
 from extender.model.template_digest import running_digest
 
@@ -36,6 +37,7 @@ class DaemonSet(Record):
     written: PodTemplate = PodTemplate()  # API admission reads this.
     created: str = ""
     unscheduled: int = 0  # Its controller counts this many nodes that should have a pod and don't.
+    security: Security | None = None  # This is its template's, where that was read whole.
 
     def selects(self, node: Node) -> bool:
         template = self.template

@@ -7,25 +7,27 @@ from typing import Any
 from extender.model.decoding import Shape
 
 _APP_ARMOR = "container.apparmor.security.beta.kubernetes.io/"
+_SECCOMP = "seccomp.security.alpha.kubernetes.io/"
 _CONFINED = ("RuntimeDefault", "Localhost")
 _CAPABILITIES = (
     *("AUDIT_WRITE", "CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID", "KILL", "MKNOD", "NET_BIND_SERVICE"),
     *("SETFCAP", "SETGID", "SETPCAP", "SETUID", "SYS_CHROOT"),
 )
-_SELINUX_TYPES = (None, "", "container_t", "container_init_t", "container_kvm_t", "container_engine_t")
+_SELINUX_TYPES = (None, "", "container_t", "container_init_t", "container_kvm_t")
 _RESTRICTED_VOLUMES = (
     *("configMap", "csi", "downwardAPI", "emptyDir", "ephemeral", "image", "persistentVolumeClaim"),
     *("projected", "secret"),
 )
 # These are allowed from each minor version on.
-_SYSCTLS = {
-    0: ("kernel.shm_rmid_forced", "ip_local_port_range", "tcp_syncookies", "ping_group_range"),
-    1: ("ip_unprivileged_port_start",),
+_IPV4_SYSCTLS = {
+    0: ("ip_local_port_range", "tcp_syncookies", "ping_group_range", "ip_unprivileged_port_start"),
     27: ("ip_local_reserved_ports",),
     29: ("tcp_keepalive_time", "tcp_fin_timeout", "tcp_keepalive_intvl", "tcp_keepalive_probes"),
     32: ("tcp_rmem", "tcp_wmem"),
     37: ("tcp_slow_start_after_idle", "tcp_notsent_lowat"),
 }
+_SYSCTLS = {f"net.ipv4.{name}": since for since, names in _IPV4_SYSCTLS.items() for name in names}
+_SYSCTLS["kernel.shm_rmid_forced"] = 0
 
 
 class Violation(Shape, array_like=True):
@@ -70,13 +72,15 @@ def _below_baseline(template: dict[str, Any]) -> Iterator[Violation]:
     if any(map(_names_a_host, containers)):
         yield Violation("a host in a probe or a lifecycle hook", 34)
     annotations = _at(template, "metadata", "annotations")
+    seccomp_keys = (f"{_SECCOMP}pod", *(f"container.{_SECCOMP}{_at(each, 'name')}" for each in containers))
     for key, profile in annotations.items() if isinstance(annotations, dict) else ():
         if key.startswith(_APP_ARMOR) and not re.match("runtime/default$|localhost/|$", str(profile or "")):
             yield Violation("an unconfined AppArmor profile")
+        if key in seccomp_keys and not re.match("(runtime|docker)/default$|localhost/", str(profile)):
+            yield Violation("an unconfined seccompProfile", until=19)
     for sysctl in _list(spec, "securityContext", "sysctls"):
-        name = str(_at(sysctl, "name")).removeprefix("net.ipv4.")
-        allowed_from = next((since for since, names in _SYSCTLS.items() if name in names), None)
-        yield Violation("an unsafe sysctl", until=allowed_from)
+        if (since := _SYSCTLS.get(str(_at(sysctl, "name")))) != 0:
+            yield Violation("an unsafe sysctl", until=since)
     for context in filter(None, (_at(each, "securityContext") for each in (spec, *containers))):
         if _at(context, "privileged") or _at(context, "windowsOptions", "hostProcess"):
             yield Violation("a privileged container")
@@ -88,7 +92,9 @@ def _below_baseline(template: dict[str, Any]) -> Iterator[Violation]:
             if _at(context, key, "type") not in (None, *_CONFINED):
                 yield Violation(f"an unconfined {key}", since)
         options = _at(context, "seLinuxOptions")
-        if _at(options, "type") not in _SELINUX_TYPES or _at(options, "user") or _at(options, "role"):
+        if (label := _at(options, "type")) not in _SELINUX_TYPES:
+            yield Violation("custom seLinuxOptions", until=31 if label == "container_engine_t" else None)
+        if _at(options, "user") or _at(options, "role"):
             yield Violation("custom seLinuxOptions")
 
 

@@ -7,8 +7,9 @@ from typing import Any
 from msgspec.structs import asdict, replace
 
 from extender.model.controllers import PodOwner
+from extender.model.daemonset import DaemonSet
 from extender.model.decoding import Json, Shape, Shared, decoder
-from extender.model.kinds import REPLICA_KINDS, SERVED, AnyRecord, Kind
+from extender.model.kinds import SERVED, WORKLOAD_KINDS, AnyRecord, Kind
 from extender.model.pod import Pod, read_pod
 from extender.model.pod_security import Security, security_of
 from extender.model.replicas import ReplicaReader
@@ -40,12 +41,22 @@ class _WholePod(Shape):
     security: Security | None = None  # Only a snapshot has this.
 
 
+class _JobSpec(Shape):
+    template: _WholePod | None = None
+
+
+class _JobTemplate(Shape):
+    spec: _JobSpec = _JobSpec()
+
+
 class _OwnerSpec(Shape):
     template: _WholePod | None = None
+    job_template: _JobTemplate | None = None
 
 
 class _WholeOwner(Shape):
     spec: _OwnerSpec | None = None
+    security: Security | None = None  # Only a snapshot has this.
 
 
 _decode_pod, _decode_owner = decoder(_WholePod), decoder(_WholeOwner)
@@ -55,7 +66,7 @@ _sizings: Shared[_SecuredSizing] = Shared()
 def security_in(record: AnyRecord) -> Security | None:
     """A pod's own, or that of an owner's template. None if the source does not show it."""
     holder = record.sizing if isinstance(record, Pod) else record
-    return holder.security if isinstance(holder, _SecuredSizing | PodOwner) else None
+    return holder.security if isinstance(holder, _SecuredSizing | PodOwner | DaemonSet) else None
 
 
 def _security_if_whole(pod: _WholePod | None) -> Security | None:
@@ -78,16 +89,19 @@ def _read_pod(raw: Json) -> Pod:
     return replace(pod, sizing=_sizings.get(sizing, lambda: sizing))
 
 
-def _read_owner(kind: Kind, raw: Json) -> PodOwner:
+def _read_owner(kind: Kind, raw: Json) -> AnyRecord:
     owner: Any = SERVED[kind].read(raw)
-    if owner.security is None and owner.spec.template.spec and (spec := _decode_owner(raw).spec):
-        owner = replace(owner, security=_security_if_whole(spec.template))
-    assert isinstance(owner, PodOwner)
+    # The template of a ReplicaSet that makes no pods is not kept.
+    if owner.security is None and (kind is not Kind.REPLICA_SET or owner.spec.template.spec):
+        whole = _decode_owner(raw)
+        spec = whole.spec.job_template.spec if whole.spec and whole.spec.job_template else whole.spec
+        owner = replace(owner, security=whole.security or _security_if_whole(spec.template if spec else None))
+    assert isinstance(owner, PodOwner | DaemonSet)
     return owner
 
 
 READ_WITH_SECURITY: dict[Kind, Callable[[Json], AnyRecord]] = {
     **{kind: SERVED[kind].read for kind in Kind},
-    **{kind: partial(_read_owner, kind) for kind in (*REPLICA_KINDS, Kind.JOB)},
+    **{kind: partial(_read_owner, kind) for kind in WORKLOAD_KINDS if kind is not Kind.POD},
     Kind.POD: ReplicaReader(_read_pod, _COMPARED_KEYS),
 }

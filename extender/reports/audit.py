@@ -7,6 +7,7 @@ from extender.analysis.audit import Finding
 TITLES = {
     "starved": "Starved DaemonSet pods",
     "no_room": "No room for a DaemonSet pod that is still to come",
+    "refused": "A DaemonSet pod that the API server would refuse",
     "stalled": "DaemonSets whose next pod is not coming",
     "port_conflict": "Host ports that two DaemonSets want",
     "overcommitted": "Overcommitted nodes",

@@ -18,10 +18,12 @@ from extender.model.pod import Pod
 from extender.model.shapes import ApiObject
 from extender.model.unchecked import Unchecked
 from extender.model.volumes import UNMADE
+from extender.model.with_security import security_in
 from extender.scheduling.unseen import unseen
 from extender.state.cluster import Cluster
 from extender.state.daemonsets.daemons import largest
 from extender.workloads.api_admission.chain import admit
+from extender.workloads.api_admission.stored_template import as_sibling, with_security_checked
 from extender.workloads.daemon_sets import unused_name
 
 # A cluster must hold these too, for `pods_at_max`.
@@ -157,7 +159,10 @@ def _next_pod(cluster: Cluster, kind: Kind, stored: ApiObject, siblings: list[Po
         workload = admit(cluster, workloads_of(manifest, None, "default")[0])
     except InputError:
         raise _NoTemplate from None
-    return workload._replace(pod=joining(workload.pod, sibling)) if sibling else workload
+    written, title = security_in(stored), f"{kind.value} {stored.key}"
+    beside = sibling and as_sibling(cluster, sibling, written)
+    pod = with_security_checked(cluster, workload.pod, title, written, beside)
+    return workload._replace(pod=joining(pod, sibling) if sibling else pod)
 
 
 def joining(template: Pod, sibling: Pod) -> Pod:

@@ -10,6 +10,7 @@ from extender.model.footprint import footprint_of
 from extender.model.node import Node
 from extender.model.pod import Pod
 from extender.model.shapes import OwnerReference, PodStatus
+from extender.model.with_security import security_in
 from extender.scheduling.evaluator import unplaced
 from extender.state.cluster import Cluster
 from extender.state.daemonsets.daemons import GENERATION, largest
@@ -17,6 +18,7 @@ from extender.workloads.api_admission.draft import Draft
 from extender.workloads.api_admission.limit_ranger import apply_limit_ranges
 from extender.workloads.api_admission.placement import apply_priority
 from extender.workloads.api_admission.resource_quota import quota_charges
+from extender.workloads.api_admission.stored_template import Sibling, with_security_checked
 from extender_core.footprint import Footprint
 
 
@@ -56,12 +58,23 @@ def admitted(cluster: Cluster, pod: Pod) -> Pod:
     return replace(pod, admission=ApiAdmission(tuple(draft.refusals), charges=charges)) if is_judged else pod
 
 
+def secured(cluster: Cluster, daemon_set: DaemonSet, pod: Pod, old: Pod | None = None) -> Pod:
+    """Adds what Pod Security and the ServiceAccount plugin make of a stored DaemonSet's next pod."""
+    if daemon_set.template.admission:
+        return pod
+    daemons = cluster.reservations.daemons_of(daemon_set.key)
+    own = [old] if old else (each for pods in daemons.on_node.values() for each in pods)
+    newest = max(filter(security_in, own), key=lambda each: (each.created, each.name), default=None)
+    sibling = newest and Sibling(newest, daemon_set.template.sizing, daemons.is_current(newest, daemon_set))
+    return with_security_checked(cluster, pod, f"DaemonSet {daemon_set.key}", daemon_set.security, sibling)
+
+
 def next_in_place_of(cluster: Cluster, pod: Pod) -> Pod:
     """What takes the place of a node agent's pod, with that pod's name and UID."""
     daemon_set = cluster.daemon_sets.get(pod.daemon_set or "")
     if daemon_set is None or pod.admission:
         return unplaced(cluster, pod)
-    made = admitted(cluster, next_pod(cluster, daemon_set))
+    made = secured(cluster, daemon_set, admitted(cluster, next_pod(cluster, daemon_set)), pod)
     return replace(made, uid=pod.uid, name=pod.name, daemon_set=pod.daemon_set)
 
 
@@ -92,7 +105,7 @@ def belongs_on(cluster: Cluster, daemon_set: DaemonSet, node: Node, ignoring: Co
 
 def next_pods(cluster: Cluster, daemon_set: DaemonSet, nodes: Iterable[Node]) -> Iterator[tuple[Pod, str]]:
     """Gives a pod, with the node that it is for, for each of the nodes that the DaemonSet belongs on."""
-    pod = admitted(cluster, next_pod(cluster, daemon_set))
+    pod = secured(cluster, daemon_set, admitted(cluster, next_pod(cluster, daemon_set)))
     for node in nodes:
         if belongs_on(cluster, daemon_set, node):
             uid = f"{pod.uid} {daemon_set.generation} on {node.name}"

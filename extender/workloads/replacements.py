@@ -17,14 +17,12 @@ from extender.model.pod import Pod, reduce_template
 from extender.model.room_taint import own_tolerations
 from extender.model.shapes import GATE, Container, PodObject, PodTemplateSpec
 from extender.model.unchecked import Unchecked
-from extender.model.with_security import security_in
 from extender.state.cluster import Cluster
 from extender.state.daemonsets.daemons import largest
 from extender.workloads.api_admission.chain import apply_plugins
 from extender.workloads.api_admission.draft import Draft
-from extender.workloads.api_admission.pod_security import enforced_level, pod_security_refusal
 from extender.workloads.api_admission.resource_quota import quota_charges
-from extender.workloads.api_admission.service_account import check_service_account
+from extender.workloads.api_admission.stored_template import Sibling, check_security
 from extender.workloads.controllers import CannotTell, Controllers, NextPod, NotReplaced, NotWanted
 from extender_core.footprint import Footprint
 
@@ -145,38 +143,9 @@ class Replacements:
             charges = tuple(quota_charges(draft, made, self._stored.get(pod.namespace, ())))
         except InputError as error:
             raise CannotTell(f"has a template that can't be read ({error})") from None
-        depends_on = _check_security(draft, pod, next_pod)
+        depends_on = check_security(draft, next_pod.security, Sibling(pod, spec, next_pod.same_revision))
         fields = _merged(pod, made, same_revision=next_pod.same_revision)
         return _Made(fields, tuple(draft.refusals), charges, depends_on)
-
-
-def _check_security(draft: Draft, pod: Pod, next_pod: NextPod) -> tuple[str, ...]:
-    """Checks the ServiceAccount and Pod Security. Returns the kinds that this needed and did not have."""
-    had, written = security_in(pod), next_pod.security
-    # The old pod shows what webhooks make of its template, for better or for worse.
-    gets = had if had and next_pod.same_revision else written
-    # The plugin looks for the account both before and after the webhooks.
-    accounts = dict.fromkeys(each.service_account for each in (written, gets) if each)
-    for name in accounts:
-        check_service_account(draft, name)
-    refusal = pod_security_refusal(draft, gets) if gets else None
-    if not draft.refusals and (level := enforced_level(draft)):
-        enforced = f"is in a namespace that enforces Pod Security {level}"
-        if gets is None:
-            raise CannotTell(f"{enforced}, and the snapshot does not show whether it passes (take a new one)")
-        old_refusal = pod_security_refusal(draft, had) if had else refusal
-        own = (*(next_pod.spec.init_containers or ()), *(next_pod.spec.containers or ()))
-        if refusal and not old_refusal:
-            raise CannotTell(f"{enforced}, which its template passes only if a webhook changes it")
-        if old_refusal and not refusal and len(draft.containers) > len(own):
-            raise CannotTell(f"{enforced}, which the containers that a webhook adds may not pass")
-    if refusal:
-        draft.refusals.append(refusal)
-    needed = {
-        Kind.SERVICE_ACCOUNT: any(accounts),
-        Kind.NAMESPACE: gets is not None and bool(gets.baseline or gets.restricted),
-    }
-    return tuple(kind.value for kind in needed if needed[kind] and not draft.cluster.stores[kind].available)
 
 
 def _unchecked(pod: Pod, words: str, what: str | None = None) -> Unchecked:

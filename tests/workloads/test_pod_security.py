@@ -14,6 +14,7 @@ NAMESPACES = {
     "baseline": {LEVEL: "baseline"},
     "restricted": {LEVEL: "restricted"},
     "pinned": {LEVEL: "restricted", f"{LEVEL}-version": "v1.18"},
+    "pinned-later": {LEVEL: "baseline", f"{LEVEL}-version": "v1.30"},
 }
 OF_POD = {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}}
 OF_CONTAINER = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}}
@@ -41,7 +42,12 @@ PODS = [
     hardened({"runAsNonRoot": False}, {"runAsNonRoot": True}),
     hardened({"seccompProfile": None}),
     hardened({"seLinuxOptions": {"type": "spc_t"}}),
+    hardened({"seLinuxOptions": {"type": "container_engine_t"}}),
     hardened({"seLinuxOptions": {"level": "s0"}}),
+    *(
+        hardened({"seccompProfile": None}, annotations={"seccomp.security.alpha.kubernetes.io/pod": profile})
+        for profile in ("unconfined", "runtime/default")
+    ),
     *(
         hardened({"sysctls": [{"name": name, "value": "1"}]})
         for name in ("net.ipv4.tcp_syncookies", "net.ipv4.tcp_fin_timeout", "net.core.somaxconn")

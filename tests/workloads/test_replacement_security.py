@@ -4,11 +4,12 @@ import json
 
 import pytest
 
+from extender.config.saving import trimmed
 from extender.model.events import Kind, listed
 from extender.model.with_security import security_in
 from tests.disruption.clusters import replica, replica_set
 from tests.harness import ControlPlane, wait_until
-from tests.harness.objects import container, deployment, namespace, node, stored
+from tests.harness.objects import container, daemon_set, deployment, namespace, node, pod, stored
 from tests.workloads.test_pod_security import LEVEL, OF_CONTAINER, OF_POD
 
 SECRET = [{"name": "DB_PASSWORD", "value": "hunter2"}]
@@ -132,3 +133,69 @@ def test_replicas_that_differ_only_in_a_security_context_are_told_apart():
     found = [security_in(listed(Kind.POD, each, with_security=True).record) for each in raw]
     assert [len(each.restricted) for each in found] == [0, 0, 0, 2]
     assert security_in(listed(Kind.POD, raw[0]).record) is None
+
+
+def with_workload(kind, spec, level):
+    """A workload that has no pod yet, in a namespace that enforces the level."""
+    body = daemon_set("web", **spec) if kind == "daemonset" else deployment("web", **spec)
+    scaling = {"scaleTargetRef": {"kind": "Deployment", "name": "web"}, "maxReplicas": 2}
+    scaler = {"apiVersion": "autoscaling/v2", "kind": "HorizontalPodAutoscaler", "spec": scaling}
+    if kind == "cronjob":
+        job = {"spec": {"template": body["spec"]["template"]}}
+        body |= {"apiVersion": "batch/v1", "kind": "CronJob", "spec": {"jobTemplate": job}}
+    more = [scaler | {"metadata": body["metadata"]}] if kind == "deployment" else []
+    return [node("n1"), *map(stored, [namespace("default", {LEVEL: level}), body, *more])]
+
+
+def agent(spec):
+    owner = {"apiVersion": "apps/v1", "kind": "DaemonSet", "name": "web", "controller": True}
+    return stored(pod("web-1", node="n1", **spec), ownerReferences=[owner])
+
+
+QUESTIONS = [
+    ("daemonset", ("simulate", "--add", "n1=1")),
+    ("daemonset", ("audit",)),
+    ("daemonset", ("make-room",)),
+    *((kind, ("simulate", "--at-max")) for kind in ("deployment", "cronjob")),
+    *((kind, ("explain", f"{kind}/web")) for kind in ("daemonset", "deployment", "cronjob")),
+    *((kind, ("capacity", f"{kind}/web")) for kind in ("daemonset", "deployment")),
+]
+
+
+@pytest.mark.parametrize(("kind", "command"), QUESTIONS, ids=str)
+def test_a_stored_workloads_next_pod_is_checked_too(berth, kind, command):
+    def answer(spec, level, *flags, **source):
+        cluster = with_workload(kind, spec, level)
+        if "--add" in command:
+            cluster.append(agent(spec))  # A copy needs only the DaemonSets that its original runs.
+        return berth.run(*command, *flags, "-o", "json", cluster=cluster, **source)
+
+    failure = 0 if command[0] in ("explain", "capacity") else 1
+    assert answer(HARDENED, "restricted").code == 0
+    refused = answer(PLAIN, "restricted")
+    assert (refused.code, "enforces Pod Security restricted" in refused.out) == (failure, True)
+    named = {"serviceAccountName": "app"}
+    refused = answer(named, "privileged")
+    assert (refused.code, "ServiceAccount app does not exist" in refused.out) == (failure, True)
+    # An older snapshot has no security contexts, and kubectl's may have no ServiceAccounts.
+    for unknown in (answer({}, "restricted"), answer(named, "privileged", without=["ServiceAccount"])):
+        assert (unknown.code, len(json.loads(unknown.out)["unchecked"])) == (1, 1)
+    assert answer({}, "restricted", "--allow-unchecked").code == 0
+
+
+@pytest.mark.parametrize(
+    ("template", "actual", "result"), [(PLAIN, HARDENED, "fits"), (HARDENED, WITH_PROXY, "stranded")]
+)
+def test_a_daemon_sets_pods_show_what_webhooks_do(berth, template, actual, result):
+    cluster = [*with_workload("daemonset", template, "restricted"), agent(actual)]
+    assert berth.json("simulate", "--add", "n1=1", cluster=cluster)["result"] == result
+
+
+@pytest.mark.parametrize("kind", [Kind.DAEMON_SET, Kind.DEPLOYMENT, Kind.CRON_JOB])
+def test_a_snapshot_keeps_what_each_template_breaks(kind):
+    raw = json.dumps(with_workload(kind.value.lower(), WITH_PROXY, "restricted")[2]).encode()
+    saved = trimmed(kind, raw)
+    assert b"securityContext" not in saved
+    whole, cut = (security_in(listed(kind, each, with_security=True).record) for each in (raw, saved))
+    assert whole == cut
+    assert [each.words for each in cut.baseline] == ["added capabilities"]

@@ -27,6 +27,7 @@ from extender.analysis.simulate.trial import Trial
 from extender.analysis.simulate.under_way import RolloutsUnderWay
 from extender.model.pod import Pod
 from extender.model.units import counted
+from extender.scheduling.rules.api_admission import about_admission
 from extender.state.cluster import Cluster
 from extender.workloads.new_node import add_nodes_like
 
@@ -121,6 +122,8 @@ def _start_copies(
             own.add(pod.uid)
             if title_of(pod) not in running:
                 hopeless.add(pod.uid)
+        agents = (pod for name in names[:1] for pod in cluster.placed.on(name) if title_of(pod) in running)
+        trial.unchecked |= {each.what: each for pod in agents for each in about_admission(cluster, pod)}
         # A DaemonSet's pod is made only once the node is ready, and by then the Pending pods have been tried.
         if highest is not None:
             pods = (pod for name in names for pod in cluster.placed.on(name))

@@ -21,16 +21,18 @@ def audit(
 ) -> None:
     """Find starved DaemonSets and other faults, and exit 1 on any."""
     from extender.analysis import audit as placement
-    from extender.analysis.unchecked import about_contents, about_daemon_sets
+    from extender.analysis.unchecked import about_contents, about_daemon_sets, each_once
     from extender.cli.output import complain, print_data
     from extender.cli.verdict import conclude
     from extender.cli.views.basis import print_basis
     from extender.cli.views.findings import print_findings
     from extender.config.policy import Policy
+    from extender.model.kinds import Kind
     from extender.reports.audit import audit_data
     from extender.reports.basis import unchecked_data
+    from extender.scheduling.rules.api_admission import about_admission
 
-    cluster = source.load(without_berth=Policy)
+    cluster = source.load([Kind.NAMESPACE, Kind.SERVICE_ACCOUNT], without_berth=Policy)
     was_killed = False
     if {*placement.left_by_a_run(cluster, math.inf)} - {
         *placement.left_by_a_run(cluster, cluster.unix_time())
@@ -41,6 +43,9 @@ def audit(
             complain("note: a run is moving pods, or was killed a short while ago")
     findings = placement.audit(cluster, scheduler_name, run_was_killed=was_killed)
     unchecked = [*about_contents(cluster), *about_daemon_sets(cluster)]
+    unchecked += each_once(
+        each for pod in placement.due_pods(cluster) for each in about_admission(cluster, pod)
+    )
     if output == options.Format.TABLE:
         print_findings(cluster, findings)
         print_basis(cluster, unchecked)

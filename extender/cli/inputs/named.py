@@ -13,7 +13,10 @@ from extender.model.errors import InputError
 from extender.model.kinds import ANSWER_KINDS, SERVED, WORKLOAD_KINDS, Kind
 from extender.model.owners import applied_as, belongs_to, owners_of
 from extender.model.pod import Pod
+from extender.model.with_security import security_in
 from extender.state.cluster import Cluster
+from extender.workloads.api_admission.stored_template import as_sibling, with_security_checked
+from extender.workloads.daemon_sets import secured
 
 # A snapshot keeps the templates of these kinds.
 _STORED = (Kind.DEPLOYMENT, Kind.STATEFUL_SET, Kind.CRON_JOB, Kind.JOB)
@@ -26,7 +29,7 @@ def load_named(source: Source, given: str, namespace: str) -> tuple[Cluster, Wor
     """A workload stands for its pod that has waited longest. If none waits, it stands for another replica."""
     prefix, _, name = given.rpartition("/")
     its_type = kind_called(prefix or "pod")
-    cluster = source.load((*ANSWER_KINDS, *OWNER_KINDS))
+    cluster = source.load((*ANSWER_KINDS, *OWNER_KINDS, *[Kind.CRON_JOB] * (its_type is Kind.CRON_JOB)))
     if its_type is Kind.POD:
         return cluster, Workload("Pod", _find_pod(cluster, name, namespace))
     # NAMESPACE/NAME comes first, even in a namespace that is called `jobs`.
@@ -41,11 +44,25 @@ def load_named(source: Source, given: str, namespace: str) -> tuple[Cluster, Wor
     # A Deployment's template may be newer than its pods, and a quota may be keeping the new ones out.
     wants_template = not own or (its_type is Kind.DEPLOYMENT and not waiting)
     if its_type and wants_template and (template := _template(source, cluster, its_type, namespace, name)):
-        return cluster, template
+        return cluster, template._replace(pod=_secured(source, cluster, template.pod, kind, name, own))
     if not own:
         raise InputError(_absence(source, cluster, kind, namespace, name))
-    pod = waiting[0] if waiting else own[-1]
+    pod = waiting[0] if waiting else _secured(source, cluster, own[-1], kind, name, own)
     return cluster, Workload(kind, pod, name=name)
+
+
+def _secured(source: Source, cluster: Cluster, pod: Pod, kind: str, name: str, own: list[Pod]) -> Pod:
+    """Another replica must pass Pod Security and have its ServiceAccount, though the others once did."""
+    key, its_type = f"{pod.namespace}/{name}", kind_called(kind)
+    if source.server_dry_run and pod.uid not in cluster.pods and its_type is not Kind.DAEMON_SET:
+        return pod
+    if its_type is Kind.DAEMON_SET and key in cluster.daemon_sets:
+        return secured(cluster, cluster.daemon_sets[key], pod)
+    stored = cluster.stores[its_type].items.get(key) if its_type else None
+    if (written := security_in(stored or pod)) is None and stored is None:
+        return pod
+    sibling = as_sibling(cluster, own[-1], written) if own else None
+    return with_security_checked(cluster, pod, f"{kind} {key}", written, sibling)
 
 
 def kind_called(text: str) -> Kind | None:

@@ -16,7 +16,7 @@ from extender.model.pod import Pod
 from extender.model.room_taint import ANY_ROOM_TAINT, KEY, TOLERATION
 from extender.state.cluster import Cluster
 from extender.state.daemonsets.reservations import Reservation
-from extender.workloads.daemon_sets import as_applied, belongs_on, next_pod
+from extender.workloads.daemon_sets import as_applied, belongs_on, next_pod, secured
 from extender_core.footprint import Footprint
 
 
@@ -67,7 +67,7 @@ def waiting_goals(cluster: Cluster, name: str | None, nodes: Collection[str] | N
 def coming_goals(cluster: Cluster, keys: Collection[str]) -> Iterator[MakeRoom]:
     for key in sorted(cluster.daemon_sets.keys() & keys):
         daemon_set, on_node = cluster.daemon_sets[key], cluster.reservations.daemons_of(key).on_node
-        pod = next_pod(cluster, daemon_set)
+        pod = secured(cluster, daemon_set, next_pod(cluster, daemon_set))
         pod = replace(pod, constraints=tolerant(pod.constraints))
         for name, node in cluster.nodes.items():
             there = on_node.get(name, ())

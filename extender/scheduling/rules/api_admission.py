@@ -18,6 +18,13 @@ from extender.state.cluster import Cluster
 from extender_core.fit import Check, SharedLimit
 
 
+def about_admission(cluster: Cluster, pod: Pod) -> Iterator[Unchecked]:
+    if admission := pod.admission:
+        kinds = map(Kind, admission.depends_on)
+        yield from unseen(cluster, kinds, "whether a new pod would be changed or refused")
+        yield from filter(None, [admission.doubt])
+
+
 class _BeforeScheduling(Rule):
     scope = Scope.ALL
     binds_daemon_set_pods = True
@@ -39,8 +46,7 @@ class AdmissionRefusals(_BeforeScheduling):
             yield SharedLimit(self.reason(f"the API server would refuse it: {refusal}", subject=refusal))
 
     def unchecked(self, cycle: CycleState) -> Iterable[Unchecked]:
-        kinds = map(Kind, cycle.pod.admission.depends_on if cycle.pod.admission else ())
-        return unseen(cycle.cluster, kinds, "whether a new pod would be changed or refused")
+        return about_admission(cycle.cluster, cycle.pod)
 
     def notes(self, cycle: CycleState) -> Iterable[str]:
         return cycle.pod.admission.notes if cycle.pod.admission else ()

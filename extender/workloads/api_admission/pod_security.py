@@ -14,7 +14,10 @@ _LEVEL = "pod-security.kubernetes.io/enforce"
 def enforced_level(draft: Draft) -> str | None:
     namespace: Namespace | None = draft.cluster.stores[Kind.NAMESPACE].items.get(draft.namespace)
     level = namespace.labels.get(_LEVEL) if namespace else None
-    return level if level in ("baseline", "restricted") else None
+    if level in (None, "privileged"):
+        return None
+    # The API server takes a level that it can't read for the strictest.
+    return level if level == "baseline" else "restricted"
 
 
 def pod_security_refusal(draft: Draft, security: Security) -> str | None:
