@@ -21,6 +21,7 @@ _LEAVING_A_UNIT_IDLE = 4.0
 _ALTERNATIVES = 1000
 # Among nodes that differ by less than this, kube-scheduler's own scores choose.
 _TOLERANCE = 1.0
+_ALLOCATABLE = Plane.ALLOCATABLE
 
 
 def protect_scarce(cluster: Cluster, pod: Pod, offer: Offer, points: float | None = None) -> None:
@@ -57,7 +58,7 @@ def has_scarce(cluster: Cluster) -> bool:
 
 
 def _listed_by_nodes(cluster: Cluster) -> list[str]:
-    return [name for name in cluster.policy.score.scarce if cluster.ledger.has(Plane.ALLOCATABLE, name)]
+    return [name for name in cluster.policy.score.scarce if cluster.ledger.has(_ALLOCATABLE, name)]
 
 
 def _scarce_classes(cluster: Cluster) -> list[str]:

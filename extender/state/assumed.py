@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 from extender.model.pod import Pod
 from extender.model.volumes import PersistentVolumeClaim
-from extender.state.counts import file_under
 from extender.state.indexes.peers import Siblings
 from extender.state.indexes.placed import PlacedPods
 from extender.state.journal import Journal
 from extender.state.queues.apps import AppKey, app_key, seniority
 from extender.state.queues.tree import Account, Usage
 from extender_core.assumed import AssumedCharge
+from extender_core.counts import file_under
 from extender_core.ledger import Ledger, Plane
 from extender_core.offer import Offer
 

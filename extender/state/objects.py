@@ -19,7 +19,6 @@ from extender.model.node import Node
 from extender.model.pod import Pod
 from extender.model.shapes import ApiObject
 from extender.state.assumed import AssumedPod, AssumedPods
-from extender.state.counts import file_under
 from extender.state.daemonsets.reservations import Reservations
 from extender.state.devices.charges import DeviceCharges
 from extender.state.devices.index import Devices
@@ -39,6 +38,7 @@ from extender.state.queues.gang_objects import GangObjects
 from extender.state.queues.tree import Account, Tree, Usage
 from extender.state.queues.waiting import WaitingPods
 from extender.state.store import Store
+from extender_core.counts import file_under
 from extender_core.ledger import Ledger
 from extender_core.offer import Offer
 from extender_core.score import name_at

@@ -10,11 +10,11 @@ from msgspec.structs import replace
 
 from extender.model.claims import NO_VOLUMES, with_new_claims
 from extender.model.pod import Pod
-from extender.state.counts import file_under
 from extender.state.journal import Journal
 from extender.state.queues.classes import GangKey
 from extender.state.queues.tree import Account, Usage
 from extender_core.column import Column
+from extender_core.counts import file_under
 from extender_core.ledger import Ledger
 from extender_core.ports import HostPorts
 

@@ -6,6 +6,7 @@ import math
 from extender_core import fragmentation, plugins, score
 from extender_core.assumed import AssumedCharge
 from extender_core.column import Column
+from extender_core.counts import add_count, file_under, filed_under
 from extender_core.fit import Check, FreePorts, NodeLimit, OneOf, SharedLimit, fit, measure
 from extender_core.footprint import Footprint
 from extender_core.ledger import Plane
@@ -86,6 +87,9 @@ def _one_ledger(rng):
     def counts():
         return rng.choice(({number(): number(), 1: 2}, {}, rng.choice(JUNK)))
 
+    def groups():
+        return {0: {"a": 1}, 1: rng.choice(JUNK[:-4])}
+
     def topology():
         options = {"per_node": rng.random() < 0.5, "counted": rng.choice((None, column())), "blank": number()}
         return rng.choice((call(plugins.Topology, column(), (counts(),), number(), **options), None))
@@ -97,6 +101,9 @@ def _one_ledger(rng):
     actions = [
         grow,
         charge,
+        lambda _: call(add_count, rng.choice(({}, {1: 1}, {1: None})), 1, number()),
+        lambda _: call(file_under, groups(), rng.randrange(3), "a", rng.choice((None, 1))),
+        lambda _: call(filed_under, groups(), [rng.randrange(3), rng.choice(JUNK)]),
         lambda _: call(ledger.delete_node, f"extra-{rng.randrange(300)}"),
         lambda _: call(ledger.charge, f"extra-{rng.randrange(9)}", f"extra-{rng.randrange(300)}", size()),
         lambda _: call(ledger.nominate, f"extra-{rng.randrange(9)}", "extra-1", size(), number()),

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from extender.model.daemonset import DaemonSet
 from extender.model.node import Node
 from extender.model.pod import Pod
-from extender.state.counts import add_count
+from extender_core.counts import add_count
 from extender_core.footprint import Footprint
 from extender_core.ports import HostPort
 

@@ -15,11 +15,11 @@ from extender.model.daemonset import DaemonSet
 from extender.model.node import Node
 from extender.model.pod import Pod
 from extender.model.resources import is_ignored
-from extender.state.counts import file_under
 from extender.state.daemonsets.daemons import Daemons, largest, node_of
 from extender.state.daemonsets.injected import InjectedSize
 from extender.state.daemonsets.lapses import Wait, WaitCause, continued
 from extender.state.journal import Journal
+from extender_core.counts import file_under
 from extender_core.footprint import Footprint
 from extender_core.ledger import Ledger, Plane
 from extender_core.offer import Reason

@@ -10,8 +10,8 @@ from extender.model.devices import CLASS_PREFIX, DeviceClaim, ExactRequest
 from extender.model.kinds import Kind
 from extender.model.pod import Pod
 from extender.model.shapes import PodResourceClaim
-from extender.state.counts import file_under
 from extender.state.devices.index import Devices, count_by_class
+from extender_core.counts import file_under
 
 _MOST_IN_A_CLAIM = 32
 

@@ -4,9 +4,9 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from extender.model.devices import AllocatedDevice, Allocation, DeviceClaim, DeviceId
-from extender.state.counts import file_under
 from extender.state.devices.pools import PoolId
 from extender.state.journal import Journal
+from extender_core.counts import file_under
 
 
 class Holding(NamedTuple):

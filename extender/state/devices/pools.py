@@ -8,7 +8,7 @@ from extender.model.constraints import Taint
 from extender.model.devices import Attribute, DeviceId, DeviceSpec, DeviceTaintRule, Reach, ResourceSlice
 from extender.model.node import Node
 from extender.model.resources import Quantity
-from extender.state.counts import file_under
+from extender_core.counts import file_under
 from extender_core.quantity import parse_milli
 
 PoolId = tuple[str, str]  # driver and pool

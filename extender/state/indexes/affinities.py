@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from extender.model.constraints import PodTerm
 from extender.model.pod import Pod
-from extender.state.counts import add_count
 from extender.state.indexes.selector_index import SelectorIndex
+from extender_core.counts import add_count
 
 
 class HeldTerm(NamedTuple):

@@ -112,13 +112,12 @@ class Demand:
         return sum(each.count for each in wanted if self.is_scarce(each.resources))
 
     def swap(self, old: Pod | None, new: Pod | None) -> None:
-        if (
-            old is None
-            or new is None
-            or old.footprint != new.footprint
-            or old.device_charges != new.device_charges
-        ):
-            self._swap(tuple(self._tables), old, new)
+        if old and new and (old.footprint, old.device_charges) == (new.footprint, new.device_charges):
+            return
+        for pod in (old, new):
+            if pod and (pod.device_charges or not pod.footprint.requests.keys().isdisjoint(self._scarce)):
+                self._swap(tuple(self._tables), old, new)
+                return
 
     def _swap(self, resources: Iterable[str], old: Pod | None, new: Pod | None) -> None:
         for resource in resources:

@@ -3,8 +3,8 @@
 from collections import deque
 from collections.abc import Callable
 
-from extender.state.counts import add_count
 from extender_core.column import Column
+from extender_core.counts import add_count
 from extender_core.ledger import Ledger
 
 # Within this time, the kube-scheduler that calls Berth is taken to have seen the pod too.

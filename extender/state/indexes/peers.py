@@ -8,9 +8,9 @@ from extender.model.controllers import Service
 from extender.model.kinds import REPLICA_KINDS, Kind
 from extender.model.owners import controller_kind
 from extender.model.pod import Pod
-from extender.state.counts import add_count
 from extender.state.indexes.selector_index import SelectorIndex
 from extender.state.store import Store
+from extender_core.counts import add_count
 
 _DIFFER_BY_REPLICA = (
     "statefulset.kubernetes.io/pod-name",

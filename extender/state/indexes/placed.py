@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 
 from extender.model.constraints import LabelSelector
 from extender.model.pod import Pod
-from extender.state.counts import add_count, file_under
 from extender.state.indexes.affinities import Affinities
 from extender.state.indexes.selector_index import SelectorIndex
+from extender_core.counts import add_count, file_under
 
 _FEW_CLASSES = 32
 MAX_QUERIES = 1024

@@ -4,6 +4,7 @@ from collections.abc import Hashable
 from typing import Generic, TypeVar
 
 from extender.model.constraints import Labels, LabelSelector
+from extender_core.counts import filed_under
 
 T = TypeVar("T")
 _Label = tuple[str, str]
@@ -31,8 +32,9 @@ class SelectorIndex(Generic[T]):
         found: list[T] = []
         for scope in (namespace, None):
             if by_label := self._filed.get(scope):
-                for filed in filter(None, map(by_label.get, (None, *labels.items()))):
-                    found += filed.values()
+                if None in by_label:
+                    found += by_label[None].values()
+                found += filed_under(by_label, labels.items())
         return found
 
 

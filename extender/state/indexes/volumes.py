@@ -17,8 +17,8 @@ from extender.model.volumes import (
     VolumeAttachment,
     handle_of,
 )
-from extender.state.counts import file_under
 from extender.state.store import Store
+from extender_core.counts import file_under
 
 T = TypeVar("T")
 

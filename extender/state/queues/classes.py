@@ -9,7 +9,7 @@ from typing import NamedTuple
 from extender.model.claims import DeviceCharge
 from extender.model.pod import Pod
 from extender.model.resources import Amounts
-from extender.state.counts import add_count
+from extender_core.counts import add_count
 from extender_core.footprint import Footprint
 
 Path = tuple[str, ...]  # the configured queues that a pod is charged to, nearest first

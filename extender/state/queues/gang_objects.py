@@ -10,9 +10,9 @@ from extender.model.kinds import GANG_OWNER_KINDS, POD_GROUP_KINDS, Kind
 from extender.model.membership import GangMark, membership_of
 from extender.model.pod import Pod
 from extender.model.shapes import GANG_SIZE, Annotations, Metadata
-from extender.state.counts import file_under
 from extender.state.queues.classes import GangKey
 from extender.state.store import Store
+from extender_core.counts import file_under
 
 NO_POD_GROUP = "its PodGroup has not been seen"
 _OWNER_KINDS = {(kind.served.api_version, kind.value): kind for kind in GANG_OWNER_KINDS}

@@ -5,9 +5,9 @@ from msgspec.structs import replace
 from extender.config.gangs import Terms, read_terms, states_terms
 from extender.model.membership import GangMark
 from extender.model.pod import Pod
-from extender.state.counts import add_count
 from extender.state.queues.classes import ClassQueue, GangKey
 from extender.state.queues.gang_objects import GangObjects, job_key_of
+from extender_core.counts import add_count
 
 
 class Gang:

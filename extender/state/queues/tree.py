@@ -7,7 +7,7 @@ from typing import NamedTuple
 from extender.config.policy import Queue
 from extender.model.pod import Pod
 from extender.model.resources import Amounts
-from extender.state.counts import add_count
+from extender_core.counts import add_count
 
 DEFAULT_QUEUE = "root.default"
 

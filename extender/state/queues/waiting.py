@@ -14,7 +14,6 @@ from extender.model.node import Node
 from extender.model.pod import Pod
 from extender.model.shapes import GATE, ApiObject
 from extender.state.assumed import AssumedPods
-from extender.state.counts import add_count
 from extender.state.journal import Journal
 from extender.state.queues.classes import (
     ClassKey,
@@ -29,6 +28,7 @@ from extender.state.queues.classes import (
 from extender.state.queues.gang_objects import GangObjects, kinds_for
 from extender.state.queues.gangs import Gang
 from extender.state.queues.tree import Account, Tree, Usage, add_to
+from extender_core.counts import add_count
 
 # A pod whose gate was lifted counts against its queue for this long, if it stays unbound.
 ADMITTED_SECONDS = 600

@@ -1,0 +1,33 @@
+"""Counts and groups in plain dictionaries, which hold no zero and no empty group."""
+
+
+def add_count(dict counts not None, key, amount):
+    total = counts.get(key, 0) + amount
+    if total:
+        counts[key] = total
+    else:
+        counts.pop(key, None)
+
+
+def file_under(dict index not None, heading, key, entry):
+    """Sets an entry of a group, or with None removes it."""
+    cdef dict group = index.get(heading)
+    if entry is not None:
+        if group is None:
+            group = index[heading] = {}
+        group[key] = entry
+    elif group is not None:
+        group.pop(key, None)
+        if not group:
+            del index[heading]
+
+
+def filed_under(dict index not None, headings):
+    """The entries of the groups that have these headings."""
+    cdef list found = []
+    cdef dict group
+    for heading in headings:
+        group = index.get(heading)
+        if group is not None:
+            found.extend(group.values())
+    return found
