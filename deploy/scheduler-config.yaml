@@ -3,6 +3,9 @@ apiVersion: kubescheduler.config.k8s.io/v1
 kind: KubeSchedulerConfiguration
 clientConnection:
   kubeconfig: /etc/kubernetes/scheduler.conf
+  # Each binding is a request, so the default of 50 a second would hide the time that Berth saves.
+  qps: 500
+  burst: 500
 extenders:
   - urlPrefix: http://127.0.0.1:8888
     filterVerb: filter

@@ -40,6 +40,7 @@ scheduler:
   # false: this scheduler places no pod while Berth is down.
   ignorable: true
   # More of the KubeSchedulerConfiguration, such as percentageOfNodesToScore, or `profiles` with one profile.
+  # `clientConnection: {qps: 500, burst: 500}` is the default limit on its requests, and so on its bindings.
   config: {}
   extraArgs: []
   resources:

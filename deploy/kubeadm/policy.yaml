@@ -16,6 +16,8 @@ data:
     kind: KubeSchedulerConfiguration
     clientConnection:
       kubeconfig: /etc/kubernetes/scheduler.conf
+      qps: 500
+      burst: 500
     extenders:
       - urlPrefix: http://127.0.0.1:8888
         filterVerb: filter

@@ -53,6 +53,7 @@ class Profile:
     default_spread: tuple[Spread, ...] | None = None  # None stands for the system's defaults.
     hard_affinity_weight: int = 1
     ignores_existing_preferences: bool = False
+    asks_for_volume_scores: bool = False  # This shows that a feature gate has turned them on before 1.37.
     unknown_plugins: tuple[str, ...] = ()  # These may score too, and Berth has no model of them.
     ignored_resources: tuple[str, ...] = ()  # the names and domains that NodeResourcesFit does not check
     required_affinity: tuple[NodeTerm, ...] | None = None  # Every pod's node must match one of these too.

@@ -149,6 +149,11 @@ class _PodAffinityArguments(_Arguments):
     ignore_preferred_terms_of_existing_pods: bool = False
 
 
+class _VolumeArguments(_Arguments):
+    shape: list[_Point] = []
+    unread = "apiVersion kind bindTimeoutSeconds"
+
+
 class _Plugin(_Part):
     name: str = ""
     weight: Annotated[int, Field(ge=-(2**31), lt=2**31)] = 0
@@ -291,6 +296,8 @@ def _reduce(profile: _Profile, ignored_for_extenders: list[str], place: str, fau
         default_spread=soft_spread if spread.defaulting_type == "List" else None,
         hard_affinity_weight=affinity.hard_pod_affinity_weight,
         ignores_existing_preferences=affinity.ignore_preferred_terms_of_existing_pods,
+        asks_for_volume_scores=bool(arguments(Plugin.VOLUMES, _VolumeArguments).shape)
+        or any(each.name == Plugin.VOLUMES for each in profile.plugins.score.enabled),
         unknown_plugins=tuple(name for name in weights if name not in DEFAULT_WEIGHTS),
         ignored_resources=(*ignored, *fit.ignored_resource_groups),
         required_affinity=None if required is None else required.node_selector_terms or (),

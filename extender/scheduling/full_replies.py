@@ -55,8 +55,10 @@ def reason_for_full_reply(cluster: Cluster, pod: Pod) -> FullReply | None:
         return FullReply(
             FullReplyCause.VERSION, f"Berth doesn't know the scores of Kubernetes 1.{cluster.minor_version}"
         )
-    if pod.volumes.claims and Plugin.VOLUMES in profile.weights:
-        return FullReply(FullReplyCause.VOLUMES, "the pod has volume claims, which VolumeBinding may score")
+    if pod.volumes.claims and _may_be_scored_by_volumes(cluster, pod, profile):
+        return FullReply(
+            FullReplyCause.VOLUMES, "the pod has unbound volume claims, which VolumeBinding may score"
+        )
     if cluster.devices.may_serve(pod) and may_be_scored_by_devices(cluster, pod, profile):
         return FullReply(
             FullReplyCause.DEVICES, "the pod asks for devices in a way that kube-scheduler may score"
@@ -85,6 +87,12 @@ def unseen_inputs(cluster: Cluster, pod: Pod) -> FullReply | None:
 def _profile_of(cluster: Cluster, pod: Pod) -> Profile | None:
     config = cluster.scheduler_config
     return config.profiles.get(pod.scheduler) if config else _STOCK_PROFILE
+
+
+def _may_be_scored_by_volumes(cluster: Cluster, pod: Pod, profile: Profile) -> bool:
+    """VolumeBinding scores only unbound claims, and only under a feature gate that is on from 1.37."""
+    is_on = cluster.minor_version >= 37 or profile.asks_for_volume_scores
+    return is_on and Plugin.VOLUMES in profile.weights and cluster.has_unbound_claims(pod)
 
 
 def _spreads_by_default(cluster: Cluster, pod: Pod) -> bool:

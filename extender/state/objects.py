@@ -218,10 +218,13 @@ class ClusterObjects:
 
     def may_bind_slowly(self, pod: Pod) -> bool:
         """Whether kube-scheduler may wait for the pod's volumes or devices after it has chosen a node."""
+        return self.devices.may_allocate(pod) or self.has_unbound_claims(pod)
+
+    def has_unbound_claims(self, pod: Pod) -> bool:
+        """A volume claim that Berth has not seen counts as unbound."""
         if not pod.volumes.claims:
-            return self.devices.may_allocate(pod)
-        claims = map(self.volumes.claims.get, pod.claim_keys)
-        return self.devices.may_allocate(pod) or not all(claim and claim.is_bound for claim in claims)
+            return False
+        return not all(claim and claim.is_bound for claim in map(self.volumes.claims.get, pod.claim_keys))
 
     def put_node(self, node: Node) -> None:
         old = self.nodes.get(node.name)

@@ -141,11 +141,15 @@ def test_bad_values_are_refused_by_name(binaries, values, cause):
 
 
 def test_strict_set_up_changes_the_extender_and_rolls_the_pods(binaries):
-    scheduler = {"ignorable": False, "config": {"percentageOfNodesToScore": 100}}
+    scheduler = {
+        "ignorable": False,
+        "config": {"percentageOfNodesToScore": 100, "clientConnection": {"qps": 80}},
+    }
     strict, default = render(binaries, {"scheduler": scheduler}), render(binaries)
 
     config = yaml.safe_load(strict["ConfigMap", f"{NAME}-scheduler"]["data"]["config.yaml"])
     assert (config["extenders"][0]["ignorable"], config["percentageOfNodesToScore"]) == (False, 100)
+    assert config["clientConnection"] == {"qps": 80, "burst": 500}
     assert strict["Deployment", NAME]["spec"]["template"] != default["Deployment", NAME]["spec"]["template"]
 
 

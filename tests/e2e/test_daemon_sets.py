@@ -30,7 +30,7 @@ def join_under_waiting_pods(plane, agent, count, work, *, head_start=0, **size):
 
 @pytest.mark.parametrize(
     ("priority", "qps", "head_start"),
-    [({}, None, 140), ({"priorityClassName": "system-node-critical"}, 500, 140), ({}, 500, 0)],
+    [({}, 50, 140), ({"priorityClassName": "system-node-critical"}, 500, 140), ({}, 500, 0)],
     ids=["binding lags", "critical", "open race"],
 )
 def test_every_daemon_pod_lands_when_nodes_join_under_waiting_pods(

@@ -34,7 +34,7 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- $profile = set (deepCopy $profile) "schedulerName" .Values.schedulerName }}
 {{- $config := include "berth.file" (list . "scheduler-config.yaml") | fromYaml }}
 {{- /* With no kubeconfig, kube-scheduler uses the pod's ServiceAccount. */}}
-{{- $_ := unset $config "clientConnection" }}
+{{- $_ := unset $config.clientConnection "kubeconfig" }}
 {{- $_ = set (first $config.extenders) "ignorable" .Values.scheduler.ignorable }}
 {{- $lease := dict "leaderElect" true "resourceName" (printf "%s-scheduler" (include "berth.name" .)) "resourceNamespace" .Release.Namespace }}
 {{- mergeOverwrite $config (deepCopy .Values.scheduler.config) (dict "leaderElection" $lease "profiles" (list $profile)) | toYaml }}

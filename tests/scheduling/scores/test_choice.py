@@ -14,6 +14,7 @@ from extender.sidecar.extender import Extender
 from extender_core.offer import Offer
 from tests.harness.components import DEFAULT_CONFIG
 from tests.harness.objects import container, daemon_set, node, pod, stored
+from tests.harness.volumes import slow_claim
 from tests.scheduling.scores.random_scenes import HOST, PREFERRED, Scene
 from tests.world import World
 
@@ -24,6 +25,9 @@ PACKED = {"profiles": [{"pluginConfig": [PACKING]}]}
 BERTH = {"urlPrefix": "http://127.0.0.1:8888", "filterVerb": "filter", "prioritizeVerb": "rank", "weight": 1}
 OTHER = {"urlPrefix": "http://127.0.0.1:9999", "filterVerb": "filter"}
 CLAIM = [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]
+VOLUMES = {"name": "VolumeBinding"}
+VOLUMES_ENABLED = {"plugins": {"score": {"enabled": [VOLUMES]}}}
+VOLUMES_SHAPED = {"pluginConfig": [VOLUMES | {"args": {"shape": [{"utilization": 0, "score": 10}]}}]}
 
 
 def configured(*objects, config=None, version=34, **options):
@@ -86,7 +90,9 @@ def test_a_pod_that_is_filtered_again_does_not_repel_itself():
         ("extender", {"config": {"extenders": [OTHER, OTHER]}}, {}),
         ("version", {"version": 99}, {}),
         ("version", {"version": None}, {}),
-        ("volumes", {}, {"volumes": CLAIM}),
+        ("volumes", {"version": 37}, {"volumes": CLAIM}),
+        ("volumes", {"config": {"profiles": [VOLUMES_ENABLED]}}, {"volumes": CLAIM}),
+        ("volumes", {"config": {"profiles": [VOLUMES_SHAPED]}}, {"volumes": CLAIM}),
         ("devices", {"version": 35}, {"resourceClaims": [{"name": "gpu", "resourceClaimName": "gpu"}]}),
         ("rules", {}, {"tolerations": [{"key": f"k{each}"} for each in range(300)]}),
     ],
@@ -98,6 +104,24 @@ def test_a_doubt_keeps_every_node_and_says_why_once(reason, options, spec, caplo
     assert world.prioritize(body) == {}, "Berth has no strategy of its own to add"
     assert world.metric("berth_full_replies_total", reason=reason) == 2
     assert caplog.text.count("kube-scheduler chooses the node for pod default/small") == 1
+
+
+@pytest.mark.parametrize(
+    ("version", "profile", "is_bound"),
+    [
+        (29, {}, False),
+        (36, {"pluginConfig": [VOLUMES | {"args": {"bindTimeoutSeconds": 60}}]}, False),
+        (36, VOLUMES_ENABLED, True),
+        (37, {}, True),
+        (37, {"plugins": {"score": {"disabled": [VOLUMES]}}}, False),
+    ],
+)
+def test_a_pod_whose_claims_get_no_score_gets_one_node(version, profile, is_bound):
+    claim = slow_claim("data")
+    if is_bound:
+        claim["metadata"]["annotations"] = {"pv.kubernetes.io/bind-completed": "yes"}
+    world = configured(*NODES, BUSY, claim, config={"profiles": [profile]}, version=version)
+    assert world.filter(small(volumes=CLAIM)) in (["a"], ["c"])
 
 
 def test_a_kind_that_may_not_be_listed_is_a_doubt(caplog):

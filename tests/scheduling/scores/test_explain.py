@@ -8,7 +8,7 @@ import pytest
 from tests.harness.berth import BERTH
 from tests.harness.components import DEFAULT_CONFIG
 from tests.harness.objects import pod, stored
-from tests.scheduling.scores.test_choice import BUSY, CLAIM, NODES, PACKED
+from tests.scheduling.scores.test_choice import BUSY, CLAIM, NODES, PACKED, VOLUMES_ENABLED
 
 
 @pytest.fixture
@@ -45,5 +45,8 @@ def test_a_bound_pod_does_not_count_against_its_own_node(explain):
     assert len({each["total"] for each in orjson.loads(explain("busy", "-o", "json"))["scores"]}) == 1
 
 
-def test_a_doubt_is_said(explain):
-    assert "The real choice may differ: the pod has volume claims" in explain("stateful", "--allow-unchecked")
+def test_a_doubt_is_said(explain, tmp_path):
+    config = tmp_path / "config.yaml"
+    config.write_bytes(orjson.dumps(DEFAULT_CONFIG | {"profiles": [VOLUMES_ENABLED]}))
+    said = explain("stateful", "--allow-unchecked", "--scheduler-config", config)
+    assert "The real choice may differ: the pod has unbound volume claims" in said
