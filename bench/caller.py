@@ -4,23 +4,9 @@ import itertools
 import socket
 from collections.abc import Iterator
 from time import perf_counter
-from typing import NamedTuple
 
 import httptools
 import orjson
-
-from bench.cluster import Fleet, Workload
-
-
-class Trip(NamedTuple):
-    filter_seconds: float
-    prioritize_seconds: float
-    passed: int
-    scored: int
-
-    @property
-    def seconds(self) -> float:
-        return self.filter_seconds + self.prioritize_seconds
 
 
 def request(verb: str, pod: bytes, names: list[str]) -> bytes:
@@ -34,11 +20,6 @@ def offers(names: list[str], size: int) -> Iterator[list[str]]:
     twice = names * 2
     for start in itertools.count(0, size + 1):
         yield twice[start % len(names) :][:size]
-
-
-def arrivals(fleet: Fleet, workloads: list[Workload]) -> Iterator[bytes]:
-    """Pending pods, each new. Their resource version is one that any watch has passed."""
-    return (fleet.pod(workload).json() for workload in itertools.cycle(workloads))
 
 
 class Caller:
@@ -75,21 +56,3 @@ class Caller:
         seconds, body = perf_counter() - began, b"".join(self._chunks)
         assert self._parser.get_status_code() == 200, body
         return seconds, body
-
-    def schedule(self, pod: bytes, names: list[str]) -> Trip:
-        """Filter, then prioritize on the survivors unless there is no choice. The pod stays in flight."""
-        filtering, reply = self.send(request("filter", pod, names))
-        passed = orjson.loads(reply)["NodeNames"]
-        if len(passed) < 2:
-            return Trip(filtering, 0, len(passed), 0)
-        prioritizing, reply = self.send(request("prioritize", pod, passed))
-        return Trip(filtering, prioritizing, len(passed), len(orjson.loads(reply)))
-
-    def land(self, pod: bytes) -> None:
-        """Makes Berth forget the assumed pod, as its binding would."""
-        self.send(request("filter", pod, []))
-
-    def trip(self, pod: bytes, names: list[str]) -> Trip:
-        trip = self.schedule(pod, names)
-        self.land(pod)
-        return trip

@@ -9,20 +9,17 @@ from statistics import median
 
 import grpc
 
-from bench import rules
+from bench.arrivals import newcomer
 from bench.bindings import Bindings
-from bench.held import POLICY, SLOTS, FullQueue
+from bench.held import QUEUE, SLOTS, FullQueue, queue_of, with_a_queue
 from bench.results import Recorder
 from bench.shapes import Json
-from bench.stage import NEW_PODS, TIMEOUT_SECONDS, Stage, say, set_policy
+from bench.stage import NEW_PODS, SHIPPED_FLAGS, TIMEOUT_SECONDS, Stage, say, set_policy
 from bench.storage import Storage
-from bench.throughput import HIGH_QPS
 from extender.controllers.gates import CONCURRENT_PATCHES
 from extender.model.shapes import ADMITTED, GATE
 from tests.harness import Process, wait_until
 from tests.harness.berth import BERTH
-
-QUEUE = "root.batch.etl"
 
 
 @contextmanager
@@ -59,30 +56,26 @@ def _patch_rate(stage: Stage, keys: list[str], patch: Json) -> float:
         return _rate(list(pool.map(send, keys)))
 
 
-def _policy(slots: int) -> Json:
-    return POLICY | {"queues": POLICY["queues"] | {QUEUE: {"max": {"pods": slots}}}}
-
-
 def with_pods_gated(stage: Stage, record: Recorder, count: int, burst: int, seconds: float) -> None:
-    berth, other, burst = stage.berth, rules.newcomer(stage.fleet.workloads[1]), min(burst, count // 2)
+    berth, other, burst = stage.berth, newcomer(stage.fleet.workloads[1]), min(burst, count // 2)
     with (
-        rules.under_policy(stage, POLICY),
+        with_a_queue(stage),
         Bindings(stage) as bindings,
-        stage.plane.start_scheduler(berth.url, qps=HIGH_QPS),
+        stage.plane.start_scheduler(berth.url),
     ):
         queue = FullQueue(stage, bindings, seconds, gates=[GATE])
 
         # kube-scheduler binds the pods that the yardstick releases, as it does those that Berth releases.
-        set_policy(berth, _policy(burst))
+        set_policy(berth, queue_of(burst))
         keys = FullQueue(stage, bindings, seconds, gates=["example.com/plain"]).join(burst)
         annotating = _patch_rate(stage, keys, {"metadata": {"annotations": {"example.com/note": "patched"}}})
         lifting = _patch_rate(stage, keys, {"spec": {"schedulingGates": None}})
         bindings.wait_for(keys)
         bindings.delete(keys)
-        set_policy(berth, POLICY)
+        set_policy(berth, queue_of(SLOTS))
 
         command = [BERTH, "control", "--kubeconfig", stage.plane.kubeconfig, "--policy", berth.policy_file]
-        with Process("control", command), _admissions(stage) as admitted:
+        with Process("control", [*command, *SHIPPED_FLAGS]), _admissions(stage) as admitted:
             bindings.wait_for(queue.join(SLOTS))
             calm = queue.churn(other)
             queue.join(count)
@@ -96,7 +89,7 @@ def with_pods_gated(stage: Stage, record: Recorder, count: int, burst: int, seco
             notes = f"{count:,} gated; the slowest took {max(busy.waits):,.0f} ms"
             record.add("gated-others", median(busy.waits), median(calm.waits), notes)
 
-            set_policy(berth, _policy(burst))
+            set_policy(berth, queue_of(burst))
             wait_until(lambda: len(queue.running()) == burst, TIMEOUT_SECONDS, "the larger queue to fill")
             before = set(admitted)
             bindings.delete(queue.running())

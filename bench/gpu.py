@@ -8,14 +8,17 @@ from contextlib import ExitStack
 from pathlib import Path
 from statistics import mean
 
+import yaml
+
 from bench import results
 from bench.gpu_workload import Size, Workload, through_claims, through_plugin, workloads
 from bench.shapes import GPU, Json
+from bench.stage import SHIPPED_FLAGS
 from bench.tools import control_plane_folder
 from tests.harness import Berth, ControlPlane, Proxy, wait_until
 from tests.harness.components import SHIPPED_CONFIG
 
-POLICY = {"candidates": 1, "score": {"strategy": "pack"}}
+SHIPPED_QPS = yaml.safe_load(SHIPPED_CONFIG.read_text())["clientConnection"]["qps"]
 WATCH_DELAY_SECONDS = 0.2
 TARGET_PERCENT = 99
 _POLL_SECONDS = 1  # A list of every pod is no small job for the API server.
@@ -27,20 +30,18 @@ def _most_allocated(**weights: int) -> Json:
     return {"profiles": [{"pluginConfig": [{"name": "NodeResourcesFit", "args": arguments}]}]}
 
 
-# Each has kube-scheduler's options, and Berth's policy if Berth takes part.
-SET_UPS: dict[str, tuple[Json, Json | None]] = {
-    "default": ({}, None),
-    "most-allocated": (_most_allocated(cpu=1, memory=1), None),
-    "most-allocated-gpu": (_most_allocated(cpu=1, memory=1, **{GPU: 5}), None),
-    "berth": ({}, {}),
-    "berth-pack": ({}, POLICY),
+# These are kube-scheduler's options in each set-up.
+SET_UPS: dict[str, Json] = {
+    "default": {},
+    "most-allocated": _most_allocated(cpu=1, memory=1),
+    "most-allocated-gpu": _most_allocated(cpu=1, memory=1, **{GPU: 5}),
+    "berth": {},
 }
 THROUGH = {"plugin": through_plugin, "claims": through_claims}
 
 
 def allocate(plane: ControlPlane, workload: Workload, set_up: str, through: str) -> Json:
     """All pods wait before kube-scheduler starts, and it takes them in the order of their names."""
-    options, policy = SET_UPS[set_up]
     nodes, pods = workload
     plane.wipe()
     for bodies in THROUGH[through](workload):
@@ -51,12 +52,11 @@ def allocate(plane: ControlPlane, workload: Workload, set_up: str, through: str)
             plane.start_controllers("resourceclaim-controller")
             wait_until(lambda: _have_claims(plane), 300, "every pod's claim to be made")
         berth = None
-        if policy is not None:
+        if set_up == "berth":
             proxy = stack.enter_context(Proxy(plane))
             proxy.delay_watches(WATCH_DELAY_SECONDS)
-            flags = ["--scheduler-config", SHIPPED_CONFIG]
-            berth = stack.enter_context(Berth(kubeconfig=proxy.kubeconfig, policy=policy, flags=flags))
-        scheduler = plane.start_scheduler(berth and berth.url, qps=5000, **options)
+            berth = stack.enter_context(Berth(kubeconfig=proxy.kubeconfig, policy={}, flags=SHIPPED_FLAGS))
+        scheduler = plane.start_scheduler(berth and berth.url, qps=SHIPPED_QPS, **SET_UPS[set_up])
         stack.callback(plane.stop_components)  # It stops before Berth does.
         placed = wait_until(lambda: _final_places(plane, nodes, pods), 300, "every pod that fits to be bound")
         if berth:
@@ -125,22 +125,22 @@ def main() -> None:
             name = mix if through == "plugin" else f"{mix}, by claims"
             runs.append({"mix": name, "seed": seed, "setUp": set_up, "nodes": len(workload.nodes), **outcome})
             print(f"{name}, seed {seed}, {set_up}: {outcome['gpus']:.2f}%", file=sys.stderr)
-            results.save("gpu", {"policy": POLICY, "runs": runs})
+            results.save("gpu", {"runs": runs})
     print(table(runs))
 
 
 def table(runs: list[Json]) -> str:
-    """Gives the mean and the range over the seeds, and judges each of Berth's means against the target."""
+    """Gives the mean and the range over the seeds, and judges Berth's mean against the target."""
     lines = ["| Mix | Set-up | GPUs allocated | cpu-only pods bound | Target |", "|---|---|---|---|---|"]
     by_mix: dict[str, dict[str, list[Json]]] = {}
     for run in runs:
         by_mix.setdefault(run["mix"], {}).setdefault(run["setUp"], []).append(run)
     for mix, by_set_up in by_mix.items():
         means = {set_up: mean(run["gpus"] for run in own) for set_up, own in by_set_up.items()}
-        stock = [value for set_up, value in means.items() if SET_UPS[set_up][1] is None]
+        stock = [value for set_up, value in means.items() if set_up != "berth"]
         for set_up, own in by_set_up.items():
             verdict = ""
-            if stock and SET_UPS[set_up][1] is not None:
+            if stock and set_up == "berth":
                 verdict = "met" if means[set_up] >= max(TARGET_PERCENT, *stock) else "**missed**"
             spans = " | ".join(_span([run[key] for run in own]) for key in ("gpus", "cpuOnlyPods"))
             lines.append(f"| {mix} | {set_up} | {spans} | {verdict} |")

@@ -1,20 +1,34 @@
 """A full queue under churn, with and without thousands of pods that wait for it."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from statistics import median
 from typing import NamedTuple
 
-from bench import rules
+from bench.arrivals import newcomer
 from bench.bindings import Bindings
 from bench.cluster import Workload
 from bench.results import Recorder
-from bench.stage import TIMEOUT_SECONDS, Stage, in_sync, say
-from bench.throughput import HIGH_QPS
+from bench.shapes import Json
+from bench.stage import TIMEOUT_SECONDS, Stage, in_sync, say, set_policy
 
 SLOTS = 100
 TURNS_A_SECOND = 5
-POLICY = rules.POLICY | {"queues": rules.POLICY["queues"] | {"root.batch.etl": {"max": {"pods": SLOTS}}}}
+QUEUE = "root.batch"
+
+
+def queue_of(slots: int) -> Json:
+    return {"queues": {QUEUE: {"max": {"pods": slots}}}}
+
+
+@contextmanager
+def with_a_queue(stage: Stage) -> Iterator[None]:
+    set_policy(stage.berth, queue_of(SLOTS))
+    try:
+        yield
+    finally:
+        set_policy(stage.berth, {})
 
 
 class Churned(NamedTuple):
@@ -26,7 +40,8 @@ class Churned(NamedTuple):
 class FullQueue:
     def __init__(self, stage: Stage, bindings: Bindings, seconds: float, gates: Sequence[str] = ()) -> None:
         self._stage, self._bindings, self._seconds = stage, bindings, seconds
-        self._workload = rules.newcomer(rules.ruled(stage.fleet.workloads[0], None))
+        self._workload = newcomer(stage.fleet.workloads[0])
+        self._workload.metadata["labels"]["queue"] = QUEUE
         if gates:
             self._workload.spec["schedulingGates"] = [{"name": name} for name in gates]
         self._members: list[str] = []
@@ -43,7 +58,7 @@ class FullQueue:
     def churn(self, other: Workload) -> Churned:
         """In each turn, one of the queue's pods ends, another joins it, and a pod outside it arrives."""
         stage, bindings, berth = self._stage, self._bindings, self._stage.berth
-        with rules.keeping_room(stage), in_sync(berth):
+        with in_sync(berth):
             others, freed, wakeups, began = [], 0, berth.metric("berth_wakeups_total"), time.monotonic()
             for turn in range(1, int(self._seconds * TURNS_A_SECOND) + 1):
                 if ending := self.running()[:1]:
@@ -63,17 +78,17 @@ class FullQueue:
 
 
 def with_pods_held(stage: Stage, record: Recorder, count: int, seconds: float) -> None:
-    berth, other = stage.berth, rules.newcomer(stage.fleet.workloads[1])
-    urgent = rules.newcomer(other)
+    berth, other = stage.berth, newcomer(stage.fleet.workloads[1])
+    urgent = newcomer(other)
     urgent.spec["priority"] = 1
 
     def add(key: str, churned: Churned) -> None:
         notes = f"the slowest took {max(churned.waits):,.0f} ms"
         record.add(key, median(churned.waits), median(calm.waits), notes)
 
-    with rules.under_policy(stage, POLICY), Bindings(stage) as bindings:
+    with with_a_queue(stage), Bindings(stage) as bindings:
         queue = FullQueue(stage, bindings, seconds)
-        with stage.plane.start_scheduler(berth.url, qps=HIGH_QPS):
+        with stage.plane.start_scheduler(berth.url):
             bindings.wait_for(queue.join(SLOTS))
             calm = queue.churn(other)
             queue.join(count)

@@ -56,7 +56,7 @@ def main() -> None:
     options = parser.parse_args()
     rows = {key: row for key, row in results.load().items() if key in results.TARGETS}
     if not rows:
-        sys.exit(f"bench: {results.FILE} has no figures: run make bench or make bench-scale")
+        sys.exit(f"bench: {results.FILE} has no figures: run make bench-shipped")
     with matplotlib.rc_context({"font.size": 9, "svg.hashsalt": "berth"}):
         draw(rows, options.chart)
     print(results.table(rows))

@@ -23,6 +23,7 @@ class Target(NamedTuple):
     at_most: float | None = None
     at_least: float | None = None
     ceiling: float | None = None  # for the figure itself, in its unit
+    aim: float | None = None  # a ratio to try for beyond the target
 
     @property
     def text(self) -> str:
@@ -41,39 +42,27 @@ class Target(NamedTuple):
         return None
 
 
-_MODEL, _GO, _DEFAULT = "the Python reference model", "the idle Go extender", "the default policy"
-_ALONE, _REST, _NONE = "no extender", "at rest", "with none"
+_MODEL, _LIMIT = "the Python reference model", "a Go extender that picks at random"
+_ALONE, _NONE = "no extender", "with none"
 TARGETS = {
-    "shipped-ownerless": Target("As shipped, ownerless pods", _ALONE, "pods/s", at_least=0.8),
-    "shipped-replicas": Target("As shipped, a Deployment's replicas", _ALONE, "pods/s", at_least=2.5),
-    "shipped-anti-affinity": Target("The same, with preferred anti-affinity", _ALONE, "pods/s", at_least=2.5),
+    "cycle-ownerless": Target("A cycle, ownerless pods", _LIMIT, "ms", 1.1, aim=1),
+    "cycle-replicas": Target("A cycle, a Deployment's replicas", _LIMIT, "ms", 1.1, aim=1),
+    "cycle-anti-affinity": Target("A cycle, with preferred anti-affinity", _LIMIT, "ms", 1.1, aim=1),
+    "cycle-claims": Target("A cycle, a StatefulSet's pods with claims", _LIMIT, "ms", 1.1, aim=1),
+    "shipped-ownerless": Target("Pods bound, ownerless", _ALONE, "pods/s", at_least=0.85, aim=1),
+    "shipped-replicas": Target("Pods bound, a Deployment's replicas", _ALONE, "pods/s", at_least=3, aim=4),
+    "shipped-anti-affinity": Target("Pods bound, with anti-affinity", _ALONE, "pods/s", at_least=5, aim=7),
     "fit-100": Target("Compiled fit, 100 nodes", _MODEL, "µs"),
     "fit-500": Target("Compiled fit, 500 nodes", _MODEL, "µs"),
     "fit-5000": Target("Compiled fit, 5,000 nodes", _MODEL, "µs", 0.033),
-    "score-100": Target("Compiled score, 100 nodes", _MODEL, "µs"),
-    "score-500": Target("Compiled score, 500 nodes", _MODEL, "µs"),
-    "score-5000": Target("Compiled score, 5,000 nodes", _MODEL, "µs"),
-    "trip-100": Target("Round trip, 100 nodes offered", _GO, "µs"),
-    "trip-500": Target("Round trip, 500 nodes offered", _GO, "µs", 0.65),
-    "trip-5000": Target("Round trip, 5,000 nodes offered", _GO, "µs", 0.3),
-    "rules-500": Target("Every rule on, 500 offered", _DEFAULT, "µs", 1.3),
-    "rules-5000": Target("Every rule on, 5,000 offered", _DEFAULT, "µs", 1.3),
-    "rules-candidates-500": Target("Every rule and candidates, 500 offered", _DEFAULT, "µs", 1.3),
-    "rules-candidates-5000": Target("Every rule and candidates, 5,000 offered", _DEFAULT, "µs", 1.3),
     "claim-sample": Target("Filter with a claim, 8,000 devices, 420 nodes offered", _NONE, "µs", 1.5),
     "claim-all": Target("The same, all 1,000 offered", _NONE, "µs", 1.5),
-    "throughput": Target("Pods bound, default policy", _GO, "pods/s", at_least=1.1),
-    "throughput-candidates": Target("Pods bound, candidates: 1", _ALONE, "pods/s", at_least=0.9),
     "load": Target("Cpu time to load a pod", "the kubernetes client's models", "µs", 0.2),
     "ready": Target("Time to be ready", "kube-scheduler", "s", 1),
     "memory": Target("Peak memory, with a relist", "kube-scheduler", "MB", 0.25, ceiling=250),
     "memory-churn": Target("The same, after workloads have gone", "kube-scheduler", "MB", 0.25, ceiling=250),
-    "tail-relist": Target("Filter's 99th percentile in a relist", _REST, "µs", 10),
-    "tail-churn": Target("Filter's 99th percentile under pod events", _REST, "µs", 10),
     "event": Target("Cost of one pod event", "with a tenth of the pods", "µs", 1.5),
     "fork": Target("A fork with ten changes, 5,000 nodes", "on 500 nodes", "µs", 1.5),
-    "in-flight": Target("Filter with assumed pods, every rule on", _NONE, "µs", 1.3),
-    "slow-binding": Target("Pods bound at 50 requests/s, every rule on", _ALONE, "pods/s", at_least=0.95),
     "held-wakeups": Target("Wake-ups with pods waiting for a queue", "freed slots", "in all", 2),
     "held-others": Target("Other pods' time to bind with pods queued", _NONE, "ms", 2),
     "held-urgent": Target("The same, at a priority above the queued pods'", _NONE, "ms"),
@@ -104,7 +93,7 @@ def table(rows: Json) -> str:
                 f"{figure(row['value'])} {target.unit}",
                 f"{target.yardstick}: {figure(row['yardstick'])}",
                 f"{figure(row['ratio'])} x",
-                target.text,
+                target.text + (f" (aim: {target.aim:g} x)" if target.aim else ""),
                 {True: "met", False: "**missed**", None: "under-sized" * row["short"]}[target.is_met(row)],
                 row["notes"],
             )

@@ -6,35 +6,19 @@ import traceback
 from argparse import Namespace
 from collections.abc import Callable
 
-from bench import gated, held, ingest, results, stalls, start, throughput, trips
+from bench import gated, held, ingest, results, start
 from bench.results import Recorder
 from bench.stage import Stage, say
 
-
-def _trips(stage: Stage, record: Recorder, options: Namespace) -> None:
-    for offered in (100, 500, 5000):
-        trips.against_peer(stage, record, offered, options.rounds)
-
-
-# In the order in which they run: those without a control plane first, and the one with its own Berth last.
+# These run in this order, and those without a control plane come first.
 ROWS: dict[str, Callable[[Stage, Recorder, Namespace], None]] = {
     "load": lambda stage, record, _: ingest.load_cost(stage.fleet, record),
     "event": lambda stage, record, size: ingest.event_cost(stage.fleet, record, size.rounds),
     "start": lambda stage, record, size: start.time_and_memory(stage, record, size.rounds),
-    "trips": _trips,
-    "rules": lambda stage, record, size: trips.with_every_rule(stage, record, [500, 5000], size.rounds),
-    "in-flight": lambda stage, record, size: trips.with_pods_in_flight(
-        stage, record, size.in_flight, size.rounds
-    ),
-    "throughput": lambda stage, record, size: throughput.at_full_speed(
-        stage, record, size.burst, size.rounds
-    ),
-    "slow-binding": lambda stage, record, size: throughput.with_slow_binding(stage, record, size.burst, 1),
-    "held": lambda stage, record, size: held.with_pods_held(stage, record, size.held, 2 * size.seconds),
+    "held": lambda stage, record, size: held.with_pods_held(stage, record, size.held, size.seconds),
     "gated": lambda stage, record, size: gated.with_pods_gated(
-        stage, record, size.held, size.burst, 2 * size.seconds
+        stage, record, size.held, size.burst, size.seconds
     ),
-    "stalls": lambda stage, record, size: stalls.stalls(stage, record, size.seconds, size.rounds),
 }
 
 
@@ -45,10 +29,9 @@ def _options() -> Namespace:
         ("--nodes", 5000, "nodes in the cluster"),
         ("--pods", 150_000, "its pods, with ten DaemonSet pods on each node"),
         ("--rounds", 3, "turns that a figure and its yardstick each get"),
-        ("--burst", 2000, "pods in one turn of slow-binding, and in two of throughput"),
-        ("--in-flight", 3000, "pods on their way to a node"),
+        ("--burst", 2000, "slots that gated frees at once"),
         ("--held", 10_000, "pods that wait for a queue"),
-        ("--seconds", 5, "length of one turn of stalls, and half of one of held"),
+        ("--seconds", 10, "length of one turn of held or gated"),
     ):
         parser.add_argument(flag, type=positive, default=default, metavar="N", help=f"{meaning} ({default})")
     options = parser.parse_args()

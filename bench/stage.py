@@ -16,10 +16,12 @@ from bench.shapes import Json
 from bench.storage import Storage, field, fields
 from bench.tools import Peer, control_plane_folder
 from tests.harness import Berth, ControlPlane, objects, wait_until
+from tests.harness.components import SHIPPED_CONFIG
 from tests.harness.web import Endpoint
 
 NEW_PODS = "arrivals"  # the namespace of the pods that the rows add
 TIMEOUT_SECONDS = 900
+SHIPPED_FLAGS = ["--scheduler-config", SHIPPED_CONFIG]
 _MAGIC = b"k8s\0"
 _BEGAN = time.monotonic()
 
@@ -40,6 +42,11 @@ class Stage(ExitStack):
         self.fleet = Fleet(nodes, pods, daemon_sets=daemon_sets)
         gc.freeze()  # Or a collection in the client would be timed.
         self._protobuf: dict[Workload, bytes] = {}
+
+    @property
+    def is_small(self) -> bool:
+        """Whether it is smaller than the cluster that the shipped set-up's targets are for."""
+        return len(self.fleet.nodes) < 5000 or len(self.fleet.pods) < 50_000
 
     @cached_property
     def plane(self) -> ControlPlane:
@@ -82,15 +89,15 @@ class Stage(ExitStack):
             berth.kill()
 
     def start_berth(self, kubeconfig: Path) -> Berth:
-        berth = Berth(kubeconfig=kubeconfig, policy={}, wait=False)
+        berth = Berth(kubeconfig=kubeconfig, policy={}, flags=SHIPPED_FLAGS, wait=False)
         berth.wait_for(berth.ready, "to be ready", TIMEOUT_SECONDS)
         self.wait_for_pods(berth)
         assert berth.metric("berth_reservations") == 0, "Berth did not recognise the DaemonSets' pods"
         say("Berth is in sync")
         return berth
 
-    def wait_for_pods(self, berth: Berth) -> None:
-        expected = len(self.fleet.pods)
+    def wait_for_pods(self, berth: Berth, arrivals: int = 0) -> None:
+        expected = len(self.fleet.pods) + arrivals
         berth.wait_for(
             lambda: berth.metric("berth_pods") == expected and berth.ready(),
             f"to hold {expected} pods",
@@ -121,6 +128,16 @@ def in_sync(berth: Berth) -> Iterator[None]:
     yield
     for name, count in before.items():
         assert berth.metric(name) == count, f"{name} rose during the measurement:\n{berth.tail()}"
+
+
+@contextmanager
+def choosing(berth: Berth, pods: int) -> Iterator[None]:
+    """Berth must choose the node for this many pods meanwhile."""
+    before = berth.metric("berth_chosen_nodes_total")
+    with in_sync(berth):
+        yield
+    chosen = berth.metric("berth_chosen_nodes_total") - before
+    assert chosen >= pods, f"Berth chose the node for {chosen:.0f} of {pods} pods:\n{berth.tail()}"
 
 
 def set_policy(berth: Berth, policy: Json) -> None:

@@ -1,4 +1,4 @@
-"""The compiled fit and score against the reference model. Both start from the JSON of the node names."""
+"""The compiled fit against the reference model. Both start from the JSON of the node names."""
 
 from statistics import median
 from time import perf_counter
@@ -11,11 +11,9 @@ from extender.model.pod import read_pod
 from extender.scheduling.evaluator import evaluate
 from extender.scheduling.rule import Scope
 from extender_core.offer import Offer
-from extender_core.score import add_free_share
 from tests import reference
 
 OFFERED = (100, 500, 5000)
-WEIGHTS = {"cpu": 0.5, "memory": 0.5}
 
 
 @pytest.fixture(scope="module")
@@ -75,20 +73,3 @@ def test_fit(compare, stage, cluster, model, pod, offered):
 
     assert compiled().passing == [name for name, refusal in plain().items() if refusal is None]
     compare(f"fit-{offered}", compiled, plain)
-
-
-@pytest.mark.parametrize("offered", OFFERED)
-def test_score(compare, stage, cluster, model, pod, offered):
-    text, twin = orjson.dumps(stage.fleet.names[:offered]), reference.Pod(dict(pod.footprint.requests))
-
-    def compiled():
-        offer = Offer.from_json(cluster.ledger, text)
-        for resource, weight in WEIGHTS.items():
-            add_free_share(offer, pod.footprint, resource, weight)
-        return offer
-
-    def plain():
-        return model.score(twin, orjson.loads(text), WEIGHTS)
-
-    assert {name: score for name, _, _, score in compiled().outcomes()} == pytest.approx(plain())
-    compare(f"score-{offered}", compiled, plain)

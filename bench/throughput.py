@@ -1,108 +1,109 @@
-"""Pods bound a second by a real kube-scheduler.
-
-One kube-scheduler serves all set-ups in turn. It calls an extender only for the pods that name that
-extender's managed resource, and each pod names one with an amount of zero, which changes no placement.
-"""
+"""Pods bound a second by the shipped set-up, beside kube-scheduler alone under the same client limit."""
 
 import itertools
-import signal
+import time
 from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import contextmanager
-from statistics import harmonic_mean
+from collections.abc import Collection
+from statistics import harmonic_mean, mean
+from typing import NamedTuple
 
-import yaml
+import psutil
 
-from bench import rules
+from bench.arrivals import Arrivals, SetUp, Sort, config_for
 from bench.bindings import Bindings
-from bench.cluster import Pod, Workload
+from bench.cluster import Pod
 from bench.results import Recorder
-from bench.stage import Stage, in_sync, say, set_policy
-from bench.trips import WORKLOADS
-from tests.harness.components import SHIPPED_CONFIG
+from bench.stage import Stage, choosing, say
+from tests.harness import Process
 
-HIGH_QPS = 5000
-# Many short turns, since a garbage collection in the control plane can halve the rate of one.
-_TURNS_A_ROUND = 4
-_NONE, _PEER, _BERTH = (f"example.com/{name}" for name in ("alone", "idler", "berth"))
+SORTS = (Sort.OWNERLESS, Sort.REPLICAS, Sort.ANTI_AFFINITY)  # Nothing here provisions volumes.
+_SET_UPS = (SetUp.BERTH, SetUp.ALONE)
+_WARM_UP_PODS = 100
 
 
-def at_full_speed(stage: Stage, record: Recorder, burst: int, rounds: int) -> None:
-    set_ups = [
-        ("no extender", _NONE, None),
-        ("candidates", _BERTH, {"candidates": 1}),
-        ("idle Go", _PEER, None),
-        ("default", _BERTH, {}),
-    ]
-    workloads, rates = stage.fleet.workloads[:WORKLOADS], defaultdict(list)
-    with _scheduler(stage, HIGH_QPS) as bindings:
-        for marker in (_PEER, _BERTH):
-            _rate(stage, bindings, _pods(stage, workloads, marker, burst // 8), marker)  # to warm up
-        for number in range(rounds * _TURNS_A_ROUND):
-            for name, marker, policy in set_ups[:: -1 if number % 2 else 1]:
-                if policy is not None:
-                    set_policy(stage.berth, policy)
-                pods = _pods(stage, workloads, marker, burst // 2)
-                rates[name].append(_rate(stage, bindings, pods, marker))
-                say(f"{name}: {rates[name][-1]:.0f} pods/s")
-    set_policy(stage.berth, {})
-    _record(record, "throughput", rates["default"], rates["idle Go"])
-    _record(record, "throughput-candidates", rates["candidates"], rates["no extender"])
+class Turn(NamedTuple):
+    rate: float
+    milliseconds: dict[str, float]  # of cpu for each pod, by process
 
 
-def with_slow_binding(stage: Stage, record: Recorder, burst: int, rounds: int) -> None:
-    """At kube-scheduler's default of 50 requests a second, most of a burst is in flight at once."""
-    workloads, rates = rules.ruled_workloads(stage.fleet.workloads[:WORKLOADS]), defaultdict(list)
-    with _scheduler(stage, None) as bindings:
-        for _, marker in itertools.product(range(rounds), (_NONE, _BERTH)):
-            with rules.every_rule(stage):
-                rates[marker].append(_rate(stage, bindings, _pods(stage, workloads, marker, burst), marker))
-            say(f"{'every rule' if marker == _BERTH else 'no extender'}: {rates[marker][-1]:.1f} pods/s")
-    _record(record, "slow-binding", rates[_BERTH], rates[_NONE])
+Turns = dict[tuple[Sort, SetUp], list[Turn]]
 
 
-def _record(record: Recorder, key: str, ours: list[float], theirs: list[float]) -> None:
-    ratios = [one / other for one, other in zip(ours, theirs, strict=True)]
-    spread = f"{len(ratios)} turns, from {min(ratios):.2f} to {max(ratios):.2f} x"
-    notes = spread if len(ratios) > 1 else "one turn"
-    record.add(key, harmonic_mean(ours), harmonic_mean(theirs), notes, rates=ours, yardstickRates=theirs)
+class Contest:
+    def __init__(self, stage: Stage, scheduler: Process, bindings: Bindings) -> None:
+        self._stage, self._berth, self._bindings = stage, stage.berth, bindings
+        self._processes = [scheduler, stage.plane.api_server, stage.plane.etcd, stage.berth]
+        self._arrivals = Arrivals(stage)
+
+    def switch_to(self, set_up: SetUp) -> None:
+        """Berth is not running during the yardstick's turns, so they pay nothing for its watches."""
+        if set_up is SetUp.ALONE:
+            self._berth.kill()
+        elif not self._berth.running:
+            self._berth.start()
+            self._stage.wait_for_pods(self._berth)
+        self.turn(Sort.REPLICAS, set_up, _WARM_UP_PODS)
+
+    def turn(self, sort: Sort, set_up: SetUp, count: int) -> Turn:
+        pods = self._arrivals.prepare(sort, set_up, count)
+        if set_up is SetUp.ALONE:
+            return self._timed(pods)
+        with choosing(self._berth, count):
+            turn = self._timed(pods)
+        self._stage.wait_for_pods(self._berth)
+        return turn
+
+    def _timed(self, pods: list[Pod]) -> Turn:
+        before = self._cpu_seconds()
+        rate = self._bindings.rate(pods)
+        time.sleep(0.3)  # The deletions are not to slow the next turn.
+        spent = {name: seconds - before[name] for name, seconds in self._cpu_seconds().items()}
+        return Turn(rate, {name: 1000 * seconds / len(pods) for name, seconds in spent.items()})
+
+    def _cpu_seconds(self) -> dict[str, float]:
+        running = (each for each in self._processes if each.running)
+        return {each.name: sum(psutil.Process(each.pid).cpu_times()[:2]) for each in running}
 
 
-@contextmanager
-def _scheduler(stage: Stage, qps: int | None) -> Iterator[Bindings]:
-    config = yaml.safe_load(SHIPPED_CONFIG.read_text())
-    (shipped,) = config["extenders"]
-    config["extenders"] = [
-        shipped | {"urlPrefix": url, "managedResources": [{"name": marker}]}
-        for marker, url in ((_BERTH, stage.berth.url), (_PEER, stage.peer.url))
-    ]
-    started = stage.plane.start_scheduler(stage.berth.url, config=config, qps=qps)
-    with started as scheduler, Bindings(stage) as bindings:
-        say("kube-scheduler is ready")
-        yield bindings
-        assert "Skipping extender" not in scheduler.log(), f"an extender failed:\n{scheduler.tail()}"
+def compare(stage: Stage, record: Recorder, sorts: Collection[Sort], burst: int, rounds: int) -> Turns:
+    turns: Turns = defaultdict(list)
+    config = config_for({SetUp.BERTH: stage.berth.url})
+    with (
+        stage.plane.start_scheduler(stage.berth.url, config=config) as scheduler,
+        Bindings(stage) as bindings,
+    ):
+        contest, current = Contest(stage, scheduler, bindings), None
+        for number in range(rounds):
+            # Each side goes first in every other round, which also halves the restarts.
+            for set_up in _SET_UPS[:: -1 if number % 2 else 1]:
+                if set_up != current:
+                    contest.switch_to(current := set_up)
+                # Ownerless turns are short, so one garbage collection can halve a rate. They get two.
+                for sort in (each for each in (*SORTS, Sort.OWNERLESS) if each in sorts):
+                    # The yardstick is several times as slow with replicas, so it gets fewer.
+                    count = burst // 2 if set_up is SetUp.ALONE and sort is not Sort.OWNERLESS else burst
+                    turns[sort, set_up].append(turn := contest.turn(sort, set_up, count))
+                    say(f"throughput, {sort}, {set_up}: {turn.rate:.0f} pods/s")
+        assert "Skipping extender" not in scheduler.log(), f"Berth failed:\n{scheduler.tail()}"
+    if not stage.berth.running:
+        stage.stop_berth()  # The stage then starts another for its next user.
+    for sort in sorts:
+        ours, theirs = ([turn.rate for turn in turns[sort, set_up]] for set_up in _SET_UPS)
+        ratios = [one / other for one, other in zip(ours, theirs, strict=True)]
+        notes = f"{len(ratios)} turns, from {min(ratios):.2f} to {max(ratios):.2f} x"
+        figures = harmonic_mean(ours), harmonic_mean(theirs)
+        record.add(
+            f"shipped-{sort}", *figures, notes, short=stage.is_small, rates=ours, yardstickRates=theirs
+        )
+    return turns
 
 
-def _pods(stage: Stage, workloads: list[Workload], marker: str, count: int) -> list[Pod]:
-    marked = [rules.newcomer(workload) for workload in workloads]
-    for workload in marked:
-        for amounts in workload.spec["containers"][0]["resources"].values():
-            amounts[marker] = "0"
-    return [stage.fleet.pod(workload) for workload in itertools.islice(itertools.cycle(marked), count)]
-
-
-def _rate(stage: Stage, bindings: Bindings, pods: list[Pod], marker: str) -> float:
-    berth, calls = stage.berth, "berth_request_duration_seconds_count"
-    before = berth.metric(calls, verb="filter")
-    with in_sync(berth):
-        # A yardstick must not pay for Berth's watch.
-        if marker != _BERTH:
-            berth.signal(signal.SIGSTOP)
-        try:
-            rate = bindings.rate(pods)
-        finally:
-            berth.signal(signal.SIGCONT)
-    filtered = berth.metric(calls, verb="filter") - before
-    assert filtered >= len(pods) if marker == _BERTH else not filtered, f"Berth filtered {filtered} pods"
-    stage.catch_up()
-    return rate
+def cpu_table(turns: Turns) -> str:
+    names = list(
+        dict.fromkeys(name for turn in itertools.chain(*turns.values()) for name in turn.milliseconds)
+    )
+    lines = [f"| Cpu milliseconds for each pod | {' | '.join(names)} |", "|---" * (len(names) + 1) + "|"]
+    for (sort, set_up), own in sorted(turns.items()):
+        means = (mean(turn.milliseconds.get(name, 0) for turn in own) for name in names)
+        lines.append(f"| {sort}, {set_up} | {' | '.join(f'{each:.2f}' if each else '' for each in means)} |")
+    return "\n".join(lines)

@@ -22,15 +22,15 @@ def control_plane_folder() -> Path:
 
 
 class Peer(Process):
-    """The idle Go extender."""
+    """The Go extender that returns a node at random."""
 
     def __init__(self) -> None:
-        program = ROOT / "build/idle-extender"
+        program = ROOT / "build/random-extender"
         build = [_go(), "build", "-o", program, "main.go"]
         subprocess.run(build, cwd=ROOT / "bench/peer", env=os.environ | {"CGO_ENABLED": "0"}, check=True)
         self.port = free_port()
         self.url = f"http://127.0.0.1:{self.port}"
-        super().__init__("idle-extender", [program, f"127.0.0.1:{self.port}"])
+        super().__init__("random-extender", [program, f"127.0.0.1:{self.port}"])
         self.wait_for(lambda: Endpoint(self.port).request("GET", "/"), "to listen")
 
 
@@ -41,7 +41,7 @@ def _go() -> Path:
     if not (prefix / "bin/go").exists():
         installer = next(filter(None, map(shutil.which, ("micromamba", "mamba", "conda"))), None)
         if installer is None:
-            sys.exit("bench: the idle extender needs go, or micromamba, mamba or conda to install it")
+            sys.exit("bench: the cycle's yardstick needs go, or micromamba, mamba or conda to install it")
         options = ["--yes", "--quiet", "--prefix", prefix, "--override-channels", "--channel", "conda-forge"]
         subprocess.run([installer, "create", *options, "go-nocgo"], check=True)
     return prefix / "bin/go"

@@ -2,6 +2,7 @@
 
 import logging
 from collections import Counter
+from functools import partial
 
 import orjson
 import pytest
@@ -167,7 +168,7 @@ def test_crowded_nodes_stay_in_the_reply_for_a_later_extender():
     assert [len(world.filter(stored(pod(f"p{each}", cpu="1")))) for each in range(7)] == [3] * 7
 
 
-@pytest.mark.parametrize("make", [configured, World])
+@pytest.mark.parametrize("make", [configured, partial(configured, version=37), World])
 def test_a_pod_whose_volume_fails_on_one_node_gets_to_try_its_equals(make):
     world, body = make(*NODES, daemon_set(cpu="1")), small(volumes=CLAIM)
     assert {tuple(world.filter(body)) for _ in range(30)} == {("a",), ("b",), ("c",)}
@@ -180,7 +181,7 @@ def test_what_cannot_change_the_choice_is_no_doubt():
     }
     binder = {"urlPrefix": "http://binder", "bindVerb": "bind"}
     world = configured(
-        *NODES, config={"profiles": [{"plugins": plugins}], "extenders": [OTHER, BERTH, binder]}
+        *NODES, config={"profiles": [{"plugins": plugins}], "extenders": [OTHER, BERTH, binder]}, version=37
     )
     assert len(world.filter(small(volumes=CLAIM))) == 1
 
@@ -202,6 +203,7 @@ def test_a_strategy_counts_only_if_the_policy_names_it():
 def test_scarce_resources_are_protected_with_one_node_and_with_all():
     world = configured(node("gpu", cpu="8", memory="8Gi", resources={"nvidia.com/gpu": 8}), NODES[1], BUSY)
     assert world.filter(small()) == ["b"]
+    world.cluster.server_version = 37
     body = small("with-claim", volumes=CLAIM)
     assert (world.filter(body), world.prioritize(body)) == (["gpu", "b"], {"b": 10})
 
