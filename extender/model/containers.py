@@ -1,12 +1,20 @@
 """A pod's containers, which show what a webhook added to its template, and their images."""
 
-from functools import lru_cache
+from typing import TypeVar
 
-from extender.model.decoding import Record, Shared
-from extender.model.shapes import NodeImage, PodSpec
+from msgspec.structs import replace
 
+from extender.model.decoding import Record
+from extender.model.shapes import Container, ContainerPort, PodSpec, Resources
+from extender.model.sharing import Shared
+
+_Spec = TypeVar("_Spec", bound=PodSpec)
 NO_SIZING = PodSpec()
 _shared: Shared[PodSpec] = Shared()
+_containers: Shared[tuple[Container, ...]] = Shared()
+_resources: Shared[Resources | None] = Shared()
+_ports: Shared[tuple[ContainerPort, ...] | None] = Shared()
+_images: "Shared[PodImages]" = Shared()
 
 
 def sizing_of(spec: PodSpec) -> PodSpec:
@@ -20,7 +28,21 @@ def sizing_of(spec: PodSpec) -> PodSpec:
         priority_class_name=spec.priority_class_name,
         active_deadline_seconds=spec.active_deadline_seconds,
     )
-    return _shared.get(sizing, lambda: sizing)
+    return _shared.get(sizing, lambda: with_shared_containers(sizing))
+
+
+def with_shared_containers(spec: _Spec) -> _Spec:
+    """A pod and its template have the same containers, and many workloads have the same sizes and ports."""
+
+    def shared(containers: tuple[Container, ...] | None) -> tuple[Container, ...] | None:
+        return containers and _containers.get(containers, lambda: tuple(map(_with_shared_parts, containers)))
+
+    return replace(spec, containers=shared(spec.containers), init_containers=shared(spec.init_containers))
+
+
+def _with_shared_parts(container: Container) -> Container:
+    resources, ports = _resources.one_like(container.resources), _ports.one_like(container.ports)
+    return replace(container, resources=resources, ports=ports)
 
 
 class PodImages(Record):
@@ -32,24 +54,14 @@ class PodImages(Record):
 
 
 def images_of(spec: PodSpec) -> PodImages:
-    return _images(
-        tuple([each.image for each in spec.containers or ()]),
-        tuple([each.image for each in spec.init_containers or ()]),
-        tuple([each.image.reference for each in spec.volumes or () if each.image is not None]),
+    groups = (
+        [each.image for each in spec.containers or ()],
+        [each.image for each in spec.init_containers or ()],
+        [each.image.reference for each in spec.volumes or () if each.image is not None],
     )
+    return _images.get(groups, lambda: PodImages(*(tuple(map(_tagged, names)) for names in groups)))
 
 
-@lru_cache(maxsize=16384)
-def _images(*groups: tuple[str | None, ...]) -> PodImages:
-    return PodImages(*(tuple(_tagged(name or "") for name in names) for names in groups))
-
-
-def _tagged(name: str) -> str:
+def _tagged(name: str | None) -> str:
     """kube-scheduler adds the default tag, but not the default registry."""
-    return name if ":" in name.rpartition("/")[2] else f"{name}:latest"
-
-
-@lru_cache(maxsize=32768)
-def shared_image(image: NodeImage) -> NodeImage:
-    """Returns an equal image that was seen before, since most nodes list the same ones."""
-    return image
+    return name if name and ":" in name.rpartition("/")[2] else f"{name or ''}:latest"

@@ -2,14 +2,25 @@
 
 import re
 from collections.abc import Callable
+from sys import intern
 from typing import TypeVar
 
 from msgspec.structs import replace
 
-from extender.model.constraints import LabelSelector
+from extender.model.constraints import LabelSelector, Toleration
+from extender.model.containers import with_shared_containers
 from extender.model.decoding import Json, Shape, decoder
 from extender.model.pod_security import Security
-from extender.model.shapes import ApiObject, ClaimTemplate, Condition, PodTemplate, UpdateStrategy
+from extender.model.shapes import (
+    Annotations,
+    ApiObject,
+    ClaimTemplate,
+    Condition,
+    OwnerReference,
+    PodTemplate,
+    UpdateStrategy,
+)
+from extender.model.sharing import Shared
 from extender.model.template_digest import running_digest
 
 
@@ -66,12 +77,35 @@ class Deployment(PodOwner):
 
 
 _decode_replica_set = decoder(ReplicaSet)
+_NO_TEMPLATE = PodTemplate()
+_annotations: Shared[Annotations | None] = Shared()
+_owners: Shared[tuple[OwnerReference, ...] | None] = Shared()
+_statuses: Shared[ControllerStatus] = Shared()
+_tolerations: Shared[tuple[Toleration, ...] | None] = Shared()
 
 
 def read_replica_set(raw: Json) -> ReplicaSet:
     """Most ReplicaSets are a Deployment's history. They make no pods, so their templates are not kept."""
     read = _decode_replica_set(raw)
-    return replace(read, spec=replace(read.spec, template=PodTemplate())) if read.spec.replicas == 0 else read
+    own, spec = read.metadata, read.spec
+    metadata = replace(
+        own,
+        namespace=own.namespace and intern(own.namespace),
+        annotations=_annotations.one_like(own.annotations),
+        owner_references=_owners.one_like(own.owner_references),
+        labels=None,  # Nothing selects a ReplicaSet.
+    )
+    template = _NO_TEMPLATE if spec.replicas == 0 else _with_shared_parts(spec.template)
+    status = _statuses.one_like(read.status)
+    return replace(read, metadata=metadata, spec=replace(spec, template=template), status=status)
+
+
+def _with_shared_parts(template: PodTemplate) -> PodTemplate:
+    own, spec = template.metadata, template.spec
+    return PodTemplate(
+        own and replace(own, annotations=_annotations.one_like(own.annotations)),
+        spec and replace(with_shared_containers(spec), tolerations=_tolerations.one_like(spec.tolerations)),
+    )
 
 
 class Ordinals(Shape):

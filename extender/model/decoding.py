@@ -1,7 +1,7 @@
 """Reading JSON: orjson parses it, and msgspec checks the result against a typed shape."""
 
 from collections.abc import Callable, Container, Iterable
-from typing import Any, Generic, TypeVar, dataclass_transform
+from typing import Any, TypeVar, dataclass_transform
 
 import msgspec
 import orjson
@@ -139,27 +139,6 @@ def _parts(raw: Json, brackets: bytes, most: int) -> list[memoryview]:
         return parts
     parse(raw, bounded=most >= 0)  # If the text is malformed, orjson says why.
     raise InputError(f"expected {'an object' if keyed else 'an array'}")
-
-
-class Shared(Generic[T]):
-    """Lets the pods of one workload share what they have in common, and work it out once."""
-
-    MAX_BYTES = 12 << 20  # This is enough for about 15,000 workloads.
-
-    def __init__(self) -> None:
-        self._known: dict[bytes, T] = {}
-        self._bytes = 0
-
-    def get(self, inputs: object, build: Callable[[], T]) -> T:
-        key = encode(inputs)
-        value = self._known.get(key)
-        if value is None:
-            if self._bytes > self.MAX_BYTES:
-                self._known.clear()
-                self._bytes = 0
-            value = self._known[key] = build()
-            self._bytes += len(key) + 200
-        return value
 
 
 def read_version(text: str | None) -> int | None:

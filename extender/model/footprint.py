@@ -13,11 +13,11 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from extender.model.decoding import Shared
 from extender.model.errors import InputError
 from extender.model.nonzero_requests import NONZERO_REQUESTS, corrections
 from extender.model.resources import from_milli, is_tracked, to_milli
 from extender.model.shapes import Container, ContainerStatus, PodSpec, PodStatus, ResourceList, Resources
+from extender.model.sharing import Shared
 from extender_core.footprint import Footprint
 from extender_core.ports import HostPort
 
@@ -25,6 +25,7 @@ MAX_RESOURCES = 256
 MAX_QUANTITIES = 10_000  # This counts all of a pod's containers and their statuses.
 
 _Milli = dict[str, int]
+_Statuses = dict[str | None, ContainerStatus]  # by the container's name
 _Value = TypeVar("_Value")
 _NO_RESOURCES, _NO_STATUS = Resources(), PodStatus()
 _footprints: Shared[Footprint] = Shared()
@@ -35,11 +36,25 @@ def footprint_of(spec: PodSpec, status: PodStatus) -> Footprint:
     status = status if spec.node_name else _NO_STATUS
     statuses = (status.container_statuses or ()) + (status.init_container_statuses or ())
     infeasible = bool(statuses) and _resize_is_infeasible(status)
-    inputs = (spec.containers, spec.init_containers, spec.overhead, spec.resources, spec.host_network)
+    resized = {each.name: each for each in statuses if each.resources is not None}
     # From 1.36, the status of a pod with pod-level resources counts too.
     actual = ContainerStatus(None, status.resources, status.allocated_resources) if spec.resources else None
-    key = inputs, statuses, infeasible, actual
-    return _footprints.get(key, lambda: _work_out(spec, statuses, infeasible, actual))
+    sizes = _sizes(spec.containers, resized), _sizes(spec.init_containers, resized)
+    key = sizes, spec.overhead, spec.resources, spec.host_network, infeasible, actual
+    return _footprints.get(key, lambda: _work_out(spec, resized, infeasible, actual))
+
+
+def _sizes(containers: tuple[Container, ...] | None, resized: _Statuses) -> list[object]:
+    """Names and images are left out, so that all workloads of one size share a footprint."""
+    return [
+        (
+            each.resources,
+            each.ports,
+            each.restart_policy,
+            (status := resized.get(each.name)) and (status.resources, status.allocated_resources),
+        )
+        for each in containers or ()
+    ]
 
 
 def older_footprint_of(spec: PodSpec, status: PodStatus) -> Footprint:
@@ -57,9 +72,8 @@ def _resize_is_infeasible(status: PodStatus) -> bool:
 
 
 def _work_out(
-    spec: PodSpec, statuses: tuple[ContainerStatus, ...], infeasible: bool, pod_status: ContainerStatus | None
+    spec: PodSpec, resized: _Statuses, infeasible: bool, pod_status: ContainerStatus | None
 ) -> Footprint:
-    resized = {status.name: status for status in statuses if status.resources is not None}
     containers = (spec.init_containers or ()) + (spec.containers or ())
     if sum(_count_quantities(each, resized.get(each.name)) for each in containers) > MAX_QUANTITIES:
         raise InputError(f"its containers have more than {MAX_QUANTITIES} requests and limits")

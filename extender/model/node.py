@@ -1,16 +1,17 @@
 """A node, reduced to what scheduling needs."""
 
+from functools import lru_cache
 from sys import intern
 
 from extender.model.constraints import Labels, Taint
-from extender.model.containers import shared_image
 from extender.model.decoding import Json, Record, decoder, read_version
 from extender.model.errors import InputError
 from extender.model.eviction import node_opt_out
 from extender.model.footprint import MAX_RESOURCES
 from extender.model.moving import read_expiry
 from extender.model.resources import Amounts, Quantity, to_amounts
-from extender.model.shapes import NodeImage, NodeObject, NodeSpec, NodeStatus
+from extender.model.shapes import NodeImage, NodeObject, NodeSpec, NodeStatus, ResourceList
+from extender.model.sharing import Shared
 
 _POOL_LABELS = (
     "karpenter.sh/nodepool",
@@ -63,6 +64,8 @@ class Node(Record):
 
 _decode = decoder(NodeObject)
 _decode_report = decoder(dict[str, Quantity])
+_images: Shared[NodeImage] = Shared()
+_amounts: Shared[Amounts] = Shared()
 
 
 def read_node(raw: Json) -> Node:
@@ -71,9 +74,9 @@ def read_node(raw: Json) -> Node:
     if not metadata.name:
         raise InputError("a node has no name")
     try:
-        capacity = to_amounts(status.capacity)
+        capacity = _shared_amounts(status.capacity)
         # The API server defaults one to the other.
-        allocatable = capacity if status.allocatable is None else to_amounts(status.allocatable)
+        allocatable = capacity if status.allocatable is None else _shared_amounts(status.allocatable)
     except InputError as error:
         raise InputError(f"node {metadata.name}: {error}") from None
 
@@ -89,7 +92,7 @@ def read_node(raw: Json) -> Node:
         uid=metadata.uid or "",
         version=read_version(metadata.resource_version),
         created=metadata.creation_timestamp or "",
-        labels={intern(key): value for key, value in (metadata.labels or {}).items()},
+        labels={intern(key): _shared_value(value) for key, value in (metadata.labels or {}).items()},
         taints=spec.taints or (),
         unschedulable=bool(spec.unschedulable),
         ready=any(each.type == "Ready" and each.status == "True" for each in status.conditions or ()),
@@ -97,10 +100,20 @@ def read_node(raw: Json) -> Node:
         allocatable=allocatable,
         reported=reported,
         fault=fault,
-        images=tuple(map(shared_image, status.images or ())),
+        images=tuple(map(_images.one_like, status.images or ())),
         opt_out=node_opt_out(metadata.annotations),
         cordon_expiry=None if cordoned is None else read_expiry(cordoned),
     )
+
+
+def _shared_amounts(quantities: ResourceList) -> Amounts:
+    return _amounts.get(quantities, lambda: to_amounts(quantities))
+
+
+@lru_cache(maxsize=1024)
+def _shared_value(value: str) -> str:
+    """The nodes of one pool have the same value for most labels."""
+    return value
 
 
 def _read_report(text: str) -> Amounts:

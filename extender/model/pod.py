@@ -2,8 +2,9 @@
 
 from collections.abc import Mapping
 from enum import StrEnum
+from operator import attrgetter
 from sys import intern
-from typing import Any
+from typing import Any, ClassVar
 
 from msgspec.structs import replace
 
@@ -18,7 +19,7 @@ from extender.model.claims import (
 )
 from extender.model.constraints import Constraints, Labels, make_constraints
 from extender.model.containers import NO_SIZING, PodImages, images_of, sizing_of
-from extender.model.decoding import Json, Record, Shared, decoder, encode, read_version
+from extender.model.decoding import Json, Record, decoder, encode, read_version
 from extender.model.errors import InputError
 from extender.model.eviction import EvictionTraits, traits_of, with_start, with_volumes
 from extender.model.footprint import footprint_of, older_footprint_of
@@ -35,6 +36,7 @@ from extender.model.shapes import (
     PodSpec,
     PodStatus,
 )
+from extender.model.sharing import Shared
 from extender_core.footprint import Footprint
 
 SYSTEM_CRITICAL = 2_000_000_000
@@ -82,6 +84,30 @@ class _Workload(Record):
     eviction: EvictionTraits
 
 
+class PodExtras(Record):
+    """What few pods have. The others share one of these, which makes each of them a quarter smaller."""
+
+    deletion_cost: str | None = None
+    berth_set_deletion_cost: bool = False
+    scheduler_message: str | None = None  # This is why its scheduler says that it has no node.
+    may_preempt: bool = True
+    older_footprint: Footprint | None = None  # Kubernetes before 1.37 counts this, if it differs.
+    attempt_failed: bool = False  # Its last attempt ended in an error, such as a refused binding.
+    maybe_resized: bool = False  # Its spec was edited after it was made, and no autoscaler sizes it.
+    runs_to_completion: bool = False
+    move: PodMove | None = None
+    was_gated: bool = False
+    kept_room: KeptRoom | None = None  # A bound pod has neither this nor the next.
+    queued_since: str | None = None
+
+
+_NO_EXTRAS = PodExtras()
+
+
+def _extra(name: str) -> Any:
+    return property(attrgetter(f"extras.{name}"))
+
+
 class Pod(Record):
     uid: str  # A pod without a UID has its namespace/name here.
     namespace: str
@@ -104,30 +130,35 @@ class Pod(Record):
     state: State
     health: Health
     terminating: bool
-    deletion_cost: str | None
-    berth_set_deletion_cost: bool
     unschedulable: bool
     unschedulable_since: str | None
     images: PodImages = PodImages()
-    scheduler_message: str | None = None  # This is why its scheduler says that it has no node.
     gates: tuple[str, ...] = ()
     volumes: PodVolumes = NO_VOLUMES
     resource_claims: tuple[PodResourceClaim, ...] = ()
     admitted: str | None = None  # This is when its gate was lifted. A bound pod no longer has it.
-    may_preempt: bool = True
     group: str | None = None  # Its native PodGroup is named as namespace/name.
-    older_footprint: Footprint | None = None  # Kubernetes before 1.37 counts this, if it differs.
-    attempt_failed: bool = False  # Its last attempt ended in an error, such as a refused binding.
     admission: ApiAdmission | None = None  # Only a pod that is yet to be created has this.
     sizing: PodSpec = NO_SIZING
-    maybe_resized: bool = False  # Its spec was edited after it was made, and no autoscaler sizes it.
-    runs_to_completion: bool = False
     simulated: bool = False  # A simulated controller made it, so it stands only for itself.
-    move: PodMove | None = None
-    was_gated: bool = False
-    kept_room: KeptRoom | None = None  # A bound pod has neither this nor the next.
-    queued_since: str | None = None
     device_charges: tuple[DeviceCharge, ...] = ()  # The cluster works these out from its claims.
+    extras: PodExtras = _NO_EXTRAS
+
+    deletion_cost: ClassVar[str | None] = _extra("deletion_cost")
+    berth_set_deletion_cost: ClassVar[bool] = _extra("berth_set_deletion_cost")
+    scheduler_message: ClassVar[str | None] = _extra("scheduler_message")
+    may_preempt: ClassVar[bool] = _extra("may_preempt")
+    older_footprint: ClassVar[Footprint | None] = _extra("older_footprint")
+    attempt_failed: ClassVar[bool] = _extra("attempt_failed")
+    maybe_resized: ClassVar[bool] = _extra("maybe_resized")
+    runs_to_completion: ClassVar[bool] = _extra("runs_to_completion")
+    move: ClassVar[PodMove | None] = _extra("move")
+    was_gated: ClassVar[bool] = _extra("was_gated")
+    kept_room: ClassVar[KeptRoom | None] = _extra("kept_room")
+    queued_since: ClassVar[str | None] = _extra("queued_since")
+
+    def with_extras(self, **changes: object) -> "Pod":
+        return replace(self, extras=replace(self.extras, **changes))
 
     @property
     def key(self) -> str:
@@ -173,7 +204,7 @@ class Pod(Record):
 
 
 _decode = decoder(PodObject)
-_workloads: Shared[_Workload] = Shared()
+_workloads: Shared[_Workload] = Shared(attrgetter("labels"))
 _constraints: Shared[Constraints] = Shared()
 _NO_METADATA, _NO_SPEC, _NO_STATUS, _NO_CONSTRAINTS = Metadata(), PodSpec(), PodStatus(), Constraints()
 
@@ -245,6 +276,22 @@ def reduce_pod(pod: PodObject) -> Pod:
     pod_group = spec.scheduling_group.pod_group_name if spec.scheduling_group else None
     if priority is None:
         priority = BUILT_IN_PRIORITIES.get(spec.priority_class_name or "", 0)
+    extras = PodExtras(
+        deletion_cost=None if cost is None else str(cost),
+        berth_set_deletion_cost=cost is not None and cost == berth_cost,
+        scheduler_message=None if node else message,
+        may_preempt=spec.preemption_policy != "Never",
+        older_footprint=None if older == footprint else older,
+        attempt_failed=failed and not node,
+        # Lifting a gate is an edit too.
+        maybe_resized=(metadata.generation or 0) > 1 + bool(admitted)
+        and not (annotations and annotations.sized_by_autoscaler),
+        runs_to_completion=spec.restart_policy in ("Never", "OnFailure"),
+        move=read_move(move, metadata.uid) if move else None,
+        was_gated=bool(admitted),
+        kept_room=read_kept_room(kept_room, metadata.uid) if kept_room and not node else None,
+        queued_since=None if node else queued_since,
+    )
     return Pod(
         uid=metadata.uid or f"{namespace}/{name}",
         namespace=namespace,
@@ -259,7 +306,6 @@ def reduce_pod(pod: PodObject) -> Pod:
         workload=shared.workload,
         eviction=with_volumes(shared.eviction, spec.volumes),
         footprint=footprint,
-        older_footprint=None if older == footprint else older,
         images=images_of(spec),
         constraints=_constraints_of(spec, bound_daemon=bool(node and shared.daemon_set)),
         scheduler=intern(spec.scheduler_name or "default-scheduler"),
@@ -268,28 +314,16 @@ def reduce_pod(pod: PodObject) -> Pod:
         nominated=nominated if nominated and not node else None,
         state=_STATES.get(status.phase, _UNKNOWN_STATE),
         health=health,
-        deletion_cost=None if cost is None else str(cost),
-        berth_set_deletion_cost=cost is not None and cost == berth_cost,
         terminating=metadata.deletion_timestamp is not None,
         unschedulable=unschedulable and not node,
         unschedulable_since=since,
-        scheduler_message=None if node else message,
         gates=tuple(gate.name for gate in spec.scheduling_gates) if spec.scheduling_gates else (),
         volumes=volumes_of(name, spec.volumes) if spec.volumes else NO_VOLUMES,
         resource_claims=resource_claims_of(spec, status) if spec.resource_claims else (),
         admitted=None if node else admitted,
-        may_preempt=spec.preemption_policy != "Never",
         group=_group_of(namespace, spec),
-        attempt_failed=failed and not node,
         sizing=sizing_of(spec),
-        # Lifting a gate is an edit too.
-        maybe_resized=(metadata.generation or 0) > 1 + bool(admitted)
-        and not (annotations and annotations.sized_by_autoscaler),
-        runs_to_completion=spec.restart_policy in ("Never", "OnFailure"),
-        move=read_move(move, metadata.uid) if move else None,
-        was_gated=bool(admitted),
-        kept_room=read_kept_room(kept_room, metadata.uid) if kept_room and not node else None,
-        queued_since=None if node else queued_since,
+        extras=_NO_EXTRAS if extras == _NO_EXTRAS else extras,
     )
 
 

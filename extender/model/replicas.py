@@ -1,6 +1,7 @@
 """Reads pods quickly, by working out only once what the replicas of a workload have in common."""
 
 from collections.abc import Callable, Iterable
+from operator import attrgetter
 from sys import intern
 
 import msgspec
@@ -11,8 +12,8 @@ from extender.model.decoding import Json, Shape, outline_of, parse, read_version
 from extender.model.errors import InputError
 from extender.model.pod import Pod, read_pod
 from extender.model.shapes import Condition, Metadata, PodObject, PodResourceClaimStatus, PodSpec, Volume
+from extender.model.sharing import Shared, digest
 
-MAX_BYTES = 12 << 20  # This is enough for about 7,500 workloads.
 _LARGEST_BYTES = 64 << 10
 
 # These fields differ between replicas. All other fields that Berth reads are compared as text.
@@ -28,8 +29,8 @@ _OWN_FIELDS = {
 }
 # Only an ephemeral volume's name is read. Its claim is named after the pod, which then stands for no other.
 _UNCOMPARED_FIELDS = {(Volume, "name")}
-# The text that replicas have in common, whether they are unbound, and whether no claim was made for them.
-_Key = tuple[bytes, bool, bool]
+# A key ends in one of these, by whether the pods are unbound, and whether no claim was made for them.
+_SORTS = ((b"a", b"b"), (b"c", b"d"))
 
 
 class _Own(Shape):
@@ -42,6 +43,11 @@ class _Own(Shape):
     resource_claim_name: str | None = None
 
 
+class _Example(msgspec.Struct, gc=False):
+    pod: Pod
+    is_confirmed: bool = False
+
+
 class ReplicaReader:
     """Gives the same results as `read`. `also` has the keys that it reads beyond a PodObject's."""
 
@@ -50,9 +56,8 @@ class ReplicaReader:
         assert outline is not None
         self._divide = outline.divide
         self._read = read
-        self._first: dict[_Key, Pod] = {}
-        self._confirmed: dict[_Key, Pod] = {}
-        self._bytes = 0
+        # Each entry lasts as long as the cluster has that very record.
+        self._examples: Shared[_Example] = Shared(attrgetter("pod"))
 
     def __call__(self, raw: Json) -> Pod:
         common, own_text = self._divide(raw)
@@ -62,27 +67,25 @@ class ReplicaReader:
             own = msgspec.convert(parse(own_text), _Own)
         except (InputError, msgspec.ValidationError):
             return self._read(raw)  # This raises an error that names the field's place.
-        key = bytes(common), not own.node_name, not own.resource_claim_name
-        if (replica := self._confirmed.get(key)) is not None:
-            return _with_own(replica, own)
+        key = digest(common) + _SORTS[not own.node_name][not own.resource_claim_name]
+        example = self._examples.find(key)
+        if example is not None and example.is_confirmed:
+            return _with_own(example.pod, own)
         pod = self._read(raw)
-        if _could_stand_for_others(pod, own, key[0]):
-            self._learn(key, pod, own)
+        if _could_stand_for_others(pod, own, bytes(common)):
+            if example is None:
+                self._examples.put(key, _Example(pod), len(common))
+            elif _predicts(example.pod, pod, own):
+                example.is_confirmed = True
         return pod
 
-    def _learn(self, key: _Key, pod: Pod, own: _Own) -> None:
-        """A pod stands for its replicas only after it has predicted one of another name.
 
-        That keeps out any record with a field that is derived from the pod's name or UID.
-        """
-        first = self._first.get(key)
-        if first is None:
-            if self._bytes > MAX_BYTES:
-                self._first, self._confirmed, self._bytes = {}, {}, 0
-            self._first[key] = pod
-            self._bytes += len(key[0]) + 600
-        elif first.name != pod.name and first.uid != pod.uid and _with_own(first, own) == pod:
-            self._confirmed[key] = self._first.pop(key)
+def _predicts(first: Pod, pod: Pod, own: _Own) -> bool:
+    """A pod stands for its replicas only after it has predicted one of another name.
+
+    That keeps out any record with a field that is derived from the pod's name or UID.
+    """
+    return first.name != pod.name and first.uid != pod.uid and _with_own(first, own) == pod
 
 
 def _with_own(replica: Pod, own: _Own) -> Pod:

@@ -8,12 +8,13 @@ from msgspec.structs import asdict, replace
 
 from extender.model.controllers import PodOwner
 from extender.model.daemonset import DaemonSet
-from extender.model.decoding import Json, Shape, Shared, decoder
+from extender.model.decoding import Json, Shape, decoder
 from extender.model.kinds import SERVED, WORKLOAD_KINDS, AnyRecord, Kind
 from extender.model.pod import Pod, read_pod
 from extender.model.pod_security import Security, security_of
 from extender.model.replicas import ReplicaReader
 from extender.model.shapes import Container, PodObject, PodSpec
+from extender.model.sharing import Shared
 
 # The API server sets the first two in every pod and template, and `berth snapshot` cuts them all out.
 _SIGNS_OF_A_WHOLE_SPEC = ("dnsPolicy", "securityContext", "serviceAccountName", "serviceAccount")
@@ -86,7 +87,7 @@ def _read_pod(raw: Json) -> Pod:
     if (security := whole.security or _security_if_whole(whole)) is None:
         return pod
     sizing = _SecuredSizing(**asdict(pod.sizing), security=security)
-    return replace(pod, sizing=_sizings.get(sizing, lambda: sizing))
+    return replace(pod, sizing=_sizings.one_like(sizing))
 
 
 def _read_owner(kind: Kind, raw: Json) -> AnyRecord:

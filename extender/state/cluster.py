@@ -14,6 +14,7 @@ from extender.model.kinds import AnyRecord
 from extender.model.namespace import NamespaceLabels
 from extender.model.node import Node
 from extender.model.pod import Pod
+from extender.model.sharing import forget_unused
 from extender.state.objects import ClusterObjects
 from extender.state.placeholders import Placeholder, PlaceholderCause
 from extender.state.queues.tree import Tree
@@ -204,7 +205,7 @@ class Cluster(ClusterObjects):
     def _as_its_version_counts(self, pod: Pod) -> Pod:
         if pod.older_footprint is None or (self._server_version or 37) >= 37:
             return pod
-        return replace(pod, footprint=pod.older_footprint, older_footprint=None)
+        return replace(pod, footprint=pod.older_footprint).with_extras(older_footprint=None)
 
     def _delete(self, event: Deleted) -> None:
         store = self.stores[event.kind]
@@ -221,6 +222,7 @@ class Cluster(ClusterObjects):
             self.remove_daemon_set(event.key)
         else:
             self.put_object(event.kind, event.key, None)
+        forget_unused()
 
     def _end_list(self, event: ListEnded) -> None:
         self.stores[event.kind].available = event.available

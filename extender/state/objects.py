@@ -37,7 +37,7 @@ from extender.state.queues.apps import Apps, account_of, app_key, seniority
 from extender.state.queues.gang_objects import GangObjects
 from extender.state.queues.tree import Account, Tree, Usage
 from extender.state.queues.waiting import WaitingPods
-from extender.state.store import Store
+from extender.state.store import REMEMBERED_PODS, Store
 from extender_core.counts import file_under
 from extender_core.ledger import Ledger
 from extender_core.offer import Offer
@@ -59,7 +59,8 @@ class ClusterObjects:
         self.on_placed_or_gone: Callable[[str], None] = lambda uid: None
 
         self.stores: dict[Kind, Store[Any]] = {kind: Store() for kind in Kind}
-        self._pods: Store[Pod] = self.stores[Kind.POD]
+        self._pods: Store[Pod] = Store(REMEMBERED_PODS)
+        self.stores[Kind.POD] = self._pods
         self.nodes: dict[str, Node] = self.stores[Kind.NODE].items  # by name
         self.pods = self._pods.items  # by UID, without the finished ones
         self.daemon_sets: dict[str, DaemonSet] = self.stores[Kind.DAEMON_SET].items  # by namespace/name

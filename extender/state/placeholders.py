@@ -55,7 +55,7 @@ def for_lost_member(member: Pod, gang: GangKey, task_group: str | None, name: st
         terminating=False,
         volumes=NO_VOLUMES,
         resource_claims=with_new_claims(member.resource_claims),
-        move=None,
+        extras=replace(member.extras, move=None),
     )
     return Placeholder(
         pod, None, PlaceholderCause.LOST_MEMBER, gang=gang, awaited=True, task_group=task_group

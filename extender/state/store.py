@@ -6,11 +6,13 @@ from typing import Generic
 from extender.model.events import Deleted
 from extender.model.kinds import R
 
-REMEMBERED_DELETIONS = 20_000
+# kube-scheduler may still ask about a pod that has gone. Of other kinds, only a late look-up brings old news.
+REMEMBERED_PODS, REMEMBERED_OTHERS = 20_000, 2000
 
 
 class Store(Generic[R]):
-    def __init__(self) -> None:
+    def __init__(self, remembered: int = REMEMBERED_OTHERS) -> None:
+        self._remembered = remembered
         self.items: dict[str, R] = {}
         self.listed = False  # a whole list has arrived
         self.available = False  # If not, `items` is empty because the kind can't be seen.
@@ -55,7 +57,7 @@ class Store(Generic[R]):
         return key not in self.items and (key in self._deleted or key in self._deleted_earlier)
 
     def remember_deletion(self, key: str, uid: str, version: int | None) -> None:
-        if len(self._deleted) >= REMEMBERED_DELETIONS:
+        if len(self._deleted) >= self._remembered:
             self._deleted, self._deleted_earlier = {}, self._deleted
         self._deleted[key] = (uid, version)
 

@@ -52,7 +52,7 @@ def admitted(cluster: Cluster, pod: Pod) -> Pod:
     apply_limit_ranges(draft)
     apply_priority(draft)
     if (priority := draft.spec.priority) is not None:
-        pod = replace(pod, priority=priority, may_preempt=draft.spec.preemption_policy != "Never")
+        pod = replace(pod, priority=priority).with_extras(may_preempt=draft.spec.preemption_policy != "Never")
     charges = tuple(quota_charges(draft, pod, cluster.pods_in(pod.namespace)))
     is_judged = charges or draft.refusals
     return replace(pod, admission=ApiAdmission(tuple(draft.refusals), charges=charges)) if is_judged else pod
