@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence, Set
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from msgspec import structs
 
@@ -62,13 +63,40 @@ class Change:
         return [replace(self, loss_kind=kind, census=census) for kind in LossKind]
 
 
-@contextmanager
-def playing(scheduler: Scheduler, change: Change, order: int) -> Iterator[tuple[Trial, Outcome]]:
-    """Inside the block, the cluster is as the change leaves it."""
-    with scheduler.cluster.fork() as cluster:
-        added = [add_nodes_like(cluster, *each) for each in change.copies.items()]
-        trial = Trial(Scheduler(cluster, scheduler.progress) if added else scheduler, ArrivalOrder(order))
-        came_with_copies, hopeless = _start_copies(trial, change, added)
+class _Evictions(NamedTuple):
+    """A trial whose pods have left their nodes, and the controllers that go on with it."""
+
+    trial: Trial
+    lost: LostNodes | None
+    drain: Drain
+    came_with_copies: set[str]
+    hopeless: set[str]
+
+
+class Start:
+    """All of a change that is the same in every order. It changes the cluster, so make it inside a fork."""
+
+    def __init__(self, scheduler: Scheduler, change: Change) -> None:
+        self._change, self._cluster = change, scheduler.cluster
+        self._added = [add_nodes_like(self._cluster, *each) for each in change.copies.items()]
+        self.scheduler = Scheduler(self._cluster, scheduler.progress) if self._added else scheduler
+        # Where pods compete for the added nodes, an order has its effect even before any pod leaves.
+        has_contest = any(without_room or change.pending for _, without_room in self._added)
+        self._evictions = None if has_contest else self._evict(ArrivalOrder(0))
+
+    @contextmanager
+    def playing(self, order: int) -> Iterator[tuple[Trial, Outcome]]:
+        """Inside the block, the cluster is as the change leaves it."""
+        with self._cluster.fork():
+            if (shared := self._evictions) is None:
+                own = self._evict(ArrivalOrder(order))
+            else:
+                own = shared._replace(trial=shared.trial.copy(ArrivalOrder(order)), drain=shared.drain.copy())
+            yield own.trial, self._finish(own)
+
+    def _evict(self, order: ArrivalOrder) -> _Evictions:
+        cluster, change, trial = self._cluster, self._change, Trial(self.scheduler, order)
+        came_with_copies, hopeless = _start_copies(trial, change, self._added)
         leaving = (pod for name in (*change.lose, *change.drain) for pod in to_evict(cluster, name))
         trial.foresee(map(as_its_owner_sees, leaving))
         lost = None
@@ -78,10 +106,16 @@ def playing(scheduler: Scheduler, change: Change, order: int) -> Iterator[tuple[
         drain = Drain(cluster, change.drain, delete_emptydir_data=change.delete_emptydir_data)
         for pod in change.extra:
             trial.create(pod)
-        rollouts = play_release(trial, change.release, [drain.step, RolloutsUnderWay(change.release).step])
+        # A release begins before the drain does, at a pace that depends on the order.
+        if not change.release:
+            drain.step(trial)
+        return _Evictions(trial, lost, drain, came_with_copies, hopeless)
 
+    def _finish(self, evictions: _Evictions) -> Outcome:
+        change, (trial, lost, drain, came_with_copies, hopeless) = self._change, evictions
+        rollouts = play_release(trial, change.release, [drain.step, RolloutsUnderWay(change.release).step])
         if lost:
-            lost.finish()
+            lost.finish(trial)
         # Nobody wants a node agent back on a node that was drained.
         drained = set(change.drain)
         evicted = {uid for uid, pod in trial.displaced.items() if pod.eviction.daemon and pod.node in drained}
@@ -97,12 +131,19 @@ def playing(scheduler: Scheduler, change: Change, order: int) -> Iterator[tuple[
                 )
             if isinstance(each, OnEachNode) and not each.matches_a_node:
                 outcome.notes.append(f"{each.update.title} matches no node, so it has no pods.")
-        if added:
-            outcome.copies = [set(names) for names, _ in added]
+        if self._added:
+            outcome.copies = [set(names) for names, _ in self._added]
             outcome.may_need_more_copies = has_run_out_of(
                 outcome.copies, outcome.placements, outcome.stranded
             ) or bool(lost and outcome.stranded and lost.would_resume_with(set().union(*outcome.copies)))
-        yield trial, outcome
+        return outcome
+
+
+@contextmanager
+def playing(scheduler: Scheduler, change: Change, order: int) -> Iterator[tuple[Trial, Outcome]]:
+    """Plays only one order. Inside the block, the cluster is as the change leaves it."""
+    with scheduler.cluster.fork(), Start(scheduler, change).playing(order) as played:
+        yield played
 
 
 def _start_copies(

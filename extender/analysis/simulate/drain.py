@@ -2,6 +2,7 @@
 
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator
+from copy import copy
 
 from msgspec.structs import replace
 
@@ -66,6 +67,12 @@ class Drain:
             for pod in to_evict(cluster, name):
                 self._enqueue(pod)
 
+    def copy(self) -> "Drain":
+        other = copy(self)
+        other._budgets = self._budgets.copy()
+        other._waiting = {keys: pods.copy() for keys, pods in self._waiting.items()}
+        return other
+
     def step(self, trial: Trial) -> bool:
         if self._waiting.keys() - {()}:
             self._budgets.follow(trial.readiness)
@@ -121,6 +128,11 @@ class _Budgets(DisruptionsAllowed):
         super().__init__(cluster)
         self._gained: Counter[str] = Counter()
         self._followed = 0
+
+    def copy(self) -> "_Budgets":
+        other = _Budgets(self._cluster)
+        other._gained, other._followed = self._gained.copy(), self._followed
+        return other
 
     def follow(self, readiness: list[tuple[Pod, int]]) -> None:
         for pod, change in readiness[self._followed :]:

@@ -47,20 +47,20 @@ class LostNodes:
             if node in self.names and uid in trial.waiting and trial.waiting[uid].eviction.daemon:
                 trial.delete(uid)
 
-    def finish(self) -> None:
-        """Strands the pods that were given a node, and can't start there."""
-        for uid, origin in list(self._trial.origins.items()):
+    def finish(self, trial: Trial) -> None:
+        """Strands the pods that were given a node, and can't start there. `trial` may be a copy."""
+        for uid, origin in list(trial.origins.items()):
             pod = self._cluster.pods.get(uid)
-            if pod is None or uid in self._trial.waiting:
+            if pod is None or uid in trial.waiting:
                 continue
             if pod.node in self.names and pod.eviction.daemon:
-                self._trial.delete(uid)
+                trial.delete(uid)
             elif pod.node in self.names:
-                self._strand(
-                    pod, "it tolerates the taint of an unreachable node, and is placed on one", origin
+                _strand(
+                    trial, pod, "it tolerates the taint of an unreachable node, and is placed on one", origin
                 )
             elif volume := self._attached.get(uid):
-                self._strand(pod, f"its volume {volume} stays attached to the unreachable node", origin)
+                _strand(trial, pod, f"its volume {volume} stays attached to the unreachable node", origin)
 
     def would_resume_with(self, names: Iterable[str]) -> bool:
         """Whether more nodes like these could make the node controller evict again."""
@@ -85,23 +85,19 @@ class LostNodes:
             stays = halted or (self._tolerates_for_ever(pod) and "it tolerates an unreachable node for ever")
             if _has_fixed_name(pod):
                 self.held.add(pod.uid)
-                self._strand(pod, "its owner does not replace it while its node is unreachable", node.name)
+                _strand(
+                    self._trial, pod, "its owner does not replace it while its node is unreachable", node.name
+                )
             elif pod.owner is None or pod.terminating:
                 self._trial.displace(pod)
             elif stays:
-                self._strand(pod, f"it is never evicted, since {stays}", node.name)
+                _strand(self._trial, pod, f"it is never evicted, since {stays}", node.name)
             else:
                 if volume := self._attached_volume(pod, node.name):
                     self.held.add(pod.uid)
                     self._attached[pod.uid] = volume
                 self._trial.displace(pod, lingers=True)
             self._cluster.put_pod(_left_behind(pod, terminating=pod.terminating or not stays))
-
-    def _strand(self, pod: Pod, cause: str, origin: str | None) -> None:
-        if pod.health is Health.HEALTHY and not pod.terminating:
-            self._trial.readiness.append((pod, -1))
-        self._cluster.remove_pod(pod.uid)
-        self._trial.strand(replace(pod, node=None), cause, origin)
 
     def _replicas_on(self, name: str) -> list[Pod]:
         pods = map(as_its_owner_sees, to_evict(self._cluster, name))
@@ -126,6 +122,13 @@ class LostNodes:
             if is_exclusive and self._cluster.volumes.is_attached(volume.key, node):
                 return volume.key
         return None
+
+
+def _strand(trial: Trial, pod: Pod, cause: str, origin: str | None) -> None:
+    if pod.health is Health.HEALTHY and not pod.terminating:
+        trial.readiness.append((pod, -1))
+    trial.cluster.remove_pod(pod.uid)
+    trial.strand(replace(pod, node=None), cause, origin)
 
 
 def _has_fixed_name(pod: Pod) -> bool:

@@ -4,7 +4,9 @@ import heapq
 import math
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from copy import copy
 from itertools import count
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
@@ -25,6 +27,7 @@ from extender.workloads.replacements import Successor
 
 # Among pods of one priority, a DaemonSet's come first, and then those that were Pending already.
 _PINNED, _PENDING, _NEW = range(3)
+_NOT_COPIED = {"scheduler", "cluster", "order", "_queue", "_serial"}
 
 
 class Victim(NamedTuple):
@@ -64,6 +67,16 @@ class Trial:
         self._refused_alike: dict[Hashable, Refusals] = {}
         self._changed_since_parking = False
         self._serial = count()
+
+    def copy(self, order: ArrivalOrder) -> "Trial":
+        """The trial as it would stand in another order. No pod may have been tried yet."""
+        assert not (self.choices or self._parked or self._behind)
+        other = Trial(self.scheduler, order)
+        for name in vars(self).keys() - _NOT_COPIED:
+            setattr(other, name, copy(getattr(self, name)))
+        for _, group, rank, _, pod in sorted(self._queue, key=itemgetter(3)):
+            other._push(pod, group, rank if group == _PENDING else order.rank(pod))
+        return other
 
     def exists(self, uid: str) -> bool:
         return uid in self.waiting or uid in self.cluster.pods
