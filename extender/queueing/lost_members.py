@@ -22,7 +22,7 @@ from extender.state.queues.gangs import Gang
 from extender.workloads.controllers import Controllers
 from extender_core.offer import Offer
 
-# Every gang is examined this often, since a node that is kept for it may have been cordoned or filled.
+# Every gang is examined this often, since a node that is kept for it may have been filled.
 RECHECK_SECONDS = 1.0
 
 

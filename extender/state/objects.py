@@ -233,6 +233,7 @@ class ClusterObjects:
             self.remove_node(node.name)
         if self._set_node(node.name, node):
             self._refresh_reservations([node.name])
+            self.placeholders.note_change_to(node.name)
         self.reported.report(node.name, node.reported)
         # A request for all devices counts for the most that a node reaches, and slices may come first.
         if self.devices.slices and (old is None or (old.uid, old.labels) != (node.uid, node.labels)):

@@ -142,7 +142,14 @@ class Placeholders:
         if not self._journal.forked:
             self.granted.discard(gang)
 
+    def note_change_to(self, node: str) -> None:
+        """A cordon may be seen after the member that it drained. One that still stops has no node yet."""
+        for gang, lost in () if self._journal.forked else self.lost_members.items():
+            if any(each.node in (node, None) for each in lost.values()):
+                self.unexamined.add(gang)
+
     def leave_node(self, node: str) -> None:
+        self.note_change_to(node)
         for placeholder in [each for each in self.items.values() if each.node == node]:
             self.add(placeholder._replace(node=None))
 

@@ -78,6 +78,23 @@ def test_a_drained_member_has_another_node_kept_while_it_still_stops(staged):
     assert stage.submit(owned(2)) == ["g-2"]
 
 
+@pytest.mark.parametrize("still_stops", [False, True])
+def test_a_cordon_that_is_seen_after_the_eviction_moves_the_room_at_once(staged, still_stops):
+    stage = staged(gpu_node("a", 1))
+    add_job(stage)
+    stage.submit(owned(0, node="a"))
+    drained = stage.add(gpu_node("b", 1))
+    stage.submit(owned(1))
+    stage.add(gpu_node("c", 1))
+    # Berth examines every gang when it learns of a scheduler, so this pod makes that known beforehand.
+    stage.submit(job("waiting", nodeSelector={"pool": "none"}))
+    stage.change("g-1", deletionTimestamp=stage.timestamp) if still_stops else stage.remove("g-1")
+    assert stage.schedule() == []
+    stage.update(drained, spec={"unschedulable": True})
+    assert stage.submit(job("other")) == []
+    assert [each.node for each in stage.cluster.placeholders.items.values()] == ["c"]
+
+
 def test_an_owner_that_berth_cannot_read_has_a_minute(staged):
     stage = staged(gpu_node("a", 2))
     stage.submit(*(owned(number, kind="PyTorchJob", api_version="kubeflow.org/v1") for number in range(2)))
