@@ -12,6 +12,7 @@ from extender.model.pod import Pod
 from extender.queueing.admission import Admission, admit, is_limited
 from extender.scheduling.evaluator import is_bound_by_policy
 from extender.scheduling.rule import Scope
+from extender.sidecar.daemon_sizes import DaemonSizes
 from extender.sidecar.health import WatchHealth
 from extender.sidecar.metrics import Metrics
 from extender.sidecar.preemptors import Preemptors
@@ -36,6 +37,7 @@ class VerbState:
         self.reader = CallReader(self.cluster.ledger)
         self.unschedulable = UnschedulablePods(self.cluster)
         self.preemptors = Preemptors(self.cluster)
+        self.daemon_sizes = DaemonSizes(self.cluster)
         self.watch = WatchWait(self.cluster, self.metrics.waits)
         self.refusals = Refusals(self.cluster, self.metrics)
         self.unreadable_splits: deque[tuple[Pod, str]] = deque(maxlen=1000)
@@ -77,6 +79,8 @@ class VerbState:
         self.unschedulable.due.resume_gangs()
         if self.live:
             cluster.freshness.asked_about(pod)
+            if pod.daemon_set:
+                self.daemon_sizes.note_call(pod)
             for unseen in offer.names(Verdict.UNSEEN, Verdict.UNSEEN, 1):
                 cluster.freshness.asked_about(unseen)
         if pod.split and isinstance(fault := read_split(pod.split), str):

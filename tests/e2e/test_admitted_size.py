@@ -2,10 +2,11 @@
 
 import psutil
 
+from tests.cli.commands import daemon_pod
 from tests.e2e.observing import placed, wait_for_decisions, wait_until_seen
 from tests.harness import wait_until
 from tests.harness.admission import limit_range
-from tests.harness.objects import daemon_set, namespace, node, pod
+from tests.harness.objects import container, daemon_set, namespace, node, pod
 
 NODES = ["n0", "n1", "n2"]
 WORK, AGENT = "app=work", "app=agent"
@@ -23,7 +24,6 @@ def test_a_daemon_set_sized_by_a_limit_range_keeps_its_room_through_a_restart(pl
     wait_for_decisions(api, AGENT, bound=3)
     api.create_all([pod(f"work-{number}", labels={"app": "work"}, cpu="500m") for number in range(3)])
     assert wait_for_decisions(api, WORK) == {}
-    # Only its pods show what admission adds, and they could come and go before the late watch shows them.
     wait_until_seen(berth, api)
 
     # The controller stands still between the old pods and the new, so it loses the race for their room.
@@ -43,3 +43,20 @@ def test_a_daemon_set_sized_by_a_limit_range_keeps_its_room_through_a_restart(pl
     controllers.resume()
 
     assert wait_for_decisions(api, AGENT, bound=3) == dict.fromkeys(NODES, 1)
+
+
+def test_only_a_pod_that_exists_shows_its_size_before_the_watch_does(api, proxy, start_berth):
+    api.create_all([namespace("agents"), node("n0", cpu="2"), node("n1", cpu="2")])
+    api.create(limit_range("agents", cpu="500m"))
+    agent = api.create(daemon_set("agent", namespace="agents"))
+    berth = start_berth(kubeconfig=proxy.kubeconfig, policy={})
+    proxy.hold("pods")
+    body = daemon_pod(agent, "n0", bound=False, labels={"pod-template-generation": "1"})
+    del body["metadata"]["uid"], body["metadata"]["resourceVersion"]
+    real = api.create(body)
+
+    # The call overstates the pod's size.
+    berth.filter(real | {"spec": real["spec"] | {"containers": [container(cpu="2")]}}, ["n0"])
+
+    wait_until(lambda: berth.nodes()["n1"]["reserved"].get("cpu"), what="room to be reserved")
+    assert berth.nodes()["n1"]["reserved"]["cpu"] == 500

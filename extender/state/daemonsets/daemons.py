@@ -53,7 +53,7 @@ class Daemons:
         if pods:
             # Undoing a fork adds pods back in another order, which must not show in any answer.
             self.on_node[node] = tuple(sorted(pods, key=lambda each: each.name))
-        key = _revision_of(pod)
+        key = revision_of(pod)
         revision = self._revisions.get(key) or self._revisions.setdefault(key, _Revision())
         before = len(revision.hashes), len(revision.sizes)
         add_count(revision.hashes, pod.labels.get(_HASH), sign)
@@ -98,7 +98,7 @@ class Daemons:
         return daemon_set.selects(node) and self.added_selector(daemon_set) <= node.labels.items()
 
     def is_current(self, pod: Pod, daemon_set: DaemonSet) -> bool:
-        owner, generation = _revision_of(pod)
+        owner, generation = revision_of(pod)
         if owner and daemon_set.uid and owner != daemon_set.uid:
             return False
         if generation is None or daemon_set.generation in (None, generation):
@@ -115,5 +115,5 @@ def _shareable_selector(pod: Pod) -> tuple[tuple[str, str], ...]:
     return tuple(each for each in pod.constraints.node_selector if each[0] != "kubernetes.io/hostname")
 
 
-def _revision_of(pod: Pod) -> tuple[str, str | None]:
+def revision_of(pod: Pod) -> tuple[str, str | None]:
     return pod.owner.uid if pod.owner else "", pod.labels.get(GENERATION)

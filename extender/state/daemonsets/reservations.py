@@ -15,7 +15,7 @@ from extender.model.daemonset import DaemonSet
 from extender.model.node import Node
 from extender.model.pod import Pod
 from extender.model.resources import is_ignored
-from extender.state.daemonsets.daemons import Daemons, largest, node_of
+from extender.state.daemonsets.daemons import Daemons, largest, node_of, revision_of
 from extender.state.daemonsets.injected import InjectedSize
 from extender.state.daemonsets.lapses import Wait, WaitCause, continued
 from extender.state.journal import Journal
@@ -163,6 +163,24 @@ class Reservations:
             self._journal.put(self._injected, key, size)
         else:
             self._journal.put(self._injected, key, self._last_injected(daemon_set))
+
+    def would_learn_from(self, pod: Pod) -> bool:
+        """Whether admission added more to the pod than is known, while the watch has shown no sibling."""
+        daemon_set = self.covered.get(pod.daemon_set or "")
+        if daemon_set is None or revision_of(pod) != (daemon_set.uid, daemon_set.generation):
+            return False
+        if self.daemons_of(daemon_set.key).is_running(daemon_set):
+            return False
+        known = self.next_size(daemon_set)
+        return largest([known, pod.footprint]) != largest([known])
+
+    def learn_from(self, pod: Pod) -> None:
+        """The pod must be one that the API server has. The watch overrules it."""
+        if self.would_learn_from(pod):
+            each = self.covered[pod.daemon_set or ""]
+            size = largest([self.next_size(each), pod.footprint])
+            self._journal.put(self._injected, each.key, InjectedSize(each.uid, each.template.footprint, size))
+            self.refresh_later(self._nodes)
 
     def forget(self, key: str) -> None:
         self._journal.put(self._injected, key, None)
