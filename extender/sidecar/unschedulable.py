@@ -11,7 +11,7 @@ from extender.disruption.preemption import could_preempt, leaving_victims, looks
 from extender.disruption.victim_search import without_assumed
 from extender.model.pod import Pod
 from extender.queueing.admission import Admission, admit
-from extender.queueing.running import DuePods, keep_room_for_woken
+from extender.queueing.running import RETURN_SECONDS, DuePods, keep_room_for_woken
 from extender.scheduling.evaluator import equivalence_class, evaluate
 from extender.scheduling.placement import find_node
 from extender.scheduling.rule import Scope
@@ -75,6 +75,7 @@ class UnschedulablePods:
         self._entries: OrderedDict[str, _Entry] = OrderedDict()
         self._groups: dict[Hashable, _Group] = {}
         self._retry_at: dict[str, float] = {}
+        self._wake_again_at: dict[str, float] = {}  # These have not been tried since a plain wake-up.
         self._to_wake: deque[Pod] = deque()
         self.due = DuePods(cluster)
         self._searched_at = -math.inf
@@ -92,6 +93,7 @@ class UnschedulablePods:
             return
         entry = self._entries.setdefault(pod.uid, _Entry(pod))
         self._entries.move_to_end(pod.uid)
+        self._wake_again_at.pop(pod.uid, None)
         # This looks at the pod as it was last refused, because a wake-up makes a version that is newer still.
         watch_is_late = not cluster.freshness.has_shown(entry.pod)
         if offer is not None and (self._may_await_victims(entry, pod) or watch_is_late or looks_late(offer)):
@@ -118,6 +120,7 @@ class UnschedulablePods:
         if entry is not None:
             self._regroup(entry, None)
             self._retry_at.pop(uid, None)
+            self._wake_again_at.pop(uid, None)
             self._cluster.waiting.set_refused(uid, False)
 
     def drop(self, pod: Pod) -> None:
@@ -149,6 +152,7 @@ class UnschedulablePods:
     def note_preempt_call(self, pod: Pod, full_nodes: Sequence[str], *, vetoed: bool) -> None:
         """`vetoed` says that Berth kept none of the nodes. It must then wake the pod later."""
         entry, last, self._last_refused = self._entries.get(pod.uid), self._last_refused, None
+        self._wake_again_at.pop(pod.uid, None)
         if not vetoed:
             if entry is not None:
                 # The nomination that follows is kube-scheduler's, and must stay.
@@ -183,6 +187,11 @@ class UnschedulablePods:
     def was_vetoed(self, pod: Pod) -> bool:
         """Whether the last attempt never reached filter. kube-scheduler then ignores a plain wake-up."""
         return pod.uid in self._entries and self._entries[pod.uid].vetoed
+
+    def note_plain_wake_up(self, pod: Pod) -> None:
+        """No call says which attempt it is of, so a veto may have come from one that never reached filter."""
+        if (entry := self._entries.get(pod.uid)) and entry.may_not_preempt:
+            self._wake_again_at.setdefault(pod.uid, self._cluster.clock() + RETURN_SECONDS)
 
     def refused_since(self, when: float) -> list[Pod]:
         recent = takewhile(lambda entry: entry.refused_at >= when, reversed(self._entries.values()))
@@ -219,6 +228,10 @@ class UnschedulablePods:
             yield None
         for uid in [uid for uid, due_at in self._retry_at.items() if due_at <= now]:
             if self._retry_at.pop(uid, None) is not None:
+                yield self._entries[uid].pod
+        for uid in [uid for uid, due_at in self._wake_again_at.items() if due_at <= now]:
+            if self._wake_again_at.pop(uid, None) is not None:
+                self._entries[uid].vetoed = True
                 yield self._entries[uid].pod
         # A group's first pod may be behind the pod that is to be admitted next.
         for uid in self.due:

@@ -160,6 +160,8 @@ class Wakeups:
             "metadata": {"uid": pod.uid, "annotations": {ANNOTATION: datetime.now(UTC).isoformat()}}
         }
         node = self._unschedulable.take_nomination(pod)
+        if not vetoed:
+            self._unschedulable.note_plain_wake_up(pod)
         try:
             if vetoed:
                 await self._lose_a_nomination(pod, patch)

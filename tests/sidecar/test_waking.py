@@ -214,6 +214,27 @@ def test_a_veto_in_the_very_next_attempt_is_not_taken_for_part_of_the_refused_on
     assert world.extender.state.unschedulable.was_vetoed(world.cluster.pod_named("default", "urgent"))
 
 
+@pytest.mark.parametrize("is_tried", [False, True])
+def test_a_vetoed_pod_that_ignores_a_plain_wake_up_gets_the_other_kind_once(is_tried):
+    victim = stored(pod("victim", node="n2", cpu="1", labels={"queue": "root.other"}))
+    world = World(node("n1", cpu="1"), node("n2", cpu="1"), victim, policy=queue(0))
+    urgent = refuse(world, "urgent", ["n1"], priority=10)
+    # This may be the rest of that attempt, or the next one, which found n1 full of pods that it can't evict.
+    assert world.preempt(urgent, n2=[victim]) == []
+    unschedulable, record = world.extender.state.unschedulable, world.cluster.pod_named("default", "urgent")
+    world.set_policy(queue(2))
+    assert (world.woken(), unschedulable.was_vetoed(record)) == (["urgent"], False)
+    unschedulable.note_plain_wake_up(record)
+    if is_tried:
+        assert world.filter(urgent, ["n1"]) == ["n1"]
+    world.pass_time(12)
+    assert (world.woken(), unschedulable.was_vetoed(record)) == (
+        ([], False) if is_tried else (["urgent"], True)
+    )
+    world.pass_time(12)
+    assert world.woken() == []
+
+
 def nominated_in_vain():
     """The pod's nominated node keeps its room for a DaemonSet, and the other node has a victim."""
     victim = stored(pod("victim", node="n2", cpu="1"))
