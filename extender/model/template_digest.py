@@ -67,6 +67,8 @@ _CREDENTIAL = re.compile(
     r"|:(//)?[^/\s]{0,200}@|(^|\s)-(p|[au]\b)",
     re.IGNORECASE,
 )
+# Such a variable is empty, is a switch, or says where a file is, whatever else its name suggests.
+_HOLDS_NOTHING = re.compile(r"\w+=(|yes|no|true|false)|\w+_(FILE|DIR)=/[\w./-]*")
 # A user may write anything under these keys, wherever in a template they are.
 _FREE_TEXT = ("command", "args", "env", "httpHeaders", "annotations", "options", "volumeAttributes")
 
@@ -132,7 +134,8 @@ def _free_text(value: Any, key: str) -> Iterator[str]:
             yield from _free_text(each, key)
     elif key in ("env", "httpHeaders"):
         if isinstance(value, dict) and "value" in value:
-            yield f"{value.get('name')}={value['value']}"
+            text = f"{value.get('name')}={value['value']}"
+            yield "" if _HOLDS_NOTHING.fullmatch(text) else text
     elif key in _FREE_TEXT:
         yield from (
             (f"{name}={text}" for name, text in value.items()) if isinstance(value, dict) else [str(value)]

@@ -30,6 +30,14 @@ def notes_on(cluster: Cluster, change: Change, outcome: Outcome) -> list[str]:
     if outcome.returned:
         cause = "It tolerates the cordon, or its template names the node,"
         notes.append(f"{titles_of(outcome.returned)}: {cause} so it comes back on a cordoned node.")
+    assumed = sorted({each.title for each in change.release if each.uncompared})
+    if assumed and not outcome.succeeds:
+        others = f" and {counted(len(assumed) - 1, 'other workload')}" if assumed[1:] else ""
+        notes.append(
+            f"{assumed[0]}{others}: A rollout is assumed, since Berth can't tell whether the template has "
+            "changed. Either a rollout is under way, or the snapshot has no digest of the template, as for "
+            "one that seems to hold a credential or its checksum. The live cluster can tell in that case."
+        )
     moved = [each.pod for each in outcome.placements]
     return notes + _from_the_rules(cluster, moved + [each.pod for each in outcome.stranded])
 

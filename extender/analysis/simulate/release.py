@@ -37,6 +37,7 @@ class Update(NamedTuple):
     old: list[Pod]
     unchanged: bool = False  # Its template is the one that its old pods have, so it is only scaled.
     stage: Stage = Stage.WITH
+    uncompared: bool = False  # The source has no digest of the template that runs.
 
     @property
     def title(self) -> str:
@@ -136,7 +137,8 @@ def _update(cluster: Cluster, workload: Workload, old: list[Pod]) -> Update:
     unchanged = digest is not None and digest == digest_of(workload.spec["template"])
     if unchanged:
         rollout, template = rollout._replace(strategy=Strategy.NEVER), joining(template, old[0])
-    return Update(workload.kind, template, selector, rollout, replicas, old, unchanged=unchanged)
+    uncompared = bool(stored and old) and digest is None and rollout.strategy is not Strategy.NEVER
+    return Update(workload.kind, template, selector, rollout, replicas, old, unchanged, uncompared=uncompared)
 
 
 def _stored(cluster: Cluster, workload: Workload) -> Deployment | StatefulSet | DaemonSet | None:

@@ -9,7 +9,7 @@ from extender.model.template_digest import digest_of, may_hold_a_credential
 from tests.analysis.simulate.test_autoscalers import autoscaler
 from tests.analysis.simulate.test_release import workload
 from tests.harness import wait_until
-from tests.harness.objects import container, daemon_set, deployment, node
+from tests.harness.objects import container, daemon_set, deployment, node, pod, stored
 
 APP = container(
     image="example.com:5000/app:1",
@@ -63,12 +63,12 @@ def test_only_a_changed_template_is_rolled_out(plane, api, berth):
 
     # An earlier release's snapshot has no digests, and can't show that the arguments have been removed.
     older = [{k: v for k, v in each.items() if k != "templateDigest"} for each in json.loads(text)["items"]]
-    stored = next(
+    cut = next(
         each
         for each in older
         if (each["kind"], each.get("metadata", {}).get("name")) == ("Deployment", "web")
     )
-    assert placed(("--snapshot", berth.write("older.json", older)), stored) == 1
+    assert placed(("--snapshot", berth.write("older.json", older)), cut) == 1
 
 
 @pytest.mark.parametrize(
@@ -76,6 +76,10 @@ def test_only_a_changed_template_is_rolled_out(plane, api, berth):
     [
         ({"env": [{"name": "REDIS_AUTH", "value": "x"}]}, {}, True),
         ({"env": [{"name": "DB", "value": "app:x@tcp(db:3306)/shop"}]}, {}, True),
+        ({"env": [{"name": "ALLOW_EMPTY_PASSWORD", "value": "no"}]}, {}, False),
+        ({"env": [{"name": "ROOT_PASSWORD_FILE", "value": "/run/secrets/root-password"}]}, {}, False),
+        ({"env": [{"name": "ROOT_PASSWORD", "value": "/hunter2"}]}, {}, True),
+        ({"env": [{"name": "KEY_FILE", "value": "hunter2"}]}, {}, True),
         ({"args": ["-phunter2"]}, {}, True),
         ({"livenessProbe": {"exec": {"command": ["sh", "-c", "redis-cli -a hunter2 ping"]}}}, {}, True),
         (
@@ -95,3 +99,15 @@ def test_only_a_changed_template_is_rolled_out(plane, api, berth):
 def test_a_credential_is_suspected_wherever_a_template_has_free_text(fields, annotations, suspect):
     web = deployment(containers=[container() | fields], annotations=annotations)
     assert may_hold_a_credential(json.dumps(web).encode()) == suspect
+
+
+@pytest.mark.parametrize("has_digest", [False, True])
+def test_a_failing_answer_says_that_it_assumed_a_rollout(berth, has_digest):
+    web = deployment(cpu="1")
+    owner = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "web-1", "uid": "1", "controller": True}
+    labels = {"app": "web", "pod-template-hash": "1"}
+    old = stored(pod("web-1-a", node="n1", cpu="1", labels=labels), ownerReferences=[owner])
+    running = stored(web) | ({"templateDigest": "of another"} if has_digest else {})
+    answer = berth.json("simulate", cluster=[node("n1", cpu="1"), running, old], manifest=web)
+    assert answer["result"] == "stranded"
+    assert any("web: A rollout is assumed" in each for each in answer["notes"]) != has_digest
