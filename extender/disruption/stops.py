@@ -16,10 +16,10 @@ from extender.model.devices import CLASS_PREFIX
 from extender.model.pod import Pod
 from extender.model.resources import Amounts
 from extender.queueing.gang_placement import place_together, without_nodes
-from extender.queueing.pod_sets import PodSet, total_of
+from extender.queueing.pod_sets import PodSet, fit_their_queues, total_of
 from extender.scheduling.evaluator import evaluate, evaluate_some
 from extender.scheduling.placement import bind, find_node
-from extender.scheduling.queue_room import fits_queue, rooms
+from extender.scheduling.queue_room import rooms
 from extender.scheduling.upstream.node_resources_fit import amounts_on_nodes
 from extender.state.cluster import Cluster
 from extender.state.placeholders import Placeholder
@@ -78,7 +78,7 @@ class StartGoal(ABC):
     def placement(self, cluster: Cluster) -> list[Placeholder]:
         """A node for each of its pods, or an empty list if it can't start."""
         admitted = any(map(cluster.waiting.is_admitted, self.pods))
-        if not fits_queue(cluster, self.path, self.total, admitted=admitted):
+        if not fit_their_queues(cluster, self.path, self.pod_sets, admitted=admitted):
             return []
         return place_together(cluster, self.pod_sets)
 

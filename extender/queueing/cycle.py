@@ -9,16 +9,14 @@ from typing import NamedTuple
 from extender.config.gangs import Terms
 from extender.queueing.domains import nodes_large_enough, outside_reach
 from extender.queueing.gang_placement import Shortages, place_together, place_when_emptied, without_nodes
-from extender.queueing.pod_sets import PodSet, has_started, pod_sets_of, total_of
+from extender.queueing.pod_sets import PodSet, fit_their_queues, has_started, pod_sets_of, total_of
 from extender.queueing.reclaimed import reclaimed_for
 from extender.scheduling.evaluator import passes_any, without_own_room
 from extender.scheduling.guarantees import is_below_guarantee
 from extender.scheduling.placement import bind, find_node
 from extender.scheduling.queue_room import (
     backfill_seconds,
-    charge_in,
     exceeded_max,
-    fits_queue,
     is_overdue,
     max_that_may_bear,
     rooms,
@@ -194,13 +192,8 @@ class AdmissionCycle:
         return None
 
     def _may_start(self, head: _Head) -> bool:
-        cluster, path = self._cluster, head.pod_class.key.path
-        if not fits_queue(cluster, path, total_of(head.pod_sets)):
+        if not fit_their_queues(self._cluster, head.pod_class.key.path, head.pod_sets):
             return False
-        # The total leaves out a shared claim that has its devices, which a queue may not count yet.
-        for pod in (each.example for each in head.pod_sets if each.example.device_charges):
-            if not all(fits_queue(cluster, (queue,), charge_in(cluster, queue, pod)) for queue in path):
-                return False
         return self._needs_no_node(head) or not any(map(self._shortages.is_known, head.pod_sets))
 
     def _may_keep(self, head: _Head) -> bool:

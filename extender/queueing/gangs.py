@@ -8,7 +8,7 @@ from typing import NamedTuple
 from extender.config.gangs import Terms
 from extender.model.pod import Pod
 from extender.queueing.gang_placement import place_together
-from extender.queueing.pod_sets import PodSet, has_started, pod_sets_of, total_of
+from extender.queueing.pod_sets import PodSet, has_started, pod_sets_of, total_in, total_of
 from extender.queueing.pods_ahead import PodsAhead
 from extender.scheduling.evaluator import Evaluation, evaluate
 from extender.scheduling.placement import find_node
@@ -71,16 +71,17 @@ def examine(cluster: Cluster, gang: Gang, pod: Pod) -> ReadyGang | Hindrance | N
     pod_sets = pod_sets_of(cluster, gang, terms, pod)
     if pod_sets is None:
         return Hindrance("members", f"waits until all of its {terms.size} members exist and can be scheduled")
-    total, path = total_of(pod_sets), cluster.queues.route(cluster.account_for(pod)).charged
-    never = exceeded_max(cluster, path, total)
-    for queue, name, room in rooms(cluster, path, total, admitted=bool(gang.admitted)):
-        if never == (queue, name):
-            text = f"can't start: it needs more {name} than queue {queue}'s max"
-            return Hindrance("too_large", text, name, total[name], room)
-        if total[name] > room and not never:
-            return Hindrance(
-                "queue", f"would take queue {queue} past its max for {name}", name, total[name], room
-            )
+    path = cluster.queues.route(cluster.account_for(pod)).charged
+    totals = {queue: total_in(cluster, queue, pod_sets) for queue in path}
+    never = next(filter(None, (exceeded_max(cluster, (queue,), totals[queue]) for queue in path)), None)
+    for queue, total in totals.items():
+        for _, name, room in rooms(cluster, (queue,), total, admitted=bool(gang.admitted)):
+            if never == (queue, name):
+                text = f"can't start: it needs more {name} than queue {queue}'s max"
+                return Hindrance("too_large", text, name, total[name], room)
+            if total[name] > room and not never:
+                text = f"would take queue {queue} past its max for {name}"
+                return Hindrance("queue", text, name, total[name], room)
     return ReadyGang(gang, terms, pod_sets)
 
 

@@ -1,6 +1,6 @@
 """What a waiting pod or gang needs in order to start."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple
 
@@ -9,8 +9,10 @@ from msgspec.structs import replace
 from extender.config.gangs import TaskGroup, Terms
 from extender.model.claims import DeviceCharge
 from extender.model.pod import Pod
+from extender.model.resources import Amounts
+from extender.scheduling.queue_room import fits_queue, with_held_claims
 from extender.state.cluster import Cluster
-from extender.state.queues.classes import Standing
+from extender.state.queues.classes import Path, Standing
 from extender.state.queues.gangs import Gang
 from extender.state.queues.tree import add_to
 
@@ -48,6 +50,21 @@ def total_of(pod_sets: Iterable[PodSet]) -> dict[str, int]:
                 add_to(total, each.amounts, (each not in shared) - pod_set.number)
                 shared.add(each)
     return total
+
+
+def total_in(cluster: Cluster, queue: str, pod_sets: Sequence[PodSet]) -> Amounts:
+    """Adds the shared claims that have their devices already, and that the queue does not count yet."""
+    return with_held_claims(cluster, queue, total_of(pod_sets), (each.example for each in pod_sets))
+
+
+def fit_their_queues(
+    cluster: Cluster, path: Path, pod_sets: Sequence[PodSet], *, admitted: bool = False
+) -> bool:
+    if not any(each.example.device_charges for each in pod_sets):
+        return fits_queue(cluster, path, total_of(pod_sets), admitted=admitted)
+    return all(
+        fits_queue(cluster, (each,), total_in(cluster, each, pod_sets), admitted=admitted) for each in path
+    )
 
 
 def has_started(cluster: Cluster, gang: Gang) -> bool:

@@ -9,9 +9,8 @@ from extender.queueing.cycle import MOST_VISITS, AdmissionCycle, Admitted
 from extender.queueing.gang_placement import place_together
 from extender.queueing.gangs import for_gang
 from extender.queueing.lost_members import LostMembers
-from extender.queueing.pod_sets import members_of, pod_sets_of, total_of
+from extender.queueing.pod_sets import fit_their_queues, members_of, pod_sets_of
 from extender.queueing.pods_ahead import MOST_PODS_AHEAD
-from extender.scheduling.queue_room import fits_queue
 from extender.state.cluster import Cluster
 from extender.state.placeholders import Placeholder, PlaceholderCause
 from extender.state.queues.classes import EquivalenceClass, Rank
@@ -33,10 +32,10 @@ def resume_gang(cluster: Cluster, gang: Gang) -> None:
     # Another scheduler, such as YuniKorn itself, looks after its own gangs.
     if not (member.scheduler in waiting.schedulers or member.scheduler in waiting.gated or member.admitted):
         return
-    total, path = total_of(pod_sets), cluster.queues.route(cluster.account_for(member)).charged
+    path = cluster.queues.route(cluster.account_for(member)).charged
     if not pod_sets:
         cluster.placeholders.granted.add(gang.key)
-    elif fits_queue(cluster, path, total, admitted=bool(gang.admitted)):
+    elif fit_their_queues(cluster, path, pod_sets, admitted=bool(gang.admitted)):
         for placeholder in for_gang(cluster, place_together(cluster, pod_sets), member, terms):
             cluster.placeholders.add(placeholder)
 

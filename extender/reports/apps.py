@@ -17,9 +17,7 @@ def queue_items(cluster: Cluster) -> list[Item]:
     """The configured queues, those that pods hold room in, and their ancestors."""
     configured = cluster.policy.queues
     used: dict[str, dict[str, int]] = {each: {} for name in (*configured, "root") for each in lineage(name)}
-    for account, amounts in cluster.usage.by_account.items():
-        for name in lineage(cluster.queues.route(account).queue):
-            add_to(used.setdefault(name, {}), amounts)
+    used |= cluster.usage.by_any_queue()
     waiting: dict[str, int] = {}
     for path, classes in cluster.waiting.queues.items():
         add_to(waiting, dict.fromkeys(path, classes.count))

@@ -1,7 +1,7 @@
 """How much of a queue is taken, and what its policy says."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from extender.model.claims import UNSEEN_CLAIM
 from extender.model.devices import CLASS_PREFIX
@@ -48,19 +48,17 @@ def exceeded_max(cluster: Cluster, path: Path, amounts: Amounts) -> tuple[str, s
 
 
 def charge_in(cluster: Cluster, queue: str, pod: Pod) -> Amounts:
+    return with_held_claims(cluster, queue, pod.charge, [pod]) if pod.device_charges else pod.charge
+
+
+def with_held_claims(cluster: Cluster, queue: str, amounts: Amounts, pods: Iterable[Pod]) -> Amounts:
     """A shared claim that has its devices is free only in a queue that counts it already.
 
     It may have them for a pod of another queue, or for one that has just gone.
     """
-    shared = [] if pod.node else [each for each in pod.device_charges if each.is_allocated]
-    if not shared:
-        return pod.charge
-    total = dict(pod.charge)
-    for each in shared:
-        accounts = (
-            one for usage in _usages(cluster) for one in usage.by_claim.get(each.shared_claim or "", ())
-        )
-        if not any(queue in cluster.queues.route(account).charged for account in accounts):
+    total = dict(amounts)
+    for each in {each for pod in pods if not pod.node for each in pod.device_charges if each.is_allocated}:
+        if not any(usage.counts(queue, each.shared_claim or "") for usage in _usages(cluster)):
             add_to(total, each.amounts)
     return total
 

@@ -9,6 +9,7 @@ from extender.model.kinds import Kind
 from extender.model.pod import read_pod
 from extender.queueing.running import AdmissionTimer
 from extender.queueing.ungate import pods_to_ungate
+from extender.reports.apps import queue_items
 from extender.scheduling.placement import place
 from extender.scheduling.queue_room import share_for_weight
 from tests.harness.devices import (
@@ -128,6 +129,40 @@ def test_a_shared_claim_whose_last_pod_has_gone_is_charged_to_the_next(gated, sc
     assert world.filter(world.add(pod("plain"))) == ["a"]
     world.delete(other)
     assert (ungated(world) if gated else world.woken()) == ["second"]
+
+
+def test_a_claim_that_sibling_queues_share_counts_once_in_their_parent():
+    policy = {"queues": {"root": {"max": {KEY: 4}}, "root.x": {}, "root.y": {}}}
+    pods = [
+        stored(pod(name, node="a", resourceClaims=from_claims("ours"), labels={"queue": f"root.{name}"}))
+        for name in "xy"
+    ]
+    ours = allocated(claim("ours", 2), "a", [0, 1], pods[0])
+    world = World(device_class(), *TEMPLATES, *gpu_node("a"), *pods, ours, policy=policy)
+    for _ in range(2):
+        assert used(world) == 2
+        assert {each["used"][KEY] for each in queue_items(world.cluster)} == {2}
+        world.set_policy(policy)
+    assert world.filter(world.add(asking("other", "two"))) == ["a"]
+    world.delete(pods[0])
+    assert [each.get(KEY, 0) for each in world.cluster.usage.by_queue.values()] == [2, 0, 2]
+    world.delete(pods[1])
+    assert used(world) == 0
+
+
+@pytest.mark.parametrize(("most", "starting"), [(7, 0), (8, 2)])
+def test_a_gang_that_needs_no_node_pays_for_a_leftover_claim_and_its_own_together(most, starting):
+    ours = allocated(claim("ours", 4), "a", [0, 1, 2, 3], stored(pod("gone")))
+    policy = {"queues": {"root": {"max": {KEY: most}, "scaleUp": True}}}
+    world = World(device_class(), *TEMPLATES, *gpu_node("a"), ours, policy=policy)
+    uses = [
+        {"name": "ours", "resourceClaimName": "ours"},
+        {"name": "own", "resourceClaimTemplateName": "two"},
+    ]
+    gang = {"annotations": {"berth.internal/gang-size": "2"}, "labels": {"applicationId": "train"}}
+    for name in ("p0", "p1"):
+        world.add(pod(name, resourceClaims=uses, **gang, **GATED))
+    assert len(ungated(world)) == starting
 
 
 @pytest.mark.parametrize(("known", "late", "passing"), [(gpu_node("a", 2), 8, []), ([], 2, ["b"])])
