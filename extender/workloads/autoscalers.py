@@ -160,7 +160,7 @@ def _next_pod(cluster: Cluster, kind: Kind, stored: ApiObject, siblings: list[Po
     except InputError:
         raise _NoTemplate from None
     written, title = security_in(stored), f"{kind.value} {stored.key}"
-    beside = sibling and as_sibling(cluster, sibling, written)
+    beside = as_sibling(cluster, sibling, written) if sibling else None
     pod = with_security_checked(cluster, workload.pod, title, written, beside)
     return workload._replace(pod=joining(pod, sibling) if sibling else pod)
 

@@ -1,6 +1,7 @@
 """The pod that a DaemonSet's controller makes next, and the nodes that it makes one for."""
 
 from collections.abc import Collection, Iterable, Iterator
+from itertools import islice
 
 from msgspec.structs import replace
 
@@ -17,6 +18,7 @@ from extender.state.daemonsets.daemons import GENERATION, largest
 from extender.workloads.api_admission.draft import Draft
 from extender.workloads.api_admission.limit_ranger import apply_limit_ranges
 from extender.workloads.api_admission.placement import apply_priority
+from extender.workloads.api_admission.pod_security import enforced_level
 from extender.workloads.api_admission.resource_quota import quota_charges
 from extender.workloads.api_admission.stored_template import Sibling, with_security_checked
 from extender_core.footprint import Footprint
@@ -64,8 +66,12 @@ def secured(cluster: Cluster, daemon_set: DaemonSet, pod: Pod, old: Pod | None =
         return pod
     daemons = cluster.reservations.daemons_of(daemon_set.key)
     own = [old] if old else (each for pods in daemons.on_node.values() for each in pods)
-    newest = max(filter(security_in, own), key=lambda each: (each.created, each.name), default=None)
-    sibling = newest and Sibling(newest, daemon_set.template.sizing, daemons.is_current(newest, daemon_set))
+    # Where no level is enforced, only the account matters, and that is not worth a visit to every node.
+    most = None if enforced_level(Draft(cluster, pod.namespace, pod.sizing)) else 1
+    shown = islice(filter(security_in, own), most)
+    sibling = None
+    if newest := max(shown, key=lambda each: (each.created, each.name), default=None):
+        sibling = Sibling(newest, daemon_set.template.sizing, daemons.is_current(newest, daemon_set))
     return with_security_checked(cluster, pod, f"DaemonSet {daemon_set.key}", daemon_set.security, sibling)
 
 
