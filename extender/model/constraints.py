@@ -58,9 +58,9 @@ class LabelSelector(Shape):
     match_expressions: tuple[Requirement, ...] | None = None
 
     def matches(self, labels: Labels) -> bool:
-        return (not self.match_labels or self.match_labels.items() <= labels.items()) and all(
-            requirement.matches(labels) for requirement in self.match_expressions or ()
-        )
+        if self.match_labels and not self.match_labels.items() <= labels.items():
+            return False
+        return not self.match_expressions or all(each.matches(labels) for each in self.match_expressions)
 
 
 class NodeTerm(Shape):

@@ -1,6 +1,8 @@
 """Judges a loss by workload: how many ready pods each has left, and which replicas it can do without."""
 
 from collections.abc import Iterator, Mapping, Set
+from itertools import compress
+from operator import is_not
 
 from extender.analysis.simulate.outcome import Outcome, Survival, Unplaced
 from extender.analysis.simulate.release import title_of
@@ -29,17 +31,17 @@ class Census:
     def __init__(self, cluster: Cluster, wanted: Mapping[str, int]) -> None:
         """`wanted` has the replicas of the workloads that an earlier change has scaled or left short."""
         self._cluster, self._wanted = cluster, wanted
-        self.pods: dict[str, list[Pod]] = {}  # by the workload's title
+        self.pods: dict[str, dict[str, Pod]] = {}  # by the workload's title, and by UID
         for pod in cluster.pods.values():
             if not (pod.terminating or pod.daemon_set or pod.eviction.static):
-                self.pods.setdefault(title_of(pod), []).append(pod)
+                self.pods.setdefault(title_of(pod), {})[pod.uid] = pod
         self.silent_nodes = frozenset(name for name, node in cluster.nodes.items() if is_silent(node))
         self.has_toleration_seconds = any(
             each.toleration_seconds is not None
             for pod in cluster.pods.values()
             for each in pod.constraints.tolerations
         )
-        self.ready = {title: sum(map(_is_ready, pods)) for title, pods in self.pods.items()}
+        self.ready = {title: sum(map(_is_ready, pods.values())) for title, pods in self.pods.items()}
         self._selected: dict[str, list[Pod]] = {}
 
     def wanted(self, pod: Pod) -> int:
@@ -53,9 +55,18 @@ class Census:
             owner = self._cluster.peers.controller_of(pod)
         return (owner and owner.spec.replicas) or len(self.pods.get(title, ())) or 1
 
+    def count_ready(self, trial: Trial, title: str, touched: list[Pod]) -> int:
+        """Each loss counts many large workloads, so Python runs only for the replicas that have changed."""
+        before = self.pods.get(title, {})
+        is_changed = map(is_not, map(trial.cluster.pods.get, before), before.values())
+        uids = {*compress(before, is_changed), *(trial.waiting.keys() & before.keys())}
+        uids.update(pod.uid for pod in touched)
+        were_ready = sum(_is_ready(before[uid]) for uid in uids if uid in before)
+        return self.ready.get(title, 0) - were_ready + _count_ready(trial, uids)
+
     def selected_by(self, budget: PodDisruptionBudget) -> list[Pod]:
         if budget.key not in self._selected:
-            pods = (pod for replicas in self.pods.values() for pod in replicas)
+            pods = (pod for replicas in self.pods.values() for pod in replicas.values())
             self._selected[budget.key] = [pod for pod in pods if _selects(budget, pod)]
         return self._selected[budget.key]
 
@@ -72,8 +83,7 @@ def judge_workloads(trial: Trial, outcome: Outcome, census: Census, lost: Set[st
             touched.setdefault(title_of(pod), []).append(pod)
     survivals = {}
     for title, pods in touched.items():
-        before = census.pods.get(title, [])
-        ready = _count_ready(trial, [*before, *pods])
+        ready = census.count_ready(trial, title, pods)
         survivals[title] = Survival(title, census.wanted(pods[0]), census.ready.get(title, 0), ready)
     outcome.workloads = list(survivals.values())
 
@@ -131,7 +141,7 @@ def _is_kept(
     new = (pod for pods in touched.values() for pod in pods if _selects(budget, pod))
     pods = [*census.selected_by(budget), *new]
     expected = sum(map(census.wanted, {title_of(pod): pod for pod in pods}.values()))
-    return _count_ready(trial, pods) >= desired_healthy(budget, expected)
+    return _count_ready(trial, {pod.uid for pod in pods}) >= desired_healthy(budget, expected)
 
 
 def _selects(budget: PodDisruptionBudget, pod: Pod) -> bool:
@@ -140,11 +150,8 @@ def _selects(budget: PodDisruptionBudget, pod: Pod) -> bool:
     return in_namespace and selector is not None and selector.matches(pod.labels)
 
 
-def _count_ready(trial: Trial, pods: list[Pod]) -> int:
-    """Each loss counts every replica of the workloads that it touches, so no function is called for each."""
-    now = map(trial.cluster.pods.get, {pod.uid for pod in pods}.difference(trial.waiting))
-    unhealthy = Health.UNHEALTHY
-    return len([pod for pod in now if pod and pod.node is not None and pod.health is not unhealthy])
+def _count_ready(trial: Trial, uids: set[str]) -> int:
+    return sum(map(trial.is_available, uids.difference(trial.waiting)))
 
 
 def _is_ready(pod: Pod) -> bool:

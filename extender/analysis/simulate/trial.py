@@ -282,7 +282,7 @@ class Trial:
                 bind(self.cluster, pod, found.node)
                 self.choices[pod.uid] = found.choices
                 self._changed_since_parking = True
-                if cause := self._why_unattached(pod):
+                if pod.volumes.claims and (cause := self._why_unattached(pod)):
                     self.cluster.put_pod(replace(self.cluster.pods[pod.uid], health=Health.UNHEALTHY))
                     self.strand(pod, cause)
                     self._unattached[pod.uid] = pod

@@ -96,7 +96,7 @@ class _Constraint:
             return other.namespace == namespace and counted.matches(other.labels)
 
         self.counts, self.domains = counts, _eligible_domains(cluster, spread, pod)
-        self.rows, _ = cluster.placed.matching(("spread", repr(counted)), counts, namespace)
+        self.rows, _ = cluster.placed.matching(("spread", repr(counted)), counts, namespace, counted)
 
 
 class _Skew(DomainLimit):

@@ -63,6 +63,7 @@ def selected_by_all(cluster: Cluster, terms: tuple[PodTerm, ...], owner: Pod) ->
         (owner.namespace, repr([(term, selector_of(term, owner)) for term in terms])),
         lambda other: all(selects(cluster, term, owner, other) for term in terms),
         owner.namespace if local else None,
+        selector_of(terms[0], owner),
     )[0]
 
 

@@ -63,7 +63,7 @@ class PlacedPods:
         key: Hashable,
         matches: Callable[[Pod], object],
         namespace: str | None = None,
-        selector: LabelSelector = _ANY_LABELS,
+        selector: LabelSelector | None = None,
     ) -> tuple[dict[int, int], dict[int, int]]:
         """How many bound pods match, by ledger row, and how many assumed ones, each on its likeliest node.
 
@@ -73,6 +73,7 @@ class PlacedPods:
         """
         query = self._queries.pop((key, namespace), None)
         if query is None:
+            selector = selector or _ANY_LABELS
             query = _Query(namespace, selector, matches)
             self._queries_by_label.add(namespace, selector, query, query)
             for each in self._classes if namespace is None else [namespace]:
@@ -88,10 +89,10 @@ class PlacedPods:
         self._queries[key, namespace] = query
         return query.rows, query.assumed
 
-    def _selectable(self, namespace: str, selector: LabelSelector | None) -> Iterable[_PodClass]:
+    def _selectable(self, namespace: str, selector: LabelSelector) -> Iterable[_PodClass]:
         """A plan asks about every workload, and must not walk over a whole namespace for each."""
         classes = self._classes.get(namespace, {})
-        if not (selector and selector.match_labels) or len(classes) < _FEW_CLASSES:
+        if not selector.match_labels or len(classes) < _FEW_CLASSES:
             return classes.values()
         filed = self._classes_by_label.get(namespace)
         if filed is None:
