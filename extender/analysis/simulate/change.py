@@ -76,13 +76,13 @@ class _Evictions(NamedTuple):
 class Start:
     """All of a change that is the same in every order. It changes the cluster, so make it inside a fork."""
 
-    def __init__(self, scheduler: Scheduler, change: Change) -> None:
+    def __init__(self, scheduler: Scheduler, change: Change, *, plays_once: bool = False) -> None:
         self._change, self._cluster = change, scheduler.cluster
         self._added = [add_nodes_like(self._cluster, *each) for each in change.copies.items()]
         self.scheduler = Scheduler(self._cluster, scheduler.progress) if self._added else scheduler
         # Where pods compete for the added nodes, an order has its effect even before any pod leaves.
         has_contest = any(without_room or change.pending for _, without_room in self._added)
-        self._evictions = None if has_contest else self._evict(ArrivalOrder(0))
+        self._evictions = None if has_contest or plays_once else self._evict(ArrivalOrder(0))
 
     @contextmanager
     def playing(self, order: int) -> Iterator[tuple[Trial, Outcome]]:
@@ -142,7 +142,7 @@ class Start:
 @contextmanager
 def playing(scheduler: Scheduler, change: Change, order: int) -> Iterator[tuple[Trial, Outcome]]:
     """Plays only one order. Inside the block, the cluster is as the change leaves it."""
-    with scheduler.cluster.fork(), Start(scheduler, change).playing(order) as played:
+    with scheduler.cluster.fork(), Start(scheduler, change, plays_once=True).playing(order) as played:
         yield played
 
 
