@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 
 from extender.analysis.instance_types import CheapestType
 from extender.analysis.preferences import GivenUp, preferences_given_up
-from extender.analysis.simulate.change import Change
 from extender.analysis.simulate.losses import Loss, Stop, domains_of, lose_each
 from extender.analysis.simulate.scheduler import Progress, Scheduler
 from extender.analysis.unchecked import about_plan, each_once
@@ -122,9 +121,7 @@ class _Survival:
         return next(filter(self._is_worse, self._losses(until)), None)
 
     def _losses(self, until: Stop | None = None) -> list[Loss]:
-        outcome, losses = lose_each(
-            Scheduler(self._cluster, self._progress), Change(), self._label, until=until
-        )
+        outcome, losses = lose_each(Scheduler(self._cluster, self._progress), self._label, until)
         self._unchecked += outcome.unchecked
         return losses
 

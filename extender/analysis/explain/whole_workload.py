@@ -8,7 +8,8 @@ from typing import NamedTuple, TypeVar
 from msgspec.structs import replace
 
 from extender.analysis.explain.templates import admitted
-from extender.analysis.simulate.change import FEWEST_ORDERS, Change, playing
+from extender.analysis.simulate.change import Change, playing
+from extender.analysis.simulate.plays import FEWEST_ORDERS
 from extender.analysis.simulate.release import Update, plan_release
 from extender.analysis.simulate.scheduler import Progress, Scheduler
 from extender.config.manifests import Workload

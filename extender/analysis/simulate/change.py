@@ -1,4 +1,4 @@
-"""Plays a change in a fork, in one order or in several."""
+"""Plays a change in a fork, in one order."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence, Set
@@ -12,14 +12,7 @@ from extender.analysis.simulate.drain import Drain, as_its_owner_sees, to_evict
 from extender.analysis.simulate.hooks import play_release
 from extender.analysis.simulate.orders import ArrivalOrder
 from extender.analysis.simulate.outage import LostNodes
-from extender.analysis.simulate.outcome import (
-    LossKind,
-    Outcome,
-    Placement,
-    Unplaced,
-    has_run_out_of,
-    usage_of,
-)
+from extender.analysis.simulate.outcome import LossKind, Outcome, Placement, Unplaced, has_run_out_of
 from extender.analysis.simulate.release import Update, title_of
 from extender.analysis.simulate.rollouts import OnEachNode
 from extender.analysis.simulate.scheduler import Scheduler
@@ -31,11 +24,6 @@ from extender.model.units import counted
 from extender.scheduling.rules.api_admission import about_admission
 from extender.state.cluster import Cluster
 from extender.workloads.new_node import add_nodes_like
-
-MOST_ORDERS, FEWEST_ORDERS = 32, 3
-# Within those limits, orders are tried until they add up to about this many placements.
-_PLACEMENTS = 10_000
-_SPARE_NODES = 10  # Room is ample only if this many more nodes than are needed would take a pod.
 
 
 @dataclass(frozen=True)
@@ -182,43 +170,6 @@ def _start_copies(
     return own | {pod.uid for pod in late}, hopeless
 
 
-def try_orders(
-    scheduler: Scheduler, change: Change, *, cases: int = 1, measure: bool = True, stop_early: bool = False
-) -> Outcome:
-    """Returns the worst order's outcome. `cases` says how many such changes share the effort.
-
-    `stop_early` is for a caller that needs to know only whether every order succeeds.
-    """
-    ways = change.each_way(scheduler.cluster)
-    outcomes = [_worst_order(scheduler, each, cases, measure, stop_early) for each in ways]
-    worst = max(outcomes, key=lambda each: each.severity)
-    worst.may_need_more_copies = any(each.may_need_more_copies for each in outcomes)
-    worst.unchecked = list(dict.fromkeys(item for each in outcomes for item in each.unchecked))
-    if worst.stranded and outcomes[0].succeeds:
-        worst.notes.append("Nothing is stranded once the lost nodes have been deleted from the API.")
-    return worst
-
-
-def _worst_order(
-    scheduler: Scheduler, change: Change, cases: int, measure: bool, stop_early: bool
-) -> Outcome:
-    with playing(scheduler, change, 0) as (trial, worst):
-        orders, fitting = _orders_to_try(trial, worst, cases), int(not worst.stranded)
-        worst.after = usage_of(trial.cluster) if measure else None
-    unchecked = dict.fromkeys(worst.unchecked)  # Another order may preempt other pods.
-    for order in range(1, orders):
-        if stop_early and not worst.succeeds:
-            break
-        with playing(scheduler, change, order) as (trial, outcome):
-            fitting += not outcome.stranded
-            unchecked |= dict.fromkeys(outcome.unchecked)
-            if outcome.harm > worst.harm:
-                worst = outcome
-                worst.after = usage_of(trial.cluster) if measure else None
-    worst.orders_tried, worst.orders_that_fit, worst.unchecked = orders, fitting, list(unchecked)
-    return worst
-
-
 def _outcome_of(trial: Trial, excused: Set[str], came_with_copies: set[str]) -> Outcome:
     outcome = Outcome(lost=trial.lost, victims=trial.victims, order=trial.order.number)
     outcome.notes, outcome.unchecked = list(trial.notes), list(trial.unchecked.values())
@@ -242,27 +193,3 @@ def _given_way(trial: Trial, placements: list[Placement], excused: Set[str]) -> 
         if is_interchangeable and uid in trial.displaced and uid not in excused and started[pod.workload]:
             started[pod.workload] -= 1
             yield uid
-
-
-def _orders_to_try(trial: Trial, first: Outcome, cases: int) -> int:
-    pods = len(trial.origins) - len(trial.pins)
-    if pods < 1 or (pods == 1 and not trial.shares_attachments):
-        return 1
-    affordable = _PLACEMENTS // (pods * cases)
-    if affordable < MOST_ORDERS and first.succeeds and not first.victims and _has_room_to_spare(trial, first):
-        return 1
-    return min(max(affordable, FEWEST_ORDERS), MOST_ORDERS)
-
-
-def _has_room_to_spare(trial: Trial, outcome: Outcome) -> bool:
-    """Whether each workload could place all of its pods again, now that the others have been placed."""
-    pods = [each.pod for each in outcome.placements if each.pod.uid not in trial.pins]
-    counts = Counter(pod.workload or pod.uid for pod in pods)
-    for workload, pod in {pod.workload or pod.uid: pod for pod in pods}.items():
-        # The others can't have filled the nodes of a pod that had far more of them than there are pods.
-        if trial.choices[pod.uid] > 2 * len(pods) + _SPARE_NODES:
-            continue
-        another = structs.replace(pod, uid="another replica", node=None)
-        if trial.scheduler.count_nodes(another, trial.order.random) < counts[workload] + _SPARE_NODES:
-            return False
-    return True

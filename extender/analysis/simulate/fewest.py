@@ -1,47 +1,195 @@
-"""Finds the fewest copies of some nodes that make a change fit."""
+"""Finds the fewest copies of some nodes that make a change fit.
 
-from bisect import bisect_left
-from collections.abc import Callable, Mapping, Sequence
-from functools import cache
+Probes play only the cases that have failed before, and propose the counts. Whole checks alone decide.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from functools import lru_cache, partial
+from operator import le
 from typing import NamedTuple
 
+from extender.analysis.simulate.check import Case, Check, Play
+from extender.analysis.simulate.outcome import Outcome
+from extender.state.cluster import Cluster
+
 MOST_COPIES = 5000  # Kubernetes supports no more nodes than this in a cluster.
+_GUESSES = 8  # After this many, a search no longer trusts its estimates.
+_MOST_GROWTH = 8  # A step is at most this many times as long as the last.
+_CHECKS_KEPT = 8
+
+_Counts = tuple[int, ...]
 
 
-class Attempt(NamedTuple):
+class _Seen(NamedTuple):
+    """What the search keeps of a play."""
+
+    case: Case
     stranded: int
+    asked: Counter[str]  # by the pods that are left over, and that a copy could hold
+    copies_left: list[int]
     may_need_more_copies: bool
 
 
-def fewest_copies(
-    originals: Sequence[str],
-    judge: Callable[[Mapping[str, int]], Attempt],
-    strands_any: Callable[[Mapping[str, int]], bool],
-) -> dict[str, int]:
-    """If no number makes everything fit, this returns only as many copies as help.
+class _Miss(NamedTuple):
+    number: int
+    lack: float  # The pods that were left over would fill about this many more.
 
-    `strands_any` says whether `judge` would find a stranded pod, and may stop at the first.
-    """
-    if not strands_any(none := dict.fromkeys(originals, 0)):
-        return none
 
-    @cache
-    def tried(counts: tuple[int, ...]) -> Attempt:
-        return judge(dict(zip(originals, counts, strict=True)))
+def with_fewest_copies(check: Check, originals: Sequence[str]) -> Check:
+    """With any copy fewer, more pods are stranded. If no number is enough, it adds those that help."""
+    return _Search(check, originals).run()
 
-    each, most = 1, max(MOST_COPIES // len(originals), 1)
-    while each < most and tried((each,) * len(originals)).may_need_more_copies:
-        each = min(2 * each, most)
-    counts = [each] * len(originals)
-    least_stranded = tried(tuple(counts)).stranded
-    # The nodes that were named last give up their copies first.
-    for at in reversed(range(len(originals))):
 
-        def is_enough(number: int, at: int = at) -> bool:
-            fewer = (*counts[:at], number, *counts[at + 1 :])
-            if least_stranded:
-                return tried(fewer).stranded <= least_stranded
-            return not strands_any(dict(zip(originals, fewer, strict=True)))
+class _Search:
+    def __init__(self, base: Check, originals: Sequence[str]) -> None:
+        self._base, self._originals = base, originals
+        self._rooms = [_room_of_a_copy(base.scheduler.cluster, name) for name in originals]
+        self._check = lru_cache(_CHECKS_KEPT)(self._new_check)
+        self._seen: dict[_Counts, dict[Case, _Seen]] = {}
+        self._suspects = base.first_cases()  # The latest to fail comes first.
+        self._most = max(MOST_COPIES // len(originals), 1)
+        self._ample: int | None = None  # More copies of each than this are known not to help.
+        self._hopeless: Counter[str | None] = Counter()  # So many pods are stranded even then, by loss.
 
-        counts[at] = bisect_left(range(each), True, key=is_enough)
-    return dict(zip(originals, counts, strict=True))
+    def run(self) -> Check:
+        while not self._holds(counts := self._propose()):
+            pass
+        while True:
+            check = self._check(counts)
+            if not (fewer := next(filter(self._holds, _one_fewer(counts)), None)):
+                return check
+            counts = fewer
+
+    def _propose(self) -> _Counts:
+        counts = self._all(self._enough_of_each())
+        # The nodes that were named last give up their copies first.
+        for at in reversed(range(len(counts))):
+            counts = self._lower(counts, at)
+        return counts
+
+    def _enough_of_each(self) -> int:
+        """With several originals it is a power of two, so that the estimates don't sway how they share."""
+        number, misses, several = 0, list[_Miss](), len(self._originals) > 1
+        while self._ample is None and (failure := self._probe(self._all(number))):
+            if number == self._most or (number and not failure.may_need_more_copies):
+                self._see_if_ample(number)
+            misses.append(_Miss(number, self._lack(failure, self._all(number), range(len(self._rooms)))))
+            number = _guess(misses)
+            number = min(1 << (number - 1).bit_length() if several else number, self._most)
+        if self._ample is not None:
+            return self._ample
+        while several and number > 1:
+            if self._probe(self._all(half := 1 << (number - 1).bit_length() - 1)):
+                break
+            number = half
+        return number
+
+    def _see_if_ample(self, number: int) -> None:
+        check = self._check(self._all(number))
+        outcome, _ = check.judge()
+        if number == self._most or not outcome.may_need_more_copies:
+            self._ample = number
+            for case, played, *_ in check.plays():
+                self._hopeless[case.loss] = max(self._hopeless[case.loss], len(played.stranded))
+
+    def _lower(self, counts: _Counts, at: int) -> _Counts:
+        """Lowers one count for as long as the probes pass."""
+        low, high, number, misses, drop, tries = -1, counts[at], 0, list[_Miss](), 1, 0
+        while high - low > 1:
+            if failure := self._probe(fewer := _with(counts, at, number)):
+                low = number
+                misses.append(_Miss(number, self._lack(failure, fewer, [at])))
+            else:
+                high = number
+            middle = (low + high + 1) // 2
+            if (tries := tries + 1) > _GUESSES or not misses:
+                number = middle
+            elif (number := _guess(misses)) >= high:
+                number, drop = max(high - drop, middle), 2 * drop
+        return _with(counts, at, high)
+
+    def _holds(self, counts: _Counts) -> bool:
+        suspects = sorted(self._suspects, key=partial(self._has_passed_with_fewer, counts))
+        return not self._check(counts).find(partial(self._learn, counts), suspects)
+
+    def _probe(self, counts: _Counts) -> _Seen | None:
+        seen = self._seen.setdefault(counts, {})
+        if not any(map(self._fails, seen.values())):
+            cases = [case for case in self._suspects if not self._has_passed_with_fewer(counts, case)]
+            if cases:
+                self._check(counts).probe(partial(self._learn, counts), cases)
+        return next(filter(self._fails, seen.values()), None)
+
+    def _has_passed_with_fewer(self, counts: _Counts, case: Case) -> bool:
+        plays = (seen[case] for seen in self._seen.values() if case in seen)
+        return any(not self._fails(each) and all(map(le, each.copies_left, counts)) for each in plays)
+
+    def _learn(self, counts: _Counts, play: Play) -> bool:
+        """Returns whether the play has failed."""
+        case, outcome = play.case, play.outcome
+        left = play.copies_left[-len(counts) :]  # The copies with a given count come first in a change.
+        seen = _Seen(
+            case, len(outcome.stranded), _asked(outcome, self._rooms), left, play.may_need_more_copies
+        )
+        if fails := self._fails(seen):
+            self._suspects = list(dict.fromkeys([case, *self._suspects]))
+        if case in self._suspects:
+            self._seen.setdefault(counts, {})[case] = seen
+        return fails
+
+    def _fails(self, seen: _Seen) -> bool:
+        return seen.stranded > self._hopeless[seen.case.loss]
+
+    def _lack(self, failure: _Seen, counts: _Counts, growing: Sequence[int]) -> float:
+        """How many more copies of each growing original the pods that are left over would fill."""
+        rooms = (self._rooms[at] for at in growing if failure.copies_left[at] or not counts[at])
+        total = sum(rooms, Counter[str]())
+        filled = max((failure.asked[name] / room for name, room in total.items()), default=0)
+        return filled * (1 - self._hopeless[failure.case.loss] / failure.stranded)
+
+    def _all(self, number: int) -> _Counts:
+        return (number,) * len(self._originals)
+
+    def _new_check(self, counts: _Counts) -> Check:
+        copies = dict(zip(self._originals, counts, strict=True))
+        return self._base.but(copies={**self._base.change.copies, **copies})
+
+
+def _asked(outcome: Outcome, rooms: Sequence[Counter[str]]) -> Counter[str]:
+    workloads = {each.pod.workload for each in outcome.stranded}
+    # A budget keeps a stranded pod's siblings where they are, and they will need room too.
+    siblings = (pod for pod, _ in outcome.blocked if pod.workload in workloads)
+    pods = (*(each.pod for each in outcome.stranded), *siblings)
+    asked: Counter[str] = Counter()
+    for requests, number in Counter(tuple(pod.footprint.requests.items()) for pod in pods).items():
+        if any(all(amount <= room[name] for name, amount in requests) for room in rooms):
+            asked.update({name: amount * number for name, amount in requests})
+    return asked
+
+
+def _guess(misses: list[_Miss]) -> int:
+    """Where the lack would end, if it went on falling as it did between the last two misses."""
+    number, lack = misses[-1]
+    step = lack
+    if len(misses) > 1:
+        last_step, fall = number - misses[-2].number, misses[-2].lack - lack
+        step = min(lack / fall, _MOST_GROWTH) * last_step if fall > 0 else 2 * last_step
+    return number + max(math.ceil(step), 1 << max(len(misses) - _GUESSES // 2, 0))
+
+
+def _with(counts: _Counts, at: int, number: int) -> _Counts:
+    return (*counts[:at], number, *counts[at + 1 :])
+
+
+def _one_fewer(counts: _Counts) -> list[_Counts]:
+    return [_with(counts, at, counts[at] - 1) for at in reversed(range(len(counts))) if counts[at]]
+
+
+def _room_of_a_copy(cluster: Cluster, original: str) -> Counter[str]:
+    room = Counter(cluster.nodes[original].allocatable)
+    for pod in cluster.placed.on(original):
+        if pod.node and pod.eviction.belongs_to_its_node:
+            room -= Counter(pod.footprint.requests)
+    return room

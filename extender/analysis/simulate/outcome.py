@@ -88,6 +88,7 @@ class Outcome:
     copies: list[set[str]] = field(default_factory=list)  # Each set names the copies of one node.
     may_need_more_copies: bool = False
     order: int = 0
+    attempts: int = 0  # This order tried so many placements.
     orders_tried: int = 1
     orders_that_fit: int = 0
 

@@ -3,11 +3,12 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from extender.analysis.simulate.change import Change, playing, try_orders
+from extender.analysis.simulate.change import Change, playing
+from extender.analysis.simulate.check import Check
 from extender.analysis.simulate.drain import tighten_budgets
-from extender.analysis.simulate.fewest import Attempt, fewest_copies
+from extender.analysis.simulate.fewest import with_fewest_copies
 from extender.analysis.simulate.immutable import about_immutable_fields
-from extender.analysis.simulate.losses import Loss, lose_each
+from extender.analysis.simulate.losses import Loss
 from extender.analysis.simulate.notes import notes_on, unchecked_in
 from extender.analysis.simulate.outcome import LossKind, Outcome, Result, Usage, usage_of
 from extender.analysis.simulate.release import plan_growth, plan_release
@@ -67,74 +68,21 @@ def simulate(cluster: Cluster, question: Question, progress: Progress | None = N
         refused = about_immutable_fields(cluster, question.workloads)
         question = replace(question, unchecked=[*question.unchecked, *growth.unchecked, *refused])
         change = replace(_change_for(scheduler, question), extra=growth.pods)
-
-        judge = _Judge(scheduler, question.lose_each)
-
-        def with_copies(counts: Mapping[str, int]) -> Change:
-            return replace(change, copies={**change.copies, **counts})
-
-        def with_drained(nodes: list[str]) -> Change:
-            return replace(change, drain=[*change.drain, *sorted(nodes)])
-
-        def shortfall(counts: Mapping[str, int]) -> Attempt:
-            outcome, losses = judge(with_copies(counts))
-            # The outcome has only the worst loss, and copies that can't help with that one may with others.
-            stranded = len(outcome.stranded) + sum(len(each.outcome.stranded) for each in losses[1:])
-            return Attempt(stranded, outcome.may_need_more_copies)
-
-        def strands_any(counts: Mapping[str, int]) -> bool:
-            return judge.strands_any(with_copies(counts))
-
+        check = Check(scheduler, change, question.lose_each)
         if uncounted := [name for name, count in question.add.items() if count is None]:
-            change = with_copies(fewest_copies(uncounted, shortfall, strands_any))
-        spare = []
+            check = with_fewest_copies(check, uncounted)
+        spare: list[str] = []
         if question.spare:
-            # The search learns from the worst loss, so it needs them all.
-            early = not question.lose_each
-            spare = find_spare(scheduler, change, lambda more: judge(with_drained(more), stop_early=early)[0])
-        change = with_drained(spare)
-        outcome, losses = judge(change)
+            spare, check = find_spare(check)
+        change, (outcome, losses) = check.change, check.judge()
         notes = notes_on(cluster, change, outcome)
         if change.loss_kind and outcome.succeeds and not question.lose_each:
-            outage, _ = judge(replace(change, loss_kind=LossKind.OUTAGE), stop_early=True)
-            if not outage.succeeds:
+            outage = check.but(loss_kind=LossKind.OUTAGE)
+            if outage.find(lambda play: not play.outcome.succeeds):
                 notes.append("This holds only once the lost nodes have left the API. --outage shows why.")
         found = unchecked_in(cluster, change, [outcome, *(each.outcome for each in losses)])
     unchecked = each_once([*question.unchecked, *found])
     return Simulation(question, outcome, usage_of(cluster), change.copies, spare, losses, notes, unchecked)
-
-
-class _Judge:
-    """Plays changes. A search ends on one that it has played, so the latest that succeeded is kept."""
-
-    def __init__(self, scheduler: Scheduler, label: str | None) -> None:
-        self._scheduler, self._label = scheduler, label
-        self._latest: tuple[Change, tuple[Outcome, list[Loss]]] | None = None
-        self._attempts_of_latest = 0
-
-    def __call__(self, change: Change, *, stop_early: bool = False) -> tuple[Outcome, list[Loss]]:
-        progress = self._scheduler.progress
-        if self._latest and self._latest[0] == change:
-            # The search for spare nodes ends by this count, which must not depend on what is kept.
-            progress.attempts += self._attempts_of_latest
-            return self._latest[1]
-        start = progress.attempts
-        found: tuple[Outcome, list[Loss]]
-        if self._label is None:
-            found = try_orders(self._scheduler, change, stop_early=stop_early), []
-        else:
-            found = lose_each(self._scheduler, change, self._label, stop_early=stop_early)
-        # Only a failure stops early, so a success has had every order.
-        if found[0].succeeds:
-            self._latest, self._attempts_of_latest = (change, found), progress.attempts - start
-        return found
-
-    def strands_any(self, change: Change) -> bool:
-        outcome, _ = self(change, stop_early=True)
-        if not (outcome.stranded or outcome.succeeds):
-            # It stopped at a pod that is blocked or lost, and a later order may yet strand one.
-            outcome, _ = self(change)
-        return bool(outcome.stranded)
 
 
 def _change_for(scheduler: Scheduler, question: Question) -> Change:

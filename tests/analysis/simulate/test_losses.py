@@ -74,7 +74,7 @@ def test_a_sample_of_a_large_cluster_never_hides_the_one_node_that_fits(berth):
 
 
 def test_further_orders_are_spared_only_where_there_is_ample_room(berth, monkeypatch):
-    monkeypatch.setattr("extender.analysis.simulate.change._PLACEMENTS", 100)
+    monkeypatch.setattr("extender.analysis.simulate.plays._PLACEMENTS", 100)
     ample = berth.json("simulate", "--lose", f"{ZONE}=a", cluster=large_cluster("1"))
     assert (ample["result"], ample["orders"]["tried"]) == ("fits", 1)
     scant = berth.json("simulate", "--lose", f"{ZONE}=a", cluster=large_cluster("2"))
