@@ -5,7 +5,6 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from heapq import heappop, heappush
-from operator import sub
 from random import Random
 
 import numpy as np
@@ -19,6 +18,7 @@ _NODES_TO_COMPARE = 5
 _LIKELY_TO_GO = 1e6
 _BESIDE_A_SIBLING = 1e3
 _MOST_SIBLINGS_AVOIDED = 64
+_BITS = 66  # An amount has at most 64, and the highest shows whether a subtraction has had to borrow.
 
 
 @dataclass(eq=False)
@@ -31,10 +31,13 @@ class Shape:
     homes: list[int] = field(default_factory=list)
 
     @cached_property
-    def amounts(self) -> list[float]:
-        """The size as a list, which is faster than an array for a few numbers."""
-        amounts: list[float] = self.size.tolist()
-        return amounts
+    def amounts(self) -> int:
+        return _as_one_number(self.size)
+
+
+def _as_one_number(amounts: Vector) -> int:
+    """Gives each resource its own bits, so that one subtraction serves them all. None may be negative."""
+    return sum(int(amount) << _BITS * at for at, amount in enumerate(amounts.tolist()))
 
 
 @dataclass(eq=False, slots=True)
@@ -64,6 +67,8 @@ class Packing:
         self._weight_of: dict[Shape, float] = {}
         self._undo: list[tuple[Item, int, bool]] = []
         self._random, self._steps, self._tightly = Random(0), steps, tightly
+        self._borrow_bits = _as_one_number(np.full(len(free), 2.0 ** (_BITS - 1)))
+        self._room_before: dict[int, int] = {}
         self.node_of: dict[Item, int] = {}
 
     def empty(self, node: int, items: Sequence[Item]) -> bool:
@@ -154,14 +159,16 @@ class Packing:
 
     def _to_push(self, node: int, shape: Shape, failures: Counter[Item]) -> list[Item]:
         """It takes them all off, and puts back what still fits, the hardest to place first."""
-        room, pushed = (self._before[:, node] - shape.size).tolist(), []
-        luck = self._random.random
-        for item in sorted(self._arrivals[node], key=lambda each: (-failures.get(each, 0), luck())):
-            left = list(map(sub, room, item.shape.amounts))
-            if min(left) < 0:
-                pushed.append(item)
-            else:
+        if node not in self._room_before:
+            self._room_before[node] = _as_one_number(self._before[:, node]) | self._borrow_bits
+        room, bits, pushed = self._room_before[node] - shape.amounts, self._borrow_bits, []
+        luck, items = self._random.random, self._arrivals[node]
+        ranks = [luck() - failures[each] if each in failures else luck() for each in items]
+        for at in sorted(range(len(items)), key=ranks.__getitem__):
+            if (left := room - items[at].shape.amounts) & bits == bits:
                 room = left
+            else:
+                pushed.append(items[at])
         return pushed
 
     def _shift(self, item: Item, node: int, *, arrives: bool) -> None:
