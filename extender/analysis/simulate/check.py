@@ -3,13 +3,13 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, nullcontext
 from dataclasses import replace
-from itertools import chain, count, groupby
+from itertools import chain, groupby, product
 from typing import Any, NamedTuple
 
 from extender.analysis.simulate.change import Change
 from extender.analysis.simulate.losses import FEW_LOSSES, Loss, Losses, domains_of
 from extender.analysis.simulate.outcome import LossKind, Outcome
-from extender.analysis.simulate.plays import Plays, worst_way
+from extender.analysis.simulate.plays import Fork, Plays, worst_way
 from extender.analysis.simulate.scheduler import Scheduler
 
 
@@ -39,7 +39,8 @@ class Check:
     def __init__(self, scheduler: Scheduler, change: Change, label: str | None) -> None:
         self.scheduler, self.change, self.label = scheduler, change, label
         ways = change.each_way(scheduler.cluster)
-        self._ways = [Plays(lambda: scheduler, each, measure=label is None) for each in ways]
+        self._fork = Fork(lambda: scheduler)
+        self._ways = [Plays(self._fork, each, measure=label is None) for each in ways]
         self._losses: dict[tuple[int, int], Losses] = {}
 
     def but(self, **fields: Any) -> "Check":
@@ -48,7 +49,8 @@ class Check:
     @property
     def effort(self) -> int:
         """About how many placements the change takes in all of its orders."""
-        return sum(each.effort for each in self._ways)
+        with closing(self._fork):
+            return sum(each.effort for each in self._ways)
 
     def plays(self) -> list[Play]:
         """Every play of `judge`."""
@@ -68,21 +70,27 @@ class Check:
 
     def judge(self) -> tuple[Outcome, list[Loss]]:
         """Returns the worst outcome, and any losses with the worst first."""
-        if self.label is None:
-            return worst_way(self._ways), []
         answers = []
-        for way, plays in enumerate(self._ways):
-            with self._losses_after(way, plays.worst().order) as losses:
-                answers.append(losses.judge())
+        with closing(self._fork):
+            if self.label is None:
+                return worst_way(self._ways), []
+            for way, plays in enumerate(self._ways):
+                with self._losses_after(way, plays.worst().order) as losses:
+                    answers.append(losses.judge())
         return max(answers, key=lambda each: each[0].severity)
 
     def find(self, fails: Fails, suspects: Sequence[Case] = ()) -> Play | None:
         """The first of the plays of `judge` that fails, with the suspects ahead of the rest."""
         ways = dict.fromkeys((*(case.way for case in suspects), *range(len(self._ways))))
-        return next(filter(None, (self._find(way, fails, suspects) for way in ways)), None)
+        with closing(self._fork):
+            return next(filter(None, (self._find(way, fails, suspects) for way in ways)), None)
 
     def probe(self, fails: Fails, cases: Iterable[Case]) -> Play | None:
         """The first of these plays that fails. It need not be one that `judge` has."""
+        with closing(self._fork):
+            return self._probe(fails, cases)
+
+    def _probe(self, fails: Fails, cases: Iterable[Case]) -> Play | None:
         for (way, order), group in groupby(cases, lambda each: (each.way, each.order)):
             later = [case for case in group if case.loss is not None]
             with self._losses_after(way, order) if later else nullcontext() as losses:
@@ -98,7 +106,7 @@ class Check:
             if losses and len(plays.orders) == 1:
                 return self._first_failure(fails, losses, _cases_of(losses, Case(way), suspects))
         likely = (case.order for case in suspects if case.order in plays.orders)
-        found = self.probe(fails, (Case(way, order) for order in chain(likely, plays.orders)))
+        found = self._probe(fails, (Case(way, order) for order in chain(likely, plays.orders)))
         if found or not self.label:
             return found
         before = Case(way, plays.worst().order)
@@ -125,13 +133,11 @@ class Check:
 
 
 def _cases_of(losses: Losses, before: Case, suspects: Sequence[Case]) -> Iterator[Case]:
-    """After the suspects, each loss gets one order before any gets the next, so that a failure shows soon."""
     yield before
     for case in suspects:
         if case.loss in losses.domains and case.loss_order in losses.plays(case.loss, case.loss_kind).orders:
             yield case._replace(way=before.way, order=before.order)
-    left = [(name, kind) for kind in LossKind for name in losses.domains]
-    for order in count():
-        yield from (Case(before.way, before.order, *each, order) for each in left)
-        if not (left := [each for each in left if order + 1 in losses.plays(*each).orders]):
-            return
+    for kind, name in product(LossKind, losses.domains):
+        yield from (
+            Case(before.way, before.order, name, kind, each) for each in losses.plays(name, kind).orders
+        )

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from extender.analysis.simulate.change import Change
 from extender.analysis.simulate.outcome import LossKind, Outcome, has_run_out_of
-from extender.analysis.simulate.plays import Plays, worst_way
+from extender.analysis.simulate.plays import Fork, Plays, worst_way
 from extender.analysis.simulate.scheduler import Scheduler
 from extender.analysis.simulate.survival import Census
 from extender.model.units import counted
@@ -39,9 +39,10 @@ def domains_of(cluster: Cluster, label: str, gone: Collection[str] = ()) -> dict
 
 def lose_each(scheduler: Scheduler, label: str, until: Stop | None = None) -> tuple[Outcome, list[Loss]]:
     """With `until`, it tries the fewest orders and ends at the first such loss, so it shows only failures."""
-    unchanged = Plays(lambda: scheduler, Change(), measure=False)
-    with closing(Losses(unchanged, 0, label, fewest_orders=bool(until))) as losses:
-        return losses.judge(until)
+    with closing(Fork(lambda: scheduler)) as fork:
+        unchanged = Plays(fork, Change(), measure=False)
+        with closing(Losses(unchanged, 0, label, fewest_orders=bool(until))) as losses:
+            return losses.judge(until)
 
 
 class Losses:
@@ -49,7 +50,7 @@ class Losses:
 
     def __init__(self, before: Plays, order: int, label: str, *, fewest_orders: bool = False) -> None:
         self._before, self._order = before, order
-        self._fork = ExitStack()
+        self._stack, self._fork = ExitStack(), Fork(self._enter)
         self._scheduler: Scheduler | None = None
         self._plays: dict[tuple[str, LossKind], Plays] = {}
         self._notes: list[str] = []
@@ -81,6 +82,7 @@ class Losses:
     def close(self) -> None:
         self._scheduler = None
         self._fork.close()
+        self._stack.close()
 
     def plays(self, name: str, kind: LossKind) -> Plays:
         self._progress.stage = f"loss {self._numbers[name]:,} of {len(self.domains):,}"
@@ -125,9 +127,9 @@ class Losses:
             loss_kind=kind,
             census=self._census,
         )
-        return Plays(self._enter, loss, cases=self._cases, measure=measure)
+        return Plays(self._fork, loss, cases=self._cases, measure=measure)
 
     def _enter(self) -> Scheduler:
         if self._scheduler is None:
-            self._scheduler = self._fork.enter_context(self._before.playing(self._order)).scheduler
+            self._scheduler = self._stack.enter_context(self._before.playing(self._order)).scheduler
         return self._scheduler

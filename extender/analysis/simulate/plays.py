@@ -2,12 +2,12 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
 from msgspec import structs
 
-from extender.analysis.simulate.change import Change, playing
+from extender.analysis.simulate.change import Change, Start
 from extender.analysis.simulate.outcome import Outcome, usage_of
 from extender.analysis.simulate.scheduler import Scheduler
 from extender.analysis.simulate.trial import Trial
@@ -18,15 +18,32 @@ _PLACEMENTS = 10_000
 _SPARE_NODES = 10  # Room is ample only if this many more nodes than are needed would take a pod.
 
 
-class Plays:
-    """`scheduler` is called for each play, and must show the cluster in the same state every time."""
+class Fork:
+    """Keeps the start of the latest change open, for its next order, until `close`."""
 
-    def __init__(
-        self, scheduler: Callable[[], Scheduler], change: Change, *, cases: int = 1, measure: bool = True
-    ) -> None:
+    def __init__(self, scheduler: Callable[[], Scheduler]) -> None:
+        """`scheduler` is called for each start, and must show the cluster in the same state every time."""
+        self._scheduler, self._stack = scheduler, ExitStack()
+        self._open: tuple[Change, Start] | None = None
+
+    def start(self, change: Change) -> Start:
+        if self._open is None or self._open[0] is not change:
+            self.close()
+            scheduler = self._scheduler()
+            self._stack.enter_context(scheduler.cluster.fork())
+            self._open = change, Start(scheduler, change)
+        return self._open[1]
+
+    def close(self) -> None:
+        self._open = None
+        self._stack.close()
+
+
+class Plays:
+    def __init__(self, fork: Fork, change: Change, *, cases: int = 1, measure: bool = True) -> None:
         """`cases` says how many such changes share the effort."""
-        self._scheduler, self.change, self._cases, self._measure = scheduler, change, cases, measure
-        self.played: dict[int, Outcome] = {}  # by order
+        self._fork, self.change, self._cases, self._measure = fork, change, cases, measure
+        self._played: dict[int, Outcome] = {}  # by order
         self._orders = 0
 
     @property
@@ -41,25 +58,26 @@ class Plays:
         return len(self.orders) * self.outcome(0).attempts
 
     def outcome(self, order: int) -> Outcome:
-        if order not in self.played:
+        if order not in self._played:
             with self.playing(order):
                 pass
-        return self.played[order]
+        return self._played[order]
 
     @contextmanager
     def playing(self, order: int) -> Iterator[Trial]:
         """Inside the block, the cluster is as this order leaves it."""
-        scheduler = self._scheduler()
-        start = scheduler.progress.attempts
-        with playing(scheduler, self.change, order) as (trial, outcome):
-            if order not in self.played:
-                outcome.attempts = scheduler.progress.attempts - start
+        start = self._fork.start(self.change)
+        progress = start.scheduler.progress
+        earlier_attempts = progress.attempts
+        with start.playing(order) as (trial, outcome):
+            if order not in self._played:
+                outcome.attempts = progress.attempts - earlier_attempts
                 if order == 0:
                     self._orders = _orders_to_try(trial, outcome, self._cases)
-                earlier = (each for number, each in self.played.items() if number < order)
+                earlier = (each for number, each in self._played.items() if number < order)
                 if self._measure and all(outcome.harm > each.harm for each in earlier):
                     outcome.after = usage_of(trial.cluster)
-                self.played[order] = outcome
+                self._played[order] = outcome
             yield trial
 
     def worst(self) -> Outcome:
