@@ -51,6 +51,7 @@ class Kind(Enum):
     """
 
     served: Served[AnyRecord]
+    __hash__ = object.__hash__  # Enum's own runs in Python, and every look-up of a store needs it.
 
     def __new__(cls, kind: str, *served: Any) -> Self:
         member = object.__new__(cls)

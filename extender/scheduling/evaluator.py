@@ -249,14 +249,16 @@ def equivalence_class(cluster: Cluster, pod: Pod, scope: Scope) -> Hashable:
     """A key that two pods share only if they get the same verdicts."""
     # A nominated pod counts against the others and not against itself.
     own = pod.uid if pod.holds_room or pod.uid in cluster.placeholders.items else None
-    rules = _rules_for(cluster, pod, scope)
+    rule_set = _rule_set_of(tuple(_rules_for(cluster, pod, scope)))
     return (
         pod.priority,
         own,
         pod.uid in cluster.assumed.failing,
         cluster.waiting.gang_key_of(pod),
         cluster.waiting.is_admitted(pod),
-        *((rule.name, rule.depends_on(cluster, pod)) for rule in rules),
+        rule_set.names,
+        rule_set.read_by_all(pod),
+        *[rule.depends_on(cluster, pod) for rule in rule_set.reading_more],
     )
 
 
@@ -328,9 +330,11 @@ class _RuleSet:
     def __init__(self, rules: tuple[Rule, ...]) -> None:
         self.final = [rule for rule in rules if type(rule).final_checks is not Rule.final_checks]
         self.asked = [rule for rule in rules if type(rule).checks is not Rule.checks]
-        self.reusable = {rule for rule in rules if rule.reusable and type(rule).depends_on is Rule.depends_on}
-        reads = sorted({field for rule in self.reusable for field in rule.reads})
-        self.read: Callable[[Pod], Hashable] = attrgetter(*reads) if reads else lambda pod: None
+        self.names = " ".join(rule.name for rule in rules)
+        self.reading_more = [rule for rule in rules if type(rule).depends_on is not Rule.depends_on]
+        reading_fields = set(rules).difference(self.reading_more)
+        self.reusable = {rule for rule in reading_fields if rule.reusable}
+        self.read, self.read_by_all = _reader_for(self.reusable), _reader_for(reading_fields)
 
     def steps(self, cycle: CycleState) -> list[Rule | list[core.Check]]:
         """In order: the checks that can serve the next pod that is alike, and the rules to ask each time."""
@@ -352,6 +356,11 @@ class _RuleSet:
             for step in shared
         )
         return [step for step in steps if step]
+
+
+def _reader_for(rules: set[Rule]) -> Callable[[Pod], Hashable]:
+    fields = sorted({field for rule in rules for field in rule.reads})
+    return attrgetter(*fields) if fields else lambda pod: None
 
 
 _rule_set_of = lru_cache(maxsize=256)(_RuleSet)

@@ -22,6 +22,7 @@ from extender.state.queues.tree import Tree
 _LONGEST_KEPT = 600  # in seconds; `berth control` never writes a later time.
 # A what-if keeps coming back to every workload, while a scheduler sees a few at a time.
 _MOST_CLASSES, _MOST_CLASSES_IN_A_FORK = 256, 8192
+_NOTHING_KNOWN: tuple[None, dict[Any, Any]] = None, {}
 
 
 class Cluster(ClusterObjects):
@@ -83,7 +84,7 @@ class Cluster(ClusterObjects):
             not pod.resource_claims,
         )
         classes: dict[Hashable, tuple[Pod, dict[Hashable, Any]]]
-        old_basis, classes = self.memo.get(Cluster) or (None, {})
+        old_basis, classes = self.memo.get(Cluster, _NOTHING_KNOWN)
         if old_basis == basis and (known := classes.get(key)):
             return known[1]
         most = _MOST_CLASSES_IN_A_FORK if self._journal.forked else _MOST_CLASSES

@@ -7,7 +7,8 @@ import pytest
 from msgspec.structs import replace
 
 from extender.reports.apps import app_items, queue_items
-from extender.scheduling.evaluator import evaluate
+from extender.scheduling.evaluator import equivalence_class, evaluate
+from extender.scheduling.rule import Scope
 from extender.scheduling.scoring import score_terms
 from extender.state.indexes import columns
 from extender_core.offer import Offer
@@ -122,3 +123,10 @@ def test_applications_that_a_fork_counts_late_are_those_of_the_real_changes(seed
             if draw.random() < 0.2:
                 assert applications(forked) == applications(real)
     assert applications(forked) == before
+
+
+def test_pods_that_a_later_policy_could_put_in_different_queues_are_in_different_classes():
+    cluster = World(node("n1")).cluster
+    pods = [record_of(stored(pod(f"p{at}", labels={"queue": name}))) for at, name in enumerate("aab")]
+    first, alike, other = (equivalence_class(cluster, each, Scope.OFFERED) for each in pods)
+    assert first == alike != other

@@ -21,8 +21,7 @@ class Queues(Rule):
         return not cluster.policy.queues
 
     def depends_on(self, cluster: Cluster, pod: Pod) -> Hashable:
-        if not cluster.policy.queues:
-            return None
+        # This counts even where there are no queues, since a waiting pod's class outlasts the policy.
         charges = cluster.device_charges.stamped(pod).device_charges
         return cluster.account_for(pod), pod.footprint, charges, UNSEEN_CLAIM in charges and pod.uid
 
