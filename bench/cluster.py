@@ -11,6 +11,7 @@ import uuid
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from functools import cached_property
 from typing import NamedTuple
 
@@ -46,7 +47,8 @@ _DAEMONS = (
 )
 _SERVICES = ("checkout", "search-api", "ledger", "frontend", "recommender", "ingest-worker", "gateway")
 _ALPHABET = "bcdfghjklmnpqrstvwxz2456789"
-_PODS_A_WORKLOAD = 20
+_PODS_A_WORKLOAD, _PODS_A_WAVE = 20, 3
+_CREATED = int(datetime.fromisoformat(shapes.CREATED).timestamp())
 # Every node keeps room for another pod, so kube-scheduler could offer any of them.
 _FULLEST, _MOST_PODS = 0.65, 80
 
@@ -59,6 +61,7 @@ class Identity(NamedTuple):
     node: str | None
     ip: str
     digest: str
+    created: int = _CREATED  # in seconds since 1970
 
 
 BLANK = Identity("yyyyy", "u" * 36, f"{NODE_PREFIX}{'n' * 21}", "10.255.255.255", "g" * 64)
@@ -72,11 +75,11 @@ class Workload:
     @cached_property
     def running(self) -> bytes:
         """The JSON of its pod with the blank identity."""
-        return orjson.dumps(shapes.pod(self.metadata, self.spec, **BLANK._asdict()))
+        return orjson.dumps(shapes.pod(self.metadata, self.spec, **_blanks(BLANK.node)))
 
     @cached_property
     def pending(self) -> bytes:
-        return orjson.dumps(shapes.pod(self.metadata, self.spec, **BLANK._replace(node=None)._asdict()))
+        return orjson.dumps(shapes.pod(self.metadata, self.spec, **_blanks(None)))
 
 
 class Pod(NamedTuple):
@@ -93,9 +96,13 @@ class Pod(NamedTuple):
 
     def fill(self, template: bytes) -> bytes:
         """No length changes, so `template` may be protobuf too."""
-        for blank, value in zip(BLANK, self.identity, strict=True):
+        *parts, created = self.identity
+        for blank, value in zip(BLANK[:-1], parts, strict=True):
             if blank and value:
                 template = template.replace(blank.encode(), value.encode())
+        if created != _CREATED:
+            spell = _as_text if template.startswith(b"{") else _as_protobuf
+            template = template.replace(spell(_CREATED), spell(created))
         return template
 
 
@@ -119,6 +126,17 @@ class Fleet:
         yield from self.nodes
         yield from self.daemon_sets
         yield from (orjson.loads(pod.json()) for pod in self.pods)
+
+    def age(self) -> None:
+        """A DaemonSet's pod gets its node's second of creation, and the others are made three at a time."""
+        made: Counter[Workload] = Counter()
+        seconds: dict[object, int] = {}
+        for at, (workload, identity) in enumerate(self.pods):
+            is_daemon = workload.metadata["ownerReferences"][0]["kind"] == "DaemonSet"
+            wave = identity.node if is_daemon else (workload, made[workload] // _PODS_A_WAVE)
+            made[workload] += 1
+            created = seconds.setdefault(wave, _CREATED - len(seconds))
+            self.pods[at] = Pod(workload, identity._replace(created=created))
 
     def owners(self, old_revisions: int) -> Iterator[Json]:
         """Each workload's Service and ReplicaSet, and the older ones that its Deployment keeps."""
@@ -197,6 +215,19 @@ class Fleet:
                 raise ValueError(f"{len(sizes)} nodes have no room for {count} more pods")
             room[row] = left
             yield self.pod(workload, self.names[row])
+
+
+def _blanks(node: str | None) -> Json:
+    return {"suffix": BLANK.suffix, "uid": BLANK.uid, "node": node, "ip": BLANK.ip, "digest": BLANK.digest}
+
+
+def _as_text(seconds: int) -> bytes:
+    return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%SZ").encode()
+
+
+def _as_protobuf(seconds: int) -> bytes:
+    """The first field of a time, which has five bytes of seven bits."""
+    return bytes([8, *(seconds >> shift & 127 | 128 for shift in range(0, 28, 7)), seconds >> 28])
 
 
 def _daemon_workload(daemon_set: Json) -> Workload:

@@ -40,6 +40,7 @@ class Stage(ExitStack):
     def __init__(self, nodes: int, pods: int, daemon_sets: int = 10) -> None:
         super().__init__()
         self.fleet = Fleet(nodes, pods, daemon_sets=daemon_sets)
+        self.fleet.age()
         gc.freeze()  # Or a collection in the client would be timed.
         self._protobuf: dict[Workload, bytes] = {}
 

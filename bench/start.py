@@ -16,9 +16,8 @@ from bench.caller import Caller, offers, request
 from bench.cluster import POOL, Fleet, Pod, Workload
 from bench.results import Recorder
 from bench.shapes import Json
-from bench.stage import TIMEOUT_SECONDS, Stage, in_sync, key_of, say
+from bench.stage import SHIPPED_FLAGS, TIMEOUT_SECONDS, Stage, in_sync, key_of, say
 from tests.harness import Berth, Process, wait_until
-from tests.harness.components import SHIPPED_CONFIG
 from tests.harness.proxy import Proxy
 
 OLD_REVISIONS = 3  # of each Deployment
@@ -82,8 +81,8 @@ def _memory(stage: Stage, record: Recorder, ours: float, theirs: float) -> None:
 
 
 def _as_shipped(kubeconfig: Path) -> Berth:
-    """The recipes start in shadow mode, which keeps less. This is the policy that comes after it."""
-    return Berth(kubeconfig=kubeconfig, policy={}, flags=["--scheduler-config", SHIPPED_CONFIG], wait=False)
+    """This is the chart's policy. The recipe for kubeadm starts in shadow mode."""
+    return Berth(kubeconfig=kubeconfig, policy={}, flags=SHIPPED_FLAGS, wait=False)
 
 
 def _relist(proxy: Proxy, berth: Berth) -> None:

@@ -8,7 +8,6 @@ from dataclasses import dataclass, field
 from tempfile import NamedTemporaryFile
 
 import aiohttp
-from kubernetes.aio.client import ApiClient, Configuration
 from multidict import CIMultiDict
 from yarl import URL
 
@@ -16,6 +15,7 @@ from extender.kube.auth.credentials import Credentials
 from extender.kube.auth.kubeconfig import KubeContext
 from extender.kube.auth.proxies import is_loopback, proxy_for
 from extender.kube.auth.trust import trust_as_go_does
+from extender.kube.official_client import ApiClient, Configuration
 from extender.model.errors import InputError
 
 READ_BUFFER_BYTES = 1 << 18

@@ -16,6 +16,7 @@ from extender.model.shapes import (
     ApiObject,
     ClaimTemplate,
     Condition,
+    Metadata,
     OwnerReference,
     PodTemplate,
     UpdateStrategy,
@@ -76,7 +77,7 @@ class Deployment(PodOwner):
     template_digest: str | None = None
 
 
-_decode_replica_set = decoder(ReplicaSet)
+_decode_replica_set, _decode_service = decoder(ReplicaSet), decoder(Service)
 _NO_TEMPLATE = PodTemplate()
 _annotations: Shared[Annotations | None] = Shared()
 _owners: Shared[tuple[OwnerReference, ...] | None] = Shared()
@@ -87,17 +88,26 @@ _tolerations: Shared[tuple[Toleration, ...] | None] = Shared()
 def read_replica_set(raw: Json) -> ReplicaSet:
     """Most ReplicaSets are a Deployment's history. They make no pods, so their templates are not kept."""
     read = _decode_replica_set(raw)
-    own, spec = read.metadata, read.spec
-    metadata = replace(
-        own,
-        namespace=own.namespace and intern(own.namespace),
-        annotations=_annotations.one_like(own.annotations),
-        owner_references=_owners.one_like(own.owner_references),
-        labels=None,  # Nothing selects a ReplicaSet.
-    )
+    metadata, spec = _lean(read.metadata), read.spec
     template = _NO_TEMPLATE if spec.replicas == 0 else _with_shared_parts(spec.template)
     status = _statuses.one_like(read.status)
     return replace(read, metadata=metadata, spec=replace(spec, template=template), status=status)
+
+
+def read_service(raw: Json) -> Service:
+    read = _decode_service(raw)
+    return replace(read, metadata=_lean(read.metadata))
+
+
+def _lean(metadata: Metadata) -> Metadata:
+    """A cluster has several of these objects for each workload, and no rule selects one by its labels."""
+    return replace(
+        metadata,
+        namespace=metadata.namespace and intern(metadata.namespace),
+        labels=None,
+        annotations=_annotations.one_like(metadata.annotations),
+        owner_references=_owners.one_like(metadata.owner_references),
+    )
 
 
 def _with_shared_parts(template: PodTemplate) -> PodTemplate:

@@ -82,7 +82,7 @@ class Kind(Enum):
     RESOURCE_QUOTA = "ResourceQuota", "v1", "resourcequotas", decoder(ResourceQuota)
     PRIORITY_CLASS = "PriorityClass", "scheduling.k8s.io/v1", "priorityclasses", decoder(PriorityClass)
     RUNTIME_CLASS = "RuntimeClass", "node.k8s.io/v1", "runtimeclasses", decoder(RuntimeClass)
-    SERVICE = "Service", "v1", "services", decoder(controllers.Service)
+    SERVICE = "Service", "v1", "services", controllers.read_service
     REPLICA_SET = "ReplicaSet", "apps/v1", "replicasets", controllers.read_replica_set
     STATEFUL_SET = "StatefulSet", "apps/v1", "statefulsets", controllers.with_digest(controllers.StatefulSet)
     REPLICATION_CONTROLLER = (

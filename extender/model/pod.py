@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from enum import StrEnum
+from functools import lru_cache
 from operator import attrgetter
 from sys import intern
 from typing import Any, ClassVar
@@ -297,7 +298,7 @@ def reduce_pod(pod: PodObject) -> Pod:
         namespace=namespace,
         name=name,
         version=read_version(metadata.resource_version),
-        created=metadata.creation_timestamp or "",
+        created=shared_time(metadata.creation_timestamp or ""),
         labels=shared.labels,
         owner=shared.owner,
         daemon_set=shared.daemon_set,
@@ -325,6 +326,12 @@ def reduce_pod(pod: PodObject) -> Pod:
         sizing=sizing_of(spec),
         extras=_NO_EXTRAS if extras == _NO_EXTRAS else extras,
     )
+
+
+@lru_cache(maxsize=8192)
+def shared_time(time: str) -> str:
+    """A node's DaemonSet pods are made in the same second, and so is each wave of a rollout."""
+    return time
 
 
 def _group_of(namespace: str, spec: PodSpec) -> str | None:

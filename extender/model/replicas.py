@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from extender.model.constraints import NodeTerm
 from extender.model.decoding import Json, Shape, outline_of, parse, read_version
 from extender.model.errors import InputError
-from extender.model.pod import Pod, read_pod
+from extender.model.pod import Pod, read_pod, shared_time
 from extender.model.shapes import Condition, Metadata, PodObject, PodResourceClaimStatus, PodSpec, Volume
 from extender.model.sharing import Shared, digest
 
@@ -98,7 +98,7 @@ def _with_own(replica: Pod, own: _Own) -> Pod:
         uid=own.uid or f"{replica.namespace}/{own.name}",
         name=own.name,
         version=read_version(own.resource_version),
-        created=own.creation_timestamp,
+        created=shared_time(own.creation_timestamp),
         node=intern(own.node_name) if own.node_name else None,
     )
 

@@ -64,7 +64,9 @@ class AdmissionTimer:
                 waiting.set_absent(each.key, now)
                 del since[each.rank.uid]
         self._due_since = since
-        waiting.absent = {key: when for key, when in waiting.absent.items() if now - when < ABSENT_SECONDS}
+        waiting.absent = {
+            key: each for key, each in waiting.absent.items() if now - each.since < ABSENT_SECONDS
+        }
 
 
 class DuePods:

@@ -19,7 +19,7 @@ from extender_core import fit as core
 from extender_core.offer import Offer, Reason, Verdict
 from extender_core.score import count_passing
 
-_MOST_REMEMBERED = 8192
+_MOST_REMEMBERED, _MOST_REMEMBERED_IN_A_FORK = 1024, 8192
 _NO_FORK = nullcontext()
 _PASSED, _CROWDED = Verdict.PASSED, Verdict.CROWDED
 _COUNTABLE = (core.NodeLimit, core.SharedLimit, core.FreePorts)
@@ -346,7 +346,7 @@ class _RuleSet:
         cluster, pod, memo = cycle.cluster, cycle.pod, cycle.cluster.memo
         key = self, self.read(pod), cluster.ledger.layout
         if (shared := memo.get(key)) is None:
-            if len(memo) >= _MOST_REMEMBERED:
+            if len(memo) >= (_MOST_REMEMBERED_IN_A_FORK if cluster.is_forked else _MOST_REMEMBERED):
                 memo.clear()
             shared = memo[key] = self.steps(cycle)
         steps = (

@@ -54,6 +54,10 @@ class Cluster(ClusterObjects):
         """The 34 of Kubernetes 1.34. Where it is unknown, this is the newest that Berth is tested with."""
         return self.server_version or 34
 
+    @property
+    def is_forked(self) -> bool:
+        return self._journal.forked
+
     def memo_for(self, pod: Pod) -> dict[Hashable, Any]:
         """What has been worked out for the pod's equivalence class. It outlasts changes to pods and nodes.
 

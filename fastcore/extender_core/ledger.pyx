@@ -59,7 +59,8 @@ cdef class Ledger:
         charge.daemon = daemon
         self._bound[uid] = charge
         self._post_charge(uid, charge, 1)
-        return charge.row
+        # The indexes keep this number for each pod, so they all get the same object.
+        return self.table.rows[node]
 
     def nominate(self, str uid not None, str node not None, Footprint footprint not None, int32_t priority):
         """File a pod that counts on `node` only against pods of its priority or less."""

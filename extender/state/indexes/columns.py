@@ -1,6 +1,7 @@
 """Facts about nodes as columns for the core. Each is worked out once, and then kept current node by node."""
 
-from collections import Counter
+import math
+from collections import Counter, deque
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import TypeVar
 
@@ -12,6 +13,7 @@ from extender_core.ledger import Ledger
 from extender_core.offer import Reason
 
 MAX_COLUMNS = 256  # of each sort
+FIRST_AMOUNT_COLUMNS = 32
 
 T = TypeVar("T")
 
@@ -64,6 +66,8 @@ class NodeColumns:
         self._nodes = nodes
         self._domains: dict[Hashable, Domains] = {}
         self._amounts: dict[Hashable, tuple[Column, Callable[[Node], int]]] = {}
+        self._most_amounts = FIRST_AMOUNT_COLUMNS
+        self._dropped: deque[int] = deque(maxlen=MAX_COLUMNS)  # the hashes of recent keys
         self._answers: dict[Hashable, Column] = {}
         self._soft_taints = 0
         # This grows when a column stops being kept current, and when soft taints or a label's empty value
@@ -89,7 +93,10 @@ class NodeColumns:
                 column[self._ledger.row(name)] = amount_of(node)
             return column, amount_of
 
-        return self._recently_used(self._amounts, key, build)[0]
+        # A workload that has gone never asks again, so only those that live make this cache grow.
+        if key not in self._amounts and hash(key) in self._dropped:
+            self._most_amounts += 1
+        return self._recently_used(self._amounts, key, build, self._most_amounts)[0]
 
     def among(self, reason: Reason, nodes: Iterable[str], *, inside: bool = True) -> OneOf:
         """Requires a node to be one of a few, or else none of them."""
@@ -124,10 +131,13 @@ class NodeColumns:
         for column in self._answers.values():
             column[row] = 0
 
-    def _recently_used(self, cache: dict[Hashable, T], key: Hashable, build: Callable[[], T]) -> T:
+    def _recently_used(
+        self, cache: dict[Hashable, T], key: Hashable, build: Callable[[], T], most: float = math.inf
+    ) -> T:
         found = cache[key] = cache.pop(key) if key in cache else build()
-        if len(cache) > MAX_COLUMNS:
-            del cache[next(iter(cache))]
+        if len(cache) > min(most, MAX_COLUMNS):
+            del cache[oldest := next(iter(cache))]
+            self._dropped.append(hash(oldest))
             self.revision += 1
         return found
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from extender.config.gangs import Terms
 from extender.config.policy import Policy
+from extender.model.constraints import Constraints
 from extender.model.kinds import POD_GROUP_KINDS, Kind
 from extender.model.membership import OWN_TOOL, GangMark
 from extender.model.node import Node
@@ -53,6 +54,11 @@ class Entry(NamedTuple):
     mark: GangMark | None
 
 
+class Absence(NamedTuple):
+    since: float
+    constraints: Constraints | None  # The class's key has their identity, which no others may get meanwhile.
+
+
 class WaitingPods:
     def __init__(
         self,
@@ -79,7 +85,7 @@ class WaitingPods:
 
         # Only a running process learns these, and no fork changes them.
         self.schedulers = schedulers  # Their pods are known to pass through this process.
-        self.absent: dict[Hashable, float] = {}  # These classes could start and did not, at these times.
+        self.absent: dict[Hashable, Absence] = {}  # These classes could start and did not.
         self.refused: set[str] = set()
 
         self._pods, self._assumed, self._account_for = pods, assumed, account_for
@@ -150,7 +156,8 @@ class WaitingPods:
         return _absence_key(key) in self.absent
 
     def set_absent(self, key: ClassKey, now: float) -> None:
-        self.absent[_absence_key(key)] = now
+        pod = next(iter(self._classes.get(key) or ()), None)
+        self.absent[_absence_key(key)] = Absence(now, pod and pod.constraints)
 
     def set_present(self, uid: str) -> None:
         """The pod has been tried, bound or released, so the pods in its class are no longer passed over."""
