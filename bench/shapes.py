@@ -1,5 +1,6 @@
 """Objects with all that an API server returns: defaults, status and managedFields."""
 
+import uuid
 from typing import Any
 
 import orjson
@@ -107,7 +108,8 @@ def daemon_set(name: str, uid: str, spec: Json, nodes: int) -> Json:
 def replica_set(metadata: Json, spec: Json, replicas: int) -> Json:
     """The owner of the pods that have this metadata."""
     labels, (owner,) = metadata["labels"], metadata["ownerReferences"]
-    deployment = owner | {"kind": "Deployment", "name": labels["app"], "uid": owner["uid"][::-1]}
+    uid = str(uuid.uuid5(uuid.NAMESPACE_DNS, labels["app"]))
+    deployment = owner | {"kind": "Deployment", "name": labels["app"], "uid": uid}
     template = {"metadata": {"labels": labels, "annotations": metadata["annotations"]}, "spec": spec}
     own = {"name": owner["name"], "namespace": metadata["namespace"], "labels": labels, "generation": 1}
     own |= {"annotations": {"deployment.kubernetes.io/revision": "1"}, "ownerReferences": [deployment]}

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from extender.config.policy import Policy
 from extender.model.claims import NO_VOLUMES
+from extender.model.controllers import ReplicaSet
 from extender.model.daemonset import DaemonSet
 from extender.model.events import Deleted, Event, Kind, ListBegan, ListEnded, Seen
 from extender.model.kinds import AnyRecord
@@ -32,6 +33,7 @@ class Cluster(ClusterObjects):
         super().__init__(policy, clock, kinds)
         self.on_synced: Callable[[], None] = lambda: None
         self.on_move: Callable[[Pod], None] = lambda pod: None  # The pod's `move` has changed.
+        self.keeps_idle_replica_sets = True  # Each Deployment has up to ten, as its history.
         self._gone_unnoticed: list[Deleted] = []
         self._server_version: int | None = None
 
@@ -160,6 +162,11 @@ class Cluster(ClusterObjects):
         else:
             key = record.name if isinstance(record, Node) else record.key
         store = self.stores[kind]
+        if isinstance(record, ReplicaSet) and record.spec.replicas == 0 and not self.keeps_idle_replica_sets:
+            # This is no deletion, since a rollback may bring it back.
+            if key in store.items and (store.is_news(key, record) if listed else store.believes(key, record)):
+                self.put_object(kind, key, None)
+            return
         if not (store.is_news(key, record) if listed else store.believes(key, record)):
             return
         if isinstance(record, Pod):
