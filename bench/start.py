@@ -23,6 +23,7 @@ from tests.harness.proxy import Proxy
 OLD_REVISIONS = 3  # of each Deployment
 PASSING_FOR_A_NODE = 5  # workloads that come and go
 _AT_ONCE = 250
+_PICKY_EVERY = 50  # Few workloads prefer nodes that no other does.
 _OFFERED = 500  # kube-scheduler's sample of 5,000 nodes
 _RELISTED = {"pods", "nodes", "daemonsets", "replicasets", "services"}
 _FOLDERS = {"ReplicaSet": "replicasets", "Service": "services/specs"}
@@ -98,7 +99,7 @@ def _relist(proxy: Proxy, berth: Berth) -> None:
 
 
 def passing_workloads(fleet: Fleet) -> Iterator[Workload]:
-    """Each has its own labels, image and size. Three in four also have their own rule about nodes."""
+    """Each has its own labels, image and size. Most also have their own rule about where to go."""
     for number in itertools.count():
         workload = fleet.workload()
         workload.spec["containers"][0]["resources"]["requests"]["memory"] = f"{100_000 + number}Ki"
@@ -107,12 +108,13 @@ def passing_workloads(fleet: Fleet) -> Iterator[Workload]:
         even = own | {"maxSkew": 1, "topologyKey": "topology.kubernetes.io/zone"}
         pools = {"key": POOL, "operator": "In", "values": ["general", f"pool-{number}"]}
         liked = {"weight": 10, "preference": {"matchExpressions": [pools]}}
-        workload.spec |= (
+        rules = (
             {},
             {"affinity": {"podAntiAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [apart]}}},
             {"topologySpreadConstraints": [even | {"whenUnsatisfiable": "ScheduleAnyway"}]},
-            {"affinity": {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [liked]}}},
-        )[number % 4]
+        )
+        picky = {"affinity": {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [liked]}}}
+        workload.spec |= rules[number % 3] if number % _PICKY_EVERY else picky
         yield workload
 
 

@@ -12,7 +12,7 @@ T = TypeVar("T")
 
 MAX_ENTRIES = 1 << 15
 MAX_NEW_BYTES = 24 << 20  # This bounds what callers can add while nothing is deleted.
-SPARE_ENTRIES = 128
+SPARE_ENTRIES, SPARE_SHARE = 128, 1 / 16  # A table is tidied once it has gained this much.
 _IN_A_LIST = [object()]
 _HELD_ONCE = getrefcount(_IN_A_LIST[0])
 
@@ -56,7 +56,7 @@ class Shared(Generic[T]):
         self._known[key] = value
         self._new_bytes += size
         self._new_entries += 1
-        if self._new_entries > SPARE_ENTRIES + len(self._known) // 16:
+        if self._new_entries > SPARE_ENTRIES + SPARE_SHARE * len(self._known):
             _grown.add(self)
 
     def forget_unused(self) -> None:

@@ -12,7 +12,7 @@ REMEMBERED_PODS, REMEMBERED_OTHERS = 20_000, 2000
 
 class Store(Generic[R]):
     def __init__(self, remembered: int = REMEMBERED_OTHERS) -> None:
-        self._remembered = remembered
+        self.remembered = remembered
         self.items: dict[str, R] = {}
         self.listed = False  # a whole list has arrived
         self.available = False  # If not, `items` is empty because the kind can't be seen.
@@ -57,7 +57,7 @@ class Store(Generic[R]):
         return key not in self.items and (key in self._deleted or key in self._deleted_earlier)
 
     def remember_deletion(self, key: str, uid: str, version: int | None) -> None:
-        if len(self._deleted) >= self._remembered:
+        if len(self._deleted) >= self.remembered:
             self._deleted, self._deleted_earlier = {}, self._deleted
         self._deleted[key] = (uid, version)
 
