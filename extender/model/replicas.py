@@ -71,6 +71,14 @@ class ReplicaReader:
         example = self._examples.find(key)
         if example is not None and example.is_confirmed:
             return _with_own(example.pod, own)
+        # A pod that has no replica, such as a StatefulSet's, is read from the watch and again from a call.
+        if (
+            example is not None
+            and own.uid
+            and example.pod.version
+            and _with_own(example.pod, own) == example.pod
+        ):
+            return example.pod
         pod = self._read(raw)
         if _could_stand_for_others(pod, own, bytes(common)):
             if example is None:

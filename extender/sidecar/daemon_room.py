@@ -63,8 +63,10 @@ class DaemonRoom:
         if not cluster.assumed:
             return []
         # The rule for resources leaves assumed pods to kube-scheduler, so it shows no lack of room for them.
-        passing = offer.survivors()
-        fit(passing, plain_limits(cluster, pod, Plane.EXPECTED), pod.priority, pod.uid)
+        passing, memo = offer.survivors(), cluster.memo_for(pod)
+        if (limits := memo.get(DaemonRoom)) is None:
+            limits = memo[DaemonRoom] = plain_limits(cluster, pod, Plane.EXPECTED)
+        fit(passing, limits, pod.priority, pod.uid)
         return passing.names(Verdict.REFUSED, Verdict.REFUSED, _MOST_NODES)
 
     def _unchecked_pods(self, node: str) -> list[Pod]:

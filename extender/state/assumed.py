@@ -69,6 +69,7 @@ class AssumedPods:
         self._clock = clock
         self._by_uid: dict[str, AssumedPod] = {}
         self._by_app: dict[AppKey, dict[str, Pod]] = {}
+        self._by_claim: dict[str, dict[str, AssumedPod]] = {}  # by the keys of their volume claims
         self._next_deadline = math.inf  # No deadline is earlier than this.
 
     def __len__(self) -> int:
@@ -140,7 +141,7 @@ class AssumedPods:
         claim, node = new or old, new.selected_node if new else None
         if claim is None or node == (old.selected_node if old else None) or (node is None and claim.is_bound):
             return
-        for each in [each for each in self if claim.key in each.pod.claim_keys]:
+        for each in list(self._by_claim.get(claim.key, {}).values()):
             moved = self._only_on(each, node, ledger) if node else each._replace(doubted_at=self._clock())
             self._set(each.pod.uid, moved)
 
@@ -228,6 +229,8 @@ class AssumedPods:
         assumed.possible.post(sign > 0)
         assumed.expected.post(sign > 0)
         file_under(self._by_app, app_key(assumed.pod), assumed.pod.uid, assumed.pod if sign > 0 else None)
+        for key in set(assumed.pod.claim_keys) if assumed.pod.volumes.claims else ():
+            file_under(self._by_claim, key, assumed.pod.uid, assumed if sign > 0 else None)
         self._workloads.count(assumed.pod, "", assumed.expected.first_row, sign)
         self._placed.count_assumed(assumed.pod, assumed.expected.first_row, sign)
         self.usage.post(assumed.account, assumed.pod, sign)

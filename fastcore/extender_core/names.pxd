@@ -21,7 +21,8 @@ cdef class NameTable:
     cdef uint32_t _capacity  # of both arrays; a power of two
 
     cdef int32_t find(self, const char* key, size_t length) noexcept
-    cdef int32_t first_guess(self, const char* key, size_t length) noexcept
+    cdef int32_t bucket_of(self, const char* key, size_t length) noexcept
+    cdef int32_t first_guess(self, int32_t bucket, size_t length) noexcept
     cdef int32_t find_from(self, int32_t row, const char* key, size_t length) noexcept
     cdef const char* key(self, int32_t row, size_t* length) noexcept
     cdef int32_t intern(self, str name) except -1

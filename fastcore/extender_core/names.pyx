@@ -50,11 +50,17 @@ cdef class NameTable:
         PyMem_Free(self._buckets)
 
     cdef int32_t find(self, const char* key, size_t length) noexcept:
-        return self.find_from(self.first_guess(key, length), key, length)
+        return self.find_from(self.first_guess(self.bucket_of(key, length), length), key, length)
 
-    cdef int32_t first_guess(self, const char* key, size_t length) noexcept:
-        """Also starts to fetch that row, so that a run of look-ups waits for memory once."""
-        cdef int32_t row = self._buckets[digest(key, length) & (self._capacity - 1)]
+    cdef int32_t bucket_of(self, const char* key, size_t length) noexcept:
+        """Also starts to fetch that bucket, so that a run of look-ups waits for memory once."""
+        cdef int32_t bucket = digest(key, length) & (self._capacity - 1)
+        prefetch(&self._buckets[bucket])
+        return bucket
+
+    cdef int32_t first_guess(self, int32_t bucket, size_t length) noexcept:
+        """Likewise starts to fetch the bucket's first row."""
+        cdef int32_t row = self._buckets[bucket]
         prefetch(&self._entries[row])
         prefetch(&self._entries[row].start[min(length, <size_t>SHORT_KEY - 1)])
         return row

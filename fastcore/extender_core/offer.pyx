@@ -219,7 +219,7 @@ cdef class Offer:
             if self.size == capacity:
                 raise ValueError(f"more than {capacity} nodes")
             keys[self.size % BATCH] = Key(at, close - at)
-            self.rows[self.size] = table.first_guess(at, close - at)
+            self.rows[self.size] = table.bucket_of(at, close - at)
             self.size += 1
             if self.size % BATCH == 0 and not self.look_up(keys, BATCH):
                 return 0
@@ -237,9 +237,13 @@ cdef class Offer:
         return 1
 
     cdef int look_up(self, const Key* keys, Py_ssize_t count) except -1:
-        """Turns the last `count` guesses into rows. Returns 0 as `scan` does."""
+        """Turns the last `count` buckets into rows. Returns 0 as `scan` does."""
         cdef Py_ssize_t at = self.size - count
         cdef Key key
+        for key in keys[:count]:
+            self.rows[at] = self.ledger.table.first_guess(self.rows[at], key.length)
+            at += 1
+        at -= count
         for key in keys[:count]:
             self.rows[at] = self.ledger.table.find_from(self.rows[at], key.text, key.length)
             if self.rows[at] == NOWHERE:
