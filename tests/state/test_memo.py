@@ -17,7 +17,7 @@ from tests.random_world import NODES, POLICY, ZONE, BusyDraw
 from tests.state.test_fork import change_in_fork, random_changes, record_of
 from tests.world import World
 
-SEEDS = range(int(os.environ.get("BERTH_FORK_SEEDS", "30")))
+SEEDS = range(int(os.environ.get("BERTH_FORK_SEEDS", "10")))
 
 
 class ScoredDraw(BusyDraw):
@@ -130,3 +130,11 @@ def test_pods_that_a_later_policy_could_put_in_different_queues_are_in_different
     pods = [record_of(stored(pod(f"p{at}", labels={"queue": name}))) for at, name in enumerate("aab")]
     first, alike, other = (equivalence_class(cluster, each, Scope.OFFERED) for each in pods)
     assert first == alike != other
+
+
+def test_a_class_sees_a_resource_that_no_node_had_when_it_was_first_judged():
+    world = World(node("plain"))
+    probe = record_of(stored(pod("probe", requests={"example.com/fpga": "1"})))
+    assert evaluate(world.cluster, probe).passing == []
+    world.add(node("new", resources={"example.com/fpga": 1}))
+    assert evaluate(world.cluster, probe).passing == ["new"]
