@@ -23,6 +23,14 @@ class Journal:
         if self.forked:
             self._undo.append((undo, arguments))
 
+    @property
+    def length(self) -> int:
+        return len(self._undo)
+
+    def arguments_of(self, undo: Callable[..., object], start: int) -> list[tuple[Any, ...]]:
+        """For each time that this step was recorded, since the journal had the length `start`."""
+        return [arguments for each, arguments in self._undo[start:] if each == undo]
+
     def put(self, table: dict[K, V], key: K, value: V | None) -> None:
         """Set an entry of a dict, or with None remove it."""
         self.record(self.put, table, key, table.pop(key, None))

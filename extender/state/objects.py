@@ -184,6 +184,11 @@ class ClusterObjects:
         with self._journal.fork():
             yield self
 
+    def follow_pods(self) -> Callable[[], set[str]]:
+        """In a fork, returns a function that gives the UIDs of the pods that have changed since now."""
+        start, journal = self._journal.length, self._journal
+        return lambda: {(new or old).uid for new, old in journal.arguments_of(self._swap_pod, start)}
+
     def put_pod(self, pod: Pod) -> None:
         """Add a pod, or replace the one that has its UID or its name."""
         namesake = self.pod_named(pod.namespace, pod.name)

@@ -13,7 +13,6 @@ from extender.analysis.simulate.notes import notes_on, unchecked_in
 from extender.analysis.simulate.outcome import LossKind, Outcome, Result, Usage, usage_of
 from extender.analysis.simulate.release import plan_growth, plan_release
 from extender.analysis.simulate.scheduler import Progress, Scheduler
-from extender.analysis.simulate.spare import find_spare
 from extender.analysis.unchecked import each_once
 from extender.config.manifests import Workload
 from extender.disruption.budgets import fill_in_budgets
@@ -73,6 +72,9 @@ def simulate(cluster: Cluster, question: Question, progress: Progress | None = N
             check = with_fewest_copies(check, uncounted)
         spare: list[str] = []
         if question.spare:
+            # No other question needs numpy, which is slow to import.
+            from extender.analysis.simulate.spare import find_spare
+
             spare, check = find_spare(check)
         change, (outcome, losses) = check.change, check.judge()
         notes = notes_on(cluster, change, outcome)

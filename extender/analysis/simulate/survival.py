@@ -1,8 +1,6 @@
 """Judges a loss by workload: how many ready pods each has left, and which replicas it can do without."""
 
 from collections.abc import Iterator, Mapping, Set
-from itertools import compress
-from operator import is_not
 
 from extender.analysis.simulate.outcome import Outcome, Survival, Unplaced
 from extender.analysis.simulate.release import title_of
@@ -26,7 +24,7 @@ _NO_BUDGETS = Unchecked(
 
 
 class Census:
-    """The cluster before a loss. It takes a walk over every pod, so the losses of a question share one."""
+    """The cluster as a trial finds it. It takes a walk over every pod, so a question's losses share one."""
 
     def __init__(self, cluster: Cluster, wanted: Mapping[str, int]) -> None:
         """`wanted` has the replicas of the workloads that an earlier change has scaled or left short."""
@@ -55,12 +53,10 @@ class Census:
             owner = self._cluster.peers.controller_of(pod)
         return (owner and owner.spec.replicas) or len(self.pods.get(title, ())) or 1
 
-    def count_ready(self, trial: Trial, title: str, touched: list[Pod]) -> int:
-        """Each loss counts many large workloads, so Python runs only for the replicas that have changed."""
+    def count_ready(self, trial: Trial, title: str, touched: list[Pod], changed: set[str]) -> int:
+        """Each loss counts many large workloads, so only the replicas with `changed` UIDs are looked at."""
         before = self.pods.get(title, {})
-        is_changed = map(is_not, map(trial.cluster.pods.get, before), before.values())
-        uids = {*compress(before, is_changed), *(trial.waiting.keys() & before.keys())}
-        uids.update(pod.uid for pod in touched)
+        uids = (before.keys() & changed).union(pod.uid for pod in touched)
         were_ready = sum(_is_ready(before[uid]) for uid in uids if uid in before)
         return self.ready.get(title, 0) - were_ready + _count_ready(trial, uids)
 
@@ -81,9 +77,9 @@ def judge_workloads(trial: Trial, outcome: Outcome, census: Census, lost: Set[st
     for pod in (*placed, *(each.pod for each in outcome.stranded), *outcome.lost):
         if not pod.eviction.daemon:
             touched.setdefault(title_of(pod), []).append(pod)
-    survivals = {}
+    survivals, changed = {}, trial.changed_pods().union(trial.waiting)
     for title, pods in touched.items():
-        ready = census.count_ready(trial, title, pods)
+        ready = census.count_ready(trial, title, pods, changed)
         survivals[title] = Survival(title, census.wanted(pods[0]), census.ready.get(title, 0), ready)
     outcome.workloads = list(survivals.values())
 

@@ -40,6 +40,7 @@ class Trial:
 
     def __init__(self, scheduler: Scheduler, order: ArrivalOrder) -> None:
         self.scheduler, self.order, self.cluster = scheduler, order, scheduler.cluster
+        self.changed_pods = self.cluster.follow_pods()
         self.waiting: dict[str, Pod] = {}  # by UID, as are the next four
         self.origins: dict[str, str | None] = {}  # This is the node that each pod left, if any.
         self.pins: dict[str, str] = {}  # These pods can go to only one node.
