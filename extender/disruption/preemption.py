@@ -1,6 +1,8 @@
 """Which pods kube-scheduler would preempt, for another one to get in."""
 
 from collections.abc import Iterable, Sequence
+from math import inf
+from operator import sub
 from random import Random
 from typing import NamedTuple
 
@@ -15,6 +17,7 @@ from extender.disruption.victim_search import (
     most_valued_first,
     outranked,
 )
+from extender.model.kinds import Kind
 from extender.model.pod import Pod
 from extender.queueing.admission import allows_preemption
 from extender.scheduling.evaluator import disagrees_with_scheduler, evaluate, evaluate_some
@@ -29,6 +32,17 @@ from extender.state.cluster import Cluster
 from extender_core.offer import Offer, Verdict
 
 MOST_CANDIDATES = 100  # kube-scheduler too stops looking at about this many nodes.
+
+
+_Amounts = tuple[tuple[str, int], ...]
+
+
+class _Basis(NamedTuple):
+    """All that decides the victims on a node, beside the preemptor."""
+
+    pods: list[Pod]
+    free: dict[str, int]
+    revision_of_budgets: int
 
 
 class Preemption(NamedTuple):
@@ -49,10 +63,12 @@ def find_preemption(
     offer: Offer | None = None,
     random: Random | None = None,
     most: int = MOST_CANDIDATES,
+    known: "dict[str, VictimsBySums] | None" = None,
 ) -> Preemption | None:
     """The node and victims that kube-scheduler would most likely choose, for a pod that fits nowhere.
 
     It compares the first `most` nodes that have victims, in the order of their names or a `random` one.
+    A caller that asks often about one cluster passes the same `known`, which keeps the work on each node.
     """
     if not (pod.may_preempt and allows_preemption(cluster, pod)):
         return None
@@ -68,14 +84,18 @@ def find_preemption(
     lowest = min(cluster.placed.priorities, default=0)
     unbeatable, compared = (0, False, lowest, lowest + 2**31, 1), 0
     only_full = _only_full(cluster, pod, nodes)
+    known, amounts = {} if known is None else known, tuple(amounts_on_nodes(cluster, pod))
     for node in nodes:
-        victims = (_victims_by_sums if node in only_full else choose_victims)(cluster, pod, node)
-        # Deleting its mirror doesn't stop a static pod.
-        if not victims or any(each.eviction.static for each in victims):
+        sums = _up_to_date(known, cluster, node) if node in only_full else None
+        # A DaemonSet's room may be reserved once its pod has gone.
+        if sums and pod.priority <= sums.lowest_of_daemon_sets:
+            choice = sums.choice(pod.priority, amounts)
+        else:
+            choice = _choice_of(cluster, choose_victims(cluster, pod, node))
+        if choice is None:
             continue
-        victims.sort(key=lambda each: each.key)
-        if (harmed := harm(cluster, victims)) < least or best is None:
-            best, least = Preemption(node, victims), harmed
+        if choice.harm < least or best is None:
+            best, least = Preemption(node, list(choice.victims)), choice.harm
         if (compared := compared + 1) == most or least == unbeatable:
             break
     return best
@@ -106,28 +126,67 @@ def _only_full(cluster: Cluster, pod: Pod, nodes: list[str]) -> set[str]:
     return set(offer.names(Verdict.PASSED, Verdict.CROWDED))
 
 
-def _victims_by_sums(cluster: Cluster, pod: Pod, node: str) -> list[Pod] | None:
-    """What `choose_victims` gives for a node of `_only_full`, without a fork for each pod."""
-    lower = [each for each in cluster.placed.on(node) if each.node and each.priority < pod.priority]
-    if any(each.daemon_set for each in lower):
-        return choose_victims(cluster, pod, node)  # Its room may be reserved once it has gone.
-    free = cluster.ledger.available(node)
-    # This has what would be left without any of the lower pods, of each resource that is short now.
-    left = {
-        name: free.get(name, 0) - amount + sum(each.footprint.requests.get(name, 0) for each in lower)
-        for name, amount in amounts_on_nodes(cluster, pod)
-        if amount and amount > free.get(name, 0)
-    }
-    if not left or min(left.values()) < 0 or not left.keys() <= free.keys():
+class _Choice(NamedTuple):
+    victims: list[Pod]
+    harm: tuple[int, ...]
+
+
+def _choice_of(cluster: Cluster, victims: list[Pod] | None) -> _Choice | None:
+    # Deleting its mirror doesn't stop a static pod.
+    if not victims or any(each.eviction.static for each in victims):
         return None
-    victims = []
-    for each in most_valued_first(cluster, lower):
-        after = {name: room - each.footprint.requests.get(name, 0) for name, room in left.items()}
-        if min(after.values()) < 0:
-            victims.append(each)
-        else:
-            left = after
-    return victims
+    victims.sort(key=lambda each: each.key)
+    return _Choice(victims, harm(cluster, victims))
+
+
+class VictimsBySums:
+    """What `choose_victims` gives for a node of `_only_full`, without a fork for each pod."""
+
+    def __init__(self, cluster: Cluster, basis: _Basis) -> None:
+        self._cluster, self.basis = cluster, basis
+        self._bound = [each for each in basis.pods if each.node]
+        self.lowest_of_daemon_sets = min(
+            (each.priority for each in self._bound if each.daemon_set), default=inf
+        )
+        self._lower: dict[int, list[Pod]] = {}  # by the preemptor's priority, the most valued first
+        self._choices: dict[tuple[int, _Amounts], _Choice | None] = {}
+
+    def choice(self, priority: int, amounts: _Amounts) -> _Choice | None:
+        free = self.basis.free
+        short = tuple([each for each in amounts if each[1] and each[1] > free.get(each[0], 0)])
+        if (key := (priority, short)) not in self._choices:
+            self._choices[key] = _choice_of(self._cluster, self._victims(priority, short))
+        return self._choices[key]
+
+    def _victims(self, priority: int, short: _Amounts) -> list[Pod] | None:
+        if (lower := self._lower.get(priority)) is None:
+            pods = (each for each in self._bound if each.priority < priority)
+            lower = self._lower[priority] = most_valued_first(self._cluster, pods)
+        free, held = (
+            self.basis.free,
+            [[each.footprint.requests.get(name, 0) for each in lower] for name, _ in short],
+        )
+        if not short or any(name not in free for name, _ in short):
+            return None
+        # This has what would be left without any of the lower pods, of each resource that is short now.
+        left = [free[name] - amount + sum(each) for (name, amount), each in zip(short, held, strict=True)]
+        if min(left) < 0:
+            return None
+        victims = []
+        for each, *requests in zip(lower, *held, strict=True):
+            if min(after := list(map(sub, left, requests))) < 0:
+                victims.append(each)
+            else:
+                left = after
+        return victims
+
+
+def _up_to_date(known: dict[str, VictimsBySums], cluster: Cluster, node: str) -> VictimsBySums:
+    budgets = cluster.stores[Kind.DISRUPTION_BUDGET].revision
+    basis = _Basis(list(cluster.placed.on(node)), cluster.ledger.available(node), budgets)
+    if node not in known or known[node].basis != basis:
+        known[node] = VictimsBySums(cluster, basis)
+    return known[node]
 
 
 def choose_victims(cluster: Cluster, pod: Pod, node: str) -> list[Pod] | None:

@@ -3,8 +3,10 @@
 import random
 
 import pytest
+from msgspec.structs import replace
 
 from extender.disruption.preemption import Preemption, choose_victims, find_preemption, harm
+from extender.model.kinds import Kind
 from tests.harness.objects import daemon_set, node, pod, stored
 from tests.world import World
 
@@ -46,8 +48,8 @@ def test_the_preemption_is_the_best_that_a_search_of_each_node_finds(seed):
         for at, cpu in enumerate(sizes):
             objects.append(stored(asking(draw, f"{name}-{at}", cpu, node=name, priority=draw.randint(0, 3))))
     objects += [asking(draw, f"urgent-{at}", 2 + at % 5, priority=draw.randint(1, 4)) for at in range(10)]
-    cluster, compared = World(*objects).cluster, 0
-    for urgent in [each for each in cluster.pods.values() if not each.node]:
+    cluster, compared, known = World(*objects).cluster, 0, {}
+    for urgent in [each for each in cluster.pods.values() if not each.node] * 3:
         each_node = [
             Preemption(name, sorted(victims, key=lambda each: each.key))
             for name in names
@@ -55,5 +57,18 @@ def test_the_preemption_is_the_best_that_a_search_of_each_node_finds(seed):
         ]
         best = min(each_node, key=lambda each: harm(cluster, each.victims), default=None)
         assert find_preemption(cluster, urgent) == best
+        assert find_preemption(cluster, urgent, known=known) == best
         compared += best is not None
+        # What is known of a node must not outlast a change to its pods, its size or a budget.
+        if (change := draw.randrange(6)) == 0 and best:
+            cluster.remove_pod(best.victims[0].uid)
+        elif change == 1 and best:
+            old = cluster.nodes[best.node]
+            cluster.put_node(
+                replace(old, allocatable=old.allocatable | {"cpu": old.allocatable["cpu"] - 1000})
+            )
+        elif change == 2:
+            old = cluster.stores[Kind.DISRUPTION_BUDGET].items[f"default/{draw.choice('ab')}"]
+            status = replace(old.status, disruptions_allowed=0 if old.status.disruptions_allowed else 3)
+            cluster.put_object(Kind.DISRUPTION_BUDGET, old.key, replace(old, status=status))
     assert compared

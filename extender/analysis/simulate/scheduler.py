@@ -5,7 +5,7 @@ from functools import partial
 from random import Random
 from typing import NamedTuple
 
-from extender.disruption.preemption import MOST_CANDIDATES, Preemption, find_preemption
+from extender.disruption.preemption import MOST_CANDIDATES, Preemption, VictimsBySums, find_preemption
 from extender.model.pod import Pod
 from extender.queueing.admission import admit
 from extender.scheduling.placement import find_node
@@ -45,6 +45,7 @@ class Scheduler:
         self.progress = progress
         self.replacements = Replacements(cluster)
         self._lowest_priority = min((pod.priority for pod in cluster.pods.values()), default=0)
+        self._victims: dict[str, VictimsBySums] = {}
         names = sorted(cluster.nodes)
         self._whole = Offer.of(cluster.ledger, names)
         Random(0).shuffle(names)
@@ -65,7 +66,7 @@ class Scheduler:
         if pod.node or pod.priority <= self._lowest_priority:
             return None
         most = _CANDIDATES_IN_A_LARGE_CLUSTER if self._samples else MOST_CANDIDATES
-        return find_preemption(self.cluster, pod, self._offer(only), random, most)
+        return find_preemption(self.cluster, pod, self._offer(only), random, most, self._victims)
 
     def expect_priority(self, priority: int) -> None:
         """Call this for each pod that the cluster did not have."""
