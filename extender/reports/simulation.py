@@ -24,6 +24,7 @@ def simulation_data(answer: Simulation) -> dict[str, Any]:
         return about | ({"node": each.only_node} if each.only_node else {})
 
     data: dict[str, Any] = {
+        "succeeds": outcome.succeeds and not answer.unchecked,
         "result": answer.result.value,
         "orders": {"tried": outcome.orders_tried, "fit": outcome.orders_that_fit},
         "placements": _by_pod(
@@ -67,6 +68,7 @@ def _loss_data(loss: Loss) -> dict[str, Any]:
     return {
         "name": loss.name,
         "nodes": loss.nodes,
+        "succeeds": loss.outcome.succeeds and not loss.outcome.unchecked,
         "result": loss.outcome.result.value,
         "loss": loss.outcome.loss_kind and loss.outcome.loss_kind.value,
         "workloads": _workloads_data(loss.outcome),

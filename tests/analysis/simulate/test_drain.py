@@ -330,3 +330,10 @@ def test_a_budget_that_fails_to_sync_gains_nothing_from_a_ready_pod(berth):
 def test_a_new_budget_could_not_find_the_scale_of_a_job(berth):
     cluster = [*nodes("n1", "n2"), *replicas("work", "n1", kind="Job"), budget("work", maxUnavailable=1)]
     assert "SyncFailed" in drain(berth, cluster)["blocked"][0]["reason"]
+
+
+@pytest.mark.parametrize(("desired", "succeeds"), [(0, True), (1, False)])
+def test_the_json_says_that_a_blocked_drain_does_not_succeed(berth, desired, succeeds):
+    cluster = [*nodes("n1", "n2"), *replicas("db", "n1"), budget("db", healthy=1, desired=desired)]
+    answer = berth.json("simulate", "--drain", "n1", cluster=cluster)
+    assert (answer["succeeds"], answer["result"], not answer["blocked"]) == (succeeds, "fits", succeeds)
