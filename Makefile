@@ -7,7 +7,7 @@ CORE := $(wildcard fastcore/extender_core/*.pyx fastcore/extender_core/*.pxd)
 # BERTH_CONTROL_PLANE names a folder with etcd and the Kubernetes binaries; without it they are installed.
 WITH_CONTROL_PLANE := BERTH_CONTROL_PLANE="$${BERTH_CONTROL_PLANE:-$$(scripts/control-plane $(KUBERNETES))}"
 
-.PHONY: demo picture wheel test lint fuzz soak bench bench-scale bench-shipped bench-gpu bench-consolidate bench-report clean
+.PHONY: demo picture wheel test lint fuzz soak bench bench-scale bench-shipped bench-gpu bench-consolidate bench-simulate bench-report clean
 
 demo: .venv/built
 	@$(BIN)/berth demo
@@ -51,6 +51,9 @@ bench-gpu: .venv/built .venv/bench
 
 bench-consolidate: .venv/built .venv/bench
 	$(BIN)/python -m bench.consolidate $(ARGS)
+
+bench-simulate: .venv/built .venv/bench
+	$(BIN)/python -m bench.simulate $(ARGS)
 
 bench-report: .venv/built .venv/bench
 	$(BIN)/python -m bench.report $(ARGS)

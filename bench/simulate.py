@@ -13,6 +13,7 @@ import time
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
+from statistics import median
 from typing import NamedTuple
 
 import orjson
@@ -50,7 +51,7 @@ ROWS = {
 class Timing(NamedTuple):
     seconds: float
     cpu: float
-    answer: str | None  # This is a digest of the output, or None if the time ran out.
+    answer: str | None  # This sums up the output, or is None if the time ran out.
 
 
 def constrain(workload: Workload, number: int, replicas: int, nodes: int) -> None:
@@ -132,7 +133,7 @@ def time_command(arguments: list[str], kind: str, folder: Path, limit: float | N
         )
         if not done.stdout:
             sys.exit(f"berth {arguments[0]} exited with {done.returncode}: {done.stderr.decode()}")
-        answer = f"exit {done.returncode}, {hashlib.sha256(done.stdout).hexdigest()[:8]}"
+        answer = _answer(done) if arguments[0] == "simulate" else "a table"
     except subprocess.TimeoutExpired:
         pass
     return Timing(time.perf_counter() - start, _cpu_of_children() - cpu, answer)
@@ -143,38 +144,70 @@ def _cpu_of_children() -> float:
     return usage.ru_utime + usage.ru_stime
 
 
-def measure(nodes: int, rows: list[str], limit: float, folder: Path) -> None:
+def _answer(done: subprocess.CompletedProcess[bytes]) -> str:
+    data, digest = orjson.loads(done.stdout), hashlib.sha256(done.stdout).hexdigest()[:8]
+    counts = {"added": data.get("addedNodes"), "spare": len(data.get("spare", ()))}
+    counts |= {key: len(data[key]) for key in ("stranded", "preempted")} | {"orders": data["orders"]["tried"]}
+    return ", ".join([*(f"{count:,} {key}" for key, count in counts.items() if count), digest])
+
+
+def _median(key: str, timings: list[Timing]) -> Timing:
+    answers = {each.answer for each in timings}
+    if len(answers - {None}) > 1:
+        sys.exit(f"bench: the answer of {key} differs between rounds")
+    seconds, cpu, _ = zip(*timings, strict=True)
+    return Timing(median(seconds), median(cpu), None if None in answers else answers.pop())
+
+
+def measure(nodes: int, rows: list[str], rounds: int, limit: float, folder: Path) -> dict[str, Timing]:
     for kind in dict.fromkeys(["roomy", *(ROWS[key].cluster for key in rows)]):
         names = write_cluster(kind, nodes, folder)
-    timings = {"nodes": min(time_command(["nodes"], "roomy", folder, None) for _ in range(2))}
-    print(f"| {nodes:,} | nodes | {timings['nodes'].seconds:.2f} | {timings['nodes'].cpu:.2f} | | | | |")
+    commands = {"nodes": (["nodes"], "roomy")}
     for key in rows:
-        row = ROWS[key]
-        arguments = ["simulate", "--allow-unchecked", "-o", "json", *row.flags.format(**names).split()]
-        found = timings[key] = time_command(arguments, row.cluster, folder, limit)
-        yardstick, over = timings[row.yardstick], "" if found.answer else ">"
-        ratios = found.seconds / yardstick.seconds, found.cpu / yardstick.cpu
-        cells = (
-            *(f"{over}{each:.2f}" for each in (found.seconds, found.cpu)),
-            *(f"{over}{each:.1f}" if yardstick.answer else "unknown" for each in ratios),
-            f"{row.at_most} x {row.yardstick}" if row.at_most else "none",
-            found.answer or "out of time",
-        )
+        flags = ROWS[key].flags.format(**names).split()
+        commands[key] = ["simulate", "--allow-unchecked", "-o", "json", *flags], ROWS[key].cluster
+    timings: dict[str, list[Timing]] = {key: [] for key in commands}
+    for number in range(rounds):
+        half, turn = len(rows) // 2, rows[:: -1 if number % 2 else 1]
+        for key in ("nodes", *turn[:half], "nodes", *turn[half:], "nodes"):
+            timings[key].append(time_command(*commands[key], folder, None if key == "nodes" else limit))
+    return {key: _median(key, each) for key, each in timings.items()}
+
+
+def report(nodes: int, rounds: int, timings: dict[str, Timing]) -> None:
+    for key, found in timings.items():
+        over = "" if found.answer else ">"
+        cells = [f"{over}{each:.2f}" for each in (found.seconds, found.cpu)]
+        if row := ROWS.get(key):
+            yardstick = timings[row.yardstick]
+            ratios = found.seconds / yardstick.seconds, found.cpu / yardstick.cpu
+            cells += [f"{over}{each:.1f}" if yardstick.answer else "unknown" for each in ratios]
+            is_met = found.answer and yardstick.answer and ratios[0] <= (row.at_most or 0)
+            verdict = f"{row.at_most} x {row.yardstick}: {'met' if is_met else '**missed**'}"
+            cells += [verdict if row.at_most else "none", found.answer or "out of time"]
+            saved = found._asdict() | {"yardstick": yardstick._asdict(), "rounds": rounds}
+            results.save(f"simulate-{key}-{nodes}", saved)
+        else:
+            cells += [""] * 4
         print(f"| {nodes:,} | {key} | {' | '.join(cells)} |", flush=True)
-        results.save(f"simulate-{key}-{nodes}", found._asdict() | {"yardstick": yardstick._asdict()})
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--nodes", type=int, nargs="+", default=[100, 1000])
     parser.add_argument("--rows", nargs="+", choices=ROWS, default=list(ROWS))
-    parser.add_argument("--limit", type=float, default=60, help="seconds for each row")
+    parser.add_argument("--limit", type=float, default=90, help="seconds for each command")
+    parser.add_argument("--rounds", type=int, default=1, help="each figure is the median of this many")
     options = parser.parse_args()
+    if options.rounds < 1:
+        parser.error("--rounds must be at least 1")
     wanted = {*options.rows, *(ROWS[key].yardstick for key in options.rows)}
+    rows = [key for key in ROWS if key in wanted]
     print("| Nodes | Row | Seconds | Cpu | Ratio | Of cpu | Target | Answer |\n" + "|---" * 8 + "|")
     for nodes in options.nodes:
         with tempfile.TemporaryDirectory() as folder:
-            measure(nodes, [key for key in ROWS if key in wanted], options.limit, Path(folder))
+            timings = measure(nodes, rows, options.rounds, options.limit, Path(folder))
+        report(nodes, options.rounds, timings)
 
 
 if __name__ == "__main__":
