@@ -6,6 +6,15 @@ from typing import Any
 
 from extender.model.decoding import Shape
 
+# The checks read only these keys of a spec and of its containers.
+SPEC_KEYS = (
+    *("hostNetwork", "hostPID", "hostIPC", "hostUsers", "os", "securityContext"),
+    *("serviceAccountName", "serviceAccount", "volumes"),
+)
+CONTAINER_KEYS = (
+    *("name", "securityContext", "ports"),
+    *("livenessProbe", "readinessProbe", "startupProbe", "lifecycle"),
+)
 _APP_ARMOR = "container.apparmor.security.beta.kubernetes.io/"
 _SECCOMP = "seccomp.security.alpha.kubernetes.io/"
 _CONFINED = ("RuntimeDefault", "Localhost")
@@ -61,6 +70,11 @@ def service_account_of(spec: dict[str, Any]) -> str | None:
     return str(name) if name and name != "default" else None
 
 
+def checked_annotations(annotations: Any) -> dict[str, Any]:
+    given = annotations.items() if isinstance(annotations, dict) else ()
+    return {key: value for key, value in given if _APP_ARMOR in key or _SECCOMP in key}
+
+
 def _below_baseline(template: dict[str, Any]) -> Iterator[Violation]:
     spec = template["spec"]
     containers = _containers(spec)
@@ -71,9 +85,8 @@ def _below_baseline(template: dict[str, Any]) -> Iterator[Violation]:
         yield Violation("a hostPort")
     if any(map(_names_a_host, containers)):
         yield Violation("a host in a probe or a lifecycle hook", 34)
-    annotations = _at(template, "metadata", "annotations")
     seccomp_keys = (f"{_SECCOMP}pod", *(f"container.{_SECCOMP}{_at(each, 'name')}" for each in containers))
-    for key, profile in annotations.items() if isinstance(annotations, dict) else ():
+    for key, profile in checked_annotations(_at(template, "metadata", "annotations")).items():
         if key.startswith(_APP_ARMOR) and not re.match("runtime/default$|localhost/|$", str(profile or "")):
             yield Violation("an unconfined AppArmor profile")
         if key in seccomp_keys and not re.match("(runtime|docker)/default$|localhost/", str(profile)):

@@ -1,7 +1,7 @@
 """Reads pods and their owners with their `Security`. The sidecar has no use for that, and reads without."""
 
 from collections.abc import Callable
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any
 
 from msgspec.structs import asdict, replace
@@ -11,10 +11,11 @@ from extender.model.daemonset import DaemonSet
 from extender.model.decoding import Json, Shape, decoder
 from extender.model.kinds import SERVED, WORKLOAD_KINDS, AnyRecord, Kind
 from extender.model.pod import Pod, read_pod
-from extender.model.pod_security import Security, security_of
+from extender.model.pod_security import CONTAINER_KEYS, SPEC_KEYS, Security, checked_annotations, security_of
 from extender.model.replicas import ReplicaReader
 from extender.model.shapes import Container, PodObject, PodSpec
 from extender.model.sharing import Shared
+from extender_core.outline import Outline
 
 # The API server sets the first two in every pod and template, and `berth snapshot` cuts them all out.
 _SIGNS_OF_A_WHOLE_SPEC = ("dnsPolicy", "securityContext", "serviceAccountName", "serviceAccount")
@@ -61,6 +62,10 @@ class _WholeOwner(Shape):
 
 
 _decode_pod, _decode_owner = decoder(_WholePod), decoder(_WholeOwner)
+_CONTAINERS = dict.fromkeys(("containers", "initContainers"), Outline(dict.fromkeys(CONTAINER_KEYS)))
+_SPEC = Outline({**dict.fromkeys((*SPEC_KEYS, *_SIGNS_OF_A_WHOLE_SPEC)), **_CONTAINERS})
+_POD = Outline({"metadata": Outline({"annotations": None}), "spec": _SPEC, "security": None})
+_findings: Shared[Security] = Shared()
 _sizings: Shared[_SecuredSizing] = Shared()
 
 
@@ -73,17 +78,21 @@ def security_in(record: AnyRecord) -> Security | None:
 def _security_if_whole(pod: _WholePod | None) -> Security | None:
     if pod is None or pod.spec is None or not any(key in pod.spec for key in _SIGNS_OF_A_WHOLE_SPEC):
         return None
-    annotations = pod.metadata.annotations if pod.metadata else None
-    return _shared(security_of({"metadata": {"annotations": annotations}, "spec": pod.spec}))
+    # Each pod has other annotations, and another name for its token's volume, than its siblings.
+    template = {
+        "metadata": {"annotations": checked_annotations(pod.metadata and pod.metadata.annotations)},
+        "spec": pod.spec | {"volumes": _types_of(pod.spec.get("volumes"))},
+    }
+    return _findings.get(template, lambda: security_of(template))
 
 
-@lru_cache(maxsize=4096)
-def _shared(security: Security) -> Security:
-    return security
+def _types_of(volumes: object) -> list[dict[str, bool]]:
+    mappings = [each for each in volumes if isinstance(each, dict)] if isinstance(volumes, list) else ()
+    return [{key: True for key, value in each.items() if value is not None} for each in mappings]
 
 
 def _read_pod(raw: Json) -> Pod:
-    pod, whole = read_pod(raw), _decode_pod(raw)
+    pod, whole = read_pod(raw), _decode_pod(_POD.cut(raw))
     if (security := whole.security or _security_if_whole(whole)) is None:
         return pod
     sizing = _SecuredSizing(**asdict(pod.sizing), security=security)
