@@ -77,7 +77,9 @@ def split(text not None, Py_ssize_t start, bint keyed=False, Py_ssize_t most=-1)
 
 def end_of_value(const unsigned char[::1] text not None, Py_ssize_t start):
     """Returns the offset after the value at `start`, or the text's length if that value is unfinished."""
-    cdef const char* first = <const char*>&text[start] - start
+    if not 0 <= start < text.shape[0]:
+        raise IndexError(f"no offset {start}")
+    cdef const char* first = <const char*>&text[0]
     close = skip_value(first + start, first + text.shape[0])
     return close - first if close else text.shape[0]
 

@@ -1,15 +1,31 @@
 """The core's entry points in any order, with stale offers and odd arguments. Its books must stay right."""
 
+import itertools
 import json
 import math
+from collections import Counter
 
 from extender_core import fragmentation, plugins, score
 from extender_core.assumed import AssumedCharge
 from extender_core.column import Column
 from extender_core.counts import add_count, file_under, filed_under
-from extender_core.fit import Check, FreePorts, NodeLimit, OneOf, SharedLimit, fit, measure
-from extender_core.footprint import Footprint
+from extender_core.fit import (
+    Check,
+    FreePorts,
+    NodeLimit,
+    OneOf,
+    Predicate,
+    SharedLimit,
+    count_copies,
+    count_copies_by_domain,
+    fit,
+    group_failures,
+    measure,
+    score_nearness,
+)
+from extender_core.footprint import Footprint, limit_column
 from extender_core.ledger import Plane
+from extender_core.names import NameTable
 from extender_core.offer import Offer, Reason
 from extender_core.ports import HostPort, HostPorts
 from extender_core.reply import filter_result, priority_list
@@ -22,12 +38,16 @@ REFUSALS = (TypeError, ValueError, OverflowError, LookupError, AttributeError, N
 
 
 def entry_points(rng):
-    while True:
-        yield from _one_ledger(rng)
+    successes = Counter()
+    for ledgers in itertools.count(1):
+        yield from _one_ledger(rng, successes)
+        # A call that no longer matches the core's signature would be refused every time, and test nothing.
+        assert ledgers < 20 or all(successes.values()), f"always refused, by line: {successes}"
 
 
-def _one_ledger(rng):
+def _one_ledger(rng, successes):
     twins, charges, own_column = Twins(), [], Column()
+    own_ports = HostPorts()
     ledger, offers = twins.core, [Offer.of_all(twins.core)]
 
     def call(function, *arguments, **keywords):
@@ -57,21 +77,58 @@ def _one_ledger(rng):
         )
 
     def room():
-        options = {name: rng.choice((None, column())) for name in ("where", "assumed", "promised")}
+        options = {name: rng.choice((None, column())) for name in ("where", "assumed")}
         options |= {"ratio": rng.choice(((1, 1), (2**30, 1), (1, 2**30), (number(), number())))}
         options |= {
             "blame": rng.choice((None, {1: reason()}, {1: None})),
             "contested": rng.choice((None, reason())),
+            "too_small": rng.choice((None, reason())),
         }
         return call(NodeLimit, reason(), "cpu", number(), column(), column(), column(), **options)
 
     makers = [
         *[room] * 6,
-        lambda: call(FreePorts, reason(), size().ports, ledger.ports, {"pod-1": reason(), "pod-2": None}),
+        lambda: call(
+            FreePorts,
+            reason(),
+            size().ports,
+            rng.choice((ledger.ports, own_ports)),
+            {"pod-1": reason(), "pod-2": None},
+        ),
         lambda: call(OneOf, reason(), column(), [number(), number()], rng.random() < 0.5),
         lambda: call(SharedLimit, reason(), "cpu", number(), number()),
+        lambda: call(
+            Predicate, reason(), rng.choice((bool, str.islower, int)), rng.choice((None, own_column))
+        ),
         Check,
     ]
+
+    def limits():
+        return [rng.choice(makers[:7])() for _ in range(rng.randint(0, 3))]
+
+    def supply():
+        return rng.choice((None, (column(), column(), number()), (column(), None, 1), ()))
+
+    def leave_row(_):
+        if charges:
+            charges.append(call(rng.choice(charges).without, rng.choice((charges[-1].first_row, number()))))
+            charges[-1].post(len(charges[-1]) > 0)
+
+    def pin(_):
+        call(ledger.pin, name := f"extra-{rng.randrange(300)}", 1)
+        ledger.pin(name, 0)
+        ledger.pin(name, rng.choice((-1, 0)))
+
+    def hold_ports(_):
+        call(own_ports.add, rng.choice("abc"), rng.choice((1, number())), size().ports)
+        call(own_ports.delete, rng.choice("abc"))
+        for _, port in call(own_ports.held, rng.choice((1, number()))):
+            assert port.clashes(port) and port == HostPort(port.address, port.port, port.protocol), repr(port)
+            call(port.clashes, rng.choice((port, None)))
+
+    def describe(footprint):
+        assert footprint == Footprint(footprint.requests, footprint.limits, footprint.ports), repr(footprint)
+        call(Footprint, footprint.by_column(), {}, (), {call(limit_column, "cpu"): number()})
 
     def checks():
         return [rng.choice(makers)() for _ in range(rng.randint(0, 2))]
@@ -101,6 +158,14 @@ def _one_ledger(rng):
     actions = [
         grow,
         charge,
+        leave_row,
+        pin,
+        hold_ports,
+        lambda _: describe(size()),
+        lambda _: NameTable(),
+        lambda _: call(ledger.row, call(ledger.name, rng.choice((rng.randrange(40), number())))),
+        lambda _: call(ledger.has, rng.randint(-1, 12), rng.choice(RESOURCES)),
+        lambda _: call(ledger.available, rng.choice((*NAMES, "extra-1"))),
         lambda _: call(add_count, rng.choice(({}, {1: 1}, {1: None})), 1, number()),
         lambda _: call(file_under, groups(), rng.randrange(3), "a", rng.choice((None, 1))),
         lambda _: call(filed_under, groups(), [rng.randrange(3), rng.choice(JUNK)]),
@@ -119,6 +184,13 @@ def _one_ledger(rng):
         lambda offer: offers.append(call(offer.head, number())),
         lambda offer: offers.append(call(offer.survivors)),
         lambda offer: offer.reset(),
+        lambda offer: offer.pass_all(),
+        lambda offer: (offer.refusal_counts(), call(offer.names, number(), number(), number())),
+        lambda offer: call(count_copies, offer, limits(), number()),
+        lambda offer: call(count_copies_by_domain, offer, limits(), column(), number()),
+        lambda offer: call(score_nearness, offer, limits()),
+        lambda offer: call(group_failures, offer, checks() * rng.choice((1, 40)), column(), 0, "pod-1"),
+        lambda offer: (call(score.count_passing, offer), call(score.clear, offer)),
         lambda offer: (offer.counts(), offer.refusals(), offer.outcomes(), call(offer.names, 0, number())),
         lambda offer: call(offer.best_verdicts, column()),
         lambda offer: call(fit, offer, checks(), rng.randint(-1, 1), "pod-1"),
@@ -131,6 +203,7 @@ def _one_ledger(rng):
             size(),
             RESOURCES[2],
             **weights("intruding", "stranding", "leaving"),
+            supply=supply(),
         ),
         lambda offer: call(
             score.subtract_siblings, offer, {number(): 2}, column(), **weights("on_node", "in_zone", "weight")
@@ -142,10 +215,16 @@ def _one_ledger(rng):
             RESOURCES[2],
             [(0.5, number(), number(), number())] * rng.choice((0, 2, 64, 65)),
             **weights("weight"),
+            supply=supply(),
         ),
         lambda offer: call(fragmentation.reward_best, offer, **weights("points", "tolerance")),
         lambda offer: call(
-            plugins.add_allocation, offer, resources(), 1, shape=((number(), number()),) * rng.randint(0, 2)
+            plugins.add_allocation,
+            offer,
+            resources(),
+            1,
+            most=rng.random() < 0.5,
+            shape=((number(), number()),) * rng.randint(0, 2),
         ),
         lambda offer: call(plugins.add_balance, offer, resources(), 1, by_change=rng.random() < 0.5),
         lambda offer: call(
@@ -154,7 +233,13 @@ def _one_ledger(rng):
             [(rng.choice((rng.randbytes(rng.randrange(9)), None)), number())],
             **weights("least", "most", "weight"),
         ),
-        lambda offer: call(plugins.add_share_of_highest, offer, column(), **weights("weight")),
+        lambda offer: call(
+            plugins.add_share_of_highest,
+            offer,
+            rng.choice((column(), None)),
+            **weights("weight"),
+            reverse=rng.random() < 0.5,
+        ),
         lambda offer: call(plugins.add_spread, offer, [topology()], 1, every_label=rng.random() < 0.5),
         lambda offer: call(
             plugins.add_affinity, offer, [(rng.choice((column(), None)), [(counts(), number())])], 1
@@ -165,16 +250,19 @@ def _one_ledger(rng):
         lambda offer: call(score.leave_out_crowded, offer, score.best(offer)),
         lambda offer: call(score.keep_best, offer, number()),
         lambda offer: call(filter_result, offer, reason(), [b"{}"] * rng.choice((len(offer), 1))),
+        lambda offer: call(filter_result, offer, reason(), None, number()),
         lambda offer: call(priority_list, offer, number()),
     ]
     for _ in range(300):
         twins.step(rng)
-        offer = rng.choice(offers[-5:])
+        offer, action = rng.choice(offers[-5:]), rng.choice(actions)
         try:
-            rng.choice(actions)(offer)
+            action(offer)
         except REFUSALS:
+            successes[action.__code__.co_firstlineno] += 0
             yield "refused"
         else:
+            successes[action.__code__.co_firstlineno] += 1
             yield "done"
         json.loads(filter_result(offer, reason()))
         assert all(0 < entry["Score"] <= 10 for entry in json.loads(priority_list(offer)))

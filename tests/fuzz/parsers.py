@@ -5,11 +5,12 @@ import ipaddress
 import json
 import math
 import re
+from contextlib import suppress
 from fractions import Fraction
 
 from extender_core.ledger import Ledger
 from extender_core.offer import Offer, Verdict
-from extender_core.outline import Outline, split
+from extender_core.outline import Outline, end_of_value, split
 from extender_core.ports import parse_address
 from extender_core.quantity import parse_milli
 from tests.core.twins import NAMES
@@ -69,7 +70,11 @@ def node_names(rng):
         # Unlike bytes, this has no zero after its end to hide an overrun.
         exact = (ctypes.c_ubyte * len(text)).from_buffer_copy(text)
         assert split(exact, 1)[1] <= max(1, len(text))
-        assert len(Outline({}).cut(exact)) <= len(text)
+        start = rng.choice((0, 1, len(text) - 1, len(text), -1, -len(text), 2**40))
+        with suppress(IndexError):
+            assert 0 <= start <= end_of_value(exact, start) <= len(text)
+        assert len(split(exact, start, rng.random() < 0.5, rng.randint(-1, 2))[0]) <= len(text)
+        assert len(Outline({"a": None}, any_case=rng.random() < 0.5).cut(exact)) <= len(text)
         keyed = damaged(rng, b'{"a":%b,"b":[{"a":1},{"a":"x"}]}' % text)
         parts = DIVIDER.divide((ctypes.c_ubyte * len(keyed)).from_buffer_copy(keyed))
         assert max(map(len, parts)) <= len(keyed) + 2
