@@ -1,17 +1,13 @@
 """A pod's containers, which show what a webhook added to its template, and their images."""
 
-from typing import TypeVar
-
 from msgspec.structs import replace
 
 from extender.model.decoding import Record
 from extender.model.shapes import Container, ContainerPort, PodSpec, Resources
 from extender.model.sharing import Shared
 
-_Spec = TypeVar("_Spec", bound=PodSpec)
 NO_SIZING = PodSpec()
 _shared: Shared[PodSpec] = Shared()
-_containers: Shared[tuple[Container, ...]] = Shared()
 _resources: Shared[Resources | None] = Shared()
 _ports: Shared[tuple[ContainerPort, ...] | None] = Shared()
 _images: "Shared[PodImages]" = Shared()
@@ -28,14 +24,14 @@ def sizing_of(spec: PodSpec) -> PodSpec:
         priority_class_name=spec.priority_class_name,
         active_deadline_seconds=spec.active_deadline_seconds,
     )
-    return _shared.get(sizing, lambda: with_shared_containers(sizing))
+    return _shared.get(sizing, lambda: _with_shared_containers(sizing))
 
 
-def with_shared_containers(spec: _Spec) -> _Spec:
-    """A pod and its template have the same containers, and many workloads have the same sizes and ports."""
+def _with_shared_containers(spec: PodSpec) -> PodSpec:
+    """Many workloads have the same sizes and ports."""
 
     def shared(containers: tuple[Container, ...] | None) -> tuple[Container, ...] | None:
-        return containers and _containers.get(containers, lambda: tuple(map(_with_shared_parts, containers)))
+        return containers and tuple(map(_with_shared_parts, containers))
 
     return replace(spec, containers=shared(spec.containers), init_containers=shared(spec.init_containers))
 

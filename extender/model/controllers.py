@@ -7,8 +7,7 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from extender.model.constraints import LabelSelector, Toleration
-from extender.model.containers import with_shared_containers
+from extender.model.constraints import LabelSelector
 from extender.model.decoding import Json, Shape, decoder
 from extender.model.pod_security import Security
 from extender.model.shapes import (
@@ -17,7 +16,6 @@ from extender.model.shapes import (
     ClaimTemplate,
     Condition,
     Metadata,
-    OwnerReference,
     PodTemplate,
     UpdateStrategy,
 )
@@ -65,6 +63,15 @@ class ReplicaSet(PodOwner):
     spec: ReplicaSetSpec = ReplicaSetSpec()
     status: ControllerStatus = ControllerStatus()
 
+    @property
+    def is_idle(self) -> bool:
+        return self.spec.replicas == 0
+
+    def for_scheduling(self) -> "ReplicaSet":
+        """Just what spreads its pods, and what says how many of them it wants."""
+        metadata = replace(self.metadata, creation_timestamp=None, annotations=None, owner_references=None)
+        return ReplicaSet(metadata, ReplicaSetSpec(self.spec.replicas, selector=self.spec.selector))
+
 
 class DeploymentSpec(ReplicaSetSpec):
     strategy: UpdateStrategy | None = None  # The API server always sets this, but an older snapshot lacks it.
@@ -80,18 +87,13 @@ class Deployment(PodOwner):
 _decode_replica_set, _decode_service = decoder(ReplicaSet), decoder(Service)
 _NO_TEMPLATE = PodTemplate()
 _annotations: Shared[Annotations | None] = Shared()
-_owners: Shared[tuple[OwnerReference, ...] | None] = Shared()
-_statuses: Shared[ControllerStatus] = Shared()
-_tolerations: Shared[tuple[Toleration, ...] | None] = Shared()
 
 
 def read_replica_set(raw: Json) -> ReplicaSet:
     """Most ReplicaSets are a Deployment's history. They make no pods, so their templates are not kept."""
     read = _decode_replica_set(raw)
-    metadata, spec = _lean(read.metadata), read.spec
-    template = _NO_TEMPLATE if spec.replicas == 0 else _with_shared_parts(spec.template)
-    status = _statuses.one_like(read.status)
-    return replace(read, metadata=metadata, spec=replace(spec, template=template), status=status)
+    spec = replace(read.spec, template=_NO_TEMPLATE) if read.is_idle else read.spec
+    return replace(read, metadata=_lean(read.metadata), spec=spec)
 
 
 def read_service(raw: Json) -> Service:
@@ -106,15 +108,6 @@ def _lean(metadata: Metadata) -> Metadata:
         namespace=metadata.namespace and intern(metadata.namespace),
         labels=None,
         annotations=_annotations.one_like(metadata.annotations),
-        owner_references=_owners.one_like(metadata.owner_references),
-    )
-
-
-def _with_shared_parts(template: PodTemplate) -> PodTemplate:
-    own, spec = template.metadata, template.spec
-    return PodTemplate(
-        own and replace(own, annotations=_annotations.one_like(own.annotations)),
-        spec and replace(with_shared_containers(spec), tolerations=_tolerations.one_like(spec.tolerations)),
     )
 
 

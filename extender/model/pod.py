@@ -86,10 +86,14 @@ class _Workload(Record):
 
 
 class PodExtras(Record):
-    """What few pods have. The others share one of these, which makes each of them a quarter smaller."""
+    """What few pods have. The others share one of these, which makes each of them a third smaller."""
 
     deletion_cost: str | None = None
     berth_set_deletion_cost: bool = False
+    unschedulable_since: str | None = None
+    gates: tuple[str, ...] = ()
+    admitted: str | None = None  # This is when its gate was lifted. A bound pod no longer has it.
+    simulated: bool = False  # A simulated controller made it, so it stands only for itself.
     scheduler_message: str | None = None  # This is why its scheduler says that it has no node.
     may_preempt: bool = True
     older_footprint: Footprint | None = None  # Kubernetes before 1.37 counts this, if it differs.
@@ -132,21 +136,21 @@ class Pod(Record):
     health: Health
     terminating: bool
     unschedulable: bool
-    unschedulable_since: str | None
     images: PodImages = PodImages()
-    gates: tuple[str, ...] = ()
     volumes: PodVolumes = NO_VOLUMES
     resource_claims: tuple[PodResourceClaim, ...] = ()
-    admitted: str | None = None  # This is when its gate was lifted. A bound pod no longer has it.
     group: str | None = None  # Its native PodGroup is named as namespace/name.
     admission: ApiAdmission | None = None  # Only a pod that is yet to be created has this.
     sizing: PodSpec = NO_SIZING
-    simulated: bool = False  # A simulated controller made it, so it stands only for itself.
     device_charges: tuple[DeviceCharge, ...] = ()  # The cluster works these out from its claims.
     extras: PodExtras = _NO_EXTRAS
 
     deletion_cost: ClassVar[str | None] = _extra("deletion_cost")
     berth_set_deletion_cost: ClassVar[bool] = _extra("berth_set_deletion_cost")
+    unschedulable_since: ClassVar[str | None] = _extra("unschedulable_since")
+    gates: ClassVar[tuple[str, ...]] = _extra("gates")
+    admitted: ClassVar[str | None] = _extra("admitted")
+    simulated: ClassVar[bool] = _extra("simulated")
     scheduler_message: ClassVar[str | None] = _extra("scheduler_message")
     may_preempt: ClassVar[bool] = _extra("may_preempt")
     older_footprint: ClassVar[Footprint | None] = _extra("older_footprint")
@@ -280,6 +284,9 @@ def reduce_pod(pod: PodObject) -> Pod:
     extras = PodExtras(
         deletion_cost=None if cost is None else str(cost),
         berth_set_deletion_cost=cost is not None and cost == berth_cost,
+        unschedulable_since=since,
+        gates=tuple(gate.name for gate in spec.scheduling_gates) if spec.scheduling_gates else (),
+        admitted=None if node else admitted,
         scheduler_message=None if node else message,
         may_preempt=spec.preemption_policy != "Never",
         older_footprint=None if older == footprint else older,
@@ -317,11 +324,8 @@ def reduce_pod(pod: PodObject) -> Pod:
         health=health,
         terminating=metadata.deletion_timestamp is not None,
         unschedulable=unschedulable and not node,
-        unschedulable_since=since,
-        gates=tuple(gate.name for gate in spec.scheduling_gates) if spec.scheduling_gates else (),
         volumes=volumes_of(name, spec.volumes) if spec.volumes else NO_VOLUMES,
         resource_claims=resource_claims_of(spec, status) if spec.resource_claims else (),
-        admitted=None if node else admitted,
         group=_group_of(namespace, spec),
         sizing=sizing_of(spec),
         extras=_NO_EXTRAS if extras == _NO_EXTRAS else extras,

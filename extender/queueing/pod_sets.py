@@ -124,6 +124,4 @@ def _awaited(gang: Gang, group: TaskGroup, first: Pod | None) -> Pod:
         priority=member.priority,
         node=None,
         nominated=None,
-        gates=(),
-        admitted=None,
-    )
+    ).with_extras(gates=(), admitted=None)

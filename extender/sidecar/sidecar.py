@@ -41,7 +41,7 @@ async def run_sidecar(
 ) -> None:
     """Runs until cancelled. Without a connection, the cluster is a snapshot that is loaded already."""
     feed = Feed(connection, cluster, with_security=False) if connection else None
-    cluster.keeps_idle_replica_sets = False  # They make no pods to schedule.
+    cluster.only_schedules = True
     cluster.on_move = partial(follow_move, cluster)
     health = WatchHealth(cluster, feed, connection)
     metrics = Metrics(cluster, health, feed)

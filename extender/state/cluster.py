@@ -33,7 +33,8 @@ class Cluster(ClusterObjects):
         super().__init__(policy, clock, kinds)
         self.on_synced: Callable[[], None] = lambda: None
         self.on_move: Callable[[Pod], None] = lambda pod: None  # The pod's `move` has changed.
-        self.keeps_idle_replica_sets = True  # Each Deployment has up to ten, as its history.
+        # If so, it holds no ReplicaSet's template, and none of the ten that a Deployment keeps as history.
+        self.only_schedules = False
         self._gone_unnoticed: list[Deleted] = []
         self._server_version: int | None = None
 
@@ -162,10 +163,12 @@ class Cluster(ClusterObjects):
         else:
             key = record.name if isinstance(record, Node) else record.key
         store = self.stores[kind]
-        if isinstance(record, ReplicaSet) and record.spec.replicas == 0 and not self.keeps_idle_replica_sets:
-            # This is no deletion, since a rollback may bring it back.
-            if key in store.items and (store.is_news(key, record) if listed else store.believes(key, record)):
-                self.put_object(kind, key, None)
+        if (
+            self.only_schedules
+            and isinstance(record, ReplicaSet)
+            and record.is_idle
+            and key not in store.items
+        ):
             return
         if not (store.is_news(key, record) if listed else store.believes(key, record)):
             return
@@ -175,6 +178,9 @@ class Cluster(ClusterObjects):
             self.put_node(record)
         elif isinstance(record, DaemonSet):
             self.put_daemon_set(record)
+        elif self.only_schedules and isinstance(record, ReplicaSet):
+            # This is no deletion, since a rollback may bring an idle one back.
+            self.put_object(kind, key, None if record.is_idle else record.for_scheduling())
         else:
             self.put_object(kind, key, record)
 

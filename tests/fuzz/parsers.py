@@ -72,7 +72,7 @@ def node_names(rng):
         assert split(exact, 1)[1] <= max(1, len(text))
         start = rng.choice((0, 1, len(text) - 1, len(text), -1, -len(text), 2**40))
         with suppress(IndexError):
-            assert 0 <= start <= end_of_value(exact, start) <= len(text)
+            assert end_of_value(exact, start) in range(start, len(text) + 1) and start >= 0
         assert len(split(exact, start, rng.random() < 0.5, rng.randint(-1, 2))[0]) <= len(text)
         assert len(Outline({"a": None}, any_case=rng.random() < 0.5).cut(exact)) <= len(text)
         keyed = damaged(rng, b'{"a":%b,"b":[{"a":1},{"a":"x"}]}' % text)

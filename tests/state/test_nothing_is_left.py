@@ -176,7 +176,7 @@ def test_columns_are_kept_for_the_workloads_that_ask_again_and_not_for_the_other
 
 def test_the_sidecar_holds_a_replica_set_only_while_it_wants_pods():
     world = World()
-    world.cluster.keeps_idle_replica_sets = False
+    world.cluster.only_schedules = True
     store = world.cluster.stores[Kind.REPLICA_SET]
     idle = world.add(deployment("web", replicas=0) | {"kind": "ReplicaSet"})
     assert not store.items

@@ -383,6 +383,5 @@ def _fresh(pod: Pod) -> Pod:
         health=Health.HEALTHY,
         terminating=False,
         nominated=None,
-        gates=(),
-        simulated=True,
+        extras=replace(pod.extras, gates=(), simulated=True),
     )

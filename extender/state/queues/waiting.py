@@ -157,7 +157,7 @@ class WaitingPods:
 
     def set_absent(self, key: ClassKey, now: float) -> None:
         pod = next(iter(self._classes.get(key) or ()), None)
-        self.absent[_absence_key(key)] = Absence(now, pod and pod.constraints)
+        self.absent[_absence_key(key)] = Absence(now, pod.constraints if pod else None)
 
     def set_present(self, uid: str) -> None:
         """The pod has been tried, bound or released, so the pods in its class are no longer passed over."""
