@@ -153,6 +153,22 @@ def test_strict_set_up_changes_the_extender_and_rolls_the_pods(binaries):
     assert strict["Deployment", NAME]["spec"]["template"] != default["Deployment", NAME]["spec"]["template"]
 
 
+@pytest.mark.parametrize(
+    ("gate", "score", "expected"),
+    [
+        ("false", {}, {}),
+        ("true", {}, {"enabled": [{"name": "VolumeBinding"}]}),
+        ("true", {"enabled": [{"name": "X"}]}, {"enabled": [{"name": "X"}, {"name": "VolumeBinding"}]}),
+        ("true", {"disabled": [{"name": "*"}]}, {"disabled": [{"name": "*"}]}),
+    ],
+)
+def test_the_profile_shows_that_a_feature_gate_scores_volumes(binaries, gate, score, expected):
+    config = {"profiles": [{"plugins": {"score": score}}]} if score else {}
+    scheduler = {"extraArgs": [f"--feature-gates=StorageCapacityScoring={gate}"], "config": config}
+    text = render(binaries, {"scheduler": scheduler})["ConfigMap", f"{NAME}-scheduler"]["data"]["config.yaml"]
+    assert yaml.safe_load(text)["profiles"][0].get("plugins", {}).get("score", {}) == expected
+
+
 @pytest.mark.parametrize("as_text", [False, True])
 def test_policy_arrives_unchanged(binaries, as_text):
     policy = {

@@ -32,6 +32,12 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- fail (printf "scheduler.config.profiles[0].schedulerName: must be %s, the value of schedulerName, or be left out" .Values.schedulerName) }}
 {{- end }}
 {{- $profile = set (deepCopy $profile) "schedulerName" .Values.schedulerName }}
+{{- /* Berth can't see kube-scheduler's feature gates, so the profile must show that volumes get a score. */}}
+{{- $scoresVolumes := regexMatch "(StorageCapacityScoring|VolumeCapacityPriority|AllAlpha)=[tT1]" (toJson .Values.scheduler.extraArgs) }}
+{{- if and $scoresVolumes (not (regexMatch `"(VolumeBinding|\*)"` (toJson $profile.plugins))) }}
+{{- $enabled := append (dig "plugins" "score" "enabled" list $profile) (dict "name" "VolumeBinding") }}
+{{- $profile = mergeOverwrite $profile (dict "plugins" (dict "score" (dict "enabled" $enabled))) }}
+{{- end }}
 {{- $config := include "berth.file" (list . "scheduler-config.yaml") | fromYaml }}
 {{- /* With no kubeconfig, kube-scheduler uses the pod's ServiceAccount. */}}
 {{- $_ := unset $config.clientConnection "kubeconfig" }}
