@@ -23,7 +23,8 @@ from extender.state.queues.tree import Tree
 _LONGEST_KEPT = 600  # in seconds; `berth control` never writes a later time.
 # A what-if keeps coming back to every workload, while a scheduler sees a few at a time.
 _MOST_CLASSES, _MOST_CLASSES_IN_A_FORK = 256, 8192
-_NOTHING_KNOWN: tuple[None, dict[Any, Any]] = None, {}
+
+_Classes = dict[Hashable, tuple[Pod, dict[Hashable, Any]]]
 
 
 class Cluster(ClusterObjects):
@@ -90,8 +91,8 @@ class Cluster(ClusterObjects):
             pod.admission is None,
             not pod.resource_claims,
         )
-        classes: dict[Hashable, tuple[Pod, dict[Hashable, Any]]]
-        old_basis, classes = self.memo.get(Cluster, _NOTHING_KNOWN)
+        kept: tuple[object, _Classes] = self.memo.get(Cluster) or (None, {})
+        old_basis, classes = kept
         if old_basis == basis and (known := classes.get(key)):
             return known[1]
         most = _MOST_CLASSES_IN_A_FORK if self._journal.forked else _MOST_CLASSES
