@@ -2,12 +2,10 @@
 
 import asyncio
 import math
-import re
 import signal
 import socket
-from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping
+from collections.abc import Coroutine, Iterator
 from contextlib import contextmanager, suppress
-from functools import partial
 from time import monotonic
 from typing import Any
 
@@ -25,20 +23,6 @@ MAX_CONNECTIONS = 256
 MAX_PIPELINED = 32  # This many requests may be sent ahead of their replies. Go sends none.
 _CHECK_SECONDS = 1.0
 _SHUTDOWN_SECONDS = 3
-
-# A shortcut gets a POST's body and a function that sends the JSON reply. If it can't reply at once, it
-# returns the rest of its work, which the application then finds in its scope under this key.
-UNFINISHED = "berth.unfinished"
-Unfinished = Callable[[], Awaitable[bytes]]
-Shortcut = Callable[[bytes, Callable[[bytes], None]], Unfinished | None]
-# These two bound the memory that shortcuts hold, since the application doesn't count it.
-_SHORTCUT_BYTES, _SHORTCUT_CONNECTIONS = 128 << 10, 8
-_INERT_HEADERS = rb"(?:(?:Host|User-Agent|Content-Type|Accept-Encoding): [ -~]{1,255}\r\n){0,4}"
-_PLAIN_POST = re.compile(
-    rb"POST (/[a-z]{1,20}) HTTP/1\.1\r\n%bContent-Length: ([0-9]{1,6})\r\n%b\r\n"
-    % (_INERT_HEADERS, _INERT_HEADERS)
-)
-_JSON_REPLY = b"HTTP/1.1 200 OK\r\ncontent-type: application/json\r\ncontent-length: %d\r\n\r\n%b"
 
 
 def split_address(address: str) -> tuple[str, int]:
@@ -158,86 +142,17 @@ class _GuardedProtocol(HttpToolsProtocol):
             self._check_timer = self.loop.call_later(_CHECK_SECONDS, self._check)
 
 
-class _ShortcutProtocol(_GuardedProtocol):
-    """Answers a plain POST as soon as it is read. Every pod waits for one, and ASGI adds a third to its time.
-
-    Any other request goes to uvicorn unchanged, and so does one that can't be answered at once.
-    """
-
-    def __init__(self, *arguments: Any, shortcuts: Mapping[bytes, Shortcut], **options: Any) -> None:
-        super().__init__(*arguments, **options)
-        self._shortcuts = shortcuts
-        self._is_parsing = False  # uvicorn has the start of a request.
-        self._head: re.Match[bytes] | None = None
-        self._received = b""
-
-    def data_received(self, data: bytes) -> None:
-        self._active_at = monotonic()
-        if (head := self._head or self._begin(data)) is None:
-            super().data_received(data)
-            return
-        self._received += data
-        missing = head.end() + int(head[2]) - len(self._received)
-        if missing < 0:
-            self._hand_over()
-        elif missing == 0:
-            self._head = (
-                None  # If the shortcut raises, the connection is closed and the call is not repeated.
-            )
-            if unfinished := self._shortcuts[head[1]](self._received[head.end() :], self._send):
-                self._hand_over()
-                self.scope[UNFINISHED] = unfinished  # type: ignore[literal-required]
-
-    def _begin(self, data: bytes) -> re.Match[bytes] | None:
-        is_busy = (
-            self._is_parsing or self.flow.write_paused or (self.cycle and not self.cycle.response_complete)
-        )
-        head = None if is_busy or len(self.connections) > _SHORTCUT_CONNECTIONS else _PLAIN_POST.match(data)
-        if head and head[1] in self._shortcuts and int(head[2]) <= _SHORTCUT_BYTES:
-            self._unset_keepalive_if_required()
-            self._head, self._send_by = head, self._active_at + REQUEST_SECONDS
-        return self._head
-
-    def _send(self, reply: bytes) -> None:
-        self.transport.write(_JSON_REPLY % (len(reply), reply))
-        self._received, self._send_by = b"", self._active_at + KEEP_ALIVE_SECONDS
-
-    def _hand_over(self) -> None:
-        received, self._head, self._received = self._received, None, b""
-        super().data_received(received)
-
-    def on_message_begin(self) -> None:
-        self._is_parsing = True
-        super().on_message_begin()
-
-    def on_message_complete(self) -> None:
-        self._is_parsing = False
-        super().on_message_complete()
-
-    def shutdown(self) -> None:
-        if self._head:
-            self._hand_over()
-        super().shutdown()
-
-    def connection_lost(self, exc: Exception | None) -> None:
-        if self._head:
-            self._hand_over()
-        super().connection_lost(exc)
-
-
 class _Server(uvicorn.Server):
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
         yield  # One process may run two servers, so `until_signalled` handles the signals for both.
 
 
-async def serve_http(
-    app: ASGIApp, listener: socket.socket, shortcuts: Mapping[bytes, Shortcut] | None = None
-) -> None:
-    """Serves until cancelled, then finishes the calls that are under way. `shortcuts` go by path."""
+async def serve_http(app: ASGIApp, listener: socket.socket) -> None:
+    """Serves until cancelled, then finishes the calls that are under way."""
     config = uvicorn.Config(
         app,
-        http=partial(_ShortcutProtocol, shortcuts=shortcuts or {}),  # type: ignore[arg-type]
+        http=_GuardedProtocol,
         ws="none",
         lifespan="off",
         log_config=None,

@@ -1,7 +1,6 @@
 """The routes on `--listen`: the verbs, the read-only API and the probes."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from functools import partial
 from time import perf_counter
 
 from starlette.requests import Request
@@ -15,7 +14,6 @@ from extender.model.errors import InputError
 from extender.reports.apps import Item, app_items, queue_items
 from extender.reports.nodes import node_items
 from extender.runtime.probes import probe_routes
-from extender.runtime.server import UNFINISHED, Shortcut, Unfinished
 from extender.sidecar.extender import Extender
 from extender.sidecar.metrics import VERBS, Metrics
 from extender.state.cluster import Cluster
@@ -48,8 +46,7 @@ class _Verb:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         began = perf_counter()
         try:
-            body, unfinished = await _read_body(scope, receive), scope.get(UNFINISHED)
-            reply = await (unfinished() if unfinished else self._answer(body))
+            reply = await self._answer(await _read_body(scope, receive))
         except InputError as error:
             self._metrics.bad_requests.labels(self._name).inc()
             status = error.status if isinstance(error, _Rejected) else 400
@@ -91,22 +88,6 @@ async def _read_body(scope: Scope, receive: Receive) -> bytes:
     finally:
         _Buffered.total -= size
     raise _Rejected(413, f"the body is larger than {MAX_BODY_BYTES >> 20} MiB")
-
-
-def build_shortcuts(extender: Extender) -> dict[bytes, Shortcut]:
-    def answer_filter(body: bytes, send: Callable[[bytes], None]) -> Unfinished | None:
-        began = perf_counter()
-        try:
-            reply = extender.filter_at_once(body)
-        except InputError:
-            return partial(extender.filter, body)  # This fails again, where faults are reported.
-        if not isinstance(reply, bytes):
-            return reply
-        send(reply)
-        extender.state.metrics.count_answer("filter", perf_counter() - began)
-        return None
-
-    return {b"/filter": answer_filter}
 
 
 def build_app(extender: Extender) -> ASGIApp:

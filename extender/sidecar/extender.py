@@ -1,9 +1,7 @@
 """The three verbs of kube-scheduler's extender protocol, as they answer in each mode."""
 
 from collections.abc import Awaitable, Callable
-from functools import partial
 
-from extender.runtime.server import Unfinished
 from extender.scheduling.scoring import score_as_extender
 from extender.sidecar.filter import Filter
 from extender.sidecar.health import WatchHealth
@@ -24,15 +22,9 @@ class Extender:
     ) -> None:
         self.state = state = VerbState(cluster, health, metrics, live)
         shadow, prioritize = Shadow(state), Prioritize(state)
-        self._filter = Filter(state, prioritize, seed)
-        self.filter = self._by_mode(self._filter, shadow.filter)
+        self.filter = self._by_mode(Filter(state, prioritize, seed), shadow.filter)
         self.prioritize = self._by_mode(prioritize, shadow.prioritize)
         self.preempt = self._by_mode(Preempt(state), shadow.preempt)
-
-    def filter_at_once(self, body: bytes) -> bytes | Unfinished:
-        if self.state.cluster.policy.mode == "shadow":
-            return partial(self.filter, body)
-        return self._filter.at_once(body)
 
     def _by_mode(self, enforcing: Verb, shadow: Verb) -> Verb:
         return lambda body: (shadow if self.state.cluster.policy.mode == "shadow" else enforcing)(body)

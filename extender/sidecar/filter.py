@@ -4,8 +4,7 @@ from collections.abc import Sequence
 
 from extender.model.pod import SYSTEM_CRITICAL, Pod
 from extender.queueing.admission import Admission
-from extender.runtime.server import Unfinished
-from extender.scheduling.evaluator import Evaluation, passes_any
+from extender.scheduling.evaluator import passes_any
 from extender.scheduling.scoring import score_as_extender
 from extender.sidecar.choice import NodeChoice
 from extender.sidecar.daemon_room import DaemonRoom
@@ -30,21 +29,8 @@ class Filter:
         self._choice = NodeChoice(state, seed)
 
     async def __call__(self, body: bytes) -> bytes:
-        return await self._answer(body, *self._state.begin_filter(body))
-
-    def at_once(self, body: bytes) -> bytes | Unfinished:
-        """The reply for a pod that passes with no wait and no look-up. Any other is judged afresh later."""
-        state = self._state
-        call, offer = state.begin_filter(body)
-        if state.health.staleness() is None and not state.is_trusted(call.pod):
-            evaluation, planned = state.admit(call.pod, offer, last_resort=not state.live)
-            if evaluation.passes and not self._narrow(call.pod, evaluation, DaemonRoom(state)):
-                state.refusals.report(call.pod, evaluation.offer)
-                return self._reply(body, call, evaluation.offer, planned)
-        return lambda: self._answer(body, call, call.offer(self._cluster.ledger))
-
-    async def _answer(self, body: bytes, call: Call, offer: Offer) -> bytes:
         state, placeholders = self._state, list[Placeholder]()
+        call, offer = state.begin_filter(body)
         if (stale := state.is_stale("filter")) and state.refuses_while_stale(call.pod):
             fit(offer, [SharedLimit(_STALE)])
             state.refusals.report(call.pod, offer)
@@ -54,10 +40,6 @@ class Filter:
             evaluation, planned = await self._choose(call, offer)
             offer, placeholders = evaluation.offer, list(planned)
             state.refusals.report(call.pod, offer)
-        return self._reply(body, call, offer, placeholders)
-
-    def _reply(self, body: bytes, call: Call, offer: Offer, placeholders: Sequence[Placeholder]) -> bytes:
-        state = self._state
         reply = call.filtered(offer, _MOST_REASONS if state.live and passes_any(offer) else -1)
         state.after_reply(
             lambda: self._prioritize.prepare(body, reply, *self._commit(call.pod, offer, placeholders))
@@ -67,15 +49,13 @@ class Filter:
     async def _choose(self, call: Call, offer: Offer) -> Admission:
         daemon_room = DaemonRoom(self._state)
         admission = await self._admit(call, offer)
-        while nodes := self._narrow(call.pod, admission.evaluation, daemon_room):
+        while True:
+            evaluation = admission.evaluation
+            self._choice.narrow(call.pod, evaluation.offer, by_score=evaluation.agrees_with_scheduler)
+            if not (nodes := daemon_room.unchecked_nodes(call.pod, evaluation)):
+                return admission
             await daemon_room.look_up(nodes)
             admission = self._state.admit(call.pod, call.offer(self._cluster.ledger))
-        return admission
-
-    def _narrow(self, pod: Pod, evaluation: Evaluation, daemon_room: DaemonRoom) -> list[str]:
-        """Chooses among the nodes that passed. Returns those that must be looked up before the reply."""
-        self._choice.narrow(pod, evaluation.offer, by_score=evaluation.agrees_with_scheduler)
-        return daemon_room.unchecked_nodes(pod, evaluation)
 
     async def _admit(self, call: Call, offer: Offer) -> Admission:
         """Waits for the watch if that may yet show room for the pod."""

@@ -17,7 +17,7 @@ from extender.runtime.gang_warnings import GangWarnings
 from extender.runtime.probes import probes_app
 from extender.runtime.reload import follow_policy
 from extender.runtime.server import serve_http
-from extender.sidecar.app import build_app, build_shortcuts
+from extender.sidecar.app import build_app
 from extender.sidecar.extender import Extender
 from extender.sidecar.health import WatchHealth
 from extender.sidecar.metrics import Metrics
@@ -47,7 +47,7 @@ async def run_sidecar(
     metrics = Metrics(cluster, health, feed)
     extender = Extender(cluster, health, metrics, live=feed is not None, seed=seed)
     app = build_app(extender)
-    jobs = [serve_http(app, listener, build_shortcuts(extender)), _spare_the_collector(cluster)]
+    jobs = [serve_http(app, listener), _spare_the_collector(cluster)]
     if metrics_listener is not None:
         jobs.append(serve_http(probes_app(metrics.registry, health.staleness), metrics_listener))
     background: dict[str, Callable[[], Awaitable[None]]] = {}

@@ -6,11 +6,9 @@ import signal
 import socket
 import time
 from contextlib import ExitStack, asynccontextmanager, suppress
-from functools import partial
 
 import orjson
 import pytest
-from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
 
 from extender.config.policy import Policy
@@ -78,11 +76,10 @@ def test_unfinished_bodies_share_one_budget_and_small_calls_still_pass(berth):
         assert berth.filter(SMALL, ["idle"])["NodeNames"] == ["idle"]
 
 
-@pytest.mark.parametrize(("length", "sent"), [(1000, 1), (100_000, 99_999), (10**6, 1)])
-def test_a_body_that_ends_early_is_counted_and_dropped(berth, length, sent):
+def test_a_body_that_ends_early_is_counted_and_dropped(berth):
     counted = berth.metric("berth_bad_requests_total")
     with connect(berth.port) as connection:
-        connection.sendall(head(length) + b"{" * sent)
+        connection.sendall(head(1000) + b"{")
     wait_until(lambda: berth.metric("berth_bad_requests_total") > counted)
 
 
@@ -118,12 +115,12 @@ def test_a_connection_outlasts_gos_90_idle_seconds_and_uvicorns_usual_5(berth):
 
 
 @asynccontextmanager
-async def impatient_server(monkeypatch, app, shortcuts=None):
+async def impatient_server(monkeypatch, app):
     """Yields the two ends of a connection to a server whose time limit is short."""
     monkeypatch.setattr(server, "REQUEST_SECONDS", 0.2)
     monkeypatch.setattr(server, "_CHECK_SECONDS", 0.02)
     with server.listen("127.0.0.1:0") as listener:
-        serving = asyncio.create_task(server.serve_http(app, listener, shortcuts))
+        serving = asyncio.create_task(server.serve_http(app, listener))
         reader, writer = await asyncio.open_connection(*listener.getsockname())
         try:
             yield reader, writer
@@ -134,49 +131,11 @@ async def impatient_server(monkeypatch, app, shortcuts=None):
                 await serving
 
 
-@pytest.mark.parametrize(
-    "start", [b"POST /filter HTTP/1.1\r\nA: ", head(10**6), head(10**5)], ids=["head", "body", "shortcut"]
-)
+@pytest.mark.parametrize("start", [b"POST /filter HTTP/1.1\r\nA: ", head(10**6)], ids=["head", "body"])
 async def test_a_request_that_trickles_in_is_cut_off(monkeypatch, start):
-    async with impatient_server(monkeypatch, Response(), {b"/filter": None}) as (reader, writer):
+    async with impatient_server(monkeypatch, Response()) as (reader, writer):
         writer.write(start)
         await eventually(lambda: reader.at_eof() or writer.is_closing() or writer.write(b"a"), 20)
-
-
-async def test_a_shortcut_takes_only_plain_calls_and_replies_keep_their_order(monkeypatch):
-    def shortcut(body, send):
-        return partial(asyncio.sleep, 0, b"[finished]") if body == b"wait" else send(b"[short]")
-
-    async def app(scope, receive, send):
-        await Request(scope, receive).body()
-        unfinished = scope.get(server.UNFINISHED)
-        await Response(await unfinished() if unfinished else b"[long]")(scope, receive, send)
-
-    plain, unusual = head(4) + b"body", head(4).replace(b"Host", b"Cookie") + b"body"
-    as_go_sends_it = (
-        b"POST /filter HTTP/1.1\r\nHost: 127.0.0.1:8888\r\nUser-Agent: Go-http-client/1.1\r\n"
-        b"Content-Length: 4\r\nContent-Type: application/json\r\nAccept-Encoding: gzip\r\n\r\nbody"
-    )
-    cases = [
-        ([as_go_sends_it], ["short"]),
-        ([head(4), b"bo", b"dy"], ["short"]),
-        ([head(4) + b"wait"], ["finished"]),
-        ([unusual], ["long"]),
-        ([plain.replace(b"filter", b"preempt")], ["long"]),
-        ([plain + PROBE], ["long", "long"]),
-        ([head(4) + b"bo", b"dy" + plain], ["long", "long"]),
-        ([head(len(plain)).replace(b"Host", b"Cookie"), plain], ["long"]),
-        ([head(1 << 19) + b" " * (1 << 19)], ["long"]),
-        ([plain], ["short"]),
-    ]
-    async with impatient_server(monkeypatch, app, {b"/filter": shortcut}) as (reader, writer):
-        monkeypatch.setattr(server, "REQUEST_SECONDS", 60)
-        for pieces, expected in cases:
-            for piece in pieces:
-                writer.write(piece)
-                await asyncio.sleep(0.01)  # The outcome is the same if the pieces arrive together.
-            replies = [await asyncio.wait_for(reader.readuntil(b"]"), 60) for _ in expected]
-            assert [each.rpartition(b"[")[2][:-1].decode() for each in replies] == expected, pieces
 
 
 async def test_a_reply_that_is_taken_little_by_little_is_cut_off(monkeypatch):
@@ -227,21 +186,19 @@ def test_the_metrics_port_serves_only_probes_and_metrics(berth):
     assert [request("POST", path, call())[0] for path in ("/filter", "/prioritize", "/preempt")] == [404] * 3
 
 
-def test_sigterm_finishes_the_calls_under_way_and_exits_with_0(start_berth):
+def test_sigterm_finishes_the_call_under_way_and_exits_with_0(start_berth):
     def refuses_connections():
         with socket.socket() as probe:
             return probe.connect_ex(("127.0.0.1", berth.port)) != 0
 
     berth = start_berth(snapshot=NODES)
-    with connect(berth.port) as plain, connect(berth.port) as connection:
-        plain.sendall(head(len(call())))
+    with connect(berth.port) as connection:
         connection.sendall(head(len(call())).replace(b"Host: berth", b"Expect: 100-continue"))
         assert b"100 Continue" in connection.recv(100)
         berth.signal(signal.SIGTERM)
         wait_until(refuses_connections)
-        for each in (plain, connection):
-            each.sendall(call())
-            assert orjson.loads(reply(each)[1])["NodeNames"] == ["busy", "idle"]
+        connection.sendall(call())
+        assert orjson.loads(reply(connection)[1])["NodeNames"] == ["busy", "idle"]
     assert berth.wait() == 0
     assert "Traceback" not in berth.log()
 
