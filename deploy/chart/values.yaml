@@ -27,7 +27,7 @@ gates:
 
 replicas: 2
 resources:
-  requests: {cpu: 100m, memory: 128Mi}
+  requests: {cpu: 100m, memory: 320Mi} # enough for 5,000 nodes and 150,000 pods
 
 log:
   format: text # or json

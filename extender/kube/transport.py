@@ -18,7 +18,7 @@ from extender.kube.auth.trust import trust_as_go_does
 from extender.kube.official_client import ApiClient, Configuration
 from extender.model.errors import InputError
 
-READ_BUFFER_BYTES = 1 << 18
+READ_BUFFER_BYTES = 1 << 16
 
 
 @dataclass(frozen=True)

@@ -22,9 +22,13 @@ cpdef enum Plane:
 
 cdef class Charge:
     cdef int32_t row
-    cdef int32_t priority
     cdef bint daemon
     cdef Footprint footprint
+
+
+# Only these few have a priority, which would make every charge half as large again.
+cdef class Nomination(Charge):
+    cdef int32_t priority
 
 
 cdef class Ledger:
@@ -37,7 +41,7 @@ cdef class Ledger:
     cdef Column _anchors        # how many things keep each row from being reused
     cdef list _planes           # by Plane: resource -> Column
     cdef dict _bound            # UID -> Charge
-    cdef dict _nominated        # UID -> Charge
+    cdef dict _nominated        # UID -> Nomination
     cdef Column _zeros
 
     cdef Py_ssize_t rows(self) noexcept
@@ -46,7 +50,7 @@ cdef class Ledger:
     cdef int post_nominated(self, int32_t priority, str asker, int sign) except -1
     cdef int anchor(self, int32_t row, int sign) except -1
     cdef int _post_charge(self, str uid, Charge charge, int sign) except -1
-    cdef Charge _open(self, str uid, str node, Footprint footprint)
+    cdef int _open(self, Charge charge, str uid, str node, Footprint footprint) except -1
     cdef dict _plane(self, int plane)
     cpdef Column column(self, int plane, str resource)
     cpdef refund(self, str uid)

@@ -11,9 +11,14 @@ cdef enum:
     SPARE_COLUMNS = 64
 
 
-@cython.final
 @cython.no_gc
 cdef class Charge:
+    pass
+
+
+@cython.final
+@cython.no_gc
+cdef class Nomination(Charge):
     pass
 
 
@@ -55,7 +60,8 @@ cdef class Ledger:
 
     def charge(self, str uid not None, str node not None, Footprint footprint not None, bint daemon=False):
         """File a bound pod under its UID, in place of whatever was there. Returns the node's row."""
-        cdef Charge charge = self._open(uid, node, footprint)
+        cdef Charge charge = Charge.__new__(Charge)
+        self._open(charge, uid, node, footprint)
         charge.daemon = daemon
         self._bound[uid] = charge
         self._post_charge(uid, charge, 1)
@@ -64,7 +70,8 @@ cdef class Ledger:
 
     def nominate(self, str uid not None, str node not None, Footprint footprint not None, int32_t priority):
         """File a pod that counts on `node` only against pods of its priority or less."""
-        cdef Charge charge = self._open(uid, node, footprint)
+        cdef Nomination charge = Nomination.__new__(Nomination)
+        self._open(charge, uid, node, footprint)
         charge.priority = priority
         self._nominated[uid] = charge
         # Charged to no row: the columns must exist before a check picks them up.
@@ -163,7 +170,7 @@ cdef class Ledger:
         return 0
 
     cdef int post_nominated(self, int32_t priority, str asker, int sign) except -1:
-        cdef Charge charge
+        cdef Nomination charge
         cdef Column column
         cdef int64_t amount
         for uid, charge in self._nominated.items():
@@ -192,13 +199,12 @@ cdef class Ledger:
             self.ports.add(uid, charge.row, charge.footprint.ports if sign > 0 else ())
         return 0
 
-    cdef Charge _open(self, str uid, str node, Footprint footprint):
-        cdef Charge charge = Charge.__new__(Charge)
+    cdef int _open(self, Charge charge, str uid, str node, Footprint footprint) except -1:
         charge.row = self.table.intern(node)
         charge.footprint = footprint
         self.anchor(charge.row, 1)
         self.refund(uid)
-        return charge
+        return 0
 
     cdef dict _plane(self, int plane):
         if not 0 <= plane <= EXPECTED:

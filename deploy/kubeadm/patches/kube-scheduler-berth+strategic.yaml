@@ -23,7 +23,7 @@ spec:
         - --metrics-listen=:9888
         - --scheduler-name=default-scheduler
       resources:
-        requests: {cpu: 100m, memory: 128Mi}
+        requests: {cpu: 100m, memory: 320Mi}
       securityContext:
         # Only root may read scheduler.conf. kube-scheduler runs as root for the same reason.
         runAsUser: 0
