@@ -101,9 +101,9 @@ def filter_result(Offer offer not None, Reason unseen not None, list items=None,
         writer.write(b",".join([items[at] for at in range(offer.size) if passes(offer.verdicts[at])]))
         writer.write(b"]}")
     writer.write(b',"FailedNodes":{')
-    write_failures(writer, offer, unseen, True, most_reasons)
+    write_failures(writer, offer, unseen, True, max(most_reasons, -1))
     writer.write(b',"FailedAndUnresolvableNodes":{')
-    write_failures(writer, offer, unseen, False, most_reasons)
+    write_failures(writer, offer, unseen, False, max(most_reasons, -1))
     writer.write(b"}")
     return writer.finish()
 
