@@ -24,6 +24,8 @@ _NO_FORK = nullcontext()
 _PASSED, _CROWDED = Verdict.PASSED, Verdict.CROWDED
 _COUNTABLE = (core.NodeLimit, core.SharedLimit, core.FreePorts)
 
+_Steps = list[Rule | list[core.Check]]
+
 
 class FailedCheck(NamedTuple):
     rule: str
@@ -93,19 +95,17 @@ def _judge(
     *,
     last_resort: bool = False,
 ) -> "Evaluation":
-    def by(scope: Scope) -> Evaluation:
-        rules = _rules_for(cluster, pod, scope, last_resort=last_resort)
-        return Evaluation(CycleState(cluster, pod), rules, offer, sampled, also)
-
-    found = by(scope)
+    rules = _rules_for(cluster, pod, scope, last_resort)
+    found = Evaluation(CycleState(cluster, pod), rules, offer, sampled, also)
     if scope is not Scope.FILTERED or found.passes or not disagrees_with_scheduler(offer):
         return found
-    found = by(Scope.POLICY)
+    own_rules = _rules_for(cluster, pod, Scope.POLICY, last_resort)
+    found = Evaluation(CycleState(cluster, pod), own_rules, offer, sampled, also)
     found.agrees_with_scheduler = False
     if not found.passes and not is_at_stake(cluster, pod):
         found.pass_unseen()
     # The first reasons are the ones to give, since they show that a refusal may come from a late watch.
-    return found if found.passes else by(scope)
+    return found if found.passes else Evaluation(CycleState(cluster, pod), rules, offer, sampled, also)
 
 
 class Evaluation:
@@ -116,19 +116,18 @@ class Evaluation:
     def __init__(
         self,
         cycle: CycleState,
-        rules: list[Rule],
+        rule_set: "_RuleSet",
         offer: Offer,
         sampled: bool = False,
         also: Sequence[core.Check] = (),
     ) -> None:
-        self.cycle, self.offer, self._rules = cycle, offer, rules
-        rule_set = _rule_set_of(tuple(rules))
+        self.cycle, self.offer, self._rules = cycle, offer, rule_set.rules
+        steps, final = cycle.once_for_class(rule_set.for_class)
         self.agrees_with_scheduler = True  # If not, the nodes pass only on kube-scheduler's word.
-        self._checks = _apply(cycle, rule_set, offer, also)
+        self._checks = _apply(cycle, steps, offer, also)
         self._final_checks: list[core.Check] = []
-        whole_cluster = self._whole_cluster if sampled else None
-        for rule in rule_set.final:
-            if checks := list(rule.final_checks(cycle, offer, whole_cluster)):
+        for rule in final:
+            if checks := list(rule.final_checks(cycle, offer, self._whole_cluster if sampled else None)):
                 self.narrow(checks)
 
     def narrow(self, checks: list[core.Check]) -> None:
@@ -225,8 +224,9 @@ class Evaluation:
     def _whole_cluster(self) -> Offer:
         cluster, pod = self.cycle.cluster, self.cycle.pod
         offer = Offer.of_all(cluster.ledger)
-        upstream = [rule for rule in _rules_for(cluster, pod, Scope.ALL) if rule.scope > Scope.POLICY]
-        _apply(self.cycle, _rule_set_of(tuple(dict.fromkeys([*upstream, *self._rules]))), offer)
+        upstream = [rule for rule in _rules_for(cluster, pod, Scope.ALL).rules if rule.scope > Scope.POLICY]
+        rule_set = _rule_set_of(tuple(dict.fromkeys([*upstream, *self._rules])))
+        _apply(self.cycle, self.cycle.once_for_class(rule_set.for_class)[0], offer)
         return offer
 
 
@@ -240,7 +240,7 @@ def evaluate_replicas(cluster: Cluster, template: Pod) -> Evaluation:
 def evaluate_some(
     cluster: Cluster, pod: Pod, only: Callable[[Rule], bool], offer: Offer | None = None
 ) -> Offer:
-    rules = list(filter(only, _rules_for(cluster, pod, Scope.ALL)))
+    rules = _rule_set_of(tuple(filter(only, _rules_for(cluster, pod, Scope.ALL).rules)))
     offer = Offer.of_all(cluster.ledger) if offer is None else offer
     return Evaluation(CycleState(cluster, pod), rules, offer).offer
 
@@ -249,7 +249,7 @@ def equivalence_class(cluster: Cluster, pod: Pod, scope: Scope) -> Hashable:
     """A key that two pods share only if they get the same verdicts."""
     # A nominated pod counts against the others and not against itself.
     own = pod.uid if pod.holds_room or pod.uid in cluster.placeholders.items else None
-    rule_set = _rule_set_of(tuple(_rules_for(cluster, pod, scope)))
+    rule_set = _rules_for(cluster, pod, scope)
     return (
         pod.priority,
         own,
@@ -263,12 +263,12 @@ def equivalence_class(cluster: Cluster, pod: Pod, scope: Scope) -> Hashable:
 
 
 def is_bound_by_policy(cluster: Cluster, pod: Pod) -> bool:
-    return bool(_rules_for(cluster, pod, Scope.POLICY))
+    return bool(_rules_for(cluster, pod, Scope.POLICY).rules)
 
 
 def is_at_stake(cluster: Cluster, pod: Pod) -> bool:
     """Whether any of Berth's rules could bear on the pod on a node that Berth has not seen yet."""
-    rules = _rules_for(cluster, pod, Scope.POLICY)
+    rules = _rules_for(cluster, pod, Scope.POLICY).rules
     return cluster.waiting.mark_of(pod) is not None or any(rule.is_at_stake(cluster, pod) for rule in rules)
 
 
@@ -304,13 +304,13 @@ def _outranks(cluster: Cluster, pod: Pod, woken: str) -> bool:
     return pod.uid not in failing and (other.priority < pod.priority or woken in failing)
 
 
-def _rules_for(cluster: Cluster, pod: Pod, scope: Scope, *, last_resort: bool = False) -> list[Rule]:
+def _rules_for(cluster: Cluster, pod: Pod, scope: Scope, last_resort: bool = False) -> "_RuleSet":
     of_daemon_set, names_its_node = pod.daemon_set is not None, pod.node is not None and scope is Scope.ALL
     has_placeholders = bool(cluster.placeholders.items)
     key = scope, of_daemon_set, names_its_node, last_resort, has_placeholders
-    rules: list[Rule] | None = cluster.memo.get(key)
-    if rules is None:
-        rules = cluster.memo[key] = [
+    rule_set: _RuleSet | None = cluster.memo.get(key)
+    if rule_set is None:
+        rules = [
             rule
             for rule in RULES
             if rule.scope <= scope
@@ -321,13 +321,15 @@ def _rules_for(cluster: Cluster, pod: Pod, scope: Scope, *, last_resort: bool = 
             # Where Berth is not installed, only a command's own plan has placeholders.
             and (rule.scope > Scope.POLICY or rule.needs_placeholders or not cluster.policy.is_stock)
         ]
-    return rules
+        rule_set = cluster.memo[key] = _rule_set_of(tuple(rules))
+    return rule_set
 
 
 class _RuleSet:
     """What some rules have in common. Every pod waits for the evaluator, so this is worked out once."""
 
     def __init__(self, rules: tuple[Rule, ...]) -> None:
+        self.rules = rules
         self.final = [rule for rule in rules if type(rule).final_checks is not Rule.final_checks]
         self.asked = [rule for rule in rules if type(rule).checks is not Rule.checks]
         self.names = " ".join(rule.name for rule in rules)
@@ -336,26 +338,26 @@ class _RuleSet:
         self.reusable = {rule for rule in reading_fields if rule.reusable}
         self.read, self.read_by_all = _reader_for(self.reusable), _reader_for(reading_fields)
 
-    def steps(self, cycle: CycleState) -> list[Rule | list[core.Check]]:
+    def steps(self, cycle: CycleState) -> _Steps:
         """In order: the checks that can serve the next pod that is alike, and the rules to ask each time."""
         steps = (list(rule.checks(cycle)) if rule in self.reusable else rule for rule in self.asked)
         return [step for step in steps if step]
 
-    def steps_of_class(self, cycle: CycleState) -> list[Rule | list[core.Check]]:
-        """The same for one equivalence class, for which far fewer rules need be asked each time."""
+    def for_class(self, cycle: CycleState) -> tuple[_Steps, list[Rule]]:
+        """The steps of one equivalence class, which ask far fewer rules, and those with final checks."""
         cluster, pod, memo = cycle.cluster, cycle.pod, cycle.cluster.memo
         key = self, self.read(pod), cluster.ledger.layout
         if (shared := memo.get(key)) is None:
             if len(memo) >= (_MOST_REMEMBERED_IN_A_FORK if cluster.is_forked else _MOST_REMEMBERED):
                 memo.clear()
             shared = memo[key] = self.steps(cycle)
-        steps = (
-            list(step.checks(cycle))
-            if isinstance(step, Rule) and step.has_lasting_checks(cluster, pod)
-            else step
-            for step in shared
-        )
-        return [step for step in steps if step]
+        steps: _Steps = []
+        for step in shared:
+            if isinstance(step, Rule) and step.has_lasting_checks(cluster, pod):
+                step = list(step.checks(cycle))
+            if step:
+                steps.append(step)
+        return steps, [rule for rule in self.final if not rule.has_lasting_checks(cluster, pod)]
 
 
 def _reader_for(rules: set[Rule]) -> Callable[[Pod], Hashable]:
@@ -367,10 +369,10 @@ _rule_set_of = lru_cache(maxsize=256)(_RuleSet)
 
 
 def _apply(
-    cycle: CycleState, rule_set: _RuleSet, offer: Offer, also: Sequence[core.Check] = ()
+    cycle: CycleState, steps: _Steps, offer: Offer, also: Sequence[core.Check] = ()
 ) -> list[core.Check]:
     checks: list[core.Check] = []
-    for step in cycle.once_for_class(rule_set.steps_of_class):
+    for step in steps:
         checks += step if isinstance(step, list) else step.checks(cycle)
     checks += also
     offer.reset()

@@ -175,7 +175,10 @@ class Rule:
         return ()
 
     def has_lasting_checks(self, cluster: Cluster, pod: Pod) -> bool:
-        """If so, `checks` is called once for the pod's class. Both must keep to `Cluster.memo_for`."""
+        """If so, `checks` is called once for the pod's class, and `final_checks` never.
+
+        This and `checks` may then read only what `Cluster.memo_for` allows.
+        """
         return False
 
     def is_at_stake(self, cluster: Cluster, pod: Pod) -> bool:

@@ -76,6 +76,7 @@ class Cluster(ClusterObjects):
             self.columns.revision,
             self.placed.revision,
             self.peers.revision,
+            not self.foreign.callers,
         )
         # The pods of one workload share these objects, and the stored pod keeps them alive.
         key = (
@@ -89,6 +90,7 @@ class Cluster(ClusterObjects):
             pod.node,
             pod.volumes is NO_VOLUMES,
             pod.admission is None,
+            pod.split is None,
             not pod.resource_claims,
         )
         kept: tuple[object, _Classes] = self.memo.get(Cluster) or (None, {})

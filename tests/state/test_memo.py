@@ -47,7 +47,9 @@ class ScoredDraw(BusyDraw):
         found = [record_of(stored(each)) for each in bodies]
         for field in ("labels", "constraints", "footprint", "owner", "volumes", "priority"):
             found.append(replace(self.choice(found), **{field: getattr(self.choice(found), field)}))
-        return [*found, replace(found[0], node=self.choice(NODES)), replace(found[1], namespace="other")]
+        split = f'{{"label": "{ZONE}", "pools": {{"a": {{"weight": 1}}}}}}'
+        found += [replace(found[0], node=self.choice(NODES)), replace(found[1], namespace="other")]
+        return [*found, replace(found[7], split=split)]
 
 
 def answers(cluster, probe):

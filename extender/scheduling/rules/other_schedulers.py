@@ -20,6 +20,9 @@ class OtherSchedulers(Rule):
     def counts_assumed_pods(self, cluster: Cluster) -> bool:
         return bool(cluster.foreign.by_scheduler)
 
+    def has_lasting_checks(self, cluster: Cluster, pod: Pod) -> bool:
+        return not cluster.foreign.callers
+
     def is_at_stake(self, cluster: Cluster, pod: Pod) -> bool:
         return False
 

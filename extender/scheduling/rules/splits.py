@@ -27,6 +27,9 @@ class Splits(Rule):
     def depends_on(self, cluster: Cluster, pod: Pod) -> Hashable:
         return pod.split and (pod.split, pod.workload)
 
+    def has_lasting_checks(self, cluster: Cluster, pod: Pod) -> bool:
+        return pod.split is None
+
     def is_at_stake(self, cluster: Cluster, pod: Pod) -> bool:
         return _split_of(pod) is not None
 

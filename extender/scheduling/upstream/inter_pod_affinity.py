@@ -1,6 +1,6 @@
 """Required pod affinity, and anti-affinity in both directions."""
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from functools import cached_property, partial
 from typing import NamedTuple
 
@@ -141,7 +141,7 @@ class _AntiAffinity(_PodTerms):
     def clashes(self, cycle: CycleState) -> list[_Clash]:
         return [_Clash(cycle.cluster, each) for each in self.neighbours(cycle)]
 
-    def checks(self, cycle: CycleState) -> Iterator[Check]:
+    def checks(self, cycle: CycleState) -> Iterable[Check]:
         cluster, nodes = cycle.cluster, cycle.cluster.nodes
         for reason, key, matches, rows in self.neighbours(cycle):
             if rows:
@@ -210,9 +210,12 @@ class PodAntiAffinity(_AntiAffinity):
 class ExistingAntiAffinity(_AntiAffinity):
     name = "existing_pod_anti_affinity"
 
+    def checks(self, cycle: CycleState) -> Iterable[Check]:
+        return super().checks(cycle) if cycle.cluster.placed.may_repel(cycle.pod) else ()
+
     def neighbours(self, cycle: CycleState) -> list[_Neighbours]:
         cluster, pod, found = cycle.cluster, cycle.pod, []
-        for key in sorted(cluster.placed.anti_affinity_keys) if cluster.placed.may_repel(pod) else ():
+        for key in sorted(cluster.placed.anti_affinity_keys):
             matches = partial(_repels, cluster, key, target=pod)
             reason = self.reason(f"another pod's anti-affinity (by {key})", subject=key)
             found.append(_Neighbours(reason, key, matches, cluster.placed.repelling(pod, matches)))
