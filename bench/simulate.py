@@ -196,7 +196,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--nodes", type=int, nargs="+", default=[100, 1000])
     parser.add_argument("--rows", nargs="+", choices=ROWS, default=list(ROWS))
-    parser.add_argument("--limit", type=float, default=90, help="seconds for each command")
+    parser.add_argument("--limit", type=float, default=150, help="seconds for each command")
     parser.add_argument("--rounds", type=int, default=1, help="each figure is the median of this many")
     options = parser.parse_args()
     if options.rounds < 1:

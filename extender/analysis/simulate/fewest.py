@@ -96,17 +96,24 @@ class _Search:
 
     def _lower(self, counts: _Counts, at: int) -> _Counts:
         """Lowers one count for as long as the probes pass."""
+        while (fewer := self._narrow(counts, at)) != counts and self._probe(fewer):
+            pass
+        return fewer
+
+    def _narrow(self, counts: _Counts, at: int) -> _Counts:
+        """Once a case has failed, it plays only that one, and leaves the others to be tried at the end."""
         low, high, number, misses, drop, tries = -1, counts[at], 0, list[_Miss](), 1, 0
+        suspects = self._suspects
         while high - low > 1:
-            if failure := self._probe(fewer := _with(counts, at, number)):
-                low = number
+            if failure := self._probe(fewer := _with(counts, at, number), suspects):
+                low, suspects = number, [failure.case]
                 misses.append(_Miss(number, self._lack(failure, fewer, [at])))
             else:
                 high = number
             middle = (low + high + 1) // 2
             if (tries := tries + 1) > _GUESSES or not misses:
                 number = middle
-            elif (number := _guess(misses)) >= high:
+            elif (number := _guess(misses)) >= high and (number := _guess(misses[-1:])) >= high:
                 number, drop = max(high - drop, middle), 2 * drop
         return _with(counts, at, high)
 
@@ -114,10 +121,12 @@ class _Search:
         suspects = sorted(self._suspects, key=partial(self._has_passed_with_fewer, counts))
         return not self._check(counts).find(partial(self._learn, counts), suspects)
 
-    def _probe(self, counts: _Counts) -> _Seen | None:
+    def _probe(self, counts: _Counts, suspects: Sequence[Case] = ()) -> _Seen | None:
         seen = self._seen.setdefault(counts, {})
         if not any(map(self._fails, seen.values())):
-            cases = [case for case in self._suspects if not self._has_passed_with_fewer(counts, case)]
+            cases = [
+                case for case in suspects or self._suspects if not self._has_passed_with_fewer(counts, case)
+            ]
             if cases:
                 self._check(counts).probe(partial(self._learn, counts), cases)
         return next(filter(self._fails, seen.values()), None)
@@ -170,7 +179,10 @@ def _asked(outcome: Outcome, rooms: Sequence[Counter[str]]) -> Counter[str]:
 
 
 def _guess(misses: list[_Miss]) -> int:
-    """Where the lack would end, if it went on falling as it did between the last two misses."""
+    """Where the lack would end, if it went on falling as it did between the last two misses.
+
+    After only one, each copy is taken to be filled completely.
+    """
     number, lack = misses[-1]
     step = lack
     if len(misses) > 1:
