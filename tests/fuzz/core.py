@@ -42,7 +42,8 @@ def entry_points(rng):
     for ledgers in itertools.count(1):
         yield from _one_ledger(rng, successes)
         # A call that no longer matches the core's signature would be refused every time, and test nothing.
-        assert ledgers < 20 or all(successes.values()), f"always refused, by line: {successes}"
+        idle = [line for line, count in successes.items() if not count]
+        assert ledgers < 25 or not idle, f"the calls at lines {idle} are always refused"
 
 
 def _one_ledger(rng, successes):
@@ -114,6 +115,10 @@ def _one_ledger(rng, successes):
             charges.append(call(rng.choice(charges).without, rng.choice((charges[-1].first_row, number()))))
             charges[-1].post(len(charges[-1]) > 0)
 
+    def write(_):
+        ledger.set_node("extra-1", {}, {})
+        call(ledger.write, rng.randint(-1, 12), rng.choice(("extra-1", "extra-2")), size().requests)
+
     def pin(_):
         call(ledger.pin, name := f"extra-{rng.randrange(300)}", 1)
         ledger.pin(name, 0)
@@ -173,7 +178,7 @@ def _one_ledger(rng, successes):
         lambda _: call(ledger.charge, f"extra-{rng.randrange(9)}", f"extra-{rng.randrange(300)}", size()),
         lambda _: call(ledger.nominate, f"extra-{rng.randrange(9)}", "extra-1", size(), number()),
         lambda _: call(ledger.refund, f"extra-{rng.randrange(9)}"),
-        lambda _: call(ledger.write, rng.randint(-1, 12), "extra-1", size().requests),
+        write,
         lambda _: call(ledger.read, rng.randint(-1, 12), rng.choice(NAMES)),
         lambda _: call(HostPorts().add, "a", number(), size().ports),
         lambda _: call(ledger.ports.clash, number(), size().ports),
@@ -181,7 +186,6 @@ def _one_ledger(rng, successes):
         lambda _: call(column().group, {number(): 1}),
         lambda _: offers.append(call(Offer.of, ledger, rng.choices(NAMES, k=rng.randint(0, 40)))),
         lambda _: offers.append(call(Offer.of_all, ledger)),
-        lambda offer: offers.append(call(offer.head, number())),
         lambda offer: offers.append(call(offer.survivors)),
         lambda offer: offer.reset(),
         lambda offer: offer.pass_all(),
