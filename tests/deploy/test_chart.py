@@ -6,6 +6,7 @@ import pytest
 import yaml
 
 from extender.config.policy import read_policy
+from extender.config.scheduler import read_scheduler_config
 from tests.deploy.chart import CHART, NAME, NAMESPACE, RELEASE, ChartRecipe, helm, render
 from tests.deploy.tools import DEPLOY, REPOSITORY, ToolError, minor_version, named
 from tests.harness import HttpError, wait_until
@@ -167,6 +168,33 @@ def test_the_profile_shows_that_a_feature_gate_scores_volumes(binaries, gate, sc
     scheduler = {"extraArgs": [f"--feature-gates=StorageCapacityScoring={gate}"], "config": config}
     text = render(binaries, {"scheduler": scheduler})["ConfigMap", f"{NAME}-scheduler"]["data"]["config.yaml"]
     assert yaml.safe_load(text)["profiles"][0].get("plugins", {}).get("score", {}) == expected
+
+
+@pytest.mark.parametrize(
+    ("plugins", "weight"),
+    [
+        ({"postFilter": {"disabled": [{"name": "*"}]}}, 1),
+        (
+            {
+                "multiPoint": {
+                    "disabled": [{"name": "*"}],
+                    "enabled": [{"name": "VolumeBinding", "weight": 4}],
+                }
+            },
+            4,
+        ),
+        ({"score": {"enabled": [{"name": "VolumeBinding", "weight": 3}]}}, 3),
+        ({"multiPoint": {"disabled": [{"name": "VolumeBinding"}]}}, None),
+        ({"score": {"disabled": [{"name": "VolumeBinding"}]}}, None),
+    ],
+)
+def test_a_feature_gate_for_volumes_shows_whatever_else_the_profile_lists(binaries, plugins, weight):
+    config = {"profiles": [{"plugins": plugins}]}
+    scheduler = {"extraArgs": ["--feature-gates=StorageCapacityScoring=true"], "config": config}
+    text = render(binaries, {"scheduler": scheduler})["ConfigMap", f"{NAME}-scheduler"]["data"]["config.yaml"]
+    (profile,) = read_scheduler_config(text.encode(), "config.yaml").profiles.values()
+    assert profile.weights.get("VolumeBinding") == weight
+    assert profile.asks_for_volume_scores == bool(weight)
 
 
 @pytest.mark.parametrize("as_text", [False, True])

@@ -33,10 +33,19 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- end }}
 {{- $profile = set (deepCopy $profile) "schedulerName" .Values.schedulerName }}
 {{- /* Berth can't see kube-scheduler's feature gates, so the profile must show that volumes get a score. */}}
-{{- $scoresVolumes := regexMatch "(StorageCapacityScoring|VolumeCapacityPriority|AllAlpha)=[tT1]" (toJson .Values.scheduler.extraArgs) }}
-{{- if and $scoresVolumes (not (regexMatch `"(VolumeBinding|\*)"` (toJson $profile.plugins))) }}
-{{- $enabled := append (dig "plugins" "score" "enabled" list $profile) (dict "name" "VolumeBinding") }}
+{{- if regexMatch "(StorageCapacityScoring|VolumeCapacityPriority|AllAlpha)=[tT1]" (toJson .Values.scheduler.extraArgs) }}
+{{- $volumes := dict "name" "VolumeBinding" }}
+{{- if regexMatch `"(VolumeBinding|\*)"` (toJson (dig "plugins" "multiPoint" "disabled" list $profile)) }}
+{{- $volumes = dict }}
+{{- end }}
+{{- /* An entry under `score` would replace the weight that `multiPoint` gives. */}}
+{{- range dig "plugins" "multiPoint" "enabled" list $profile }}
+{{- if eq .name "VolumeBinding" }}{{ $volumes = . }}{{ end }}
+{{- end }}
+{{- if and $volumes (not (regexMatch `"(VolumeBinding|\*)"` (toJson (dig "plugins" "score" dict $profile)))) }}
+{{- $enabled := append (dig "plugins" "score" "enabled" list $profile) $volumes }}
 {{- $profile = mergeOverwrite $profile (dict "plugins" (dict "score" (dict "enabled" $enabled))) }}
+{{- end }}
 {{- end }}
 {{- $config := include "berth.file" (list . "scheduler-config.yaml") | fromYaml }}
 {{- /* With no kubeconfig, kube-scheduler uses the pod's ServiceAccount. */}}
