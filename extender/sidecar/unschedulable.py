@@ -132,7 +132,7 @@ class UnschedulablePods:
         """Take back a wake-up that could not be sent."""
         self._cluster.placeholders.drop_wake_up(pod.uid)
         if entry := self._entries.get(pod.uid):
-            self._regroup(entry, equivalence_class(self._cluster, pod, Scope.OFFERED))
+            self._regroup(entry, equivalence_class(self._cluster, entry.pod, Scope.OFFERED))
         else:
             self.refuse(pod, None, vetoed=vetoed)
 
