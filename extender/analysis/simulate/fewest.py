@@ -4,6 +4,7 @@ Probes play only the cases that have failed before, and propose the counts. Whol
 """
 
 import math
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Sequence
 from functools import lru_cache, partial
@@ -11,7 +12,7 @@ from operator import le
 from typing import NamedTuple
 
 from extender.analysis.simulate.check import Case, Check, Play
-from extender.analysis.simulate.outcome import Outcome
+from extender.analysis.simulate.outcome import LossKind, Outcome
 from extender.state.cluster import Cluster
 
 MOST_COPIES = 5000  # Kubernetes supports no more nodes than this in a cluster.
@@ -56,6 +57,8 @@ class _Search:
     def run(self) -> Check:
         while not self._holds(counts := self._propose()):
             pass
+        if any(number for loss, number in self._hopeless.items() if loss is not None):
+            return self._check(self._lower_by_sums(counts))
         while True:
             check = self._check(counts)
             if not (fewer := next(filter(self._holds, _one_fewer(counts)), None)):
@@ -116,6 +119,25 @@ class _Search:
             elif (number := _guess(misses)) >= high and (number := _guess(misses[-1:])) >= high:
                 number, drop = max(high - drop, middle), 2 * drop
         return _with(counts, at, high)
+
+    def _lower_by_sums(self, counts: _Counts) -> _Counts:
+        """Other counts put a hopeless pod on another node, where another loss strands it."""
+        least = self._stranded_in_all(counts)
+        for at in reversed(range(len(counts))):
+
+            def is_enough(number: int, counts: _Counts = counts, at: int = at) -> bool:
+                return self._stranded_in_all(_with(counts, at, number)) <= least
+
+            counts = _with(counts, at, bisect_left(range(counts[at]), True, key=is_enough))
+        return counts
+
+    def _stranded_in_all(self, counts: _Counts) -> Counter[LossKind | None]:
+        """Adds up the worst play of each loss, by its kind. None stands for the change itself."""
+        worst: Counter[tuple[LossKind | None, str | None]] = Counter()
+        for case, outcome, *_ in self._check(counts).plays():
+            key = None if case.loss is None else case.loss_kind, case.loss
+            worst[key] = max(worst[key], len(outcome.stranded))
+        return Counter(kind for kind, _ in worst.elements())
 
     def _holds(self, counts: _Counts) -> bool:
         suspects = sorted(self._suspects, key=partial(self._has_passed_with_fewer, counts))

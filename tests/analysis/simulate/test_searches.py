@@ -63,6 +63,17 @@ def test_the_count_that_is_found_fits_and_one_fewer_does_not(berth, seed, origin
         assert not count or adding(found["added"] | {name: count - 1})["stranded"]
 
 
+@pytest.mark.parametrize("web", [1, 2, 6])
+def test_no_copy_is_added_for_a_pod_that_the_loss_of_any_node_would_strand(berth, web):
+    cluster = [node("new", cpu="4"), node("old", cpu="32"), *replicas("web", *["old"] * web, cpu="2")]
+    cluster += replicas("db", "old", kind="StatefulSet", cpu="2")
+    cluster = [stored(each, uid=each["metadata"]["name"]) for each in cluster]
+    answer = berth.json("simulate", "--drain=old", "--add=new", "--lose-each=node", cluster=cluster)
+    assert [each for loss in answer["losses"] for each in loss["stranded"]] == ["default/db-0"]
+    # Each node holds two pods, and one node may be lost.
+    assert answer["addedNodes"] == (web + 2) // 2
+
+
 @pytest.mark.parametrize("seed", range(4))
 def test_spare_nodes_have_been_drained_in_every_order(berth, seed):
     cluster = [*crowded(seed), *nodes("new-1", "new-2", cpu="5")]
