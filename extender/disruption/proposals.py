@@ -62,6 +62,7 @@ class Proposer:
         self._closed = np.array([node.unschedulable or is_silent(node) for node in nodes], dtype=bool)
         self._soon = {at for at, node in enumerate(nodes) if node.unschedulable or may_leave_soon(node)}
         self._masks: dict[Hashable, Mask | None] = {}
+        self._loosely: dict[tuple[int, ...], Proposal] = {}  # by the order in which nodes were tried
 
         classes: dict[Hashable, list[Pod]] = {}
         for pod in (*(pod for pods in movable.values() for pod in pods), *arriving):
@@ -116,6 +117,7 @@ class Proposer:
         allowed = {self._index[name] for name in self._costs.keys() - banned}
         orders = dict.fromkeys(tuple(at for at in order if at in allowed) for order in self._orders())
         found = [self._pack(order, tightly=False) for order in orders]
+        self._loosely[next(iter(orders))] = Proposal(found[0].nodes, self._targets(found[0].packing))
         if len(orders) > 1 and max(len(each.nodes) for each in found) < self.most_removable():
             found += [self._pack(order, tightly=True) for order in list(orders)[:2]]
         found.sort(key=lambda each: self.merit(each.nodes), reverse=True)
@@ -130,9 +132,11 @@ class Proposer:
         smallest = sorted(
             usual, key=lambda at: (at not in self._soon, round(size[at] / worth[at], 9), self._largest(at))
         )
-        for order in (usual, smallest):
-            packed = self._pack(order, tightly=False)
-            yield Proposal(packed.nodes, self._targets(packed.packing))
+        for order in (tuple(usual), tuple(smallest)):
+            if order not in self._loosely:
+                packed = self._pack(order, tightly=False)
+                self._loosely[order] = Proposal(packed.nodes, self._targets(packed.packing))
+            yield self._loosely[order]
 
     def sets_between(self, tight: Sequence[str], loose: Sequence[str]) -> Iterator[list[str]]:
         """Trades more and more of the nodes with the largest pods for those that only `loose` has."""
