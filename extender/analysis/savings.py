@@ -1,6 +1,6 @@
 """Answers `berth consolidate`: what the plan must leave room for, and what it saves."""
 
-from collections.abc import Mapping, Set
+from collections.abc import Iterator, Mapping, Set
 from dataclasses import dataclass, field
 
 from extender.analysis.instance_types import CheapestType
@@ -15,6 +15,7 @@ from extender.disruption.budgets import fill_in_budgets
 from extender.disruption.consolidation import Consolidation, Request, plan_consolidation
 from extender.disruption.plan import MoveOptions, MovePlan
 from extender.disruption.proposals import Limits
+from extender.disruption.protection import pod_protection
 from extender.model.errors import InputError
 from extender.model.kinds import Kind
 from extender.model.node import Node
@@ -23,6 +24,7 @@ from extender.model.units import counted
 from extender.scheduling.unseen import unseen
 from extender.state.cluster import Cluster
 from extender.workloads.autoscalers import Growth, autoscalers, pods_at_max
+from extender.workloads.controllers import CannotTell, Controllers, NotReplaced
 
 
 @dataclass(frozen=True)
@@ -84,8 +86,25 @@ def find_savings(cluster: Cluster, question: Question, options: MoveOptions, pro
         savings.found = plan_consolidation(cluster, request, options)
     plan = savings.found.plan
     savings.given_up = preferences_given_up(cluster, plan.moves)
-    savings.unchecked = each_once([*savings.unchecked, *about_plan(cluster, plan)])
+    unread = _unread_owners(cluster, question.selected, options)
+    savings.unchecked = each_once([*savings.unchecked, *about_plan(cluster, plan), *unread])
     return savings
+
+
+def _unread_owners(cluster: Cluster, selected: Set[str] | None, options: MoveOptions) -> Iterator[Unchecked]:
+    """A pod stays if its owner could not be read, so the lower bound would be too high."""
+    pods = (pod for pod in cluster.pods.values() if pod.node and (selected is None or pod.node in selected))
+    controllers = Controllers(cluster)
+    for pod in {pod.workload: pod for pod in pods if not pod.terminating}.values():
+        if pod_protection(cluster, pod, delete_emptydir_data=options.delete_emptydir_data):
+            continue
+        try:
+            controllers.next_pod(pod)
+        except CannotTell as error:
+            if error.what:
+                yield Unchecked(error.what, f"More nodes might go, but a pod {error}.")
+        except NotReplaced:
+            pass
 
 
 def _growth(cluster: Cluster, *, at_max: bool) -> Growth:

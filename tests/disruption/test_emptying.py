@@ -342,6 +342,14 @@ def test_a_plan_without_the_budgets_is_unchecked(berth, command):
     assert "--apply needs a live cluster" in berth.error(*command, "--apply", cluster=MIXED)
 
 
+def test_nodes_that_stay_because_an_owner_was_saved_in_part_are_unchecked(berth):
+    cluster = complete(with_owners(MIXED))
+    assert berth.json("consolidate", cluster=cluster, as_given=True)["unchecked"] == []
+    in_part = [each | {"spec": {}} if each["kind"] == "ReplicaSet" else each for each in cluster]
+    result = berth.run("consolidate", cluster=in_part, as_given=True)
+    assert result.code == 1 and "More nodes might go" in " ".join(result.out.split())
+
+
 @pytest.mark.parametrize("flags", [(), ("--survive", "node", "--at-max", "--headroom", "5")])
 def test_a_lone_node_or_none_is_no_error(consolidate, flags):
     assert consolidate([node("n1"), replica("a", "n1")], *flags)["remove"] == []
