@@ -97,15 +97,20 @@ class View:
         return None
 
 
+def _has_failed(job):
+    """A Job can't recover from FailureTarget. It gets Failed once its last pod has stopped."""
+    return has_condition(job, "Failed") or has_condition(job, "FailureTarget")
+
+
 def failures(case, before, after):
     """Says in words each way in which the change did not work."""
     found = []
     released = {name_of(each) for each in case.release if each["kind"] in (*OWNERS, "Pod")}
     for name, workload in after.workloads.items():
         ready, wanted = after.ready(workload), after.wanted(workload)
-        if has_condition(workload, "Failed") or has_condition(workload, "FailureTarget"):
+        if _has_failed(workload):
             was = before.workloads.get(name)
-            if not (was and has_condition(was, "Failed")):
+            if not (was and _has_failed(was)):
                 found.append(f"{name}: the Job has failed")
         elif name in released or name not in before.workloads:
             if not after.is_whole(workload):
