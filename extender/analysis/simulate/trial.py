@@ -55,6 +55,8 @@ class Trial:
         # This logs 1 for each pod that becomes ready, and -1 for each ready pod that is displaced.
         self.readiness: list[tuple[Pod, int]] = []
         self.shares_attachments = False  # If so, even a lone pod's fate hangs on the node that it gets.
+        # This controller acts after each workload's pods, without waiting for the rest to be placed.
+        self.between_workloads: Callable[[Trial], bool] | None = None
         self._unattached: dict[str, Pod] = {}  # These have a node, but their volume is on another.
         self._successors: dict[str, Successor] = {}
         self._lingering: set[str] = set()
@@ -289,6 +291,8 @@ class Trial:
                     self._unattached[pod.uid] = pod
                 else:
                     self._start(pod)
+                if self.between_workloads and self._queue and self._queue[0][-1].workload != pod.workload:
+                    self.between_workloads(self)
             else:
                 if not self._parked:
                     self._changed_since_parking = False

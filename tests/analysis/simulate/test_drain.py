@@ -337,3 +337,19 @@ def test_the_json_says_that_a_blocked_drain_does_not_succeed(berth, desired, suc
     cluster = [*nodes("n1", "n2"), *replicas("db", "n1"), budget("db", healthy=1, desired=desired)]
     answer = berth.json("simulate", "--drain", "n1", cluster=cluster)
     assert (answer["succeeds"], answer["result"], not answer["blocked"]) == (succeeds, "fits", succeeds)
+
+
+def test_a_budget_does_not_keep_a_workloads_later_pods_from_taking_anothers_room(berth):
+    # Both pods of `cache` prefer n2. With only the first of them there, `web` would still fit.
+    prefers = {"weight": 100, "preference": {"matchExpressions": [{"key": "disk", "operator": "Exists"}]}}
+    affinity = {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [prefers]}}
+    cluster = [
+        node("n1", labels={"disk": "ssd"}, cpu="8"),
+        node("n2", labels={"disk": "ssd"}),
+        node("n3"),
+        *replicas("cache", "n1", "n1", cpu="1", affinity=affinity),
+        *replicas("web", "n1", cpu="3", nodeSelector={"disk": "ssd"}),
+        budget("cache", maxUnavailable=1),
+    ]
+    answer = drain(berth, cluster)
+    assert (answer["result"], names(answer["stranded"])) == ("tight", ["web-0"])
