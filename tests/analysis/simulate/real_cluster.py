@@ -114,6 +114,8 @@ class RealCluster:
             view = View(self.mirror, self._lost)
             self._provision(view)
             self._end_job_pods(view)
+            if view.named("ResourceQuota", "devices"):
+                self._collect_claims()
             bodies = (body for bodies in view.objects.values() for body in bodies)
             bodies = (each for each in bodies if not self._lacks_its_claim(each))
             if obstacle := next((each for each in bodies if not _is_at_rest(view, each)), None):
@@ -265,6 +267,15 @@ class RealCluster:
                 self._wrote(self.api.create(disk))
                 bound = {"annotations": {"pv.kubernetes.io/bind-completed": "yes"}}
                 self._patch(claim["kind"], name, {"metadata": bound, "spec": {"volumeName": name_of(disk)}})
+
+    def _collect_claims(self):
+        """Does the garbage collector's work, or the claims of pods that have gone would use up the quota."""
+        claims = self.api.list("resourceclaims", self.namespace)
+        pods = {each["metadata"]["uid"] for each in self.api.list("pods", self.namespace)}
+        for claim in claims:
+            if any(each["uid"] not in pods for each in claim["metadata"].get("ownerReferences", ())):
+                with suppress(HttpError):
+                    self.api.delete("resourceclaims", name_of(claim), self.namespace)
 
     def _end_job_pods(self, view):
         """A kubelet reports that a deleted pod has ended. A Job with a podFailurePolicy waits for that."""
