@@ -193,15 +193,15 @@ def test_a_rerun_keeps_the_room_while_an_evicted_pods_replacement_starts(stage):
 def test_a_rerun_ends_a_killed_runs_work_even_if_the_waiting_pod_is_gone(stage):
     stage.hold(CASE_6)
     stage.ask("big", 4)
-    stage.kubelet.ignored_nodes.add("b")
+    stage.kubelet.ignored_nodes.update("bc")
     run = stage.start("pod/big")
-    run.wait_for(lambda: stage.released("a2"), "to release the pod")
+    run.wait_for(lambda: stage.released("a2") and stage.released("a1"), "to release both pods")
     run.kill()
     stage.api.delete("leases", "berth-moves", namespace="kube-system")
     stage.api.delete("pods", "big")
     stage.kubelet.ignored_nodes.clear()
     assert "no pod big" in stage.apply("pod/big", code=2)
-    wait_until(lambda: (stage.tainted(), stage.nodes_of("a2"), stage.nodes_of("a1")) == ([], ["b"], ["a"]))
+    wait_until(lambda: (stage.tainted(), stage.nodes_of("a2"), stage.nodes_of("a1")) == ([], ["b"], ["c"]))
 
 
 @soak
