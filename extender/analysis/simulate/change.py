@@ -102,7 +102,7 @@ class Start:
     def _finish(self, evictions: _Evictions) -> Outcome:
         change, (trial, lost, drain, came_with_copies, hopeless) = self._change, evictions
         if change.drain and trial.order.drains_unevenly:
-            trial.between_workloads = drain.step
+            trial.between_workloads = drain.follow_up
         rollouts = play_release(trial, change.release, [drain.step, RolloutsUnderWay(change.release).step])
         if lost:
             lost.finish(trial)

@@ -76,8 +76,18 @@ class Drain:
     def step(self, trial: Trial) -> bool:
         if self._waiting.keys() - {()}:
             self._budgets.follow(trial.readiness)
+        return self._evict(trial, list(self._waiting.items()))
+
+    def follow_up(self, trial: Trial) -> bool:
+        """A step for only the budgets that have gained a ready pod, which is cheap enough to take often."""
+        if not self._waiting:
+            return False
+        gained = [(key,) for key in self._budgets.follow(trial.readiness)]
+        return self._evict(trial, [(keys, self._waiting[keys]) for keys in gained if keys in self._waiting])
+
+    def _evict(self, trial: Trial, groups: list[tuple[tuple[str, ...], deque[Pod]]]) -> bool:
         evicted = False
-        for keys, pods in list(self._waiting.items()):
+        for keys, pods in groups:
             while pods:
                 if self._is_there(pods[0]):
                     if keys and self._budgets.refusal(pods[0]):
@@ -134,13 +144,18 @@ class _Budgets(DisruptionsAllowed):
         other._gained, other._followed = self._gained.copy(), self._followed
         return other
 
-    def follow(self, readiness: list[tuple[Pod, int]]) -> None:
+    def follow(self, readiness: list[tuple[Pod, int]]) -> Iterable[str]:
+        """Returns the keys of the budgets that have gained a ready pod since the last call."""
+        gained: dict[str, None] = {}
         for pod, change in readiness[self._followed :]:
             # A release's pods take the place of old ones that a rollout deletes, so neither counts.
             if not pod.uid.startswith("template "):
                 for budget in budgets_of(self._cluster, pod):
                     self._gained[budget.key] += change
+                    if change > 0:
+                        gained[budget.key] = None
         self._followed = len(readiness)
+        return gained
 
     def left(self, budget: PodDisruptionBudget) -> int:
         if is_frozen(budget):

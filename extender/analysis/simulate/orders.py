@@ -18,7 +18,8 @@ class ArrivalOrder:
         # An idle scheduler takes each pod as it comes, so priority then counts only by preemption.
         self.ignores_priority = number % 8 in (4, 7)
         # A drain may evict a workload's next pods before another's replacements have been made.
-        self.drains_unevenly = number % 4 == 3
+        # That lets the smallest pods get furthest ahead, so order 0, which every drain tries, does it too.
+        self.drains_unevenly = number == 0 or number % 4 == 3
         self._workload_ranks: dict[str | None, float] = {}
 
     def pace(self) -> int:

@@ -2,6 +2,7 @@
 
 import pytest
 
+from extender.analysis.simulate import plays
 from tests.analysis.simulate.clusters import (
     FITS_ONCE_DELETED,
     READY,
@@ -339,7 +340,9 @@ def test_the_json_says_that_a_blocked_drain_does_not_succeed(berth, desired, suc
     assert (answer["succeeds"], answer["result"], not answer["blocked"]) == (succeeds, "fits", succeeds)
 
 
-def test_a_budget_does_not_keep_a_workloads_later_pods_from_taking_anothers_room(berth):
+@pytest.mark.parametrize("orders", [plays.MOST_ORDERS, plays.FEWEST_ORDERS])
+def test_a_budget_does_not_keep_a_workloads_later_pods_from_taking_anothers_room(berth, monkeypatch, orders):
+    monkeypatch.setattr(plays, "MOST_ORDERS", orders)  # A large drain gets the fewest.
     # Both pods of `cache` prefer n2. With only the first of them there, `web` would still fit.
     prefers = {"weight": 100, "preference": {"matchExpressions": [{"key": "disk", "operator": "Exists"}]}}
     affinity = {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [prefers]}}
@@ -353,3 +356,4 @@ def test_a_budget_does_not_keep_a_workloads_later_pods_from_taking_anothers_room
     ]
     answer = drain(berth, cluster)
     assert (answer["result"], names(answer["stranded"])) == ("tight", ["web-0"])
+    assert answer["orders"]["tried"] == orders
