@@ -11,7 +11,7 @@ from extender.model.configmap import POLICY_KEY, SCHEDULER_CONFIG_KEY, ConfigMap
 from extender.model.decoding import Json, Shape, encode, outline_of
 from extender.model.errors import InputError
 from extender.model.kinds import SERVED, Kind
-from extender.model.shapes import DaemonSetObject, NodeObject, PodObject, PodStatus
+from extender.model.shapes import DaemonSetObject, NodeObject, PodObject
 from extender.model.template_digest import may_hold_a_credential
 from extender.model.with_security import READ_WITH_SECURITY, security_in
 from extender_core.outline import Outline
@@ -32,16 +32,8 @@ class Header(Shape):
             raise InputError("spec.taken: expected a time such as 2025-01-31T12:00:00Z") from None
 
 
-class _SavedPodStatus(PodStatus):
-    start_time: str | None = None  # A timed opt-out from eviction reads this apart from the rest.
-
-
-class _SavedPod(PodObject):
-    status: _SavedPodStatus | None = None
-
-
 # These kinds are reduced to a record of another type. Any other kind's record is its shape.
-_SHAPES: dict[Kind, type] = {Kind.NODE: NodeObject, Kind.POD: _SavedPod, Kind.DAEMON_SET: DaemonSetObject}
+_SHAPES: dict[Kind, type] = {Kind.NODE: NodeObject, Kind.POD: PodObject, Kind.DAEMON_SET: DaemonSetObject}
 
 
 def trimmed(kind: Kind, raw: Json) -> bytes:

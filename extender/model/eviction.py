@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from msgspec.structs import replace
 
-from extender.model.decoding import Json, Record, Shape, decoder
+from extender.model.decoding import Record
 from extender.model.shapes import Annotations, OwnerReference, Volume
 
 _REMOVAL_DISABLED = "autoscaling.cast.ai/removal-disabled=true"
@@ -41,15 +41,6 @@ class EvictionTraits(Record):
         return self.opt_out is not None and (self.opt_out_until is None or unix_time < self.opt_out_until)
 
 
-class _Status(Shape):
-    start_time: str | None = None
-
-
-class _Started(Shape):
-    status: _Status | None = None
-
-
-_decode_start = decoder(_Started)
 _shared = lru_cache(maxsize=256)(EvictionTraits)
 
 
@@ -75,11 +66,10 @@ def with_volumes(traits: EvictionTraits, volumes: tuple[Volume, ...] | None) -> 
     return _with_data(traits, empty_dir, on_disk, host_path, ephemeral) if has_data else traits
 
 
-def with_start(traits: EvictionTraits, raw_pod: Json) -> EvictionTraits:
-    """The start differs between replicas, so it is read only for a pod whose opt-out counts from it."""
-    status = _decode_start(raw_pod).status
+def with_start(traits: EvictionTraits, start_time: str) -> EvictionTraits:
+    """An opt-out that lasts for a time counts from the pod's start."""
     try:
-        started = datetime.fromisoformat((status and status.start_time) or "").timestamp()
+        started = datetime.fromisoformat(start_time).timestamp()
     except (ValueError, OverflowError):
         return traits
     return replace(traits, opt_out_until=started + (traits.opt_out_seconds or 0))

@@ -136,6 +136,7 @@ class Pod(Record):
     health: Health
     terminating: bool
     unschedulable: bool
+    started: str = ""  # This is when its kubelet took it up.
     images: PodImages = PodImages()
     volumes: PodVolumes = NO_VOLUMES
     resource_claims: tuple[PodResourceClaim, ...] = ()
@@ -216,7 +217,9 @@ _NO_METADATA, _NO_SPEC, _NO_STATUS, _NO_CONSTRAINTS = Metadata(), PodSpec(), Pod
 
 def read_pod(raw: Json) -> Pod:
     pod = reduce_pod(_decode(raw))
-    return replace(pod, eviction=with_start(pod.eviction, raw)) if pod.eviction.opt_out_seconds else pod
+    return (
+        replace(pod, eviction=with_start(pod.eviction, pod.started)) if pod.eviction.opt_out_seconds else pod
+    )
 
 
 def read_template(template: Mapping[str, Any], namespace: str, name: str) -> Pod:
@@ -306,6 +309,7 @@ def reduce_pod(pod: PodObject) -> Pod:
         name=name,
         version=read_version(metadata.resource_version),
         created=shared_time(metadata.creation_timestamp or ""),
+        started=shared_time(status.start_time or ""),
         labels=shared.labels,
         owner=shared.owner,
         daemon_set=shared.daemon_set,

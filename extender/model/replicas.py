@@ -11,7 +11,15 @@ from extender.model.constraints import NodeTerm
 from extender.model.decoding import Json, Shape, outline_of, parse, read_version
 from extender.model.errors import InputError
 from extender.model.pod import Pod, read_pod, shared_time
-from extender.model.shapes import Condition, Metadata, PodObject, PodResourceClaimStatus, PodSpec, Volume
+from extender.model.shapes import (
+    Condition,
+    Metadata,
+    PodObject,
+    PodResourceClaimStatus,
+    PodSpec,
+    PodStatus,
+    Volume,
+)
 from extender.model.sharing import Shared, digest
 
 _LARGEST_BYTES = 64 << 10
@@ -23,6 +31,7 @@ _OWN_FIELDS = {
     (Metadata, "resource_version"),
     (Metadata, "creation_timestamp"),
     (PodSpec, "node_name"),
+    (PodStatus, "start_time"),
     (Condition, "last_transition_time"),
     (NodeTerm, "match_fields"),
     (PodResourceClaimStatus, "resource_claim_name"),
@@ -39,6 +48,7 @@ class _Own(Shape):
     resource_version: str = ""
     creation_timestamp: str = ""
     node_name: str = ""
+    start_time: str = ""
     match_fields: object = None
     resource_claim_name: str | None = None
 
@@ -107,6 +117,7 @@ def _with_own(replica: Pod, own: _Own) -> Pod:
         name=own.name,
         version=read_version(own.resource_version),
         created=shared_time(own.creation_timestamp),
+        started=shared_time(own.start_time),
         node=intern(own.node_name) if own.node_name else None,
     )
 

@@ -284,6 +284,7 @@ class PodSpec(Shape):
 
 class PodStatus(Shape):
     phase: str | None = None
+    start_time: str | None = None
     nominated_node_name: str | None = None
     resources: Resources | None = None
     allocated_resources: ResourceList = None

@@ -383,6 +383,7 @@ def _fresh(pod: Pod) -> Pod:
     return replace(
         pod,
         created="",
+        started="",
         state=State.RUNNING,
         health=Health.HEALTHY,
         terminating=False,

@@ -240,6 +240,27 @@ def test_preemption_is_reported_and_its_victims_need_a_place(berth):
     assert moves(answer) == {"api-0": ("n1", "n2"), "batch-0": ("n2", "n3")}
 
 
+@pytest.mark.parametrize("older", ["a", "b"])
+@pytest.mark.parametrize("later", [{"startTime": "2025-01-01T00:00:09Z"}, {}])
+def test_the_pod_that_started_last_is_preempted_whenever_it_was_created(berth, older, later):
+    cluster = [*nodes("n1", "n2"), *replicas("api", "n1", cpu="2", priority=100)]
+    for name in "ab":
+        start = {"startTime": "2025-01-01T00:00:08Z"} if name == older else later
+        (each,) = replicas(name, "n2", cpu="2", status=READY | start)
+        each["metadata"]["creationTimestamp"] = f"2025-01-01T00:00:0{int(name == older)}Z"
+        cluster.append(each)
+    assert names(drain(berth, cluster)["preempted"]) == ["b-0" if older == "a" else "a-0"]
+
+
+def test_a_pod_that_has_just_moved_is_preempted_before_one_that_was_there(berth):
+    # The budget lets the second pod of `api` go only after `batch` has been placed.
+    cluster = [node("n1", cpu="8"), node("n2"), *replicas("old", "n2", cpu="1")]
+    cluster += [*replicas("api", "n1", "n1", cpu="1500m", priority=100), budget("api", maxUnavailable=1)]
+    cluster += replicas("batch", "n1", cpu="1")
+    answer = drain(berth, cluster)
+    assert (answer["result"], names(answer["stranded"])) == ("stranded", ["batch-0"])
+
+
 def test_a_pod_that_never_preempts_is_stranded(berth):
     cluster = [*nodes("n1", "n2"), pod("batch", node="n2", cpu="2", status=READY)]
     polite = replicas("api", "n1", cpu="3", priority=100, preemptionPolicy="Never")
