@@ -1,11 +1,12 @@
-"""The official asyncio client, without the synchronous one, which would take 9 MB and is never used."""
+"""The official asyncio client, without the package's other parts, which would take over 10 MB."""
 
 import sys
 from importlib.util import find_spec, module_from_spec
 
-# The package's own file only imports the synchronous client's parts, so it is registered without being run.
-if "kubernetes" not in sys.modules and (_spec := find_spec("kubernetes")):
-    sys.modules["kubernetes"] = module_from_spec(_spec)
+# These packages' own files only import all their parts, so they are registered without being run.
+for _name in ("kubernetes", "kubernetes.aio"):
+    if _name not in sys.modules and (_spec := find_spec(_name)):
+        sys.modules[_name] = module_from_spec(_spec)
 
 from kubernetes.aio.client import ApiClient, Configuration
 

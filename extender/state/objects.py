@@ -404,7 +404,7 @@ class ClusterObjects:
             index.count(pod, node, row, 1)
 
     def _uncount_pod(self, pod: Pod) -> None:
-        del self.pods[pod.uid]
+        pod = self.pods.pop(pod.uid)  # The ledger and the indexes must get the very record that they counted.
         file_under(self._pods_by_name, pod.namespace, pod.name, None)
         if pod.resource_claims:
             self.device_charges.file(pod, present=False)
@@ -412,7 +412,10 @@ class ClusterObjects:
             row = self.ledger.row(node)
             for index in self._pod_indexes:
                 index.count(pod, node, row, -1)
-            self.ledger.refund(pod.uid)
+            if pod.node:
+                self.ledger.refund(pod.uid, node, pod.footprint, pod.daemon_set is not None)
+            else:
+                self.ledger.drop_nomination(pod.uid)
 
     def _set_node(self, name: str, new: Node | None) -> bool:
         """Returns False for a mere heartbeat, which most updates are."""

@@ -211,4 +211,4 @@ class Placeholders:
         self.ports.add(uid, row, pod.footprint.ports if sign > 0 else ())
         self.on_posted(pod, node if sign > 0 else None)
         if sign < 0:
-            self._ledger.refund(self._nominees.pop(uid).uid)
+            self._ledger.drop_nomination(self._nominees.pop(uid).uid)

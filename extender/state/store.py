@@ -8,6 +8,8 @@ from extender.model.kinds import R
 
 # kube-scheduler may still ask about a pod that has gone. Of other kinds, only a late look-up brings old news.
 REMEMBERED_PODS, REMEMBERED_OTHERS = 20_000, 2000
+# A key that is a UID never comes back, so its deletion needs no record of its own.
+_GONE_FOR_GOOD = ("gone", None)
 
 
 class Store(Generic[R]):
@@ -42,6 +44,8 @@ class Store(Generic[R]):
         deletion = self._deleted.get(key) or self._deleted_earlier.get(key)
         if deletion is None:
             return True
+        if deletion is _GONE_FOR_GOOD:
+            return record.uid != key
         uid, version = deletion
         return not (uid and uid == record.uid) and not _older(record.version, version and version + 1)
 
@@ -59,10 +63,10 @@ class Store(Generic[R]):
     def remember_deletion(self, key: str, uid: str, version: int | None) -> None:
         if len(self._deleted) >= self.remembered:
             self._deleted, self._deleted_earlier = {}, self._deleted
-        self._deleted[key] = (uid, version)
+        self._deleted[key] = _GONE_FOR_GOOD if uid and uid == key else (uid, version)
 
     def begin_list(self) -> None:
-        self._unlisted = self.items.copy()
+        self._unlisted = dict(self.items)  # `copy` would copy the gaps that deletions have left, too.
 
     def is_news(self, key: str, record: R) -> bool:
         """Note that a list has this object, and say whether it differs from the one held."""

@@ -22,6 +22,25 @@ def file_under(dict index not None, heading, key, entry):
             del index[heading]
 
 
+def list_under(dict index not None, heading, entry, int sign):
+    """Adds an entry to a short list, or removes that very object. A list takes far less than a dictionary."""
+    cdef list group = index.get(heading)
+    cdef Py_ssize_t at
+    if sign > 0:
+        if group is None:
+            index[heading] = [entry]
+        else:
+            group.append(entry)
+        return
+    for at in reversed(range(0 if group is None else len(group))):
+        if group[at] is entry:
+            del group[at]
+            if not group:
+                del index[heading]
+            return
+    raise KeyError(heading)
+
+
 def filed_under(dict index not None, headings):
     """The entries of the groups that have these headings."""
     cdef list found = []

@@ -20,15 +20,10 @@ cpdef enum Plane:
     EXPECTED    # by assumed pods, on the best-scored node of each
 
 
-cdef class Charge:
+cdef class Nomination:
     cdef int32_t row
-    cdef bint daemon
-    cdef Footprint footprint
-
-
-# Only these few have a priority, which would make every charge half as large again.
-cdef class Nomination(Charge):
     cdef int32_t priority
+    cdef Footprint footprint
 
 
 cdef class Ledger:
@@ -40,7 +35,7 @@ cdef class Ledger:
     cdef readonly dict reserved_for  # UID of a nominated pod -> the part of RESERVED that stands for it
     cdef Column _anchors        # how many things keep each row from being reused
     cdef list _planes           # by Plane: resource -> Column
-    cdef dict _bound            # UID -> Charge
+    cdef Column _bound          # how many pods are charged to each row; the cluster has their records
     cdef dict _nominated        # UID -> Nomination
     cdef Column _zeros
 
@@ -49,8 +44,8 @@ cdef class Ledger:
                   int sign) except -1
     cdef int post_nominated(self, int32_t priority, str asker, int sign) except -1
     cdef int anchor(self, int32_t row, int sign) except -1
-    cdef int _post_charge(self, str uid, Charge charge, int sign) except -1
-    cdef int _open(self, Charge charge, str uid, str node, Footprint footprint) except -1
+    cdef int _post_pod(self, str uid, int32_t row, Footprint footprint, int sign) except -1
+    cdef int _post_bound(self, str uid, int32_t row, Footprint footprint, bint daemon, int sign) except -1
     cdef dict _plane(self, int plane)
     cpdef Column column(self, int plane, str resource)
-    cpdef refund(self, str uid)
+    cpdef drop_nomination(self, str uid)

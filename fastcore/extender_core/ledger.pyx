@@ -11,14 +11,9 @@ cdef enum:
     SPARE_COLUMNS = 64
 
 
-@cython.no_gc
-cdef class Charge:
-    pass
-
-
 @cython.final
 @cython.no_gc
-cdef class Nomination(Charge):
+cdef class Nomination:
     pass
 
 
@@ -32,7 +27,7 @@ cdef class Ledger:
         self.reserved_for = {}
         self._anchors = Column()
         self._planes = [{} for _ in range(EXPECTED + 1)]
-        self._bound = {}
+        self._bound = Column()
         self._nominated = {}
         self._zeros = Column()
 
@@ -59,35 +54,35 @@ cdef class Ledger:
             self.anchor(row, -1)
 
     def charge(self, str uid not None, str node not None, Footprint footprint not None, bint daemon=False):
-        """File a bound pod under its UID, in place of whatever was there. Returns the node's row."""
-        cdef Charge charge = Charge.__new__(Charge)
-        self._open(charge, uid, node, footprint)
-        charge.daemon = daemon
-        self._bound[uid] = charge
-        self._post_charge(uid, charge, 1)
+        """Count a bound pod until `refund` gets the same arguments. Returns the node's row."""
+        self._post_bound(uid, self.table.intern(node), footprint, daemon, 1)
         # The indexes keep this number for each pod, so they all get the same object.
         return self.table.rows[node]
 
+    def refund(self, str uid not None, str node not None, Footprint footprint not None, bint daemon=False):
+        cdef int32_t row = self.row(node)
+        if not self._bound.cells(self.rows())[row]:
+            raise KeyError(node)
+        self._post_bound(uid, row, footprint, daemon, -1)
+
     def nominate(self, str uid not None, str node not None, Footprint footprint not None, int32_t priority):
         """File a pod that counts on `node` only against pods of its priority or less."""
-        cdef Nomination charge = Nomination.__new__(Nomination)
-        self._open(charge, uid, node, footprint)
-        charge.priority = priority
-        self._nominated[uid] = charge
+        cdef Nomination nomination = Nomination.__new__(Nomination)
+        nomination.row = self.table.intern(node)
+        nomination.footprint = footprint
+        nomination.priority = priority
+        self.anchor(nomination.row, 1)
+        self.drop_nomination(uid)
+        self._nominated[uid] = nomination
         # Charged to no row: the columns must exist before a check picks them up.
         self.post(REQUESTED, footprint, NULL, 0, 1)
-        return charge.row
+        return nomination.row
 
-    cpdef refund(self, str uid):
-        cdef Charge charge = self._bound.pop(uid, None)
-        if charge is not None:
-            self._post_charge(uid, charge, -1)
-        elif uid in self._nominated:
-            charge = self._nominated.pop(uid)
-            self.post(REQUESTED, charge.footprint, NULL, 0, -1)
-        else:
-            return
-        self.anchor(charge.row, -1)
+    cpdef drop_nomination(self, str uid):
+        cdef Nomination nomination = self._nominated.pop(uid, None)
+        if nomination is not None:
+            self.post(REQUESTED, nomination.footprint, NULL, 0, -1)
+            self.anchor(nomination.row, -1)
 
     def row(self, str name not None):
         """Zero for a name that has no row."""
@@ -175,7 +170,7 @@ cdef class Ledger:
         cdef int64_t amount
         for uid, charge in self._nominated.items():
             if charge.priority >= priority and uid != asker:
-                self._post_charge(uid, charge, sign)
+                self._post_pod(uid, charge.row, charge.footprint, sign)
                 # The pod counts once, so its reservation is left out while its nomination counts.
                 for name in self.reserved_for.get(uid, ()):
                     column = self._planes[RESERVED].get(name)
@@ -191,20 +186,18 @@ cdef class Ledger:
             self.table.forget(row)
         return 0
 
-    cdef int _post_charge(self, str uid, Charge charge, int sign) except -1:
-        self.post(REQUESTED, charge.footprint, &charge.row, 1, sign)
-        if charge.daemon:
-            self.post(DAEMON, charge.footprint, &charge.row, 1, sign)
-        if charge.footprint.ports:
-            self.ports.add(uid, charge.row, charge.footprint.ports if sign > 0 else ())
+    cdef int _post_pod(self, str uid, int32_t row, Footprint footprint, int sign) except -1:
+        self.post(REQUESTED, footprint, &row, 1, sign)
+        if footprint.ports:
+            self.ports.add(uid, row, footprint.ports if sign > 0 else ())
         return 0
 
-    cdef int _open(self, Charge charge, str uid, str node, Footprint footprint) except -1:
-        charge.row = self.table.intern(node)
-        charge.footprint = footprint
-        self.anchor(charge.row, 1)
-        self.refund(uid)
-        return 0
+    cdef int _post_bound(self, str uid, int32_t row, Footprint footprint, bint daemon, int sign) except -1:
+        self._post_pod(uid, row, footprint, sign)
+        if daemon:
+            self.post(DAEMON, footprint, &row, 1, sign)
+        self._bound.cells(self.rows())[row] += sign
+        return self.anchor(row, sign)
 
     cdef dict _plane(self, int plane):
         if not 0 <= plane <= EXPECTED:

@@ -25,7 +25,7 @@ def test_the_books_equal_the_model_after_every_step(seed):
 def test_nothing_is_left_once_every_pod_and_node_has_gone(seed):
     twins = after_history(random.Random(seed))
     for uid in twins.model.placed:
-        twins.core.refund(uid)
+        twins.remove(uid)
     for name in NAMES:
         twins.core.delete_node(name)
     assert [twins.core.row(name) for name in NAMES] == [0] * len(NAMES)
@@ -56,7 +56,7 @@ def test_sums_beyond_int64_neither_wrap_nor_spoil_the_refund():
     assert twins.core.read(Plane.REQUESTED, "n") == {"memory": 4 * INT64_MAX + 7}
     assert twins.fit(reference.Pod({"memory": 1}), ["n"]).counts()[Verdict.REFUSED] == 1
     for uid in "abcd":
-        twins.core.refund(uid)
+        twins.core.refund(uid, "n", Footprint({"memory": 10**30}, {}))
     assert twins.core.read(Plane.REQUESTED, "n") == {"memory": 7}
 
 
@@ -82,6 +82,8 @@ def test_resources_that_nothing_uses_any_more_are_forgotten():
     for name in names:
         ledger.set_node("n", {}, {name: 1})
         ledger.charge("a", "n", Footprint({name: 1}, {}))
+        if name != names[-1]:
+            ledger.refund("a", "n", Footprint({name: 1}, {}))
     for plane in (Plane.ALLOCATABLE, Plane.REQUESTED):
         assert sum(ledger.has(plane, name) for name in names) < 70
     assert (ledger.available("kept"), ledger.available("n")) == ({names[0]: 3}, {names[-1]: 0})
@@ -96,6 +98,9 @@ def test_a_refused_change_is_not_half_applied():
         ledger.write(Plane.REQUESTED, "n", {"cpu": 1})
     with pytest.raises(KeyError):
         ledger.write(Plane.RESERVED, "absent", {"cpu": 1})
+    for node in ("n", "absent"):
+        with pytest.raises(KeyError):
+            ledger.refund("never charged", node, Footprint({"cpu": 1}, {}))
     assert ledger.read(Plane.CAPACITY, "n") == ledger.available("n") == {"cpu": 4}
 
 

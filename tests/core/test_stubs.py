@@ -4,7 +4,7 @@ from pathlib import Path
 
 # What Cython adds to every module and class.
 GENERATED = r".*\.(__test__|__pyx_capi__|__pyx_vtable__|__reduce_cython__|__setstate_cython__)"
-INTERNAL = ("extender_core.ledger.Charge", "extender_core.ledger.Nomination", "extender_core.reply.Writer")
+INTERNAL = ("extender_core.ledger.Nomination", "extender_core.reply.Writer")
 
 
 def test_the_stubs_match_the_compiled_modules(tmp_path):

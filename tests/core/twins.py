@@ -47,6 +47,12 @@ def footprint(pod):
 class Twins:
     def __init__(self):
         self.core, self.model = Ledger(), reference.Ledger()
+        self.bound = {}
+
+    def remove(self, uid):
+        if uid in self.bound:
+            self.core.refund(uid, *self.bound.pop(uid))
+        self.core.drop_nomination(uid)
 
     def present(self):
         return [name for name, node in self.model.nodes.items() if node.allocatable is not None]
@@ -62,13 +68,17 @@ class Twins:
             self.core.delete_node(name)
             self.model.delete_node(name)
         elif roll < 0.57:
-            self.core.charge(pod.uid, name, footprint(pod), pod.daemon)
+            self.remove(pod.uid)
+            self.bound[pod.uid] = name, footprint(pod), pod.daemon
+            self.core.charge(pod.uid, *self.bound[pod.uid])
             self.model.charge(name, pod)
         elif roll < 0.67:
+            if pod.uid in self.bound:
+                self.remove(pod.uid)
             self.core.nominate(pod.uid, name, footprint(pod), pod.priority)
             self.model.nominate(name, pod)
         elif roll < 0.9:
-            self.core.refund(pod.uid)
+            self.remove(pod.uid)
             self.model.refund(pod.uid)
         elif name in self.present():
             self.core.write(Plane.RESERVED, name, pod.requests)

@@ -8,7 +8,7 @@ from collections import Counter
 from extender_core import fragmentation, plugins, score
 from extender_core.assumed import AssumedCharge
 from extender_core.column import Column
-from extender_core.counts import add_count, file_under, filed_under
+from extender_core.counts import add_count, file_under, filed_under, list_under
 from extender_core.fit import (
     Check,
     FreePorts,
@@ -173,11 +173,15 @@ def _one_ledger(rng, successes):
         lambda _: call(ledger.available, rng.choice((*NAMES, "extra-1"))),
         lambda _: call(add_count, rng.choice(({}, {1: 1}, {1: None})), 1, number()),
         lambda _: call(file_under, groups(), rng.randrange(3), "a", rng.choice((None, 1))),
+        lambda _: call(
+            list_under, {0: [1], 1: [None, 1], 2: 1}, rng.randrange(4), rng.choice((1, 2)), number()
+        ),
         lambda _: call(filed_under, groups(), [rng.randrange(3), rng.choice(JUNK)]),
         lambda _: call(ledger.delete_node, f"extra-{rng.randrange(300)}"),
         lambda _: call(ledger.charge, f"extra-{rng.randrange(9)}", f"extra-{rng.randrange(300)}", size()),
         lambda _: call(ledger.nominate, f"extra-{rng.randrange(9)}", "extra-1", size(), number()),
-        lambda _: call(ledger.refund, f"extra-{rng.randrange(9)}"),
+        lambda _: call(ledger.refund, f"extra-{rng.randrange(9)}", f"extra-{rng.randrange(300)}", size()),
+        lambda _: call(ledger.drop_nomination, f"extra-{rng.randrange(9)}"),
         write,
         lambda _: call(ledger.read, rng.randint(-1, 12), rng.choice(NAMES)),
         lambda _: call(HostPorts().add, "a", number(), size().ports),

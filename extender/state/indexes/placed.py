@@ -7,7 +7,7 @@ from extender.model.constraints import LabelSelector
 from extender.model.pod import Pod
 from extender.state.indexes.affinities import Affinities
 from extender.state.indexes.selector_index import SelectorIndex
-from extender_core.counts import add_count, file_under
+from extender_core.counts import add_count, list_under
 
 _FEW_CLASSES = 32
 MAX_QUERIES = 1024
@@ -40,9 +40,9 @@ class PlacedPods:
         self.anti_affinity_keys: dict[str, int] = {}  # how many of their terms use each topology key
         self.affinities = Affinities()
         self.priorities: dict[int, int] = {}  # how many of them have each
-        self._by_node: dict[str, dict[str, Pod]] = {}
+        self._by_node: dict[str, list[Pod]] = {}
         self._classes: dict[str, dict[Hashable, _PodClass]] = {}  # by namespace
-        self._classes_by_label: dict[str, dict[tuple[str, str], set[_PodClass]]] = {}  # made on demand
+        self._classes_by_label: dict[str, dict[tuple[str, str], list[_PodClass]]] = {}  # made on demand
         self._queries: dict[Hashable, _Query] = {}
         self._queries_by_label: SelectorIndex[_Query] = SelectorIndex()
         self._repelling: SelectorIndex[_PodClass] = SelectorIndex()  # by the selectors of their anti-affinity
@@ -51,7 +51,7 @@ class PlacedPods:
 
     def on(self, node: str) -> Iterable[Pod]:
         """The pods that are bound or nominated to a node, in no fixed order."""
-        return self._by_node.get(node, {}).values()
+        return self._by_node.get(node, ())
 
     def examples(self) -> list[Pod]:
         """One bound pod of each equivalence class."""
@@ -99,7 +99,7 @@ class PlacedPods:
             filed = self._classes_by_label[namespace] = {}
             for alike in classes.values():
                 for label in alike.example.labels.items():
-                    filed.setdefault(label, set()).add(alike)
+                    list_under(filed, label, alike, 1)
         return min((filed.get(label, ()) for label in selector.match_labels.items()), key=len)
 
     def may_repel(self, pod: Pod) -> bool:
@@ -124,7 +124,7 @@ class PlacedPods:
                 alike.queries.remove(oldest)
 
     def count(self, pod: Pod, node: str, row: int, sign: int) -> None:
-        file_under(self._by_node, node, pod.uid, pod if sign > 0 else None)
+        list_under(self._by_node, node, pod, sign)
         add_count(self.priorities, pod.priority, sign)
         for term in pod.constraints.anti_affinity:
             add_count(self.anti_affinity_keys, term.topology_key, sign)
@@ -154,9 +154,7 @@ class PlacedPods:
                 query.classes.remove(alike)
             if (filed := self._classes_by_label.get(pod.namespace)) is not None:
                 for label in pod.labels.items():
-                    filed[label].remove(alike)
-                    if not filed[label]:
-                        del filed[label]
+                    list_under(filed, label, alike, -1)
             for number, term in enumerate(pod.constraints.anti_affinity):
                 if term.label_selector is not None:
                     self._repelling.remove(None, term.label_selector, (alike, number))
@@ -168,7 +166,7 @@ class PlacedPods:
         alike = _PodClass(pod, [])
         if (filed := self._classes_by_label.get(pod.namespace)) is not None:
             for label in pod.labels.items():
-                filed.setdefault(label, set()).add(alike)
+                list_under(filed, label, alike, 1)
         for number, term in enumerate(pod.constraints.anti_affinity):
             if term.label_selector is not None:
                 self._repelling.add(None, term.label_selector, (alike, number), alike)
