@@ -4,9 +4,10 @@ import sys
 from importlib.util import find_spec, module_from_spec
 
 # These packages' own files only import all their parts, so they are registered without being run.
-for _name in ("kubernetes", "kubernetes.aio"):
-    if _name not in sys.modules and (_spec := find_spec(_name)):
-        sys.modules[_name] = module_from_spec(_spec)
+if "kubernetes" not in sys.modules and (_spec := find_spec("kubernetes")):
+    sys.modules["kubernetes"] = _package = module_from_spec(_spec)
+    if _spec := find_spec("kubernetes.aio"):
+        sys.modules["kubernetes.aio"] = vars(_package)["aio"] = module_from_spec(_spec)
 
 from kubernetes.aio.client import ApiClient, Configuration
 

@@ -1,7 +1,6 @@
 import subprocess
 import sys
 
-
 _UNUSED = {
     "kubernetes.config",
     "kubernetes.aio.dynamic",
