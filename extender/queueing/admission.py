@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from extender.model.pod import Pod
 from extender.queueing import gangs
@@ -13,6 +13,7 @@ from extender.scheduling.rule import Scope
 from extender.scheduling.rules.queues import Queues
 from extender.state.cluster import Cluster
 from extender.state.placeholders import Placeholder
+from extender_core.fit import Check
 from extender_core.offer import Offer, Verdict
 
 # Refusals with these names come from admission, and from no rule.
@@ -39,10 +40,10 @@ def admit(
     """Like `evaluate`, but the pod also waits for the pods ahead of it and for its gang."""
     offer = Offer.of_all(cluster.ledger) if offer is None else offer
     pod = cluster.device_charges.stamped(pod) if cluster.policy.queues else pod
-    verdicts = partial(_evaluate, cluster, pod, offer, scope=scope, sampled=sampled, last_resort=last_resort)
     may_wait = not cluster.policy.is_stock and (cluster.waiting.may_hold_anyone_up or pod.membership.gangs)
     if pod.daemon_set or pod.node or not may_wait:
-        return Admission(verdicts())
+        return Admission(_evaluate(cluster, pod, offer, sampled, last_resort, scope))
+    verdicts = partial(_evaluate, cluster, pod, offer, sampled, last_resort, scope=scope)
     if cluster.placeholders.reclaimed and (reclaimed := reclaimed_for(cluster, pod)):
         with cluster.fork():
             for each in reclaimed:
@@ -67,15 +68,26 @@ def admit(
         return Admission(evaluation, gangs.hold_to_plan(evaluation, plan))
 
 
-def _evaluate(cluster: Cluster, pod: Pod, offer: Offer, *, scope: Scope, **options: Any) -> Evaluation:
+def _evaluate(
+    cluster: Cluster,
+    pod: Pod,
+    offer: Offer,
+    sampled: bool,
+    last_resort: bool,
+    scope: Scope,
+    also: Sequence[Check] = (),
+    yielding: Sequence[Check] = (),
+) -> Evaluation:
     """kube-scheduler may see a gang's member go before Berth does. Its word for that room is not final."""
-    found = evaluate(cluster, pod, offer, scope, **options)
+    found = evaluate(
+        cluster, pod, offer, scope, sampled=sampled, last_resort=last_resort, also=also, yielding=yielding
+    )
     if found.agrees_with_scheduler or not cluster.waiting.gangs or pod.nominated or pod.daemon_set:
         return found
     nodes = offer.names(Verdict.PASSED, Verdict.CROWDED, _MOST_NODES)
     members = (each for node in nodes for each in cluster.placed.on(node) if cluster.waiting.mark_of(each))
     if any(each.owner and (each.priority >= pod.priority or not pod.may_preempt) for each in members):
-        return evaluate(cluster, pod, offer, Scope.OFFERED, **options)
+        return _evaluate(cluster, pod, offer, sampled, last_resort, Scope.OFFERED, also, yielding)
     return found
 
 

@@ -21,7 +21,7 @@ from extender_core.score import count_passing
 
 _MOST_REMEMBERED, _MOST_REMEMBERED_IN_A_FORK = 1024, 8192
 _NO_FORK = nullcontext()
-_PASSED, _CROWDED = Verdict.PASSED, Verdict.CROWDED
+_PASSED, _CROWDED, _FILTERED = Verdict.PASSED, Verdict.CROWDED, Scope.FILTERED
 _COUNTABLE = (core.NodeLimit, core.SharedLimit, core.FreePorts)
 
 _Steps = list[Rule | list[core.Check]]
@@ -97,7 +97,7 @@ def _judge(
 ) -> "Evaluation":
     rules = _rules_for(cluster, pod, scope, last_resort)
     found = Evaluation(CycleState(cluster, pod), rules, offer, sampled, also)
-    if scope is not Scope.FILTERED or found.passes or not disagrees_with_scheduler(offer):
+    if scope is not _FILTERED or found.passes or not disagrees_with_scheduler(offer):
         return found
     own_rules = _rules_for(cluster, pod, Scope.POLICY, last_resort)
     found = Evaluation(CycleState(cluster, pod), own_rules, offer, sampled, also)
@@ -355,7 +355,9 @@ class _RuleSet:
         for step in shared:
             if isinstance(step, Rule) and step.has_lasting_checks(cluster, pod):
                 step = list(step.checks(cycle))
-            if step:
+            if isinstance(step, list) and steps and isinstance(steps[-1], list):
+                steps[-1] = steps[-1] + step
+            elif step:
                 steps.append(step)
         return steps, [rule for rule in self.final if not rule.has_lasting_checks(cluster, pod)]
 

@@ -1,6 +1,7 @@
 """The one placement: evaluate, choose and bind. These change the cluster, so the caller holds a fork."""
 
 from collections.abc import Callable, Iterable
+from random import Random
 
 from extender.model.pod import Pod
 from extender.scheduling.evaluator import evaluate
@@ -22,13 +23,15 @@ def find_node(
     pod: Pod,
     offer: Offer | None = None,
     *,
-    choose: Chooser = choose_node,
+    choose: Chooser | None = None,
+    random: Random | None = None,
     assumed: Plane = Plane.EXPECTED,
     judged: bool = False,
 ) -> str | None:
     """The node that a pod which is on none would get. With `judged`, the offer has its verdicts already.
 
     Assumed pods count on their likeliest node, or with `Plane.ASSUMED` wherever they may land.
+    Unless there is another way to `choose`, the scores decide, and `random` breaks their ties.
     """
     if offer is None or not judged:
         offer = evaluate(cluster, pod, offer).offer
@@ -36,7 +39,9 @@ def find_node(
         core.fit(offer, plain_limits(cluster, pod, assumed), pod.priority, pod.uid)
     # Where most nodes are full, scoring them would be wasted.
     passed = offer.survivors() if 2 * count_passing(offer) < len(offer) else offer
-    position = choose(cluster, pod, passed) if len(passed) else -1
+    if not len(passed):
+        return None
+    position = choose(cluster, pod, passed) if choose else choose_node(cluster, pod, passed, random)
     return name_at(passed, position) if position >= 0 else None
 
 

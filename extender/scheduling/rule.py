@@ -7,6 +7,8 @@ from functools import cache, lru_cache
 from operator import attrgetter
 from typing import Any, ClassVar, NamedTuple, TypeVar, cast
 
+import msgspec
+
 from extender.model.kinds import Kind
 from extender.model.pod import Pod
 from extender.model.unchecked import Unchecked
@@ -28,8 +30,7 @@ class Scope(IntEnum):
     ALL = 3  # The models of kube-scheduler's other filters too.
 
 
-@dataclass(slots=True)
-class CycleState:
+class CycleState(msgspec.Struct):
     """One evaluation of one pod."""
 
     cluster: Cluster
@@ -37,7 +38,7 @@ class CycleState:
     # While replicas are counted, a rule skips any check whose answer each new replica would change, and
     # states that bound in `limit_replicas` instead.
     counting_replicas: bool = False
-    _data: dict[Hashable, Any] = field(default_factory=dict)
+    _data: dict[Hashable, Any] = msgspec.field(default_factory=dict)
     _of_class: dict[Hashable, Any] | None = None
 
     def once(self, build: Callable[["CycleState"], T]) -> T:

@@ -21,7 +21,9 @@ _LEAVING_A_UNIT_IDLE = 4.0
 _ALTERNATIVES = 1000
 # Among nodes that differ by less than this, kube-scheduler's own scores choose.
 _TOLERANCE = 1.0
-_ALLOCATABLE = Plane.ALLOCATABLE
+
+# By resource, as `subtract_stranding` takes them. The ledger has the supply of those that nodes list.
+_Supplies = dict[str, tuple[Column, Column, int] | None]
 
 
 def protect_scarce(cluster: Cluster, pod: Pod, offer: Offer, points: float | None = None) -> None:
@@ -30,11 +32,11 @@ def protect_scarce(cluster: Cluster, pod: Pod, offer: Offer, points: float | Non
     With `points`, the result is on kube-scheduler's scale. The best nodes get that many, and the others
     far fewer: on an even scale, the default profile's spreading would outweigh all but the worst harm.
     """
-    present: dict[str, tuple[Column, Column, int] | None] = dict.fromkeys(_listed_by_nodes(cluster))
+    present = _listed_by_nodes(cluster)
     if classes := _scarce_classes(cluster):
         pod, devices = cluster.device_charges.stamped(pod), cluster.devices.supply(*classes, local=True)
         if UNSEEN_CLAIM not in pod.device_charges:
-            present[DEVICES] = devices.total, devices.used, cluster.demand.units(pod, DEVICES)
+            present = present | {DEVICES: (devices.total, devices.used, cluster.demand.units(pod, DEVICES))}
     for resource, supply in present.items():
         if sizes := cluster.demand.sizes(resource):
             subtract_fragmentation(offer, pod.footprint, resource, sizes, _FRAGMENTING_A_UNIT, supply)
@@ -47,7 +49,7 @@ def protect_scarce(cluster: Cluster, pod: Pod, offer: Offer, points: float | Non
             leaving=_LEAVING_A_UNIT_IDLE,
             supply=supply,
         )
-    if present or points is None:
+    if pod.resource_claims and (present or points is None):
         prefer_alternatives(cluster, pod, offer, _ALTERNATIVES)
     if present and points is not None:
         reward_best(offer, points, _TOLERANCE)
@@ -57,8 +59,12 @@ def has_scarce(cluster: Cluster) -> bool:
     return bool(_listed_by_nodes(cluster) or _scarce_classes(cluster))
 
 
-def _listed_by_nodes(cluster: Cluster) -> list[str]:
-    return [name for name in cluster.policy.score.scarce if cluster.ledger.has(_ALLOCATABLE, name)]
+def _listed_by_nodes(cluster: Cluster) -> _Supplies:
+    known: tuple[int, _Supplies] | None = cluster.memo.get(_listed_by_nodes)
+    if known is None or known[0] != cluster.ledger.layout:
+        listed = (name for name in cluster.policy.score.scarce if cluster.ledger.has(Plane.ALLOCATABLE, name))
+        known = cluster.memo[_listed_by_nodes] = cluster.ledger.layout, dict.fromkeys(listed)
+    return known[1]
 
 
 def _scarce_classes(cluster: Cluster) -> list[str]:

@@ -47,20 +47,28 @@ def score_terms(cluster: Cluster, pod: Pod) -> list[tuple[str, AddScore]]:
     terms: list[tuple[str, AddScore]] | None = memo.get(score_terms)
     if terms is None:
         terms = memo[score_terms] = list(_terms_of_class(cluster, pod))
-    if not cluster.policy.is_stock:
-        terms = [(OWN_SCORE, partial(add_own_score, cluster, pod)), *terms]
+    if not (pod.device_charges or cluster.devices.may_serve(pod)):
+        return terms
+    # A pod's devices are no part of its class.
+    terms = [(name, _own_score(cluster, pod) if name == OWN_SCORE else each) for name, each in terms]
     if is_scored_by_alternatives(cluster, pod) and (
         weight := _profile_for(cluster, pod).weights.get(Plugin.DEVICES)
     ):
-        terms = [*terms, (Plugin.DEVICES, partial(prefer_alternatives, cluster, pod, weight=weight))]
+        terms.append((Plugin.DEVICES, partial(prefer_alternatives, cluster, pod, weight=weight)))
     return terms
 
 
 def _terms_of_class(cluster: Cluster, pod: Pod) -> Iterator[tuple[str, AddScore]]:
+    if not cluster.policy.is_stock:
+        yield OWN_SCORE, _own_score(cluster, pod)
     profile = _profile_for(cluster, pod)
     for name, plugin in SCORE_PLUGINS.items():
         if weight := profile.weights.get(name):
-            yield name, plugin(cluster, pod, profile, weight) or (lambda offer: None)
+            yield name, plugin(cluster, pod, profile, weight) or _add_nothing
+
+
+def _add_nothing(offer: Offer) -> None:
+    """Stands for a plugin that has no score for the pod."""
 
 
 def _profile_for(cluster: Cluster, pod: Pod) -> Profile:
@@ -68,17 +76,20 @@ def _profile_for(cluster: Cluster, pod: Pod) -> Profile:
     return cluster.profile_of(pod) or _STOCK_PROFILE
 
 
-def add_own_score(cluster: Cluster, pod: Pod, offer: Offer) -> None:
+def _own_score(cluster: Cluster, pod: Pod) -> AddScore:
     """Protects scarce resources, and adds a strategy only if the policy's is not the default."""
     points = _EXTENDER_POINTS * (cluster.scheduler_config or _STOCK_CONFIG).extender_weight
     if not cluster.policy.score.has_own_strategy:
-        protect_scarce(cluster, pod, offer, points)
-        return
-    # The protection takes precedence over the strategy.
-    protect_scarce(cluster, pod, offer, 2 * points)
-    by_strategy = core.twin(offer)
-    _add_strategy(cluster, pod, by_strategy)
-    core.add_stretched(offer, by_strategy, points)
+        return lambda offer: protect_scarce(cluster, pod, offer, points)
+
+    def add_score(offer: Offer) -> None:
+        # The protection takes precedence over the strategy.
+        protect_scarce(cluster, pod, offer, 2 * points)
+        by_strategy = core.twin(offer)
+        _add_strategy(cluster, pod, by_strategy)
+        core.add_stretched(offer, by_strategy, points)
+
+    return add_score
 
 
 def follows_scheduler(cluster: Cluster) -> bool:
@@ -95,7 +106,7 @@ def score_as_extender(cluster: Cluster, pod: Pod, offer: Offer) -> int:
         return core.best(offer)
     likeliest = choose_node(cluster, pod, offer)
     core.clear(offer)
-    add_own_score(cluster, pod, offer)
+    _own_score(cluster, pod)(offer)
     return likeliest
 
 

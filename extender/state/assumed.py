@@ -68,6 +68,7 @@ class AssumedPods:
         self._journal = journal
         self._clock = clock
         self._by_uid: dict[str, AssumedPod] = {}
+        self.get: Callable[[str], AssumedPod | None] = self._by_uid.get
         self._by_app: dict[AppKey, dict[str, Pod]] = {}
         self._by_claim: dict[str, dict[str, AssumedPod]] = {}  # by the keys of their volume claims
         self._next_deadline = math.inf  # No deadline is earlier than this.
@@ -77,9 +78,6 @@ class AssumedPods:
 
     def __iter__(self) -> Iterator[AssumedPod]:
         return iter(self._by_uid.values())
-
-    def get(self, uid: str) -> AssumedPod | None:
-        return self._by_uid.get(uid)
 
     def founder_of(self, key: AppKey) -> Pod | None:
         """The oldest assumed pod of an application, which the watch may not have shown yet."""

@@ -24,7 +24,13 @@ _LONGEST_KEPT = 600  # in seconds; `berth control` never writes a later time.
 # A what-if keeps coming back to every workload, while a scheduler sees a few at a time.
 _MOST_CLASSES, _MOST_CLASSES_IN_A_FORK = 256, 8192
 
-_Classes = dict[Hashable, tuple[Pod, dict[Hashable, Any]]]
+
+class _Classes:
+    def __init__(self, basis: object) -> None:
+        self.basis = basis
+        self.items: dict[Hashable, tuple[Pod, dict[Hashable, Any]]] = {}
+        # The rules and then the scores ask about the same pod.
+        self.latest: tuple[Pod | None, dict[Hashable, Any]] = None, {}
 
 
 class Cluster(ClusterObjects):
@@ -78,6 +84,11 @@ class Cluster(ClusterObjects):
             self.peers.revision,
             not self.foreign.callers,
         )
+        kept: _Classes | None = self.memo.get(Cluster)
+        if kept is None or kept.basis != basis:
+            kept = self.memo[Cluster] = _Classes(basis)
+        elif kept.latest[0] is pod:
+            return kept.latest[1]
         # The pods of one workload share these objects, and the stored pod keeps them alive.
         key = (
             id(pod.labels),
@@ -93,15 +104,12 @@ class Cluster(ClusterObjects):
             pod.split is None,
             not pod.resource_claims,
         )
-        kept: tuple[object, _Classes] = self.memo.get(Cluster) or (None, {})
-        old_basis, classes = kept
-        if old_basis == basis and (known := classes.get(key)):
-            return known[1]
-        most = _MOST_CLASSES_IN_A_FORK if self._journal.forked else _MOST_CLASSES
-        if old_basis != basis or len(classes) >= most:
-            classes = {}
-            self.memo[Cluster] = basis, classes
-        return classes.setdefault(key, (pod, {}))[1]
+        if (known := kept.items.get(key)) is None:
+            if len(kept.items) >= (_MOST_CLASSES_IN_A_FORK if self._journal.forked else _MOST_CLASSES):
+                kept.items.clear()
+            known = kept.items[key] = pod, {}
+        kept.latest = pod, known[1]
+        return known[1]
 
     def set_policy(self, policy: Policy) -> None:
         self.policy = policy

@@ -198,7 +198,7 @@ class ClusterObjects:
 
     def place(self, pod: Pod, node: str) -> None:
         """Bind a pod, whether it is new, waiting or on another node."""
-        if pod.unschedulable_since:
+        if pod.extras.unschedulable_since:
             pod = pod.with_extras(unschedulable_since=None)
         self.put_pod(replace(pod, node=node, nominated=None, unschedulable=False))
 

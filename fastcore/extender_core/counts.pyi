@@ -1,4 +1,4 @@
-from collections.abc import Iterable
+from collections.abc import Mapping
 from typing import TypeVar
 
 _Heading = TypeVar("_Heading")
@@ -10,4 +10,9 @@ def file_under(
     index: dict[_Heading, dict[_Key, _Entry]], heading: _Heading, key: _Key, entry: _Entry | None
 ) -> None: ...
 def list_under(index: dict[_Heading, list[_Entry]], heading: _Heading, entry: _Entry, sign: int) -> None: ...
-def filed_under(index: dict[_Heading, dict[_Key, _Entry]], headings: Iterable[_Heading]) -> list[_Entry]: ...
+def count_under(
+    index: dict[_Heading, dict[_Key, int]], heading: _Heading, key: _Key, amount: int
+) -> None: ...
+def filed_under(
+    index: dict[str | None, dict[str, dict[_Key, _Entry]]], labels: Mapping[str, str]
+) -> list[_Entry]: ...

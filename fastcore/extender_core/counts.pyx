@@ -2,11 +2,16 @@
 
 
 def add_count(dict counts not None, key, amount):
+    add(counts, key, amount)
+
+
+cdef inline int add(dict counts, key, amount) except -1:
     total = counts.get(key, 0) + amount
     if total:
         counts[key] = total
     else:
         counts.pop(key, None)
+    return 0
 
 
 def file_under(dict index not None, heading, key, entry):
@@ -41,12 +46,27 @@ def list_under(dict index not None, heading, entry, int sign):
     raise KeyError(heading)
 
 
-def filed_under(dict index not None, headings):
-    """The entries of the groups that have these headings."""
+def count_under(dict index not None, heading, key, amount):
+    """Adds to a count in a group."""
+    cdef dict group = index.get(heading)
+    if group is None:
+        group = index[heading] = {}
+    add(group, key, amount)
+    if not group:
+        del index[heading]
+
+
+def filed_under(dict index not None, dict labels not None):
+    """In an index by key and then by value, the entries under the key None and under each of the labels."""
     cdef list found = []
-    cdef dict group
-    for heading in headings:
-        group = index.get(heading)
-        if group is not None:
+    cdef dict by_value = index.get(None), group
+    if by_value is not None:
+        for group in by_value.values():
             found.extend(group.values())
+    for key, value in labels.items():
+        by_value = index.get(key)
+        if by_value is not None:
+            group = by_value.get(value)
+            if group is not None:
+                found.extend(group.values())
     return found

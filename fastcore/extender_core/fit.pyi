@@ -44,6 +44,8 @@ class FreePorts(Check):
 @final
 class OneOf(Check):
     def __new__(cls, reason: Reason, column: Column, values: list[int], inside: bool = True) -> Self: ...
+    @staticmethod
+    def apart_from(reason: Reason, column: Column, rows: dict[int, int]) -> OneOf: ...
 
 @final
 class Predicate(Check):

@@ -14,6 +14,7 @@ cdef Column ZEROS = Column()
 
 cdef enum:
     MAX_RATIO_TERM = 1 << 30  # with sums below 2^96, keeps every product inside 128 bits
+    MAX_DOMAINS = 1 << 24
 
 cdef enum:
     UNTESTED, ALLOWED, FORBIDDEN
@@ -50,9 +51,10 @@ cdef class Shortlist:
     cdef void prune(self, const uint8_t* verdicts) noexcept:
         cdef Py_ssize_t place, kept = 0
         cdef int32_t* positions = self.positions
+        cdef int32_t at
         for place in range(self.size):
-            positions[kept] = positions[place]
-            kept += verdicts[positions[place]] < UNSEEN
+            at = positions[kept] = positions[place]
+            kept += verdicts[at] < UNSEEN
         self.size = kept
 
 
@@ -112,12 +114,16 @@ cdef class NodeLimit(Check):
         cdef int64_t numerator = self.numerator, scale = self.denominator
         cdef wide amount = <wide>self.amount * scale, room, in_flight
         cdef bint assumed_pods_count = self.contested is not None
+        cdef bint is_scaled = numerator != 1 or scale != 1
         cdef int32_t at, row
         for at in shortlist.positions[:shortlist.size]:
             row = rows[at]
             if where != NULL and where[row] == 0:
                 continue
-            room = ceiling[row] * numerator - (used[row] + reserved[row]) * scale
+            if is_scaled:
+                room = ceiling[row] * numerator - (used[row] + reserved[row]) * scale
+            else:
+                room = ceiling[row] - used[row] - reserved[row]
             if amount > room:
                 judge(offer, at, REFUSED, self.reason_on(row, amount > ceiling[row] * numerator, offer))
             elif assumed_pods_count:
@@ -198,9 +204,25 @@ cdef class OneOf(Check):
     def __cinit__(self, Reason reason not None, Column column not None, list values not None,
                   bint inside=True):
         self.reason, self.column, self.inside = reason, column, inside
-        self.listed = bytearray(max(values, default=0) + 1)
+        self.listed = bytearray(max(values) + 1 if values else 0)
         for value in values:
             self.listed[clamped(value)] = 1
+
+    @staticmethod
+    def apart_from(Reason reason not None, Column column not None, dict rows not None):
+        """The node's cell must be zero, or differ from the cell of each of these rows."""
+        cdef OneOf check = OneOf(reason, column, [], False)
+        cdef Py_ssize_t row
+        cdef wide value
+        for row in rows:
+            value = column._cells[row] if 0 <= row < column._size else 0
+            if not 0 <= value < MAX_DOMAINS:
+                raise ValueError("a domain's number is out of range")
+            if value >= len(check.listed):
+                check.listed.extend(bytes(2 * <Py_ssize_t>value + 1 - len(check.listed)))
+            if value:
+                check.listed[<Py_ssize_t>value] = 1
+        return check
 
     cdef inline bint allows(self, wide value) noexcept:
         return (0 <= value < len(self.listed) and self.listed[<Py_ssize_t>value] != 0) == self.inside
@@ -235,10 +257,16 @@ cdef class Predicate(Check):
         return answer == ALLOWED
 
     cdef int apply(self, Offer offer, Shortlist shortlist) except -1:
+        cdef Py_ssize_t height = offer.ledger.rows()
+        cdef const wide* answers = self.answers.cells(height)
         cdef int32_t at
         for at in shortlist.positions[:shortlist.size]:
+            if answers[offer.rows[at]] == ALLOWED:
+                continue
             if not self.allows(offer.ledger, offer.rows[at]):
                 judge(offer, at, REFUSED, self.reason)
+            # The test is free to make the column grow, which moves it.
+            answers = self.answers.cells(height)
         return 0
 
     cdef tuple measure(self, Ledger ledger, int32_t row):
@@ -268,8 +296,9 @@ cdef class SharedLimit(Check):
 
 cdef list checked(checks):
     cdef list listed = list(checks)
-    if not all([isinstance(check, Check) for check in listed]):
-        raise TypeError("checks must be Checks")
+    for check in listed:
+        if not isinstance(check, Check):
+            raise TypeError("checks must be Checks")
     return listed
 
 

@@ -1,10 +1,15 @@
 """What a pod takes from its node."""
 
+from functools import lru_cache
+
 cimport cython
 from cpython.mem cimport PyMem_Free
 
 from extender_core.column cimport clamped, grown
 from extender_core.ports cimport HostPort
+
+# Footprints share one object for each name, which the ledger then finds without reading its text.
+cdef object shared_name = lru_cache(maxsize=256)(str)
 
 
 def limit_column(str resource not None):
@@ -31,7 +36,8 @@ cdef class Footprint:
             for name, amount in (corrections or {}).items()
         }
         self._hash = hash((sum(self.requests.values()), sum(self.limits.values()), ports[:1]))
-        self.columns = (*self.requests, *[limit_column(name) for name in self.limits], *self.corrections)
+        names = [*self.requests, *[limit_column(name) for name in self.limits], *self.corrections]
+        self.columns = tuple([shared_name(name) for name in names])
         self.amounts = <int64_t*>grown(NULL, 0, len(self.columns), sizeof(int64_t))
         amounts = [*self.requests.values(), *self.limits.values(), *self.corrections.values()]
         for index, amount in enumerate(amounts):

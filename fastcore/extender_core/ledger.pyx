@@ -147,14 +147,14 @@ cdef class Ledger:
         cdef Column column
         cdef wide* cells
         cdef wide amount
-        cdef Py_ssize_t index, at
+        cdef Py_ssize_t index, at, height = self.rows()
         for index in range(len(footprint.columns)):
             name = footprint.columns[index]
             column = columns.get(name)
             if column is None:
                 column = columns[name] = Column()
                 self.layout += 1
-            cells = column.cells(self.rows())
+            cells = column.cells(height)
             amount = sign * <wide>footprint.amounts[index]
             for at in range(count):
                 cells[rows[at]] += amount

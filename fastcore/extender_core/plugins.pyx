@@ -63,12 +63,14 @@ cdef Scratch read_usage(Offer offer, list resources):
     """For each resource in turn: what each node has, and then what it has used."""
     cdef Scratch usage = zeros(2 * len(resources) * offer.size)
     cdef double* at = usage.cells
+    cdef tuple resource
+    cdef Py_ssize_t index
     for resource in resources:
         add_cells(offer, ALLOCATABLE, resource[0], at)
         at += offer.size
-        for name in resource[3:]:
-            add_cells(offer, REQUESTED, name, at)
-            add_cells(offer, EXPECTED, name, at)
+        for index in range(3, len(resource)):
+            add_cells(offer, REQUESTED, resource[index], at)
+            add_cells(offer, EXPECTED, resource[index], at)
         add_cells(offer, REQUESTED, resource[0], at)
         add_cells(offer, EXPECTED, resource[0], at)
         add_cells(offer, RESERVED, resource[0], at)
@@ -111,7 +113,8 @@ def add_allocation(Offer offer not None, list resources not None, double weight,
     cdef double[TOP + 1] by_utilization
     cdef double own_weight, asked, used, score
     cdef bint shaped = len(shape) > 0
-    draw(shape, by_utilization)
+    if shaped:
+        draw(shape, by_utilization)
     for resource in resources:
         own_weight, asked = resource[1], resource[2]
         for at in range(size):
@@ -239,12 +242,12 @@ cdef class Topology:
         self.counted, self.blank = counted, blank
 
     cdef int add_to(self, Offer offer, const double* scored, double* raw) except -1:
-        cdef Py_ssize_t at, row, number, size = 0, height = offer.ledger.rows()
-        cdef Scratch counts = by_domain(offer.ledger), seen = by_domain(offer.ledger)
+        cdef Py_ssize_t at, row, number, count, size = 0, height = offer.ledger.rows()
+        cdef Scratch counts = by_domain(offer.ledger)
+        cdef Scratch seen = None if self.per_node else by_domain(offer.ledger)
         cdef Py_ssize_t blank = self.blank if 0 <= self.blank < counts.size else 0
         cdef const wide* counted = NULL if self.counted is None else self.counted.cells(height)
         cdef const wide* domains = self.domains.cells(height)
-        cdef double count
         for pods in self.pods:
             for row, count in (<dict?>pods).items():
                 if not 0 <= row < height:
@@ -254,9 +257,11 @@ cdef class Topology:
                 elif counted == NULL or counted[row]:
                     counts.cells[domain_at(domains, row, counts.size) or blank] += count
         for at in range(offer.size):
-            if scored[at]:
+            if scored[at] and self.per_node:
+                size += 1
+            elif scored[at]:
                 number = domain_at(domains, offer.rows[at], counts.size) or blank
-                size += self.per_node or not seen.cells[number]
+                size += not seen.cells[number]
                 seen.cells[number] = 1
         cdef double factor = log(size + 2)
         for at in range(offer.size):
@@ -298,9 +303,9 @@ def add_spread(Offer offer not None, list topologies not None, double weight, *,
 def add_affinity(Offer offer not None, list topologies not None, double weight):
     """InterPodAffinity. A topology is a column of domains, and a list of (counts by row, weight of each)."""
     cdef Scratch raw = zeros(offer.size), sums
-    cdef Py_ssize_t at, row, height = offer.ledger.rows()
+    cdef Py_ssize_t at, row, count, height = offer.ledger.rows()
     cdef const wide* domains
-    cdef double count, pull, least = INFINITY, most = -INFINITY
+    cdef double pull, least = INFINITY, most = -INFINITY
     for column, terms in topologies:
         sums = by_domain(offer.ledger)
         domains = (<Column?>column).cells(height)

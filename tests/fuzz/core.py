@@ -8,7 +8,7 @@ from collections import Counter
 from extender_core import fragmentation, plugins, score
 from extender_core.assumed import AssumedCharge
 from extender_core.column import Column
-from extender_core.counts import add_count, file_under, filed_under, list_under
+from extender_core.counts import add_count, count_under, file_under, filed_under, list_under
 from extender_core.fit import (
     Check,
     FreePorts,
@@ -97,6 +97,7 @@ def _one_ledger(rng, successes):
             {"pod-1": reason(), "pod-2": None},
         ),
         lambda: call(OneOf, reason(), column(), [number(), number()], rng.random() < 0.5),
+        lambda: call(OneOf.apart_from, reason(), column(), {number(): 1, 1: 1}),
         lambda: call(SharedLimit, reason(), "cpu", number(), number()),
         lambda: call(
             Predicate, reason(), rng.choice((bool, str.islower, int)), rng.choice((None, own_column))
@@ -176,7 +177,8 @@ def _one_ledger(rng, successes):
         lambda _: call(
             list_under, {0: [1], 1: [None, 1], 2: 1}, rng.randrange(4), rng.choice((1, 2)), number()
         ),
-        lambda _: call(filed_under, groups(), [rng.randrange(3), rng.choice(JUNK)]),
+        lambda _: call(count_under, groups(), rng.randrange(3), "a", number()),
+        lambda _: call(filed_under, {rng.choice((None, "app")): groups()}, {"app": rng.choice((0, 1, []))}),
         lambda _: call(ledger.delete_node, f"extra-{rng.randrange(300)}"),
         lambda _: call(ledger.charge, f"extra-{rng.randrange(9)}", f"extra-{rng.randrange(300)}", size()),
         lambda _: call(ledger.nominate, f"extra-{rng.randrange(9)}", "extra-1", size(), number()),

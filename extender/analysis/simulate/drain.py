@@ -90,7 +90,7 @@ class Drain:
         for keys, pods in groups:
             while pods:
                 if self._is_there(pods[0]):
-                    if keys and self._budgets.refusal(pods[0]):
+                    if keys and self._budgets.keeps(pods[0], keys[0]):
                         break
                     trial.displace(as_its_owner_sees(pods[0]))
                     evicted = True
@@ -113,7 +113,7 @@ class Drain:
         if pod.terminating or pod.state is State.PENDING:
             keys: tuple[str, ...] = ()
         else:
-            keys = tuple(each.key for each in budgets_of(self._cluster, pod))
+            keys = self._budgets.keys_for(pod)
         reasons = []
         if pod.owner is None:
             reasons.append("it has no owner, so nothing would replace it")
@@ -138,11 +138,26 @@ class _Budgets(DisruptionsAllowed):
         super().__init__(cluster)
         self._gained: Counter[str] = Counter()
         self._followed = 0
+        # Copies share these two, since no budget changes while a drain is played.
+        self._keys: dict[tuple[str, int], tuple[Pod, tuple[str, ...]]] = {}  # The pod keeps its labels alive.
+        self._verdicts: dict[tuple[str, int], bool] = {}
 
     def copy(self) -> "_Budgets":
-        other = _Budgets(self._cluster)
-        other._gained, other._followed = self._gained.copy(), self._followed
+        other = copy(self)
+        other._gained = self._gained.copy()
         return other
+
+    def keys_for(self, pod: Pod) -> tuple[str, ...]:
+        """The keys of the budgets that select a pod."""
+        if (known := self._keys.get(alike := (pod.namespace, id(pod.labels)))) is None:
+            known = self._keys[alike] = pod, tuple(each.key for each in budgets_of(self._cluster, pod))
+        return known[1]
+
+    def keeps(self, pod: Pod, key: str) -> bool:
+        """Whether there is a `refusal` for a pod of the drain. It changes only with its budget's gains."""
+        if (verdict := self._verdicts.get(case := (pod.uid, self._gained.get(key, 0)))) is None:
+            verdict = self._verdicts[case] = self.refusal(pod) is not None
+        return verdict
 
     def follow(self, readiness: list[tuple[Pod, int]]) -> Iterable[str]:
         """Returns the keys of the budgets that have gained a ready pod since the last call."""
@@ -150,10 +165,10 @@ class _Budgets(DisruptionsAllowed):
         for pod, change in readiness[self._followed :]:
             # A release's pods take the place of old ones that a rollout deletes, so neither counts.
             if not pod.uid.startswith("template "):
-                for budget in budgets_of(self._cluster, pod):
-                    self._gained[budget.key] += change
+                for key in self.keys_for(pod):
+                    self._gained[key] += change
                     if change > 0:
-                        gained[budget.key] = None
+                        gained[key] = None
         self._followed = len(readiness)
         return gained
 

@@ -1,15 +1,13 @@
 """A model of kube-scheduler: it finds a pod its node, or the pods to preempt for it."""
 
 from dataclasses import dataclass
-from functools import partial
 from random import Random
-from typing import NamedTuple
 
 from extender.disruption.preemption import MOST_CANDIDATES, Preemption, VictimsBySums, find_preemption
+from extender.model.decoding import Record
 from extender.model.pod import Pod
 from extender.queueing.admission import admit
 from extender.scheduling.placement import find_node
-from extender.scheduling.scoring import choose_node
 from extender.state.cluster import Cluster
 from extender.workloads.replacements import Replacements
 from extender_core.offer import Offer, Reason
@@ -23,7 +21,7 @@ _CANDIDATES_IN_A_LARGE_CLUSTER = 4
 Refusals = dict[Reason, int]  # how many nodes gave each reason
 
 
-class Found(NamedTuple):
+class Found(Record):
     node: str
     choices: int  # About this many nodes would have taken the pod.
 
@@ -55,7 +53,7 @@ class Scheduler:
     def find_node(self, pod: Pod, random: Random, only: str | None = None) -> Found | Refusals:
         self.progress.attempts += 1
         offer, choices = self._judged(pod, random, only)
-        node = find_node(self.cluster, pod, offer, choose=partial(choose_node, rng=random), judged=True)
+        node = find_node(self.cluster, pod, offer, random=random, judged=True)
         return Found(node, choices) if node else offer.refusal_counts()
 
     def count_nodes(self, pod: Pod, random: Random) -> int:

@@ -1,6 +1,7 @@
 """Judges a loss by workload: how many ready pods each has left, and which replicas it can do without."""
 
-from collections.abc import Iterator, Mapping, Set
+from collections.abc import Hashable, Iterator, Mapping, Set
+from operator import attrgetter
 
 from extender.analysis.simulate.outcome import Outcome, Survival, Unplaced
 from extender.analysis.simulate.release import title_of
@@ -16,6 +17,7 @@ from extender.model.volumes import PersistentVolume
 from extender.scheduling.upstream.volume_zone import is_in_zone_of
 from extender.state.cluster import Cluster
 
+_UID = attrgetter("uid")
 _NO_BUDGETS = Unchecked(
     "PodDisruptionBudgets",
     "A replica would stay down, and a budget may not allow that. "
@@ -30,21 +32,33 @@ class Census:
         """`wanted` has the replicas of the workloads that an earlier change has scaled or left short."""
         self._cluster, self._wanted = cluster, wanted
         self.pods: dict[str, dict[str, Pod]] = {}  # by the workload's title, and by UID
+        self._titles: dict[Hashable, tuple[Pod, str]] = {}  # The pod keeps the parts in its key alive.
         for pod in cluster.pods.values():
             if not (pod.terminating or pod.daemon_set or pod.eviction.static):
-                self.pods.setdefault(title_of(pod), {})[pod.uid] = pod
+                self.pods.setdefault(self.title_of(pod), {})[pod.uid] = pod
         self.silent_nodes = frozenset(name for name, node in cluster.nodes.items() if is_silent(node))
         self.has_toleration_seconds = any(
             each.toleration_seconds is not None
             for pod in cluster.pods.values()
             for each in pod.constraints.tolerations
         )
-        self.ready = {title: sum(map(_is_ready, pods.values())) for title, pods in self.pods.items()}
+        self._ready_uids = {
+            title: {uid for uid, pod in pods.items() if _is_ready(pod)} for title, pods in self.pods.items()
+        }
+        self.ready = {title: len(uids) for title, uids in self._ready_uids.items()}
         self._selected: dict[str, list[Pod]] = {}
+
+    def title_of(self, pod: Pod) -> str:
+        """The same as the function, but worked out once for replicas that share their labels and owner."""
+        if pod.owner is None or pod.eviction.static:
+            return title_of(pod)
+        if (known := self._titles.get(key := (pod.namespace, id(pod.owner), id(pod.labels)))) is None:
+            known = self._titles[key] = pod, title_of(pod)
+        return known[1]
 
     def wanted(self, pod: Pod) -> int:
         """How many replicas the pod's workload is meant to have."""
-        if (title := title_of(pod)) in self._wanted:
+        if (title := self.title_of(pod)) in self._wanted:
             return self._wanted[title]
         kind, name = applied_as(pod)
         if kind == "Deployment":
@@ -55,10 +69,10 @@ class Census:
 
     def count_ready(self, trial: Trial, title: str, touched: list[Pod], changed: set[str]) -> int:
         """Each loss counts many large workloads, so only the replicas with `changed` UIDs are looked at."""
-        before = self.pods.get(title, {})
-        uids = (before.keys() & changed).union(pod.uid for pod in touched)
-        were_ready = sum(_is_ready(before[uid]) for uid in uids if uid in before)
-        return self.ready.get(title, 0) - were_ready + _count_ready(trial, uids)
+        uids = self.pods.get(title, {}).keys() & changed
+        uids.update(map(_UID, touched))
+        were_ready = self._ready_uids.get(title, set())
+        return len(were_ready) - len(were_ready & uids) + _count_ready(trial, uids)
 
     def selected_by(self, budget: PodDisruptionBudget) -> list[Pod]:
         if budget.key not in self._selected:
@@ -76,7 +90,7 @@ def judge_workloads(trial: Trial, outcome: Outcome, census: Census, lost: Set[st
     placed = [each.pod for each in outcome.placements]
     for pod in (*placed, *(each.pod for each in outcome.stranded), *outcome.lost):
         if not pod.eviction.daemon:
-            touched.setdefault(title_of(pod), []).append(pod)
+            touched.setdefault(census.title_of(pod), []).append(pod)
     survivals, changed = {}, trial.changed_pods().union(trial.waiting)
     for title, pods in touched.items():
         ready = census.count_ready(trial, title, pods, changed)

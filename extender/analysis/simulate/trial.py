@@ -77,7 +77,7 @@ class Trial:
         other = Trial(self.scheduler, order)
         for name in vars(self).keys() - _NOT_COPIED:
             setattr(other, name, copy(getattr(self, name)))
-        for _, group, rank, _, pod in sorted(self._queue, key=itemgetter(3)):
+        for _, group, *rank, _, pod in sorted(self._queue, key=itemgetter(-2)):
             other._push(pod, group, rank if group == _PENDING else order.rank(pod))
         return other
 
@@ -146,7 +146,8 @@ class Trial:
             self._replace(pod)
 
     def _count_as_gone(self, pod: Pod) -> None:
-        self._ready_below.pop(_siblings(pod), None)
+        if self._ready_below:
+            self._ready_below.pop(_siblings(pod), None)
         if pod.health is Health.HEALTHY and not pod.terminating:
             self.readiness.append((pod, -1))
 
@@ -270,15 +271,15 @@ class Trial:
         self._make(pod)
         return False
 
-    def _push(self, pod: Pod, group: int, rank: tuple[Any, ...]) -> None:
+    def _push(self, pod: Pod, group: int, rank: Iterable[Any]) -> None:
         first = math.inf if group == _NEW and self.order.ignores_priority else -pod.priority
-        heapq.heappush(self._queue, (first, group, rank, next(self._serial), pod))
+        heapq.heappush(self._queue, (first, group, *rank, next(self._serial), pod))
 
     def _schedule(self) -> None:
         while self._queue:
             entry = heapq.heappop(self._queue)
             pod: Pod = entry[-1]
-            if self.waiting.get(pod.uid) is not pod or self._is_held_back(entry):
+            if self.waiting.get(pod.uid) is not pod or (self._unmade and self._is_held_back(entry)):
                 continue
             found = self._find_node(pod)
             if isinstance(found, Found):
@@ -306,7 +307,7 @@ class Trial:
     def _start(self, pod: Pod) -> None:
         del self.waiting[pod.uid]
         self.readiness.append((pod, 1))
-        for woken in self._behind.pop(pod.key, ()):
+        for woken in self._behind.pop(pod.key, ()) if self._behind else ():
             heapq.heappush(self._queue, woken)
 
     def _why_unattached(self, pod: Pod) -> str | None:

@@ -1,6 +1,6 @@
 """Rollouts that had begun before the change. One goes on, so its next pods need room in what is left."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from itertools import islice
 
 from msgspec import to_builtins
@@ -29,7 +29,10 @@ class RolloutsUnderWay:
         self._steps: list[_Step] = []
 
     def step(self, trial: Trial) -> bool:
-        for pod in list(islice(trial.displaced.values(), self._followed, None)):
+        by_owner: dict[Hashable, Pod] = {}
+        for pod in islice(trial.displaced.values(), self._followed, None):
+            by_owner.setdefault((pod.namespace, pod.owner), pod)
+        for pod in by_owner.values():
             if (title := title_of(pod)) not in self._seen:
                 self._seen.add(title)
                 owner = trial.cluster.peers.controller_of(pod)

@@ -174,7 +174,8 @@ def image_locality(cluster: Cluster, pod: Pod, profile: Profile, weight: int) ->
 
     def add_score(offer: Offer) -> None:
         found = []
-        for rows, size in map(cluster.images.find, names):
+        for name in names:
+            rows, size = cluster.images.find(name)
             if rows:
                 # An image that few nodes have counts for less, or its pods would all crowd onto them.
                 saved = int(size * (rows.bit_count() / len(cluster.nodes)))

@@ -39,7 +39,7 @@ class Domains:
 
     def check_apart(self, reason: Reason, by_row: dict[int, int]) -> OneOf:
         """Requires a node to share no domain with any of these ledger rows."""
-        return OneOf(reason, self.column, list(filter(None, self.column.group(by_row))), False)
+        return OneOf.apart_from(reason, self.column, by_row)
 
     def check_labelled(self, reason: Reason) -> OneOf:
         return OneOf(reason, self.column, [0], False)

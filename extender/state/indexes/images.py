@@ -14,10 +14,12 @@ class NodeImages:
 
         Where sizes differ, kube-scheduler keeps the one that it saw first. The commonest is the likeliest.
         """
-        rows, by_size = 0, self._rows.get(name, {})
-        if len(by_size) < 2:
-            size, rows = next(iter(by_size.items()), (0, 0))
+        if (by_size := self._rows.get(name)) is None:
+            return 0, 0
+        if len(by_size) == 1:
+            [(size, rows)] = by_size.items()
             return rows, size
+        rows = 0
         for each in by_size.values():
             rows |= each
         return rows, max(by_size, key=lambda size: (by_size[size].bit_count(), size))

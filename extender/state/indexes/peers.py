@@ -10,7 +10,7 @@ from extender.model.owners import controller_kind
 from extender.model.pod import Pod
 from extender.state.indexes.selector_index import SelectorIndex
 from extender.state.store import Store
-from extender_core.counts import add_count
+from extender_core.counts import count_under
 
 _DIFFER_BY_REPLICA = (
     "statefulset.kubernetes.io/pod-name",
@@ -77,9 +77,5 @@ class Siblings:
 
     def count(self, pod: Pod, node: str, row: int, sign: int) -> None:
         # A terminating pod has been replaced already.
-        if pod.workload is None or pod.terminating:
-            return
-        rows = self._rows.setdefault(pod.workload, {})
-        add_count(rows, row, sign)
-        if not rows:
-            del self._rows[pod.workload]
+        if pod.workload is not None and not pod.terminating:
+            count_under(self._rows, pod.workload, row, sign)

@@ -4,38 +4,35 @@ from collections.abc import Hashable
 from typing import Generic, TypeVar
 
 from extender.model.constraints import Labels, LabelSelector
-from extender_core.counts import filed_under
+from extender_core.counts import file_under, filed_under
 
 T = TypeVar("T")
 _Label = tuple[str, str]
+_NO_LABEL = None, ""
 
 
 class SelectorIndex(Generic[T]):
     """Each selector is filed under one label that it requires. A namespace of None stands for any."""
 
     def __init__(self) -> None:
-        self._filed: dict[str | None, dict[_Label | None, dict[Hashable, T]]] = {}
+        # This is by namespace, by the label's key, and by its value.
+        self._filed: dict[str | None, dict[str | None, dict[str, dict[Hashable, T]]]] = {}
 
     def add(self, namespace: str | None, selector: LabelSelector, key: Hashable, value: T) -> None:
-        self._filed.setdefault(namespace, {}).setdefault(_required_label(selector), {})[key] = value
+        name, wanted = _required_label(selector) or _NO_LABEL
+        self._filed.setdefault(namespace, {}).setdefault(name, {}).setdefault(wanted, {})[key] = value
 
     def remove(self, namespace: str | None, selector: LabelSelector, key: Hashable) -> None:
-        by_label, label = self._filed[namespace], _required_label(selector)
-        del by_label[label][key]
-        if not by_label[label]:
-            del by_label[label]
-        if not by_label:
-            del self._filed[namespace]
+        by_name, (name, wanted) = self._filed[namespace], _required_label(selector) or _NO_LABEL
+        file_under(by_name[name], wanted, key, None)
+        if not by_name[name]:
+            file_under(self._filed, namespace, name, None)
 
     def candidates(self, namespace: str, labels: Labels) -> list[T]:
         """The values of every selector that matches, and of some that don't."""
-        found: list[T] = []
-        for scope in (namespace, None):
-            if by_label := self._filed.get(scope):
-                if None in by_label:
-                    found += by_label[None].values()
-                found += filed_under(by_label, labels.items())
-        return found
+        local, anywhere = self._filed.get(namespace), self._filed.get(None)
+        found = filed_under(local, labels) if local else []
+        return found + filed_under(anywhere, labels) if anywhere else found
 
 
 def _required_label(selector: LabelSelector) -> _Label | None:

@@ -198,7 +198,8 @@ class WaitingPods:
 
     def follows(self, pod: Pod) -> bool:
         """False if no entry can depend on the pod, or on the account of its application."""
-        if self.entries or self._tree.configured or pod.membership.gangs or pod.gates or pod.admitted:
+        extras = pod.extras
+        if self.entries or self._tree.configured or pod.membership.gangs or extras.gates or extras.admitted:
             return True
         return self._assumed.get(pod.uid) is not None
 
