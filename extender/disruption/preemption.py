@@ -1,8 +1,9 @@
 """Which pods kube-scheduler would preempt, for another one to get in."""
 
 from collections.abc import Iterable, Sequence
+from functools import partial
 from math import inf
-from operator import sub
+from operator import is_, sub
 from random import Random
 from typing import NamedTuple
 
@@ -20,9 +21,9 @@ from extender.disruption.victim_search import (
 from extender.model.kinds import Kind
 from extender.model.pod import Pod
 from extender.queueing.admission import allows_preemption
-from extender.scheduling.evaluator import disagrees_with_scheduler, evaluate, evaluate_some
-from extender.scheduling.registry import rule_named
-from extender.scheduling.rule import Scope
+from extender.scheduling.evaluator import disagrees_with_scheduler, evaluate, evaluate_some, without_own_room
+from extender.scheduling.registry import RULES, rule_named
+from extender.scheduling.rule import CycleState, Scope
 from extender.scheduling.upstream.node_resources_fit import (
     NodeResourcesFit,
     amounts_on_nodes,
@@ -84,6 +85,8 @@ def find_preemption(
     lowest = min(cluster.placed.priorities, default=0)
     unbeatable, compared = (0, False, lowest, lowest + 2**31, 1), 0
     only_full = _only_full(cluster, pod, nodes)
+    if len(only_full) < len(nodes):
+        nodes = list(filter(resolvable_nodes(cluster, pod, nodes).__contains__, nodes))
     known, amounts = {} if known is None else known, tuple(amounts_on_nodes(cluster, pod))
     for node in nodes:
         sums = _up_to_date(known, cluster, node) if node in only_full else None
@@ -99,6 +102,19 @@ def find_preemption(
         if (compared := compared + 1) == most or least == unbeatable:
             break
     return best
+
+
+def resolvable_nodes(cluster: Cluster, pod: Pod, nodes: list[str]) -> set[str]:
+    """Leaves out the nodes that refuse the pod because of pods on other nodes, to spare each a trial."""
+    found = set(nodes)
+    with without_own_room(cluster, pod):
+        cycle = CycleState(cluster, pod)
+        for rule in RULES:
+            if (rows := rule.resolvable_rows(cycle)) is not None:
+                offer = evaluate_some(cluster, pod, partial(is_, rule), Offer.of(cluster.ledger, nodes))
+                if refused := offer.names(Verdict.REFUSED, Verdict.REFUSED):
+                    found -= set(refused).difference(map(cluster.ledger.name, rows))
+    return found
 
 
 def _only_full(cluster: Cluster, pod: Pod, nodes: list[str]) -> set[str]:

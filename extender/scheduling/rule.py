@@ -196,6 +196,10 @@ class Rule:
         """Checks that choose among the nodes that passed. `whole_cluster` is given if `offer` is a sample."""
         return ()
 
+    def resolvable_rows(self, cycle: CycleState) -> Iterable[int] | None:
+        """The ledger rows of all nodes where evicting their own pods could lift its refusal, if it knows."""
+        return None
+
     def describe(self, cycle: CycleState, node: str, failed: list[Measure]) -> Iterable[Obstacle]:
         """Put into words the checks of this rule that a node failed."""
         return [measure.obstacle() for measure in failed]

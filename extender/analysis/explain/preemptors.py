@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from extender.disruption.preemption import find_preemption
+from extender.disruption.preemption import find_preemption, resolvable_nodes
 from extender.model.pod import Pod
 from extender.scheduling.evaluator import evaluate_some
 from extender.scheduling.rule import Rule, Scope
@@ -23,7 +23,8 @@ def preemptors(cluster: Cluster, pods: list[Pod]) -> set[str]:
         # No eviction brings a pod the neighbours that it wants, and only kube-scheduler's refusals begin one.
         offer = evaluate_some(cluster, pod, lambda rule: isinstance(rule, PodAffinity), offers[pod.uid])
         offer = evaluate_some(cluster, pod, lambda rule: rule.scope > Scope.POLICY, offer.survivors())
-        return offer.names(Verdict.CONTESTED, Verdict.REFUSED)
+        refused = offer.names(Verdict.CONTESTED, Verdict.REFUSED)
+        return sorted(resolvable_nodes(cluster, pod, refused)) if refused else []
 
     return {
         pod.uid

@@ -153,6 +153,12 @@ class _AntiAffinity(_PodTerms):
             if taken := {node for node in taken if node in nodes and key in nodes[node].labels}:
                 yield cluster.columns.among(reason, taken, inside=False)
 
+    def resolvable_rows(self, cycle: CycleState) -> Iterator[int]:
+        for _, key, _, rows in self.neighbours(cycle):
+            column = cycle.cluster.columns.label(key).column
+            in_domain = column.group(rows)
+            yield from (row for row, count in rows.items() if count == in_domain[column[row]])
+
     def describe(self, cycle: CycleState, node: str, failed: list[Measure]) -> Iterator[Obstacle]:
         for clash in cycle.once(self.clashes):
             if (domain := cycle.cluster.nodes[node].labels.get(clash.key)) is None:

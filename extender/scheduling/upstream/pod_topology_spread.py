@@ -54,6 +54,14 @@ class PodTopologySpread(UpstreamFilter):
                 if skew.nominees:
                     yield Predicate(reason, skew.allows)
 
+    def resolvable_rows(self, cycle: CycleState) -> Iterator[int]:
+        for skew, constraint in zip(cycle.once(_skews), cycle.once_for_class(_constraints), strict=True):
+            domains = cycle.cluster.columns.label(skew.key)
+            for row, count in constraint.rows.items():
+                domain = domains.values.get(domains.column[row])
+                if domain is not None and skew.room(domain) + count >= constraint.itself:
+                    yield row
+
     def describe(self, cycle: CycleState, node: str, failed: list[Measure]) -> Iterator[Obstacle]:
         for skew in cycle.once(_skews):
             if detail := skew.fault_on(node):
