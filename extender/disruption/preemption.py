@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from functools import partial
-from math import inf
+from itertools import filterfalse
 from operator import is_, sub
 from random import Random
 from typing import NamedTuple
@@ -19,7 +19,7 @@ from extender.disruption.victim_search import (
     outranked,
 )
 from extender.model.kinds import Kind
-from extender.model.pod import Pod
+from extender.model.pod import SYSTEM_CRITICAL, Pod
 from extender.queueing.admission import allows_preemption
 from extender.scheduling.evaluator import disagrees_with_scheduler, evaluate, evaluate_some, without_own_room
 from extender.scheduling.registry import RULES, rule_named
@@ -90,9 +90,8 @@ def find_preemption(
     known, amounts = {} if known is None else known, tuple(amounts_on_nodes(cluster, pod))
     for node in nodes:
         sums = _up_to_date(known, cluster, node) if node in only_full else None
-        # A DaemonSet's room may be reserved once its pod has gone.
-        if sums and pod.priority <= sums.lowest_of_daemon_sets:
-            choice = sums.choice(pod.priority, amounts)
+        if sums and (staying := sums.staying(pod)) is not None:
+            choice = sums.choice(pod.priority, amounts, staying)
         else:
             choice = _choice_of(cluster, choose_victims(cluster, pod, node))
         if choice is None:
@@ -161,23 +160,35 @@ class VictimsBySums:
     def __init__(self, cluster: Cluster, basis: _Basis) -> None:
         self._cluster, self.basis = cluster, basis
         self._bound = [each for each in basis.pods if each.node]
-        self.lowest_of_daemon_sets = min(
-            (each.priority for each in self._bound if each.daemon_set), default=inf
-        )
+        self._daemons = [each for each in self._bound if each.daemon_set]
         self._lower: dict[int, list[Pod]] = {}  # by the preemptor's priority, the most valued first
-        self._choices: dict[tuple[int, _Amounts], _Choice | None] = {}
+        self._choices: dict[tuple[int, _Amounts, tuple[str, ...]], _Choice | None] = {}
 
-    def choice(self, priority: int, amounts: _Amounts) -> _Choice | None:
+    def staying(self, pod: Pod) -> tuple[str, ...] | None:
+        """The UIDs of the lower pods whose room would only be reserved again. None if it takes a trial."""
+        cluster, uids = self._cluster, []
+        for each in self._daemons:
+            if each.priority >= pod.priority or each.daemon_set not in cluster.reservations.covered:
+                continue
+            kept = is_kept_out_of_reservations(cluster, pod) and cluster.reservations.kept_after(each)
+            if kept != each.footprint:
+                return None
+            uids.append(each.uid)
+        return tuple(uids)
+
+    def choice(self, priority: int, amounts: _Amounts, staying: tuple[str, ...]) -> _Choice | None:
         free = self.basis.free
         short = tuple([each for each in amounts if each[1] and each[1] > free.get(each[0], 0)])
-        if (key := (priority, short)) not in self._choices:
-            self._choices[key] = _choice_of(self._cluster, self._victims(priority, short))
+        if (key := (priority, short, staying)) not in self._choices:
+            self._choices[key] = _choice_of(self._cluster, self._victims(*key))
         return self._choices[key]
 
-    def _victims(self, priority: int, short: _Amounts) -> list[Pod] | None:
+    def _victims(self, priority: int, short: _Amounts, staying: tuple[str, ...]) -> list[Pod] | None:
         if (lower := self._lower.get(priority)) is None:
             pods = (each for each in self._bound if each.priority < priority)
             lower = self._lower[priority] = most_valued_first(self._cluster, pods)
+        if staying:
+            lower = [each for each in lower if each.uid not in staying]
         free, held = (
             self.basis.free,
             [[each.footprint.requests.get(name, 0) for each in lower] for name, _ in short],
@@ -253,11 +264,22 @@ def looks_late(offer: Offer) -> bool:
     return disagrees_with_scheduler(offer) or bool(offer.counts()[Verdict.CONTESTED])
 
 
+def is_kept_out_of_reservations(cluster: Cluster, pod: Pod) -> bool:
+    return not (pod.daemon_set or pod.node or pod.priority >= SYSTEM_CRITICAL)
+
+
 def _could_free_enough(cluster: Cluster, pod: Pod, node: str, victims: list[Pod]) -> bool:
     """A quick test, which spares a fork on most nodes."""
-    free, asked = cluster.ledger.available(node), pod.footprint.requests
-    return all(
-        asked[name] <= free[name] + sum(each.footprint.requests.get(name, 0) for each in victims)
-        for name in ("cpu", "memory")
-        if name in asked and name in free
+    free = cluster.ledger.available(node)
+    short = [(name, amount - free.get(name, 0)) for name, amount in amounts_on_nodes(cluster, pod) if amount]
+
+    def are_enough(pods: list[Pod]) -> bool:
+        held = [each.footprint.requests for each in pods]
+        return all(lack <= 0 or lack <= sum([each.get(name, 0) for each in held]) for name, lack in short)
+
+    if are_enough([each for each in victims if not each.daemon_set]):
+        return True
+    return are_enough(victims) and (
+        not is_kept_out_of_reservations(cluster, pod)
+        or are_enough(list(filterfalse(cluster.reservations.kept_after, victims)))
     )

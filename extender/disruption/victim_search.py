@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from itertools import combinations, islice
+from operator import attrgetter
 from typing import NamedTuple, TypeVar
 
 from extender.config.gangs import Terms
@@ -162,7 +163,7 @@ def most_valued_first(cluster: Cluster, pods: Iterable[Pod]) -> list[Pod]:
 
 def outranked(cluster: Cluster, pod: Pod, node: str) -> list[Pod]:
     lower = (each for each in cluster.placed.on(node) if each.node and each.priority < pod.priority)
-    return sorted(lower, key=lambda each: each.key)
+    return sorted(lower, key=attrgetter("key"))
 
 
 def fails_upstream(cluster: Cluster, pod: Pod, node: str) -> bool:

@@ -1,8 +1,9 @@
 """Tries a remedy for all of a workload's pods, and through its rollout, as `simulate` would play it."""
 
 from bisect import bisect_left
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
+from random import Random
 from typing import NamedTuple, TypeVar
 
 from msgspec.structs import replace
@@ -14,6 +15,7 @@ from extender.analysis.simulate.release import Update, plan_release
 from extender.analysis.simulate.scheduler import Progress, Scheduler
 from extender.config.manifests import Workload
 from extender.config.rollout import Rollout, Strategy, read_rollout
+from extender.disruption.preemption import Preemption
 from extender.model.constraints import PodTerm, Spread
 from extender.model.controllers import StatefulSet
 from extender.model.errors import InputError
@@ -29,6 +31,7 @@ from extender_core.offer import Reason
 
 # One report plays about this many placements in all, however many workloads wait.
 MOST_PLACEMENTS = 4000
+_NODES_PER_PLACEMENT = 25  # Looking for victims on this many takes about as long as one placement.
 UNTRIED = "Berth tried this for one pod, and not for the whole workload."
 _HASH = "pod-template-hash"
 _Term = TypeVar("_Term", PodTerm, Spread)
@@ -67,6 +70,19 @@ class _Shortage(NamedTuple):
 
 class _TooCostly(Exception):
     pass
+
+
+class _MeteredScheduler(Scheduler):
+    """A search for victims may visit every node, so it draws on the report's allowance too."""
+
+    def __init__(self, cluster: Cluster, spend: Callable[[int], None]) -> None:
+        super().__init__(cluster, Progress())
+        self._spend = spend
+
+    def find_victims(self, pod: Pod, random: Random, only: str | None = None) -> Preemption | None:
+        if pod.may_preempt and pod.priority > min(self.cluster.placed.priorities, default=pod.priority):
+            self._spend(len(self.cluster.nodes) // _NODES_PER_PLACEMENT)
+        return super().find_victims(pod, random, only)
 
 
 class WholeWorkloads:
@@ -190,7 +206,7 @@ class WholeWorkloads:
                 cluster.remove_pod(each.uid)
             if proposal.node_like:
                 add_nodes(cluster, proposal)
-                scheduler = Scheduler(cluster, Progress())
+                scheduler = _MeteredScheduler(cluster, self._spend)
             waiting = [each for each in waiting if each.uid in cluster.pods]
             change = Change(pending=waiting)
             if update:
@@ -257,7 +273,7 @@ class WholeWorkloads:
 
     @cached_property
     def _scheduler(self) -> Scheduler:
-        return Scheduler(self._cluster, Progress())
+        return _MeteredScheduler(self._cluster, self._spend)
 
 
 def add_nodes(cluster: Cluster, proposal: Proposal) -> list[str]:

@@ -70,6 +70,11 @@ class Daemons:
         """Whether the current template has a pod anywhere."""
         return (daemon_set.uid, daemon_set.generation) in self._revisions
 
+    def has_twin(self, pod: Pod) -> bool:
+        """Whether the other pods show all that this one shows of admission."""
+        revision = self._revisions[revision_of(pod)]
+        return revision.sizes[pod.footprint] > 1 and revision.selectors[_shareable_selector(pod)] > 1
+
     def next_size(self, daemon_set: DaemonSet) -> Footprint:
         """Admission may add to a template and a pod may be resized down, so the largest of them counts."""
         template = daemon_set.template.footprint

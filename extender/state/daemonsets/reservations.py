@@ -194,6 +194,22 @@ class Reservations:
             injected.applied_to(daemon_set.template.footprint) if injected else daemons.next_size(daemon_set)
         )
 
+    def kept_after(self, pod: Pod) -> Footprint | None:
+        """What is sure to be reserved once a bound pod has gone. It is at least the pod's size, or None."""
+        daemon_set, node = self.covered.get(pod.daemon_set or ""), self._nodes.get(pod.node or "")
+        if daemon_set is None or node is None or pod.terminating:
+            return None
+        daemons, size = self.daemons[daemon_set.key], self.next_size(daemon_set)
+        is_sure = (
+            revision_of(pod) == (daemon_set.uid, daemon_set.generation)
+            and len(daemons.on_node[node.name]) == 1
+            and daemons.has_twin(pod)
+            and daemons.may_run_on(daemon_set, node)
+            and not daemon_set.forbidding(node)
+            and self._could_fit(daemon_set, size, node)
+        )
+        return size if is_sure else None
+
     def why_idle(self, node: str, key: str) -> WaitCause | None:
         """Why room that is kept on a node, or was until it lapsed, has not been taken by the DaemonSet."""
         needs = self._needs.get(node, _NO_NEEDS)

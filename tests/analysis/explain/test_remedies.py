@@ -300,20 +300,38 @@ def test_pending_finds_the_one_node_with_a_large_enough_victim(berth):
     assert only(berth, cluster)["remedy"] == WAIT
 
 
-def test_pending_tries_no_victims_on_nodes_that_they_could_not_open(monkeypatch):
-    trials = []
-    monkeypatch.setattr(preemptors, "find_preemption", lambda cluster, pod, *_, **__: trials.append(pod.name))
-    objects = [node(f"n{n}") for n in range(20)]
-    objects += [pod(f"low-{n}", cpu="1", node=f"n{n}") for n in range(20)]
+def test_pending_tries_few_of_the_nodes_that_no_victims_could_open(monkeypatch):
+    tried = {}
+
+    def count_nodes(cluster, pod, offer, most):
+        tried[pod.name] = tried.get(pod.name, 0) + len(offer)
+
+    monkeypatch.setattr(preemptors, "find_preemption", count_nodes)
+    agent = stored(daemon_set(cpu="500m"), annotations={"deprecated.daemonset.template.generation": "1"})
+    current = {"pod-template-generation": "1"}
+    objects = [agent, *(node(f"n{n}", labels={"zone": "a"}) for n in range(20))]
+    objects += [pod(f"agent-{n}", cpu="500m", node=f"n{n}", owner=agent, labels=current) for n in range(20)]
+    objects += [pod(f"low-{n}", cpu="1", node=f"n{n}", labels={"app": "low"}) for n in range(20)]
     objects += [pod(f"db-{n}", cpu="2", node=f"n{n}", priority=9, labels={"app": "db"}) for n in range(20)]
-    apart, beside = pod_term(HOST, app="db"), pod_term(HOST, app="none")
-    for n in range(10):
-        objects += [
-            pod(f"large-{n}", cpu=f"{2001 + n}m", priority=5),
-            pod(f"apart-{n}", cpu=f"{1 + n}m", priority=5, affinity=required("podAntiAffinity", apart)),
-            pod(f"lonely-{n}", cpu=f"{1 + n}m", priority=5, affinity=required("podAffinity", beside)),
-        ]
-    assert (len(pending(World(*objects).cluster)), trials) == (30, [])
+    by_rack = pod_term("rack", app="low") | {"maxSkew": 1, "whenUnsatisfiable": "DoNotSchedule"}
+    objects += [
+        pod("large", cpu="2001m", priority=5),
+        pod("in-reserved-room", cpu="1501m", priority=5),
+        pod("apart", priority=5, affinity=required("podAntiAffinity", pod_term(HOST, app="db"))),
+        pod("far-apart", priority=5, affinity=required("podAntiAffinity", pod_term("zone", app="low"))),
+        pod("lonely", priority=5, affinity=required("podAffinity", pod_term(HOST, app="none"))),
+        pod("by-rack", priority=5, topologySpreadConstraints=[by_rack]),
+    ]
+    assert (len(pending(World(*objects).cluster)), tried) == (6, {"apart": 8})
+
+
+def test_a_report_stops_playing_once_its_searches_for_victims_have_used_the_allowance(monkeypatch):
+    objects = [node(f"n{n}", labels={"disk": "fast"}) for n in range(3)]
+    objects += [pod(f"low-{n}", cpu="4", node=f"n{n}") for n in range(2)]
+    cluster = World(*objects, *replicas("web", 3, cpu="3", priority=5, nodeSelector={"disk": "fats"})).cluster
+    assert whole_workload.UNTRIED not in pending(cluster)[0].remedy
+    monkeypatch.setattr(whole_workload, "_NODES_PER_PLACEMENT", 3 / whole_workload.MOST_PLACEMENTS)
+    assert whole_workload.UNTRIED in pending(cluster)[0].remedy
 
 
 PROTECTED = [pod("bare", cpu="1", node="n1"), replica("critical", "n1", priority=2_000_000_000)]
