@@ -14,7 +14,8 @@ from extender.model.kinds import Kind
 from extender.model.node import Node
 from extender.model.pod import Pod
 from extender.model.shapes import Metadata
-from extender.scheduling.placement import bind, place
+from extender.scheduling.evaluator import evaluate
+from extender.scheduling.placement import bind
 from extender.scheduling.upstream.taint_toleration import shows_state
 from extender.state.cluster import Cluster
 from extender.workloads.daemon_sets import next_pods, unused_name
@@ -27,6 +28,13 @@ _NAMES_A_GROUP = re.compile(r"zone|region|pool|group|instance-type")
 def add_nodes_like(cluster: Cluster, original: str, count: int) -> tuple[list[str], list[tuple[Pod, str]]]:
     """Adds nodes with their own pods. Returns their names, and each DaemonSet's pod that its node refused."""
     copies = list(islice(_copies_of(cluster, original), count))
+    with cluster.reservations.batch():
+        _add_copies(cluster, original, copies)
+        without_room = _start_daemons(cluster, copies)
+    return [copy.name for copy in copies], without_room
+
+
+def _add_copies(cluster: Cluster, original: str, copies: list[Node]) -> None:
     drivers = cluster.stores[Kind.CSI_NODE].items.get(original)
     # Only the original shows static pods, and the pods of other kinds of DaemonSet.
     own = [
@@ -57,14 +65,19 @@ def add_nodes_like(cluster: Cluster, original: str, count: int) -> tuple[list[st
             bind(
                 cluster, replace(pod, uid=f"{pod.uid} on {name}", name=unused_name(cluster, pod, name)), name
             )
+
+
+def _start_daemons(cluster: Cluster, nodes: list[Node]) -> list[tuple[Pod, str]]:
     daemon_sets = (each for _, each in sorted(cluster.daemon_sets.items()))
-    daemons = [pair for each in daemon_sets for pair in next_pods(cluster, each, copies)]
-    without_room = [
-        (pod, node)
-        for pod, node in sorted(daemons, key=lambda pair: -pair[0].priority)
-        if not place(cluster, pod, Offer.of(cluster.ledger, [node]))
-    ]
-    return [copy.name for copy in copies], without_room
+    daemons = [pair for each in daemon_sets for pair in next_pods(cluster, each, nodes)]
+    offers = {node.name: Offer.of(cluster.ledger, [node.name]) for node in nodes}
+    without_room = []
+    for pod, node in sorted(daemons, key=lambda pair: -pair[0].priority):
+        if evaluate(cluster, pod, offers[node]).passes:
+            bind(cluster, pod, node)
+        else:
+            without_room.append((pod, node))
+    return without_room
 
 
 def _copy_slices(cluster: Cluster, original: str, node: str) -> None:

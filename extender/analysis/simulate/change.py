@@ -160,8 +160,9 @@ def _start_copies(
             pods = (pod for name in names for pod in cluster.placed.on(name))
             late += [pod for pod in pods if pod.eviction.daemon and pod.priority <= highest]
     trial.run()
-    for pod in late:
-        cluster.remove_pod(pod.uid)
+    with cluster.reservations.batch():
+        for pod in late:
+            cluster.remove_pod(pod.uid)
     for pod in change.pending:
         trial.resume(pod)
     if late:

@@ -2,7 +2,8 @@
 
 import math
 from collections import OrderedDict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from fnmatch import fnmatchcase
 from itertools import count
 from typing import NamedTuple
@@ -95,6 +96,7 @@ class Reservations:
         self._injected: dict[str, InjectedSize] = {}  # by DaemonSet
         self._numbers = count(1)
         self._outdated: OrderedDict[str, None] = OrderedDict()  # the nodes that are still to be refreshed
+        self._batch: dict[str, None] | None = None  # the nodes to refresh when the batch ends
         self._next_lapse = math.inf  # No reservation lapses earlier than this.
 
     def stop_clock(self) -> None:
@@ -231,6 +233,17 @@ class Reservations:
         else:
             self._outdated.update(dict.fromkeys(names))
 
+    @contextmanager
+    def batch(self) -> Iterator[None]:
+        """Refreshes each node once, at the end. Judge only DaemonSets' pods inside, which ignore reservations."""
+        outer, self._batch = self._batch, {}
+        try:
+            yield
+        finally:
+            names, self._batch = self._batch, outer
+            for name in names:
+                self.refresh(name)
+
     def step(self) -> bool:
         """Do one piece of the work that was put off or has come due. False if there is none."""
         if self._outdated:
@@ -249,6 +262,9 @@ class Reservations:
         return bool(self._outdated)
 
     def refresh(self, name: str) -> None:
+        if self._batch is not None:
+            self._batch[name] = None
+            return
         node, old, now = self._nodes.get(name), self._needs.get(name, _NO_NEEDS), self._clock()
         if node is None:
             return
