@@ -3,11 +3,13 @@
 Probes play only the cases that have failed before, and propose the counts. Whole checks alone decide.
 """
 
+import heapq
 import math
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Sequence
 from functools import lru_cache, partial
+from itertools import islice, repeat
 from operator import le
 from typing import NamedTuple
 
@@ -18,6 +20,7 @@ from extender.state.cluster import Cluster
 MOST_COPIES = 5000  # Kubernetes supports no more nodes than this in a cluster.
 _GUESSES = 8  # After this many, a search no longer trusts its estimates.
 _MOST_GROWTH = 8  # A step is at most this many times as long as the last.
+_COPIES_FOR_A_FULL_ONE = 1.2  # A scheduler that spreads leaves gaps on each copy.
 _CHECKS_KEPT = 8
 
 _Counts = tuple[int, ...]
@@ -26,11 +29,17 @@ _Counts = tuple[int, ...]
 class _Seen(NamedTuple):
     """What the search keeps of a play."""
 
+    counts: _Counts
     case: Case
     stranded: int
     asked: Counter[str]  # by the pods that are left over, and that a copy could hold
     copies_left: list[int]
     may_need_more_copies: bool
+
+    @property
+    def surviving(self) -> list[int]:
+        """The originals, except those whose copies were all lost together, as with their zone."""
+        return [at for at, count in enumerate(self.counts) if self.copies_left[at] or count < 2]
 
 
 class _Miss(NamedTuple):
@@ -49,13 +58,15 @@ class _Search:
         self._rooms = [_room_of_a_copy(base.scheduler.cluster, name) for name in originals]
         self._check = lru_cache(_CHECKS_KEPT)(self._new_check)
         self._seen: dict[_Counts, dict[Case, _Seen]] = {}
+        self._nearest_failures: dict[Case, _Seen] = {}  # These had the most copies.
         self._suspects = base.first_cases()  # The latest to fail comes first.
         self._most = max(MOST_COPIES // len(originals), 1)
         self._ample: int | None = None  # More copies of each than this are known not to help.
         self._hopeless: Counter[str | None] = Counter()  # So many pods are stranded even then, by loss.
 
     def run(self) -> Check:
-        while not self._holds(counts := self._propose()):
+        counts = self._all(0)
+        while not self._holds(counts := self._propose(counts)):
             pass
         if any(number for loss, number in self._hopeless.items() if loss is not None):
             return self._check(self._lower_by_sums(counts))
@@ -65,35 +76,35 @@ class _Search:
                 return check
             counts = fewer
 
-    def _propose(self) -> _Counts:
-        counts = self._all(self._enough_of_each())
-        # The nodes that were named last give up their copies first.
-        for at in reversed(range(len(counts))):
-            counts = self._lower(counts, at)
+    def _propose(self, counts: _Counts) -> _Counts:
+        counts, before = self._raise(counts), None
+        while counts != before:
+            before = counts
+            # The nodes that were named last give up their copies first.
+            for at in reversed(range(len(counts))):
+                counts = self._lower(counts, at)
         return counts
 
-    def _enough_of_each(self) -> int:
-        """With several originals it is a power of two, so that the estimates don't sway how they share."""
-        number, misses, several = 0, list[_Miss](), len(self._originals) > 1
-        while self._ample is None and (failure := self._probe(self._all(number))):
-            if number == self._most or (number and not failure.may_need_more_copies):
-                self._see_if_ample(number)
-            misses.append(_Miss(number, self._lack(failure, self._all(number), range(len(self._rooms)))))
-            number = _guess(misses)
-            number = min(1 << (number - 1).bit_length() if several else number, self._most)
-        if self._ample is not None:
-            return self._ample
-        while several and number > 1:
-            if self._probe(self._all(half := 1 << (number - 1).bit_length() - 1)):
-                break
-            number = half
-        return number
+    def _raise(self, counts: _Counts) -> _Counts:
+        """Adds what each failure lacks until the probes pass, so that little is left to take off."""
+        misses_of: dict[Case, list[_Miss]] = {}
+        # The cases take turns, since the copies that are added for one may serve the others too.
+        while self._ample is None and (failure := self._probe(counts, self._suspects[::-1])):
+            if max(counts) == self._most or (any(counts) and not failure.may_need_more_copies):
+                self._see_if_ample(max(counts))
+            misses = misses_of.setdefault(failure.case, [])
+            misses.append(self._miss(failure))
+            is_nearer = len(misses) == 1 or misses[-1].lack < misses[-2].lack
+            growing = (is_nearer and failure.surviving) or range(len(counts))
+            counts = _topped_up(counts, growing, _guess(misses) - misses[-1].number, self._most)
+        return counts if self._ample is None else self._all(self._ample)
 
     def _see_if_ample(self, number: int) -> None:
         check = self._check(self._all(number))
         outcome, _ = check.judge()
         if number == self._most or not outcome.may_need_more_copies:
             self._ample = number
+            self._nearest_failures.clear()
             for case, played, *_ in check.plays():
                 self._hopeless[case.loss] = max(self._hopeless[case.loss], len(played.stranded))
 
@@ -105,20 +116,31 @@ class _Search:
 
     def _narrow(self, counts: _Counts, at: int) -> _Counts:
         """Once a case has failed, it plays only that one, and leaves the others to be tried at the end."""
-        low, high, number, misses, drop, tries = -1, counts[at], 0, list[_Miss](), 1, 0
-        suspects = self._suspects
+        low, high, misses, drop, tries = -1, counts[at], list[_Miss](), 1, 0
+        margins = self._margins(counts, at) if high else {}
+        suspects = sorted(self._suspects, key=lambda case: margins.get(case, math.inf))
+        number = max(high - max(min(margins.values(), default=high), 1), 0)
         while high - low > 1:
-            if failure := self._probe(fewer := _with(counts, at, number), suspects):
+            if failure := self._probe(_with(counts, at, number), suspects):
                 low, suspects = number, [failure.case]
-                misses.append(_Miss(number, self._lack(failure, fewer, [at])))
+                misses.append(_Miss(number, self._lack(failure, [at])))
             else:
                 high = number
             middle = (low + high + 1) // 2
-            if (tries := tries + 1) > _GUESSES or not misses:
+            guesses = (_guess(each) for each in (misses, misses[-1:]) if each)
+            if (tries := tries + 1) > _GUESSES:
                 number = middle
-            elif (number := _guess(misses)) >= high and (number := _guess(misses[-1:])) >= high:
+            elif (number := next((each for each in guesses if each < high), high)) == high:
                 number, drop = max(high - drop, middle), 2 * drop
         return _with(counts, at, high)
+
+    def _margins(self, counts: _Counts, at: int) -> dict[Case, int]:
+        """About how many copies of one original each case could spare, if all copies were alike."""
+        return {
+            case: sum(counts[each] for each in failure.surviving) - _guess([self._miss(failure)])
+            for case, failure in self._nearest_failures.items()
+            if at in failure.surviving
+        }
 
     def _lower_by_sums(self, counts: _Counts) -> _Counts:
         """Other counts put a hopeless pod on another node, where another loss strands it."""
@@ -140,7 +162,8 @@ class _Search:
         return Counter(kind for kind, _ in worst.elements())
 
     def _holds(self, counts: _Counts) -> bool:
-        suspects = sorted(self._suspects, key=partial(self._has_passed_with_fewer, counts))
+        failed = [case for case, seen in self._seen.get(counts, {}).items() if self._fails(seen)]
+        suspects = failed + sorted(self._suspects, key=partial(self._has_passed_with_fewer, counts))
         return not self._check(counts).find(partial(self._learn, counts), suspects)
 
     def _probe(self, counts: _Counts, suspects: Sequence[Case] = ()) -> _Seen | None:
@@ -161,11 +184,12 @@ class _Search:
         """Returns whether the play has failed."""
         case, outcome = play.case, play.outcome
         left = play.copies_left[-len(counts) :]  # The copies with a given count come first in a change.
-        seen = _Seen(
-            case, len(outcome.stranded), _asked(outcome, self._rooms), left, play.may_need_more_copies
-        )
+        asked = _asked(outcome, self._rooms)
+        seen = _Seen(counts, case, len(outcome.stranded), asked, left, play.may_need_more_copies)
         if fails := self._fails(seen):
             self._suspects = list(dict.fromkeys([case, *self._suspects]))
+            if sum(left) >= sum(self._nearest_failures.get(case, seen).copies_left):
+                self._nearest_failures[case] = seen
         if case in self._suspects:
             self._seen.setdefault(counts, {})[case] = seen
         return fails
@@ -173,11 +197,15 @@ class _Search:
     def _fails(self, seen: _Seen) -> bool:
         return seen.stranded > self._hopeless[seen.case.loss]
 
-    def _lack(self, failure: _Seen, counts: _Counts, growing: Sequence[int]) -> float:
-        """How many more copies of each growing original the pods that are left over would fill."""
-        rooms = (self._rooms[at] for at in growing if failure.copies_left[at] or not counts[at])
-        total = sum(rooms, Counter[str]())
-        filled = max((failure.asked[name] / room for name, room in total.items()), default=0)
+    def _miss(self, failure: _Seen) -> _Miss:
+        """It counts all of the surviving copies together."""
+        surviving = failure.surviving
+        return _Miss(sum(failure.counts[at] for at in surviving), self._lack(failure, surviving))
+
+    def _lack(self, failure: _Seen, growing: Sequence[int]) -> float:
+        """How many more copies of the growing originals, in all, the pods that are left over would fill."""
+        total = sum((self._rooms[at] for at in growing), Counter[str]())
+        filled = len(growing) * max((failure.asked[name] / room for name, room in total.items()), default=0)
         return filled * (1 - self._hopeless[failure.case.loss] / failure.stranded)
 
     def _all(self, number: int) -> _Counts:
@@ -201,16 +229,20 @@ def _asked(outcome: Outcome, rooms: Sequence[Counter[str]]) -> Counter[str]:
 
 
 def _guess(misses: list[_Miss]) -> int:
-    """Where the lack would end, if it went on falling as it did between the last two misses.
-
-    After only one, each copy is taken to be filled completely.
-    """
+    """Where the lack would end, if it went on falling as it did between the last two misses."""
     number, lack = misses[-1]
-    step = lack
+    step = lack * _COPIES_FOR_A_FULL_ONE
     if len(misses) > 1:
         last_step, fall = number - misses[-2].number, misses[-2].lack - lack
         step = min(lack / fall, _MOST_GROWTH) * last_step if fall > 0 else 2 * last_step
     return number + max(math.ceil(step), 1 << max(len(misses) - _GUESSES // 2, 0))
+
+
+def _topped_up(counts: _Counts, growing: Sequence[int], more: int, most: int) -> _Counts:
+    """Each further copy goes to the growing original that has the fewest, and was named first."""
+    slots = heapq.merge(*(zip(range(counts[at], most), repeat(at)) for at in growing))
+    added = Counter(at for _, at in islice(slots, more))
+    return tuple(count + added[at] for at, count in enumerate(counts))
 
 
 def _with(counts: _Counts, at: int, number: int) -> _Counts:

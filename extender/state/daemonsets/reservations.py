@@ -235,7 +235,10 @@ class Reservations:
 
     @contextmanager
     def batch(self) -> Iterator[None]:
-        """Refreshes each node once, at the end. Judge only DaemonSets' pods inside, which ignore reservations."""
+        """Refreshes each node only once, at the end of the block.
+
+        Only DaemonSets' pods may be judged inside it, since no reservation binds them.
+        """
         outer, self._batch = self._batch, {}
         try:
             yield
