@@ -66,7 +66,7 @@ class Destinations:
         if spread or constraints.affinity or constraints.anti_affinity:
             # The spread is made soft, since a pod with none at all would get its scheduler's default.
             constraints = replace(constraints, spread=(), soft_spread=spread, affinity=(), anti_affinity=())
-        relaxed = replace(replacement, constraints=constraints, split=None)
+        relaxed = replace(replacement, constraints=constraints).without_split()
         nodes = evaluate(self._cluster, relaxed).offer.names(Verdict.PASSED, Verdict.CROWDED, _FEW_NODES + 1)
         if not nodes:
             self._homeless[equivalence_class(pod)] = len(self._gaps)

@@ -1,4 +1,4 @@
-"""Which application, queue, user and gang a pod names, by its labels and annotations."""
+"""Which application, queue, user, gang and split a pod names, by its labels and annotations."""
 
 from collections.abc import Iterator
 
@@ -32,6 +32,8 @@ class Membership(Record):
     queue: str | None
     user: str
     gangs: tuple[GangMark, ...] = ()  # The policy decides which tools count, and the first of those wins.
+    split: str | None = None  # The annotation's text is parsed only when it is needed.
+    group: str | None = None  # Its native PodGroup is named as namespace/name.
 
 
 class _UserInfo(Shape):
@@ -50,7 +52,8 @@ def membership_of(labels: Labels, annotations: Annotations) -> Membership:
     )
     queue = labels.get("yunikorn.apache.org/queue") or annotations.queue or labels.get("queue")
     gangs = tuple(_gang_marks(labels, annotations))
-    return Membership(app_id or None, _qualified(queue or ""), _user(annotations.user_info), gangs)
+    user, split = _user(annotations.user_info), annotations.split or None
+    return Membership(app_id or None, _qualified(queue or ""), user, gangs, split)
 
 
 def in_pod_group(membership: Membership, name: str) -> Membership:

@@ -40,6 +40,7 @@ from extender.model.shapes import (
 from extender.model.sharing import Shared
 from extender_core.footprint import Footprint
 
+_DEFAULT_SCHEDULER = "default-scheduler"
 SYSTEM_CRITICAL = 2_000_000_000
 BUILT_IN_PRIORITIES = {
     "system-cluster-critical": SYSTEM_CRITICAL,
@@ -80,7 +81,6 @@ class _Workload(Record):
     owner: OwnerReference | None
     daemon_set: str | None
     membership: Membership
-    split: str | None
     workload: str | None
     eviction: EvictionTraits
 
@@ -104,6 +104,9 @@ class PodExtras(Record):
     was_gated: bool = False
     kept_room: KeptRoom | None = None  # A bound pod has neither this nor the next.
     queued_since: str | None = None
+    scheduler: str = _DEFAULT_SCHEDULER
+    unschedulable: bool = False
+    device_charges: tuple[DeviceCharge, ...] = ()  # The cluster works these out from its claims.
 
 
 _NO_EXTRAS = PodExtras()
@@ -113,7 +116,13 @@ def _extra(name: str) -> Any:
     return property(attrgetter(f"extras.{name}"))
 
 
+def _of_membership(name: str) -> Any:
+    return property(attrgetter(f"membership.{name}"))
+
+
 class Pod(Record):
+    """Each field takes 1.2 MB in the largest cluster, so one that few pods use belongs in `extras`."""
+
     uid: str  # A pod without a UID has its namespace/name here.
     namespace: str
     name: str
@@ -123,27 +132,22 @@ class Pod(Record):
     owner: OwnerReference | None  # This is the owner that controls it.
     daemon_set: str | None  # The DaemonSet that controls it is named as namespace/name.
     membership: Membership
-    split: str | None  # The annotation's text is parsed only when it is needed.
     workload: str | None  # Pods that are spread or split together have the same value.
     eviction: EvictionTraits
     footprint: Footprint
     constraints: Constraints  # A DaemonSet's bound pod without pod affinity keeps only its node selector.
-    scheduler: str
     priority: int
     node: str | None
     nominated: str | None
     state: State
     health: Health
     terminating: bool
-    unschedulable: bool
     started: str = ""  # This is when its kubelet took it up.
     images: PodImages = PodImages()
     volumes: PodVolumes = NO_VOLUMES
     resource_claims: tuple[PodResourceClaim, ...] = ()
-    group: str | None = None  # Its native PodGroup is named as namespace/name.
     admission: ApiAdmission | None = None  # Only a pod that is yet to be created has this.
     sizing: PodSpec = NO_SIZING
-    device_charges: tuple[DeviceCharge, ...] = ()  # The cluster works these out from its claims.
     extras: PodExtras = _NO_EXTRAS
 
     deletion_cost: ClassVar[str | None] = _extra("deletion_cost")
@@ -162,9 +166,17 @@ class Pod(Record):
     was_gated: ClassVar[bool] = _extra("was_gated")
     kept_room: ClassVar[KeptRoom | None] = _extra("kept_room")
     queued_since: ClassVar[str | None] = _extra("queued_since")
+    scheduler: ClassVar[str] = _extra("scheduler")
+    unschedulable: ClassVar[bool] = _extra("unschedulable")
+    device_charges: ClassVar[tuple[DeviceCharge, ...]] = _extra("device_charges")
+    split: ClassVar[str | None] = _of_membership("split")
+    group: ClassVar[str | None] = _of_membership("group")
 
     def with_extras(self, **changes: object) -> "Pod":
         return replace(self, extras=replace(self.extras, **changes))
+
+    def without_split(self) -> "Pod":
+        return replace(self, membership=replace(self.membership, split=None))
 
     @property
     def key(self) -> str:
@@ -282,6 +294,9 @@ def reduce_pod(pod: PodObject) -> Pod:
             message = condition.message if condition.status == "False" else None
     node, nominated, priority = spec.node_name, status.nominated_node_name, spec.priority
     pod_group = spec.scheduling_group.pod_group_name if spec.scheduling_group else None
+    membership = in_pod_group(shared.membership, pod_group) if pod_group else shared.membership
+    if group := _group_of(namespace, spec):
+        membership = replace(membership, group=group)
     if priority is None:
         priority = BUILT_IN_PRIORITIES.get(spec.priority_class_name or "", 0)
     extras = PodExtras(
@@ -302,6 +317,8 @@ def reduce_pod(pod: PodObject) -> Pod:
         was_gated=bool(admitted),
         kept_room=read_kept_room(kept_room, metadata.uid) if kept_room and not node else None,
         queued_since=None if node else queued_since,
+        scheduler=intern(spec.scheduler_name or _DEFAULT_SCHEDULER),
+        unschedulable=unschedulable and not node,
     )
     return Pod(
         uid=metadata.uid or f"{namespace}/{name}",
@@ -313,24 +330,20 @@ def reduce_pod(pod: PodObject) -> Pod:
         labels=shared.labels,
         owner=shared.owner,
         daemon_set=shared.daemon_set,
-        membership=in_pod_group(shared.membership, pod_group) if pod_group else shared.membership,
-        split=shared.split,
+        membership=membership,
         workload=shared.workload,
         eviction=with_volumes(shared.eviction, spec.volumes),
         footprint=footprint,
         images=images_of(spec),
         constraints=_constraints_of(spec, bound_daemon=bool(node and shared.daemon_set)),
-        scheduler=intern(spec.scheduler_name or "default-scheduler"),
         priority=priority,
         node=intern(node) if node else None,
         nominated=nominated if nominated and not node else None,
         state=_STATES.get(status.phase, _UNKNOWN_STATE),
         health=health,
         terminating=metadata.deletion_timestamp is not None,
-        unschedulable=unschedulable and not node,
         volumes=volumes_of(name, spec.volumes) if spec.volumes else NO_VOLUMES,
         resource_claims=resource_claims_of(spec, status) if spec.resource_claims else (),
-        group=_group_of(namespace, spec),
         sizing=sizing_of(spec),
         extras=_NO_EXTRAS if extras == _NO_EXTRAS else extras,
     )
@@ -354,15 +367,15 @@ def _workload_of(namespace: str, metadata: Metadata) -> _Workload:
     labels, annotations = metadata.labels or {}, metadata.annotations or Annotations()
     owner = next((each for each in metadata.owner_references or () if each.controller), None)
     is_daemon = owner is not None and (owner.api_version, owner.kind) == ("apps/v1", "DaemonSet")
-    membership, split = membership_of(labels, annotations), annotations.split or None
+    membership = membership_of(labels, annotations)
     if is_daemon:
         workload = None
     elif owner is not None:
         workload = f"{namespace}/{owner.kind}/{owner.name}/{owner.uid}"
     else:
-        workload = split and f"{namespace}/{membership.app_id}/{split}"
+        workload = membership.split and f"{namespace}/{membership.app_id}/{membership.split}"
     daemon_set = f"{namespace}/{owner.name}" if owner and is_daemon else None
-    return _Workload(labels, owner, daemon_set, membership, split, workload, traits_of(annotations, owner))
+    return _Workload(labels, owner, daemon_set, membership, workload, traits_of(annotations, owner))
 
 
 def _constraints_of(spec: PodSpec, *, bound_daemon: bool) -> Constraints:

@@ -12,7 +12,7 @@ T = TypeVar("T")
 
 MAX_ENTRIES = 1 << 15
 MAX_NEW_BYTES = 24 << 20  # This bounds what callers can add while nothing is deleted.
-SPARE_ENTRIES, SPARE_SHARE = 128, 1 / 16  # A table is tidied once it has gained this much.
+SPARE_ENTRIES, SPARE_SHARE = 32, 1 / 64  # A table is tidied once it has gained this much.
 _IN_A_LIST = [object()]
 _HELD_ONCE = getrefcount(_IN_A_LIST[0])
 

@@ -113,15 +113,17 @@ def _awaited(gang: Gang, group: TaskGroup, first: Pod | None) -> Pod:
     member = first or next(members_of(gang))
     # No real pod has a space in its name.
     name = f"{gang.key[2]} {group.name or 'member'}"
+    like = group.template or member
     # It has its gang's application, and so its queue, but must not count as a member.
     return replace(
-        group.template or member,
+        like,
         uid=f"awaited {gang.key[1]} {member.namespace}/{name}",
         name=name,
         created="",
-        membership=replace(member.membership, app_id=member.app_id, gangs=()),
-        scheduler=member.scheduler,
+        membership=replace(
+            member.membership, app_id=member.app_id, gangs=(), split=like.split, group=like.group
+        ),
         priority=member.priority,
         node=None,
         nominated=None,
-    ).with_extras(gates=(), admitted=None)
+    ).with_extras(gates=(), admitted=None, scheduler=member.scheduler)

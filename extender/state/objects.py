@@ -198,9 +198,9 @@ class ClusterObjects:
 
     def place(self, pod: Pod, node: str) -> None:
         """Bind a pod, whether it is new, waiting or on another node."""
-        if pod.extras.unschedulable_since:
-            pod = pod.with_extras(unschedulable_since=None)
-        self.put_pod(replace(pod, node=node, nominated=None, unschedulable=False))
+        if pod.extras.unschedulable or pod.extras.unschedulable_since:
+            pod = pod.with_extras(unschedulable=False, unschedulable_since=None)
+        self.put_pod(replace(pod, node=node, nominated=None))
 
     def remove_pod(self, uid: str) -> None:
         self._change_pod(uid, None)

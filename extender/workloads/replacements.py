@@ -209,5 +209,5 @@ def _merged(old: Pod, new: Pod, *, same_revision: bool) -> _Fields:
     return fields | {
         "labels": old.labels if labels == old.labels else labels,
         "volumes": old.volumes if volumes == old.volumes else volumes,
-        **{name: getattr(new, name) for name in ("membership", "split", "group", "images")},
+        **{name: getattr(new, name) for name in ("membership", "images")},
     }

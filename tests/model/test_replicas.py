@@ -72,7 +72,7 @@ def test_replicas_keep_their_own_names_however_the_key_is_spelled(key):
 def test_a_field_that_is_derived_from_the_name_is_never_taken_from_a_replica():
     def read_with_claim(raw):
         pod = read_pod(raw)
-        return replace(pod, split=f"{pod.name}-scratch")
+        return replace(pod, workload=f"{pod.name}-scratch")
 
     read = ReplicaReader(read_with_claim)
     for pod in FLEET.pods:

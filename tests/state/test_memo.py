@@ -49,7 +49,7 @@ class ScoredDraw(BusyDraw):
             found.append(replace(self.choice(found), **{field: getattr(self.choice(found), field)}))
         split = f'{{"label": "{ZONE}", "pools": {{"a": {{"weight": 1}}}}}}'
         found += [replace(found[0], node=self.choice(NODES)), replace(found[1], namespace="other")]
-        return [*found, replace(found[7], split=split)]
+        return [*found, replace(found[7], membership=replace(found[7].membership, split=split))]
 
 
 def answers(cluster, probe):

@@ -3,8 +3,6 @@
 from collections.abc import Callable, Hashable, Iterator
 from typing import ClassVar
 
-from msgspec.structs import replace
-
 from extender.config.preference import ANY_NAME
 from extender.config.split import Split, read_split
 from extender.model.pod import Pod
@@ -56,7 +54,7 @@ class Splits(Rule):
 
     def remedies(self, cycle: CycleState, node: str, obstacle: Obstacle) -> Iterator[Remedy]:
         text = "give its split a pool with room, or drop the split"
-        yield Remedy(self.name, text, 3, lambda pod: replace(pod, split=None))
+        yield Remedy(self.name, text, 3, Pod.without_split)
 
     def limit_replicas(self, cycle: CycleState, limits: ReplicaLimits) -> None:
         """A split passes over a pool that is full, so only its maximums bound the count."""

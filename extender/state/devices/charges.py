@@ -3,8 +3,6 @@
 from collections import Counter
 from collections.abc import Hashable, Iterator, Mapping
 
-from msgspec.structs import replace
-
 from extender.model.claims import UNSEEN_CLAIM, DeviceCharge
 from extender.model.devices import CLASS_PREFIX, DeviceClaim, ExactRequest
 from extender.model.kinds import Kind
@@ -34,7 +32,7 @@ class DeviceCharges:
             charges = known.device_charges
         else:
             charges = tuple(self._charges(pod))
-        return pod if charges == pod.device_charges else replace(pod, device_charges=charges)
+        return pod if charges == pod.device_charges else pod.with_extras(device_charges=charges)
 
     def file(self, pod: Pod, *, present: bool) -> None:
         sources: list[Hashable] = [Kind.RESOURCE_SLICE for each in pod.device_charges if each.wants_all]

@@ -13,7 +13,7 @@ from extender_core.ledger import Ledger
 from extender_core.offer import Reason
 
 MAX_COLUMNS = 256  # of each sort
-FIRST_AMOUNT_COLUMNS = 32
+FIRST_AMOUNT_COLUMNS = 8
 
 T = TypeVar("T")
 
