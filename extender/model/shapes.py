@@ -121,7 +121,10 @@ class ApiObject(Shape):
 
     @property
     def controller(self) -> OwnerReference | None:
-        return next((each for each in self.metadata.owner_references or () if each.controller), None)
+        for each in self.metadata.owner_references or ():
+            if each.controller:
+                return each
+        return None
 
 
 class Condition(Shape):

@@ -146,7 +146,8 @@ class ClusterObjects:
         return resource in self.devices.class_of and (bool(slices.items) or not slices.available)
 
     def pod_named(self, namespace: str, name: str) -> Pod | None:
-        return self._pods_by_name.get(namespace, {}).get(name)
+        by_name = self._pods_by_name.get(namespace)
+        return by_name.get(name) if by_name else None
 
     def pods_in(self, namespace: str) -> Iterable[Pod]:
         return self._pods_by_name.get(namespace, {}).values()
@@ -294,30 +295,36 @@ class ClusterObjects:
                 self.demand.swap(pod, new)
 
     def _change_pod(self, uid: str, new: Pod | None) -> None:
-        new = new and self.device_charges.stamped(new)
-        if new is not None and new.node is None and (assumed := self.assumed.get(uid)):
+        # A what-if comes here for every pod that it moves, so a step is called only if it can have work.
+        forked, assumed = self._journal.forked, self.assumed.get(uid)
+        if new is not None and (new.resource_claims or new.device_charges or self.devices.class_of):
+            new = self.device_charges.stamped(new)
+        if assumed and new is not None and new.node is None:
             new = self._count_once(assumed, new)
         old = self.pods.get(uid)
         if new is None and old is not None and old.daemon_set:
             self.reservations.learn_size(old.daemon_set)
-        self.waiting.before_change(uid, new)
+        if not forked:
+            self.waiting.before_change(uid, new)
         if outdated := self._swap_pod(old, new):
             self.reservations.refresh_later(self.reservations.note_progress(old, new))
             self._refresh_reservations(outdated[0])
             self.reservations.refresh_later(outdated[1])
         self.demand.swap(old, new)
-        if old and old.membership.gangs and (new is None or new.terminating) and not self._journal.forked:
+        if not forked and old and old.membership.gangs and (new is None or new.terminating):
             self._keep_room_of(old, is_gone=new is None)
         if self.placeholders.items or self.placeholders.granted:
             self._settle_placeholders(uid, old, new)
         if self.reported.by_node and self._pods.listed:
             self.reported.swap(old, new)
         was_assumed = self.assumed.get(uid) is not None
-        if new is None or (new.node is not None and (old is None or old.node is None)):
+        is_settled = new is None or (new.node is not None and (old is None or old.node is None))
+        if is_settled and (was_assumed or not forked):
             self.assumed.conclude(uid, bound=new is not None)
-            if not self._journal.forked:
+            if not forked:
                 self.on_placed_or_gone(uid)
-        self.devices.swap_pod(old, new, was_assumed=was_assumed)
+        if not forked or self.devices.slices or self.devices.holdings.items or (new and new.resource_claims):
+            self.devices.swap_pod(old, new, was_assumed=was_assumed)
 
     def _count_once(self, assumed: AssumedPod, pod: Pod) -> Pod:
         """Returns the pod as it is to be stored, so that it is never both assumed and nominated."""
@@ -374,7 +381,8 @@ class ClusterObjects:
         if (changed := new or old) is None:
             return None
         journal = self._journal
-        journal.record(self._swap_pod, new, old)
+        if journal.forked:
+            journal.record(self._swap_pod, new, old)
         if old is not None:
             self._uncount_pod(old)
         if new is not None:

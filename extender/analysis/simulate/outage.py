@@ -49,18 +49,18 @@ class LostNodes:
 
     def finish(self, trial: Trial) -> None:
         """Strands the pods that were given a node, and can't start there. `trial` may be a copy."""
-        for uid, origin in list(trial.origins.items()):
+        for uid in list(trial.origins):
             pod = self._cluster.pods.get(uid)
             if pod is None or uid in trial.waiting:
                 continue
             if pod.node in self.names and pod.eviction.daemon:
                 trial.delete(uid)
             elif pod.node in self.names:
-                _strand(
-                    trial, pod, "it tolerates the taint of an unreachable node, and is placed on one", origin
-                )
+                cause = "it tolerates the taint of an unreachable node, and is placed on one"
+                _strand(trial, pod, cause, trial.origins[uid])
             elif volume := self._attached.get(uid):
-                _strand(trial, pod, f"its volume {volume} stays attached to the unreachable node", origin)
+                cause = f"its volume {volume} stays attached to the unreachable node"
+                _strand(trial, pod, cause, trial.origins[uid])
 
     def would_resume_with(self, names: Iterable[str]) -> bool:
         """Whether more nodes like these could make the node controller evict again."""

@@ -10,7 +10,6 @@ from extender.disruption.budgets import budgets_of, desired_healthy
 from extender.disruption.protection import is_silent
 from extender.model.budget import PodDisruptionBudget
 from extender.model.kinds import Kind
-from extender.model.owners import applied_as
 from extender.model.pod import Health, Pod
 from extender.model.unchecked import Unchecked
 from extender.model.volumes import PersistentVolume
@@ -60,9 +59,9 @@ class Census:
         """How many replicas the pod's workload is meant to have."""
         if (title := self.title_of(pod)) in self._wanted:
             return self._wanted[title]
-        kind, name = applied_as(pod)
+        kind, _, key = title.partition(" ")
         if kind == "Deployment":
-            owner = self._cluster.stores[Kind.DEPLOYMENT].items.get(f"{pod.namespace}/{name}")
+            owner = self._cluster.stores[Kind.DEPLOYMENT].items.get(key)
         else:
             owner = self._cluster.peers.controller_of(pod)
         return (owner and owner.spec.replicas) or len(self.pods.get(title, ())) or 1

@@ -77,6 +77,10 @@ class Trial:
         other = Trial(self.scheduler, order)
         for name in vars(self).keys() - _NOT_COPIED:
             setattr(other, name, copy(getattr(self, name)))
+        if order.number == self.order.number == 0:
+            # This order draws no ranks.
+            other._queue, other._serial = self._queue.copy(), count(next(self._serial))
+            return other
         for _, group, *rank, _, pod in sorted(self._queue, key=itemgetter(-2)):
             other._push(pod, group, rank if group == _PENDING else order.rank(pod))
         return other

@@ -29,13 +29,16 @@ class RolloutsUnderWay:
         self._steps: list[_Step] = []
 
     def step(self, trial: Trial) -> bool:
+        controllers = trial.scheduler.replacements.controllers
         by_owner: dict[Hashable, Pod] = {}
         for pod in islice(trial.displaced.values(), self._followed, None):
             by_owner.setdefault((pod.namespace, pod.owner), pod)
         for pod in by_owner.values():
+            owner = trial.cluster.peers.controller_of(pod)
+            if isinstance(owner, ReplicaSet) and len(controllers.active_beside(owner)) < 2:
+                continue
             if (title := title_of(pod)) not in self._seen:
                 self._seen.add(title)
-                owner = trial.cluster.peers.controller_of(pod)
                 if isinstance(owner, ReplicaSet):
                     self._steps += _of_deployment(trial, owner)
                 elif isinstance(owner, StatefulSet):
@@ -48,7 +51,7 @@ class RolloutsUnderWay:
 def _of_deployment(trial: Trial, replica_set: ReplicaSet) -> list[_Step]:
     stores, namespace = trial.cluster.stores, replica_set.metadata.namespace or "default"
     active = trial.scheduler.replacements.controllers.active_beside(replica_set)
-    if len(active) < 2 or (parent := replica_set.controller) is None:
+    if (parent := replica_set.controller) is None:
         return []
     key = f"{namespace}/{parent.name}"
     deployment = stores[Kind.DEPLOYMENT].items.get(key) if parent.kind == "Deployment" else None

@@ -27,14 +27,20 @@ class Affinities:
 
     def count(self, pod: Pod, row: int, sign: int) -> None:
         # The pods of one workload share these objects, and the stored owner keeps them alive.
-        by_labels = any(term.match_label_keys or term.mismatch_label_keys for term, _ in _terms_of(pod))
-        key = pod.namespace, id(pod.constraints), by_labels and id(pod.labels)
-        is_new = key not in self._holders
-        owner, rows = self._holders.setdefault(key, (pod, {}))
+        key = pod.namespace, id(pod.constraints), 0
+        # A holder with this key shows that the terms read no label of their owner.
+        if key not in self._holders and any(
+            term.match_label_keys or term.mismatch_label_keys for term, _ in _terms_of(pod)
+        ):
+            key = pod.namespace, id(pod.constraints), id(pod.labels)
+        held = self._holders.get(key)
+        owner, rows = held or self._holders.setdefault(key, (pod, {}))
         add_count(rows, row, sign)
+        if held and rows:
+            return
         if not rows:
             del self._holders[key]
-        for index, (term, weight) in enumerate(_terms_of(owner) if is_new or not rows else ()):
+        for index, (term, weight) in enumerate(_terms_of(owner)):
             if (selector := term.label_selector) is not None:
                 namespace = owner.namespace if term.is_local else None
                 if rows:

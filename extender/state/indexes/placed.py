@@ -140,10 +140,11 @@ class PlacedPods:
             self._count_in_class(pod, row, sign, assumed=True)
 
     def _count_in_class(self, pod: Pod, row: int, sign: int, *, assumed: bool = False) -> None:
-        if pod.constraints.preferred_pods or pod.constraints.affinity:
+        constraints = pod.constraints
+        if constraints.preferred_pods or constraints.affinity:
             self.affinities.count(pod, row, sign)
         # The pods of one workload share these objects, and the class's example keeps them alive.
-        key = id(pod.labels), id(pod.constraints), pod.terminating
+        key = id(pod.labels), id(constraints), pod.terminating
         classes = self._classes.get(pod.namespace) or self._classes.setdefault(pod.namespace, {})
         alike = classes.get(key) or classes.setdefault(key, self._new_class(pod))
         add_count(alike.assumed if assumed else alike.rows, row, sign)
