@@ -1,10 +1,9 @@
 """What could overturn an answer of "fits" or "safe", and was not checked. Every command asks here."""
 
 from collections.abc import Hashable, Iterable, Iterator
+from typing import TYPE_CHECKING
 
 from extender.analysis.explain.blockers import Blockers
-from extender.disruption.goals.fit_pod import FitPod
-from extender.disruption.plan import MovePlan
 from extender.model.kinds import DEVICE_KINDS, Kind
 from extender.model.pod import Pod
 from extender.model.resources import is_extended
@@ -15,6 +14,9 @@ from extender.scheduling.registry import RULE_KINDS
 from extender.scheduling.unseen import unseen
 from extender.state.cluster import Cluster
 from extender_core.offer import Offer
+
+if TYPE_CHECKING:
+    from extender.disruption.plan import MovePlan
 
 
 def about_pods(cluster: Cluster, pods: Iterable[Pod]) -> list[Unchecked]:
@@ -44,7 +46,10 @@ def about_contents(cluster: Cluster) -> Iterator[Unchecked]:
     return unseen(cluster, [Kind.POD], "what runs or waits in the cluster")
 
 
-def about_plan(cluster: Cluster, plan: MovePlan) -> list[Unchecked]:
+def about_plan(cluster: Cluster, plan: "MovePlan") -> list[Unchecked]:
+    # A command that plans no moves is spared the import of the whole search.
+    from extender.disruption.goals.fit_pod import FitPod
+
     arriving = {goal.subject: goal.pod for goal in plan.goals if isinstance(goal, FitPod)}
     found = about_pods(cluster, [*arriving.values(), *(move.replacement for move in plan.moves if move.to)])
     found += about_daemon_sets(cluster)

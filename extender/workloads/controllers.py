@@ -137,6 +137,11 @@ class Controllers:
         )
 
     @cached_property
+    def has_rollouts(self) -> bool:
+        """Whether any ReplicaSet is `active_beside` another."""
+        return any(len(each) > 1 for each in self._active_sets.values())
+
+    @cached_property
     def _active_sets(self) -> dict[tuple[str | None, str, str], list[ReplicaSet]]:
         found: dict[tuple[str | None, str, str], list[ReplicaSet]] = {}
         for each in self.cluster.stores[Kind.REPLICA_SET].items.values():

@@ -14,5 +14,7 @@ def count_under(
     index: dict[_Heading, dict[_Key, int]], heading: _Heading, key: _Key, amount: int
 ) -> None: ...
 def filed_under(
-    index: dict[str | None, dict[str, dict[_Key, _Entry]]], labels: Mapping[str, str]
+    index: dict[str | None, dict[str | None, dict[str, dict[_Key, _Entry]]]],
+    heading: str,
+    labels: Mapping[str, str],
 ) -> list[_Entry]: ...

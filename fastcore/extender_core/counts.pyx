@@ -56,17 +56,29 @@ def count_under(dict index not None, heading, key, amount):
         del index[heading]
 
 
-def filed_under(dict index not None, dict labels not None):
-    """In an index by key and then by value, the entries under the key None and under each of the labels."""
+def filed_under(dict index not None, heading, dict labels not None):
+    """The entries for any of the labels, in an index by heading, by a label's key and by its value.
+
+    None stands for any heading, and for any key.
+    """
     cdef list found = []
-    cdef dict by_value = index.get(None), group
+    gather(index.get(heading), labels, found)
+    gather(index.get(None), labels, found)
+    return found
+
+
+cdef int gather(dict by_key, dict labels, list found) except -1:
+    cdef dict by_value, group
+    if by_key is None:
+        return 0
+    by_value = by_key.get(None)
     if by_value is not None:
         for group in by_value.values():
             found.extend(group.values())
     for key, value in labels.items():
-        by_value = index.get(key)
+        by_value = by_key.get(key)
         if by_value is not None:
             group = by_value.get(value)
             if group is not None:
                 found.extend(group.values())
-    return found
+    return 0

@@ -178,7 +178,9 @@ def _one_ledger(rng, successes):
             list_under, {0: [1], 1: [None, 1], 2: 1}, rng.randrange(4), rng.choice((1, 2)), number()
         ),
         lambda _: call(count_under, groups(), rng.randrange(3), "a", number()),
-        lambda _: call(filed_under, {rng.choice((None, "app")): groups()}, {"app": rng.choice((0, 1, []))}),
+        lambda _: call(
+            filed_under, {None: {rng.choice((None, "app")): groups()}}, "a", {"app": rng.choice((0, 1, []))}
+        ),
         lambda _: call(ledger.delete_node, f"extra-{rng.randrange(300)}"),
         lambda _: call(ledger.charge, f"extra-{rng.randrange(9)}", f"extra-{rng.randrange(300)}", size()),
         lambda _: call(ledger.nominate, f"extra-{rng.randrange(9)}", "extra-1", size(), number()),

@@ -1,7 +1,7 @@
 """Judges a loss by workload: how many ready pods each has left, and which replicas it can do without."""
 
+from collections import Counter
 from collections.abc import Hashable, Iterator, Mapping, Set
-from operator import attrgetter
 
 from extender.analysis.simulate.outcome import Outcome, Survival, Unplaced
 from extender.analysis.simulate.release import title_of
@@ -16,7 +16,6 @@ from extender.model.volumes import PersistentVolume
 from extender.scheduling.upstream.volume_zone import is_in_zone_of
 from extender.state.cluster import Cluster
 
-_UID = attrgetter("uid")
 _NO_BUDGETS = Unchecked(
     "PodDisruptionBudgets",
     "A replica would stay down, and a budget may not allow that. "
@@ -32,19 +31,21 @@ class Census:
         self._cluster, self._wanted = cluster, wanted
         self.pods: dict[str, dict[str, Pod]] = {}  # by the workload's title, and by UID
         self._titles: dict[Hashable, tuple[Pod, str]] = {}  # The pod keeps the parts in its key alive.
+        self._title_by_uid: dict[str, str] = {}
         for pod in cluster.pods.values():
             if not (pod.terminating or pod.daemon_set or pod.eviction.static):
-                self.pods.setdefault(self.title_of(pod), {})[pod.uid] = pod
+                title = self._title_by_uid[pod.uid] = self.title_of(pod)
+                self.pods.setdefault(title, {})[pod.uid] = pod
         self.silent_nodes = frozenset(name for name, node in cluster.nodes.items() if is_silent(node))
         self.has_toleration_seconds = any(
             each.toleration_seconds is not None
-            for pod in cluster.pods.values()
-            for each in pod.constraints.tolerations
+            for constraints in {
+                id(pod.constraints): pod.constraints for pod in cluster.pods.values()
+            }.values()
+            for each in constraints.tolerations
         )
-        self._ready_uids = {
-            title: {uid for uid, pod in pods.items() if _is_ready(pod)} for title, pods in self.pods.items()
-        }
-        self.ready = {title: len(uids) for title, uids in self._ready_uids.items()}
+        self._ready_uids = {uid for uid in self._title_by_uid if _is_ready(cluster.pods[uid])}
+        self.ready = Counter(map(self._title_by_uid.__getitem__, self._ready_uids))
         self._selected: dict[str, list[Pod]] = {}
 
     def title_of(self, pod: Pod) -> str:
@@ -55,9 +56,9 @@ class Census:
             known = self._titles[key] = pod, title_of(pod)
         return known[1]
 
-    def wanted(self, pod: Pod) -> int:
+    def wanted(self, title: str, pod: Pod) -> int:
         """How many replicas the pod's workload is meant to have."""
-        if (title := self.title_of(pod)) in self._wanted:
+        if title in self._wanted:
             return self._wanted[title]
         kind, _, key = title.partition(" ")
         if kind == "Deployment":
@@ -66,12 +67,19 @@ class Census:
             owner = self._cluster.peers.controller_of(pod)
         return (owner and owner.spec.replicas) or len(self.pods.get(title, ())) or 1
 
-    def count_ready(self, trial: Trial, title: str, touched: list[Pod], changed: set[str]) -> int:
-        """Each loss counts many large workloads, so only the replicas with `changed` UIDs are looked at."""
-        uids = self.pods.get(title, {}).keys() & changed
-        uids.update(map(_UID, touched))
-        were_ready = self._ready_uids.get(title, set())
-        return len(were_ready) - len(were_ready & uids) + _count_ready(trial, uids)
+    def count_ready(self, trial: Trial, touched: Mapping[str, list[Pod]]) -> dict[str, int]:
+        """By title. A loss counts many large workloads, so only the replicas that changed are looked at."""
+        ready = {title: self.ready[title] for title in touched}
+        changed: set[tuple[str | None, str]] = {
+            (title, pod.uid) for title, pods in touched.items() for pod in pods
+        }
+        uids = trial.changed_pods().union(trial.waiting)
+        changed.update(zip(map(self._title_by_uid.get, uids), uids, strict=True))
+        for title, uid in changed:
+            if title in ready:
+                was_ready = uid in self._ready_uids and self._title_by_uid[uid] == title
+                ready[title] += (uid not in trial.waiting and trial.is_available(uid)) - was_ready
+        return ready
 
     def selected_by(self, budget: PodDisruptionBudget) -> list[Pod]:
         if budget.key not in self._selected:
@@ -90,10 +98,11 @@ def judge_workloads(trial: Trial, outcome: Outcome, census: Census, lost: Set[st
     for pod in (*placed, *(each.pod for each in outcome.stranded), *outcome.lost):
         if not pod.eviction.daemon:
             touched.setdefault(census.title_of(pod), []).append(pod)
-    survivals, changed = {}, trial.changed_pods().union(trial.waiting)
-    for title, pods in touched.items():
-        ready = census.count_ready(trial, title, pods, changed)
-        survivals[title] = Survival(title, census.wanted(pods[0]), census.ready.get(title, 0), ready)
+    ready = census.count_ready(trial, touched)
+    survivals = {
+        title: Survival(title, census.wanted(title, pods[0]), census.ready[title], ready[title])
+        for title, pods in touched.items()
+    }
     outcome.workloads = list(survivals.values())
 
     def can_do_without(pod: Pod) -> bool:
@@ -149,7 +158,7 @@ def _is_kept(
 ) -> bool:
     new = (pod for pods in touched.values() for pod in pods if _selects(budget, pod))
     pods = [*census.selected_by(budget), *new]
-    expected = sum(map(census.wanted, {title_of(pod): pod for pod in pods}.values()))
+    expected = sum(census.wanted(*each) for each in {title_of(pod): pod for pod in pods}.items())
     return _count_ready(trial, {pod.uid for pod in pods}) >= desired_healthy(budget, expected)
 
 

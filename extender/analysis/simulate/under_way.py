@@ -32,7 +32,8 @@ class RolloutsUnderWay:
         controllers = trial.scheduler.replacements.controllers
         by_owner: dict[Hashable, Pod] = {}
         for pod in islice(trial.displaced.values(), self._followed, None):
-            by_owner.setdefault((pod.namespace, pod.owner), pod)
+            if controllers.has_rollouts or (pod.owner and pod.owner.kind == "StatefulSet"):
+                by_owner.setdefault((pod.namespace, pod.owner), pod)
         for pod in by_owner.values():
             owner = trial.cluster.peers.controller_of(pod)
             if isinstance(owner, ReplicaSet) and len(controllers.active_beside(owner)) < 2:

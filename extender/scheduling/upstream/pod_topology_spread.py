@@ -118,7 +118,7 @@ class _Skew(DomainLimit):
         self._counts = domains.count(constraint.rows)
         self.nominees = {
             node: count
-            for node, pods in cycle.once(nominees).items()
+            for node, pods in (cycle.once(nominees).items() if cluster.placed.nominated else ())
             if domains.column[cluster.ledger.row(node)] and (count := sum(map(constraint.counts, pods)))
         }
         self._domains, self._min_domains = len(domains.numbers), max(spread.min_domains or 1, 1)

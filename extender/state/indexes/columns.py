@@ -31,7 +31,9 @@ class Domains:
 
     def count(self, by_row: dict[int, int]) -> dict[str, int]:
         """Sum counts by ledger row into counts by domain."""
-        return {self.values[number]: count for number, count in self.column.group(by_row).items() if number}
+        totals = self.column.group(by_row)
+        totals.pop(0, None)
+        return dict(zip(map(self.values.__getitem__, totals), totals.values(), strict=True))
 
     def check(self, reason: Reason, values: Iterable[str], *, inside: bool = True) -> OneOf:
         """Requires a node to be inside one of these domains, or else outside all of them."""
@@ -75,7 +77,9 @@ class NodeColumns:
         self.revision = 0
 
     def label(self, key: str) -> Domains:
-        return self.domains(("label", key), lambda node: node.labels.get(key))
+        if found := self._domains.pop(name := ("label", key), None):
+            self._domains[name] = found  # It is now the most recently used.
+        return found or self.domains(name, lambda node: node.labels.get(key))
 
     def domains(self, key: Hashable, value_of: Callable[[Node], str | None]) -> Domains:
         def build() -> Domains:

@@ -30,9 +30,7 @@ class SelectorIndex(Generic[T]):
 
     def candidates(self, namespace: str, labels: Labels) -> list[T]:
         """The values of every selector that matches, and of some that don't."""
-        local, anywhere = self._filed.get(namespace), self._filed.get(None)
-        found = filed_under(local, labels) if local else []
-        return found + filed_under(anywhere, labels) if anywhere else found
+        return filed_under(self._filed, namespace, labels)
 
 
 def _required_label(selector: LabelSelector) -> _Label | None:
