@@ -8,7 +8,7 @@ from itertools import accumulate, takewhile
 from extender.disruption.claimants import size_of
 from extender.disruption.plan import Step, Stuck
 from extender.disruption.protection import is_leaving, is_starting, pod_protection
-from extender.disruption.room_trials import Assignment, Failure, RoomTrials
+from extender.disruption.room_trials import Assignment, Failure, RoomTrials, moves_in
 from extender.model.pod import Pod
 from extender.scheduling.evaluator import evaluate_some
 from extender.state.cluster import Cluster
@@ -57,6 +57,8 @@ class Assignments:
         self._costs: dict[Hashable, int] = {}
         self._best: list[Step] | None = None
         self._fewest, self._floor = _NEVER, 0
+        # On these nodes a trial failed, or took more moves than the number beside them.
+        self._improvable: list[tuple[int, Assignment]] = []
 
     def best(self, among: set[str] | None = None) -> list[Step] | None:
         for alike, pod in {_needs(pod): pod for pod in self._pods}.items():
@@ -73,7 +75,25 @@ class Assignments:
         self._floor = self._least_for_the_largest()
         if self._floor < _NEVER:
             self._extend({}, 0, 0, 0)
+        self._improve()
         return self._best
+
+    def _improve(self) -> None:
+        """One node's cheapest moves may take room or a budget that another needs, so others are tried.
+
+        This comes last, so that it has only the effort that is left.
+        """
+        for least, chosen in sorted(self._improvable, key=lambda each: each[0]):
+            if max(least, self._floor) >= self._fewest:
+                return
+            if len(chosen) > _EXACT_PODS or self._trials.may_strand or self._trials.is_spent:
+                self.exact = False
+                continue
+            costs = {node: self._cost(node, pods) for node, pods in chosen.items()}
+            steps, exact = self._trials.backtrack(chosen, costs, self._pods, self._fewest - 1)
+            self.exact &= exact
+            if steps:
+                self._best, self._fewest = steps, moves_in(steps)
 
     def _least_for_the_largest(self) -> int:
         """No plan has fewer moves, since none gets a place on a node for less than the node's best rate."""
@@ -90,7 +110,7 @@ class Assignments:
     def _extend(self, chosen: Assignment, index: int, first: int, spent: int) -> int:
         """Returns the index of the pod whose node is to be changed next."""
         if index == len(self._pods):
-            return self._try(chosen)
+            return self._try(chosen, spent)
         pod, options = self._pods[index], []
         alike = _needs(pod)
         # Pods that are alike take the nodes in order, so that no choice is tried twice.
@@ -113,10 +133,12 @@ class Assignments:
                 return back
         return index - 1
 
-    def _try(self, chosen: Assignment) -> int:
+    def _try(self, chosen: Assignment, least: int) -> int:
         found = self._trials.play(chosen, self._pods)
+        if not found.after_the_moves if isinstance(found, Failure) else moves_in(found) > least:
+            self._improvable.append((least, chosen))
         if not isinstance(found, Failure):
-            if (moves := sum(len(step.moves) for step in found)) < self._fewest:
+            if (moves := moves_in(found)) < self._fewest:
                 self._best, self._fewest = found, moves
             return -1 if self._fewest <= self._floor else len(self._pods)
         self.failures.pop(found.node, None)

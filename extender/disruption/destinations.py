@@ -17,6 +17,7 @@ _FEW_NODES = 16
 _TIGHTEST_NODES = 4
 
 Route = list[tuple[Pod, Method]]
+Accepts = Callable[[Route], bool]  # It is called in a fork where the route has been played.
 
 
 def equivalence_class(pod: Pod) -> Hashable:
@@ -81,45 +82,67 @@ class Destinations:
             sum(max(room.get(name, amount), 0) for room in rooms) >= amount for name, amount in short.items()
         )
 
-    def route(
-        self, pods: Sequence[Pod], succeeds: Callable[[], bool], may_strand: bool, *, any_order: bool
-    ) -> Route | None:
-        """An order in which to evict the pods, each with its node. `succeeds` judges the outcome.
+    def route(self, pods: Sequence[Pod], accepts: Accepts, may_strand: bool) -> Route | None:
+        """An order in which to evict the pods, each with its node. `accepts` judges the outcome.
 
         The scheduler's own choices come first, since they respect the pods' preferences.
         """
-        route = self._by_order(pods, succeeds, may_strand, any_order=any_order)
-        if route is None and self.steers and len(pods) > 1:
-            is_packed = all(is_steered(self._cluster, pod) for pod in pods) and not may_strand
-            return self._packed(pods, succeeds, _TIGHTEST_NODES if any_order else 1) if is_packed else None
+        any_order = len(pods) <= EXACT_MOVES and not may_strand
+        route = self._by_order([], pods, accepts, may_strand, any_order=any_order)
+        if route is None and len(pods) > 1 and not may_strand and self._may_choose_for(pods):
+            return self._packed([], pods, accepts, _TIGHTEST_NODES if any_order else 1, distinct=True)
         return route
 
-    def _packed(self, pods: Sequence[Pod], succeeds: Callable[[], bool], choices: int) -> Route | None:
-        """Tries each pod on the nodes that it would leave fullest."""
+    def every_route(self, pods: Sequence[Pod], accepts: Accepts, choices: int) -> list[Route]:
+        """One for each way to share the pods out. A steered pod is tried on `choices` nodes."""
+        routes: dict[Hashable, Route] = {}
+
+        def note(route: Route) -> bool:
+            self.effort -= 1
+            if accepts(route):
+                routes.setdefault(frozenset((pod.uid, how) for pod, how in route), route)
+            return False
+
+        if self._may_choose_for(pods):
+            self._packed([], pods, note, choices, distinct=False)
+        else:
+            self._by_order([], pods, note, may_strand=False, any_order=True)
+        return list(routes.values())
+
+    def _may_choose_for(self, pods: Sequence[Pod]) -> bool:
+        return self.steers and all(is_steered(self._cluster, pod) for pod in pods)
+
+    def _packed(
+        self, done: Route, pods: Sequence[Pod], accepts: Accepts, choices: int, *, distinct: bool
+    ) -> Route | None:
+        """Tries each pod on the nodes that it would leave fullest. `distinct` skips those of equal room."""
         if not pods:
-            return [] if succeeds() else None
+            return done if accepts(done) else None
         cluster, pod = self._cluster, pods[0]
         asked = [(name, amount) for name, amount in pod.footprint.requests.items() if amount]
-        by_room: dict[float, str] = {}
+        by_room: dict[tuple[float, str], str] = {}
         self.effort -= 1
         offer = evaluate(cluster, self._replacements.of(pod)).offer
         for node in sorted(offer.names(Verdict.PASSED, Verdict.CROWDED, _FEW_NODES**2)):
             free = cluster.ledger.available(node)
             copies = min((free.get(name, 0) / amount for name, amount in asked), default=0)
-            by_room.setdefault(copies, node)
+            by_room.setdefault((copies, "" if distinct else node), node)
         for _, node in sorted(by_room.items())[: choices if self.effort > 0 else 0]:
             with cluster.fork():
-                method = self._methods.play(pod, [node])
-                if method and (rest := self._packed(pods[1:], succeeds, choices)) is not None:
-                    return [(pod, method), *rest]
+                if method := self._methods.play(pod, [node]):
+                    route = self._packed(
+                        [*done, (pod, method)], pods[1:], accepts, choices, distinct=distinct
+                    )
+                    if route is not None:
+                        return route
         return None
 
     def _by_order(
-        self, pods: Sequence[Pod], succeeds: Callable[[], bool], may_strand: bool, *, any_order: bool
+        self, done: Route, pods: Sequence[Pod], accepts: Accepts, may_strand: bool, *, any_order: bool
     ) -> Route | None:
         """A stock scheduler ignores the plan, so the order is all that can be chosen."""
         if not pods:
-            return [] if succeeds() else None
+            return done if accepts(done) else None
         firsts: dict[Hashable, Pod] = {}
         for pod in pods if any_order else pods[:1]:
             firsts.setdefault(equivalence_class(pod), pod)
@@ -129,6 +152,9 @@ class Destinations:
                 if (method := self._methods.play(pod, may_strand=may_strand)) is None:
                     continue
                 others = [each for each in pods if each is not pod]
-                if (rest := self._by_order(others, succeeds, may_strand, any_order=any_order)) is not None:
-                    return [(pod, method), *rest]
+                route = self._by_order(
+                    [*done, (pod, method)], others, accepts, may_strand, any_order=any_order
+                )
+                if route is not None:
+                    return route
         return None

@@ -1,8 +1,9 @@
 """Plays the making of room on chosen nodes as the executor would. Only this accepts a choice of nodes."""
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import partial
-from itertools import chain
+from itertools import chain, permutations
 from random import Random
 from typing import NamedTuple
 
@@ -33,6 +34,12 @@ _TIES = 6  # A scheduler picks any of the best nodes, so a plan is played with t
 class Failure(NamedTuple):
     node: str
     stuck: Stuck
+    after_the_moves: bool = False  # The room was made, and the pods might still not start.
+
+
+class _Need(NamedTuple):
+    goals: list[StartPod]  # on one node
+    least: int  # They take this many moves even if no other node is freed.
 
 
 class RoomTrials:
@@ -41,6 +48,7 @@ class RoomTrials:
     def __init__(self, cluster: Cluster, waiting: Sequence[Pod], options: MoveOptions, effort: int) -> None:
         """`effort` is about how many placements may be tried."""
         self._cluster, self.may_strand = cluster, False
+        self._passed_over = False
         shared: dict[int, Constraints] = {}
         self.pods = [
             replace(pod, constraints=shared.setdefault(id(pod.constraints), tolerant(pod.constraints)))
@@ -75,16 +83,71 @@ class RoomTrials:
             return self._steps({node: pods}, together)
 
     def play(self, chosen: Assignment, together: Sequence[Pod]) -> list[Step] | Failure:
+        """Gives each node in turn its cheapest moves, whatever that leaves for the later ones."""
         with self._cluster.fork():
             self._close({*chosen, *self._starved}, together)
             if isinstance(steps := self._steps(chosen, together), Failure):
                 return steps
-            for seed in (None, *range(_TIES)):
-                choose = partial(choose_node, rng=None if seed is None else Random(seed))
-                with self._cluster.fork():
-                    if failure := self._replay(steps, choose) or self._start(steps, together, choose):
-                        return failure
-        return steps
+            return self._failure(steps, together) or steps
+
+    def backtrack(
+        self, chosen: Assignment, least: Mapping[str, int], together: Sequence[Pod], most_moves: int
+    ) -> tuple[list[Step] | None, bool]:
+        """The fewest moves that free all the nodes, and whether that is sure. `least` has each node's own."""
+        cluster, best = self._cluster, None
+        needs = [_Need(_goals(node, pods, together), least[node]) for node, pods in chosen.items()]
+        pods = (pod for node in chosen for pod in cluster.placed.on(node) if not pod.daemon_set)
+        # Where the scheduler chooses, the order of the nodes decides where the pods go.
+        orders = [tuple(needs)] if all(is_steered(cluster, pod) for pod in pods) else permutations(needs)
+        self._passed_over = False
+        with cluster.fork():
+            self._close({*chosen, *self._starved}, together)
+            for order in orders:
+                while most_moves >= sum(least.values()):
+                    plans = self._plans([], order, most_moves)
+                    if not (
+                        steps := next((each for each in plans if not self._failure(each, together)), None)
+                    ):
+                        break
+                    best, most_moves = steps, moves_in(steps) - 1
+        return best, not (self._passed_over or self.is_spent)
+
+    def _plans(self, done: list[Step], needs: Sequence[_Need], most_moves: int) -> Iterator[list[Step]]:
+        """Every way to go on from these steps. No fork is open while it yields."""
+        if not needs:
+            yield done
+            return
+        need, later = needs[0], needs[1:]
+        with self._after(done):
+            search = Search(self._state, need.goals)
+            covers = search.covers(most_moves - moves_in(done) - sum(each.least for each in later))
+        for cover in covers:
+            if self.is_spent:
+                return
+            with self._after(done):
+                if (first := search.step_with(cover)) is None:
+                    continue
+                first = self._as_executed(first)
+            yield from self._plans([*done, first], later, most_moves)
+            # Other destinations can help only if the rest would succeed if these pods took no room.
+            gone = first._replace(moves=tuple(each._replace(to=None) for each in first.moves))
+            if first.moves and (at_best := next(self._plans([*done, gone], later, most_moves), None)):
+                # Of as many nodes as there are moves, one is sure to be wanted by no other move.
+                with self._after(done):
+                    others = list(map(self._as_executed, search.every_step_with(cover, moves_in(at_best))))
+                for step in others:
+                    if step.moves != first.moves:
+                        yield from self._plans([*done, step], later, most_moves)
+        self._passed_over |= not search.exact
+
+    @contextmanager
+    def _after(self, steps: list[Step]) -> Iterator[None]:
+        self.spend(1 + moves_in(steps))
+        self._state.destinations.forget()
+        with self._cluster.fork(), self._state.allowances.tentatively():
+            for step in steps:
+                self._planner.settle(step)
+            yield
 
     def _held_back(self, pods: list[Pod]) -> set[str]:
         """The members of other gangs that can't start. Each may fit, but none will take the room."""
@@ -109,24 +172,33 @@ class RoomTrials:
 
     def _steps(self, chosen: Assignment, together: Sequence[Pod]) -> list[Step] | Failure:
         cluster, state, steps = self._cluster, self._state, []
-        uids = tuple(pod.uid for pod in together)
         state.destinations.forget()
         with cluster.fork(), state.allowances.tentatively():
             for node, pods in chosen.items():
                 self.spend(len(pods))
-                goals = [StartPod(subject=pod.key, node=node, pod=pod, together=uids) for pod in pods]
                 if other := next(rollouts_in_the_way(cluster, node), None):
                     reason = f"DaemonSet {other} is in mid-rollout there, and the taint would disturb it"
                     return Failure(node, Stuck(reason, "let that rollout finish, or undo it", transient=True))
                 try:
-                    step = Search(state, goals).moves(may_strand=self.may_strand)
+                    step = Search(state, _goals(node, pods, together)).moves(may_strand=self.may_strand)
                 except Stuck as stuck:
                     return Failure(node, stuck)
-                moves = (each._replace(steered=is_steered(cluster, each.pod)) for each in step.moves)
-                met_now = not (step.moves or _leaving(cluster, node))
-                steps.append(step._replace(moves=tuple(moves), met_now=met_now))
+                steps.append(self._as_executed(step))
                 self._planner.settle(step)
         return steps
+
+    def _as_executed(self, step: Step) -> Step:
+        moves = (each._replace(steered=is_steered(self._cluster, each.pod)) for each in step.moves)
+        met_now = not (step.moves or _leaving(self._cluster, step.node))
+        return step._replace(moves=tuple(moves), met_now=met_now)
+
+    def _failure(self, steps: list[Step], together: Sequence[Pod]) -> Failure | None:
+        for seed in (None, *range(_TIES)):
+            choose = partial(choose_node, rng=None if seed is None else Random(seed))
+            with self._cluster.fork():
+                if failure := self._replay(steps, choose) or self._start(steps, together, choose):
+                    return failure
+        return None
 
     def _replay(self, steps: list[Step], choose: Chooser) -> Failure | None:
         cluster = self._cluster
@@ -186,7 +258,16 @@ class RoomTrials:
         obstacles = admit(cluster, pod, Offer.of(cluster.ledger, [node])).evaluation.obstacles().get(node)
         reason = f"{pod.key} might not start even after the moves"
         reason += f": {obstacles[0].reason}" if obstacles else ""
-        return Failure(node, Stuck(reason, f"see `berth explain {pod.key}`"))
+        return Failure(node, Stuck(reason, f"see `berth explain {pod.key}`"), after_the_moves=True)
+
+
+def moves_in(steps: Iterable[Step]) -> int:
+    return sum(len(step.moves) for step in steps)
+
+
+def _goals(node: str, pods: Iterable[Pod], together: Sequence[Pod]) -> list[StartPod]:
+    uids = tuple(pod.uid for pod in together)
+    return [StartPod(subject=pod.key, node=node, pod=pod, together=uids) for pod in pods]
 
 
 def pods_of(step: Step) -> list[Pod]:

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from itertools import islice
+from itertools import islice, takewhile
 
 from msgspec.structs import replace
 
@@ -69,7 +69,7 @@ class Search:
         self._stays: dict[str, list[Pod]] = {}  # by cause
         self._budget_causes: set[str] = set()
         self._ahead: Pod | None = None  # This waiting pod could take the room.
-        self._exact = True
+        self.exact = True  # No set of moves has been passed over so far.
 
     def moves(self, *, may_strand: bool) -> Step:
         """Raises Stuck."""
@@ -78,12 +78,43 @@ class Search:
         if self._goals[0].due and is_silent(self._node):
             reason = "the node is not ready, so the pods that are terminating there will not stop"
             raise Stuck(reason, "repair or replace the node")
+        return self._step(route)
+
+    def covers(self, most_moves: int) -> list[list[Candidate]]:
+        """Every set of pods that is worth trying, cheapest first, for `step_with` and `every_step_with`."""
+        try:
+            self._measure()
+            if not (self._short or self._forced):
+                return [[]]
+            hopeful = self._hopeful(self._candidates())
+        except Stuck:
+            return []
+        if hopeful is None or (covers := self._placeable_covers(hopeful)) is None:
+            return []
+        most = most_moves - len(self._forced)
+        found = list(islice(takewhile(lambda each: len(each) <= most, covers), MOST_TRIALS + 1))
+        self.exact &= covers.exact and len(found) <= MOST_TRIALS
+        return found[:MOST_TRIALS]
+
+    def step_with(self, cover: list[Candidate]) -> Step | None:
+        return None if (route := self._try(cover)) is None else self._step(route)
+
+    def every_step_with(self, cover: list[Candidate], choices: int) -> list[Step]:
+        """One for each way to share the pods out. A steered pod is tried on `choices` nodes."""
+        if len(pods := self._largest_first(cover)) > EXACT_MOVES:
+            self.exact = False
+            return []
+        with self._closed():
+            routes = self._state.destinations.every_route(pods, lambda _: self._are_met(), choices)
+        return [self._step(route) for route in routes if not self._exceeds_budgets(route)]
+
+    def _step(self, route: Route) -> Step:
         replacement_of = self._state.replacements.of
         moves = tuple(
             Move(pod, how.to, self._blocked[0], replacement_of(pod), how.surges, how.downtime)
             for pod, how in route
         )
-        return Step(self._node.name, self._goals, moves, exact=self._exact)
+        return Step(self._node.name, self._goals, moves, exact=self.exact)
 
     def victims(self) -> list[Pod] | None:
         """The pods to advise removing. They need no other node."""
@@ -235,31 +266,36 @@ class Search:
 
     def _cheapest_route(self, candidates: list[Candidate]) -> Route | None:
         """The cheapest set often works. Only if it doesn't is each pod asked whether it could go anywhere."""
-        destinations = self._state.destinations
-        if any(map(self._uncertainty, self._forced.values())):
+        if (hopeful := self._hopeful(candidates)) is None:
             return None
-        hopeful = [
-            each
-            for each in candidates
-            if not (destinations.is_known_homeless(each.pod) or self._uncertainty(each.pod))
-        ]
         covers = self._covers(hopeful)
         if (cheapest := next(iter(covers), None)) is None:
             return None
         if (route := self._try(cheapest)) is not None:
-            self._exact &= covers.exact
+            self.exact &= covers.exact
             return route
-        open_to = {each.pod.uid: destinations.open_to(each.pod) for each in hopeful}
+        if (placeable := self._placeable_covers(hopeful)) is None:
+            return None
+        for cover in islice(placeable, MOST_TRIALS):
+            if (route := self._try(cover)) is not None:
+                self.exact &= placeable.exact
+                return route
+        return None
+
+    def _hopeful(self, candidates: list[Candidate]) -> list[Candidate] | None:
+        if any(map(self._uncertainty, self._forced.values())):
+            return None
+        is_homeless = self._state.destinations.is_known_homeless
+        return [each for each in candidates if not (is_homeless(each.pod) or self._uncertainty(each.pod))]
+
+    def _placeable_covers(self, candidates: list[Candidate]) -> Covers | None:
+        destinations = self._state.destinations
+        open_to = {each.pod.uid: destinations.open_to(each.pod) for each in candidates}
         if not all(map(destinations.open_to, self._forced.values())):
             return None
         if not destinations.could_hold(set().union(*open_to.values()), self._short):
             return None
-        covers = self._covers([each for each in hopeful if open_to[each.pod.uid]])
-        for cover in islice(covers, MOST_TRIALS):
-            if (route := self._try(cover)) is not None:
-                self._exact &= covers.exact
-                return route
-        return None
+        return self._covers([each for each in candidates if open_to[each.pod.uid]])
 
     def _uncertainty(self, pod: Pod) -> str | None:
         """Why Berth can't vouch for any node that it would name."""
@@ -271,14 +307,23 @@ class Search:
     def _with_forced(self, candidates: list[Candidate]) -> list[Pod]:
         return [*self._forced.values(), *(each.pod for each in candidates)]
 
-    def _try(self, cover: list[Candidate], *, may_strand: bool = False) -> Route | None:
+    def _largest_first(self, cover: list[Candidate]) -> list[Pod]:
         pods = self._with_forced(cover)
-        pods.sort(key=lambda pod: [-pod.footprint.requests.get(name, 0) for name in ("cpu", "memory")])
-        any_order = len(pods) <= EXACT_MOVES and not may_strand
+        return sorted(
+            pods, key=lambda pod: [-pod.footprint.requests.get(name, 0) for name in ("cpu", "memory")]
+        )
+
+    @contextmanager
+    def _closed(self) -> Iterator[None]:
         with self._without_the_leaving():
             self._cluster.put_node(replace(self._node, taints=(*self._node.taints, ANY_ROOM_TAINT)))
-            route = self._state.destinations.route(pods, self._are_met, may_strand, any_order=any_order)
-        self._exact &= route is not None or len(pods) <= EXACT_MOVES
+            yield
+
+    def _try(self, cover: list[Candidate], *, may_strand: bool = False) -> Route | None:
+        pods = self._largest_first(cover)
+        with self._closed():
+            route = self._state.destinations.route(pods, lambda _: self._are_met(), may_strand)
+        self.exact &= route is not None or len(pods) <= EXACT_MOVES
         return None if route and self._exceeds_budgets(route) else route
 
     def _are_met(self) -> bool:

@@ -21,6 +21,7 @@ from tests.scheduling.devices.test_device_cases import BASE, OWNER, holder
 from tests.world import World
 
 SEEDS = int(os.environ.get("BERTH_ROOM_SEEDS", "40"))
+HARD_SEEDS = [2345]  # One node's cheapest moves take the room that another's pods need.
 GPU = "nvidia.com/gpu"
 REFUSED = {"conditions": [{"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}]}
 ANYTHING = [{"operator": "Exists"}]
@@ -82,7 +83,7 @@ def fewest_moves(free, pods, wanted):
 @pytest.mark.parametrize("members", [1, 2, 3])
 def test_a_plan_has_as_few_moves_as_brute_force(members):
     seen = set()
-    for seed in range(SEEDS):
+    for seed in (*range(SEEDS), *HARD_SEEDS):
         rng = random.Random(seed)
         free, pods, objects = {}, [], []
         for name in "abcde"[: rng.randint(3, 4 + (members == 1))]:
@@ -102,6 +103,32 @@ def test_a_plan_has_as_few_moves_as_brute_force(members):
         assert bool(plan.steps) != bool(plan.unresolved)
         seen.add(expected)
     assert {None, 1, 2} <= seen
+
+
+@pytest.mark.parametrize("policy", [Policy(), StockPolicy()])
+@pytest.mark.parametrize("names", ["ab", "ba"])
+def test_a_node_leaves_a_budget_to_another_that_has_no_choice(policy, names):
+    one, other = names
+    objects = [node(one, resources={GPU: 6}), node(other, resources={GPU: 4}), node("c", resources={GPU: 3})]
+    objects += [
+        running("web-0", one, 1),
+        running("db-0", one, 2),
+        running("web-1", other, 1),
+        budget("web", 1),
+    ]
+    plan = plan_for([*objects, *gang(4, 4)], "Gang", "train", policy, allow_downtime=True)
+    assert sorted(move.pod.name for move in plan.moves) == ["db-0", "web-1"]
+
+
+@pytest.mark.parametrize("names", ["abxy", "baxy", "abyx", "bayx"])
+def test_a_pod_leaves_a_node_to_another_that_can_go_nowhere_else(names):
+    one, other, ssd, plain = names
+    objects = [node(name, resources={GPU: 4}, labels={"disk": "ssd"}) for name in (one, other)]
+    objects += [node(ssd, resources={GPU: 2}, labels={"disk": "ssd"}), node(plain, resources={GPU: 2})]
+    objects += [running("web-0", one, 2), running("db-0", other, 2, nodeSelector={"disk": "ssd"})]
+    plan = plan_for([*objects, *gang(4, 4)], "Gang", "train", allow_downtime=True)
+    assert {move.pod.name: move.to for move in plan.moves} == {"web-0": plain, "db-0": ssd}
+    assert all(step.exact for step in plan.steps)
 
 
 @pytest.mark.parametrize("policy", [Policy(), StockPolicy()])
