@@ -1,7 +1,7 @@
 """The pods of one DaemonSet: where they are, which are outdated, and how large the next will be."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 
 from extender.model.daemonset import DaemonSet
@@ -33,7 +33,7 @@ def largest(footprints: Iterable[Footprint]) -> Footprint:
 
 @dataclass(slots=True)
 class _Revision:
-    """The pods that were made from one generation of the template."""
+    """The kinds of pod that were made from one generation of the template."""
 
     hashes: dict[str | None, int] = field(default_factory=dict)
     sizes: dict[Footprint, int] = field(default_factory=dict)
@@ -44,15 +44,25 @@ class _Revision:
 class Daemons:
     def __init__(self) -> None:
         self.on_node: dict[str, tuple[Pod, ...]] = {}
+        self._alike: dict[Hashable, int] = {}  # the pods, by all that a revision keeps of them
         self._revisions: dict[tuple[str, str | None], _Revision] = {}  # by owner's UID and generation
 
-    def count(self, pod: Pod, node: str, sign: int) -> bool:
-        """Add or remove a pod. Returns whether that may change what other nodes reserve."""
+    def file(self, pod: Pod, node: str, sign: int) -> bool:
+        """Add or remove a pod. True for the first or last of its kind, which needs `count` too."""
         pods = list(self.on_node.pop(node, ()))
         (pods.append if sign > 0 else pods.remove)(pod)
-        if pods:
+        if len(pods) > 1:
             # Undoing a fork adds pods back in another order, which must not show in any answer.
-            self.on_node[node] = tuple(sorted(pods, key=lambda each: each.name))
+            pods.sort(key=lambda each: each.name)
+        if pods:
+            self.on_node[node] = tuple(pods)
+        kind = revision_of(pod), pod.labels.get(_HASH), pod.footprint, pod.constraints.node_selector
+        before = len(self._alike)
+        add_count(self._alike, kind, sign)
+        return before != len(self._alike)
+
+    def count(self, pod: Pod, sign: int) -> bool:
+        """Add or remove a kind of pod. Returns whether that may change what other nodes reserve."""
         key = revision_of(pod)
         revision = self._revisions.get(key) or self._revisions.setdefault(key, _Revision())
         before = len(revision.hashes), len(revision.sizes)

@@ -132,10 +132,12 @@ class Reservations:
                 continue
             key, daemon_set = pod.daemon_set, self.covered.get(pod.daemon_set)
             daemons = self.daemons.get(key) or self.daemons.setdefault(key, Daemons())
+            own.add(node)
+            if not daemons.file(pod, node, sign):
+                continue
             was_running = daemon_set and daemons.is_running(daemon_set)
             was_added = daemon_set and daemons.added_selector(daemon_set)
-            own.add(node)
-            if daemons.count(pod, node, sign) and daemon_set:
+            if daemons.count(pod, sign) and daemon_set:
                 others.update(self._needed_on[key][1] if key in self._needed_on else ())
                 if was_running != daemons.is_running(daemon_set):
                     others.update(daemons.on_node)
@@ -162,7 +164,8 @@ class Reservations:
             return
         if daemons.is_running(daemon_set):
             size = InjectedSize(daemon_set.uid, daemon_set.template.footprint, daemons.next_size(daemon_set))
-            self._journal.put(self._injected, key, size)
+            if size != self._injected.get(key):
+                self._journal.put(self._injected, key, size)
         else:
             self._journal.put(self._injected, key, self._last_injected(daemon_set))
 
