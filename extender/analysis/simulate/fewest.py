@@ -80,8 +80,8 @@ class _Search:
         counts, before = self._raise(counts), None
         while counts != before:
             before = counts
-            # The nodes that were named last give up their copies first.
-            for at in reversed(range(len(counts))):
+            # The node with the most copies to spare gives them up first, or else the one that was named last.
+            for at in sorted(range(len(counts)), key=partial(self._to_spare, counts))[::-1]:
                 counts = self._lower(counts, at)
         return counts
 
@@ -117,9 +117,9 @@ class _Search:
     def _narrow(self, counts: _Counts, at: int) -> _Counts:
         """Once a case has failed, it plays only that one, and leaves the others to be tried at the end."""
         low, high, misses, drop, tries = -1, counts[at], list[_Miss](), 1, 0
-        margins = self._margins(counts, at) if high else {}
+        margins = self._margins(counts, at)
         suspects = sorted(self._suspects, key=lambda case: margins.get(case, math.inf))
-        number = max(high - max(min(margins.values(), default=high), 1), 0)
+        number = max(high - max(self._to_spare(counts, at), 1), 0)
         while high - low > 1:
             if failure := self._probe(_with(counts, at, number), suspects):
                 low, suspects = number, [failure.case]
@@ -134,12 +134,15 @@ class _Search:
                 number, drop = max(high - drop, middle), 2 * drop
         return _with(counts, at, high)
 
+    def _to_spare(self, counts: _Counts, at: int) -> int:
+        return min(self._margins(counts, at).values(), default=counts[at])
+
     def _margins(self, counts: _Counts, at: int) -> dict[Case, int]:
         """About how many copies of one original each case could spare, if all copies were alike."""
         return {
             case: sum(counts[each] for each in failure.surviving) - _guess([self._miss(failure)])
             for case, failure in self._nearest_failures.items()
-            if at in failure.surviving
+            if counts[at] and at in failure.surviving
         }
 
     def _lower_by_sums(self, counts: _Counts) -> _Counts:
@@ -235,7 +238,7 @@ def _guess(misses: list[_Miss]) -> int:
     if len(misses) > 1:
         last_step, fall = number - misses[-2].number, misses[-2].lack - lack
         step = min(lack / fall, _MOST_GROWTH) * last_step if fall > 0 else 2 * last_step
-    return number + max(math.ceil(step), 1 << max(len(misses) - _GUESSES // 2, 0))
+    return number + max(round(step), 1 << max(len(misses) - _GUESSES // 2, 0))
 
 
 def _topped_up(counts: _Counts, growing: Sequence[int], more: int, most: int) -> _Counts:
