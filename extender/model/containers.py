@@ -6,15 +6,26 @@ from extender.model.decoding import Record
 from extender.model.shapes import Container, ContainerPort, PodSpec, Resources
 from extender.model.sharing import Shared
 
-NO_SIZING = PodSpec()
-_shared: Shared[PodSpec] = Shared()
+
+class PodImages(Record):
+    """There is one name for each container or volume, so a name may be repeated."""
+
+    containers: tuple[str, ...] = ()
+    init_containers: tuple[str, ...] = ()
+    volumes: tuple[str, ...] = ()
+
+
+class PodContainers(Record):
+    sizing: PodSpec  # This is the part of the spec that API admission sizes and counts.
+    images: PodImages
+
+
+_shared: Shared[PodContainers] = Shared()
 _resources: Shared[Resources | None] = Shared()
 _ports: Shared[tuple[ContainerPort, ...] | None] = Shared()
-_images: "Shared[PodImages]" = Shared()
 
 
-def sizing_of(spec: PodSpec) -> PodSpec:
-    """The part of the spec that API admission sizes and counts. It shows what a webhook added, too."""
+def containers_of(spec: PodSpec) -> PodContainers:
     sizing = PodSpec(
         containers=spec.containers,
         init_containers=spec.init_containers,
@@ -24,7 +35,10 @@ def sizing_of(spec: PodSpec) -> PodSpec:
         priority_class_name=spec.priority_class_name,
         active_deadline_seconds=spec.active_deadline_seconds,
     )
-    return _shared.get(sizing, lambda: _with_shared_containers(sizing))
+    mounted = [each.image.reference for each in spec.volumes or () if each.image is not None]
+    return _shared.get(
+        (sizing, mounted), lambda: PodContainers(_with_shared_containers(sizing), _images_of(spec, mounted))
+    )
 
 
 def _with_shared_containers(spec: PodSpec) -> PodSpec:
@@ -41,21 +55,12 @@ def _with_shared_parts(container: Container) -> Container:
     return replace(container, resources=resources, ports=ports)
 
 
-class PodImages(Record):
-    """There is one name for each container or volume, so a name may be repeated."""
-
-    containers: tuple[str, ...] = ()
-    init_containers: tuple[str, ...] = ()
-    volumes: tuple[str, ...] = ()
-
-
-def images_of(spec: PodSpec) -> PodImages:
-    groups = (
-        [each.image for each in spec.containers or ()],
-        [each.image for each in spec.init_containers or ()],
-        [each.image.reference for each in spec.volumes or () if each.image is not None],
+def _images_of(spec: PodSpec, mounted: list[str | None]) -> PodImages:
+    return PodImages(
+        tuple(_tagged(each.image) for each in spec.containers or ()),
+        tuple(_tagged(each.image) for each in spec.init_containers or ()),
+        tuple(map(_tagged, mounted)),
     )
-    return _images.get(groups, lambda: PodImages(*(tuple(map(_tagged, names)) for names in groups)))
 
 
 def _tagged(name: str | None) -> str:

@@ -98,7 +98,7 @@ def read_replica_set(raw: Json) -> ReplicaSet:
 
 def read_service(raw: Json) -> Service:
     read = _decode_service(raw)
-    return replace(read, metadata=_lean(read.metadata))
+    return replace(read, metadata=replace(_lean(read.metadata), creation_timestamp=None))
 
 
 def _lean(metadata: Metadata) -> Metadata:

@@ -19,7 +19,7 @@ from extender.model.claims import (
     volumes_of,
 )
 from extender.model.constraints import Constraints, Labels, make_constraints
-from extender.model.containers import NO_SIZING, PodImages, images_of, sizing_of
+from extender.model.containers import PodContainers, PodImages, containers_of
 from extender.model.decoding import Json, Record, decoder, encode, read_version
 from extender.model.errors import InputError
 from extender.model.eviction import EvictionTraits, traits_of, with_start, with_volumes
@@ -107,17 +107,18 @@ class PodExtras(Record):
     scheduler: str = _DEFAULT_SCHEDULER
     unschedulable: bool = False
     device_charges: tuple[DeviceCharge, ...] = ()  # The cluster works these out from its claims.
+    admission: ApiAdmission | None = None  # Only a pod that is yet to be created has this.
 
 
 _NO_EXTRAS = PodExtras()
 
 
+def _part(path: str) -> Any:
+    return property(attrgetter(path))
+
+
 def _extra(name: str) -> Any:
-    return property(attrgetter(f"extras.{name}"))
-
-
-def _of_membership(name: str) -> Any:
-    return property(attrgetter(f"membership.{name}"))
+    return _part(f"extras.{name}")
 
 
 class Pod(Record):
@@ -134,6 +135,7 @@ class Pod(Record):
     membership: Membership
     workload: str | None  # Pods that are spread or split together have the same value.
     eviction: EvictionTraits
+    containers: PodContainers
     footprint: Footprint
     constraints: Constraints  # A DaemonSet's bound pod without pod affinity keeps only its node selector.
     priority: int
@@ -143,11 +145,8 @@ class Pod(Record):
     health: Health
     terminating: bool
     started: str = ""  # This is when its kubelet took it up.
-    images: PodImages = PodImages()
     volumes: PodVolumes = NO_VOLUMES
     resource_claims: tuple[PodResourceClaim, ...] = ()
-    admission: ApiAdmission | None = None  # Only a pod that is yet to be created has this.
-    sizing: PodSpec = NO_SIZING
     extras: PodExtras = _NO_EXTRAS
 
     deletion_cost: ClassVar[str | None] = _extra("deletion_cost")
@@ -169,11 +168,17 @@ class Pod(Record):
     scheduler: ClassVar[str] = _extra("scheduler")
     unschedulable: ClassVar[bool] = _extra("unschedulable")
     device_charges: ClassVar[tuple[DeviceCharge, ...]] = _extra("device_charges")
-    split: ClassVar[str | None] = _of_membership("split")
-    group: ClassVar[str | None] = _of_membership("group")
+    admission: ClassVar[ApiAdmission | None] = _extra("admission")
+    split: ClassVar[str | None] = _part("membership.split")
+    group: ClassVar[str | None] = _part("membership.group")
+    sizing: ClassVar[PodSpec] = _part("containers.sizing")
+    images: ClassVar[PodImages] = _part("containers.images")
 
     def with_extras(self, **changes: object) -> "Pod":
         return replace(self, extras=replace(self.extras, **changes))
+
+    def with_admission(self, admission: ApiAdmission | None) -> "Pod":
+        return self if admission is self.extras.admission else self.with_extras(admission=admission)
 
     def without_split(self) -> "Pod":
         return replace(self, membership=replace(self.membership, split=None))
@@ -334,7 +339,7 @@ def reduce_pod(pod: PodObject) -> Pod:
         workload=shared.workload,
         eviction=with_volumes(shared.eviction, spec.volumes),
         footprint=footprint,
-        images=images_of(spec),
+        containers=containers_of(spec),
         constraints=_constraints_of(spec, bound_daemon=bool(node and shared.daemon_set)),
         priority=priority,
         node=intern(node) if node else None,
@@ -344,7 +349,6 @@ def reduce_pod(pod: PodObject) -> Pod:
         terminating=metadata.deletion_timestamp is not None,
         volumes=volumes_of(name, spec.volumes) if spec.volumes else NO_VOLUMES,
         resource_claims=resource_claims_of(spec, status) if spec.resource_claims else (),
-        sizing=sizing_of(spec),
         extras=_NO_EXTRAS if extras == _NO_EXTRAS else extras,
     )
 
@@ -366,6 +370,7 @@ def _group_of(namespace: str, spec: PodSpec) -> str | None:
 def _workload_of(namespace: str, metadata: Metadata) -> _Workload:
     labels, annotations = metadata.labels or {}, metadata.annotations or Annotations()
     owner = next((each for each in metadata.owner_references or () if each.controller), None)
+    owner = owner and replace(owner, api_version=intern(owner.api_version), kind=intern(owner.kind))
     is_daemon = owner is not None and (owner.api_version, owner.kind) == ("apps/v1", "DaemonSet")
     membership = membership_of(labels, annotations)
     if is_daemon:

@@ -6,6 +6,7 @@ from typing import Any
 
 from msgspec.structs import asdict, replace
 
+from extender.model.containers import PodContainers
 from extender.model.controllers import PodOwner
 from extender.model.daemonset import DaemonSet
 from extender.model.decoding import Json, Shape, decoder
@@ -66,7 +67,7 @@ _CONTAINERS = dict.fromkeys(("containers", "initContainers"), Outline(dict.fromk
 _SPEC = Outline({**dict.fromkeys((*SPEC_KEYS, *_SIGNS_OF_A_WHOLE_SPEC)), **_CONTAINERS})
 _POD = Outline({"metadata": Outline({"annotations": None}), "spec": _SPEC, "security": None})
 _findings: Shared[Security] = Shared()
-_sizings: Shared[_SecuredSizing] = Shared()
+_containers: Shared[PodContainers] = Shared()
 
 
 def security_in(record: AnyRecord) -> Security | None:
@@ -96,7 +97,7 @@ def _read_pod(raw: Json) -> Pod:
     if (security := whole.security or _security_if_whole(whole)) is None:
         return pod
     sizing = _SecuredSizing(**asdict(pod.sizing), security=security)
-    return replace(pod, sizing=_sizings.one_like(sizing))
+    return replace(pod, containers=_containers.one_like(PodContainers(sizing, pod.images)))
 
 
 def _read_owner(kind: Kind, raw: Json) -> AnyRecord:

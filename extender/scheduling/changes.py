@@ -76,4 +76,4 @@ def with_footprint(pod: Pod, **parts: Any) -> Pod:
 
     if admission:
         admission = replace(admission, charges=tuple(map(resized, admission.charges)))
-    return replace(pod, footprint=Footprint(**new), admission=admission)
+    return replace(pod, footprint=Footprint(**new)).with_admission(admission)

@@ -94,14 +94,14 @@ class Cluster(ClusterObjects):
             id(pod.labels),
             id(pod.constraints),
             id(pod.footprint),
-            id(pod.images),
+            id(pod.containers.images),
             id(pod.owner),
             pod.namespace,
-            pod.scheduler,
+            pod.extras.scheduler,
             pod.node,
             pod.volumes is NO_VOLUMES,
-            pod.admission is None,
-            pod.split is None,
+            pod.extras.admission is None,
+            pod.membership.split is None,
             not pod.resource_claims,
         )
         if (known := kept.items.get(key)) is None:

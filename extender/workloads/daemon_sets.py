@@ -57,7 +57,7 @@ def admitted(cluster: Cluster, pod: Pod) -> Pod:
         pod = replace(pod, priority=priority).with_extras(may_preempt=draft.spec.preemption_policy != "Never")
     charges = tuple(quota_charges(draft, pod, cluster.pods_in(pod.namespace)))
     is_judged = charges or draft.refusals
-    return replace(pod, admission=ApiAdmission(tuple(draft.refusals), charges=charges)) if is_judged else pod
+    return pod.with_admission(ApiAdmission(tuple(draft.refusals), charges=charges)) if is_judged else pod
 
 
 def secured(cluster: Cluster, daemon_set: DaemonSet, pod: Pod, old: Pod | None = None) -> Pod:

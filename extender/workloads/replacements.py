@@ -54,7 +54,7 @@ class Replacements:
         self._cluster, self.controllers = cluster, Controllers(cluster)
         # Each entry keeps its pod alive, since the key has the identities of that pod's parts.
         self._known: dict[Hashable, tuple[Pod, _Made]] = {}
-        self._at_once: dict[Hashable, tuple[Pod, _Fields]] = {}
+        self._at_once: dict[Hashable, tuple[Pod, _Fields, ApiAdmission | None]] = {}
         # A quota's status counts the pods that there are now, whatever a fork does to them later.
         limited = {each.metadata.namespace for each in cluster.stores[Kind.RESOURCE_QUOTA].items.values()}
         self._stored = {name: list(cluster.pods_in(name)) for name in limited if name}
@@ -80,12 +80,13 @@ class Replacements:
             return f"would not be made again, since the API server would refuse that: {refusals[0]}"
         is_judged = charges or made.depends_on
         admission = ApiAdmission(charges=tuple(charges), depends_on=made.depends_on) if is_judged else None
-        self._at_once[_key(pod)] = pod, made.fields | {"admission": admission}
+        self._at_once[_key(pod)] = pod, made.fields, admission
         return None
 
     def of(self, pod: Pod) -> Pod:
         """The replacement of a pod that had no `obstacle`. It has the pod's name and UID, and no node."""
-        return replace(pod, node=None, **self._at_once[_key(pod)][1])
+        _, fields, admission = self._at_once[_key(pod)]
+        return replace(pod, node=None, **fields).with_admission(admission)
 
     def successor(self, pod: Pod) -> Successor:
         """A controller keeps trying, so the quota that the old pod holds while it stops is only a delay."""
@@ -107,7 +108,7 @@ class Replacements:
         # A full quota explains the failures, and the old pod gives its share back.
         unexplained = next_pod.failing and not any(each.amount > each.room for each in made.charges)
         return Successor(
-            replace(pod, node=next_pod.spec.node_name or None, admission=admission, **made.fields),
+            replace(pod, node=next_pod.spec.node_name or None, **made.fields).with_admission(admission),
             unchecked=_unchecked(pod, next_pod.delay or "") if unexplained and not made.refusals else None,
             overlaps=next_pod.overlaps,
             first_ordinal=next_pod.first_ordinal,
@@ -209,5 +210,6 @@ def _merged(old: Pod, new: Pod, *, same_revision: bool) -> _Fields:
     return fields | {
         "labels": old.labels if labels == old.labels else labels,
         "volumes": old.volumes if volumes == old.volumes else volumes,
-        **{name: getattr(new, name) for name in ("membership", "images")},
+        "membership": new.membership,
+        "containers": replace(old.containers, images=new.images),
     }

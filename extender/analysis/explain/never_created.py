@@ -64,7 +64,7 @@ def _diagnose(cluster: Cluster, missing: MissingPods, typos: Typos) -> NeverCrea
 
     def refused(why: str, remedy: str) -> NeverCreated:
         shown = template and template._replace(
-            pod=replace(template.pod, admission=replace(admission, refusals=admission.refusals or (why,)))
+            pod=template.pod.with_admission(replace(admission, refusals=admission.refusals or (why,)))
         )
         return NeverCreated(missing, shown, "admission", f"the API server refuses its pods: {why}", remedy)
 

@@ -150,9 +150,8 @@ def _left_behind(pod: Pod, *, terminating: bool) -> Pod:
         workload=None,
         health=Health.UNHEALTHY,
         terminating=terminating,
-        admission=None,
         volumes=replace(pod.volumes, claims=shared) if shared else NO_VOLUMES,
-    )
+    ).with_admission(None)
 
 
 def _zone_of(node: Node) -> _Zone:

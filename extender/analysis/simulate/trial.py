@@ -369,7 +369,7 @@ def _beside_old_pod(pod: Pod) -> Pod:
     if pod.admission is None:
         return pod
     charges = (replace(each, amount=each.amount + each.lasting) for each in pod.admission.charges)
-    return replace(pod, admission=replace(pod.admission, charges=tuple(charges)))
+    return pod.with_admission(replace(pod.admission, charges=tuple(charges)))
 
 
 def _siblings(pod: Pod) -> tuple[str, str]:

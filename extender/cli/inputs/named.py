@@ -3,7 +3,6 @@
 import re
 
 import msgspec
-from msgspec.structs import replace
 
 from extender.analysis.explain.templates import OWNER_KINDS
 from extender.cli.inputs.source import Source
@@ -95,7 +94,7 @@ def _template(source: Source, cluster: Cluster, its_type: Kind, namespace: str, 
     key, manifest = f"{namespace}/{name}", None
     if its_type is Kind.DAEMON_SET:
         daemon_set = cluster.daemon_sets.get(key)
-        return Workload("DaemonSet", replace(daemon_set.template, admission=_UNTRIED)) if daemon_set else None
+        return Workload("DaemonSet", daemon_set.template.with_admission(_UNTRIED)) if daemon_set else None
     if source.snapshot is None:
         from extender.kube import api
         from extender.kube.errors import ApiError

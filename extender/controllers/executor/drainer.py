@@ -4,8 +4,6 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple
 
-from msgspec.structs import replace
-
 from extender.controllers.executor.cordons import Cordons
 from extender.controllers.executor.evictor import (
     SETTLING_SECONDS,
@@ -182,7 +180,7 @@ class Drainer:
 
     def _play(self, future: Cluster, move: Move) -> bool:
         """Whether a later move still has its room. Budgets and quotas are judged when its turn comes."""
-        pod, replacement = future.pods[move.pod.uid], replace(move.replacement, admission=None)
+        pod, replacement = future.pods[move.pod.uid], move.replacement.with_admission(None)
         if pod_protection(future, pod, delete_emptydir_data=self._options.delete_emptydir_data):
             return False
         if move.to is None:

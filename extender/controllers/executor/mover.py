@@ -229,7 +229,7 @@ class Mover:
         if not names:
             return False
         # A stock scheduler ignores Berth's rules. Posing as a DaemonSet's pod skips them.
-        posing = replace(move.replacement, daemon_set=move.pod.key, admission=None)
+        posing = replace(move.replacement, daemon_set=move.pod.key).with_admission(None)
         exposed = evaluate(cluster, posing, Offer.of(cluster.ledger, names)).passing
         for name in exposed:
             if other := starved[name][0].delay:

@@ -47,7 +47,7 @@ async def late_obstacle(
             now, pod, replacements, delete_emptydir_data=options.delete_emptydir_data
         ):
             return cause
-        if replace(replacements.of(pod), admission=None) != replace(move.replacement, admission=None):
+        if replacements.of(pod).with_admission(None) != move.replacement.with_admission(None):
             return "would now be replaced by another pod than the one that was planned for"
         if move.surges and (obstacle := state.methods.surge_obstacle(pod)):
             return f"can no longer have a second copy, since {obstacle}"

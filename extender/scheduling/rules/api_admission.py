@@ -99,7 +99,7 @@ def _raising(full: QuotaCharge, short: int, more: int) -> Remedy:
             replace(each, room=each.room + amount) if (each.quota, each.entry) == subject else each
             for each in pod.admission.charges
         )
-        return replace(pod, admission=replace(pod.admission, charges=charges))
+        return pod.with_admission(replace(pod.admission, charges=charges))
 
     text = f"raise {full.entry} in ResourceQuota {full.quota} by {show_amount(full.resource, amount)}"
     return Remedy(ResourceQuotas.name, text, 1, enlarge, subject, for_more=partial(_raising, full, short))

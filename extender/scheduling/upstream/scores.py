@@ -13,7 +13,14 @@ from extender.model.decoding import encode
 from extender.model.node import Node
 from extender.model.nonzero_requests import NONZERO_REQUESTS, Counted
 from extender.model.pod import Pod
-from extender.scheduling.upstream.terms import narrowed, selector_of, selects, spread_selector, takes_part
+from extender.scheduling.upstream.terms import (
+    narrowed,
+    selecting,
+    selector_of,
+    selects,
+    spread_selector,
+    takes_part,
+)
 from extender.state.cluster import Cluster
 from extender_core import plugins as core
 from extender_core.column import Column
@@ -115,7 +122,7 @@ def inter_pod_affinity(cluster: Cluster, pod: Pod, profile: Profile, weight: int
         if (selector := selector_of(term, pod)) is None:
             continue
         key = pod.namespace, encode((selector, term.namespaces, term.namespace_selector))
-        matches, namespace = partial(selects, cluster, term, pod), pod.namespace if term.is_local else None
+        matches, namespace = selecting(cluster, term, pod), pod.namespace if term.is_local else None
         counts = cluster.placed.matching(key, matches, namespace, selector)
         own += [(term.topology_key, rows, pull) for rows in counts]
 

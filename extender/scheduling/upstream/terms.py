@@ -1,6 +1,7 @@
 """Which pods an affinity term or a spread constraint is about."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
 
 from extender.model.constraints import Constraints, Labels, LabelSelector, PodTerm, Requirement, Spread
 from extender.model.namespace import NAME_LABEL
@@ -47,21 +48,33 @@ def selector_of(term: PodTerm, owner: Pod) -> LabelSelector | None:
 
 def selects(cluster: Cluster, term: PodTerm, owner: Pod, other: Pod) -> bool:
     """Whether one of `owner`'s affinity terms is about `other`."""
+    return _selects(cluster, term, owner.namespace, owner.labels, other)
+
+
+def selecting(cluster: Cluster, term: PodTerm, owner: Pod) -> Callable[[Pod], bool]:
+    """The test of `selects` for a cache to keep. It does not keep the whole of `owner` alive."""
+    return partial(_selects, cluster, term, owner.namespace, owner.labels)
+
+
+def _selects(cluster: Cluster, term: PodTerm, namespace: str, own: Labels, other: Pod) -> bool:
     if term.namespace_selector is None:
-        in_namespace = other.namespace in (term.namespaces or (owner.namespace,))
+        in_namespace = other.namespace in (term.namespaces or (namespace,))
     else:
         labels = cluster.namespaces.get(other.namespace) or {NAME_LABEL: other.namespace}
         in_namespace = other.namespace in (term.namespaces or ()) or term.namespace_selector.matches(labels)
-    selector = selector_of(term, owner) if in_namespace else None
+    if not in_namespace:
+        return False
+    selector = narrowed(term.label_selector, own, term.match_label_keys, term.mismatch_label_keys)
     return selector is not None and selector.matches(other.labels)
 
 
 def selected_by_all(cluster: Cluster, terms: tuple[PodTerm, ...], owner: Pod) -> dict[int, int]:
     """How many bound pods every one of the terms is about, by ledger row."""
+    tests = [selecting(cluster, term, owner) for term in terms]
     local = any(term.is_local for term in terms)
     return cluster.placed.matching(
         (owner.namespace, repr([(term, selector_of(term, owner)) for term in terms])),
-        lambda other: all(selects(cluster, term, owner, other) for term in terms),
+        lambda other: all(test(other) for test in tests),
         owner.namespace if local else None,
         selector_of(terms[0], owner),
     )[0]

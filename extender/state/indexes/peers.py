@@ -60,9 +60,9 @@ class Peers:
 
     def _swap_service(self, old: Service | None, new: Service | None) -> None:
         if old is not None and old.spec.selector:
-            self._services.remove(old.metadata.namespace, LabelSelector(old.spec.selector), old.key)
+            self._services.remove(old.metadata.namespace, LabelSelector(old.spec.selector), old.metadata.name)
         if new is not None and (labels := new.spec.selector):
-            self._services.add(new.metadata.namespace, LabelSelector(labels), new.key, labels)
+            self._services.add(new.metadata.namespace, LabelSelector(labels), new.metadata.name, labels)
 
 
 class Siblings:

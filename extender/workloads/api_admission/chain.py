@@ -95,7 +95,7 @@ def admit(
         depends_on += (Kind.SERVICE_ACCOUNT.value,)
     refusals = tuple(dict.fromkeys(draft.refusals))
     admission = ApiAdmission(refusals, tuple(draft.notes), charges, () if thorough else unseen, depends_on)
-    return workload._replace(pod=replace(pod, admission=admission))
+    return workload._replace(pod=pod.with_admission(admission))
 
 
 def _check_as_written(draft: Draft, origin: Origin) -> None:

@@ -71,7 +71,7 @@ def with_security_checked(
         after = replace(before, refusals=tuple(dict.fromkeys(draft.refusals)), depends_on=depends_on)
     except CannotTell as error:
         after = replace(before, doubt=Unchecked(workload, f"Its next pod {error}."))
-    return pod if after == before else replace(pod, admission=after)
+    return pod if after == before else pod.with_admission(after)
 
 
 def as_sibling(cluster: Cluster, pod: Pod, written: Security | None) -> Sibling:
