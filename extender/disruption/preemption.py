@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from extender.disruption.budgets import count_violations
 from extender.disruption.victim_search import (
+    NOT_YET,
     VictimSearch,
     breaks_gang,
     evaluate_on,
@@ -81,7 +82,8 @@ def find_preemption(
         random.shuffle(nodes)
     best: Preemption | None = None
     least: tuple[int, ...] = ()
-    # No node does better than one victim of the lowest priority, who breaks no budget and no gang.
+    latest = ""
+    # No node does less harm than one victim of the lowest priority, who breaks no budget and no gang.
     lowest = min(cluster.placed.priorities, default=0)
     unbeatable, compared = (0, False, lowest, lowest + 2**31, 1), 0
     only_full = _only_full(cluster, pod, nodes)
@@ -89,6 +91,11 @@ def find_preemption(
         nodes = list(filter(resolvable_nodes(cluster, pod, nodes).__contains__, nodes))
     known, amounts = {} if known is None else known, tuple(amounts_on_nodes(cluster, pod))
     for node in nodes:
+        if compared == most or (least, latest) == (unbeatable, NOT_YET):
+            break
+        if least == unbeatable and not _has_later_start(cluster, node, lowest, latest):
+            compared += 1
+            continue
         sums = _up_to_date(known, cluster, node) if node in only_full else None
         if sums and (staying := sums.staying(pod)) is not None:
             choice = sums.choice(pod.priority, amounts, staying)
@@ -96,11 +103,16 @@ def find_preemption(
             choice = _choice_of(cluster, choose_victims(cluster, pod, node))
         if choice is None:
             continue
-        if choice.harm < least or best is None:
-            best, least = Preemption(node, list(choice.victims)), choice.harm
-        if (compared := compared + 1) == most or least == unbeatable:
-            break
+        # Of nodes with equal harm, kube-scheduler takes the one whose victims started last.
+        if best is None or choice.harm < least or (choice.harm == least and choice.started > latest):
+            best, least, latest = Preemption(node, list(choice.victims)), choice.harm, choice.started
+        compared += 1
     return best
+
+
+def _has_later_start(cluster: Cluster, node: str, priority: int, than: str) -> bool:
+    starts = [each.started or NOT_YET for each in cluster.placed.on(node) if each.priority == priority]
+    return max(starts, default="") > than
 
 
 def resolvable_nodes(cluster: Cluster, pod: Pod, nodes: list[str]) -> set[str]:
@@ -144,6 +156,7 @@ def _only_full(cluster: Cluster, pod: Pod, nodes: list[str]) -> set[str]:
 class _Choice(NamedTuple):
     victims: list[Pod]
     harm: tuple[int, ...]
+    started: str  # This is the earliest start among the victims of the highest priority.
 
 
 def _choice_of(cluster: Cluster, victims: list[Pod] | None) -> _Choice | None:
@@ -151,7 +164,8 @@ def _choice_of(cluster: Cluster, victims: list[Pod] | None) -> _Choice | None:
     if not victims or any(each.eviction.static for each in victims):
         return None
     victims.sort(key=lambda each: each.key)
-    return _Choice(victims, harm(cluster, victims))
+    _, started = min((-each.priority, each.started or NOT_YET) for each in victims)
+    return _Choice(victims, harm(cluster, victims), started)
 
 
 class VictimsBySums:

@@ -25,7 +25,7 @@ from extender_core.offer import Offer
 MOST_SETS = 300
 # Taking pods off a node costs more than judging it, so this many trials share the pods that they all evict.
 _TRIALS_IN_A_STEP = 12
-_NOT_YET = "~"  # This sorts after every time. To kube-scheduler, a pod that has not started is the youngest.
+NOT_YET = "~"  # This sorts after every time. To kube-scheduler, a pod that has not started is the youngest.
 
 T = TypeVar("T")
 Steps = Generator[None, None, T]
@@ -154,8 +154,8 @@ def most_valued_first(cluster: Cluster, pods: Iterable[Pod]) -> list[Pod]:
             -count_violations(cluster, [each]),
             not breaks_gang(cluster, [each]),
             -each.priority,
-            each.started or _NOT_YET,
-            each.created or _NOT_YET,
+            each.started or NOT_YET,
+            each.created or NOT_YET,
             each.key,
         ),
     )

@@ -252,6 +252,15 @@ def test_the_pod_that_started_last_is_preempted_whenever_it_was_created(berth, o
     assert names(drain(berth, cluster)["preempted"]) == ["b-0" if older == "a" else "a-0"]
 
 
+@pytest.mark.parametrize("youngest", [2, 17, 40])
+def test_of_nodes_with_equal_victims_the_one_whose_victim_started_last_is_taken(berth, youngest):
+    cluster = [node("n1"), *replicas("api", "n1", cpu="4", priority=100)]
+    for number in range(2, 41):
+        status = READY | {"startTime": f"2025-01-0{1 + (number == youngest)}T00:00:00Z"}
+        cluster += [node(f"n{number}"), *replicas(f"app{number}", f"n{number}", cpu="1", status=status)]
+    assert names(drain(berth, cluster)["preempted"]) == [f"app{youngest}-0"]
+
+
 def test_a_pod_that_has_just_moved_is_preempted_before_one_that_was_there(berth):
     # The budget lets the second pod of `api` go only after `batch` has been placed.
     cluster = [node("n1", cpu="8"), node("n2"), *replicas("old", "n2", cpu="1")]
