@@ -10,6 +10,9 @@ from random import Random
 import numpy as np
 from numpy.typing import NDArray
 
+from extender_core.counts import add_count
+from extender_core.packing import highest_first, rule_out
+
 Vector = NDArray[np.float64]
 Mask = NDArray[np.bool_]
 
@@ -63,12 +66,12 @@ class Packing:
         self._closed, self._penalty = closed, np.where(closed, np.inf, 0.0)
         self._penalty[list(likely_to_go)] += _LIKELY_TO_GO
         self._arrivals: dict[int, list[Item]] = {}
-        self._siblings: dict[Shape, Counter[int]] = {}
+        self._siblings: dict[Shape, dict[int, int]] = {}
         self._weight_of: dict[Shape, float] = {}
         self._undo: list[tuple[Item, int, bool]] = []
         self._random, self._steps, self._tightly = Random(0), steps, tightly
         self._borrow_bits = _as_one_number(np.full(len(free), 2.0 ** (_BITS - 1)))
-        self._room_before: dict[int, int] = {}
+        self._room_left: dict[int, int] = {}  # by node, as one number with the borrow bits set
         self.node_of: dict[Item, int] = {}
 
     def empty(self, node: int, items: Sequence[Item]) -> bool:
@@ -107,12 +110,12 @@ class Packing:
 
     def _settle(self, items: list[Item], most_steps: int) -> bool:
         heap = sorted((-self._weight(item), number, item) for number, item in enumerate(items))
-        number, steps, failures = len(heap), 0, Counter[Item]()
+        number, steps, failures = len(heap), 0, dict[Item, int]()
         while heap:
             item = heappop(heap)[2]
             if (node := self._choose(item.shape)) is None:
                 steps, self._steps = steps + 1, self._steps - 1
-                failures[item] += 1
+                add_count(failures, item, 1)
                 if steps > most_steps or self._steps < 0:
                     return False
                 if (found := self._cheapest_push(item.shape, failures)) is None:
@@ -129,24 +132,20 @@ class Packing:
         # Either the tightest node, or the one whose free room best matches what the pod asks for.
         scores = (self._weights if self._tightly else -shape.size * self._weights**2) @ left
         scores += self._penalty
-        scores[left.min(axis=0) < 0] = np.inf
-        self._bar(shape, scores)
+        self._bar(shape, scores, self._free)
         node = int(scores.argmin())
         return node if scores[node] < np.inf else None
 
-    def _bar(self, shape: Shape, scores: Vector) -> None:
-        if shape.barred is not None:
-            scores[shape.barred] = np.inf
+    def _bar(self, shape: Shape, scores: Vector, room: Vector) -> None:
         siblings = self._siblings_of(shape)
-        if shape.is_exclusive or len(siblings) <= _MOST_SIBLINGS_AVOIDED:
-            scores[list(siblings)] += np.inf if shape.is_exclusive else _BESIDE_A_SIBLING
+        avoided = siblings if shape.is_exclusive or len(siblings) <= _MOST_SIBLINGS_AVOIDED else {}
+        penalty = np.inf if shape.is_exclusive else _BESIDE_A_SIBLING
+        rule_out(scores, room, shape.size, shape.barred, avoided, penalty)
 
-    def _cheapest_push(self, shape: Shape, failures: Counter[Item]) -> tuple[int, list[Item]] | None:
+    def _cheapest_push(self, shape: Shape, failures: dict[Item, int]) -> tuple[int, list[Item]] | None:
         """A node and the arrivals to take off it. A pod that has often found no room is the last to go."""
-        size = shape.size[:, None]
-        scores = self._weights @ np.maximum(size - self._free, 0) + self._penalty
-        scores[(self._before < size).any(axis=0)] = np.inf
-        self._bar(shape, scores)
+        scores = self._weights @ np.maximum(shape.size[:, None] - self._free, 0) + self._penalty
+        self._bar(shape, scores, self._before)
         possible = np.flatnonzero(scores < np.inf)
         if not len(possible):
             return None
@@ -154,42 +153,43 @@ class Packing:
         nearest += [int(self._random.choice(possible)) for _ in range(2)]
         options = [(node, self._to_push(node, shape, failures)) for node in dict.fromkeys(nearest)]
         return min(
-            options, key=lambda each: sum((failures[one] + 0.5) * self._weight(one) for one in each[1])
+            options, key=lambda each: sum((failures.get(one, 0) + 0.5) * self._weight(one) for one in each[1])
         )
 
-    def _to_push(self, node: int, shape: Shape, failures: Counter[Item]) -> list[Item]:
-        """It takes them all off, and puts back what still fits, the hardest to place first."""
-        if node not in self._room_before:
-            self._room_before[node] = _as_one_number(self._before[:, node]) | self._borrow_bits
-        room, bits, pushed = self._room_before[node] - shape.amounts, self._borrow_bits, []
-        luck, items = self._random.random, self._arrivals[node]
-        ranks = [luck() - failures[each] if each in failures else luck() for each in items]
-        for at in sorted(range(len(items)), key=ranks.__getitem__):
-            if (left := room - items[at].shape.amounts) & bits == bits:
+    def _to_push(self, node: int, shape: Shape, failures: dict[Item, int]) -> list[Item]:
+        """It takes pods off until there is room, the easiest to place first, and puts back those it can."""
+        room, bits, taken, pushed = self._room_left[node] - shape.amounts, self._borrow_bits, [], []
+        for item in highest_first(self._arrivals[node], self._random.random, failures):
+            if room & bits == bits:
+                break
+            taken.append(item)
+            room += item.shape.amounts
+        for item in reversed(taken):
+            if (left := room - item.shape.amounts) & bits == bits:
                 room = left
             else:
-                pushed.append(items[at])
+                pushed.append(item)
         return pushed
 
     def _shift(self, item: Item, node: int, *, arrives: bool) -> None:
         self._undo.append((item, node, arrives))
-        siblings = self._siblings_of(item.shape)
+        add_count(self._siblings_of(item.shape), node, 1 if arrives else -1)
+        if node not in self._room_left:
+            self._room_left[node] = _as_one_number(self._before[:, node]) | self._borrow_bits
         if arrives:
             self._free[:, node] -= item.shape.size
+            self._room_left[node] -= item.shape.amounts
             self._arrivals.setdefault(node, []).append(item)
             self.node_of[item] = node
-            siblings[node] += 1
         else:
             self._free[:, node] += item.shape.size
+            self._room_left[node] += item.shape.amounts
             self._arrivals[node].remove(item)
             del self.node_of[item]
-            siblings[node] -= 1
-            if not siblings[node]:
-                del siblings[node]
 
-    def _siblings_of(self, shape: Shape) -> Counter[int]:
+    def _siblings_of(self, shape: Shape) -> dict[int, int]:
         if shape not in self._siblings:
-            self._siblings[shape] = Counter(shape.homes)
+            self._siblings[shape] = dict(Counter(shape.homes))
         return self._siblings[shape]
 
     def _weight(self, item: Item) -> float:

@@ -5,7 +5,9 @@ import json
 import math
 from collections import Counter
 
-from extender_core import fragmentation, plugins, score
+import numpy as np
+
+from extender_core import fragmentation, packing, plugins, score
 from extender_core.assumed import AssumedCharge
 from extender_core.column import Column
 from extender_core.counts import add_count, count_under, file_under, filed_under, list_under
@@ -157,6 +159,9 @@ def _one_ledger(rng, successes):
         options = {"per_node": rng.random() < 0.5, "counted": rng.choice((None, column())), "blank": number()}
         return rng.choice((call(plugins.Topology, column(), (counts(),), number(), **options), None))
 
+    def numbers(dimensions):
+        return np.full([rng.choice((2, 2, 2, 0, 3)) for _ in range(dimensions)], float(rng.choice(WEIGHTS)))
+
     def grow(_):
         for _ in range(rng.randint(1, 40)):
             call(ledger.set_node, f"extra-{rng.randrange(300)}", {}, {"cpu": abs(number())})
@@ -181,6 +186,8 @@ def _one_ledger(rng, successes):
         lambda _: call(
             filed_under, {None: {rng.choice((None, "app")): groups()}}, "a", {"app": rng.choice((0, 1, []))}
         ),
+        lambda _: call(packing.rule_out, numbers(1), numbers(2), numbers(1), numbers(1) > 0, counts(), 1.0),
+        lambda _: list(call(packing.highest_first, [1] * rng.randrange(4), number, counts())),
         lambda _: call(ledger.delete_node, f"extra-{rng.randrange(300)}"),
         lambda _: call(ledger.charge, f"extra-{rng.randrange(9)}", f"extra-{rng.randrange(300)}", size()),
         lambda _: call(ledger.nominate, f"extra-{rng.randrange(9)}", "extra-1", size(), number()),

@@ -211,3 +211,15 @@ def test_a_daemon_sets_status_update_makes_no_work(exempt):
     world = World(node("n1"), agent(), policy={"daemonSets": {"exempt": exempt}})
     world.cluster.apply(watched(Kind.DAEMON_SET, "MODIFIED", orjson.dumps(agent())))
     assert not world.cluster.step()
+
+
+def test_a_batch_ends_with_room_for_the_pods_that_are_still_missing():
+    world = World(node("n1"), node("n2"), agent(cpu="500m"), agent_pod(node="n1", cpu="500m"))
+    cluster = world.cluster
+    (running,) = cluster.pods.values()
+    with cluster.fork():
+        with cluster.reservations.batch():
+            cluster.remove_pod(running.uid)
+            cluster.place(running, "n2")
+        assert (reserved(world), reserved(world, "n2")) == ({"cpu": 500, "pods": 1}, {})
+    assert (reserved(world), reserved(world, "n2")) == ({}, {"cpu": 500, "pods": 1})

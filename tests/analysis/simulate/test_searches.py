@@ -74,6 +74,14 @@ def test_no_copy_is_added_for_a_pod_that_the_loss_of_any_node_would_strand(berth
     assert answer["addedNodes"] == (web + 2) // 2
 
 
+def test_zones_that_are_alike_get_as_many_copies_each(berth):
+    cluster = [node(zone, cpu="4", labels={ZONE: zone}) for zone in "abc"]
+    manifest = deployment(replicas=12, cpu="4")
+    answer = berth.json("simulate", "--add=a,b,c", "--lose-each", ZONE, cluster=cluster, manifest=manifest)
+    # Any two zones need 12 nodes between them.
+    assert (answer["result"], answer["added"]) == ("fits", {"a": 5, "b": 5, "c": 5})
+
+
 @pytest.mark.parametrize("seed", range(4))
 def test_spare_nodes_have_been_drained_in_every_order(berth, seed):
     cluster = [*crowded(seed), *nodes("new-1", "new-2", cpu="5")]
