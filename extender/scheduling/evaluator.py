@@ -59,7 +59,11 @@ def evaluate(
     and `yielding` follow those of the rules, and the latter give way as a last resort.
     """
     offer = Offer.of_all(cluster.ledger) if offer is None else offer
-    with without_own_room(cluster, pod):
+    own_room = without_own_room(cluster, pod)
+    if own_room is _NO_FORK and not cluster.placeholders.items and pod.priority < SYSTEM_CRITICAL:
+        # Nothing could give way to the pod.
+        return _judge(cluster, pod, offer, scope, sampled, [*also, *yielding])
+    with own_room:
         found = _judge(cluster, pod, offer, scope, sampled, [*also, *yielding])
         woken, moves = cluster.placeholders.woken, cluster.placeholders.by_workload
         lost = cluster.placeholders.lost_members

@@ -37,8 +37,8 @@ def find_node(
         offer = evaluate(cluster, pod, offer).offer
     if cluster.assumed:
         core.fit(offer, plain_limits(cluster, pod, assumed), pod.priority, pod.uid)
-    # Where most nodes are full, scoring them would be wasted.
-    passed = offer.survivors() if 2 * count_passing(offer) < len(offer) else offer
+    # Where many nodes are refused, scoring them would be wasted.
+    passed = offer.survivors() if count_passing(offer) < 0.85 * len(offer) else offer
     if not len(passed):
         return None
     position = choose(cluster, pod, passed) if choose else choose_node(cluster, pod, passed, random)

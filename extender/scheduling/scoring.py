@@ -47,7 +47,7 @@ def score_terms(cluster: Cluster, pod: Pod) -> list[tuple[str, AddScore]]:
     terms: list[tuple[str, AddScore]] | None = memo.get(score_terms)
     if terms is None:
         terms = memo[score_terms] = list(_terms_of_class(cluster, pod))
-    if not (pod.device_charges or cluster.devices.may_serve(pod)):
+    if not (pod.extras.device_charges or cluster.devices.may_serve(pod)):
         return terms
     # A pod's devices are no part of its class.
     terms = [(name, _own_score(cluster, pod) if name == OWN_SCORE else each) for name, each in terms]

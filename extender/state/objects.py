@@ -297,7 +297,7 @@ class ClusterObjects:
     def _change_pod(self, uid: str, new: Pod | None) -> None:
         # A what-if comes here for every pod that it moves, so a step is called only if it can have work.
         forked, assumed = self._journal.forked, self.assumed.get(uid)
-        if new is not None and (new.resource_claims or new.device_charges or self.devices.class_of):
+        if new is not None and (new.resource_claims or new.extras.device_charges or self.devices.class_of):
             new = self.device_charges.stamped(new)
         if assumed and new is not None and new.node is None:
             new = self._count_once(assumed, new)

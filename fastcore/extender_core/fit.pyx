@@ -52,7 +52,10 @@ cdef class Shortlist:
         cdef Py_ssize_t place, kept = 0
         cdef int32_t* positions = self.positions
         cdef int32_t at
-        for place in range(self.size):
+        # Most checks refuse few nodes or none, and nothing before the first of them has to move.
+        while kept < self.size and verdicts[positions[kept]] < UNSEEN:
+            kept += 1
+        for place in range(kept, self.size):
             at = positions[kept] = positions[place]
             kept += verdicts[at] < UNSEEN
         self.size = kept

@@ -25,6 +25,7 @@ cdef inline double whole(double value) noexcept:
 @cython.final
 @cython.no_gc
 @cython.internal
+@cython.freelist(8)
 cdef class Scratch:
     """Zeroed numbers that are freed with this object."""
     cdef double* cells
@@ -222,6 +223,21 @@ cdef Scratch by_domain(Ledger ledger):
     return zeros(ledger.rows() + 2)
 
 
+cdef Scratch unpack(tuple pods, Py_ssize_t height):
+    """Counts by row, as each row and then its count."""
+    cdef Py_ssize_t row, count, size = 0
+    for counts in pods:
+        size += 2 * len(<dict?>counts)
+    cdef Scratch pairs = zeros(size)
+    pairs.size = 0
+    for counts in pods:
+        for row, count in (<dict>counts).items():
+            if 0 <= row < height and pairs.size < size:
+                pairs.cells[pairs.size], pairs.cells[pairs.size + 1] = row, count
+                pairs.size += 2
+    return pairs
+
+
 @cython.final
 cdef class Topology:
     """One spread constraint, with the pods that it counts."""
@@ -241,21 +257,19 @@ cdef class Topology:
         self.domains, self.pods, self.max_skew, self.per_node = domains, pods, max_skew, per_node
         self.counted, self.blank = counted, blank
 
-    cdef int add_to(self, Offer offer, const double* scored, double* raw) except -1:
-        cdef Py_ssize_t at, row, number, count, size = 0, height = offer.ledger.rows()
+    cdef int add_to(self, Offer offer, Scratch pods, const double* scored, double* raw) except -1:
+        cdef Py_ssize_t at, row, number, size = 0, height = offer.ledger.rows()
         cdef Scratch counts = by_domain(offer.ledger)
         cdef Scratch seen = None if self.per_node else by_domain(offer.ledger)
         cdef Py_ssize_t blank = self.blank if 0 <= self.blank < counts.size else 0
         cdef const wide* counted = NULL if self.counted is None else self.counted.cells(height)
         cdef const wide* domains = self.domains.cells(height)
-        for pods in self.pods:
-            for row, count in (<dict?>pods).items():
-                if not 0 <= row < height:
-                    continue
-                if self.per_node:
-                    counts.cells[row] += count
-                elif counted == NULL or counted[row]:
-                    counts.cells[domain_at(domains, row, counts.size) or blank] += count
+        for at in range(0, pods.size, 2):
+            row = <Py_ssize_t>pods.cells[at]
+            if self.per_node:
+                counts.cells[row] += pods.cells[at + 1]
+            elif counted == NULL or counted[row]:
+                counts.cells[domain_at(domains, row, counts.size) or blank] += pods.cells[at + 1]
         for at in range(offer.size):
             if scored[at] and self.per_node:
                 size += 1
@@ -275,7 +289,8 @@ cdef class Topology:
 @cython.cdivision(True)
 def add_spread(Offer offer not None, list topologies not None, double weight, *, bint every_label):
     """PodTopologySpread. With `every_label`, a node that lacks any topology's label takes no part."""
-    cdef Scratch scratch = zeros(2 * offer.size)
+    cdef Scratch scratch = zeros(2 * offer.size), pods = None
+    cdef tuple unpacked = None
     cdef double* scored = scratch.cells
     cdef double* raw = scored + offer.size
     cdef const wide* domains
@@ -289,7 +304,11 @@ def add_spread(Offer offer not None, list topologies not None, double weight, *,
             if not domains[offer.rows[at]]:
                 scored[at] = 0
     for topology in topologies:
-        (<Topology?>topology).add_to(offer, scored, raw)
+        # The default constraints all count the same pods.
+        if (<Topology?>topology).pods is not unpacked:
+            unpacked = (<Topology>topology).pods
+            pods = unpack(unpacked, offer.ledger.rows())
+        (<Topology>topology).add_to(offer, pods, scored, raw)
     for at in range(offer.size):
         if scored[at]:
             raw[at] = whole(raw[at] + 0.5)

@@ -115,7 +115,9 @@ class Demand:
         if old and new and (old.footprint, old.device_charges) == (new.footprint, new.device_charges):
             return
         for pod in (old, new):
-            if pod and (pod.device_charges or not pod.footprint.requests.keys().isdisjoint(self._scarce)):
+            if pod and (
+                pod.extras.device_charges or not pod.footprint.requests.keys().isdisjoint(self._scarce)
+            ):
                 self._swap(tuple(self._tables), old, new)
                 return
 
