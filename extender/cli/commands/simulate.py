@@ -1,6 +1,5 @@
 """`berth simulate`"""
 
-import gc
 from typing import Annotated
 
 import typer
@@ -8,7 +7,6 @@ import typer
 from extender.cli.inputs import options
 from extender.model.errors import InputError
 
-_OBJECTS_BETWEEN_COLLECTIONS = 50_000
 _NODES = "Names with commas between them, or a label selector. May be repeated."
 _Drain = Annotated[
     list[str] | None, typer.Option(metavar="NODES", help=f"Drain these, as kubectl would. {_NODES}")
@@ -79,8 +77,6 @@ def simulate(
     )
     # A simulation keeps coming back to every workload, so the counts of all their pods are worth keeping.
     cluster.placed.max_queries = max(len(cluster.pods), cluster.placed.max_queries)
-    # It also makes many objects and few cycles, so the garbage collector need not look often.
-    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     if lose_each:
         check_label(cluster, "--lose-each", lose_each[0])
     question = simulation.Question(
