@@ -1,5 +1,7 @@
 """Runs the models of the admission plugins in the API server's order."""
 
+from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import msgspec
@@ -9,7 +11,7 @@ from msgspec.structs import replace
 from extender.config.companions import FIXED_KINDS, Companions
 from extender.config.manifests import Origin, Workload
 from extender.model.api_admission import ApiAdmission, ResourceQuota
-from extender.model.decoding import decoder, encode
+from extender.model.decoding import Json, decoder, encode
 from extender.model.errors import InputError
 from extender.model.kinds import ADMISSION_KINDS, SERVED, Kind
 from extender.model.namespace import Namespace
@@ -25,7 +27,11 @@ from extender.workloads.api_admission.pod_security import pod_security_refusal
 from extender.workloads.api_admission.resource_quota import quota_charges
 from extender.workloads.api_admission.service_account import check_service_account, lacks_account
 
-_decode_spec = decoder(PodSpec)
+
+@cache
+def _spec_decoder() -> Callable[[Json], PodSpec]:
+    """It is slow to build, and only a command that reads a manifest needs it."""
+    return decoder(PodSpec)
 
 
 def add_companions(cluster: Cluster, companions: Companions) -> None:
@@ -67,7 +73,7 @@ def admit(
     assert workload.origin is not None
     template = dry_run if isinstance(dry_run, dict) else workload.origin.template
     spec = template["spec"]
-    draft = Draft(cluster, workload.pod.namespace, _decode_spec(encode(spec | {"nodeName": None})))
+    draft = Draft(cluster, workload.pod.namespace, _spec_decoder()(encode(spec | {"nodeName": None})))
     try:
         if not isinstance(dry_run, dict):
             apply_plugins(draft, spec.get("runtimeClassName"))
