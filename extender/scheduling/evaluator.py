@@ -96,7 +96,6 @@ def _judge(
     scope: Scope,
     sampled: bool,
     also: Sequence[core.Check],
-    *,
     last_resort: bool = False,
 ) -> "Evaluation":
     rules = _rules_for(cluster, pod, scope, last_resort)

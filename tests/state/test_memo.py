@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from extender.reports.apps import app_items, queue_items
 from extender.scheduling.evaluator import equivalence_class, evaluate
 from extender.scheduling.rule import Scope
-from extender.scheduling.scoring import score_terms
+from extender.scheduling.scoring import OWN_SCORE, score_terms
 from extender.state.indexes import columns
 from extender_core.offer import Offer
 from tests.harness.objects import node, pod, stored
@@ -18,6 +18,7 @@ from tests.state.test_fork import change_in_fork, random_changes, record_of
 from tests.world import World
 
 SEEDS = range(int(os.environ.get("BERTH_FORK_SEEDS", "10")))
+SCARCE = ("nvidia.com/gpu", "amd.com/gpu")
 
 
 class ScoredDraw(BusyDraw):
@@ -28,6 +29,9 @@ class ScoredDraw(BusyDraw):
             del body["metadata"]["labels"][ZONE]
         if self.random() < 0.2:
             body["spec"]["taints"] = [{"key": "spot", "effect": "PreferNoSchedule"}]
+        if self.random() < 0.15:
+            for amounts in ("capacity", "allocatable"):
+                body["status"][amounts] = body["status"][amounts] | {self.choice(SCARCE): "2"}
         return body
 
     def companion(self):
@@ -140,3 +144,14 @@ def test_a_class_sees_a_resource_that_no_node_had_when_it_was_first_judged():
     assert evaluate(world.cluster, probe).passing == []
     world.add(node("new", resources={"example.com/fpga": 1}))
     assert evaluate(world.cluster, probe).passing == ["new"]
+
+
+def test_the_pod_that_asked_last_is_scored_by_a_scarce_resource_that_has_just_appeared():
+    world = World(node("plain"))
+    probe = record_of(stored(pod("probe", cpu="1")))
+    answers(world.cluster, probe)
+    world.add(node("gpu", resources={SCARCE[0]: 1}))
+    _, scores = remembered = answers(world.cluster, probe)
+    own = {name: score for name, _, score in dict(scores)[OWN_SCORE]}
+    assert own["gpu"] < own["plain"]
+    assert remembered == answers_afresh(world.cluster, probe)

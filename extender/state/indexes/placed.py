@@ -139,7 +139,7 @@ class PlacedPods:
         if row:
             self._count_in_class(pod, row, sign, assumed=True)
 
-    def _count_in_class(self, pod: Pod, row: int, sign: int, *, assumed: bool = False) -> None:
+    def _count_in_class(self, pod: Pod, row: int, sign: int, assumed: bool = False) -> None:
         constraints = pod.constraints
         if constraints.preferred_pods or constraints.affinity:
             self.affinities.count(pod, row, sign)

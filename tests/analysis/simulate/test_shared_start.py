@@ -3,13 +3,17 @@
 import os
 
 import pytest
+from msgspec.structs import replace
 
+from extender.analysis.simulate import drain
 from extender.analysis.simulate.change import Change, Start, playing
 from extender.analysis.simulate.outcome import LossKind
 from extender.analysis.simulate.release import title_of
 from extender.analysis.simulate.scheduler import Progress, Scheduler
-from extender.disruption.budgets import fill_in_budgets
+from extender.analysis.simulate.survival import Census
+from extender.disruption.budgets import budgets_of, fill_in_budgets
 from extender.model.pod import Health
+from tests.harness import objects
 from tests.harness.objects import stored
 from tests.random_world import NODES, POLICY, BusyDraw
 from tests.world import World
@@ -50,3 +54,73 @@ def test_an_order_ends_the_same_whether_or_not_it_shares_its_start(seed):
                 assert outcome == alone[order]
                 for each in outcome.workloads:
                     assert each.after == count_ready(trial, each.workload)
+
+
+def guarded_workloads(draw):
+    """Nearly full nodes, and workloads whose budgets differ, overlap, or are in another namespace."""
+    bodies = [objects.node(name, cpu=str(draw.randint(5, 8))) for name in NODES[:5]]
+    for app in "abcd":
+        namespace = draw.choice(["default", "other"])
+        metadata = {"name": app, "namespace": namespace}
+        owner = stored({"apiVersion": "apps/v1", "kind": "ReplicaSet", "metadata": metadata})
+        labels = {"app": draw.choice([app, "a"]), "tier": draw.choice(["web", "db"])}
+        for number in range(6):
+            body = objects.pod(
+                f"{app}-{number}", node=draw.choice(NODES[:5]), cpu="1", labels=labels, owner=owner
+            )
+            body["metadata"]["namespace"] = namespace
+            ready = {"type": "Ready", "status": draw.choice(["True"] * 5 + ["False"])}
+            bodies.append(body | {"status": {"phase": "Running", "conditions": [ready]}})
+        selector = draw.choice([{"app": app}] * 4 + [{"tier": "db"}])
+        spec = {"selector": {"matchLabels": selector}, "maxUnavailable": draw.randint(1, 2)}
+        bodies.append(
+            {"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": metadata, "spec": spec}
+        )
+    return bodies
+
+
+def test_a_drain_that_remembers_what_budgets_say_ends_as_one_that_asks_each_time(monkeypatch):
+    verdicts = set()
+
+    def keeps(budgets, pod, key):
+        verdicts.add(verdict := budgets.refusal(pod) is not None)
+        return verdict
+
+    def keys_for(budgets, pod):
+        return tuple(each.key for each in budgets_of(budgets._cluster, pod))
+
+    def outcomes(cluster):
+        with cluster.fork():
+            fill_in_budgets(cluster)
+            start = Start(Scheduler(cluster, Progress()), Change(drain=NODES[:2]))
+            for order in range(8):
+                with start.playing(order) as (_, outcome):
+                    yield outcome
+
+    for seed in SEEDS:
+        cluster = World(*guarded_workloads(BusyDraw(seed))).cluster
+        remembering = list(outcomes(cluster))
+        with monkeypatch.context() as patch:
+            patch.setattr(drain._Budgets, "keeps", keeps)
+            patch.setattr(drain._Budgets, "keys_for", keys_for)
+            assert list(outcomes(cluster)) == remembering, seed
+    assert verdicts == {True, False}
+
+
+@pytest.mark.parametrize("seed", SEEDS[:5])
+def test_a_census_gives_each_pod_its_own_title_whatever_it_shares_with_others(seed):
+    draw = BusyDraw(seed)
+    cluster = World(*guarded_workloads(draw)).cluster
+    census, pods = Census(cluster, {}), list(cluster.pods.values())
+    for number in range(100):
+        pod = draw.choice(pods)
+        owner = pod.owner and replace(pod.owner, name=f"{pod.owner.name}-7")
+        changes = [
+            {"namespace": "third"},
+            {"owner": owner},
+            {"owner": None},
+            {"labels": {"pod-template-hash": "7"}},
+        ]
+        changes.append({"eviction": replace(pod.eviction, static=True)})
+        pods.append(replace(pod, name=f"copy-{number}", **draw.choice(changes)))
+        assert census.title_of(pods[-1]) == title_of(pods[-1])
