@@ -21,6 +21,7 @@ MOST_COPIES = 5000  # Kubernetes supports no more nodes than this in a cluster.
 _GUESSES = 8  # After this many, a search no longer trusts its estimates.
 _MOST_GROWTH = 8  # A step is at most this many times as long as the last.
 _COPIES_FOR_A_FULL_ONE = 1.2  # A scheduler that spreads leaves gaps on each copy.
+_MARGIN_ERROR = 4  # An estimate of the copies that a case could spare is often off by this many.
 _CHECKS_KEPT = 8
 
 _Counts = tuple[int, ...]
@@ -115,11 +116,12 @@ class _Search:
         return fewer
 
     def _narrow(self, counts: _Counts, at: int) -> _Counts:
-        """Once a case has failed, it plays only that one, and leaves the others to be tried at the end."""
+        """It plays the tightest cases, or the one that has failed, and leaves the others to the end."""
         low, high, misses, drop, tries = -1, counts[at], list[_Miss](), 1, 0
-        margins = self._margins(counts, at)
-        suspects = sorted(self._suspects, key=lambda case: margins.get(case, math.inf))
-        number = max(high - max(self._to_spare(counts, at), 1), 0)
+        margins, least = self._margins(counts, at), self._to_spare(counts, at)[0]
+        suspects = [case for case in self._suspects if margins.get(case, least) <= least + _MARGIN_ERROR]
+        suspects.sort(key=lambda case: margins.get(case, math.inf))
+        number = max(high - max(least, 1), 0)
         while high - low > 1:
             if failure := self._probe(_with(counts, at, number), suspects):
                 low, suspects = number, [failure.case]
@@ -134,8 +136,9 @@ class _Search:
                 number, drop = max(high - drop, middle), 2 * drop
         return _with(counts, at, high)
 
-    def _to_spare(self, counts: _Counts, at: int) -> int:
-        return min(self._margins(counts, at).values(), default=counts[at])
+    def _to_spare(self, counts: _Counts, at: int) -> list[int]:
+        """The margins, the least first. Where no case has failed, every copy may be spare."""
+        return sorted(self._margins(counts, at).values()) or [counts[at]]
 
     def _margins(self, counts: _Counts, at: int) -> dict[Case, int]:
         """About how many copies of one original each case could spare, if all copies were alike."""
