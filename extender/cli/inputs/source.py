@@ -157,6 +157,8 @@ class Source:
             notice = self.apply_installation(cluster, without_berth)
             # The cluster lives until the command exits, so the garbage collector can skip it.
             gc.freeze()
+            # A fork's undo log is large and holds no garbage, and frequent collections would keep walking it.
+            gc.set_threshold(100_000)
             cluster.settle()
             LostMembers(cluster).keep_room()
         if notice:
