@@ -37,6 +37,7 @@ MOST_CANDIDATES = 100  # kube-scheduler too stops looking at about this many nod
 
 
 _Amounts = tuple[tuple[str, int], ...]
+_Ranking = tuple[int, bool]  # This is the preemptor's priority, and whether ties are reversed.
 
 
 class _Basis(NamedTuple):
@@ -66,6 +67,8 @@ def find_preemption(
     random: Random | None = None,
     most: int = MOST_CANDIDATES,
     known: "dict[str, VictimsBySums] | None" = None,
+    *,
+    reverse_ties: bool = False,
 ) -> Preemption | None:
     """The node and victims that kube-scheduler would most likely choose, for a pod that fits nowhere.
 
@@ -98,9 +101,9 @@ def find_preemption(
             continue
         sums = _up_to_date(known, cluster, node) if node in only_full else None
         if sums and (staying := sums.staying(pod)) is not None:
-            choice = sums.choice(pod.priority, amounts, staying)
+            choice = sums.choice((pod.priority, reverse_ties), amounts, staying)
         else:
-            choice = _choice_of(cluster, choose_victims(cluster, pod, node))
+            choice = _choice_of(cluster, choose_victims(cluster, pod, node, reverse_ties=reverse_ties))
         if choice is None:
             continue
         # Of nodes with equal harm, kube-scheduler takes the one whose victims started last.
@@ -175,8 +178,8 @@ class VictimsBySums:
         self._cluster, self.basis = cluster, basis
         self._bound = [each for each in basis.pods if each.node]
         self._daemons = [each for each in self._bound if each.daemon_set]
-        self._lower: dict[int, list[Pod]] = {}  # by the preemptor's priority, the most valued first
-        self._choices: dict[tuple[int, _Amounts, tuple[str, ...]], _Choice | None] = {}
+        self._lower: dict[_Ranking, list[Pod]] = {}  # the most valued first
+        self._choices: dict[tuple[_Ranking, _Amounts, tuple[str, ...]], _Choice | None] = {}
 
     def staying(self, pod: Pod) -> tuple[str, ...] | None:
         """The UIDs of the lower pods whose room would only be reserved again. None if it takes a trial."""
@@ -190,17 +193,18 @@ class VictimsBySums:
             uids.append(each.uid)
         return tuple(uids)
 
-    def choice(self, priority: int, amounts: _Amounts, staying: tuple[str, ...]) -> _Choice | None:
+    def choice(self, ranking: _Ranking, amounts: _Amounts, staying: tuple[str, ...]) -> _Choice | None:
         free = self.basis.free
         short = tuple([each for each in amounts if each[1] and each[1] > free.get(each[0], 0)])
-        if (key := (priority, short, staying)) not in self._choices:
+        if (key := (ranking, short, staying)) not in self._choices:
             self._choices[key] = _choice_of(self._cluster, self._victims(*key))
         return self._choices[key]
 
-    def _victims(self, priority: int, short: _Amounts, staying: tuple[str, ...]) -> list[Pod] | None:
-        if (lower := self._lower.get(priority)) is None:
+    def _victims(self, ranking: _Ranking, short: _Amounts, staying: tuple[str, ...]) -> list[Pod] | None:
+        if (lower := self._lower.get(ranking)) is None:
+            priority, reverse_ties = ranking
             pods = (each for each in self._bound if each.priority < priority)
-            lower = self._lower[priority] = most_valued_first(self._cluster, pods)
+            lower = self._lower[ranking] = most_valued_first(self._cluster, pods, reverse_ties=reverse_ties)
         if staying:
             lower = [each for each in lower if each.uid not in staying]
         free, held = (
@@ -230,7 +234,7 @@ def _up_to_date(known: dict[str, VictimsBySums], cluster: Cluster, node: str) ->
     return known[node]
 
 
-def choose_victims(cluster: Cluster, pod: Pod, node: str) -> list[Pod] | None:
+def choose_victims(cluster: Cluster, pod: Pod, node: str, *, reverse_ties: bool = False) -> list[Pod] | None:
     """Takes away every pod of lower priority and puts back all that it can, as kube-scheduler does.
 
     Returns None if that does not help, or if only Berth's rules refuse the node: they begin no preemption.
@@ -238,7 +242,8 @@ def choose_victims(cluster: Cluster, pod: Pod, node: str) -> list[Pod] | None:
     if not could_preempt(cluster, pod, node):
         return None
     lower = outranked(cluster, pod, node)
-    steps = VictimSearch(cluster, pod, node).spare(lower, most_valued_first(cluster, lower))
+    order = most_valued_first(cluster, lower, reverse_ties=reverse_ties)
+    steps = VictimSearch(cluster, pod, node).spare(lower, order)
     try:
         while True:
             next(steps)

@@ -147,16 +147,16 @@ def _size(pod: Pod) -> tuple[int, int]:
     return pod.footprint.requests.get("cpu", 0), pod.footprint.requests.get("memory", 0)
 
 
-def most_valued_first(cluster: Cluster, pods: Iterable[Pod]) -> list[Pod]:
+def most_valued_first(cluster: Cluster, pods: Iterable[Pod], *, reverse_ties: bool = False) -> list[Pod]:
+    """kube-scheduler has no order for pods that started in the same second, so a caller may try both."""
     return sorted(
-        pods,
+        sorted(pods, key=lambda each: (each.created or NOT_YET, each.key), reverse=reverse_ties),
         key=lambda each: (
             -count_violations(cluster, [each]),
             not breaks_gang(cluster, [each]),
             -each.priority,
             each.started or NOT_YET,
-            each.created or NOT_YET,
-            each.key,
+            each.simulated,
         ),
     )
 

@@ -3,13 +3,13 @@
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
-from random import Random
 from typing import NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
 from extender.analysis.explain.templates import admitted
 from extender.analysis.simulate.change import Change, playing
+from extender.analysis.simulate.orders import ArrivalOrder
 from extender.analysis.simulate.plays import FEWEST_ORDERS
 from extender.analysis.simulate.release import Update, plan_release
 from extender.analysis.simulate.scheduler import Progress, Scheduler
@@ -79,10 +79,10 @@ class _MeteredScheduler(Scheduler):
         super().__init__(cluster, Progress())
         self._spend = spend
 
-    def find_victims(self, pod: Pod, random: Random, only: str | None = None) -> Preemption | None:
+    def find_victims(self, pod: Pod, order: ArrivalOrder, only: str | None = None) -> Preemption | None:
         if pod.may_preempt and pod.priority > min(self.cluster.placed.priorities, default=pod.priority):
             self._spend(len(self.cluster.nodes) // _NODES_PER_PLACEMENT)
-        return super().find_victims(pod, random, only)
+        return super().find_victims(pod, order, only)
 
 
 class WholeWorkloads:

@@ -20,6 +20,8 @@ class ArrivalOrder:
         # A drain may evict a workload's next pods before another's replacements have been made.
         # That lets the smallest pods get furthest ahead, so order 0, which every drain tries, does it too.
         self.drains_unevenly = number == 0 or number % 4 == 3
+        # Of two pods that started in the same second, kube-scheduler may preempt either.
+        self.reverses_ties = number % 4 in (1, 2)
         self._workload_ranks: dict[str | None, float] = {}
 
     def pace(self) -> int:

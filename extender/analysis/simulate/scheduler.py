@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from random import Random
 
+from extender.analysis.simulate.orders import ArrivalOrder
 from extender.disruption.preemption import MOST_CANDIDATES, Preemption, VictimsBySums, find_preemption
 from extender.model.decoding import Record
 from extender.model.pod import Pod
@@ -59,12 +60,20 @@ class Scheduler:
     def count_nodes(self, pod: Pod, random: Random) -> int:
         return self._judged(pod, random, None)[1]
 
-    def find_victims(self, pod: Pod, random: Random, only: str | None = None) -> Preemption | None:
+    def find_victims(self, pod: Pod, order: ArrivalOrder, only: str | None = None) -> Preemption | None:
         """Chooses among the nodes as kube-scheduler does, but from fewer candidates in a large cluster."""
         if pod.node or pod.priority <= self._lowest_priority:
             return None
         most = _CANDIDATES_IN_A_LARGE_CLUSTER if self._samples else MOST_CANDIDATES
-        return find_preemption(self.cluster, pod, self._offer(only), random, most, self._victims)
+        return find_preemption(
+            self.cluster,
+            pod,
+            self._offer(only),
+            order.random,
+            most,
+            self._victims,
+            reverse_ties=order.reverses_ties,
+        )
 
     def expect_priority(self, priority: int) -> None:
         """Call this for each pod that the cluster did not have."""

@@ -343,7 +343,7 @@ class Trial:
         found = self.scheduler.find_node(pod, random, pin)
         if isinstance(found, Found):
             return found
-        if preemption := self.scheduler.find_victims(pod, random, pin):
+        if preemption := self.scheduler.find_victims(pod, self.order, pin):
             for victim in preemption.victims:
                 self.displace(victim)
                 if not victim.terminating:

@@ -56,9 +56,8 @@ class Daemons:
             pods.sort(key=lambda each: each.name)
         if pods:
             self.on_node[node] = tuple(pods)
-        kind = revision_of(pod), pod.labels.get(_HASH), pod.footprint, pod.constraints.node_selector
         before = len(self._alike)
-        add_count(self._alike, kind, sign)
+        add_count(self._alike, _kind_of(pod), sign)
         return before != len(self._alike)
 
     def count(self, pod: Pod, sign: int) -> bool:
@@ -82,8 +81,7 @@ class Daemons:
 
     def has_twin(self, pod: Pod) -> bool:
         """Whether the other pods show all that this one shows of admission."""
-        revision = self._revisions[revision_of(pod)]
-        return revision.sizes[pod.footprint] > 1 and revision.selectors[_shareable_selector(pod)] > 1
+        return self._alike[_kind_of(pod)] > 1
 
     def next_size(self, daemon_set: DaemonSet) -> Footprint:
         """Admission may add to a template and a pod may be resized down, so the largest of them counts."""
@@ -123,6 +121,10 @@ class Daemons:
         if revision is None:
             return daemon_set.rolled_out
         return _HASH in pod.labels and pod.labels[_HASH] in revision.hashes
+
+
+def _kind_of(pod: Pod) -> Hashable:
+    return revision_of(pod), pod.labels.get(_HASH), pod.footprint, pod.constraints.node_selector
 
 
 def _shareable_selector(pod: Pod) -> tuple[tuple[str, str], ...]:

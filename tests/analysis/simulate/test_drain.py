@@ -261,6 +261,17 @@ def test_of_nodes_with_equal_victims_the_one_whose_victim_started_last_is_taken(
     assert names(drain(berth, cluster)["preempted"]) == [f"app{youngest}-0"]
 
 
+@pytest.mark.parametrize(("tied", "free"), ["ab", "ba"])
+def test_either_of_two_pods_that_started_in_one_second_may_be_preempted(berth, tied, free):
+    status = READY | {"startTime": "2025-01-01T00:00:08Z"}
+    cluster = [node("n1"), node("n2", labels={"disk": "fast"}), node("n3", cpu="2")]
+    cluster += replicas("api", "n1", cpu="2", priority=100, nodeSelector={"disk": "fast"})
+    cluster += replicas(tied, "n2", cpu="2", status=status, nodeSelector={"disk": "fast"})
+    cluster += replicas(free, "n2", cpu="2", status=status)
+    answer = drain(berth, cluster)
+    assert (answer["result"], names(answer["stranded"])) == ("tight", [f"{tied}-0"])
+
+
 def test_a_pod_that_has_just_moved_is_preempted_before_one_that_was_there(berth):
     # The budget lets the second pod of `api` go only after `batch` has been placed.
     cluster = [node("n1", cpu="8"), node("n2"), *replicas("old", "n2", cpu="1")]
