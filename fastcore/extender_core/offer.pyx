@@ -11,6 +11,7 @@ from extender_core.column cimport Column, wide
 from extender_core.names cimport NOWHERE, NameTable
 
 MAX_NODES = 100_000  # in one call; Kubernetes supports 5,000
+cdef tuple VERDICTS = tuple(Verdict)  # by value; to call the enum for each node would be slow
 
 cdef enum:
     BYTES_FOR_EACH_NODE = 8 + 8 + 4 + 1  # a score, a reason, a row and a verdict
@@ -149,7 +150,7 @@ cdef class Offer:
         cdef list found = []
         for at in range(self.size):
             reason = <object>self.reasons[at] if self.verdicts[at] in (CONTESTED, REFUSED) else None
-            found.append((self.name(at), Verdict(self.verdicts[at]), reason, self.scores[at]))
+            found.append((self.name(at), VERDICTS[self.verdicts[at]], reason, self.scores[at]))
         return found
 
     def best_verdicts(self, Column column not None):

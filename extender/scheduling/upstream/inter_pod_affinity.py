@@ -122,16 +122,21 @@ class _Clash:
     def __init__(self, cluster: Cluster, neighbours: _Neighbours) -> None:
         self._cluster, (self.reason, self.key, self.matches, self._rows) = cluster, neighbours
         self.domains = cluster.columns.label(self.key).count(self._rows)
+        self._holders: dict[str, Pod] = {}
 
     @cached_property
-    def holders(self) -> dict[str | None, Pod]:
-        """One such pod in each domain."""
-        nodes, holders = self._cluster.nodes, {}
-        for name in sorted(self._cluster.ledger.name(row) or "" for row in self._rows):
-            if name in nodes and (domain := nodes[name].labels.get(self.key)) not in holders:
-                found = (each for each in self._cluster.placed.on(name) if each.node and self.matches(each))
-                holders[domain] = min(found, key=lambda each: each.key)
-        return holders
+    def _first_nodes(self) -> dict[str | None, str]:
+        """By domain, the first by name of the nodes that have such a pod."""
+        nodes = self._cluster.nodes
+        names = sorted((self._cluster.ledger.name(row) or "" for row in self._rows), reverse=True)
+        return {nodes[name].labels.get(self.key): name for name in names if name in nodes}
+
+    def holder_in(self, domain: str) -> Pod:
+        if domain not in self._holders:
+            pods = self._cluster.placed.on(self._first_nodes[domain])
+            found = (each for each in pods if each.node and self.matches(each))
+            self._holders[domain] = min(found, key=lambda each: each.key)
+        return self._holders[domain]
 
 
 class _AntiAffinity(_PodTerms):
@@ -163,7 +168,7 @@ class _AntiAffinity(_PodTerms):
         for clash in cycle.once(self.clashes):
             if (domain := cycle.cluster.nodes[node].labels.get(clash.key)) is None:
                 continue
-            bound = [clash.holders[domain]] if domain in clash.domains else []
+            bound = [clash.holder_in(domain)] if domain in clash.domains else []
             for other in (*bound, *filter(clash.matches, cycle.once(nominees).get(node, ()))):
                 where = {node: "", None: " is nominated here"}.get(other.node, f" on {other.node}")
                 if not self.is_said_already(cycle, clash.key, other):
