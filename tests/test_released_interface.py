@@ -30,6 +30,9 @@ EXAMPLES = ROOT / "docs" / "examples"
 RELEASED = Path(__file__).with_name("released_interface.json")
 CHANGED_DEFAULTS = {
     'values.resources.requests.memory = "128Mi"': 'values.resources.requests.memory = "320Mi"',
+    'values.control.resources.requests.memory = "128Mi"': (
+        'values.control.resources.requests.memory = "384Mi"'
+    ),
 }
 
 POLICY_DEFAULTS = """

@@ -73,4 +73,4 @@ control:
   memberTimeoutSeconds: 30
   replicas: 1
   resources:
-    requests: {cpu: 50m, memory: 128Mi}
+    requests: {cpu: 50m, memory: 384Mi} # enough for 5,000 nodes and 150,000 pods

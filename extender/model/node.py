@@ -87,12 +87,15 @@ def read_node(raw: Json) -> Node:
         except InputError as error:
             fault = f"node {metadata.name}: berth.internal/available is ignored: {error}"
     cordoned = metadata.annotations.cordoned if metadata.annotations else None
+    name, labels = intern(metadata.name), metadata.labels or {}
     return Node(
-        name=intern(metadata.name),
+        name=name,
         uid=metadata.uid or "",
         version=read_version(metadata.resource_version),
         created=metadata.creation_timestamp or "",
-        labels={intern(key): _shared_value(value) for key, value in (metadata.labels or {}).items()},
+        labels={
+            intern(key): name if value == name else _shared_value(value) for key, value in labels.items()
+        },
         taints=spec.taints or (),
         unschedulable=bool(spec.unschedulable),
         ready=any(each.type == "Ready" and each.status == "True" for each in status.conditions or ()),

@@ -19,7 +19,7 @@ from extender_core import fit as core
 from extender_core.offer import Offer, Reason, Verdict
 from extender_core.score import count_passing
 
-_MOST_REMEMBERED, _MOST_REMEMBERED_IN_A_FORK = 1024, 8192
+_MOST_REMEMBERED, _MOST_REMEMBERED_IN_A_FORK = 512, 8192
 _NO_FORK = nullcontext()
 _PASSED, _CROWDED, _FILTERED = Verdict.PASSED, Verdict.CROWDED, Scope.FILTERED
 _COUNTABLE = (core.NodeLimit, core.SharedLimit, core.FreePorts)

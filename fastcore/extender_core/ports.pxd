@@ -8,7 +8,7 @@ cdef class HostPort:
 
 
 cdef class HostPorts:
-    cdef dict _by_socket  # socket -> row -> tuple of (holder, HostPort)
+    cdef dict _by_socket  # socket -> row -> one flat tuple, in which a HostPort follows each holder
     cdef dict _by_holder  # holder -> (row, tuple of HostPort)
 
     cpdef add(self, object holder, int row, tuple ports)

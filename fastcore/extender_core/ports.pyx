@@ -53,6 +53,10 @@ cdef class HostPort:
         return f"[{self.address}]:{self.socket}" if ":" in self.address else f"{self.address}:{self.socket}"
 
 
+cdef list pairs(tuple flat):
+    return [flat[at:at + 2] for at in range(0, len(flat), 2)]
+
+
 @cython.final
 cdef class HostPorts:
     """Who holds which ports on which row. A port with several holders is held until the last goes."""
@@ -68,14 +72,15 @@ cdef class HostPorts:
         if not all([isinstance(each, HostPort) for each in ports]):
             raise TypeError("ports must be HostPorts")
         self.delete(holder)
+        cdef object boxed = row  # Both tables share this one number.
         if ports:
-            self._by_holder[holder] = (row, ports)
+            self._by_holder[holder] = (boxed, ports)
         added = {}
         for port in ports:
-            added.setdefault(port.socket, []).append((holder, port))
+            added.setdefault(port.socket, []).extend((holder, port))
         for socket, entries in added.items():
             rows = self._by_socket.setdefault(socket, {})
-            rows[row] = (*rows.get(row, ()), *entries)
+            rows[boxed] = (*rows.get(boxed, ()), *entries)
 
     cpdef delete(self, object holder):
         cdef HostPort port
@@ -83,7 +88,7 @@ cdef class HostPorts:
         row, ports = self._by_holder.pop(holder, (0, ()))
         for socket in {port.socket for port in ports}:
             rows = self._by_socket[socket]
-            rows[row] = tuple([entry for entry in rows[row] if entry[0] != holder])
+            rows[row] = tuple([each for entry in pairs(rows[row]) if entry[0] != holder for each in entry])
             if not rows[row]:
                 del rows[row]
             if not rows:
@@ -92,15 +97,17 @@ cdef class HostPorts:
     cpdef tuple clash(self, int row, tuple ports):
         """The first (holder, port) on `row` that is in the way of `ports`, or None."""
         cdef HostPort wanted
-        cdef tuple entry
+        cdef tuple held
+        cdef Py_ssize_t at
         for wanted in ports:
             if wanted is None:
                 raise TypeError("ports must be HostPorts")
             rows = self._by_socket.get(wanted.socket)
             if rows is not None:
-                for entry in <tuple>(<dict>rows).get(row, ()):
-                    if wanted.clashes(entry[1]):
-                        return entry
+                held = (<dict>rows).get(row, ())
+                for at in range(0, len(held), 2):
+                    if wanted.clashes(held[at + 1]):
+                        return held[at:at + 2]
         return None
 
     cdef bytearray rows_holding(self, tuple ports, Py_ssize_t height):
@@ -115,4 +122,4 @@ cdef class HostPorts:
 
     def held(self, int row):
         """Every (holder, port) on `row`."""
-        return [entry for rows in self._by_socket.values() for entry in (<dict>rows).get(row, ())]
+        return [entry for rows in self._by_socket.values() for entry in pairs((<dict>rows).get(row, ()))]

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from extender.model.daemonset import DaemonSet
 from extender.model.node import Node
 from extender.model.pod import Pod
+from extender.state.daemonsets.pods_by_node import PodsByNode
 from extender_core.counts import add_count
 from extender_core.footprint import Footprint
 from extender_core.ports import HostPort
@@ -43,19 +44,13 @@ class _Revision:
 
 class Daemons:
     def __init__(self) -> None:
-        self.on_node: dict[str, tuple[Pod, ...]] = {}
+        self.on_node = PodsByNode()
         self._alike: dict[Hashable, int] = {}  # the pods, by all that a revision keeps of them
         self._revisions: dict[tuple[str, str | None], _Revision] = {}  # by owner's UID and generation
 
     def file(self, pod: Pod, node: str, sign: int) -> bool:
         """Add or remove a pod. True for the first or last of its kind, which needs `count` too."""
-        pods = list(self.on_node.pop(node, ()))
-        (pods.append if sign > 0 else pods.remove)(pod)
-        if len(pods) > 1:
-            # Undoing a fork adds pods back in another order, which must not show in any answer.
-            pods.sort(key=lambda each: each.name)
-        if pods:
-            self.on_node[node] = tuple(pods)
+        self.on_node.count(pod, node, sign)
         before = len(self._alike)
         add_count(self._alike, _kind_of(pod), sign)
         return before != len(self._alike)
