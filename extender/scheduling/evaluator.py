@@ -2,9 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from functools import lru_cache
 from itertools import starmap
-from operator import attrgetter
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -13,6 +11,7 @@ from extender.model.pod import SYSTEM_CRITICAL, Pod
 from extender.model.unchecked import Unchecked
 from extender.scheduling.registry import RULES, in_words, rule_named
 from extender.scheduling.rule import CycleState, Measure, Obstacle, ReplicaLimits, Rule, Scope
+from extender.scheduling.rule_sets import RuleSet, Steps, rule_set_of, rules_for
 from extender.state.cluster import Cluster
 from extender.state.placeholders import Placeholder
 from extender_core import fit as core
@@ -23,8 +22,6 @@ _MOST_REMEMBERED, _MOST_REMEMBERED_IN_A_FORK = 512, 8192
 _NO_FORK = nullcontext()
 _PASSED, _CROWDED, _FILTERED = Verdict.PASSED, Verdict.CROWDED, Scope.FILTERED
 _COUNTABLE = (core.NodeLimit, core.SharedLimit, core.FreePorts)
-
-_Steps = list[Rule | list[core.Check]]
 
 
 class FailedCheck(NamedTuple):
@@ -98,11 +95,11 @@ def _judge(
     also: Sequence[core.Check],
     last_resort: bool = False,
 ) -> "Evaluation":
-    rules = _rules_for(cluster, pod, scope, last_resort)
+    rules = rules_for(cluster, pod, scope, last_resort)
     found = Evaluation(CycleState(cluster, pod), rules, offer, sampled, also)
     if scope is not _FILTERED or found.passes or not disagrees_with_scheduler(offer):
         return found
-    own_rules = _rules_for(cluster, pod, Scope.POLICY, last_resort)
+    own_rules = rules_for(cluster, pod, Scope.POLICY, last_resort)
     found = Evaluation(CycleState(cluster, pod), own_rules, offer, sampled, also)
     found.agrees_with_scheduler = False
     if not found.passes and not is_at_stake(cluster, pod):
@@ -119,7 +116,7 @@ class Evaluation:
     def __init__(
         self,
         cycle: CycleState,
-        rule_set: "_RuleSet",
+        rule_set: RuleSet,
         offer: Offer,
         sampled: bool = False,
         also: Sequence[core.Check] = (),
@@ -227,15 +224,15 @@ class Evaluation:
     def _whole_cluster(self) -> Offer:
         cluster, pod = self.cycle.cluster, self.cycle.pod
         offer = Offer.of_all(cluster.ledger)
-        upstream = [rule for rule in _rules_for(cluster, pod, Scope.ALL).rules if rule.scope > Scope.POLICY]
-        rule_set = _rule_set_of(tuple(dict.fromkeys([*upstream, *self._rules])))
+        upstream = [rule for rule in rules_for(cluster, pod, Scope.ALL).rules if rule.scope > Scope.POLICY]
+        rule_set = rule_set_of(tuple(dict.fromkeys([*upstream, *self._rules])))
         _apply(self.cycle, self.cycle.once_for_class(rule_set.for_class)[0], offer)
         return offer
 
 
 def evaluate_replicas(cluster: Cluster, template: Pod) -> Evaluation:
     """An evaluation for `replica_limits`. Enough system-critical replicas would use reserved room too."""
-    rules = _rules_for(cluster, template, Scope.ALL, last_resort=template.priority >= SYSTEM_CRITICAL)
+    rules = rules_for(cluster, template, Scope.ALL, last_resort=template.priority >= SYSTEM_CRITICAL)
     cycle = CycleState(cluster, template, counting_replicas=True)
     return Evaluation(cycle, rules, Offer.of_all(cluster.ledger))
 
@@ -243,7 +240,7 @@ def evaluate_replicas(cluster: Cluster, template: Pod) -> Evaluation:
 def evaluate_some(
     cluster: Cluster, pod: Pod, only: Callable[[Rule], bool], offer: Offer | None = None
 ) -> Offer:
-    rules = _rule_set_of(tuple(filter(only, _rules_for(cluster, pod, Scope.ALL).rules)))
+    rules = rule_set_of(tuple(filter(only, rules_for(cluster, pod, Scope.ALL).rules)))
     offer = Offer.of_all(cluster.ledger) if offer is None else offer
     return Evaluation(CycleState(cluster, pod), rules, offer).offer
 
@@ -252,7 +249,7 @@ def equivalence_class(cluster: Cluster, pod: Pod, scope: Scope) -> Hashable:
     """A key that two pods share only if they get the same verdicts."""
     # A nominated pod counts against the others and not against itself.
     own = pod.uid if pod.holds_room or pod.uid in cluster.placeholders.items else None
-    rule_set = _rules_for(cluster, pod, scope)
+    rule_set = rules_for(cluster, pod, scope)
     return (
         pod.priority,
         own,
@@ -266,12 +263,12 @@ def equivalence_class(cluster: Cluster, pod: Pod, scope: Scope) -> Hashable:
 
 
 def is_bound_by_policy(cluster: Cluster, pod: Pod) -> bool:
-    return bool(_rules_for(cluster, pod, Scope.POLICY).rules)
+    return bool(rules_for(cluster, pod, Scope.POLICY).rules)
 
 
 def is_at_stake(cluster: Cluster, pod: Pod) -> bool:
     """Whether any of Berth's rules could bear on the pod on a node that Berth has not seen yet."""
-    rules = _rules_for(cluster, pod, Scope.POLICY).rules
+    rules = rules_for(cluster, pod, Scope.POLICY).rules
     return cluster.waiting.mark_of(pod) is not None or any(rule.is_at_stake(cluster, pod) for rule in rules)
 
 
@@ -307,74 +304,8 @@ def _outranks(cluster: Cluster, pod: Pod, woken: str) -> bool:
     return pod.uid not in failing and (other.priority < pod.priority or woken in failing)
 
 
-def _rules_for(cluster: Cluster, pod: Pod, scope: Scope, last_resort: bool = False) -> "_RuleSet":
-    of_daemon_set, names_its_node = pod.daemon_set is not None, pod.node is not None and scope is Scope.ALL
-    has_placeholders = bool(cluster.placeholders.items)
-    key = scope, of_daemon_set, names_its_node, last_resort, has_placeholders
-    rule_set: _RuleSet | None = cluster.memo.get(key)
-    if rule_set is None:
-        rules = [
-            rule
-            for rule in RULES
-            if rule.scope <= scope
-            and (rule.binds_daemon_set_pods or not of_daemon_set)
-            and (rule.checked_by_kubelet or not names_its_node)
-            and (rule.binds_critical_pods or not last_resort)
-            and (has_placeholders or not rule.needs_placeholders)
-            # Where Berth is not installed, only a command's own plan has placeholders.
-            and (rule.scope > Scope.POLICY or rule.needs_placeholders or not cluster.policy.is_stock)
-        ]
-        rule_set = cluster.memo[key] = _rule_set_of(tuple(rules))
-    return rule_set
-
-
-class _RuleSet:
-    """What some rules have in common. Every pod waits for the evaluator, so this is worked out once."""
-
-    def __init__(self, rules: tuple[Rule, ...]) -> None:
-        self.rules = rules
-        self.final = [rule for rule in rules if type(rule).final_checks is not Rule.final_checks]
-        self.asked = [rule for rule in rules if type(rule).checks is not Rule.checks]
-        self.names = " ".join(rule.name for rule in rules)
-        self.reading_more = [rule for rule in rules if type(rule).depends_on is not Rule.depends_on]
-        reading_fields = set(rules).difference(self.reading_more)
-        self.reusable = {rule for rule in reading_fields if rule.reusable}
-        self.read, self.read_by_all = _reader_for(self.reusable), _reader_for(reading_fields)
-
-    def steps(self, cycle: CycleState) -> _Steps:
-        """In order: the checks that can serve the next pod that is alike, and the rules to ask each time."""
-        steps = (list(rule.checks(cycle)) if rule in self.reusable else rule for rule in self.asked)
-        return [step for step in steps if step]
-
-    def for_class(self, cycle: CycleState) -> tuple[_Steps, list[Rule]]:
-        """The steps of one equivalence class, which ask far fewer rules, and those with final checks."""
-        cluster, pod, memo = cycle.cluster, cycle.pod, cycle.cluster.memo
-        key = self, self.read(pod), cluster.ledger.layout
-        if (shared := memo.get(key)) is None:
-            if len(memo) >= (_MOST_REMEMBERED_IN_A_FORK if cluster.is_forked else _MOST_REMEMBERED):
-                memo.clear()
-            shared = memo[key] = self.steps(cycle)
-        steps: _Steps = []
-        for step in shared:
-            if isinstance(step, Rule) and step.has_lasting_checks(cluster, pod):
-                step = list(step.checks(cycle))
-            if isinstance(step, list) and steps and isinstance(steps[-1], list):
-                steps[-1] = steps[-1] + step
-            elif step:
-                steps.append(step)
-        return steps, [rule for rule in self.final if not rule.has_lasting_checks(cluster, pod)]
-
-
-def _reader_for(rules: set[Rule]) -> Callable[[Pod], Hashable]:
-    fields = sorted({field for rule in rules for field in rule.reads})
-    return attrgetter(*fields) if fields else lambda pod: None
-
-
-_rule_set_of = lru_cache(maxsize=256)(_RuleSet)
-
-
 def _apply(
-    cycle: CycleState, steps: _Steps, offer: Offer, also: Sequence[core.Check] = ()
+    cycle: CycleState, steps: Steps, offer: Offer, also: Sequence[core.Check] = ()
 ) -> list[core.Check]:
     checks: list[core.Check] = []
     for step in steps:

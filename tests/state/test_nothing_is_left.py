@@ -16,7 +16,7 @@ from extender.model import sharing
 from extender.model.kinds import Kind
 from extender.model.replicas import ReplicaReader, read_replica
 from extender.model.sharing import Shared
-from extender.scheduling import evaluator
+from extender.scheduling import rule_sets
 from extender.sidecar import refusals
 from extender.state import cluster as cluster_module
 from extender.state.indexes import columns
@@ -109,7 +109,7 @@ def small_caches(monkeypatch):
     """Caches keep the latest few, so their bounds are lowered to what a short run passes."""
     monkeypatch.setattr(sharing, "SPARE_ENTRIES", 0)
     monkeypatch.setattr(sharing, "SPARE_SHARE", 0)
-    monkeypatch.setattr(evaluator, "_MOST_REMEMBERED", 16)
+    monkeypatch.setattr(rule_sets, "_MOST_REMEMBERED", 16)
     monkeypatch.setattr(cluster_module, "_MOST_CLASSES", _BOUND)
     monkeypatch.setattr(columns, "FIRST_AMOUNT_COLUMNS", 1)
     monkeypatch.setattr(refusals, "MOST_ENTRIES", 1)

@@ -11,7 +11,7 @@ from extender.analysis.explain import preemptors, whole_workload
 from extender.analysis.explain.explanation import explain
 from extender.analysis.explain.pending import pending
 from extender.queueing import gangs, pods_ahead
-from extender.scheduling import evaluator, registry, rule
+from extender.scheduling import evaluator, registry, rule, rule_sets
 from extender.scheduling.changes import with_constraints
 from extender.scheduling.rule import Obstacle, Remedy, Rule
 from extender.state.daemonsets import reservations
@@ -453,7 +453,7 @@ class NoBlanketTolerations(Rule):
 
 def test_a_rule_in_one_file_brings_its_own_remedy(berth, monkeypatch):
     rules = [*registry.RULES, NoBlanketTolerations()]
-    for module in (registry, evaluator):
+    for module in (registry, evaluator, rule_sets):
         monkeypatch.setattr(module, "RULES", rules)
     item = only(berth, [node("n1", taints=["team"]), pod(tolerations=[{"operator": "Exists"}])])
     assert (item["rule"], item["reason"]) == ("blanket_toleration", "it tolerates every taint")
