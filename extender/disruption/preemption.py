@@ -121,13 +121,15 @@ def _has_later_start(cluster: Cluster, node: str, priority: int, than: str) -> b
 def resolvable_nodes(cluster: Cluster, pod: Pod, nodes: list[str]) -> set[str]:
     """Leaves out the nodes that refuse the pod because of pods on other nodes, to spare each a trial."""
     found = set(nodes)
+    # A placeholder may give way to the pod, which only a trial can tell.
+    held = {each.node for each in cluster.placeholders.items.values()}
     with without_own_room(cluster, pod):
         cycle = CycleState(cluster, pod)
         for rule in RULES:
             if (rows := rule.resolvable_rows(cycle)) is not None:
                 offer = evaluate_some(cluster, pod, partial(is_, rule), Offer.of(cluster.ledger, nodes))
                 if refused := offer.names(Verdict.REFUSED, Verdict.REFUSED):
-                    found -= set(refused).difference(map(cluster.ledger.name, rows))
+                    found -= set(refused).difference(held, map(cluster.ledger.name, rows))
     return found
 
 

@@ -7,8 +7,8 @@ from itertools import groupby
 from operator import attrgetter
 
 from extender.disruption.preemption import find_preemption, is_kept_out_of_reservations, resolvable_nodes
-from extender.model.pod import Pod
-from extender.scheduling.evaluator import evaluate_some
+from extender.model.pod import SYSTEM_CRITICAL, Pod
+from extender.scheduling.evaluator import evaluate_some, without_own_room
 from extender.scheduling.rule import Rule, Scope
 from extender.scheduling.upstream.inter_pod_affinity import PodAffinity
 from extender.scheduling.upstream.node_resources_fit import NO_ROOM, amounts_on_nodes
@@ -100,16 +100,22 @@ def _without_the_outranked(
     bound.sort(key=_PRIORITY, reverse=True)
     narrowed, namespaces = [], set()
     with cluster.fork():
+        # A placeholder may give way to the pod, which only a trial can tell.
+        for uid in list(cluster.placeholders.items):
+            cluster.placeholders.drop(uid)
         for pod, own in sorted(cases, key=lambda each: each[0].priority):
             while bound and bound[-1].priority < pod.priority:
                 namespaces.add(bound[-1].namespace)
                 cluster.remove_pod(bound.pop().uid)
-            only = partial(_is_no_stricter, pod.namespace in namespaces)
-            offer = evaluate_some(cluster, pod, only, Offer.of(cluster.ledger, own))
+            only = partial(_is_no_stricter, pod, pod.namespace in namespaces)
+            with without_own_room(cluster, pod):
+                offer = evaluate_some(cluster, pod, only, Offer.of(cluster.ledger, own))
             narrowed.append((pod, offer.names(Verdict.PASSED, Verdict.CONTESTED)))
     return narrowed
 
 
-def _is_no_stricter(changes_spread: bool, rule: Rule) -> bool:
-    """Whether the rule refuses nothing more when pods leave other nodes too."""
+def _is_no_stricter(pod: Pod, changes_spread: bool, rule: Rule) -> bool:
+    """Whether the rule refuses nothing more here, where pods leave other nodes too, than in a trial."""
+    if pod.priority >= SYSTEM_CRITICAL and not rule.binds_critical_pods:
+        return False
     return not (isinstance(rule, PodAffinity) or (changes_spread and isinstance(rule, PodTopologySpread)))

@@ -6,15 +6,19 @@ import re
 from collections import Counter
 
 import pytest
+from msgspec.structs import replace
 
 from extender.analysis.explain import preemptors, whole_workload
 from extender.analysis.explain.explanation import explain
 from extender.analysis.explain.pending import pending
+from extender.disruption.preemption import find_preemption
+from extender.model.pod import SYSTEM_CRITICAL
 from extender.queueing import gangs, pods_ahead
 from extender.scheduling import evaluator, registry, rule, rule_sets
 from extender.scheduling.changes import with_constraints
 from extender.scheduling.rule import Obstacle, Remedy, Rule
 from extender.state.daemonsets import reservations
+from extender.state.placeholders import Placeholder, PlaceholderCause
 from extender_core.fit import SharedLimit
 from extender_core.offer import Reason
 from tests.analysis.explain.random_clusters import REQUIRED, Generator
@@ -298,6 +302,28 @@ def test_pending_finds_the_one_node_with_a_large_enough_victim(berth):
         cluster.append(pod(f"high-{n}", cpu=f"{4 - low}", node=f"n{n}", priority=20))
     assert berth.json("explain", "urgent", cluster=cluster)["preemption"]["node"] == "n7"
     assert only(berth, cluster)["remedy"] == WAIT
+
+
+@pytest.mark.parametrize("room", ["reserved", "its own", "kept for a move"])
+def test_pending_finds_victims_on_a_late_node_whose_kept_room_gives_way(room):
+    agent, db = stored(daemon_set(ports=[80])), {"app": "db"}
+    objects = [node(f"n{n}") for n in range(9)]
+    for n in range(9):
+        rank = 0 if n == 8 else SYSTEM_CRITICAL
+        owned = {"owner": agent} if room == "reserved" else {}
+        objects.append(pod(f"holder-{n}", node=f"n{n}", priority=rank, ports=[80], **owned))
+    objects += [agent] if room == "reserved" else []
+    status = {"nominatedNodeName": "n8"} if room == "its own" else None
+    apart = required("podAntiAffinity", pod_term(HOST, **db))
+    rank = SYSTEM_CRITICAL if room == "reserved" else 10
+    objects.append(pod("urgent", priority=rank, ports=[80], labels=db, affinity=apart, status=status))
+    cluster = World(*objects).cluster
+    urgent = cluster.pod_named("default", "urgent")
+    if room == "kept for a move":
+        moved = replace(urgent, uid="moved", name="moved")
+        cluster.placeholders.add(Placeholder(moved, "n8", PlaceholderCause.PLANNED_MOVE, replaces="other"))
+    assert find_preemption(cluster, urgent).node == "n8"
+    assert [group.remedy for group in pending(cluster)] == [WAIT]
 
 
 def test_pending_tries_few_of_the_nodes_that_no_victims_could_open(monkeypatch):
