@@ -135,7 +135,10 @@ class Assignments:
 
     def _try(self, chosen: Assignment, least: int) -> int:
         found = self._trials.play(chosen, self._pods)
-        if not found.after_the_moves if isinstance(found, Failure) else moves_in(found) > least:
+        other_moves_may_help = (
+            not found.after_the_moves if isinstance(found, Failure) else moves_in(found) > least
+        )
+        if other_moves_may_help:
             self._improvable.append((least, chosen))
         if not isinstance(found, Failure):
             if (moves := moves_in(found)) < self._fewest:

@@ -143,7 +143,7 @@ class Diagnosis:
         if not was_tried(pod):
             advice = f"Wait. If this lasts, check that {pod.scheduler} is running."
             return PendingCause("none", "untried", "it fits, and its scheduler has not placed it yet", advice)
-        message = (pod.scheduler_message or "that it is unschedulable").partition(" preemption:")[0]
+        message = (pod.scheduler_message or "Unschedulable").partition(" preemption:")[0]
         reason = f"it fits by all that Berth could check, but its scheduler said: {message}"
         # Each replica's claims are named after it, which makes no new cause.
         key = "scheduler", message.replace(pod.name, "") if pod.volumes.claims else message
