@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from extender.model.pod import Pod
 from extender.queueing import gangs
@@ -22,7 +23,7 @@ ADMISSION_RULES = (QUEUE_ORDER, gangs.GANG)
 _MOST_NODES = 128
 
 
-class Admission(NamedTuple):
+class Admission(Struct, frozen=True):
     evaluation: Evaluation
     # A process that lets the pod start commits these. A command discards them.
     placeholders: Sequence[Placeholder] = ()

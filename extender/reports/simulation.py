@@ -28,7 +28,7 @@ def simulation_data(answer: Simulation) -> dict[str, Any]:
         "result": answer.result.value,
         "orders": {"tried": outcome.orders_tried, "fit": outcome.orders_that_fit},
         "placements": _by_pod(
-            {"pod": pod.key, "from": origin, "to": pod.node} for pod, origin in outcome.placements
+            {"pod": each.pod.key, "from": each.origin, "to": each.pod.node} for each in outcome.placements
         ),
         "stranded": _by_pod(map(unplaced, outcome.stranded)),
         "blocked": _by_pod(

@@ -37,8 +37,8 @@ class Filter:
         elif stale or state.is_trusted(call.pod):
             offer.pass_all()
         else:
-            evaluation, planned = await self._choose(call, offer)
-            offer, placeholders = evaluation.offer, list(planned)
+            admission = await self._choose(call, offer)
+            offer, placeholders = admission.evaluation.offer, list(admission.placeholders)
             state.refusals.report(call.pod, offer)
         reply = call.filtered(offer, _MOST_REASONS if state.live and passes_any(offer) else -1)
         state.after_reply(

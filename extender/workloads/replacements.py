@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from extender.model.api_admission import ApiAdmission, QuotaCharge
 from extender.model.claims import PodVolumes, with_new_claims
+from extender.model.decoding import Record
 from extender.model.errors import InputError
 from extender.model.kinds import Kind
 from extender.model.owners import applied_as
@@ -29,7 +30,7 @@ from extender_core.footprint import Footprint
 _Fields = dict[str, Any]
 
 
-class Successor(NamedTuple):
+class Successor(Record):
     """What follows a pod's going, however long that takes."""
 
     pod: Pod | None  # It has the old pod's name and UID. It has a node only if its template names one.

@@ -11,7 +11,7 @@ from msgspec import structs
 from extender.analysis.simulate.drain import Drain, as_its_owner_sees, to_evict
 from extender.analysis.simulate.hooks import play_release
 from extender.analysis.simulate.orders import ArrivalOrder
-from extender.analysis.simulate.outage import LostNodes
+from extender.analysis.simulate.outage import LostNodes, displace_for_either_kind
 from extender.analysis.simulate.outcome import LossKind, Outcome, Placement, Unplaced, has_run_out_of
 from extender.analysis.simulate.release import Update, title_of
 from extender.analysis.simulate.rollouts import OnEachNode
@@ -50,6 +50,20 @@ class Change:
         census = self.census or Census(cluster, self.wanted)
         return [replace(self, loss_kind=kind, census=census) for kind in LossKind]
 
+    def is_a_way_of(self, other: "Change") -> bool:
+        """Whether the two differ in no more than the kind of their loss."""
+        return vars(self) | {"loss_kind": other.loss_kind} == vars(other)
+
+
+class _Begun(NamedTuple):
+    """A trial that has gone only as far as both kinds of loss agree."""
+
+    trial: Trial
+    came_with_copies: set[str]
+    hopeless: set[str]
+    census: Census | None
+    gone: dict[str, list[Pod]]  # These pods have left the lost nodes.
+
 
 class _Evictions(NamedTuple):
     """A trial whose pods have left their nodes, and the controllers that go on with it."""
@@ -61,36 +75,53 @@ class _Evictions(NamedTuple):
     hopeless: set[str]
 
 
-class Start:
-    """All of a change that is the same in every order. It changes the cluster, so make it inside a fork."""
+class CommonStart:
+    """All of a change that is the same in every way and order. Make it inside a fork."""
 
     def __init__(self, scheduler: Scheduler, change: Change, *, plays_once: bool = False) -> None:
-        self._change, self._cluster = change, scheduler.cluster
-        self._added = [add_nodes_like(self._cluster, *each) for each in change.copies.items()]
-        self.scheduler = Scheduler(self._cluster, scheduler.progress) if self._added else scheduler
+        self.change, cluster = change, scheduler.cluster
+        self.added = [add_nodes_like(cluster, *each) for each in change.copies.items()]
+        self.scheduler = Scheduler(cluster, scheduler.progress) if self.added else scheduler
         # Where pods compete for the added nodes, an order has its effect even before any pod leaves.
-        has_contest = any(without_room or change.pending for _, without_room in self._added)
-        self._evictions = None if has_contest or plays_once else self._evict(ArrivalOrder(0))
+        has_contest = any(without_room or change.pending for _, without_room in self.added)
+        self.begun = None if has_contest or plays_once else self.begin(ArrivalOrder(0))
+        # Only the changes that share a census are played in more than one way.
+        if self.begun and change.census:
+            self.begun.gone.update(displace_for_either_kind(self.begun.trial, change.lose, change.census))
+
+    def begin(self, order: ArrivalOrder) -> _Begun:
+        cluster, change, trial = self.scheduler.cluster, self.change, Trial(self.scheduler, order)
+        came_with_copies, hopeless = _start_copies(trial, change, self.added)
+        leaving = (pod for name in (*change.lose, *change.drain) for pod in to_evict(cluster, name))
+        trial.foresee(map(as_its_owner_sees, leaving))
+        census = (change.census or Census(cluster, change.wanted)) if change.lose else None
+        return _Begun(trial, came_with_copies, hopeless, census, {})
+
+
+class Start:
+    """All of one way of a change that is the same in every order. Make it inside a fork."""
+
+    def __init__(self, common: CommonStart, change: Change) -> None:
+        self._common, self._change, self._added = common, change, common.added
+        self.scheduler, self._cluster = common.scheduler, common.scheduler.cluster
+        begun = common.begun
+        self._evictions = begun and self._evict(begun._replace(trial=begun.trial.copy(begun.trial.order)))
 
     @contextmanager
     def playing(self, order: int) -> Iterator[tuple[Trial, Outcome]]:
         """Inside the block, the cluster is as the change leaves it."""
         with self._cluster.fork():
             if (shared := self._evictions) is None:
-                own = self._evict(ArrivalOrder(order))
+                own = self._evict(self._common.begin(ArrivalOrder(order)))
             else:
                 own = shared._replace(trial=shared.trial.copy(ArrivalOrder(order)), drain=shared.drain.copy())
             yield own.trial, self._finish(own)
 
-    def _evict(self, order: ArrivalOrder) -> _Evictions:
-        cluster, change, trial = self._cluster, self._change, Trial(self.scheduler, order)
-        came_with_copies, hopeless = _start_copies(trial, change, self._added)
-        leaving = (pod for name in (*change.lose, *change.drain) for pod in to_evict(cluster, name))
-        trial.foresee(map(as_its_owner_sees, leaving))
-        lost = None
-        if change.lose:
-            census = change.census or Census(cluster, change.wanted)
-            lost = LostNodes(trial, change.lose, change.loss_kind or LossKind.DELETION, census)
+    def _evict(self, begun: _Begun) -> _Evictions:
+        cluster, change = self._cluster, self._change
+        trial, came_with_copies, hopeless, census, gone = begun
+        kind = change.loss_kind or LossKind.DELETION
+        lost = LostNodes(trial, change.lose, kind, census, gone) if census else None
         drain = Drain(cluster, change.drain, delete_emptydir_data=change.delete_emptydir_data)
         for pod in change.extra:
             trial.create(pod)
@@ -132,8 +163,10 @@ class Start:
 @contextmanager
 def playing(scheduler: Scheduler, change: Change, order: int) -> Iterator[tuple[Trial, Outcome]]:
     """Plays only one order. Inside the block, the cluster is as the change leaves it."""
-    with scheduler.cluster.fork(), Start(scheduler, change, plays_once=True).playing(order) as played:
-        yield played
+    with scheduler.cluster.fork():
+        start = Start(CommonStart(scheduler, change, plays_once=True), change)
+        with start.playing(order) as played:
+            yield played
 
 
 def _start_copies(

@@ -137,7 +137,8 @@ def _cases_of(losses: Losses, before: Case, suspects: Sequence[Case]) -> Iterato
     for case in suspects:
         if case.loss in losses.domains and case.loss_order in losses.plays(case.loss, case.loss_kind).orders:
             yield case._replace(way=before.way, order=before.order)
-    for kind, name in product(LossKind, losses.domains):
+    # The kinds of one loss share their evictions, as long as one follows the other.
+    for name, kind in product(losses.domains, LossKind):
         yield from (
             Case(before.way, before.order, name, kind, each) for each in losses.plays(name, kind).orders
         )

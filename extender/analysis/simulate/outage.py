@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from msgspec.structs import replace
 
@@ -28,10 +28,43 @@ _NOT_COUNTED = "node.kubernetes.io/exclude-disruption"
 _Zone = tuple[str | None, str | None]
 
 
+def displace_for_either_kind(trial: Trial, nodes: Sequence[str], census: Census) -> dict[str, list[Pod]]:
+    """Begins a loss, and stops at the first pod whose fate could hang on its kind, so as to keep their order.
+
+    Returns the pods that have left, by node.
+    """
+    cluster, gone = trial.cluster, dict[str, list[Pod]]()
+    if _halted_zones(cluster, frozenset(nodes), census):
+        return gone
+    for name in nodes:
+        left = gone[name] = []
+        for pod in _replicas_on(cluster, name):
+            if (
+                pod.volumes.claims
+                or pod.resource_claims
+                or pod.device_charges
+                or not trial.is_replaced_regardless(pod)
+                or _has_fixed_name(pod)
+                or _tolerates_for_ever(cluster, pod, census)
+            ):
+                return gone
+            trial.displace(pod)
+            left.append(pod)
+    return gone
+
+
 class LostNodes:
     """Making one takes the nodes out of the trial's cluster. Call `finish` when the trial has run."""
 
-    def __init__(self, trial: Trial, nodes: Sequence[str], kind: LossKind, census: Census) -> None:
+    def __init__(
+        self,
+        trial: Trial,
+        nodes: Sequence[str],
+        kind: LossKind,
+        census: Census,
+        gone: Mapping[str, list[Pod]],
+    ) -> None:
+        """`gone` has the pods that `displace_for_either_kind` has taken off the nodes already."""
         self._trial, self._cluster, self.census = trial, trial.cluster, census
         self.names = frozenset(nodes)
         self.held: set[str] = set()  # A name or a volume keeps these pods from starting elsewhere, by UID.
@@ -40,7 +73,7 @@ class LostNodes:
         self._halted = _halted_zones(self._cluster, self.names, census) if kind is LossKind.OUTAGE else {}
         for name in nodes:
             if kind is LossKind.OUTAGE:
-                self._darken(self._cluster.nodes[name])
+                self._darken(self._cluster.nodes[name], gone.get(name, ()))
             else:
                 self._delete(name)
         for uid, node in list(trial.pins.items()):
@@ -69,20 +102,25 @@ class LostNodes:
         )
 
     def _delete(self, name: str) -> None:
-        pods = self._replicas_on(name)
+        pods = _replicas_on(self._cluster, name)
         self._cluster.remove_node(name)
         for pod in pods:
             self._trial.displace(pod)
         for uid in [pod.uid for pod in self._cluster.placed.on(name) if pod.node]:
             self._cluster.remove_pod(uid)
 
-    def _darken(self, node: Node) -> None:
+    def _darken(self, node: Node, gone: Iterable[Pod]) -> None:
         halted = self._halted.get(_zone_of(node))
         added = [_NO_SCHEDULE] if halted else [_NO_SCHEDULE, _NO_EXECUTE]
         taints = (*node.taints, *(each for each in added if each not in node.taints))
         self._cluster.put_node(replace(node, ready=False, taints=taints))
-        for pod in self._replicas_on(node.name):
-            stays = halted or (self._tolerates_for_ever(pod) and "it tolerates an unreachable node for ever")
+        rest = _replicas_on(self._cluster, node.name)
+        for pod in gone:
+            self._trial.lingering.add(pod.uid)
+            self._cluster.put_pod(_left_behind(pod, terminating=True))
+        for pod in rest:
+            tolerates = _tolerates_for_ever(self._cluster, pod, self.census)
+            stays = halted or (tolerates and "it tolerates an unreachable node for ever")
             if _has_fixed_name(pod):
                 self.held.add(pod.uid)
                 _strand(
@@ -99,22 +137,6 @@ class LostNodes:
                 self._trial.displace(pod, lingers=True)
             self._cluster.put_pod(_left_behind(pod, terminating=pod.terminating or not stays))
 
-    def _replicas_on(self, name: str) -> list[Pod]:
-        pods = map(as_its_owner_sees, to_evict(self._cluster, name))
-        return [pod for pod in pods if not pod.eviction.daemon]
-
-    def _tolerates_for_ever(self, pod: Pod) -> bool:
-        """The taint eviction controller goes by the first toleration that matches."""
-        first = next((each for each in pod.constraints.tolerations if each.tolerates(_NO_EXECUTE)), None)
-        if first is None or first.toleration_seconds is not None:
-            return False
-        if first != _DEFAULT_TOLERATION or self.census.has_toleration_seconds:
-            return True
-        # An older snapshot lacks the 300 seconds of the toleration that the API server gives every pod.
-        owner = self._cluster.peers.controller_of(pod)
-        spec = owner and owner.spec.template.spec
-        return bool(spec and first in (spec.tolerations or ()))
-
     def _attached_volume(self, pod: Pod, node: str) -> str | None:
         """A volume is not detached while a pod on the node still claims it, even a terminating one."""
         for volume in volumes_of(self._cluster, pod):
@@ -122,6 +144,24 @@ class LostNodes:
             if is_exclusive and self._cluster.volumes.is_attached(volume.key, node):
                 return volume.key
         return None
+
+
+def _replicas_on(cluster: Cluster, name: str) -> list[Pod]:
+    pods = map(as_its_owner_sees, to_evict(cluster, name))
+    return [pod for pod in pods if not pod.eviction.daemon]
+
+
+def _tolerates_for_ever(cluster: Cluster, pod: Pod, census: Census) -> bool:
+    """The taint eviction controller goes by the first toleration that matches."""
+    first = next((each for each in pod.constraints.tolerations if each.tolerates(_NO_EXECUTE)), None)
+    if first is None or first.toleration_seconds is not None:
+        return False
+    if first != _DEFAULT_TOLERATION or census.has_toleration_seconds:
+        return True
+    # An older snapshot lacks the 300 seconds of the toleration that the API server gives every pod.
+    owner = cluster.peers.controller_of(pod)
+    spec = owner and owner.spec.template.spec
+    return bool(spec and first in (spec.tolerations or ()))
 
 
 def _strand(trial: Trial, pod: Pod, cause: str, origin: str | None) -> None:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from extender.analysis.simulate.scheduler import Refusals
 from extender.analysis.simulate.trial import Victim
 from extender.disruption.protection import is_silent
+from extender.model.decoding import Record
 from extender.model.node import Node
 from extender.model.pod import Pod
 from extender.model.unchecked import Unchecked
@@ -27,7 +28,7 @@ class LossKind(StrEnum):
     OUTAGE = "outage"
 
 
-class Placement(NamedTuple):
+class Placement(Record):
     pod: Pod  # It is on its new node.
     origin: str | None
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from msgspec import structs
 
-from extender.analysis.simulate.change import Change, Start
+from extender.analysis.simulate.change import Change, CommonStart, Start
 from extender.analysis.simulate.outcome import Outcome, usage_of
 from extender.analysis.simulate.scheduler import Scheduler
 from extender.analysis.simulate.trial import Trial
@@ -19,24 +19,31 @@ _SPARE_NODES = 10  # Room is ample only if this many more nodes than are needed 
 
 
 class Fork:
-    """Keeps the start of the latest change open, for its next order, until `close`."""
+    """Keeps the start of the latest change open, for its next order or way, until `close`."""
 
     def __init__(self, scheduler: Callable[[], Scheduler]) -> None:
         """`scheduler` is called for each start, and must show the cluster in the same state every time."""
-        self._scheduler, self._stack = scheduler, ExitStack()
+        self._scheduler, self._common_fork, self._own_fork = scheduler, ExitStack(), ExitStack()
+        self._common: CommonStart | None = None
         self._open: tuple[Change, Start] | None = None
 
     def start(self, change: Change) -> Start:
         if self._open is None or self._open[0] is not change:
-            self.close()
-            scheduler = self._scheduler()
-            self._stack.enter_context(scheduler.cluster.fork())
-            self._open = change, Start(scheduler, change)
+            self._open = None
+            self._own_fork.close()
+            if self._common is None or not change.is_a_way_of(self._common.change):
+                self.close()
+                scheduler = self._scheduler()
+                self._common_fork.enter_context(scheduler.cluster.fork())
+                self._common = CommonStart(scheduler, change)
+            self._own_fork.enter_context(self._common.scheduler.cluster.fork())
+            self._open = change, Start(self._common, change)
         return self._open[1]
 
     def close(self) -> None:
-        self._open = None
-        self._stack.close()
+        self._open = self._common = None
+        self._own_fork.close()
+        self._common_fork.close()
 
 
 class Plays:

@@ -48,6 +48,7 @@ class Trial:
         self.refusals: dict[str, Refusals] = {}
         self.causes: dict[str, str] = {}  # This says why a waiting pod has not been made.
         self.displaced: dict[str, Pod] = {}  # These are the pods as they were on their nodes.
+        self.lingering: set[str] = set()  # The old pods with these UIDs never stop.
         self.unchecked: dict[str, Unchecked] = {}
         self.notes: list[str] = []
         self.lost: list[Pod] = []  # Nothing will replace these.
@@ -59,7 +60,6 @@ class Trial:
         self.between_workloads: Callable[[Trial], bool] | None = None
         self._unattached: dict[str, Pod] = {}  # These have a node, but their volume is on another.
         self._successors: dict[str, Successor] = {}
-        self._lingering: set[str] = set()
         self._failures: Counter[str | None] = Counter()  # by Job
         self._failed_jobs: set[str | None] = set()
         self._unmade: dict[str, int] = {}  # Each of these pods has its StatefulSet's first ordinal.
@@ -75,14 +75,16 @@ class Trial:
         """The trial as it would stand in another order. No pod may have been tried yet."""
         assert not (self.choices or self._parked or self._behind)
         other = Trial(self.scheduler, order)
-        for name in vars(self).keys() - _NOT_COPIED:
-            setattr(other, name, copy(getattr(self, name)))
+        for name, value in vars(self).items():
+            if value and name not in _NOT_COPIED:
+                setattr(other, name, copy(value))
         if order.number == self.order.number == 0:
             # This order draws no ranks.
             other._queue, other._serial = self._queue.copy(), count(next(self._serial))
             return other
-        for _, group, *rank, _, pod in sorted(self._queue, key=itemgetter(-2)):
-            other._push(pod, group, rank if group == _PENDING else order.rank(pod))
+        for entry in sorted(self._queue, key=itemgetter(-2)):
+            group, pod = entry[1], entry[-1]
+            other._push(pod, group, entry[2:-2] if group == _PENDING else order.rank(pod))
         return other
 
     def exists(self, uid: str) -> bool:
@@ -127,6 +129,14 @@ class Trial:
             self._successors[pod.uid] = self._look_up(pod)
         return self._successors[pod.uid]
 
+    def is_replaced_regardless(self, pod: Pod) -> bool:
+        """Whether its replacement is the same, whether or not the pod stops and its node stays."""
+        successor = self.successor(pod)
+        if (new := successor.pod) is None or pod.owner is None or pod.terminating:
+            return False
+        has_charges = new.admission and new.admission.charges
+        return successor.overlaps and successor.failures_left is None and not (new.node or has_charges)
+
     def change_successor(self, uid: str, successor: Successor) -> None:
         """The pod's owner has a new template. That also counts if the pod has only just been displaced."""
         self._successors[uid] = successor
@@ -146,7 +156,7 @@ class Trial:
         else:
             self.displaced[pod.uid] = pod
             if lingers:
-                self._lingering.add(pod.uid)
+                self.lingering.add(pod.uid)
             self._replace(pod)
 
     def _count_as_gone(self, pod: Pod) -> None:
@@ -177,7 +187,7 @@ class Trial:
             if successor.lost:
                 self.lost.append(old)
                 self.notes.append(f"{old.key} {successor.lost}.")
-        elif old.uid in self._lingering and old.owner and not successor.overlaps:
+        elif old.uid in self.lingering and old.owner and not successor.overlaps:
             self.cluster.remove_pod(old.uid)
             cause = f"its {old.owner.kind} waits for the old pod to stop, which its node can't confirm"
             self.strand(_fresh(new), cause, old.node)
@@ -185,7 +195,7 @@ class Trial:
             self.cluster.remove_pod(old.uid)
             self.strand(_fresh(new), f"its template names the node {new.node}, which is gone", old.node)
         else:
-            new = _beside_old_pod(new) if old.uid in self._lingering else new
+            new = _beside_old_pod(new) if old.uid in self.lingering else new
             pin = old.node if old.eviction.daemon else new.node
             self._wait(_fresh(new), old.node, pin, successor.first_ordinal)
         return None

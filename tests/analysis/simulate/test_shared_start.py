@@ -1,19 +1,24 @@
 """The orders of a change share its start, and each must end as if it had been played alone."""
 
 import os
+from contextlib import closing
 
 import pytest
 from msgspec.structs import replace
 
 from extender.analysis.simulate import drain
-from extender.analysis.simulate.change import Change, Start, playing
+from extender.analysis.simulate.change import Change, CommonStart, Start, playing
 from extender.analysis.simulate.outcome import LossKind
+from extender.analysis.simulate.plays import Fork
 from extender.analysis.simulate.release import title_of
 from extender.analysis.simulate.scheduler import Progress, Scheduler
 from extender.analysis.simulate.survival import Census
 from extender.disruption.budgets import budgets_of, fill_in_budgets
+from extender.model.kinds import Kind
 from extender.model.pod import Health
-from tests.harness import objects
+from tests.analysis.simulate.clusters import HOST, ZONE, replicas
+from tests.cli.commands import pod_term, required, spread, with_controllers
+from tests.harness import objects, storage
 from tests.harness.objects import stored
 from tests.random_world import NODES, POLICY, BusyDraw
 from tests.world import World
@@ -48,12 +53,69 @@ def test_an_order_ends_the_same_whether_or_not_it_shares_its_start(seed):
         for order in range(8):
             with playing(Scheduler(cluster, Progress()), change, order) as (_, outcome):
                 alone.append(outcome)
-        start = Start(Scheduler(cluster, Progress()), change)
+        start = Start(CommonStart(Scheduler(cluster, Progress()), change), change)
         for order in reversed(range(8)):
             with start.playing(order) as (trial, outcome):
                 assert outcome == alone[order]
                 for each in outcome.workloads:
                     assert each.after == count_ready(trial, each.workload)
+
+
+def mixed_workloads(draw):
+    """Most pods leave a deleted node as they leave a dark one. Each of the others has its own reason."""
+    bodies = [objects.node(name, cpu="6", labels={ZONE: draw.choice("aaab")}) for name in NODES]
+    bodies += [*storage.bound_pair("data"), storage.attachment("pv-data", NODES[0])]
+    for app in "abcdef":
+        plain = [
+            {},
+            {"priority": 100},
+            {"affinity": required("podAntiAffinity", pod_term(draw.choice([HOST, ZONE]), app=app))},
+            {"topologySpreadConstraints": [spread(ZONE, app=app)]},
+        ]
+        special = [
+            {"kind": "StatefulSet"},
+            {"kind": "Job"},
+            {"tolerations": [{"operator": "Exists"}]},
+            {"volumes": storage.mounts("data")},
+        ]
+        bodies += replicas(app, *draw.sample(NODES, 4), cpu="1", **draw.choice(3 * plain + special))
+    bodies = with_controllers(bodies)
+    for each in bodies:
+        if each["kind"] == "ReplicaSet" and draw.random() < 0.15:
+            template = each["spec"]["template"]
+            template["spec"] = template["spec"] | {"nodeName": NODES[0]}
+    if draw.random() < 0.2:
+        metadata, full = {"name": "team", "namespace": "default"}, {"count/pods": "24"}
+        quota = {"apiVersion": "v1", "kind": "ResourceQuota", "metadata": metadata}
+        bodies.append(quota | {"spec": {"hard": full}, "status": {"used": full}})
+    return [stored(each) for each in bodies]
+
+
+@pytest.mark.parametrize("objects_of", [mixed_workloads, BusyDraw.objects])
+def test_a_loss_ends_the_same_whether_or_not_its_kinds_share_their_evictions(objects_of):
+    shared = 0
+    for seed in range(2 * len(SEEDS)):
+        draw = BusyDraw(seed)
+        cluster = World(*objects_of(draw), policy=draw.choice([POLICY, {}])).cluster
+        scheduler, before = Scheduler(cluster, Progress()), dict(cluster.pods)
+        lost = NODES[: draw.choice([1, 1, 2, 3])]
+        # Copies bring a new scheduler, which lists the holders of a quota in no fixed order.
+        copies = {} if cluster.stores[Kind.RESOURCE_QUOTA].items else draw.choice([{}, {NODES[4]: 1}])
+        ways = Change(lose=lost, copies=copies).each_way(cluster)
+        plays, alone = [(way, order) for way in ways for order in range(3)], []
+        for way, order in plays:
+            with playing(scheduler, way, order) as (trial, outcome):
+                alone.append((outcome, trial.lingering, dict(cluster.pods), dict(cluster.nodes)))
+        with closing(Fork(lambda scheduler=scheduler: scheduler)) as fork:
+            starts = []
+            for (way, order), expected in draw.sample(list(zip(plays, alone, strict=True)), len(plays)):
+                with fork.start(way).playing(order) as (trial, outcome):
+                    assert (outcome, trial.lingering, cluster.pods, cluster.nodes) == expected, seed
+                starts.append(fork._common)
+            assert len(set(starts)) == 1
+            shared += bool(starts[0].begun and any(starts[0].begun.gone.values()))
+        assert cluster.pods == before
+    assert shared
 
 
 def guarded_workloads(draw):
@@ -92,7 +154,8 @@ def test_a_drain_that_remembers_what_budgets_say_ends_as_one_that_asks_each_time
     def outcomes(cluster):
         with cluster.fork():
             fill_in_budgets(cluster)
-            start = Start(Scheduler(cluster, Progress()), Change(drain=NODES[:2]))
+            change = Change(drain=NODES[:2])
+            start = Start(CommonStart(Scheduler(cluster, Progress()), change), change)
             for order in range(8):
                 with start.playing(order) as (_, outcome):
                     yield outcome
