@@ -1,6 +1,7 @@
 """What could overturn an answer of "fits" or "safe", and was not checked. Every command asks here."""
 
 from collections.abc import Hashable, Iterable, Iterator
+from functools import cache
 from typing import TYPE_CHECKING
 
 from extender.analysis.explain.blockers import Blockers
@@ -66,14 +67,15 @@ def evaluations_of(cluster: Cluster, pods: Iterable[Pod]) -> Iterator[tuple[Eval
     """A rule may walk over the cluster to answer, so one pod is asked for all that use the same features."""
     sees_all = all(cluster.stores[kind].available for kind in RULE_KINDS if kind not in DEVICE_KINDS)
     alike: dict[Hashable, list[Pod]] = {}
+    extended_in = cache(lambda footprint: tuple(filter(is_extended, footprint.requests)))
     for pod in pods:
-        terms = (*pod.constraints.affinity, *pod.constraints.anti_affinity)
+        terms = pod.constraints.affinity + pod.constraints.anti_affinity
         has_own_claims = cluster.may_bind_slowly(pod) or (bool(pod.volumes.claims) and not sees_all)
         traits = (
-            any(term.namespace_selector for term in terms) and id(pod.constraints),
+            bool(terms) and any(term.namespace_selector for term in terms) and id(pod.constraints),
             not cluster.namespaces and (pod.namespace, pod.workload),
             has_own_claims and pod.uid,
-            tuple(filter(is_extended, pod.footprint.requests)),
+            extended_in(pod.footprint),
             pod.scheduler,
             pod.admission and (pod.admission.depends_on, pod.admission.doubt),
             pod.daemon_set,

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import cache
 
 from msgspec.structs import replace
 
@@ -168,11 +169,21 @@ def desired_healthy(budget: PodDisruptionBudget, expected: int) -> int:
 
 def fill_in_budgets(cluster: Cluster) -> None:
     """Gives each budget that was never applied the status that the disruption controller would."""
+
+    @cache
+    def alike_in(namespace: str) -> Iterable[list[Pod]]:
+        """The replicas of a workload share their labels, so a selector is tried once for all of them."""
+        groups: dict[int, list[Pod]] = {}
+        for pod in cluster.pods_in(namespace):
+            if not pod.terminating:
+                groups.setdefault(id(pod.labels), []).append(pod)
+        return groups.values()
+
     for budget in list(cluster.stores[Kind.DISRUPTION_BUDGET].items.values()):
-        if not budget.was_applied and budget.spec.selector is not None:
-            neighbours = cluster.pods_in(budget.metadata.namespace or "default")
-            pods = [pod for pod in neighbours if budget.spec.selector.matches(pod.labels)]
-            status = _status_of(cluster, budget, [pod for pod in pods if not pod.terminating])
+        if not budget.was_applied and (selector := budget.spec.selector) is not None:
+            groups = alike_in(budget.metadata.namespace or "default")
+            pods = [pod for group in groups if selector.matches(group[0].labels) for pod in group]
+            status = _status_of(cluster, budget, pods)
             cluster.put_object(Kind.DISRUPTION_BUDGET, budget.key, replace(budget, status=status))
 
 

@@ -4,6 +4,8 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
+from msgspec.structs import asdict
+
 from extender.analysis.simulate.losses import Loss
 from extender.analysis.simulate.outcome import Outcome, Unplaced, Usage
 from extender.analysis.simulate.release import title_of
@@ -61,7 +63,7 @@ def _by_pod(items: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:
 
 
 def _workloads_data(outcome: Outcome) -> list[dict[str, Any]]:
-    return [each._asdict() | {"state": each.state} for each in sorted(outcome.workloads)]
+    return [asdict(each) | {"state": each.state} for each in sorted(outcome.workloads)]
 
 
 def _loss_data(loss: Loss) -> dict[str, Any]:

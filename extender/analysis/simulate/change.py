@@ -214,7 +214,8 @@ def _outcome_of(trial: Trial, excused: Set[str], came_with_copies: set[str]) -> 
             outcome.placements.append(Placement(pod, origin))
             if origin and not pod.eviction.daemon and trial.cluster.nodes[pod.node or ""].unschedulable:
                 outcome.returned.append(pod)
-    excused = {*excused, *_given_way(trial, outcome.placements, excused)}
+    if trial.waiting:
+        excused = {*excused, *_given_way(trial, outcome.placements, excused)}
     for uid, pod in trial.waiting.items():
         unplaced = Unplaced(pod, trial.refusals[uid], trial.pins.get(uid), trial.causes.get(uid))
         (outcome.still_pending if uid in excused else outcome.stranded).append(unplaced)

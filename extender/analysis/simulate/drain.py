@@ -68,6 +68,8 @@ class Drain:
                 self._enqueue(pod)
 
     def copy(self) -> "Drain":
+        if not (self._waiting or self._refused):
+            return self  # Nothing is left that could change it.
         other = copy(self)
         other._budgets = self._budgets.copy()
         other._waiting = {keys: pods.copy() for keys, pods in self._waiting.items()}

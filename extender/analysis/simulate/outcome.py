@@ -5,6 +5,8 @@ from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import NamedTuple
 
+from msgspec import structs
+
 from extender.analysis.simulate.scheduler import Refusals
 from extender.analysis.simulate.trial import Victim
 from extender.disruption.protection import is_silent
@@ -40,7 +42,7 @@ class Unplaced(NamedTuple):
     cause: str | None = None  # This says why it is never made, or never starts.
 
 
-class Survival(NamedTuple):
+class Survival(Record, order=True):
     """A workload's ready pods, before and after a loss."""
 
     workload: str
@@ -125,7 +127,7 @@ class Outcome:
         workloads = {each.workload: each for each in self.workloads}
         for survival in later.workloads:
             earlier = workloads.get(survival.workload, survival)
-            workloads[survival.workload] = survival._replace(before=earlier.before)
+            workloads[survival.workload] = structs.replace(survival, before=earlier.before)
         worse = max(later, self, key=lambda each: each.severity[0])
         return replace(
             worse,

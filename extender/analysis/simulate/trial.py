@@ -204,12 +204,13 @@ class Trial:
         """A Job that fails deletes the rest of its pods."""
         self._failed_jobs.add(last.workload)
         pods = {each.uid: each for each in self.cluster.pods_in(last.namespace)} | self.waiting
-        for pod in pods.values():
-            if pod.workload == last.workload and not pod.terminating:
-                if pod.node and pod.uid != last.uid:
-                    self._count_as_gone(pod)
-                self.lost.append(self.displaced.get(pod.uid, pod))
-                self.delete(pod.uid)
+        own = (pod for pod in pods.values() if pod.workload == last.workload and not pod.terminating)
+        # The cluster's own order depends on the trials that came before.
+        for pod in sorted(own, key=lambda each: each.name):
+            if pod.node and pod.uid != last.uid:
+                self._count_as_gone(pod)
+            self.lost.append(self.displaced.get(pod.uid, pod))
+            self.delete(pod.uid)
         kind, name = applied_as(last)
         self.notes.append(
             f"{kind} {last.namespace}/{name} fails, since each displaced pod counts against backoffLimit. "

@@ -138,7 +138,7 @@ def _print_survivals(workloads: list[Survival]) -> None:
     )
     if short:
         rows = [
-            [each.workload, each.state, *(f"{pods:,}" for pods in each[1:])]
+            [each.workload, each.state, *(f"{pods:,}" for pods in (each.wanted, each.before, each.after))]
             for each in short[:SHOWN_WORKLOADS]
         ]
         print()

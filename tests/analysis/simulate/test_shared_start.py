@@ -24,6 +24,7 @@ from tests.random_world import NODES, POLICY, BusyDraw
 from tests.world import World
 
 SEEDS = range(int(os.environ.get("BERTH_FORK_SEEDS", "20")))
+IGNORE_DISRUPTION = {"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget", "status": "True"}]}
 
 
 def count_ready(trial, title):
@@ -75,12 +76,28 @@ def mixed_workloads(draw):
         special = [
             {"kind": "StatefulSet"},
             {"kind": "Job"},
+            {"kind": "Job"},
+            {"kind": "Database"},
             {"tolerations": [{"operator": "Exists"}]},
             {"volumes": storage.mounts("data")},
         ]
-        bodies += replicas(app, *draw.sample(NODES, 4), cpu="1", **draw.choice(3 * plain + special))
+        bodies += replicas(app, *draw.choices(NODES[:4], k=4), cpu="1", **draw.choice(3 * plain + special))
     bodies = with_controllers(bodies)
+    jobs = {}
     for each in bodies:
+        for its in each["metadata"].get("ownerReferences", ()):
+            if its["kind"] == "Job":
+                its["apiVersion"] = "batch/v1"
+                spec = {"parallelism": 4, "template": {"spec": each["spec"] | {"nodeName": None}}}
+                spec["backoffLimit"] = draw.choice([0, 6])
+                spec |= draw.choice([{}, {"podFailurePolicy": {"rules": [IGNORE_DISRUPTION]}}])
+                metadata = {"name": its["name"], "namespace": "default", "uid": its["uid"]}
+                jobs[its["name"]] = {
+                    "apiVersion": "batch/v1",
+                    "kind": "Job",
+                    "metadata": metadata,
+                    "spec": spec,
+                }
         if each["kind"] == "ReplicaSet" and draw.random() < 0.15:
             template = each["spec"]["template"]
             template["spec"] = template["spec"] | {"nodeName": NODES[0]}
@@ -88,7 +105,7 @@ def mixed_workloads(draw):
         metadata, full = {"name": "team", "namespace": "default"}, {"count/pods": "24"}
         quota = {"apiVersion": "v1", "kind": "ResourceQuota", "metadata": metadata}
         bodies.append(quota | {"spec": {"hard": full}, "status": {"used": full}})
-    return [stored(each) for each in bodies]
+    return [stored(each) for each in (*bodies, *jobs.values())]
 
 
 @pytest.mark.parametrize("objects_of", [mixed_workloads, BusyDraw.objects])
