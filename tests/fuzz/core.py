@@ -127,6 +127,10 @@ def _one_ledger(rng, successes):
         ledger.pin(name, 0)
         ledger.pin(name, rng.choice((-1, 0)))
 
+    def refund(_):
+        ledger.charge("extra-1", name := f"extra-{rng.randrange(300)}", charged := size())
+        call(ledger.refund, "extra-1", rng.choice((name, "extra-1")), rng.choice((charged, size())))
+
     def hold_ports(_):
         call(own_ports.add, rng.choice("abc"), rng.choice((1, number())), size().ports)
         call(own_ports.delete, rng.choice("abc"))
@@ -191,7 +195,7 @@ def _one_ledger(rng, successes):
         lambda _: call(ledger.delete_node, f"extra-{rng.randrange(300)}"),
         lambda _: call(ledger.charge, f"extra-{rng.randrange(9)}", f"extra-{rng.randrange(300)}", size()),
         lambda _: call(ledger.nominate, f"extra-{rng.randrange(9)}", "extra-1", size(), number()),
-        lambda _: call(ledger.refund, f"extra-{rng.randrange(9)}", f"extra-{rng.randrange(300)}", size()),
+        refund,
         lambda _: call(ledger.drop_nomination, f"extra-{rng.randrange(9)}"),
         write,
         lambda _: call(ledger.read, rng.randint(-1, 12), rng.choice(NAMES)),
