@@ -19,6 +19,7 @@ from tests.harness.components import SHIPPED_CONFIG
 from tests.harness.volumes import slow_claim
 
 _OWNERLESS_WORKLOADS = 50
+_SERIALS = itertools.count()  # The owners outlast their turns, so no name may come up twice.
 
 
 class Sort(StrEnum):
@@ -58,7 +59,6 @@ class Arrivals:
     def __init__(self, stage: Stage) -> None:
         self._stage = stage
         self._workloads = itertools.cycle(stage.fleet.workloads)
-        self._serial = itertools.count()
 
     def prepare(self, sort: Sort, set_up: SetUp, count: int) -> list[Pod]:
         """Creates the pods' owner and their claims, but not the pods."""
@@ -84,7 +84,7 @@ class Arrivals:
 
     def _create_owner(self, workload: Workload, kind: str) -> None:
         metadata, (owner,) = workload.metadata, workload.metadata["ownerReferences"]
-        app = metadata["labels"]["app"] = f"{metadata['labels']['app']}-{next(self._serial)}"
+        app = metadata["labels"]["app"] = f"{metadata['labels']['app']}-{next(_SERIALS)}"
         metadata["generateName"] = f"{app}-"
         owner |= {"kind": kind, "name": app}
         keys = ["app"] if kind == "StatefulSet" else ["app", "pod-template-hash"]

@@ -76,6 +76,8 @@ def _suspended(berth: Berth) -> Iterator[None]:
 
 
 def _milliseconds(scheduler: Component, bindings: Bindings, pods: list[Pod]) -> float:
+    # A collection would double the mean of whichever turn it fell in.
+    scheduler.collect_garbage()
     seconds_before, cycles_before = _totals(scheduler)
     deadline = time.monotonic() + TIMEOUT_SECONDS / 3
     bindings.create(pods)

@@ -43,7 +43,7 @@ class Component(Process):
             f"--tls-cert-file={plane.serving_certificate}",
             f"--tls-private-key-file={plane.serving_key}",
             "--authentication-skip-lookup",
-            "--authorization-always-allow-paths=/healthz,/readyz,/metrics",
+            "--authorization-always-allow-paths=/healthz,/readyz,/metrics,/debug/pprof/heap",
         ]
         super().__init__(name, [plane.binaries / name, *serving, *flags])
 
@@ -53,6 +53,10 @@ class Component(Process):
 
     def metrics_text(self):
         return self._endpoint.request("GET", "/metrics")[1].decode()
+
+    def collect_garbage(self):
+        status, body = self._endpoint.request("GET", "/debug/pprof/heap?gc=1")
+        assert status == 200, body
 
     def _ready(self):
         # Only kube-scheduler, from 1.31, has /readyz.
