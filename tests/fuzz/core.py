@@ -26,7 +26,7 @@ from extender_core.fit import (
     score_nearness,
 )
 from extender_core.footprint import Footprint, limit_column
-from extender_core.ledger import Plane
+from extender_core.ledger import Ledger, Plane
 from extender_core.names import NameTable
 from extender_core.offer import Offer, Reason
 from extender_core.ports import HostPort, HostPorts
@@ -36,7 +36,15 @@ from tests.core.twins import NAMES, RESOURCES, Twins, footprint, random_pod
 NUMBERS = (0, 1, 1, 2, 3, 7, 64, 1000, -1, -2, 2**30, 2**31 - 1, 2**63 - 1, -(2**63), 10**30)
 WEIGHTS = (0, 1, -1, 0.5, 1e-320, 1e308, math.inf, math.nan)
 JUNK = (None, "", b"", -1, 1.5, (), (None,), [None], {}, {None: None}, {1: "a"}, object())
-REFUSALS = (TypeError, ValueError, OverflowError, LookupError, AttributeError, NotImplementedError)
+REFUSALS = (
+    TypeError,
+    ValueError,
+    BufferError,
+    OverflowError,
+    LookupError,
+    AttributeError,
+    NotImplementedError,
+)
 
 
 def entry_points(rng):
@@ -50,7 +58,7 @@ def entry_points(rng):
 
 def _one_ledger(rng, successes):
     twins, charges, own_column = Twins(), [], Column()
-    own_ports = HostPorts()
+    own_ports, own_ledger = HostPorts(), Ledger()
     ledger, offers = twins.core, [Offer.of_all(twins.core)]
 
     def call(function, *arguments, **keywords):
@@ -128,8 +136,11 @@ def _one_ledger(rng, successes):
         ledger.pin(name, rng.choice((-1, 0)))
 
     def refund(_):
-        ledger.charge("extra-1", name := f"extra-{rng.randrange(300)}", charged := size())
-        call(ledger.refund, "extra-1", rng.choice((name, "extra-1")), rng.choice((charged, size())))
+        ledger.charge("refunded", name := f"extra-{rng.randrange(300)}", charged := size())
+        ledger.refund("refunded", name, charged)
+        # A refund of something else must be safe too, but it leaves wrong sums, so it has its own ledger.
+        own_ledger.charge("a", name, charged)
+        call(own_ledger.refund, "a", rng.choice((name, "extra-1")), rng.choice((charged, size())))
 
     def hold_ports(_):
         call(own_ports.add, rng.choice("abc"), rng.choice((1, number())), size().ports)
