@@ -31,6 +31,7 @@ class PodCount(NamedTuple):
     keeps_old: bool = False
     most: int | None = None  # Its own autoscaler may raise it to this many pods.
     sidecars: tuple[dict[str, Any], ...] = ()  # Its controller adds these containers.
+    makes_jobs: bool = False  # Its template is part of a Job's spec.
 
 
 def count_pods(manifest: dict[str, Any], name: str, template: Template) -> PodCount:
@@ -89,7 +90,7 @@ def _of_job_set(manifest: dict[str, Any], name: str, template: Template) -> PodC
     labels = {f"{_JOB_SET}/jobset-name": name, f"{_JOB_SET}/replicatedjob-name": template.role}
     pods = 0 if is_suspended(manifest, spec) else pods
     doubt = _exclusive(manifest, _part(replicated, "template"))
-    return PodCount(pods, {"type": "Recreate"}, labels, LabelSelector(labels), doubt)
+    return PodCount(pods, {"type": "Recreate"}, labels, LabelSelector(labels), doubt, makes_jobs=True)
 
 
 def _of_leader_worker_set(manifest: dict[str, Any], name: str, template: Template) -> PodCount:
@@ -136,7 +137,7 @@ def _of_ray_cluster(manifest: dict[str, Any], name: str, template: Template) -> 
 def _of_scaled_job(manifest: dict[str, Any], name: str, template: Template) -> PodCount:
     spec, at_once = _part(manifest, "spec"), _number(template.parent, "parallelism", 1)
     fewest, most = _number(spec, "minReplicaCount", 0), _number(spec, "maxReplicaCount", 100)
-    return PodCount(max(fewest, 1) * at_once, {"type": "Recreate"}, most=most * at_once)
+    return PodCount(max(fewest, 1) * at_once, {"type": "Recreate"}, most=most * at_once, makes_jobs=True)
 
 
 def is_suspended(manifest: dict[str, Any], spec: Mapping[str, Any]) -> bool:

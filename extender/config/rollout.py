@@ -8,6 +8,8 @@ from pydantic import BeforeValidator, Field
 
 from extender.config.manifests import Workload
 from extender.config.validation import Section, suggest, validate
+from extender.model.controllers import JobSpec
+from extender.model.decoding import decoder, encode
 from extender.model.errors import InputError
 
 MOST_REPLICAS = 150_000  # Kubernetes supports no more pods than this in a cluster.
@@ -27,6 +29,7 @@ class Rollout(NamedTuple):
     partition: int = 0
     ordered: bool = True  # A StatefulSet makes each pod only when those before it are ready.
     keeps_old: bool = False  # No old pod goes while a new one is unavailable, as in blue-green.
+    job: JobSpec | None = None  # If its pods are a Job's, this says how many of them may fail.
 
     @property
     def surges(self) -> bool:
@@ -81,6 +84,8 @@ _DEFAULT_SURGE_AND_UNAVAILABLE: dict[str, tuple[int | str, int | str]] = {
     "StatefulSet": (0, 1),
     "DaemonSet": (0, 1),
 }
+_ABOUT_FAILURES = ("backoffLimit", "backoffLimitPerIndex", "podFailurePolicy", "podReplacementPolicy")
+_decode_job = decoder(JobSpec)
 
 
 def read_rollout(workload: Workload) -> Rollout:
@@ -94,7 +99,7 @@ def read_rollout(workload: Workload) -> Rollout:
     spec = validate(_Spec, written, f"{place}: spec")
     if kind in ("Job", "CronJob") and not count:
         at_once = spec.parallelism if spec.completions is None else min(spec.parallelism, spec.completions)
-        return Rollout(0 if workload.suspended else at_once, Strategy.RECREATE)
+        return Rollout(0 if workload.suspended else at_once, Strategy.RECREATE, job=_job_of(workload, place))
     if kind in ("ReplicaSet", "ReplicationController"):
         return Rollout(spec.replicas, Strategy.NEVER)
     given = spec.strategy or spec.update_strategy or _UpdateStrategy()
@@ -110,4 +115,12 @@ def read_rollout(workload: Workload) -> Rollout:
         rolling.partition,
         ordered=spec.pod_management_policy != "Parallel",
         keeps_old=bool(count and count.keeps_old),
+        job=_job_of(workload, place) if count and count.makes_jobs else None,
     )
+
+
+def _job_of(workload: Workload, place: str) -> JobSpec:
+    try:
+        return _decode_job(encode({key: workload.spec.get(key) for key in _ABOUT_FAILURES}))
+    except (InputError, TypeError, OverflowError) as error:
+        raise InputError(f"{place}: {str(error).replace('`$.', '`spec.')}") from None

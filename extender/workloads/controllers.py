@@ -1,6 +1,5 @@
 """The controllers that replace a pod, in one table of kinds."""
 
-import math
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -22,6 +21,7 @@ from extender.state.cluster import Cluster
 REVISION = "controller-revision-hash"
 # A container exits with these after SIGKILL and SIGTERM. On a lost node it reports no code.
 _EXIT_CODES = (137, 143, None)
+_DEFAULT_BACKOFF_LIMIT = 6
 _ACTIONS = ("Ignore", "Count", "FailIndex", "FailJob")  # from the mildest
 # These operators make a missing pod again as it was. Each says whether that can be while the old one stops.
 _OPERATORS = {
@@ -32,6 +32,8 @@ _OPERATORS = {
     ("postgresql.cnpg.io", "Cluster"): False,
     ("ray.io", "RayCluster"): True,
 }
+# The pods of these belong to a ReplicaSet or a StatefulSet, once they exist.
+_BUILT_ON_CONTROLLERS = {("argoproj.io", "Rollout"), ("leaderworkerset.x-k8s.io", "LeaderWorkerSet")}
 # Whether these make another pod depends on a field that Berth does not read.
 _DECIDED_BY = {
     ("argoproj.io", "Workflow"): "retryStrategy",
@@ -63,6 +65,7 @@ class NextPod(NamedTuple):
     failing: bool = False  # The API server is refusing the owner's pods.
     first_ordinal: int | None = None  # It waits for its siblings from this ordinal up to its own.
     failures_left: int | None = None  # Its Job fails if more of its pods than this are displaced.
+    retries_left: int | None = None  # Its index fails if this pod is displaced more often.
     security: Security | None = None  # This is the template's, if the source shows it.
 
 
@@ -105,6 +108,20 @@ class Controllers:
         if _has_condition(owner.status, "ReplicaFailure"):
             return made._replace(delay=f"belongs to {named}, which is failing to make pods", failing=True)
         return made
+
+    def next_of_new(self, pod: Pod, job: JobSpec | None) -> NextPod:
+        """The same for a pod that a change makes, whose owner may not exist yet. Its template is left out."""
+        if (owner := pod.owner) is None:
+            raise NotReplaced("has no owner to replace it")
+        if job is None and owner.kind == "CronJob":
+            stored = self.cluster.stores[Kind.CRON_JOB].items.get(f"{pod.namespace}/{owner.name}")
+            job = stored and stored.spec.job_template.spec
+        if job is not None:
+            return _retried(job, 0, f"{owner.kind} {owner.name}")
+        kind = _group_and_kind(owner)
+        is_controller = kind[0] in ("apps", "") or kind in _BUILT_ON_CONTROLLERS
+        overlaps = owner.kind != "StatefulSet" if is_controller else _operator_overlaps(owner)
+        return NextPod(Metadata(), pod.sizing, same_revision=True, overlaps=overlaps)
 
     def pods_wanted(self, pod: Pod) -> int | None:
         """How many pods its owner means to have now, through any back-off. None if Berth can't tell."""
@@ -206,24 +223,31 @@ def _makes_no_pods(job: Job) -> bool:
 
 
 def _of_job(_: Controllers, pod: Pod, owner: Job) -> NextPod:
-    spec, status, named = owner.spec, owner.status, f"Job {owner.metadata.name}"
     if _makes_no_pods(owner):
-        raise NotWanted(f"belongs to {named}, which makes no more pods")
+        raise NotWanted(f"belongs to Job {owner.metadata.name}, which makes no more pods")
+    return _retried(owner.spec, owner.status.failed, f"Job {owner.metadata.name}")
+
+
+def _retried(spec: JobSpec, failed: int, named: str) -> NextPod:
     action = max((_action_on(spec, each) for each in _EXIT_CODES), key=_ACTIONS.index)
     if action in ("FailJob", "FailIndex"):
         raise NotReplaced(f"belongs to {named}, whose podFailurePolicy answers its going with {action}")
-    if action == "Count" and spec.backoff_limit_per_index == 0:
+    per_index = spec.backoff_limit_per_index if action == "Count" else None
+    if per_index == 0:
         raise NotReplaced(f"belongs to {named}, whose backoffLimitPerIndex allows no second try")
-    if action == "Count" and (spec.backoff_limit_per_index or math.inf) <= status.failed:
+    if per_index and per_index <= failed:
         raise CannotTell(f"belongs to {named}, and its index may have used up backoffLimitPerIndex")
-    assert spec.template.spec is not None
+    limit = spec.backoff_limit
+    if limit is None and not per_index:
+        limit = _DEFAULT_BACKOFF_LIMIT
     return NextPod(
         spec.template.metadata or Metadata(),
-        spec.template.spec,
+        spec.template.spec or PodSpec(),
         same_revision=True,
         overlaps=spec.pod_replacement_policy != "Failed" and spec.pod_failure_policy is None,
         delay=f"belongs to {named}, which would start its work again",
-        failures_left=None if action == "Ignore" else (spec.backoff_limit or 0) - status.failed,
+        failures_left=None if action == "Ignore" or limit is None else limit - failed,
+        retries_left=per_index and per_index - failed,
     )
 
 
@@ -249,18 +273,28 @@ def _action_on(spec: JobSpec, exit_code: int | None, *, evicted: bool = True) ->
 
 def _of_operator(controllers: Controllers, pod: Pod, owner: OwnerReference) -> NextPod:
     """The owner is not read, so its pods must show that it has settled on one template."""
-    kind, named = (owner.api_version.rpartition("/")[0], owner.kind), f"{owner.kind} {owner.name}"
-    if field := _DECIDED_BY.get(kind):
-        raise CannotTell(f"belongs to {named}, which may not make another (that depends on its {field})")
-    if kind not in _OPERATORS:
-        raise CannotTell(f"belongs to a {owner.kind}, and Berth can't tell what that would make next")
+    overlaps, named = _operator_overlaps(owner), f"{owner.kind} {owner.name}"
     siblings = controllers.siblings(pod)
     if pod.maybe_resized or len({each.labels.get(REVISION) for each in siblings}) > 1:
         raise CannotTell(f"belongs to {named}, and may differ from the template that it has now")
     if owner.kind == "StatefulSet" and not all(map(_is_ready, siblings)):
         raise CannotTell(f"belongs to {named}, which may wait for a pod that is not ready")
     delay = f"belongs to {named}, and only its operator knows when it may go"
-    return NextPod(Metadata(), pod.sizing, same_revision=True, overlaps=_OPERATORS[kind], delay=delay)
+    return NextPod(Metadata(), pod.sizing, same_revision=True, overlaps=overlaps, delay=delay)
+
+
+def _operator_overlaps(owner: OwnerReference) -> bool:
+    """Raises CannotTell, unless the operator is known to make a missing pod again."""
+    kind, named = _group_and_kind(owner), f"{owner.kind} {owner.name}"
+    if field := _DECIDED_BY.get(kind):
+        raise CannotTell(f"belongs to {named}, which may not make another (that depends on its {field})")
+    if kind not in _OPERATORS:
+        raise CannotTell(f"belongs to a {owner.kind}, and Berth can't tell what that would make next")
+    return _OPERATORS[kind]
+
+
+def _group_and_kind(owner: OwnerReference) -> tuple[str, str]:
+    return owner.api_version.rpartition("/")[0], owner.kind
 
 
 def awaits_min_ready(cluster: Cluster, pod: Pod) -> bool:

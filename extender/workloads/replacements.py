@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from extender.model.api_admission import ApiAdmission, QuotaCharge
 from extender.model.claims import PodVolumes, with_new_claims
+from extender.model.controllers import JobSpec
 from extender.model.decoding import Record
 from extender.model.errors import InputError
 from extender.model.kinds import Kind
@@ -36,9 +37,10 @@ class Successor(Record):
     pod: Pod | None  # It has the old pod's name and UID. It has a node only if its template names one.
     lost: str | None = None  # This says why there is none, unless none is wanted.
     unchecked: Unchecked | None = None  # If this is set, the pod is a guess.
-    first_ordinal: int | None = None  # These three are as in `NextPod`.
+    first_ordinal: int | None = None  # These four are as in `NextPod`.
     overlaps: bool = True
     failures_left: int | None = None
+    retries_left: int | None = None
 
 
 class _Made(NamedTuple):
@@ -94,12 +96,8 @@ class Replacements:
         try:
             next_pod = self.controllers.next_pod(pod)
             made = self._made(pod, next_pod)
-        except CannotTell as error:
-            return Successor(replace(pod, node=None), unchecked=_unchecked(pod, str(error), error.what))
-        except NotWanted:
-            return Successor(None)
         except NotReplaced as error:
-            return Successor(None, lost=str(error))
+            return _instead(replace(pod, node=None), error)
         is_judged = made.refusals or made.charges or made.depends_on or pod.namespace in self._stored
         admission = (
             ApiAdmission(made.refusals, charges=made.charges, depends_on=made.depends_on)
@@ -114,6 +112,21 @@ class Replacements:
             overlaps=next_pod.overlaps,
             first_ordinal=next_pod.first_ordinal,
             failures_left=next_pod.failures_left,
+            retries_left=next_pod.retries_left,
+        )
+
+    def successor_of_new(self, pod: Pod, job: JobSpec | None, first_ordinal: int | None) -> Successor:
+        """A pod that a change makes has its owner's latest template, so its replacement is the same."""
+        try:
+            next_pod = self.controllers.next_of_new(pod, job)
+        except NotReplaced as error:
+            return _instead(pod, error)
+        return Successor(
+            pod,
+            overlaps=next_pod.overlaps,
+            first_ordinal=first_ordinal,
+            failures_left=next_pod.failures_left,
+            retries_left=next_pod.retries_left,
         )
 
     def _made(self, pod: Pod, next_pod: NextPod) -> _Made:
@@ -148,6 +161,12 @@ class Replacements:
         depends_on = check_security(draft, next_pod.security, Sibling(pod, spec, next_pod.same_revision))
         fields = _merged(pod, made, same_revision=next_pod.same_revision)
         return _Made(fields, tuple(draft.refusals), charges, depends_on)
+
+
+def _instead(pod: Pod, error: NotReplaced) -> Successor:
+    if isinstance(error, CannotTell):
+        return Successor(pod, unchecked=_unchecked(pod, str(error), error.what))
+    return Successor(None, lost=None if isinstance(error, NotWanted) else str(error))
 
 
 def _unchecked(pod: Pod, words: str, what: str | None = None) -> Unchecked:

@@ -17,7 +17,7 @@ from extender.analysis.simulate.release import Update, title_of
 from extender.analysis.simulate.rollouts import OnEachNode
 from extender.analysis.simulate.scheduler import Scheduler
 from extender.analysis.simulate.survival import Census, judge_workloads
-from extender.analysis.simulate.trial import Trial
+from extender.analysis.simulate.trial import Earlier, Trial
 from extender.analysis.simulate.under_way import RolloutsUnderWay
 from extender.model.pod import Pod
 from extender.model.units import counted
@@ -38,6 +38,7 @@ class Change:
     delete_emptydir_data: bool = False
     loss_kind: LossKind | None = None  # None stands for both.
     census: Census | None = None  # This shows the cluster before the loss.
+    earlier: Earlier = field(default_factory=Earlier)
 
     @property
     def wanted(self) -> dict[str, int]:
@@ -90,7 +91,8 @@ class CommonStart:
             self.begun.gone.update(displace_for_either_kind(self.begun.trial, change.lose, change.census))
 
     def begin(self, order: ArrivalOrder) -> _Begun:
-        cluster, change, trial = self.scheduler.cluster, self.change, Trial(self.scheduler, order)
+        cluster, change = self.scheduler.cluster, self.change
+        trial = Trial(self.scheduler, order, change.earlier)
         came_with_copies, hopeless = _start_copies(trial, change, self.added)
         leaving = (pod for name in (*change.lose, *change.drain) for pod in to_evict(cluster, name))
         trial.foresee(map(as_its_owner_sees, leaving))

@@ -48,7 +48,7 @@ def _run_hook(trial: Trial, hook: Update, number: int, others: _Steps) -> bool:
     earlier = set(trial.origins)
     trial.run([*others, start_rollout(hook, trial, number).step])
     own = [uid for uid in trial.origins if uid not in earlier and uid.startswith(f"{hook.template.uid} ")]
-    if any(uid in trial.waiting for uid in own):
+    if any(uid in trial.waiting or not trial.exists(uid) for uid in own):
         return False
     for uid in own:
         trial.delete(uid)

@@ -126,10 +126,12 @@ class Losses:
             excused=self._excused,
             loss_kind=kind,
             census=self._census,
+            earlier=self._earlier,
         )
         return Plays(self._fork, loss, cases=self._cases, measure=measure)
 
     def _enter(self) -> Scheduler:
         if self._scheduler is None:
-            self._scheduler = self._stack.enter_context(self._before.playing(self._order)).scheduler
+            trial = self._stack.enter_context(self._before.playing(self._order))
+            self._scheduler, self._earlier = trial.scheduler, trial.as_earlier()
         return self._scheduler

@@ -91,9 +91,12 @@ class Plays:
         """The outcome of the first order that does the most harm, with the count of those that fit."""
         outcomes = [self.outcome(order) for order in self.orders]
         worst = max(outcomes, key=lambda each: each.harm)
+        notes, losing = list(worst.notes), sum(bool(each.lost) for each in outcomes)
+        if worst.lost and losing < len(outcomes):
+            notes.append(f"Pods are lost for good in {losing} of the {len(outcomes)} orders that were tried.")
         return replace(
             worst,
-            notes=list(worst.notes),
+            notes=notes,
             # Another order may preempt other pods.
             unchecked=list(dict.fromkeys(item for each in outcomes for item in each.unchecked)),
             orders_tried=len(outcomes),

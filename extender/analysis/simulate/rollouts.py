@@ -19,7 +19,6 @@ from extender.model.shapes import Metadata
 from extender.state.cluster import Cluster
 from extender.state.daemonsets.daemons import node_of
 from extender.workloads.daemon_sets import as_applied, next_pods, unused_name
-from extender.workloads.replacements import Successor
 
 
 class Replicas:
@@ -80,7 +79,7 @@ class Replicas:
             if ordinal_of(template) is not None:
                 template = numbered(template, number)
         uid = f"{self._template.uid} {number}"
-        trial.create(replace(template, uid=uid, name=name))
+        trial.create(replace(template, uid=uid, name=name), job=self.update.rollout.job)
         return uid
 
     def _delete(self, trial: Trial, number: int) -> bool:
@@ -130,8 +129,7 @@ class ByOrdinal:
             elif present.uid in trial.causes and present.uid not in trial.displaced:
                 continue  # It is on an unreachable node, where a deletion never finishes.
             elif not held_back:
-                successor = Successor(replace(pod, uid=present.uid), first_ordinal=self._first)
-                trial.change_successor(present.uid, successor)
+                trial.change_successor(replace(pod, uid=present.uid), self._first)
                 if rollout.strategy is not Strategy.NEVER:
                     self._outdated[index] = present.uid, pod
             if present is not None and present.terminating and present.uid not in trial.displaced:

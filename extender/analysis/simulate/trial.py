@@ -3,7 +3,7 @@
 import heapq
 import math
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from copy import copy
 from itertools import count
 from operator import itemgetter
@@ -15,6 +15,7 @@ from extender.analysis.simulate.attachments import sharing_an_attachment
 from extender.analysis.simulate.orders import ArrivalOrder
 from extender.analysis.simulate.scheduler import Found, Refusals, Scheduler
 from extender.disruption.preemption import leaving_victims
+from extender.model.controllers import JobSpec
 from extender.model.owners import applied_as
 from extender.model.pod import Health, Pod, State
 from extender.model.unchecked import Unchecked
@@ -27,7 +28,7 @@ from extender.workloads.replacements import Successor
 
 # Among pods of one priority, a DaemonSet's come first, and then those that were Pending already.
 _PINNED, _PENDING, _NEW = range(3)
-_NOT_COPIED = {"scheduler", "cluster", "order", "_queue", "_serial"}
+_NOT_COPIED = {"scheduler", "cluster", "order", "_earlier", "_queue", "_serial"}
 
 
 class Victim(NamedTuple):
@@ -35,11 +36,19 @@ class Victim(NamedTuple):
     preemptor: Pod
 
 
+class Earlier(NamedTuple):
+    """What an earlier trial did to the owners, which the cluster does not show."""
+
+    successors: Mapping[str, Successor] = {}  # by UID
+    failures: Mapping[str | None, int] = {}
+
+
 class Trial:
     """It changes the cluster, so make it inside a fork. A pod's replacement keeps its name and its UID."""
 
-    def __init__(self, scheduler: Scheduler, order: ArrivalOrder) -> None:
+    def __init__(self, scheduler: Scheduler, order: ArrivalOrder, earlier: Earlier) -> None:
         self.scheduler, self.order, self.cluster = scheduler, order, scheduler.cluster
+        self._earlier = earlier
         self.changed_pods = self.cluster.follow_pods()
         self.waiting: dict[str, Pod] = {}  # by UID, as are the next four
         self.origins: dict[str, str | None] = {}  # This is the node that each pod left, if any.
@@ -60,7 +69,7 @@ class Trial:
         self.between_workloads: Callable[[Trial], bool] | None = None
         self._unattached: dict[str, Pod] = {}  # These have a node, but their volume is on another.
         self._successors: dict[str, Successor] = {}
-        self._failures: Counter[str | None] = Counter()  # by Job
+        self._failures: Counter[str | None] = Counter()  # by Job, and by pod's UID
         self._failed_jobs: set[str | None] = set()
         self._unmade: dict[str, int] = {}  # Each of these pods has its StatefulSet's first ordinal.
         self._behind: dict[str, list[tuple[Any, ...]]] = {}  # by the sibling that they wait for
@@ -74,7 +83,7 @@ class Trial:
     def copy(self, order: ArrivalOrder) -> "Trial":
         """The trial as it would stand in another order. No pod may have been tried yet."""
         assert not (self.choices or self._parked or self._behind)
-        other = Trial(self.scheduler, order)
+        other = Trial(self.scheduler, order, self._earlier)
         for name, value in vars(self).items():
             if value and name not in _NOT_COPIED:
                 setattr(other, name, copy(value))
@@ -87,6 +96,9 @@ class Trial:
             other._push(pod, group, entry[2:-2] if group == _PENDING else order.rank(pod))
         return other
 
+    def as_earlier(self) -> Earlier:
+        return Earlier(self._successors, self._failures)
+
     def exists(self, uid: str) -> bool:
         return uid in self.waiting or uid in self.cluster.pods
 
@@ -98,9 +110,11 @@ class Trial:
         pod = self.cluster.pod_named(namespace, name)
         return pod is not None and not pod.terminating and self.is_available(pod.uid)
 
-    def create(self, pod: Pod, on: str | None = None, first_ordinal: int | None = None) -> None:
+    def create(
+        self, pod: Pod, on: str | None = None, first_ordinal: int | None = None, job: JobSpec | None = None
+    ) -> None:
         """With `first_ordinal`, it is made only when its siblings from there up to its own are ready."""
-        self._successors[pod.uid] = Successor(pod, first_ordinal=first_ordinal)
+        self._successors[pod.uid] = self.scheduler.replacements.successor_of_new(pod, job, first_ordinal)
         self._wait(_fresh(pod), None, on or pod.node, first_ordinal)
 
     def strand(self, pod: Pod, cause: str, origin: str | None = None) -> None:
@@ -135,11 +149,13 @@ class Trial:
         if (new := successor.pod) is None or pod.owner is None or pod.terminating:
             return False
         has_charges = new.admission and new.admission.charges
-        return successor.overlaps and successor.failures_left is None and not (new.node or has_charges)
+        is_limited = successor.failures_left is not None or successor.retries_left is not None
+        return successor.overlaps and not (is_limited or new.node or has_charges)
 
-    def change_successor(self, uid: str, successor: Successor) -> None:
+    def change_successor(self, pod: Pod, first_ordinal: int | None) -> None:
         """The pod's owner has a new template. That also counts if the pod has only just been displaced."""
-        self._successors[uid] = successor
+        uid = pod.uid
+        self._successors[uid] = self.scheduler.replacements.successor_of_new(pod, None, first_ordinal)
         if uid in self.displaced and uid in self.waiting:
             self._replace(self.displaced[uid])
 
@@ -168,19 +184,16 @@ class Trial:
     def _look_up(self, pod: Pod) -> Successor:
         if pod.eviction.daemon:
             return Successor(next_in_place_of(self.cluster, pod))
-        if pod.uid.startswith("template "):
-            # An earlier trial made it from a manifest.
-            return Successor(replace(pod, node=None))
-        return self.scheduler.replacements.successor(pod)
+        return self._earlier.successors.get(pod.uid) or self.scheduler.replacements.successor(pod)
 
     def _replace(self, old: Pod) -> None:
         successor = self.successor(old)
         if successor.unchecked:
             self.unchecked.setdefault(successor.unchecked.what, successor.unchecked)
-        if successor.failures_left is not None:
-            self._failures[old.workload] += 1
-            if self._failures[old.workload] > successor.failures_left:
-                return self._fail_job(old)
+        if successor.failures_left is not None and self._fail(old.workload) > successor.failures_left:
+            return self._fail_job(old)
+        if successor.retries_left is not None and self._fail(old.uid) > successor.retries_left:
+            successor = Successor(None, lost="is displaced more often than backoffLimitPerIndex allows")
         self._changed_since_parking = True
         if (new := successor.pod) is None:
             self.delete(old.uid)
@@ -199,6 +212,11 @@ class Trial:
             pin = old.node if old.eviction.daemon else new.node
             self._wait(_fresh(new), old.node, pin, successor.first_ordinal)
         return None
+
+    def _fail(self, key: str | None) -> int:
+        """Counts one more failure of a Job or a pod, and returns how many it has had."""
+        self._failures[key] += 1
+        return self._failures[key] + self._earlier.failures.get(key, 0)
 
     def _fail_job(self, last: Pod) -> None:
         """A Job that fails deletes the rest of its pods."""

@@ -222,7 +222,10 @@ def test_a_rollout_that_is_under_way_needs_room_for_its_remaining_pods(real):
     ],
 )
 def test_a_displaced_pod_counts_against_its_jobs_backoff_limit(real, spec, fails):
-    real.create(node("n1"), job(**spec), running=1)
+    real.create(node("n1"))
+    foreseen = real.simulate("--add", "n1=1", "--lose-each", "node", manifest=job(**spec))
+    assert short(foreseen["lost"]) == ["batch-new-1"] * fails
+    real.create(job(**spec), running=1)
     real.create(node("n2"))
     (old,) = real.pods()
     answer = real.simulate("--drain", "n1")
