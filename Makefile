@@ -63,7 +63,8 @@ HISTORIES ?= 100
 DEVICE_SEEDS ?= 20
 FIRST_SEED ?= 1
 SOAKS := soak-histories soak-simulate soak-moves soak-restarts soak-teams soak-agreement soak-churn
-SOAK := $(WITH_CONTROL_PLANE) $(BIN)/pytest -s $(ARGS)
+# A test with thousands of seeds outlasts the usual timeout on a busy machine.
+SOAK := $(WITH_CONTROL_PLANE) $(BIN)/pytest -s --timeout 1800 $(ARGS)
 .PHONY: $(SOAKS) control-plane
 
 # Each part has its own control plane, so `make -j` can run them side by side.
