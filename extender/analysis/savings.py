@@ -110,9 +110,9 @@ def _unread_owners(cluster: Cluster, selected: Set[str] | None, options: MoveOpt
 def _growth(cluster: Cluster, *, at_max: bool) -> Growth:
     if at_max:
         return pods_at_max(cluster)
-    pods, unchecked = pods_at_max(cluster, leave_out=autoscalers(cluster))
+    pods, unchecked, wanted = pods_at_max(cluster, leave_out=autoscalers(cluster))
     unread = [*unseen(cluster, [Kind.CRON_JOB], "what room their next runs need")]
-    return Growth(pods, unread + [each for each in unchecked if each.what.startswith("CronJob ")])
+    return Growth(pods, unread + [each for each in unchecked if each.what.startswith("CronJob ")], wanted)
 
 
 class _Survival:

@@ -36,6 +36,7 @@ Target = tuple[str, str, str]  # This is a workload's namespace, kind and name.
 class Growth(NamedTuple):
     pods: list[Pod]  # They have been through API admission, and have no node.
     unchecked: list[Unchecked]
+    wanted: dict[str, int]  # The workloads that grow want this many replicas, by kind and key.
 
 
 class _NoTemplate(Exception):
@@ -101,13 +102,18 @@ def pods_at_min(cluster: Cluster, leave_out: Container[Target] = ()) -> Growth:
 def _scale(
     cluster: Cluster, specs: dict[Target, AutoscalerSpec], leave_out: Container[Target], *, at_max: bool
 ) -> Growth:
-    growth = Growth([], [])
+    growth = Growth([], [], {})
     for target, autoscaler in sorted(specs.items(), key=lambda each: each[0]):
         if target not in leave_out:
             try:
-                growth.pods.extend(_more_replicas(cluster, target, autoscaler, at_max=at_max))
+                pods = _more_replicas(cluster, target, autoscaler, at_max=at_max)
             except _NoTemplate:
                 growth.unchecked.append(_uncounted(target))
+                continue
+            if pods:
+                growth.pods.extend(pods)
+                # It grows only as far as one of its bounds.
+                growth.wanted[_title(target)] = autoscaler.max_replicas if at_max else autoscaler.min_replicas
     return growth
 
 
@@ -186,6 +192,10 @@ def _copies(cluster: Cluster, template: Pod, count: int, word: str) -> Iterator[
 
 
 def _uncounted(target: Target) -> Unchecked:
-    namespace, kind, name = target
     reason = "It would get more pods, but Berth does not have their template, so they were not counted."
-    return Unchecked(f"{kind} {namespace}/{name}", reason)
+    return Unchecked(_title(target), reason)
+
+
+def _title(target: Target) -> str:
+    namespace, kind, name = target
+    return f"{kind} {namespace}/{name}"

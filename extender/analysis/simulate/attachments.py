@@ -2,27 +2,43 @@
 
 from collections.abc import Iterator
 
+from extender.disruption.protection import is_silent
 from extender.model.kinds import Kind
 from extender.model.pod import Pod
 from extender.model.volumes import PersistentVolume, PersistentVolumeClaim
 from extender.state.cluster import Cluster
 
-SHARED_MODES = frozenset({"ReadWriteMany", "ReadOnlyMany"})
+_SHARED_MODES = frozenset({"ReadWriteMany", "ReadOnlyMany"})
 
 
-def sharing_an_attachment(cluster: Cluster, pod: Pod) -> Iterator[tuple[PersistentVolumeClaim, Pod]]:
-    """The other pods on nodes that use one of its claims, if that claim's volume can't be on two nodes."""
+def attached_claims(cluster: Cluster, pod: Pod) -> Iterator[PersistentVolumeClaim]:
+    """Those of its claims whose volume can't be on two nodes."""
     volumes = cluster.volumes
     for key in pod.claim_keys:
         claim = volumes.claims.get(key)
         volume = claim and volumes.volumes.get(claim.spec.volume_name or "")
         if claim and volume and _attaches_once(cluster, claim, volume):
-            users = volumes.users.get(key, {}).values()
-            yield from ((claim, each) for each in users if each.uid != pod.uid and not each.terminating)
+            yield claim
+
+
+def sharing_an_attachment(cluster: Cluster, pod: Pod) -> Iterator[tuple[PersistentVolumeClaim, Pod]]:
+    """The other pods that keep one of its volumes attached. A terminating one does if it never stops."""
+    for claim in attached_claims(cluster, pod):
+        for each in cluster.volumes.users.get(claim.key, {}).values():
+            if each.uid != pod.uid and (not each.terminating or never_stops(cluster, each)):
+                yield claim, each
+
+
+def never_stops(cluster: Cluster, pod: Pod) -> bool:
+    """Whether no kubelet would confirm its deletion."""
+    node = cluster.nodes.get(pod.node or "")
+    return node is not None and is_silent(node)
 
 
 def _attaches_once(cluster: Cluster, claim: PersistentVolumeClaim, volume: PersistentVolume) -> bool:
-    if volume.handle is None or SHARED_MODES & set(volume.spec.access_modes or claim.spec.access_modes or ()):
+    if volume.handle is None or _SHARED_MODES & set(
+        volume.spec.access_modes or claim.spec.access_modes or ()
+    ):
         return False
     driver = cluster.stores[Kind.CSI_DRIVER].items.get(volume.handle[0])
     return bool(driver and driver.spec.attach_required) or cluster.volumes.has_attachment(volume.key)

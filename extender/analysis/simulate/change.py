@@ -14,7 +14,7 @@ from extender.analysis.simulate.orders import ArrivalOrder
 from extender.analysis.simulate.outage import LostNodes, displace_for_either_kind
 from extender.analysis.simulate.outcome import LossKind, Outcome, Placement, Unplaced, has_run_out_of
 from extender.analysis.simulate.release import Update, title_of
-from extender.analysis.simulate.rollouts import OnEachNode
+from extender.analysis.simulate.rollouts import OnEachNode, add_replica
 from extender.analysis.simulate.scheduler import Scheduler
 from extender.analysis.simulate.survival import Census, judge_workloads
 from extender.analysis.simulate.trial import Earlier, Trial
@@ -35,6 +35,7 @@ class Change:
     pending: Sequence[Pod] = ()  # These are Pending already, and compete for the room.
     excused: Set[str] = frozenset()  # The change is not to blame if the pods with these UIDs stay Pending.
     extra: Sequence[Pod] = ()  # Autoscalers and CronJobs add these.
+    scaled: Mapping[str, int] = field(default_factory=dict)  # Their workloads want this many, by title.
     delete_emptydir_data: bool = False
     loss_kind: LossKind | None = None  # None stands for both.
     census: Census | None = None  # This shows the cluster before the loss.
@@ -42,7 +43,7 @@ class Change:
 
     @property
     def wanted(self) -> dict[str, int]:
-        return {each.title: each.replicas for each in self.release}
+        return {**self.scaled, **{each.title: each.replicas for each in self.release}}
 
     def each_way(self, cluster: Cluster) -> list["Change"]:
         """A loss must be survived both as a deletion and as an outage."""
@@ -126,7 +127,7 @@ class Start:
         lost = LostNodes(trial, change.lose, kind, census, gone) if census else None
         drain = Drain(cluster, change.drain, delete_emptydir_data=change.delete_emptydir_data)
         for pod in change.extra:
-            trial.create(pod)
+            add_replica(trial, pod)
         # A release begins before the drain does, at a pace that depends on the order.
         if not change.release:
             drain.step(trial)

@@ -6,11 +6,12 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from msgspec.structs import replace
 
-from extender.analysis.simulate.attachments import SHARED_MODES
+from extender.analysis.simulate.attachments import attached_claims
 from extender.analysis.simulate.drain import as_its_owner_sees, to_evict
 from extender.analysis.simulate.outcome import LossKind
-from extender.analysis.simulate.survival import Census, volumes_of
+from extender.analysis.simulate.survival import Census
 from extender.analysis.simulate.trial import Trial
+from extender.model.api_admission import ApiAdmission
 from extender.model.claims import NO_VOLUMES
 from extender.model.constraints import Taint, Toleration
 from extender.model.node import Node
@@ -68,7 +69,6 @@ class LostNodes:
         self._trial, self._cluster, self.census = trial, trial.cluster, census
         self.names = frozenset(nodes)
         self.held: set[str] = set()  # A name or a volume keeps these pods from starting elsewhere, by UID.
-        self._attached: dict[str, str] = {}  # These pods' volumes stay attached to a dark node.
         # Nothing is evicted from the nodes of these zones, for the reason given.
         self._halted = _halted_zones(self._cluster, self.names, census) if kind is LossKind.OUTAGE else {}
         for name in nodes:
@@ -90,9 +90,6 @@ class LostNodes:
                 trial.delete(uid)
             elif pod.node in self.names:
                 cause = "it tolerates the taint of an unreachable node, and is placed on one"
-                _strand(trial, pod, cause, trial.origins[uid])
-            elif volume := self._attached.get(uid):
-                cause = f"its volume {volume} stays attached to the unreachable node"
                 _strand(trial, pod, cause, trial.origins[uid])
 
     def would_resume_with(self, names: Iterable[str]) -> bool:
@@ -117,10 +114,12 @@ class LostNodes:
         rest = _replicas_on(self._cluster, node.name)
         for pod in gone:
             self._trial.lingering.add(pod.uid)
-            self._cluster.put_pod(_left_behind(pod, terminating=True))
+            self._cluster.put_pod(_left_behind(pod, None, terminating=True))
         for pod in rest:
             tolerates = _tolerates_for_ever(self._cluster, pod, self.census)
             stays = halted or (tolerates and "it tolerates an unreachable node for ever")
+            quota = self._quota_kept(pod, stays=bool(stays))
+            left = _left_behind(pod, quota, terminating=pod.terminating or not stays)
             if _has_fixed_name(pod):
                 self.held.add(pod.uid)
                 _strand(
@@ -131,19 +130,19 @@ class LostNodes:
             elif stays:
                 _strand(self._trial, pod, f"it is never evicted, since {stays}", node.name)
             else:
-                if volume := self._attached_volume(pod, node.name):
+                if left.volumes.claims and any(attached_claims(self._cluster, left)):
                     self.held.add(pod.uid)
-                    self._attached[pod.uid] = volume
                 self._trial.displace(pod, lingers=True)
-            self._cluster.put_pod(_left_behind(pod, terminating=pod.terminating or not stays))
+            self._cluster.put_pod(left)
 
-    def _attached_volume(self, pod: Pod, node: str) -> str | None:
-        """A volume is not detached while a pod on the node still claims it, even a terminating one."""
-        for volume in volumes_of(self._cluster, pod):
-            is_exclusive = SHARED_MODES.isdisjoint(volume.spec.access_modes or ())
-            if is_exclusive and self._cluster.volumes.is_attached(volume.key, node):
-                return volume.key
-        return None
+    def _quota_kept(self, pod: Pod, *, stays: bool) -> ApiAdmission | None:
+        """Of a quota's entries, only those for objects count a pod that has outlasted its grace period."""
+        new = self._trial.successor(pod).pod
+        # No quota has been given back for a pod that was terminating already.
+        if pod.terminating or not (new and new.admission and (charges := new.admission.charges)):
+            return None
+        kept = charges if stays else tuple(replace(each, amount=each.lasting) for each in charges)
+        return ApiAdmission(charges=kept)
 
 
 def _replicas_on(cluster: Cluster, name: str) -> list[Pod]:
@@ -179,7 +178,7 @@ def _has_fixed_name(pod: Pod) -> bool:
     return pod.owner.kind == "StatefulSet" or bool(is_numbered)
 
 
-def _left_behind(pod: Pod, *, terminating: bool) -> Pod:
+def _left_behind(pod: Pod, quota: ApiAdmission | None, *, terminating: bool) -> Pod:
     """No kubelet confirms that the old pod has stopped, so the scheduler still sees it on its node."""
     shared = tuple(each for each in pod.volumes.claims if not each.volume)
     return replace(
@@ -191,7 +190,7 @@ def _left_behind(pod: Pod, *, terminating: bool) -> Pod:
         health=Health.UNHEALTHY,
         terminating=terminating,
         volumes=replace(pod.volumes, claims=shared) if shared else NO_VOLUMES,
-    ).with_admission(None)
+    ).with_admission(quota)
 
 
 def _zone_of(node: Node) -> _Zone:

@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from extender.config.hooks import Stage
 from extender.config.manifests import Workload
 from extender.config.rollout import Rollout, Strategy, read_rollout
@@ -38,6 +40,7 @@ class Update(NamedTuple):
     unchanged: bool = False  # Its template is the one that its old pods have, so it is only scaled.
     stage: Stage = Stage.WITH
     uncompared: bool = False  # The source has no digest of the template that runs.
+    stopping: Sequence[Pod] = ()  # These are terminating, and are not among the old pods.
 
     @property
     def title(self) -> str:
@@ -61,14 +64,17 @@ def plan_release(cluster: Cluster, workloads: Iterable[Workload], *, at_max: boo
         is_generated = each.pod.name.endswith("-")
         latest[*_target(each), number if is_generated else -1] = each
     existing: dict[Target, list[Pod]] = {}
+    stopping: dict[Target, list[Pod]] = {}
     for namespace in {key[0] for key in latest}:
         for pod in cluster.pods_in(namespace):
-            if not pod.terminating or (pod.owner and pod.owner.kind in ("StatefulSet", "DaemonSet")):
-                for kind, name in owners_of(pod):
-                    existing.setdefault((namespace, kind, name), []).append(pod)
+            counts = not pod.terminating or (pod.owner and pod.owner.kind in ("StatefulSet", "DaemonSet"))
+            for kind, name in owners_of(pod):
+                (existing if counts else stopping).setdefault((namespace, kind, name), []).append(pod)
     scalers, updates = autoscalers(cluster), []
     for key, each in latest.items():
-        update = _update(cluster, each, existing.get(key[:3], []))
+        update = _update(cluster, each, existing.get(key[:3], []))._replace(
+            stopping=stopping.get(key[:3], ())
+        )
         if not _is_grouped(each):
             update = update._replace(replicas=scaled(scalers.get(key[:3]), update.replicas, at_max=at_max))
         if at_max and each.pod_count and (most := each.pod_count.most):
@@ -135,10 +141,27 @@ def _update(cluster: Cluster, workload: Workload, old: list[Pod]) -> Update:
     old = sorted(old, key=lambda pod: pod.uid)
     digest = stored.template_digest if stored and old else None
     unchanged = digest is not None and digest == digest_of(workload.spec["template"])
+    if workload.kind in ("Job", "Pod") and old and workload.stages == (Stage.WITH,):
+        # Applying one again leaves its pods running. A hook is deleted first.
+        unchanged = _could_have_made(template, old[0])
     if unchanged:
         rollout, template = rollout._replace(strategy=Strategy.NEVER), joining(template, old[0])
     uncompared = bool(stored and old) and digest is None and rollout.strategy is not Strategy.NEVER
     return Update(workload.kind, template, selector, rollout, replicas, old, unchanged, uncompared=uncompared)
+
+
+def _could_have_made(template: Pod, pod: Pod) -> bool:
+    """This is for the kinds that have no digest. Admission may have added containers and tolerations."""
+    has = pod.footprint.requests
+    return (
+        all(amount <= has.get(name, 0) for name, amount in template.footprint.requests.items())
+        and replace(template.constraints, tolerations=()) == replace(pod.constraints, tolerations=())
+        and _claims_of(template) <= _claims_of(pod)
+    )
+
+
+def _claims_of(pod: Pod) -> set[str]:
+    return {each.volume or each.name for each in pod.volumes.claims}
 
 
 def _stored(cluster: Cluster, workload: Workload) -> Deployment | StatefulSet | DaemonSet | None:

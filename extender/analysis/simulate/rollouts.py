@@ -7,6 +7,7 @@ from itertools import count
 
 from msgspec.structs import replace
 
+from extender.analysis.simulate.attachments import never_stops
 from extender.analysis.simulate.release import Update
 from extender.analysis.simulate.trial import Trial
 from extender.config.rollout import Strategy
@@ -18,6 +19,7 @@ from extender.model.pod import Pod
 from extender.model.shapes import Metadata
 from extender.state.cluster import Cluster
 from extender.state.daemonsets.daemons import node_of
+from extender.workloads.autoscalers import joining
 from extender.workloads.daemon_sets import as_applied, next_pods, unused_name
 
 
@@ -36,8 +38,15 @@ class Replicas:
         self._old = _in_order_of_deletion(trial, [pod for pod in update.old if trial.exists(pod.uid)])
         self._surge, self._unavailable = update.rollout.limits(update.replicas)
         strategy = update.rollout.strategy
+        self._why_unmade = _why_recreation_waits(trial.cluster, update)
         self._delete(trial, len(self._old) - (0 if strategy is Strategy.RECREATE else update.replicas))
-        if strategy is Strategy.NEVER:
+        if update.kind in ("ReplicaSet", "ReplicationController"):
+            for pod in update.old:
+                trial.change_successor(
+                    replace(joining(self._template, pod), uid=pod.uid, name=pod.name), None
+                )
+        is_paused = update.kind == "Deployment" and self._old and not update.unchanged
+        if strategy is Strategy.NEVER and not is_paused:
             self._create(trial, update.replicas - len(self._old))
         elif self._old and not made:
             # A Deployment scales its old ReplicaSet up before it starts on the new one.
@@ -79,7 +88,10 @@ class Replicas:
             if ordinal_of(template) is not None:
                 template = numbered(template, number)
         uid = f"{self._template.uid} {number}"
-        trial.create(replace(template, uid=uid, name=name), job=self.update.rollout.job)
+        if self._why_unmade:
+            trial.strand(replace(template, uid=uid, name=name), self._why_unmade)
+        else:
+            trial.create(replace(template, uid=uid, name=name), job=self.update.rollout.job)
         return uid
 
     def _delete(self, trial: Trial, number: int) -> bool:
@@ -90,6 +102,14 @@ class Replicas:
             trial.delete(uid)
         del self._old[:number]
         return True
+
+
+def _why_recreation_waits(cluster: Cluster, update: Update) -> str | None:
+    if update.kind == "Deployment" and update.rollout.strategy is Strategy.RECREATE:
+        for pod in (*update.old, *update.stopping):
+            if never_stops(cluster, pod):
+                return f"its strategy is Recreate, which waits for {pod.name} to stop on the unreachable node"
+    return None
 
 
 def _in_order_of_deletion(trial: Trial, pods: list[Pod]) -> list[str]:
@@ -118,6 +138,10 @@ class ByOrdinal:
         self._names: list[str] = []
         self._outdated: dict[int, tuple[str, Pod]] = {}  # Each index has the old UID and the new pod.
         self._stalled: str | None = None
+        # These have been placed again already, as during a hook, and so from the old template.
+        self._moved = {
+            pod.uid: trial.displaced.get(pod.uid) for pod in old.values() if pod.uid not in trial.waiting
+        }
         for index in range(update.replicas):
             pod = numbered(template, first + index)
             pod = replace(pod, uid=f"{pod.uid} {number}")
@@ -172,9 +196,11 @@ class ByOrdinal:
         namespace = self.update.template.namespace
         if any(change < 0 for _, change in trial.readiness[self._followed :]) or not self._followed:
             self._unready = set(range(len(self._names)))
-            # A pod that was displaced came back from the new template.
+            # A pod that has been displaced since came back from the new template.
             self._outdated = {
-                at: pair for at, pair in self._outdated.items() if pair[0] not in trial.displaced
+                at: (uid, pod)
+                for at, (uid, pod) in self._outdated.items()
+                if trial.displaced.get(uid) is self._moved.get(uid)
             }
         self._followed = len(trial.readiness)
         self._unready = {at for at in self._unready if not trial.is_ready(namespace, self._names[at])}
@@ -264,6 +290,16 @@ def _with_controller(cluster: Cluster, update: Update) -> Pod:
         replica_set = ReplicaSet(metadata, ReplicaSetSpec(selector=LabelSelector(update.selector | revision)))
         cluster.put_object(Kind.REPLICA_SET, replica_set.key, replica_set)
     return replace(template, owner=owner)
+
+
+def add_replica(trial: Trial, pod: Pod) -> None:
+    """Makes a pod that an autoscaler or a CronJob asks for."""
+    first = None
+    if pod.owner and pod.owner.kind == "StatefulSet":
+        owner = trial.cluster.stores[Kind.STATEFUL_SET].items.get(f"{pod.namespace}/{pod.owner.name}")
+        if owner and owner.spec.pod_management_policy != "Parallel":
+            first = owner.spec.ordinals.start
+    trial.create(pod, first_ordinal=first)
 
 
 def start_rollout(update: Update, trial: Trial, number: int) -> Replicas | ByOrdinal | OnEachNode:

@@ -66,7 +66,7 @@ def simulate(cluster: Cluster, question: Question, progress: Progress | None = N
         growth = plan_growth(cluster, question.workloads, at_max=question.at_max)
         refused = about_immutable_fields(cluster, question.workloads)
         question = replace(question, unchecked=[*question.unchecked, *growth.unchecked, *refused])
-        change = replace(_change_for(scheduler, question), extra=growth.pods)
+        change = replace(_change_for(scheduler, question), extra=growth.pods, scaled=growth.wanted)
         check = Check(scheduler, change, question.lose_each)
         if uncounted := [name for name, count in question.add.items() if count is None]:
             check = with_fewest_copies(check, uncounted)

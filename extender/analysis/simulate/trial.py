@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from extender.analysis.simulate.attachments import sharing_an_attachment
+from extender.analysis.simulate.attachments import never_stops, sharing_an_attachment
 from extender.analysis.simulate.orders import ArrivalOrder
 from extender.analysis.simulate.scheduler import Found, Refusals, Scheduler
 from extender.disruption.preemption import leaving_victims
@@ -208,7 +208,6 @@ class Trial:
             self.cluster.remove_pod(old.uid)
             self.strand(_fresh(new), f"its template names the node {new.node}, which is gone", old.node)
         else:
-            new = _beside_old_pod(new) if old.uid in self.lingering else new
             pin = old.node if old.eviction.daemon else new.node
             self._wait(_fresh(new), old.node, pin, successor.first_ordinal)
         return None
@@ -345,6 +344,8 @@ class Trial:
 
     def _why_unattached(self, pod: Pod) -> str | None:
         for claim, other in sharing_an_attachment(self.cluster, pod):
+            if never_stops(self.cluster, other):
+                return f"its volume {claim.spec.volume_name} stays attached to the unreachable node"
             self.shares_attachments = True
             if other.node != self.cluster.pods[pod.uid].node and other.uid not in self.waiting:
                 return (
@@ -391,14 +392,6 @@ class Trial:
         self._refused_alike.clear()
         while self._parked:
             heapq.heappush(self._queue, self._parked.pop())
-
-
-def _beside_old_pod(pod: Pod) -> Pod:
-    """Of a quota's entries, only those for objects still count a pod that has outlasted its grace period."""
-    if pod.admission is None:
-        return pod
-    charges = (replace(each, amount=each.amount + each.lasting) for each in pod.admission.charges)
-    return pod.with_admission(replace(pod.admission, charges=tuple(charges)))
 
 
 def _siblings(pod: Pod) -> tuple[str, str]:

@@ -130,6 +130,29 @@ def test_a_pod_that_was_resized_comes_back_at_its_templates_size(real, template,
     real.wait(real.refused if result == "stranded" else lambda: real.running().keys() - {old})
 
 
+def test_recreate_waits_for_a_pod_that_never_stops(real):
+    recreate = {"strategy": {"type": "Recreate"}}
+    old, new = (workload("Deployment", "web", recreate, cpu=cpu) for cpu in ("1", "2"))
+    real.create(node("n1"), old, running=1)
+    real.create(node("n2"))
+    (stuck,) = real.pods()
+    assert short(real.simulate("--lose", "n1", "--outage", manifest=new)["stranded"]) == ["web-new-1"]
+    real.kubelet.ignore = lambda each: each["metadata"]["name"] == stuck
+    real.apply(new)
+    real.wait(lambda: not real.running() and not real.status("deployments", "web").get("replicas"))
+    assert (list(real.pods()), len(real.api.list("replicasets", real.namespace))) == ([stuck], 1)
+    real.api.request("DELETE", real.api.path("pods", stuck, real.namespace), {"gracePeriodSeconds": 0})
+    real.wait(real.running)
+
+
+def test_a_paused_deployment_grows_from_its_old_template(real):
+    real.create(node("n1"), deployment(cpu="3"), running=1)
+    paused = workload("Deployment", "web", {"paused": True}, replicas=2, cpu="1")
+    assert real.simulate(manifest=paused)["result"] == "stranded"
+    real.apply(paused)
+    real.wait(real.refused)
+
+
 def test_a_template_that_names_its_node_binds_each_replacement(real):
     real.create(node("n1"), node("n2"), deployment(node="n1"), running=1)
     (old,) = real.pods()
@@ -230,6 +253,8 @@ def test_a_displaced_pod_counts_against_its_jobs_backoff_limit(real, spec, fails
     (old,) = real.pods()
     answer = real.simulate("--drain", "n1")
     assert (short(answer["lost"]), len(answer["placements"])) == (([old], 0) if fails else ([], 1))
+    assert real.simulate("--drain", "n1", manifest=job(**spec))["lost"] == answer["lost"]
+    real.apply(job(**spec))
     real.kubelet.ignore = lambda each: each["metadata"]["name"] == old
     real.drain("n1")
     real.api.set_status("pods", old, {"phase": "Failed"}, real.namespace)
