@@ -12,7 +12,10 @@ from extender.model.constraints import Affinity, Spread
 from extender.model.errors import InputError
 from extender.model.resources import is_tracked
 
-_OF_A_WORKLOAD = ("replicas", "parallelism", "completions", "strategy", "updateStrategy")
+_OF_A_WORKLOAD = (
+    *("replicas", "parallelism", "completions", "strategy", "updateStrategy"),
+    *("backoffLimit", "backoffLimitPerIndex", "podFailurePolicy"),
+)
 _OF_A_POD = (
     *("affinity", "containers", "hostNetwork", "initContainers", "nodeName", "nodeSelector", "overhead"),
     *("priorityClassName", "resourceClaims", "resources", "runtimeClassName", "schedulerName"),

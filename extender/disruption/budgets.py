@@ -161,9 +161,9 @@ def desired_healthy(budget: PodDisruptionBudget, expected: int) -> int:
     """How many pods must be ready, where their owners want `expected` of them."""
     spec = budget.spec
     if spec.max_unavailable is not None:
-        return max(expected - _rounded_up(spec.max_unavailable, expected), 0)
+        return max(expected - rounded_up(spec.max_unavailable, expected), 0)
     if spec.min_available is not None:
-        return _rounded_up(spec.min_available, expected)
+        return rounded_up(spec.min_available, expected)
     return budget.status.desired_healthy
 
 
@@ -204,7 +204,7 @@ def _status_of(cluster: Cluster, budget: PodDisruptionBudget, pods: list[Pod]) -
     return BudgetStatus(generation, max(healthy - desired, 0) if expected else 0, healthy, desired, expected)
 
 
-def _rounded_up(amount: int | str, pods: int) -> int:
+def rounded_up(amount: int | str, pods: int) -> int:
     if isinstance(amount, int):
         return amount
     if not re.fullmatch("[0-9]{1,3}%", amount):

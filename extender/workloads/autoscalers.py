@@ -99,6 +99,13 @@ def pods_at_min(cluster: Cluster, leave_out: Container[Target] = ()) -> Growth:
     return _scale(cluster, autoscalers(cluster, only_new=True), leave_out, at_max=False)
 
 
+def pods_over_max(cluster: Cluster, leave_out: Container[Target]) -> Iterator[tuple[list[Pod], int]]:
+    """The pods of each workload that a release's autoscaler scales down, and how many it may keep."""
+    for target, autoscaler in autoscalers(cluster, only_new=True).items():
+        if target not in leave_out and len(pods := _pods_of(cluster, target)) > autoscaler.max_replicas:
+            yield pods, autoscaler.max_replicas
+
+
 def _scale(
     cluster: Cluster, specs: dict[Target, AutoscalerSpec], leave_out: Container[Target], *, at_max: bool
 ) -> Growth:

@@ -34,6 +34,8 @@ _OPERATORS = {
 }
 # The pods of these belong to a ReplicaSet or a StatefulSet, once they exist.
 _BUILT_ON_CONTROLLERS = {("argoproj.io", "Rollout"), ("leaderworkerset.x-k8s.io", "LeaderWorkerSet")}
+# These make a pod again under its old name, and so only once the old one has gone.
+KEEPS_NAMES = ("StatefulSet", "LeaderWorkerSet")
 # Whether these make another pod depends on a field that Berth does not read.
 _DECIDED_BY = {
     ("argoproj.io", "Workflow"): "retryStrategy",
@@ -120,7 +122,7 @@ class Controllers:
             return _retried(job, 0, f"{owner.kind} {owner.name}")
         kind = _group_and_kind(owner)
         is_controller = kind[0] in ("apps", "") or kind in _BUILT_ON_CONTROLLERS
-        overlaps = owner.kind != "StatefulSet" if is_controller else _operator_overlaps(owner)
+        overlaps = owner.kind not in KEEPS_NAMES if is_controller else _operator_overlaps(owner)
         return NextPod(Metadata(), pod.sizing, same_revision=True, overlaps=overlaps)
 
     def pods_wanted(self, pod: Pod) -> int | None:
@@ -262,7 +264,7 @@ def _action_on(spec: JobSpec, exit_code: int | None, *, evicted: bool = True) ->
     for rule in spec.pod_failure_policy.rules if spec.pod_failure_policy else ():
         conditions, codes = rule.on_pod_conditions or (), rule.on_exit_codes
         matches = evicted and any(
-            (each.type, each.status) == ("DisruptionTarget", "True") for each in conditions
+            (each.type, each.status or "True") == ("DisruptionTarget", "True") for each in conditions
         )
         if codes and exit_code is not None:
             matches = (exit_code in codes.values) == (codes.operator == "In")

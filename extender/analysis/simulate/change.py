@@ -147,7 +147,7 @@ class Start:
         if lost:
             outcome.loss_kind = change.loss_kind
             judge_workloads(trial, outcome, lost.census, lost.names, lost.held)
-        outcome.blocked = list(drain.blocked(trial))
+        outcome.blocked = list(drain.blocked(trial, change.release))
         for each in rollouts:
             if left := each.left_over():
                 outcome.notes.append(

@@ -1,12 +1,12 @@
 """What `kubectl drain --ignore-daemonsets` does: it cordons, and evicts each pod as soon as it may."""
 
 from collections import Counter, deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from copy import copy
 
 from msgspec.structs import replace
 
-from extender.analysis.simulate.release import Update
+from extender.analysis.simulate.release import Update, title_of
 from extender.analysis.simulate.trial import Trial
 from extender.disruption.budgets import DisruptionsAllowed, budgets_of, desired_healthy, is_frozen
 from extender.model.budget import PodDisruptionBudget
@@ -14,6 +14,9 @@ from extender.model.kinds import Kind
 from extender.model.node import CORDON
 from extender.model.pod import Health, Pod, State
 from extender.state.cluster import Cluster
+from extender.workloads.autoscalers import pods_over_max
+
+_LOCAL_DATA = "it has local data in an emptyDir volume"
 
 
 def to_evict(cluster: Cluster, node: str) -> list[Pod]:
@@ -31,16 +34,18 @@ def as_its_owner_sees(pod: Pod) -> Pod:
     return pod
 
 
-def tighten_budgets(cluster: Cluster, release: Iterable[Update]) -> None:
+def tighten_budgets(cluster: Cluster, release: Sequence[Update]) -> None:
     """A workload that the release scales down leaves its budget fewer pods to spare."""
-    for update in release:
-        ready = [pod for pod in update.old if pod.node and pod.health is Health.HEALTHY]
-        if (dropped := len(ready) - update.replicas) <= 0 or update.template.eviction.daemon:
+    released = {(each.template.namespace, each.kind, each.template.name) for each in release}
+    scaled = ((each.old, each.replicas) for each in release if not each.template.eviction.daemon)
+    for pods, replicas in (*scaled, *pods_over_max(cluster, released)):
+        ready = [pod for pod in pods if pod.node and pod.health is Health.HEALTHY]
+        if (dropped := len(ready) - replicas) <= 0:
             continue
         for budget in list(budgets_of(cluster, ready[0])):
             old = budget.status
             healthy = old.current_healthy - dropped
-            expected = max(old.expected_pods - len(update.old) + update.replicas, healthy)
+            expected = max(old.expected_pods - len(pods) + replicas, healthy)
             desired = desired_healthy(budget, expected)
             allowed = max(min(old.disruptions_allowed, healthy - desired), 0)
             status = replace(
@@ -103,13 +108,16 @@ class Drain:
                 del self._waiting[keys]
         return evicted
 
-    def blocked(self, trial: Trial) -> Iterator[tuple[Pod, list[str]]]:
+    def blocked(self, trial: Trial, release: Sequence[Update]) -> Iterator[tuple[Pod, list[str]]]:
         """The pods that are left when the trial has ended, each with all that keeps it."""
         waiting: list[tuple[Pod, list[str]]] = [(pod, []) for pods in self._waiting.values() for pod in pods]
         for pod, reasons in (*self._refused, *waiting):
             if self._is_there(pod):
                 self._budgets.follow(trial.readiness)
                 yield pod, [*reasons, *filter(None, [self._budgets.reason(pod)])]
+            elif _LOCAL_DATA in reasons and _keeps_empty_dir(pod, release):
+                # kubectl refuses such a pod at once, and does not wait for a rollout to delete it.
+                yield pod, [_LOCAL_DATA]
 
     def _enqueue(self, pod: Pod) -> None:
         if pod.terminating or pod.state is State.PENDING:
@@ -120,7 +128,7 @@ class Drain:
         if pod.owner is None:
             reasons.append("it has no owner, so nothing would replace it")
         if pod.eviction.empty_dir and not self._delete_emptydir_data:
-            reasons.append("it has local data in an emptyDir volume")
+            reasons.append(_LOCAL_DATA)
         if reasons and not pod.terminating:
             self._refused.append((pod, reasons))
         elif pod.health is Health.HEALTHY:
@@ -131,6 +139,12 @@ class Drain:
 
     def _is_there(self, pod: Pod) -> bool:
         return self._cluster.pods.get(pod.uid) is pod
+
+
+def _keeps_empty_dir(pod: Pod, release: Sequence[Update]) -> bool:
+    """Whether the release gives the pod's workload new pods that a drain would refuse too."""
+    title = title_of(pod)
+    return any(each.title == title and each.replicas and each.template.eviction.empty_dir for each in release)
 
 
 class _Budgets(DisruptionsAllowed):

@@ -17,6 +17,7 @@ from extender.model.constraints import Taint, Toleration
 from extender.model.node import Node
 from extender.model.pod import Health, Pod
 from extender.state.cluster import Cluster
+from extender.workloads.controllers import KEEPS_NAMES
 
 _NO_SCHEDULE, _NO_EXECUTE = (
     Taint("node.kubernetes.io/unreachable", effect) for effect in ("NoSchedule", "NoExecute")
@@ -175,7 +176,7 @@ def _has_fixed_name(pod: Pod) -> bool:
     if pod.owner is None or pod.owner.kind in ("ReplicaSet", "ReplicationController", "Job"):
         return False
     is_numbered = re.fullmatch(rf"{re.escape(pod.owner.name)}-[0-9]{{1,4}}", pod.name)
-    return pod.owner.kind == "StatefulSet" or bool(is_numbered)
+    return pod.owner.kind in KEEPS_NAMES or bool(is_numbered)
 
 
 def _left_behind(pod: Pod, quota: ApiAdmission | None, *, terminating: bool) -> Pod:

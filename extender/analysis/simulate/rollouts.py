@@ -11,6 +11,7 @@ from extender.analysis.simulate.attachments import never_stops
 from extender.analysis.simulate.release import Update
 from extender.analysis.simulate.trial import Trial
 from extender.config.rollout import Strategy
+from extender.disruption.budgets import rounded_up
 from extender.model.constraints import LabelSelector
 from extender.model.controllers import ReplicaSet, ReplicaSetSpec, StatefulSet, StatefulSetSpec
 from extender.model.kinds import Kind
@@ -41,10 +42,12 @@ class Replicas:
         self._why_unmade = _why_recreation_waits(trial.cluster, update)
         self._delete(trial, len(self._old) - (0 if strategy is Strategy.RECREATE else update.replicas))
         if update.kind in ("ReplicaSet", "ReplicationController"):
+            # Its old pods stay, but any replacement comes from the new template.
             for pod in update.old:
                 trial.change_successor(
                     replace(joining(self._template, pod), uid=pod.uid, name=pod.name), None
                 )
+        # A Deployment that is paused makes no pod from its new template.
         is_paused = update.kind == "Deployment" and self._old and not update.unchanged
         if strategy is Strategy.NEVER and not is_paused:
             self._create(trial, update.replicas - len(self._old))
@@ -248,9 +251,16 @@ class OnEachNode:
         self._surging: dict[str, list[str]] = {}  # These are the old pods, by the new one that they wait for.
         wanted = list(next_pods(cluster, daemon_set, cluster.nodes.values()))
         self.matches_a_node = bool(wanted)
+        why_stalled, self._stalled = _why_update_stalls(cluster, update, len(wanted)), 0
         for pod, node in wanted:
             if rollout.strategy is Strategy.NEVER and node in old:
                 del old[node]
+                continue
+            if why_stalled and node in old and all(map(trial.is_available, old[node])):
+                del old[node]
+                trial.strand(pod, why_stalled)
+                trial.pins[pod.uid] = node
+                self._stalled += 1
                 continue
             trial.create(pod, on=node)
             if daemon_set.surges and node in old and all(map(trial.is_available, old[node])):
@@ -267,7 +277,18 @@ class OnEachNode:
         return bool(ready)
 
     def left_over(self) -> int:
-        return len(self._surging)
+        return len(self._surging) + self._stalled
+
+
+def _why_update_stalls(cluster: Cluster, update: Update, nodes: int) -> str | None:
+    """A DaemonSet's pod that never stops counts against `maxUnavailable` until its node is deleted."""
+    rollout = update.rollout
+    if rollout.strategy is not Strategy.ROLLING or rollout.surges:
+        return None
+    stuck = [pod for pod in update.old if never_stops(cluster, pod)]
+    if len(stuck) < max(rounded_up(rollout.max_unavailable, nodes), 1):
+        return None
+    return f"its DaemonSet's maxUnavailable is used up by {stuck[0].name}, whose node is unreachable"
 
 
 def _with_controller(cluster: Cluster, update: Update) -> Pod:

@@ -40,7 +40,7 @@ class Earlier(NamedTuple):
     """What an earlier trial did to the owners, which the cluster does not show."""
 
     successors: Mapping[str, Successor] = {}  # by UID
-    failures: Mapping[str | None, int] = {}
+    failures: Mapping[str | None, int] = {}  # by Job, and by pod's UID
 
 
 class Trial:

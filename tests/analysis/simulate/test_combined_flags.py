@@ -3,10 +3,13 @@
 import pytest
 
 from tests.analysis.simulate.clusters import READY, UNREADY, ZONE, budget, names, nodes, replicas, zoned
-from tests.analysis.simulate.test_autoscalers import autoscaler
+from tests.analysis.simulate.test_autoscalers import autoscaler, web_on
+from tests.analysis.simulate.test_new_pods_displaced import TEMPLATE, resource
 from tests.analysis.simulate.test_release import rolling, workload
 from tests.analysis.simulate.test_volumes_and_quota import stateful_set
-from tests.harness.objects import deployment, node, pod, stored
+from tests.cli.commands import daemon_pod
+from tests.harness import devices
+from tests.harness.objects import daemon_set, deployment, node, pod, stored, taint
 from tests.harness.storage import (
     DRIVER,
     attachment,
@@ -22,6 +25,7 @@ from tests.workloads.test_api_admission import quota
 
 EACH_NODE, OUTAGE = ("--lose-each", "node"), ("--lose", "n1", "--outage")
 RECREATE, PARALLEL = {"strategy": {"type": "Recreate"}}, {"podManagementPolicy": "Parallel"}
+SCRATCH = [{"name": "tmp", "emptyDir": {}}]
 MODES = pytest.mark.parametrize(("mode", "stays"), [("ReadWriteOnce", True), ("ReadWriteMany", False)])
 
 
@@ -143,3 +147,68 @@ def test_a_loss_is_judged_by_the_replicas_that_an_autoscaler_wants(berth, guards
     cluster = [*nodes("n1", "n2", "n3", cpu="16"), *guards, *scaled_database(["n1", "n2"], most, PARALLEL)]
     answer = berth.json("simulate", "--at-max", *EACH_NODE, cluster=cluster)
     assert ([each["wanted"] for each in answer["workloads"]], len(answer["stranded"])) == ([most], left)
+
+
+@pytest.mark.parametrize(("most", "blocked"), [(3, []), (2, ["web-0"])])
+def test_an_autoscaler_that_scales_down_leaves_a_budget_less_to_spare(berth, most, blocked):
+    cluster = [*nodes("n1", "n2"), *web_on("n1", "n2", "n2"), budget("web", minAvailable=2)]
+    answer = berth.json("simulate", "--drain", "n1", cluster=cluster, manifest=autoscaler("web", 1, most))
+    assert names(answer["blocked"]) == blocked
+
+
+@pytest.mark.parametrize(("volumes", "blocked"), [(SCRATCH, ["web-0"]), ([], [])])
+def test_a_rollout_unblocks_a_drain_only_if_it_drops_the_empty_dir(berth, volumes, blocked):
+    cluster = [*nodes("n1", "n2"), *replicas("web", "n1", volumes=SCRATCH)]
+    answer = berth.json("simulate", "--drain", "n1", cluster=cluster, manifest=deployment(volumes=volumes))
+    assert names(answer["blocked"]) == blocked
+
+
+def test_a_new_leader_worker_set_does_not_replace_a_pod_on_a_dark_node(berth):
+    spec = {"replicas": 1, "leaderWorkerTemplate": {"size": 1, "workerTemplate": TEMPLATE}}
+    group = resource("leaderworkerset.x-k8s.io/v1", "LeaderWorkerSet", spec)
+    assert stranded(berth, *EACH_NODE, cluster=nodes("n1", "n2"), manifest=group) == ["batch-new-1"]
+
+
+@pytest.mark.parametrize(
+    ("limits", "left"),
+    [
+        ({}, 2),
+        ({"maxUnavailable": 2}, 0),
+        ({"maxUnavailable": "51%"}, 0),
+        ({"maxSurge": 1, "maxUnavailable": 0}, 0),
+    ],
+)
+def test_a_pod_on_a_dark_node_counts_as_unavailable_in_a_daemon_sets_rollout(berth, limits, left):
+    old = stored(daemon_set(cpu="100m"))
+    cluster = [
+        *nodes("n1", "n2", "n3"),
+        old,
+        *(daemon_pod(old, at, status=READY) for at in ("n1", "n2", "n3")),
+    ]
+    new = daemon_set(cpu="200m", update_strategy={"rollingUpdate": limits})
+    found = [len(stranded(berth, *flags, cluster=cluster, manifest=new)) for flags in (OUTAGE, OUTAGE[:2])]
+    assert found == [left, 0]
+
+
+@pytest.mark.parametrize(("source", "left"), [("claim", 1), ("template", 0)])
+def test_a_named_claim_keeps_its_devices_on_a_dark_node(berth, source, left):
+    cluster = [*devices.gpu_node("n1", 1), *devices.gpu_node("n2", 1), devices.device_class()]
+    named = devices.from_claims("gpu") if source == "claim" else devices.from_templates("gpu")
+    release = [devices.claim("gpu", 1), devices.claim_template("gpu", 1), deployment(resourceClaims=named)]
+    assert len(stranded(berth, *EACH_NODE, cluster=cluster, manifest=release)) == left
+
+
+def test_a_job_that_asks_for_more_than_its_pod_has_is_run_anew(berth):
+    running = stored(job(cpu="1"))
+    cluster = [node("n1"), running, stored(pod("batch-x", node="n1", owner=running, cpu="1", status=READY))]
+    assert stranded(berth, cluster=cluster, manifest=job(cpu="5")) == ["batch-new-1"]
+
+
+@pytest.mark.parametrize("terminating", [False, True])
+def test_recreate_waits_for_a_pod_whose_node_is_dark_already(berth, terminating):
+    dark = node("n1", taints=[taint("node.kubernetes.io/unreachable")])
+    dark["status"]["conditions"] = [{"type": "Ready", "status": "Unknown"}]
+    old, other = replicas("web", "n1", "n2")
+    old["metadata"]["deletionTimestamp"] = "2026-01-01T00:00:00Z" if terminating else None
+    web = workload("Deployment", "web", RECREATE)
+    assert stranded(berth, cluster=[dark, node("n2"), old, other], manifest=web) == ["web-new-1"]

@@ -150,6 +150,17 @@ def test_a_new_pod_of_an_unknown_operator_is_unchecked_only_if_it_has_to_move(
     assert unchecked(after_any_loss(berth, manifest)) == [f"{kind} default/batch"] * (not known)
 
 
+def test_a_condition_with_an_empty_status_is_true_as_the_api_server_defaults_it(berth):
+    rule = {"action": "FailJob", "onPodConditions": [{"type": "DisruptionTarget", "status": ""}]}
+    job = MAKERS_OF_JOBS["Job"]({"podFailurePolicy": {"rules": [rule]}, "template": TEMPLATE})
+    assert names(after_any_loss(berth, job)["lost"]) == ["batch-new-1"]
+
+
+def test_a_misspelt_backoff_limit_is_an_error(berth):
+    job = MAKERS_OF_JOBS["Job"]({"backOffLimit": 0, "template": TEMPLATE})
+    assert "did you mean backoffLimit?" in berth.error("simulate", cluster=nodes("n1"), manifest=[job])
+
+
 def test_a_backoff_limit_that_is_no_number_is_an_error(berth):
     job = MAKERS_OF_JOBS["Job"]({"backoffLimit": "none", "template": TEMPLATE})
     code, _, error = berth.run("simulate", cluster=nodes("n1"), manifest=[job])
