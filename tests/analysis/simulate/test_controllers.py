@@ -146,23 +146,24 @@ def test_recreate_waits_for_a_pod_that_never_stops(real):
 
 
 def test_a_daemon_sets_rollout_waits_for_a_pod_that_never_stops(real):
-    real.create(node("n1"), node("n2"), daemon_set(cpu="1"), running=2)
+    real.create(node("n1"), node("n2"), node("n3"), daemon_set(cpu="1"), running=3)
     new, old = daemon_set(cpu="2"), real.pods().keys()
     (stuck,) = (name for name, each in real.pods().items() if each["spec"]["nodeName"] == "n1")
+    real.wait(lambda: real.status("daemonsets", "agent").get("numberReady") == 3)
     answer = real.simulate("--lose", "n1", "--outage", manifest=new)
-    assert [each["node"] for each in answer["stranded"]] == ["n2"]
+    assert sorted(each["node"] for each in answer["stranded"]) == ["n2", "n3"]
     real.kubelet.ignore = lambda each: each["metadata"]["name"] == stuck
     real.api.patch("nodes", "n1", {"spec": {"taints": [taint("node.kubernetes.io/unreachable")]}})
     real.api.set_status("pods", stuck, {"conditions": [{"type": "Ready", "status": "False"}]}, real.namespace)
-    real.wait(lambda: real.status("daemonsets", "agent")["numberMisscheduled"])
+    real.wait(lambda: real.status("daemonsets", "agent")["numberReady"] == 2)
     real.apply(new)
     real.wait(
         lambda: stuck not in real.running() and real.status("daemonsets", "agent")["observedGeneration"] == 2
     )
-
-    assert (real.pods().keys(), len(real.running())) == (old, 1)
+    # An older controller, as in 1.29, updates one more node before it stalls.
+    assert real.running().keys() & old
     real.api.request("DELETE", real.api.path("pods", stuck, real.namespace), {"gracePeriodSeconds": 0})
-    real.wait(lambda: real.running().keys() - old)
+    real.wait(lambda: len(real.running().keys() - old) >= 2)
 
 
 def test_a_paused_deployment_grows_from_its_old_template(real):
