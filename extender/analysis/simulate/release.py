@@ -83,6 +83,14 @@ def plan_release(cluster: Cluster, workloads: Iterable[Workload], *, at_max: boo
     return updates
 
 
+def apply_backoff_limits(cluster: Cluster, release: Iterable[Update]) -> None:
+    """A Job that goes on running takes its manifest's `backoffLimit`. Its other rules are immutable."""
+    for each in release:
+        limit = each.rollout.job.backoff_limit if each.rollout.job and each.unchanged else None
+        if limit is not None and (job := cluster.stores[Kind.JOB].items.get(each.template.key)):
+            cluster.put_object(Kind.JOB, job.key, replace(job, spec=replace(job.spec, backoff_limit=limit)))
+
+
 def plan_growth(cluster: Cluster, workloads: Sequence[Workload], *, at_max: bool) -> Growth:
     """What autoscalers and CronJobs add outside the release. `plan_release` scales what is in it."""
     released = {_target(each) for each in workloads if not _is_grouped(each)}

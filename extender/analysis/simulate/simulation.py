@@ -11,7 +11,7 @@ from extender.analysis.simulate.immutable import about_immutable_fields
 from extender.analysis.simulate.losses import Loss
 from extender.analysis.simulate.notes import notes_on, unchecked_in
 from extender.analysis.simulate.outcome import LossKind, Outcome, Result, Usage, usage_of
-from extender.analysis.simulate.release import plan_growth, plan_release
+from extender.analysis.simulate.release import apply_backoff_limits, plan_growth, plan_release
 from extender.analysis.simulate.scheduler import Progress, Scheduler
 from extender.analysis.unchecked import each_once
 from extender.config.manifests import Workload
@@ -96,6 +96,7 @@ def _change_for(scheduler: Scheduler, question: Question) -> Change:
         excused |= _hopeless(scheduler, Change(pending=pending), list(question.add))
     release = plan_release(cluster, question.workloads, at_max=question.at_max)
     tighten_budgets(cluster, release)
+    apply_backoff_limits(cluster, release)
     # A release fits only if all of its replicas do, even those that are Pending already.
     excused -= {pod.uid for update in release for pod in update.old}
     return Change(

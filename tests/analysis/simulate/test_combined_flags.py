@@ -212,3 +212,11 @@ def test_recreate_waits_for_a_pod_whose_node_is_dark_already(berth, terminating)
     old["metadata"]["deletionTimestamp"] = "2026-01-01T00:00:00Z" if terminating else None
     web = workload("Deployment", "web", RECREATE)
     assert stranded(berth, cluster=[dark, node("n2"), old, other], manifest=web) == ["web-new-1"]
+
+
+@pytest.mark.parametrize(("had", "gets", "lost"), [(1, 0, ["batch-x"]), (0, 1, [])])
+def test_a_running_job_takes_the_backoff_limit_that_is_applied_to_it(berth, had, gets, lost):
+    running = stored(job(spec={"backoffLimit": had}))
+    cluster = [*nodes("n1", "n2"), running, stored(pod("batch-x", node="n1", owner=running, status=READY))]
+    answer = berth.json("simulate", *EACH_NODE, cluster=cluster, manifest=job(spec={"backoffLimit": gets}))
+    assert names(answer["lost"]) == lost
