@@ -200,7 +200,8 @@ def _start_copies(
         for pod in late:
             cluster.remove_pod(pod.uid)
     for pod in change.pending:
-        trial.resume(pod)
+        # By the time that a node has been added, every pod has been tried.
+        trial.resume(pod, was_tried=pod.unschedulable or bool(added))
     if late:
         trial.run()
         for pod in late:

@@ -27,7 +27,7 @@ from extender.workloads.daemon_sets import next_in_place_of
 from extender.workloads.replacements import Successor
 
 # Among pods of one priority, a DaemonSet's come first, and then those that were Pending already.
-_PINNED, _PENDING, _NEW = range(3)
+_PINNED, _UNTRIED, _UNSCHEDULABLE, _NEW = range(4)
 _NOT_COPIED = {"scheduler", "cluster", "order", "_earlier", "_queue", "_serial"}
 
 
@@ -93,7 +93,7 @@ class Trial:
             return other
         for entry in sorted(self._queue, key=itemgetter(-2)):
             group, pod = entry[1], entry[-1]
-            other._push(pod, group, entry[2:-2] if group == _PENDING else order.rank(pod))
+            other._push(pod, group, entry[2:-2] if group == _UNTRIED else order.rank(pod))
         return other
 
     def as_earlier(self) -> Earlier:
@@ -122,8 +122,8 @@ class Trial:
         self.waiting[pod.uid], self.refusals[pod.uid], self.causes[pod.uid] = pod, {}, cause
         self.origins.setdefault(pod.uid, origin)
 
-    def resume(self, pod: Pod) -> None:
-        """Let a pod that is Pending already compete for the room."""
+    def resume(self, pod: Pod, *, was_tried: bool) -> None:
+        """Lets a pod that is Pending already compete for the room. Each try moves it in the queue."""
         for victim in leaving_victims(self.cluster, pod):
             self.cluster.remove_pod(victim.uid)
         pod = replace(pod, nominated=None, state=State.RUNNING, health=Health.HEALTHY)
@@ -131,7 +131,10 @@ class Trial:
         self.waiting[pod.uid], self.origins[pod.uid] = pod, None
         if pod.eviction.daemon and (node := pod.constraints.pinned_to):
             self.pins[pod.uid] = node
-        self._push(pod, _PENDING, (pod.created, pod.key))
+        if was_tried:
+            self._push(pod, _UNSCHEDULABLE, self.order.rank(pod))
+        else:
+            self._push(pod, _UNTRIED, (pod.created, pod.key))
 
     def foresee(self, pods: Iterable[Pod]) -> None:
         """Asks what would replace these pods, before a release changes their owners."""

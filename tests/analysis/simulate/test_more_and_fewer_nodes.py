@@ -3,6 +3,7 @@
 import pytest
 
 from tests.analysis.simulate.clusters import HOST, ZONE, budget, moves, names, nodes, replicas, zoned
+from tests.analysis.simulate.test_release import workload
 from tests.cli.commands import daemon_pod, pod_term, required
 from tests.harness.objects import daemon_set, deployment, node, pod, stored, taint
 
@@ -176,3 +177,20 @@ def test_a_pool_that_only_runs_daemon_sets_is_not_spare_until_it_is_cordoned(ber
 def test_a_copy_has_no_notice_of_termination(berth, mark, added):
     cluster = [node("n1", taints=[mark]), *replicas("web", "n1")]
     assert berth.json("simulate", "--lose", "n1", "--add", "n1", cluster=cluster)["addedNodes"] == added
+
+
+def test_pending_pods_may_reach_the_added_nodes_in_any_order(berth):
+    """If the small ones come first they take a copy each, and leave no room for the large one."""
+    waiting = [*replicas("large", None, cpu="4"), *replicas("small", None, None, cpu="2")]
+    cluster = [node("n1"), *replicas("web", "n1", cpu="4"), *waiting]
+    assert berth.json("simulate", "--add", "n1=2", cluster=cluster)["result"] == "tight"
+    assert berth.json("simulate", "--add", "n1", cluster=cluster)["addedNodes"] == 3
+
+
+def test_unschedulable_pods_may_reach_the_room_that_a_release_frees_in_any_order(berth):
+    refused = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}
+    waiting = [*replicas("api", None, cpu="2"), *replicas("batch", None, cpu="2")]
+    waiting = [each | {"status": {"phase": "Pending", "conditions": [refused]}} for each in waiting]
+    cluster = [node("n1"), *replicas("web", "n1", "n1", cpu="2"), *waiting]
+    release = [workload("ReplicaSet", name, {}, replicas=1, cpu="2") for name in ("web-5d8f", "api-5d8f")]
+    assert berth.json("simulate", cluster=cluster, manifest=release)["result"] == "tight"
