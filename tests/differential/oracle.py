@@ -3,12 +3,16 @@
 With `rules` of None, only kube-scheduler's own checks of requests and devices apply.
 """
 
+import math
 from collections import Counter
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from tests.harness.admission import REFUSED_PREFIX
 
 QUEUE_MAX = "the queue's max"
+# kube-scheduler may act on a state this old: it notices only once a second that a volume's pod has gone.
+MEMORY_SECONDS = 2.0
 
 
 @dataclass(frozen=True)
@@ -27,6 +31,7 @@ class Pod:
     terminating: bool = False
     preempted: bool = False
     refusal: str | None = None  # What its condition last said, if kube-scheduler alone never says that.
+    lacked_devices_at: float = math.inf  # When kube-scheduler last said so, if Berth had no part in that.
 
     @property
     def role(self):
@@ -36,6 +41,18 @@ class Pod:
     @property
     def unbindable(self):
         return self.name.startswith(REFUSED_PREFIX)
+
+
+class Abandoned(NamedTuple):
+    """The devices of a pod that was deleted while it waited for its volume.
+
+    kube-scheduler had allocated them only in its memory. No claim changes when it frees them, so it does not
+    retry the pods that it had refused for want of them, with Berth or without.
+    """
+
+    node: str
+    devices: int
+    at: float
 
 
 @dataclass(frozen=True)
@@ -49,6 +66,7 @@ class Cluster:
     daemon_cpu: int = 0
     daemon_revision: str | None = None
     devices: dict[str, int] = field(default_factory=dict)  # By node.
+    abandoned: tuple[Abandoned, ...] = ()
 
     def node_of(self, pod):
         """Where kube-scheduler has placed it, bound or not."""
@@ -59,6 +77,12 @@ class Cluster:
 
     def without(self, names):
         return replace(self, pods={name: pod for name, pod in self.pods.items() if name not in names})
+
+    def after_deleting(self, name, at):
+        pod, rest = self.pods.get(name), self.without([name])
+        if pod and pod.devices and not pod.bound_to and name in self.selected:
+            return replace(rest, abandoned=(*self.abandoned, Abandoned(self.selected[name], pod.devices, at)))
+        return rest
 
     def without_nominations(self):
         return replace(self, pods={name: replace(pod, nominated_to=None) for name, pod in self.pods.items()})
@@ -158,6 +182,9 @@ class Cluster:
         used = Counter()
         for each in self._holding_room(pod):
             used[self.node_of(each)] += each.devices
+        for each in self.abandoned:
+            if pod.lacked_devices_at < each.at + MEMORY_SECONDS:
+                used[each.node] += each.devices
         free = {node: max(self.devices.get(node, 0) - used[node], 0) for node in self.nodes}
         return {node for node in self.nodes if pod.devices <= free[node]}
 

@@ -13,6 +13,7 @@ import psutil
 
 from tests.differential import history as steps
 from tests.differential.faults import Faults
+from tests.differential.oracle import MEMORY_SECONDS
 from tests.differential.recording import DAEMON, DEVICES, PLAY, REVISION, Recording
 from tests.differential.verdict import STRICT_TOLERANCE_SECONDS, TOLERANCE_SECONDS, Play, Round, allowance
 from tests.harness import wait_until
@@ -29,8 +30,6 @@ GRACE_SECONDS = 1.0
 QUIET_SECONDS = 0.1
 # It takes this long while a pod is nominated, since kube-scheduler evicts its last victim after the others.
 EVICTING_SECONDS = 2.0
-# kube-scheduler may act on a state this old: it notices only once a second that a volume's pod has gone.
-MEMORY_SECONDS = 2.0
 # A look at the cluster adds no more than this to a wait, so a machine that stalls fails no history.
 LONGEST_LOOK_SECONDS = 0.1
 CROWD_PREFIX = "crowd-"

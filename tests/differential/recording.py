@@ -1,5 +1,6 @@
 """Watches one play's objects, and turns their changes into the oracle's moments."""
 
+import math
 import re
 import threading
 import time
@@ -106,9 +107,9 @@ class Recording:
         body, name = change.body, change.body["metadata"]["name"]
         match body["kind"]:
             case "Pod" if change.deleted:
-                return cluster.without([name])
+                return cluster.after_deleting(name, change.at)
             case "Pod":
-                return replace(cluster, pods=cluster.pods | {name: self._pod(body)})
+                return replace(cluster, pods=cluster.pods | {name: self._pod(body, change.at)})
             case "Node" if change.deleted:
                 nodes = {each: cpu for each, cpu in cluster.nodes.items() if each != self._short(name)}
                 return replace(cluster, nodes=nodes, daemon_nodes=cluster.daemon_nodes & frozenset(nodes))
@@ -129,9 +130,10 @@ class Recording:
                 return replace(cluster, daemon_cpu=cpu, daemon_revision=revision)
         return cluster
 
-    def _pod(self, body):
+    def _pod(self, body, at):
         metadata, spec, status = body["metadata"], body["spec"], body["status"]
         conditions = {each["type"]: each for each in status.get("conditions", ())}
+        message = conditions.get("PodScheduled", {}).get("message", "")
         return Pod(
             metadata["name"],
             cpu=_cpu(spec, "requests"),
@@ -146,7 +148,8 @@ class Recording:
             tried="PodScheduled" in conditions,
             terminating="deletionTimestamp" in metadata,
             preempted=conditions.get("DisruptionTarget", {}).get("reason") == "PreemptionByScheduler",
-            refusal=refusal_in(conditions.get("PodScheduled", {}).get("message", "")),
+            refusal=refusal_in(message),
+            lacked_devices_at=at if lacks_devices(message) else math.inf,
         )
 
     def _short(self, node):
@@ -160,6 +163,10 @@ def refusal_in(message):
     found = re.match(r"0/\d+ nodes are available: \d+ (.*?)\.( |$)", message)
     reasons = re.split(r", \d+ ", found[1]) if found else []
     return next((each for each in reasons if not _OWN_REASON.match(each)), None)
+
+
+def lacks_devices(message):
+    return "cannot allocate all claims" in message.partition("preemption:")[0] and not refusal_in(message)
 
 
 def _pinned_node(spec):

@@ -22,7 +22,7 @@ from tests.differential.history import (
     invent,
 )
 from tests.differential.oracle import Cluster, Pod
-from tests.differential.recording import refusal_in
+from tests.differential.recording import lacks_devices, refusal_in
 from tests.differential.verdict import Play, Round, allowance, findings
 
 RULES = Rules(queue_max=1000, limit_ratio=1.5)
@@ -90,6 +90,25 @@ def evicting(victim, *others, lands, **fields):
 )
 def test_a_pod_is_overdue_only_if_nothing_refuses_it(state, expected):
     assert state.overdue(RULES) == expected
+
+
+def test_devices_that_kube_scheduler_frees_in_silence_excuse_only_the_pods_that_it_refused_for_them():
+    def is_overdue(holder, **fields):
+        waiting = Pod("p", 250, 250, **{"devices": 2} | fields)
+        state = cluster(holder, waiting, selected={"slow": "n1"}, devices={"n1": 2})
+        return bool(state.after_deleting("slow", at=10).overdue(RULES))
+
+    slow = Pod("slow", 250, 250, devices=1)
+    assert not is_overdue(slow, lacked_devices_at=10.5)
+    assert is_overdue(slow)
+    assert is_overdue(slow, lacked_devices_at=13)
+    assert is_overdue(slow, lacked_devices_at=10.5, devices=1)
+    assert is_overdue(on("n1", slow), lacked_devices_at=10.5)
+
+    assert lacks_devices("0/2 nodes are available: 2 cannot allocate all claims. still not schedulable")
+    assert not lacks_devices(
+        "0/2 nodes are available: 1 cannot allocate all claims, 1 node(s) had room held."
+    )
 
 
 @pytest.mark.parametrize(
