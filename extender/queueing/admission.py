@@ -92,6 +92,20 @@ def _evaluate(
     return found
 
 
+def once_watch_shows(cluster: Cluster, pod: Pod, admission: Admission) -> Admission:
+    """Starts no gang for a member that the watch has not shown waiting.
+
+    The watch keeps the API server's order, so until then it may also hide the last member of an older gang.
+    """
+    if not admission.placeholders or cluster.freshness.has_shown(pod) or cluster.waiting.is_admitted(pod):
+        return admission
+    known = cluster.pods.get(pod.uid)
+    if (known and not known.gates) or gangs.placeholders_for(cluster, pod):
+        return admission
+    unseen = gangs.Hindrance(gangs.UNSEEN_MEMBER, "waits until Berth has seen all of its members")
+    return Admission(admission.evaluation, gangs.hold_to_plan(admission.evaluation, unseen))
+
+
 def is_limited(cluster: Cluster, pod: Pod) -> bool:
     """Whether the policy and the pod alone show a limit, which must hold even while Berth is stale."""
     is_member = cluster.waiting.mark_of(pod) is not None

@@ -21,6 +21,7 @@ from extender_core.fit import Check, SharedLimit
 from extender_core.offer import Offer, Reason, Verdict
 
 GANG = "gang"
+UNSEEN_MEMBER = "unseen_member"
 _ELSEWHERE = Reason(GANG, "outside its gang's plan", code="plan")
 
 

@@ -10,12 +10,13 @@ from itertools import chain, islice, takewhile
 from extender.disruption.preemption import could_preempt, leaving_victims, looks_late
 from extender.disruption.victim_search import without_assumed
 from extender.model.pod import Pod
-from extender.queueing.admission import Admission, admit
-from extender.queueing.running import RETURN_SECONDS, DuePods, keep_room_for_woken
+from extender.queueing.admission import Admission, admit, once_watch_shows
+from extender.queueing.running import RETURN_SECONDS, DuePods, is_refused_on, keep_room_for_woken
 from extender.scheduling.evaluator import equivalence_class, evaluate
 from extender.scheduling.placement import find_node
 from extender.scheduling.rule import Scope
 from extender.state.cluster import Cluster
+from extender.state.placeholders import Placeholder
 from extender.state.queues.classes import has_claims
 from extender_core.offer import Offer, Verdict
 
@@ -34,6 +35,7 @@ FIRST_BACK_OFF_SECONDS, LONGEST_BACK_OFF_SECONDS = 0.25, 8.0
 _STEPS_IN_A_CALL = 20
 # Looking for victims runs Python for each node, so only this many nodes are tried in each period.
 _PREEMPTION_NODES, _PREEMPTION_PERIOD_SECONDS = 200, 1.0
+_PLACEHOLDER_PERIOD_SECONDS = 1.0
 
 
 @dataclass(slots=True)
@@ -78,9 +80,29 @@ class UnschedulablePods:
         self._wake_again_at: dict[str, float] = {}  # These have not been tried since a plain wake-up.
         self._to_wake: deque[Pod] = deque()
         self.due = DuePods(cluster)
-        self._searched_at = -math.inf
+        self._searched_at = self._examined_at = -math.inf
         self._last_refused: _Entry | None = None  # A preempt call follows its filter call at once.
         cluster.on_placed_or_gone = self.forget
+
+    def admit(
+        self,
+        pod: Pod,
+        offer: Offer | None = None,
+        scope: Scope = Scope.ALL,
+        *,
+        sampled: bool = False,
+        last_resort: bool = True,
+    ) -> Admission:
+        """Admission as filter and the wake-ups must agree on it, with what only this process knows."""
+        cluster = self._cluster
+        if pod.uid in cluster.assumed.failing and (owed := self._room_owed_to_healthy()):
+            with cluster.fork():
+                for placeholder in owed:
+                    cluster.placeholders.add(placeholder)
+                found = admit(cluster, pod, offer, scope, sampled=sampled, last_resort=last_resort)
+        else:
+            found = admit(cluster, pod, offer, scope, sampled=sampled, last_resort=last_resort)
+        return once_watch_shows(cluster, pod, found) if found.placeholders else found
 
     def is_sample(self, pod: Pod, offer: Offer) -> bool:
         """Whether a later attempt may be offered nodes that the pod has not seen yet."""
@@ -207,10 +229,31 @@ class UnschedulablePods:
 
     def serve_healthy_first(self) -> None:
         """Gives free room to waiting pods, before a pod whose bindings keep failing takes it again."""
-        healthy = [each for each in self._groups.values() if not self._rank(each)[0]]
-        groups = (each for each in sorted(healthy, key=self._rank) if each.entries)
+        groups = (each for each in self._healthy_groups() if each.entries)
         steps = chain.from_iterable(map(self._sweep_group, groups))
         self._to_wake += filter(None, islice(steps, _STEPS_IN_A_CALL))
+
+    def _healthy_groups(self) -> list[_Group]:
+        return sorted((each for each in self._groups.values() if not self._rank(each)[0]), key=self._rank)
+
+    def _room_owed_to_healthy(self) -> list[Placeholder]:
+        """The room that waiting pods will have once the pods whose bindings keep failing give theirs back.
+
+        Several of those would otherwise take turns, so that a larger pod never finds all of its room free.
+        """
+        cluster, assumed, placeholders = self._cluster, self._cluster.assumed, self._cluster.placeholders
+        doubted = [each.pod.uid for each in assumed if each.doubted_at is not None]
+        if not (failing := assumed.failing.intersection(doubted)):
+            return []
+        kept = set(placeholders.items)
+        with cluster.fork():
+            for uid in failing:
+                assumed.forget(uid)
+            for entry in (each.first for each in self._healthy_groups()[:_STEPS_IN_A_CALL]):
+                offer = Offer.of(cluster.ledger, entry.nodes) if entry.nodes and not entry.sampled else None
+                if (found := admit(cluster, entry.pod, offer)).evaluation.passes:
+                    self._keep_room(entry.pod, found)
+            return [each for uid, each in placeholders.items.items() if uid not in kept]
 
     def sweep(self) -> Iterator[Pod | None]:
         """Yields each pod to wake, highest priority first, and None after other small steps.
@@ -233,6 +276,9 @@ class UnschedulablePods:
             if self._wake_again_at.pop(uid, None) is not None:
                 self._entries[uid].vetoed = True
                 yield self._entries[uid].pod
+        if now >= self._examined_at + _PLACEHOLDER_PERIOD_SECONDS:
+            self._examined_at = now
+            yield from self._drop_useless_placeholders()
         # A group's first pod may be behind the pod that is to be admitted next.
         for uid in self.due:
             entry = self._entries.get(uid)
@@ -244,6 +290,15 @@ class UnschedulablePods:
         if now >= self._searched_at + _PREEMPTION_PERIOD_SECONDS:
             self._searched_at = now
             yield from islice(self._find_preemptors(), _PREEMPTION_NODES)
+
+    def _drop_useless_placeholders(self) -> Iterator[None]:
+        """No call tells of a woken pod that has lost its room and fails kube-scheduler's own filters."""
+        cluster = self._cluster
+        for uid in reversed(list(cluster.placeholders.woken)):
+            kept = cluster.placeholders.woken.get(uid)
+            if kept and kept.node and is_refused_on(cluster, cluster.pods.get(uid, kept.pod), kept.node):
+                cluster.placeholders.drop_wake_up(uid)
+            yield None
 
     def _find_preemptors(self) -> Iterator[Pod | None]:
         """A pod that has no room may have become able to preempt, and no event tells kube-scheduler so."""
@@ -313,49 +368,57 @@ class UnschedulablePods:
     def _wake(self, entry: _Entry, admission: Admission) -> Pod:
         self._regroup(entry, None)
         self._retry_at.pop(entry.pod.uid, None)
-        self._keep_room(entry, admission)
+        node = self._keep_room(entry.pod, admission)
+        if node and entry.sampled and entry.nodes and not admission.placeholders:
+            entry.nominate = node if self._can_vouch_for(entry.pod, node) else None
         return entry.pod
 
-    def _keep_room(self, entry: _Entry, admission: Admission) -> None:
-        cluster, pod = self._cluster, entry.pod
+    def _keep_room(self, pod: Pod, admission: Admission) -> str | None:
+        """Returns the node of the pod's new placeholder, if it gets one."""
+        cluster = self._cluster
         known = cluster.pods.get(pod.uid, pod)
         # A nomination or a gang's placeholder keeps the pod's room already.
         if known.nominated or known.terminating or cluster.placeholders_open_to(pod):
-            return
-        if (node := find_node(cluster, pod, admission.evaluation.offer, judged=True)) is None:
-            return
+            return None
+        node = find_node(cluster, pod, admission.evaluation.offer, judged=True)
+        # Since kube-scheduler offered the node, its devices may have been taken, or it may have been tainted.
+        if node and not admission.placeholders and is_refused_on(cluster, known, node):
+            node = find_node(cluster, known)
+        if node is None:
+            return None
         for placeholder in admission.placeholders:
             cluster.placeholders.add(placeholder)
         keep_room_for_woken(cluster, pod, node)
-        if admission.placeholders or not (entry.sampled and entry.nodes):
-            return
+        return node
+
+    def _can_vouch_for(self, pod: Pod, node: str) -> bool:
+        cluster = self._cluster
         # The sidecar doesn't model volumes or devices, so it can't vouch for a node for such a pod.
         # kube-scheduler would never clear the nomination of a pod that may not preempt.
         is_modelled = pod.may_preempt and not (has_claims(pod) or pod.group)
-        if is_modelled and evaluate(cluster, pod, Offer.of(cluster.ledger, [node]), sampled=True).passes:
-            entry.nominate = node
+        return is_modelled and evaluate(cluster, pod, Offer.of(cluster.ledger, [node]), sampled=True).passes
 
     def _may_have_room(self, pod: Pod) -> bool:
         """A quick test for a whole group, as if kube-scheduler had offered every node."""
-        return admit(self._cluster, pod, scope=Scope.OFFERED).evaluation.passes
+        return self.admit(pod, scope=Scope.OFFERED).evaluation.passes
 
     def _room_for(self, entry: _Entry, fit_nowhere: set[Hashable]) -> Admission | None:
         cluster, pod = self._cluster, entry.pod
         if entry.vetoed:
-            if not (self._has_backed_off(entry) and (found := admit(cluster, pod)).evaluation.passes):
+            if not (self._has_backed_off(entry) and (found := self.admit(pod)).evaluation.passes):
                 return None
             entry.preemptions += 1
             return found
         if entry.nodes is None:
-            return admit(cluster, pod)
+            return self.admit(pod)
         searching, offer = self._may_find_other_nodes(entry), Offer.of(cluster.ledger, entry.nodes)
-        if (found := admit(cluster, pod, offer, Scope.FILTERED, sampled=searching)).evaluation.passes:
+        if (found := self.admit(pod, offer, Scope.FILTERED, sampled=searching)).evaluation.passes:
             return found
         back_off = min(FIRST_BACK_OFF_SECONDS * 2 ** min(entry.retries, 10), LONGEST_BACK_OFF_SECONDS)
         if not searching or cluster.clock() < entry.refused_at + back_off:
             return None
         alike = equivalence_class(cluster, pod, Scope.ALL)
-        if alike in fit_nowhere or not (found := admit(cluster, pod)).evaluation.passes:
+        if alike in fit_nowhere or not (found := self.admit(pod)).evaluation.passes:
             fit_nowhere.add(alike)
             return None
         entry.retries, entry.retried_at = entry.retries + 1, cluster.clock()

@@ -97,6 +97,8 @@ class VerbState:
         self.unschedulable.due.lost_members.find_nodes()
         scope = Scope.FILTERED if self.live else Scope.OFFERED
         sampled = self.unschedulable.is_sample(pod, offer)
+        if self.live and self.cluster.policy.mode == "enforce":
+            return self.unschedulable.admit(pod, offer, scope, sampled=sampled, last_resort=last_resort)
         return admit(self.cluster, pod, offer, scope, sampled=sampled, last_resort=last_resort)
 
     def is_stale(self, verb: str) -> bool:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from prometheus_client import Histogram
 
 from extender.model.pod import Pod
+from extender.queueing.gangs import UNSEEN_MEMBER
 from extender.runtime.token_bucket import TokenBucket
 from extender.scheduling.evaluator import passes_any
 from extender.state.assumed import AssumedPod
@@ -49,6 +50,8 @@ class WatchWait:
         if counts[Verdict.CONTESTED] and any(self._landing_soon(pod)):
             return True
         if counts[Verdict.UNSEEN] and not self._nodes_given_up.issuperset(_unseen(offer)):
+            return True
+        if pod.membership.gangs and any(each.code == UNSEEN_MEMBER for each in offer.refusals()):
             return True
         # Its victims are gone. Refusing it would end its nomination, and others would take their room.
         return _is_nominated_alone(pod, offer)

@@ -46,6 +46,26 @@ def test_a_gang_that_lacks_one_node_starts_no_member_and_holds_no_room(staged, s
     assert len(stage.submit(*(job(f"single{number}", 3) for number in range(free_nodes)))) == free_nodes
 
 
+@pytest.mark.parametrize("asked_by", ["filter", "a wake-up"])
+def test_a_late_watch_lets_no_gang_pass_an_older_one(asked_by):
+    stage = Stage(*nodes(2, 1))
+    z0, m0, z1, m1 = (
+        stored(member(name, number, 2), creationTimestamp=stage.timestamp)
+        for number in (0, 1)
+        for name in "zm"
+    )
+    for each in (m1,) if asked_by == "a wake-up" else ():
+        assert stage.filter(each) == []
+    for each in (z0, m0):
+        stage.send("ADDED", each)
+    assert (stage.filter(m1) if asked_by == "filter" else stage.woken()) == []
+    assert [stage.filter(each) for each in (z0, m0, z1)] == [[], [], []]
+    for each in (z1, m1):
+        stage.send("ADDED", each)
+    assert sorted(stage.woken()) == ["z-0", "z-1"]
+    assert stage.filter(m1) == []
+
+
 def test_the_last_member_wakes_the_others():
     stage = Stage(*nodes(3, 1))
     assert stage.submit(*gang("g", 3)[:2]) == []
@@ -53,8 +73,10 @@ def test_the_last_member_wakes_the_others():
         "gang default/g waits until all of its 3 members exist and can be scheduled"
     }
     assert stage.woken() == []
-    # The watch has not shown the last member yet.
-    assert stage.filter(stored(gang("g", 3)[2])) == ["n0"]
+    # The watch shows the last member only after kube-scheduler has asked about it.
+    last = stored(gang("g", 3)[2])
+    stage.during_wait = lambda: stage.send("ADDED", last)
+    assert stage.filter(last) == ["n0"]
     assert sorted(stage.woken()) == ["g-0", "g-1"]
     assert stage.filter(stored(job("intruder")), ["n1", "n2"]) == []
     assert len({stage.filter(stage.bodies[name])[0] for name in ("g-0", "g-1")}) == 2

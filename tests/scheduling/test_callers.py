@@ -46,7 +46,8 @@ def test_a_system_critical_pod_takes_reserved_room_only_as_a_last_resort(spare, 
 
 def test_promised_room_is_kept_until_the_pod_binds_or_gives_up():
     world = World(node("n1", cpu="2", taints=["node.kubernetes.io/not-ready"]), daemon_set(cpu="1"))
-    holder, waiting = world.add(pod("holder", node="n1", cpu="1")), world.add(pod("waiting", cpu="1"))
+    holder = world.add(pod("holder", node="n1", cpu="1"))
+    waiting = world.add(pod("waiting", cpu="1", tolerations=[{"operator": "Exists"}]))
     assert world.filter(waiting) == []
     world.delete(holder)
     assert world.woken() == ["waiting"]

@@ -149,6 +149,24 @@ def test_a_failing_pod_does_not_renew_its_hold_while_a_healthy_pod_waits():
     assert (world.woken(), world.filter(healthy)) == (["healthy"], ["n1"])
 
 
+@pytest.mark.parametrize("policy", [QUEUE_OF_TWO, {"limitRatios": {"cpu": 0.25}}], ids=["queue", "node"])
+def test_failing_pods_do_not_take_turns_in_the_room_that_a_larger_pod_needs(policy):
+    world = World(node("n1", cpu="8"), policy=policy)
+    first, second = (world.add(pod(name, cpu="1", status=failed("SchedulerError"))) for name in "ab")
+    healthy = world.add(pod("healthy", cpu="2"))
+    assert (world.filter(first), world.filter(healthy)) == (["n1"], [])
+    assert (world.filter(second), world.woken()) == ([], [])
+    world.pass_time(DOUBT_SECONDS)
+    assert (world.woken(), world.filter(healthy)) == (["healthy"], ["n1"])
+
+
+def test_a_failing_pod_is_not_held_for_a_pod_that_would_have_no_room_anyway():
+    world = World(node("n1"), policy=QUEUE_OF_TWO)
+    first, second = (world.add(pod(name, cpu="1", status=failed("SchedulerError"))) for name in "ab")
+    too_large = world.add(pod("too-large", cpu="3"))
+    assert [world.filter(each) for each in (first, too_large, second)] == [["n1"], [], ["n1"]]
+
+
 def test_a_pod_that_failed_once_keeps_its_room_while_the_bindings_before_it_are_written():
     world = World(node("n1", cpu="64"))
     ahead = [world.add(pod(f"ahead-{number}", cpu="1")) for number in range(5)]

@@ -2,7 +2,9 @@
 
 import pytest
 
+from tests.harness.devices import claim, device_class, from_claims, gpu_node
 from tests.harness.objects import daemon_set, node, pod, stored
+from tests.scheduling.devices.test_device_cases import allocated
 from tests.world import World
 
 
@@ -69,6 +71,41 @@ def test_a_small_pod_is_not_stuck_behind_a_large_one():
     refuse(world, "small")
     world.set_policy(queue(1))
     assert world.woken() == ["small"]
+
+
+@pytest.mark.parametrize("when", ["before it is woken", "afterwards"])
+@pytest.mark.parametrize("loss", ["device", "cordon"])
+def test_no_room_is_kept_for_a_woken_pod_that_kube_scheduler_will_refuse(loss, when):
+    gpu, devices = map(stored, gpu_node("gpu", 1, cpu="4"))
+    world = World(gpu, devices, device_class(), claim("own"), policy={"limitRatios": {"cpu": 0.1}})
+    refuse(world, "first", resourceClaims=from_claims("own"))
+    refuse(world, "second", cpu="900m", tolerations=[{"operator": "Exists"}])
+
+    def lose_room():
+        if loss == "cordon":
+            world.update(gpu, spec={"unschedulable": True})
+        else:
+            rival = stored(pod("rival", node="gpu", resourceClaims=from_claims("other")))
+            world.add(allocated(claim("other"), "gpu", [0], rival))
+
+    world.set_policy({"limitRatios": {"cpu": 0.25}})
+    if when == "afterwards":
+        assert world.woken() == ["first"]
+    lose_room()
+    world.pass_time(1)
+    assert world.woken()[-1:] == ["second"]
+
+
+def test_a_woken_pod_has_room_kept_on_another_node_if_the_offered_one_is_lost():
+    offered = stored(node("n1"))
+    world = World(offered, node("n2"), policy=queue(0))
+    refuse(world, "first", ["n1"])
+    refuse(world, "second")
+    world.update(offered, spec={"unschedulable": True})
+    world.set_policy(queue(1))
+    assert world.woken() == ["first"]
+    world.pass_time(1)
+    assert (world.woken(), [each.node for each in world.cluster.placeholders.woken.values()]) == ([], ["n2"])
 
 
 def test_a_pod_that_was_deleted_or_bound_is_forgotten():
