@@ -81,7 +81,7 @@ def find_savings(cluster: Cluster, question: Question, options: MoveOptions, pro
         request = Request(question.selected, limits, growth.pods)
         if question.survive:
             request = request._replace(
-                judge=_Survival(cluster, question.survive, progress, savings.unchecked)
+                judge=_Survival(cluster, question.survive, progress, savings.unchecked, growth.wanted)
             )
         savings.found = plan_consolidation(cluster, request, options)
     plan = savings.found.plan
@@ -118,9 +118,18 @@ def _growth(cluster: Cluster, *, at_max: bool) -> Growth:
 class _Survival:
     """Refuses a plan after which some loss strands more pods than it does today."""
 
-    def __init__(self, cluster: Cluster, label: str, progress: Progress, unchecked: list[Unchecked]) -> None:
+    def __init__(
+        self,
+        cluster: Cluster,
+        label: str,
+        progress: Progress,
+        unchecked: list[Unchecked],
+        wanted: Mapping[str, int],
+    ) -> None:
+        """`wanted` has the replicas of the workloads whose growth a plan keeps room for."""
         self._cluster, self._label, self._progress, self._unchecked = cluster, label, progress, unchecked
         self._before = {each.name: _stranded(each) for each in self._losses()}
+        self._wanted = wanted
 
     def __call__(self, attempt: Attempt) -> str | None:
         tried = self._progress.attempts
@@ -137,10 +146,10 @@ class _Survival:
         return _stranded(loss) > self._before.get(loss.name, 0)
 
     def _worse_loss(self, until: Stop | None = None) -> Loss | None:
-        return next(filter(self._is_worse, self._losses(until)), None)
+        return next(filter(self._is_worse, self._losses(until, self._wanted)), None)
 
-    def _losses(self, until: Stop | None = None) -> list[Loss]:
-        outcome, losses = lose_each(Scheduler(self._cluster, self._progress), self._label, until)
+    def _losses(self, until: Stop | None = None, wanted: Mapping[str, int] | None = None) -> list[Loss]:
+        outcome, losses = lose_each(Scheduler(self._cluster, self._progress), self._label, until, wanted)
         self._unchecked += outcome.unchecked
         return losses
 

@@ -9,7 +9,8 @@ from extender.disruption.attempt import Attempt
 from extender.disruption.destinations import equivalence_class
 from extender.disruption.goals.empty_node import deletion_cost, pods_to_move
 from extender.disruption.packing import Item, Mask, Packing, Shape, Vector
-from extender.disruption.protection import is_silent, may_leave_soon
+from extender.disruption.protection import may_leave_soon
+from extender.disruption.silent_nodes import is_silent
 from extender.model.constraints import HOSTNAME
 from extender.model.node import CORDON
 from extender.model.pod import Pod

@@ -7,6 +7,8 @@ from collections.abc import Hashable
 
 from msgspec.structs import replace
 
+from extender.disruption.attachments import sharing_an_attachment
+from extender.disruption.silent_nodes import is_silent
 from extender.disruption.victims import is_of_job, job_of
 from extender.model.constraints import HOSTNAME
 from extender.model.kinds import Kind
@@ -22,7 +24,6 @@ from extender.workloads.replacements import Replacements
 _CONTROL_PLANE_LABELS = ("node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master")
 _LEAVING = ("ToBeDeletedByClusterAutoscaler", "karpenter.sh/disrupted")
 _PREEMPTIBILITY = "kai.scheduler/preemptibility"
-_SILENT = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
 
 
 def preemption_protection(cluster: Cluster, pod: Pod) -> str | None:
@@ -98,6 +99,8 @@ def move_protection(
         return f"tolerates the taint {KEY}, so its replacement could come back"
     if replacement.group or replacement.membership.gangs:
         return "would be replaced by a member of a gang, which could not start alone"
+    for claim, other in sharing_an_attachment(cluster, replacement) if replacement.volumes.claims else ():
+        return f"shares the ReadWriteOnce claim {claim.metadata.name} with {other.key} on {other.node}"
     return None
 
 
@@ -158,11 +161,6 @@ def may_leave_soon(node: Node) -> bool:
 
 def is_starting(node: Node) -> bool:
     return "karpenter.sh/nodepool" in node.labels and node.labels.get("karpenter.sh/initialized") != "true"
-
-
-def is_silent(node: Node) -> bool:
-    """Whether its kubelet can't be relied on to stop a pod."""
-    return not node.ready and any(taint.key in _SILENT for taint in node.taints)
 
 
 def _is_local(volume: PersistentVolume, node: Node | None) -> bool:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from extender.disruption.budgets import disruptions_by
 from extender.disruption.goals import deadlock
 from extender.disruption.goals.reclaim import Reclaim, waiting_goals
-from extender.disruption.protection import is_silent
+from extender.disruption.silent_nodes import is_silent
 from extender.disruption.stops import (
     StartGoal,
     StopPlan,

@@ -12,7 +12,8 @@ from extender.disruption.covers import Candidate, Covers
 from extender.disruption.destinations import EXACT_MOVES, Destinations, Route, equivalence_class
 from extender.disruption.goal import Goal
 from extender.disruption.plan import Move, MoveOptions, Step, Stuck
-from extender.disruption.protection import advice_protection, is_silent, move_protection, node_protection
+from extender.disruption.protection import advice_protection, move_protection, node_protection
+from extender.disruption.silent_nodes import is_silent
 from extender.disruption.surge import LAST_READY, Methods
 from extender.model.budget import PodDisruptionBudget
 from extender.model.kinds import Kind

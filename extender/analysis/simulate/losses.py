@@ -1,7 +1,7 @@
 """Loses each node, or each value of a label, in turn."""
 
 import sys
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from contextlib import ExitStack, closing
 from typing import NamedTuple
 
@@ -37,10 +37,12 @@ def domains_of(cluster: Cluster, label: str, gone: Collection[str] = ()) -> dict
     return domains
 
 
-def lose_each(scheduler: Scheduler, label: str, until: Stop | None = None) -> tuple[Outcome, list[Loss]]:
+def lose_each(
+    scheduler: Scheduler, label: str, until: Stop | None = None, scaled: Mapping[str, int] | None = None
+) -> tuple[Outcome, list[Loss]]:
     """With `until`, it tries the fewest orders and ends at the first such loss, so it shows only failures."""
     with closing(Fork(lambda: scheduler)) as fork:
-        unchanged = Plays(fork, Change(), measure=False)
+        unchanged = Plays(fork, Change(scaled=scaled or {}), measure=False)
         with closing(Losses(unchanged, 0, label, fewest_orders=bool(until))) as losses:
             return losses.judge(until)
 

@@ -11,7 +11,7 @@ from extender.analysis.unchecked import (
     about_replacements,
     evaluations_of,
 )
-from extender.disruption.protection import is_silent
+from extender.disruption.silent_nodes import is_silent
 from extender.model.pod import Pod
 from extender.model.unchecked import Unchecked
 from extender.model.units import counted

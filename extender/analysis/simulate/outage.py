@@ -6,11 +6,11 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from msgspec.structs import replace
 
-from extender.analysis.simulate.attachments import attached_claims
 from extender.analysis.simulate.drain import as_its_owner_sees, to_evict
 from extender.analysis.simulate.outcome import LossKind
 from extender.analysis.simulate.survival import Census
 from extender.analysis.simulate.trial import Trial
+from extender.disruption.attachments import attached_claims
 from extender.model.api_admission import ApiAdmission
 from extender.model.claims import NO_VOLUMES
 from extender.model.constraints import Taint, Toleration

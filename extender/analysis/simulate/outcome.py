@@ -9,7 +9,7 @@ from msgspec import structs
 
 from extender.analysis.simulate.scheduler import Refusals
 from extender.analysis.simulate.trial import Victim
-from extender.disruption.protection import is_silent
+from extender.disruption.silent_nodes import is_silent
 from extender.model.decoding import Record
 from extender.model.node import Node
 from extender.model.pod import Pod

@@ -7,11 +7,11 @@ from itertools import count
 
 from msgspec.structs import replace
 
-from extender.analysis.simulate.attachments import never_stops
 from extender.analysis.simulate.release import Update
 from extender.analysis.simulate.trial import Trial
 from extender.config.rollout import Strategy
 from extender.disruption.budgets import rounded_up
+from extender.disruption.silent_nodes import never_stops
 from extender.model.constraints import LabelSelector
 from extender.model.controllers import ReplicaSet, ReplicaSetSpec, StatefulSet, StatefulSetSpec
 from extender.model.kinds import Kind

@@ -7,7 +7,7 @@ from extender.analysis.simulate.outcome import Outcome, Survival, Unplaced
 from extender.analysis.simulate.release import title_of
 from extender.analysis.simulate.trial import Trial
 from extender.disruption.budgets import budgets_of, desired_healthy
-from extender.disruption.protection import is_silent
+from extender.disruption.silent_nodes import is_silent
 from extender.model.budget import PodDisruptionBudget
 from extender.model.kinds import Kind
 from extender.model.pod import Health, Pod

@@ -11,10 +11,11 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from extender.analysis.simulate.attachments import never_stops, sharing_an_attachment
 from extender.analysis.simulate.orders import ArrivalOrder
 from extender.analysis.simulate.scheduler import Found, Refusals, Scheduler
+from extender.disruption.attachments import sharing_an_attachment
 from extender.disruption.preemption import leaving_victims
+from extender.disruption.silent_nodes import never_stops
 from extender.model.controllers import JobSpec
 from extender.model.owners import applied_as
 from extender.model.pod import Health, Pod, State

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from extender.disruption.protection import is_silent
+from extender.disruption.silent_nodes import never_stops
 from extender.model.kinds import Kind
 from extender.model.pod import Pod
 from extender.model.volumes import PersistentVolume, PersistentVolumeClaim
@@ -27,12 +27,6 @@ def sharing_an_attachment(cluster: Cluster, pod: Pod) -> Iterator[tuple[Persiste
         for each in cluster.volumes.users.get(claim.key, {}).values():
             if each.uid != pod.uid and (not each.terminating or never_stops(cluster, each)):
                 yield claim, each
-
-
-def never_stops(cluster: Cluster, pod: Pod) -> bool:
-    """Whether no kubelet would confirm its deletion."""
-    node = cluster.nodes.get(pod.node or "")
-    return node is not None and is_silent(node)
 
 
 def _attaches_once(cluster: Cluster, claim: PersistentVolumeClaim, volume: PersistentVolume) -> bool:
