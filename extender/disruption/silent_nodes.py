@@ -4,7 +4,8 @@ from extender.model.node import Node
 from extender.model.pod import Pod
 from extender.state.cluster import Cluster
 
-_SILENT = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
+UNREACHABLE = "node.kubernetes.io/unreachable"
+_SILENT = ("node.kubernetes.io/not-ready", UNREACHABLE)
 
 
 def is_silent(node: Node) -> bool:
@@ -12,7 +13,12 @@ def is_silent(node: Node) -> bool:
     return not node.ready and any(taint.key in _SILENT for taint in node.taints)
 
 
+def is_unreachable(node: Node) -> bool:
+    """Whether its kubelet does not answer at all."""
+    return not node.ready and any(taint.key == UNREACHABLE for taint in node.taints)
+
+
 def never_stops(cluster: Cluster, pod: Pod) -> bool:
-    """Whether no kubelet would confirm its deletion."""
+    """A kubelet that reports its node as not ready is taken to stop any pod that is not Terminating yet."""
     node = cluster.nodes.get(pod.node or "")
-    return node is not None and is_silent(node)
+    return node is not None and (is_silent(node) if pod.terminating else is_unreachable(node))

@@ -79,7 +79,7 @@ class Losses:
             self._notes.append("Pods that are Pending already and fit nowhere were left out of each loss.")
         self._excused = {pod.uid for pod in self._waiting}
         wanted = change.wanted | {each.workload: each.wanted for each in outcome.workloads}
-        self._census = Census(cluster, wanted)
+        self._census = Census(cluster, wanted, [each.pod for each in outcome.casualties])
 
     def close(self) -> None:
         self._scheduler = None

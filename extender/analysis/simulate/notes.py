@@ -11,6 +11,7 @@ from extender.analysis.unchecked import (
     about_replacements,
     evaluations_of,
 )
+from extender.config.rollout import Strategy
 from extender.disruption.silent_nodes import is_silent
 from extender.model.pod import Pod
 from extender.model.unchecked import Unchecked
@@ -27,6 +28,8 @@ def notes_on(cluster: Cluster, change: Change, outcome: Outcome) -> list[str]:
             f"Drained node {stuck[0]} is not ready{others if stuck[1:] else ''}. While a kubelet is down, "
             "its evicted pods stay Terminating: the drain waits for them, and so does a StatefulSet."
         )
+    if held := _replaced_on_unready_nodes(cluster, change):
+        notes.append(f"{titles_of(held)}: The rollout must stop a pod on a node that is not ready.")
     if outcome.returned:
         cause = "It tolerates the cordon, or its template names the node,"
         notes.append(f"{titles_of(outcome.returned)}: {cause} so it comes back on a cordoned node.")
@@ -40,6 +43,12 @@ def notes_on(cluster: Cluster, change: Change, outcome: Outcome) -> list[str]:
         )
     moved = [each.pod for each in outcome.placements]
     return notes + _from_the_rules(cluster, moved + [each.pod for each in outcome.stranded])
+
+
+def _replaced_on_unready_nodes(cluster: Cluster, change: Change) -> list[Pod]:
+    rolled_out = [each for each in change.release if each.rollout.strategy is not Strategy.NEVER]
+    silent = {name for name, node in cluster.nodes.items() if is_silent(node)} if rolled_out else ()
+    return [pod for each in rolled_out for pod in each.old if pod.node in silent] if silent else []
 
 
 def unchecked_in(cluster: Cluster, change: Change, outcomes: list[Outcome]) -> list[Unchecked]:

@@ -11,6 +11,7 @@ from extender.analysis.simulate.outcome import LossKind
 from extender.analysis.simulate.survival import Census
 from extender.analysis.simulate.trial import Trial
 from extender.disruption.attachments import attached_claims
+from extender.disruption.silent_nodes import UNREACHABLE
 from extender.model.api_admission import ApiAdmission
 from extender.model.claims import NO_VOLUMES
 from extender.model.constraints import Taint, Toleration
@@ -19,9 +20,7 @@ from extender.model.pod import Health, Pod
 from extender.state.cluster import Cluster
 from extender.workloads.controllers import KEEPS_NAMES
 
-_NO_SCHEDULE, _NO_EXECUTE = (
-    Taint("node.kubernetes.io/unreachable", effect) for effect in ("NoSchedule", "NoExecute")
-)
+_NO_SCHEDULE, _NO_EXECUTE = (Taint(UNREACHABLE, effect) for effect in ("NoSchedule", "NoExecute"))
 _DEFAULT_TOLERATION = Toleration(_NO_EXECUTE.key, "Exists", effect="NoExecute")
 # These are the defaults of the node lifecycle controller.
 _UNHEALTHY_SHARE, _FEWEST_UNHEALTHY, _LARGEST_SMALL_ZONE = 0.55, 3, 50
@@ -82,16 +81,11 @@ class LostNodes:
                 trial.delete(uid)
 
     def finish(self, trial: Trial) -> None:
-        """Strands the pods that were given a node, and can't start there. `trial` may be a copy."""
+        """Drops the DaemonSets' pods that were given a lost node. `trial` may be a copy."""
         for uid in list(trial.origins):
             pod = self._cluster.pods.get(uid)
-            if pod is None or uid in trial.waiting:
-                continue
-            if pod.node in self.names and pod.eviction.daemon:
+            if pod and pod.node in self.names and pod.eviction.daemon and uid not in trial.waiting:
                 trial.delete(uid)
-            elif pod.node in self.names:
-                cause = "it tolerates the taint of an unreachable node, and is placed on one"
-                _strand(trial, pod, cause, trial.origins[uid])
 
     def would_resume_with(self, names: Iterable[str]) -> bool:
         """Whether more nodes like these could make the node controller evict again."""

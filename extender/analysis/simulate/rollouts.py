@@ -150,16 +150,20 @@ class ByOrdinal:
             pod = replace(pod, uid=f"{pod.uid} {number}")
             self._names.append(pod.name)
             held_back = rollout.strategy is not Strategy.NEVER and index < rollout.partition
-            if (present := old.pop(pod.name, None)) is None:
+            present = old.pop(pod.name, None)
+            is_stuck = present and present.uid not in trial.displaced and never_stops(trial.cluster, present)
+            if present is None:
                 earlier = _from_earlier_template(trial, update, first + index) if held_back else None
                 trial.create(replace(earlier, uid=pod.uid) if earlier else pod, first_ordinal=self._first)
             elif present.uid in trial.causes and present.uid not in trial.displaced:
                 continue  # It is on an unreachable node, where a deletion never finishes.
             elif not held_back:
                 trial.change_successor(replace(pod, uid=present.uid), self._first)
-                if rollout.strategy is not Strategy.NEVER:
+                if rollout.strategy is not Strategy.NEVER and is_stuck:
+                    trial.strand(pod, "its StatefulSet waits for the old pod, which its node can't stop")
+                elif rollout.strategy is not Strategy.NEVER:
                     self._outdated[index] = present.uid, pod
-            if present is not None and present.terminating and present.uid not in trial.displaced:
+            if present and present.terminating and not (is_stuck or present.uid in trial.displaced):
                 trial.displace(present)
         self._surplus = [pod.uid for pod in old.values()]
         self._unready = set(range(update.replicas))

@@ -7,6 +7,7 @@ from extender.analysis.simulate.change import Change, playing
 from extender.analysis.simulate.check import Check
 from extender.analysis.simulate.drain import tighten_budgets
 from extender.analysis.simulate.fewest import with_fewest_copies
+from extender.analysis.simulate.gates import can_be_ungated
 from extender.analysis.simulate.immutable import about_immutable_fields
 from extender.analysis.simulate.losses import Loss
 from extender.analysis.simulate.notes import notes_on, unchecked_in
@@ -89,8 +90,9 @@ def simulate(cluster: Cluster, question: Question, progress: Progress | None = N
 
 def _change_for(scheduler: Scheduler, question: Question) -> Change:
     cluster, lost = scheduler.cluster, set(question.lose)
-    pending = [pod for pod in cluster.pods.values() if not (pod.node or pod.terminating or pod.gates)]
-    excused = {pod.uid for pod in pending if pod.eviction.daemon}
+    unbound = (pod for pod in cluster.pods.values() if not (pod.node or pod.terminating))
+    pending = [pod for pod in unbound if not pod.gates or can_be_ungated(cluster, pod)]
+    excused = {pod.uid for pod in pending if pod.eviction.daemon or pod.gates}
     # If nodes are added and nothing else happens, then the question is about the Pending pods.
     if pending and not question.only_adds:
         excused |= _hopeless(scheduler, Change(pending=pending), list(question.add))

@@ -1,11 +1,12 @@
 """Judges a loss by workload: how many ready pods each has left, and which replicas it can do without."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterator, Mapping, Set
+from collections.abc import Hashable, Iterator, Mapping, Sequence, Set
 
 from extender.analysis.simulate.outcome import Outcome, Survival, Unplaced
 from extender.analysis.simulate.release import title_of
 from extender.analysis.simulate.trial import Trial
+from extender.config.gangs import Terms
 from extender.disruption.budgets import budgets_of, desired_healthy
 from extender.disruption.silent_nodes import is_silent
 from extender.model.budget import PodDisruptionBudget
@@ -26,9 +27,12 @@ _NO_BUDGETS = Unchecked(
 class Census:
     """The cluster as a trial finds it. It takes a walk over every pod, so a question's losses share one."""
 
-    def __init__(self, cluster: Cluster, wanted: Mapping[str, int]) -> None:
-        """`wanted` has the replicas of the workloads that an earlier change has scaled or left short."""
-        self._cluster, self._wanted = cluster, wanted
+    def __init__(self, cluster: Cluster, wanted: Mapping[str, int], down: Sequence[Pod] = ()) -> None:
+        """`wanted` has the replicas of the workloads that an earlier change has scaled or left short.
+
+        `down` has the casualties of that change. The cluster may lack them, but their budgets count them.
+        """
+        self._cluster, self._wanted, self._down = cluster, wanted, down
         self.pods: dict[str, dict[str, Pod]] = {}  # by the workload's title, and by UID
         self._titles: dict[Hashable, tuple[Pod, str]] = {}  # The pod keeps the parts in its key alive.
         self._title_by_uid: dict[str, str] = {}
@@ -84,7 +88,7 @@ class Census:
     def selected_by(self, budget: PodDisruptionBudget) -> list[Pod]:
         if budget.key not in self._selected:
             pods = (pod for replicas in self.pods.values() for pod in replicas.values())
-            self._selected[budget.key] = [pod for pod in pods if _selects(budget, pod)]
+            self._selected[budget.key] = [pod for pod in (*pods, *self._down) if _selects(budget, pod)]
         return self._selected[budget.key]
 
 
@@ -106,6 +110,8 @@ def judge_workloads(trial: Trial, outcome: Outcome, census: Census, lost: Set[st
     outcome.workloads = list(survivals.values())
 
     def can_do_without(pod: Pod) -> bool:
+        if _is_needed_by_its_gang(trial, pod):
+            return False
         if not (budgets := [each for each in budgets_of(trial.cluster, pod) if not _guards_primary(each)]):
             survival = survivals[title_of(pod)]
             return 2 * survival.after > survival.wanted
@@ -144,6 +150,15 @@ def _is_tied(cluster: Cluster, pod: Pod, lost: Set[str]) -> bool:
         ):
             return True
     return False
+
+
+def _is_needed_by_its_gang(trial: Trial, pod: Pod) -> bool:
+    """Whether the members that run are fewer than the gang's size."""
+    waiting = trial.cluster.waiting
+    key = waiting.gang_key_of(pod)
+    if key is None or (gang := waiting.gangs.get(key)) is None or not isinstance(terms := gang.terms, Terms):
+        return False
+    return _count_ready(trial, set(gang.placed)) < terms.size
 
 
 def _guards_primary(budget: PodDisruptionBudget) -> bool:

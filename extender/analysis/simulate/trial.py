@@ -11,14 +11,16 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
+from extender.analysis.simulate.gates import NO_POLICY, ungated
 from extender.analysis.simulate.orders import ArrivalOrder
 from extender.analysis.simulate.scheduler import Found, Refusals, Scheduler
 from extender.disruption.attachments import sharing_an_attachment
 from extender.disruption.preemption import leaving_victims
-from extender.disruption.silent_nodes import never_stops
+from extender.disruption.silent_nodes import is_unreachable, never_stops
 from extender.model.controllers import JobSpec
 from extender.model.owners import applied_as
 from extender.model.pod import Health, Pod, State
+from extender.model.shapes import GATE
 from extender.model.unchecked import Unchecked
 from extender.scheduling.evaluator import equivalence_class
 from extender.scheduling.placement import bind
@@ -30,6 +32,7 @@ from extender.workloads.replacements import Successor
 # Among pods of one priority, a DaemonSet's come first, and then those that were Pending already.
 _PINNED, _UNTRIED, _UNSCHEDULABLE, _NEW = range(4)
 _NOT_COPIED = {"scheduler", "cluster", "order", "_earlier", "_queue", "_serial"}
+_ON_AN_UNREACHABLE_NODE = "it tolerates the taint of an unreachable node, and is placed on one"
 
 
 class Victim(NamedTuple):
@@ -116,7 +119,7 @@ class Trial:
     ) -> None:
         """With `first_ordinal`, it is made only when its siblings from there up to its own are ready."""
         self._successors[pod.uid] = self.scheduler.replacements.successor_of_new(pod, job, first_ordinal)
-        self._wait(_fresh(pod), None, on or pod.node, first_ordinal)
+        self._wait(pod, None, on or pod.node, first_ordinal)
 
     def strand(self, pod: Pod, cause: str, origin: str | None = None) -> None:
         """Records a pod that is wanted, but that its controller does not make."""
@@ -127,6 +130,7 @@ class Trial:
         """Lets a pod that is Pending already compete for the room. Each try moves it in the queue."""
         for victim in leaving_victims(self.cluster, pod):
             self.cluster.remove_pod(victim.uid)
+        pod = ungated(self.cluster, pod) if pod.gates else pod
         pod = replace(pod, nominated=None, state=State.RUNNING, health=Health.HEALTHY)
         self.cluster.put_pod(pod)
         self.waiting[pod.uid], self.origins[pod.uid] = pod, None
@@ -213,7 +217,7 @@ class Trial:
             self.strand(_fresh(new), f"its template names the node {new.node}, which is gone", old.node)
         else:
             pin = old.node if old.eviction.daemon else new.node
-            self._wait(_fresh(new), old.node, pin, successor.first_ordinal)
+            self._wait(new, old.node, pin, successor.first_ordinal)
         return None
 
     def _fail(self, key: str | None) -> int:
@@ -257,6 +261,11 @@ class Trial:
                 return
 
     def _wait(self, pod: Pod, origin: str | None, pin: str | None, first_ordinal: int | None) -> None:
+        if pod.extras.gates or pod.extras.was_gated:
+            if GATE in pod.gates and self.cluster.policy.is_stock:
+                self.unchecked[NO_POLICY.what] = NO_POLICY
+            pod = ungated(self.cluster, pod)
+        pod = _fresh(pod)
         self.scheduler.expect_priority(pod.priority)
         self._changed_since_parking = True
         self.causes.pop(pod.uid, None)
@@ -322,9 +331,10 @@ class Trial:
                 bind(self.cluster, pod, found.node)
                 self.choices[pod.uid] = found.choices
                 self._changed_since_parking = True
-                if pod.volumes.claims and (cause := self._why_unattached(pod)):
-                    self.cluster.put_pod(replace(self.cluster.pods[pod.uid], health=Health.UNHEALTHY))
-                    self.strand(pod, cause)
+                if is_unreachable(self.cluster.nodes[found.node]) and not pod.eviction.daemon:
+                    self._keep_from_starting(pod, _ON_AN_UNREACHABLE_NODE)
+                elif pod.volumes.claims and (cause := self._why_unattached(pod)):
+                    self._keep_from_starting(pod, cause)
                     self._unattached[pod.uid] = pod
                 else:
                     self._start(pod)
@@ -345,6 +355,11 @@ class Trial:
         self.readiness.append((pod, 1))
         for woken in self._behind.pop(pod.key, ()) if self._behind else ():
             heapq.heappush(self._queue, woken)
+
+    def _keep_from_starting(self, pod: Pod, cause: str) -> None:
+        """The pod keeps the room on its node."""
+        self.cluster.put_pod(replace(self.cluster.pods[pod.uid], health=Health.UNHEALTHY))
+        self.strand(pod, cause)
 
     def _why_unattached(self, pod: Pod) -> str | None:
         for claim, other in sharing_an_attachment(self.cluster, pod):

@@ -220,3 +220,13 @@ def test_a_running_job_takes_the_backoff_limit_that_is_applied_to_it(berth, had,
     cluster = [*nodes("n1", "n2"), running, stored(pod("batch-x", node="n1", owner=running, status=READY))]
     answer = berth.json("simulate", *EACH_NODE, cluster=cluster, manifest=job(spec={"backoffLimit": gets}))
     assert names(answer["lost"]) == lost
+
+
+@pytest.mark.parametrize(("most", "left"), [(1, 1), (2, 0)])
+def test_a_budget_over_several_workloads_counts_the_casualties_of_both_losses(berth, most, left):
+    shards = [replicas(f"db{at}", f"n{at}", kind="StatefulSet")[0] for at in "123"]
+    for each in shards:
+        each["metadata"]["labels"] = {"app": "db"}
+    cluster = [*nodes("n1", "n2", "n3", "n4"), *shards, budget("db", maxUnavailable=most)]
+    assert stranded(berth, *OUTAGE, cluster=cluster) == []
+    assert len(stranded(berth, *OUTAGE, *EACH_NODE, cluster=cluster)) == left
