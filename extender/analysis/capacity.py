@@ -7,13 +7,15 @@ from msgspec.structs import replace
 
 from extender.analysis.explain.hidden_admission import hidden_admission_notes
 from extender.analysis.explain.numbered import MOST_TRIED, is_told_apart, next_ordinals
+from extender.disruption.attachments import attached_claims
 from extender.model.kinds import Kind
 from extender.model.ordinals import numbered, standing_for_all_from
 from extender.model.pod import Pod
 from extender.scheduling.evaluator import evaluate_replicas, unplaced
 from extender.scheduling.placement import place
 from extender.scheduling.registry import rule_named
-from extender.scheduling.rule import DomainLimit, Obstacle, ReplicaLimits
+from extender.scheduling.rule import CycleState, DomainLimit, Obstacle, ReplicaLimits
+from extender.scheduling.upstream.claims import mounts_of
 from extender.state.cluster import Cluster
 
 # A spread is filled step by step, which would never end on nodes that claim room for billions of pods.
@@ -86,6 +88,8 @@ def _count_alike(cluster: Cluster, pod: Pod, limit: int | None) -> Capacity:
     found = evaluation.replica_limits()
     if pod.daemon_set:
         _one_on_each_node(cluster, pod, found)
+    if pod.volumes.claims:
+        _beside_shared_volumes(evaluation.cycle, found)
     stops, ceilings = found.stops, found.total
     ceilings.append(
         (MOST_SPREAD_REPLICAS if any(each.shifts for each in found.domains) else _UNBOUNDED, _STOPPED)
@@ -119,6 +123,26 @@ def _one_on_each_node(cluster: Cluster, pod: Pod, found: ReplicaLimits) -> None:
         served = any(each.node and each.daemon_set == pod.daemon_set for each in cluster.placed.on(name))
         if room or served:
             found.rooms[name], found.stops[name] = int(not served), _ONE_PER_NODE
+
+
+def _beside_shared_volumes(cycle: CycleState, found: ReplicaLimits) -> None:
+    """kube-scheduler would spread the replicas, but they start only where their one volume is attached."""
+    shared = {each.claim.key for each in cycle.once(mounts_of).found if not each.own}
+    if not shared:
+        return
+    with cycle.cluster.fork() as future:
+        had = {
+            key: {each.node for each in users.values()}
+            for key in shared
+            if (users := future.volumes.users.get(key))
+        }
+        first = place(future, cycle.pod)
+        claims = [each for each in attached_claims(future, cycle.pod) if each.key in shared]
+    for claim in claims:
+        stop = Obstacle("volume", f"ReadWriteOnce claim {claim.metadata.name} is attached to another node")
+        for name in found.rooms.keys() - had.get(claim.key, {first}):
+            found.exact &= not found.rooms[name]
+            found.lower(name, 0, stop)
 
 
 def _grouped(cluster: Cluster, rooms: dict[str, int], bounds: list[DomainLimit]) -> list[_Group]:

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Hashable, Sequence
 from itertools import accumulate, takewhile
 
+from extender.disruption.attachments import attached_elsewhere
 from extender.disruption.claimants import size_of
 from extender.disruption.plan import Step, Stuck
 from extender.disruption.protection import is_leaving, is_starting, pod_protection
@@ -21,7 +22,7 @@ _OPTIONS_PER_PLACEMENT = 16  # Weighing this many nodes takes about as long as o
 
 
 def open_nodes(cluster: Cluster, pod: Pod) -> list[str]:
-    """The nodes that the pod selects, the nearest to fitting first."""
+    """The nodes that the pod selects and could start on, the nearest to fitting first."""
     requests = {name: amount for name, amount in pod.footprint.requests.items() if amount}
 
     def lack(name: str) -> tuple[float, str]:
@@ -30,7 +31,10 @@ def open_nodes(cluster: Cluster, pod: Pod) -> list[str]:
 
     offer = evaluate_some(cluster, pod, lambda rule: rule.reads_only_the_node)
     nodes = (cluster.nodes[name] for name in offer.names(Verdict.PASSED, Verdict.CROWDED))
-    return sorted((node.name for node in nodes if not (is_leaving(node) or is_starting(node))), key=lack)
+    names = (node.name for node in nodes if not (is_leaving(node) or is_starting(node)))
+    if attached_elsewhere(cluster, pod, None):
+        names = (name for name in names if not attached_elsewhere(cluster, pod, name))
+    return sorted(names, key=lack)
 
 
 def _needs(pod: Pod) -> Hashable:

@@ -1,6 +1,6 @@
 """kube-scheduler may part the pods that share a ReadWriteOnce volume, but it attaches to only one node."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 
 from extender.disruption.silent_nodes import never_stops
 from extender.model.kinds import Kind
@@ -27,6 +27,16 @@ def sharing_an_attachment(cluster: Cluster, pod: Pod) -> Iterator[tuple[Persiste
         for each in cluster.volumes.users.get(claim.key, {}).values():
             if each.uid != pod.uid and (not each.terminating or never_stops(cluster, each)):
                 yield claim, each
+
+
+def attached_elsewhere(
+    cluster: Cluster, pod: Pod, node: str | None, leaving: Container[str] = ()
+) -> str | None:
+    """Why it would not start on a node, in a clause. The pods with the UIDs in `leaving` don't count."""
+    for claim, other in sharing_an_attachment(cluster, pod) if pod.volumes.claims else ():
+        if other.node != node and (other.uid not in leaving or never_stops(cluster, other)):
+            return f"{other.key} keeps the ReadWriteOnce claim {claim.metadata.name} attached to {other.node}"
+    return None
 
 
 def _attaches_once(cluster: Cluster, claim: PersistentVolumeClaim, volume: PersistentVolume) -> bool:

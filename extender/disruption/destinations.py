@@ -26,6 +26,16 @@ def equivalence_class(pod: Pod) -> Hashable:
     return id(pod.labels), id(pod.constraints), pod.footprint, pod.priority, own
 
 
+def last_ordinals_first(pods: Sequence[Pod]) -> list[Pod]:
+    """An ordered StatefulSet makes no pod past one that is left Pending. Other pods keep their order."""
+
+    def ordinal(pod: Pod) -> int:
+        suffix = pod.name.rpartition("-")[2]
+        return int(suffix) if pod.owner and pod.owner.kind == "StatefulSet" and suffix.isdecimal() else 0
+
+    return sorted(pods, key=ordinal, reverse=True)
+
+
 class Destinations:
     """Works inside the planner's fork. Call `room_freed` whenever a node there has gained room."""
 
@@ -88,6 +98,7 @@ class Destinations:
         The scheduler's own choices come first, since they respect the pods' preferences.
         """
         any_order = len(pods) <= EXACT_MOVES and not may_strand
+        pods = last_ordinals_first(pods) if may_strand else pods
         route = self._by_order([], pods, accepts, may_strand, any_order=any_order)
         if route is None and len(pods) > 1 and not may_strand and self._may_choose_for(pods):
             return self._packed([], pods, accepts, _TIGHTEST_NODES if any_order else 1, distinct=True)

@@ -1,7 +1,7 @@
 """Plays the emptying of some nodes, move by move, as the executor would. Only this accepts a proposal."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from random import Random
@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from extender.disruption.attempt import Attempt, Blocker, Way
 from extender.disruption.budgets import DisruptionsAllowed
-from extender.disruption.destinations import equivalence_class
+from extender.disruption.destinations import equivalence_class, last_ordinals_first
 from extender.disruption.goals.empty_node import EmptyNode, MakeWay, pods_to_move
 from extender.disruption.plan import Move, MoveOptions, Step, Stuck
 from extender.disruption.protection import is_leaving, is_starting, move_protection
@@ -38,7 +38,7 @@ class Emptier:
     """Make it in a fork, since it takes out the nodes that an autoscaler is adding or removing."""
 
     def __init__(
-        self, cluster: Cluster, options: MoveOptions, named: Iterable[str] = (), coming: Sequence[Pod] = ()
+        self, cluster: Cluster, options: MoveOptions, named: Collection[str] = (), coming: Sequence[Pod] = ()
     ) -> None:
         """`coming` are pods that don't exist yet. Like waiting pods, those that fit now must still fit."""
         self.cluster, self._state = cluster, PlanState(cluster, options)
@@ -58,6 +58,21 @@ class Emptier:
         placed = {pod.uid for pod in (*self.ahead, *self.behind)}
         self.unplaced = [pod for pod in waiting if pod.uid not in placed]
         self._state.refused.update(pod.workload for pod in self.ahead if pod.unschedulable and pod.workload)
+        self.ahead[:0] = _nominated_to(cluster, named)
+        self.arriving = {pod.uid for pod in (*self.ahead, *self.behind, *self.unplaced)}
+        alike: dict[Hashable, list[Pod]] = {}
+        for pod in self.unplaced:
+            if not pod.gates:
+                alike.setdefault(equivalence_class(pod), []).append(pod)
+        self.pending = list(alike.values())  # The scheduler places these as soon as a move lets it.
+        self._affected: dict[Hashable, tuple[Pod, list[list[Pod]]]] = {}  # The pod keeps its key alive.
+
+    def affected_by(self, pod: Pod) -> list[list[Pod]]:
+        """The classes of `pending` pods whose affinity or spread may depend on where this pod is."""
+        if (key := (id(pod.labels), id(pod.constraints))) not in self._affected:
+            found = [each for each in self.pending if _selects(each[0], pod) or _selects(pod, each[0])]
+            self._affected[key] = pod, found
+        return self._affected[key][1]
 
     def protection(self, pod: Pod) -> str | None:
         """Why a pod can't move, whatever room there is."""
@@ -116,7 +131,7 @@ class Emptier:
         with self.cluster.fork():
             way = Way(make_way=make_way, most_stuck=1)
             play = _Play(self, self._state, [node], way, closed, moved)
-            arrived = {pod.uid for pod in (*self.ahead, *self.behind)}
+            arrived = self.arriving
             here = sorted(pods_to_move(self.cluster, node), key=self._order, reverse=True)
             play.move([pod for pod in here if pod.uid not in arrived and not self.protection(pod)])
             if play.attempt.succeeds:
@@ -220,7 +235,7 @@ class _Play:
         stuck = self._those_left(pods)
         while stuck and len(stuck) < min(len(pods), self._way.most_stuck):
             pods, stuck = stuck, self._those_left(stuck)
-        for pod in stuck:
+        for pod in last_ordinals_first(stuck) if self._way.may_strand else stuck:
             if not (self._make_way(pod) or (self._way.may_strand and self._strand(pod))):
                 self.attempt.blockers.append(self._blocker(pod))
 
@@ -291,6 +306,18 @@ class _Play:
         goal, replacement = goal or self._goals[pod.node or ""], self._emptier.replacement(pod)
         self.attempt.moves.append(Move(pod, how.to, goal, replacement, how.surges, how.downtime, steered))
         self._moved.add(pod.uid)
+        if self._emptier.pending:
+            self._start_those_that_fit(self._emptier.affected_by(pod))
+
+    def _start_those_that_fit(self, classes: list[list[Pod]]) -> None:
+        for alike in classes:
+            for pod in alike:
+                if (known := self._cluster.pods.get(pod.uid)) and known.node:
+                    continue
+                self.attempt.effort += 1
+                if not (node := place(self._cluster, pod)):
+                    break
+                self.attempt.started.append((pod, node))
 
     def _make_way(self, pod: Pod) -> bool:
         if self._ways_left <= 0:
@@ -299,8 +326,7 @@ class _Play:
         cluster, replacement, found = self._cluster, self._emptier.replacement(pod), []
         if not (nodes := self._nearest_nodes(replacement)):
             return False
-        arriving = {each.uid for each in (*self._emptier.ahead, *self._emptier.behind)}
-        moved = self._moved | self._moved_before | arriving
+        moved = self._moved | self._moved_before | self._emptier.arriving
         for node in nodes:
             self.attempt.effort += _SEARCH_EFFORT
             goal = MakeWay(subject=pod.key, node=node, pod=replacement, moved=moved)
@@ -309,10 +335,10 @@ class _Play:
                 found.append(Search(self._state, [goal]).moves(may_strand=False))
         for step in sorted(found, key=lambda step: len(step.moves)):
             with cluster.fork():
-                before = len(self.attempt.moves)
+                before, started = len(self.attempt.moves), len(self.attempt.started)
                 works = self._move_aside(step, pod)
                 self._moved -= {move.pod.uid for move in self.attempt.moves[before:]}
-                del self.attempt.moves[before:]
+                del self.attempt.moves[before:], self.attempt.started[started:]
             if works and self._move_aside(step, pod):
                 return True
         self._ways_left = 0
@@ -324,7 +350,10 @@ class _Play:
             not self._emptier.protection(each.pod) and self._move(each.pod, each.to, goal)
             for each in step.moves
         )
-        return all(aside) and self._move(pod, step.node)
+        if not all(aside):
+            return False
+        self._start_those_that_fit(self._emptier.pending)
+        return self._move(pod, step.node)
 
     def _nearest_nodes(self, replacement: Pod) -> list[str]:
         """Pods make way only if a node has room but clashes. Repacking the nodes that stay would be churn."""
@@ -351,6 +380,26 @@ class _Play:
         )
         lacks_room = any(reason.rule == "resources" for reason in counts)
         return Blocker(pod, f"has nowhere to go ({named or 'no other node is open'})", lacks_room)
+
+
+def _nominated_to(cluster: Cluster, nodes: Collection[str]) -> list[Pod]:
+    """A cordon takes away the room that these have preempted for, so they wait again."""
+    open_nodes = (name for name in nodes if not cluster.nodes[name].unschedulable)
+    pods = (
+        cluster.pods.get(pod.uid) for name in open_nodes for pod in cluster.placed.on(name) if not pod.node
+    )
+    return [
+        replace(pod, nominated=None)
+        for pod in pods
+        if pod and pod.nominated and not (pod.daemon_set or pod.terminating)
+    ]
+
+
+def _selects(pod: Pod, other: Pod) -> bool:
+    wishes = pod.constraints
+    selectors = [each.label_selector for each in (*wishes.affinity, *wishes.anti_affinity)]
+    selectors += [each.label_selector for each in wishes.spread]
+    return any(each is not None and each.matches(other.labels) for each in selectors)
 
 
 def cordon(cluster: Cluster, name: str) -> None:

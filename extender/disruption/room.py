@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from extender.disruption.assignments import Assignments, open_nodes
+from extender.disruption.attachments import attached_elsewhere
 from extender.disruption.claimants import MOST_PODS, Claimants, Subject, claimants_of
 from extender.disruption.destinations import equivalence_class
 from extender.disruption.leftovers import tainted_nodes
@@ -106,7 +107,9 @@ class _RoomPlanner:
     def _hopeless(self, pods: list[Pod]) -> Stuck | None:
         for pod in {equivalence_class(pod): pod for pod in pods}.values():
             if not open_nodes(self._cluster, pod):
-                return Stuck(f"no node is open to {pod.key}, however empty", f"see `berth explain {pod.key}`")
+                held = attached_elsewhere(self._cluster, pod, None)
+                reason = f"no node is open to {pod.key}, however empty" + (f", and {held}" if held else "")
+                return Stuck(reason, f"see `berth explain {pod.key}`")
         for name, amount in () if self._trials.may_strand else _total(pods).items():
             if amount > (free := self._free[name]):
                 reason = (

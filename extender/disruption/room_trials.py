@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from extender.disruption.attachments import attached_elsewhere
 from extender.disruption.claimants import starts_as_one
 from extender.disruption.destinations import equivalence_class
 from extender.disruption.goals.make_room import rollouts_in_the_way, tolerant, waiting_goals
@@ -250,6 +251,9 @@ class RoomTrials:
                     evaluation = admit(cluster, pod).evaluation
                     if not (node := find_node(cluster, pod, evaluation.offer, choose=choose, judged=True)):
                         return self._refusal(pod, meant[pod.uid])
+                    if held := attached_elsewhere(cluster, pod, node):
+                        stuck = Stuck(f"{pod.key} might land on {node}, but {held}", "keep them on one node")
+                        return Failure(meant[pod.uid], stuck, after_the_moves=True)
                     bind(cluster, pod, node)
         return None
 

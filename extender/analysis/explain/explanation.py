@@ -13,6 +13,7 @@ from extender.analysis.explain.ranking import Ranking, rank
 from extender.analysis.explain.remedies import Search
 from extender.analysis.explain.removals import some_pods
 from extender.config.manifests import Workload
+from extender.disruption.attachments import attached_elsewhere
 from extender.disruption.preemption import Preemption, find_preemption, leaving_victims
 from extender.model.pod import Pod
 from extender.queueing.admission import admit
@@ -73,6 +74,8 @@ def explain(cluster: Cluster, pod: Pod, replicas: int = 1, manifest: Workload | 
     refused = {name: obstacles[name] for name in sorted(obstacles) if obstacles[name]}
     nearest = None if fits else _nearest_node(pod, refused)
     notes += evaluation.notes()
+    if held := attached_elsewhere(cluster, pod, pod.node):
+        notes.append(f"While {held}, it can start on no other node, wherever it is scheduled.")
     return Explanation(
         fits, refused, nearest, notes, ranking, blockers, cause, remedies, preemption, bool(leaving)
     )

@@ -10,6 +10,7 @@ from extender.analysis.explain.removals import NAMED_PODS, Removals, show_remova
 from extender.analysis.explain.typos import Typos
 from extender.analysis.explain.whole_workload import Finding, Proposal, WholeWorkloads, add_nodes
 from extender.config.manifests import Workload
+from extender.disruption.attachments import attached_elsewhere
 from extender.model.constraints import HOSTNAME
 from extender.model.pod import Pod
 from extender.queueing.admission import admit
@@ -80,6 +81,7 @@ def find_fixes(nearest: NearestNodes, pod: Pod, search: Search) -> Iterator[Fix]
 
     offered: list[set[str]] = []
     partial: list[Fix] = []
+    unattached: dict[frozenset[str], Fix] = {}
     trials = 0
     while untried and trials < MOST_TRIALS:
         overrides, *_, node, remedies = heapq.heappop(untried)
@@ -91,6 +93,10 @@ def find_fixes(nearest: NearestNodes, pod: Pod, search: Search) -> Iterator[Fix]
         trials += 1
         with cluster.fork() as future:
             tried = _try(future, judged, node, remedies, search)
+        if isinstance(tried, _Passed) and (held := _held_volume(cluster, pod, node, tried, search)):
+            note = f"But it would not start there, since {held}."
+            unattached.setdefault(frozenset(sorts), _fix_of(Finding(tried.proposal, note=note), node, tried))
+            continue
         if isinstance(tried, _Passed):
             offered.append(sorts)
             # Each replica has claims of its own, and the trial has changed only this pod's.
@@ -106,6 +112,17 @@ def find_fixes(nearest: NearestNodes, pod: Pod, search: Search) -> Iterator[Fix]
             if sorts.isdisjoint(each.sort for each in further):
                 consider(node, remedies + further)
     yield from partial
+    yield from (fix for sorts, fix in unattached.items() if not any(each <= sorts for each in offered))
+
+
+def _held_volume(cluster: Cluster, pod: Pod, node: str, tried: _Passed, search: Search) -> str | None:
+    """A rollout may take the workload's own pods away, and its play says whether that is soon enough."""
+    proposal = tried.proposal
+    if tried.changes_claims or not pod.volumes.claims:
+        return None
+    rolls = proposal.changes_template or pod.uid not in cluster.pods
+    leaving = {each.uid for each in (*proposal.removed, *(search.workloads.pods_of(pod) if rolls else ()))}
+    return attached_elsewhere(cluster, pod, None if proposal.node_like else node, leaving)
 
 
 def _candidates(nearest: NearestNodes, search: Search) -> Iterator[tuple[str, tuple[Remedy, ...]]]:

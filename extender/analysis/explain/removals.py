@@ -11,6 +11,7 @@ from extender.disruption.goals.make_room import plan_room
 from extender.disruption.plan import MoveOptions, MovePlan
 from extender.disruption.protection import pod_protection
 from extender.disruption.room import Effort, free_in_all, plan_start
+from extender.disruption.silent_nodes import never_stops
 from extender.model.owners import applied_as
 from extender.model.pod import Pod
 from extender.model.units import counted, show_shortage
@@ -45,7 +46,7 @@ class Removals:
             return None
         for each in far.values():
             is_sibling = pod.workload is not None and each.workload == pod.workload
-            if is_sibling or pod_protection(cluster, each):
+            if is_sibling or pod_protection(cluster, each) or never_stops(cluster, each):
                 return None
             cluster.remove_pod(each.uid)
         if (near := cheapest_removal(cluster, pod, node, self._replacements)) is None:
