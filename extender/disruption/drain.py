@@ -10,6 +10,8 @@ from extender.disruption.goals.empty_node import pods_to_move
 from extender.disruption.plan import MoveOptions, MovePlan, Unresolved
 from extender.disruption.proposals import Proposer
 from extender.disruption.protection import node_protection
+from extender.disruption.silent_nodes import never_stops
+from extender.model.pod import Pod
 from extender.state.cluster import Cluster
 
 _EFFORT = 4000  # Other orders and other ties are tried until they add up to about this many placements.
@@ -26,7 +28,9 @@ def plan_drain(cluster: Cluster, nodes: Sequence[str], options: MoveOptions) -> 
         emptier.behind.clear()
         movable = {}
         for name in nodes:
-            pods = sorted(pods_to_move(cluster, name), key=lambda pod: pod.key)
+            pods = sorted(
+                [*pods_to_move(cluster, name), *_never_stopping(cluster, name)], key=lambda pod: pod.key
+            )
             if pods and (protected := node_protection(cluster.nodes[name])):
                 unresolved += [Unresolved(name, pod.key, *protected) for pod in pods]
                 continue
@@ -91,6 +95,13 @@ def find_way(
     best = min(attempts, key=lambda each: (not each.succeeds, len(each.blockers)))
     best.effort = spent
     return best
+
+
+def _never_stopping(cluster: Cluster, node: str) -> list[Pod]:
+    stopping = (
+        pod for pod in cluster.placed.on(node) if pod.terminating and not pod.eviction.belongs_to_its_node
+    )
+    return [pod for pod in stopping if never_stops(cluster, pod)]
 
 
 def _of(blocker: Blocker, node: str = "") -> Unresolved:

@@ -15,6 +15,7 @@ from extender.disruption.goals.empty_node import EmptyNode, MakeWay, pods_to_mov
 from extender.disruption.plan import Move, MoveOptions, Step, Stuck
 from extender.disruption.protection import is_leaving, is_starting, move_protection
 from extender.disruption.search import PlanState, Search, unchecked_of
+from extender.disruption.silent_nodes import is_silent
 from extender.disruption.surge import Method, Methods, is_steered
 from extender.model.node import CORDON
 from extender.model.pod import Pod
@@ -53,7 +54,7 @@ class Emptier:
         with cluster.fork():
             # These pods reach the scheduler before any replacement does, and the others after the last.
             self.ahead = self._those_that_fit(pod for pod in waiting if not pod.gates)
-            later = [*(pod for pod in waiting if pod.gates), *coming]
+            later = [*(pod for pod in waiting if pod.gates), *self._successors_due(), *coming]
             self.behind = self._those_that_fit(sorted(later, key=self._rank, reverse=True))
         placed = {pod.uid for pod in (*self.ahead, *self.behind)}
         self.unplaced = [pod for pod in waiting if pod.uid not in placed]
@@ -175,11 +176,22 @@ class Emptier:
                 displaced += [successor] if successor and pod.owner and not successor.node else []
         return displaced
 
+    def _successors_due(self) -> Iterator[Pod]:
+        """The pods that owners will make in place of those that are stopping, or are on a silent node."""
+        cluster = self.cluster
+        silent = {name for name, node in cluster.nodes.items() if is_silent(node)}
+        for pod in [each for each in cluster.pods.values() if each.terminating or each.node in silent]:
+            if pod.node and pod.owner and not pod.eviction.belongs_to_its_node:
+                successor = self._state.replacements.successor(pod)
+                is_made_already = pod.terminating and successor.overlaps
+                if successor.pod and not (successor.pod.node or is_made_already):
+                    yield replace(successor.pod, terminating=False)
+
     def _those_that_fit(self, pods: Iterable[Pod]) -> list[Pod]:
         fitting, unplaced = [], set()
         for pod in pods:
             if (alike := equivalence_class(pod)) not in unplaced:
-                if place(self.cluster, pod):
+                if _place_anew(self.cluster, pod):
                     fitting.append(pod)
                 else:
                     unplaced.add(alike)
@@ -222,7 +234,7 @@ class _Play:
     def start(self, pods: Sequence[Pod]) -> None:
         for pod in pods:
             self.attempt.effort += 1
-            if node := place(self._cluster, pod):
+            if node := _place_anew(self._cluster, pod):
                 self.attempt.started.append((pod, node))
             else:
                 blocker = Blocker(
@@ -380,6 +392,13 @@ class _Play:
         )
         lacks_room = any(reason.rule == "resources" for reason in counts)
         return Blocker(pod, f"has nowhere to go ({named or 'no other node is open'})", lacks_room)
+
+
+def _place_anew(cluster: Cluster, pod: Pod) -> str | None:
+    """A successor has the UID of the old pod, which must go first."""
+    if (old := cluster.pods.get(pod.uid)) and old.node:
+        cluster.put_pod(pod)
+    return place(cluster, pod)
 
 
 def _nominated_to(cluster: Cluster, nodes: Collection[str]) -> list[Pod]:

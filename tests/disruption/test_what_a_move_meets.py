@@ -164,3 +164,31 @@ def test_a_pod_that_is_nominated_to_a_drained_node_needs_another(ask, cpu, in_th
         replica("web", "n2"),
     ]
     assert [each["pod"] for each in ask("drain", "n1", cluster=cluster)["unresolved"]] == in_the_way
+
+
+@pytest.mark.parametrize(
+    ("first_node", "in_the_way"), [(node("n1"), []), (unreachable("n1"), ["default/old"])]
+)
+def test_a_drain_does_not_finish_while_a_pod_can_never_stop(ask, first_node, in_the_way):
+    plan = ask("drain", "n1", cluster=[first_node, node("n2"), terminating(replica("old", "n1"))])
+    assert [each["pod"] for each in plan["unresolved"]] == in_the_way
+
+
+def stopping_database(at):
+    made, pod = ordered("3", at)
+    return [made, terminating(pod)]
+
+
+@pytest.mark.parametrize(
+    ("others", "removed"),
+    [
+        ([unreachable("n3"), replica("api", "n3", "3")], 0),
+        ([unreachable("n3"), *stopping_database("n3")], 0),
+        ([node("n3", unschedulable=True), *stopping_database("n3")], 0),
+        # Its ReplicaSet has made the replacement already, if it wants one.
+        ([unreachable("n3"), terminating(replica("api", "n3", "3"))], 1),
+    ],
+)
+def test_room_is_kept_for_a_replacement_that_is_yet_to_be_made(ask, others, removed):
+    cluster = [*nodes(2), replica("web-1", "n1"), replica("web-2", "n2"), *others]
+    assert len(ask("consolidate", cluster=cluster)["remove"]) == removed
