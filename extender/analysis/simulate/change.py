@@ -146,7 +146,8 @@ class Start:
         outcome = _outcome_of(trial, {*change.excused, *hopeless, *evicted}, came_with_copies)
         if lost:
             outcome.loss_kind = change.loss_kind
-            judge_workloads(trial, outcome, lost.census, lost.names, lost.held)
+            stalled = {each.update.title for each in rollouts if each.left_over()}
+            judge_workloads(trial, outcome, lost.census, lost.names, lost.held, stalled)
         outcome.blocked = list(drain.blocked(trial, change.release))
         for each in rollouts:
             if left := each.left_over():

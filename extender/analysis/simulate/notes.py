@@ -12,7 +12,7 @@ from extender.analysis.unchecked import (
     evaluations_of,
 )
 from extender.config.rollout import Strategy
-from extender.disruption.silent_nodes import is_silent
+from extender.disruption.silent_nodes import is_silent, is_unreachable
 from extender.model.pod import Pod
 from extender.model.unchecked import Unchecked
 from extender.model.units import counted
@@ -28,8 +28,10 @@ def notes_on(cluster: Cluster, change: Change, outcome: Outcome) -> list[str]:
             f"Drained node {stuck[0]} is not ready{others if stuck[1:] else ''}. While a kubelet is down, "
             "its evicted pods stay Terminating: the drain waits for them, and so does a StatefulSet."
         )
-    if held := _replaced_on_unready_nodes(cluster, change):
-        notes.append(f"{titles_of(held)}: The rollout must stop a pod on a node that is not ready.")
+    if at_risk := _rolled_out_on_unready_nodes(cluster, change):
+        notes.append(
+            f"{titles_of(at_risk)}: An old pod is on a node that is not ready, and may be slow to stop."
+        )
     if outcome.returned:
         cause = "It tolerates the cordon, or its template names the node,"
         notes.append(f"{titles_of(outcome.returned)}: {cause} so it comes back on a cordoned node.")
@@ -45,10 +47,12 @@ def notes_on(cluster: Cluster, change: Change, outcome: Outcome) -> list[str]:
     return notes + _from_the_rules(cluster, moved + [each.pod for each in outcome.stranded])
 
 
-def _replaced_on_unready_nodes(cluster: Cluster, change: Change) -> list[Pod]:
+def _rolled_out_on_unready_nodes(cluster: Cluster, change: Change) -> list[Pod]:
+    """The old pods whose kubelet answers, but reports its node as not ready."""
     rolled_out = [each for each in change.release if each.rollout.strategy is not Strategy.NEVER]
-    silent = {name for name, node in cluster.nodes.items() if is_silent(node)} if rolled_out else ()
-    return [pod for each in rolled_out for pod in each.old if pod.node in silent] if silent else []
+    nodes = cluster.nodes.values() if rolled_out else ()
+    unready = {node.name for node in nodes if is_silent(node) and not is_unreachable(node)} - set(change.lose)
+    return [pod for each in rolled_out for pod in each.old if pod.node in unready] if unready else []
 
 
 def unchecked_in(cluster: Cluster, change: Change, outcomes: list[Outcome]) -> list[Unchecked]:

@@ -7,13 +7,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from msgspec.structs import replace
 
 from extender.analysis.simulate.drain import as_its_owner_sees, to_evict
+from extender.analysis.simulate.left_behind import left_behind, quota_kept
 from extender.analysis.simulate.outcome import LossKind
 from extender.analysis.simulate.survival import Census
 from extender.analysis.simulate.trial import Trial
 from extender.disruption.attachments import attached_claims
 from extender.disruption.silent_nodes import UNREACHABLE
-from extender.model.api_admission import ApiAdmission
-from extender.model.claims import NO_VOLUMES
 from extender.model.constraints import Taint, Toleration
 from extender.model.node import Node
 from extender.model.pod import Health, Pod
@@ -109,12 +108,12 @@ class LostNodes:
         rest = _replicas_on(self._cluster, node.name)
         for pod in gone:
             self._trial.lingering.add(pod.uid)
-            self._cluster.put_pod(_left_behind(pod, None, terminating=True))
+            self._cluster.put_pod(left_behind(pod, None, terminating=True))
         for pod in rest:
             tolerates = _tolerates_for_ever(self._cluster, pod, self.census)
             stays = halted or (tolerates and "it tolerates an unreachable node for ever")
-            quota = self._quota_kept(pod, stays=bool(stays))
-            left = _left_behind(pod, quota, terminating=pod.terminating or not stays)
+            quota = quota_kept(self._trial, pod, stays=bool(stays))
+            left = left_behind(pod, quota, terminating=pod.terminating or not stays)
             if _has_fixed_name(pod):
                 self.held.add(pod.uid)
                 _strand(
@@ -129,15 +128,6 @@ class LostNodes:
                     self.held.add(pod.uid)
                 self._trial.displace(pod, lingers=True)
             self._cluster.put_pod(left)
-
-    def _quota_kept(self, pod: Pod, *, stays: bool) -> ApiAdmission | None:
-        """Of a quota's entries, only those for objects count a pod that has outlasted its grace period."""
-        new = self._trial.successor(pod).pod
-        # No quota has been given back for a pod that was terminating already.
-        if pod.terminating or not (new and new.admission and (charges := new.admission.charges)):
-            return None
-        kept = charges if stays else tuple(replace(each, amount=each.lasting) for each in charges)
-        return ApiAdmission(charges=kept)
 
 
 def _replicas_on(cluster: Cluster, name: str) -> list[Pod]:
@@ -171,21 +161,6 @@ def _has_fixed_name(pod: Pod) -> bool:
         return False
     is_numbered = re.fullmatch(rf"{re.escape(pod.owner.name)}-[0-9]{{1,4}}", pod.name)
     return pod.owner.kind in KEEPS_NAMES or bool(is_numbered)
-
-
-def _left_behind(pod: Pod, quota: ApiAdmission | None, *, terminating: bool) -> Pod:
-    """No kubelet confirms that the old pod has stopped, so the scheduler still sees it on its node."""
-    shared = tuple(each for each in pod.volumes.claims if not each.volume)
-    return replace(
-        pod,
-        uid=f"{pod.uid} left behind",
-        name=f"{pod.name} left behind",
-        owner=None,
-        workload=None,
-        health=Health.UNHEALTHY,
-        terminating=terminating,
-        volumes=replace(pod.volumes, claims=shared) if shared else NO_VOLUMES,
-    ).with_admission(quota)
 
 
 def _zone_of(node: Node) -> _Zone:

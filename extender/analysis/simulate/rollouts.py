@@ -7,6 +7,7 @@ from itertools import count
 
 from msgspec.structs import replace
 
+from extender.analysis.simulate.left_behind import delete_gracefully
 from extender.analysis.simulate.release import Update
 from extender.analysis.simulate.trial import Trial
 from extender.config.rollout import Strategy
@@ -102,7 +103,7 @@ class Replicas:
             return False
         self._old.sort(key=lambda uid: (uid not in trial.waiting, trial.is_available(uid)))
         for uid in self._old[:number]:
-            trial.delete(uid)
+            delete_gracefully(trial, uid)
         del self._old[:number]
         return True
 

@@ -92,10 +92,13 @@ class Census:
         return self._selected[budget.key]
 
 
-def judge_workloads(trial: Trial, outcome: Outcome, census: Census, lost: Set[str], held: Set[str]) -> None:
+def judge_workloads(
+    trial: Trial, outcome: Outcome, census: Census, lost: Set[str], held: Set[str], stalled: Set[str]
+) -> None:
     """Lists the workloads that the trial touched, and takes the expected casualties out of the stranded.
 
     `held` has the UIDs of the pods that can't start elsewhere for as long as their node exists.
+    `stalled` has the titles of the workloads whose rollout waits for a pod.
     """
     touched: dict[str, list[Pod]] = {}
     placed = [each.pod for each in outcome.placements]
@@ -110,7 +113,7 @@ def judge_workloads(trial: Trial, outcome: Outcome, census: Census, lost: Set[st
     outcome.workloads = list(survivals.values())
 
     def can_do_without(pod: Pod) -> bool:
-        if _is_needed_by_its_gang(trial, pod):
+        if title_of(pod) in stalled or _is_needed_by_its_gang(trial, pod):
             return False
         if not (budgets := [each for each in budgets_of(trial.cluster, pod) if not _guards_primary(each)]):
             survival = survivals[title_of(pod)]

@@ -230,3 +230,10 @@ def test_a_budget_over_several_workloads_counts_the_casualties_of_both_losses(be
     cluster = [*nodes("n1", "n2", "n3", "n4"), *shards, budget("db", maxUnavailable=most)]
     assert stranded(berth, *OUTAGE, cluster=cluster) == []
     assert len(stranded(berth, *OUTAGE, *EACH_NODE, cluster=cluster)) == left
+
+
+def test_a_replica_that_stalls_its_rollout_is_no_expected_casualty(berth):
+    cluster = [*nodes("n1", "n2", "n3"), *replicas("db", "n3", "n2", "n1", kind="StatefulSet")]
+    assert stranded(berth, *OUTAGE, cluster=cluster) == []
+    db = workload("StatefulSet", "db", PARALLEL, replicas=3)
+    assert stranded(berth, *OUTAGE, cluster=cluster, manifest=db) == ["db-2"]

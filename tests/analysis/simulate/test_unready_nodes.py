@@ -4,9 +4,11 @@ import pytest
 
 from tests.analysis.simulate.clusters import READY, UNREADY, nodes, replicas
 from tests.analysis.simulate.test_combined_flags import PARALLEL, RECREATE, stranded
-from tests.analysis.simulate.test_release import workload
+from tests.analysis.simulate.test_release import rolling, workload
 from tests.cli.commands import daemon_pod
 from tests.harness.objects import daemon_set, deployment, node, stored, taint
+from tests.harness.storage import attachment, bound_pair, mounts
+from tests.workloads.test_api_admission import quota
 
 ANSWERS, DARK = "node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"
 
@@ -49,3 +51,14 @@ def test_a_pod_that_tolerates_a_dark_node_does_not_start_there(berth):
     assert stranded(berth, cluster=cluster, manifest=deployment(**anywhere)) == ["web-new-1"]
     cluster += [node("n3"), *replicas("web", "n3", **anywhere)]
     assert stranded(berth, "--lose", "n3", cluster=cluster) == ["web-0"]
+
+
+@pytest.mark.parametrize(("key", "left"), [(ANSWERS, []), (DARK, ["web-new-1"])])
+def test_an_old_pod_that_a_rollout_deletes_keeps_its_volume_and_quota_on_a_dark_node(berth, key, left):
+    cluster, data = [unready(key), node("n2")], mounts("data")
+    attached = [*bound_pair("data"), attachment("pv-data", "n1"), *replicas("web", "n1", volumes=data)]
+    web = workload("Deployment", "web", rolling(0, 1), volumes=data)
+    assert stranded(berth, cluster=cluster + attached, manifest=web) == left
+    full = [quota({"count/pods": "1"}) | {"status": {"used": {"count/pods": "1"}}}, *replicas("web", "n1")]
+    web = workload("Deployment", "web", rolling(0, 1))
+    assert stranded(berth, cluster=cluster + full, manifest=web) == left
