@@ -14,7 +14,8 @@ from extender.analysis.simulate.orders import ArrivalOrder
 from extender.analysis.simulate.outage import LostNodes, displace_for_either_kind
 from extender.analysis.simulate.outcome import LossKind, Outcome, Placement, Unplaced, has_run_out_of
 from extender.analysis.simulate.release import Update, title_of
-from extender.analysis.simulate.rollouts import OnEachNode, add_replica
+from extender.analysis.simulate.rollouts.on_each_node import OnEachNode
+from extender.analysis.simulate.rollouts.start import add_replica
 from extender.analysis.simulate.scheduler import Scheduler
 from extender.analysis.simulate.survival import Census, judge_workloads
 from extender.analysis.simulate.trial import Earlier, Trial

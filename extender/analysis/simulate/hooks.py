@@ -4,7 +4,10 @@ from collections.abc import Callable, Sequence
 
 from extender.analysis.simulate.orders import ArrivalOrder
 from extender.analysis.simulate.release import Update
-from extender.analysis.simulate.rollouts import ByOrdinal, OnEachNode, Replicas, start_rollout
+from extender.analysis.simulate.rollouts.by_ordinal import ByOrdinal
+from extender.analysis.simulate.rollouts.on_each_node import OnEachNode
+from extender.analysis.simulate.rollouts.replicas import Replicas
+from extender.analysis.simulate.rollouts.start import start_rollout
 from extender.analysis.simulate.trial import Trial
 from extender.config.hooks import Stage
 

@@ -7,7 +7,7 @@ from msgspec import to_builtins
 from msgspec.structs import replace
 
 from extender.analysis.simulate.release import Update, title_of
-from extender.analysis.simulate.rollouts import Replicas
+from extender.analysis.simulate.rollouts.replicas import Replicas
 from extender.analysis.simulate.trial import Trial
 from extender.config.manifests import Workload
 from extender.config.rollout import Strategy, read_rollout

@@ -1,0 +1,1 @@
+"""Models of the controllers that roll a workload out."""
