@@ -64,7 +64,8 @@ class Emptier:
         alike: dict[Hashable, list[Pod]] = {}
         for pod in self.unplaced:
             if not pod.gates:
-                alike.setdefault(equivalence_class(pod), []).append(pod)
+                # A StatefulSet's pods each have their own labels, and trying each after every move is slow.
+                alike.setdefault((pod.workload or equivalence_class(pod), pod.footprint), []).append(pod)
         self.pending = list(alike.values())  # The scheduler places these as soon as a move lets it.
         self._affected: dict[Hashable, tuple[Pod, list[list[Pod]]]] = {}  # The pod keeps its key alive.
 
