@@ -21,7 +21,7 @@ from tests.differential.history import (
     Work,
     invent,
 )
-from tests.differential.oracle import Cluster, Pod
+from tests.differential.oracle import Abandoned, Cluster, Pod
 from tests.differential.recording import lacks_devices, refusal_in
 from tests.differential.verdict import Play, Round, allowance, findings
 
@@ -251,6 +251,17 @@ def test_an_eviction_beside_free_room_is_needless_unless_kube_scheduler_alone_do
         "round 0: low was evicted from n1 for urgent, which had room on n2 all along"
     ]
     assert findings(RULES, played, played) == []
+
+
+def test_devices_that_were_freed_in_silence_excuse_no_eviction():
+    waiting = replace(URGENT, devices=1, lacked_devices_at=10)
+    fields = {"nodes": ("n1", "n2"), "devices": {"n1": 1, "n2": 1}, "abandoned": (Abandoned("n2", 1, 10),)}
+    moments = (cluster(low, waiting, AGENT, **fields) for low in (LOW, replace(LOW, preempted=True)))
+    played = play(*moments, cluster(on("n1", waiting), AGENT, **fields), preemptors={"low": "urgent"})
+
+    assert findings(RULES, Play(), played) == [
+        "round 0: low was evicted from n1 for urgent, which had room on n2 all along"
+    ]
 
 
 def test_an_eviction_that_frees_too_little_is_needless():

@@ -189,6 +189,8 @@ def _free_throughout(played, pod, rules):
         pod,
         cpu=pod.cpu + sum(each.cpu for each in passing),
         limit=pod.limit + sum(each.limit for each in passing),
+        # A pod that preempts has been tried again, so devices that were freed in silence are its to use.
+        lacked_devices_at=math.inf,
     )
     return set.intersection(*(moment.free_nodes(padded, rules) for moment in moments))
 
