@@ -11,12 +11,10 @@ from extender.queueing.gangs import for_gang
 from extender.queueing.lost_members import LostMembers
 from extender.queueing.pod_sets import fit_their_queues, members_of, pod_sets_of
 from extender.queueing.pods_ahead import MOST_PODS_AHEAD
-from extender.scheduling.evaluator import evaluate
 from extender.state.cluster import Cluster
 from extender.state.placeholders import Placeholder, PlaceholderCause
 from extender.state.queues.classes import EquivalenceClass, Rank
 from extender.state.queues.gangs import Gang
-from extender_core.offer import Offer, Verdict
 
 # This is longer than kube-scheduler's ten-second back-off.
 RETURN_SECONDS = 12
@@ -48,11 +46,6 @@ def keep_room_for_woken(cluster: Cluster, pod: Pod, node: str | None) -> None:
         account = None if cluster.waiting.is_admitted(pod) else cluster.account_for(pod)
         deadline = cluster.clock() + RETURN_SECONDS
         cluster.placeholders.add(Placeholder(pod, node, PlaceholderCause.WAKE_UP, deadline, account))
-
-
-def is_refused_on(cluster: Cluster, pod: Pod, node: str) -> bool:
-    """A node that Berth has not seen, or where an assumed pod only might land, may still take the pod."""
-    return bool(evaluate(cluster, pod, Offer.of(cluster.ledger, [node])).offer.counts()[Verdict.REFUSED])
 
 
 class AdmissionTimer:

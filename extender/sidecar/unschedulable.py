@@ -11,13 +11,12 @@ from extender.disruption.preemption import could_preempt, leaving_victims, looks
 from extender.disruption.victim_search import without_assumed
 from extender.model.pod import Pod
 from extender.queueing.admission import Admission, admit, once_watch_shows
-from extender.queueing.running import RETURN_SECONDS, DuePods, is_refused_on, keep_room_for_woken
+from extender.queueing.running import RETURN_SECONDS, DuePods
 from extender.scheduling.evaluator import equivalence_class, evaluate
-from extender.scheduling.placement import find_node
 from extender.scheduling.rule import Scope
+from extender.sidecar.woken_room import WokenRoom
 from extender.state.cluster import Cluster
 from extender.state.placeholders import Placeholder
-from extender.state.queues.classes import has_claims
 from extender_core.offer import Offer, Verdict
 
 # From this many nodes up, kube-scheduler may have stopped looking for more.
@@ -35,12 +34,15 @@ FIRST_BACK_OFF_SECONDS, LONGEST_BACK_OFF_SECONDS = 0.25, 8.0
 _STEPS_IN_A_CALL = 20
 # Looking for victims runs Python for each node, so only this many nodes are tried in each period.
 _PREEMPTION_NODES, _PREEMPTION_PERIOD_SECONDS = 200, 1.0
-_PLACEHOLDER_PERIOD_SECONDS = 1.0
+# A pod whose binding failed goes last for this long. Such pods may waste the room again, so they get their
+# places back one at a time.
+_STAND_ASIDE_SECONDS, _TURN_PERIOD_SECONDS = 60.0, 30.0
 
 
 @dataclass(slots=True)
 class _Entry:
     pod: Pod
+    waiting_since: float  # its first refusal since it last passed filter
     nodes: list[str] | None = None  # those that it was offered, or None if that is not known
     offer_size: int = 0
     sampled: bool = False
@@ -80,7 +82,8 @@ class UnschedulablePods:
         self._wake_again_at: dict[str, float] = {}  # These have not been tried since a plain wake-up.
         self._to_wake: deque[Pod] = deque()
         self.due = DuePods(cluster)
-        self._searched_at = self._examined_at = -math.inf
+        self._room = WokenRoom(cluster)
+        self._searched_at = self._next_turn_at = -math.inf
         self._last_refused: _Entry | None = None  # A preempt call follows its filter call at once.
         cluster.on_placed_or_gone = self.forget
 
@@ -95,7 +98,7 @@ class UnschedulablePods:
     ) -> Admission:
         """Admission as filter and the wake-ups must agree on it, with what only this process knows."""
         cluster = self._cluster
-        if pod.uid in cluster.assumed.failing and (owed := self._room_owed_to_healthy()):
+        if pod.uid in cluster.assumed.failing and (owed := self._room_owed_to_healthy(pod)):
             with cluster.fork():
                 for placeholder in owed:
                     cluster.placeholders.add(placeholder)
@@ -113,7 +116,7 @@ class UnschedulablePods:
         cluster, now = self._cluster, self._cluster.clock()
         if cluster.is_placed_or_gone(pod.uid):
             return
-        entry = self._entries.setdefault(pod.uid, _Entry(pod))
+        entry = self._entries.setdefault(pod.uid, _Entry(pod, now))
         self._entries.move_to_end(pod.uid)
         self._wake_again_at.pop(pod.uid, None)
         # This looks at the pod as it was last refused, because a wake-up makes a version that is newer still.
@@ -236,7 +239,7 @@ class UnschedulablePods:
     def _healthy_groups(self) -> list[_Group]:
         return sorted((each for each in self._groups.values() if not self._rank(each)[0]), key=self._rank)
 
-    def _room_owed_to_healthy(self) -> list[Placeholder]:
+    def _room_owed_to_healthy(self, asker: Pod) -> list[Placeholder]:
         """The room that waiting pods will have once the pods whose bindings keep failing give theirs back.
 
         Several of those would otherwise take turns, so that a larger pod never finds all of its room free.
@@ -245,14 +248,17 @@ class UnschedulablePods:
         doubted = [each.pod.uid for each in assumed if each.doubted_at is not None]
         if not (failing := assumed.failing.intersection(doubted)):
             return []
-        kept = set(placeholders.items)
+        kept, gang = set(placeholders.items), cluster.waiting.gang_key_of(asker)
         with cluster.fork():
             for uid in failing:
                 assumed.forget(uid)
             for entry in (each.first for each in self._healthy_groups()[:_STEPS_IN_A_CALL]):
+                # With placeholders of its own gang, the asker would start as if that had been admitted.
+                if gang and cluster.waiting.gang_key_of(entry.pod) == gang:
+                    continue
                 offer = Offer.of(cluster.ledger, entry.nodes) if entry.nodes and not entry.sampled else None
                 if (found := admit(cluster, entry.pod, offer)).evaluation.passes:
-                    self._keep_room(entry.pod, found)
+                    self._room.keep(entry.pod, found)
             return [each for uid, each in placeholders.items.items() if uid not in kept]
 
     def sweep(self) -> Iterator[Pod | None]:
@@ -276,9 +282,9 @@ class UnschedulablePods:
             if self._wake_again_at.pop(uid, None) is not None:
                 self._entries[uid].vetoed = True
                 yield self._entries[uid].pod
-        if now >= self._examined_at + _PLACEHOLDER_PERIOD_SECONDS:
-            self._examined_at = now
-            yield from self._drop_useless_placeholders()
+        yield from self._room.drop_useless()
+        if now >= self._next_turn_at:
+            self._give_failing_pod_a_turn(now)
         # A group's first pod may be behind the pod that is to be admitted next.
         for uid in self.due:
             entry = self._entries.get(uid)
@@ -291,14 +297,18 @@ class UnschedulablePods:
             self._searched_at = now
             yield from islice(self._find_preemptors(), _PREEMPTION_NODES)
 
-    def _drop_useless_placeholders(self) -> Iterator[None]:
-        """No call tells of a woken pod that has lost its room and fails kube-scheduler's own filters."""
-        cluster = self._cluster
-        for uid in reversed(list(cluster.placeholders.woken)):
-            kept = cluster.placeholders.woken.get(uid)
-            if kept and kept.node and is_refused_on(cluster, cluster.pods.get(uid, kept.pod), kept.node):
-                cluster.placeholders.drop_wake_up(uid)
-            yield None
+    def _give_failing_pod_a_turn(self, now: float) -> None:
+        """Only a new attempt shows whether the cause has passed, and healthy pods may never stop coming."""
+        failing = self._cluster.assumed.failing
+        entries = (self._entries[uid] for uid in failing if uid in self._entries)
+        entry = min(entries, key=lambda each: (each.waiting_since, each.pod.key), default=None)
+        self._next_turn_at = (entry.waiting_since if entry else now) + _STAND_ASIDE_SECONDS
+        if entry is None or now < self._next_turn_at:
+            return
+        self._next_turn_at = now + _TURN_PERIOD_SECONDS
+        failing.remove(entry.pod.uid)
+        if entry.equivalence_class is not None:
+            self._regroup(entry, equivalence_class(self._cluster, entry.pod, Scope.OFFERED))
 
     def _find_preemptors(self) -> Iterator[Pod | None]:
         """A pod that has no room may have become able to preempt, and no event tells kube-scheduler so."""
@@ -368,35 +378,10 @@ class UnschedulablePods:
     def _wake(self, entry: _Entry, admission: Admission) -> Pod:
         self._regroup(entry, None)
         self._retry_at.pop(entry.pod.uid, None)
-        node = self._keep_room(entry.pod, admission)
+        node = self._room.keep(entry.pod, admission)
         if node and entry.sampled and entry.nodes and not admission.placeholders:
-            entry.nominate = node if self._can_vouch_for(entry.pod, node) else None
+            entry.nominate = node if self._room.can_vouch_for(entry.pod, node) else None
         return entry.pod
-
-    def _keep_room(self, pod: Pod, admission: Admission) -> str | None:
-        """Returns the node of the pod's new placeholder, if it gets one."""
-        cluster = self._cluster
-        known = cluster.pods.get(pod.uid, pod)
-        # A nomination or a gang's placeholder keeps the pod's room already.
-        if known.nominated or known.terminating or cluster.placeholders_open_to(pod):
-            return None
-        node = find_node(cluster, pod, admission.evaluation.offer, judged=True)
-        # Since kube-scheduler offered the node, its devices may have been taken, or it may have been tainted.
-        if node and not admission.placeholders and is_refused_on(cluster, known, node):
-            node = find_node(cluster, known)
-        if node is None:
-            return None
-        for placeholder in admission.placeholders:
-            cluster.placeholders.add(placeholder)
-        keep_room_for_woken(cluster, pod, node)
-        return node
-
-    def _can_vouch_for(self, pod: Pod, node: str) -> bool:
-        cluster = self._cluster
-        # The sidecar doesn't model volumes or devices, so it can't vouch for a node for such a pod.
-        # kube-scheduler would never clear the nomination of a pod that may not preempt.
-        is_modelled = pod.may_preempt and not (has_claims(pod) or pod.group)
-        return is_modelled and evaluate(cluster, pod, Offer.of(cluster.ledger, [node]), sampled=True).passes
 
     def _may_have_room(self, pod: Pod) -> bool:
         """A quick test for a whole group, as if kube-scheduler had offered every node."""

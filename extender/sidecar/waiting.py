@@ -18,6 +18,8 @@ LONGEST_WAIT_SECONDS = 1.0
 SHARE_OF_TIME, BURST_SECONDS = 0.2, 5.0
 _POLL_SECONDS = 0.004
 _REMEMBERED_NAMES = 10_000
+# Anyone can make a call, so the watch may never reach the version of a member that was waited for.
+_MEMBER_REMEMBERED_SECONDS = 60.0
 
 
 class WatchWait:
@@ -29,6 +31,7 @@ class WatchWait:
         # A pod or a node that was waited for in vain is not waited for again.
         self._gave_up_at = -math.inf
         self._nodes_given_up: set[str] = set()
+        self._member_given_up: tuple[Pod, float] | None = None  # with the time
 
     async def wait_for_room(self, pod: Pod, offer: Offer, evaluate_again: Callable[[], Offer]) -> bool:
         """Wait while the watch may still show that a refused pod has room. Returns whether it waited."""
@@ -38,6 +41,8 @@ class WatchWait:
         with self._durations.time():
             if not await self._until(lambda: not self._is_worth_waiting(pod, evaluate_again())):
                 self._gave_up_at = began
+                if _is_unseen_member(pod, offer):
+                    self._member_given_up = pod, began
                 if len(self._nodes_given_up) > _REMEMBERED_NAMES:
                     self._nodes_given_up.clear()
                 self._nodes_given_up.update(name for name in unseen if name not in self._cluster.nodes)
@@ -51,10 +56,18 @@ class WatchWait:
             return True
         if counts[Verdict.UNSEEN] and not self._nodes_given_up.issuperset(_unseen(offer)):
             return True
-        if pod.membership.gangs and any(each.code == UNSEEN_MEMBER for each in offer.refusals()):
+        if _is_unseen_member(pod, offer) and not self._still_lacks_a_member():
             return True
         # Its victims are gone. Refusing it would end its nomination, and others would take their room.
         return _is_nominated_alone(pod, offer)
+
+    def _still_lacks_a_member(self) -> bool:
+        """Until the watch shows the member that was waited for in vain, it will show no later one."""
+        if self._member_given_up is None:
+            return False
+        member, since = self._member_given_up
+        is_recent = self._cluster.clock() < since + _MEMBER_REMEMBERED_SECONDS
+        return is_recent and not self._cluster.freshness.has_shown(member)
 
     def _landing_soon(self, asker: Pod) -> Iterator[AssumedPod]:
         for assumed in self._cluster.assumed:
@@ -99,6 +112,10 @@ class WatchWait:
                 generation, met = cluster.generation, condition()
         self._seconds.spend(cluster.clock() - began)
         return met
+
+
+def _is_unseen_member(pod: Pod, offer: Offer) -> bool:
+    return bool(pod.membership.gangs) and any(each.code == UNSEEN_MEMBER for each in offer.refusals())
 
 
 def _is_nominated_alone(pod: Pod, offer: Offer) -> bool:

@@ -8,6 +8,7 @@ import pytest
 from extender.analysis.explain.explanation import explain
 from extender.model.pod import read_template
 from extender.queueing.gang_faults import fault_of
+from extender.state.assumed import DOUBT_SECONDS
 from tests.harness.objects import pod, stored
 from tests.queueing.pods import GPU, batch, driver, executor, gpu_node, job, member
 from tests.queueing.stage import Stage
@@ -64,6 +65,28 @@ def test_a_late_watch_lets_no_gang_pass_an_older_one(asked_by):
         stage.send("ADDED", each)
     assert sorted(stage.woken()) == ["z-0", "z-1"]
     assert stage.filter(m1) == []
+
+
+def test_a_late_watch_is_waited_for_once_and_not_for_each_member():
+    stage = Stage(*nodes(3, 1))
+    first, *spare = (member("g", number, 2) for number in range(4))
+    stage.submit(first)
+    spare = [stored(each) for each in spare]
+    assert [stage.filter(each) for each in (*spare, *spare)] == [[]] * 6
+    assert stage.metric("berth_wait_duration_seconds_count") == 1
+    stage.send("ADDED", spare[0])
+    stage.during_wait = lambda: stage.send("ADDED", spare[1])
+    assert stage.filter(spare[1]) == ["n0"]
+
+
+def test_a_member_whose_binding_failed_does_not_start_on_room_that_its_gang_may_never_get():
+    stage = Stage(*nodes(2, 1))
+    failed = {"conditions": [{"type": "PodScheduled", "status": "False", "reason": "SchedulerError"}]}
+    rival = stage.add(job("rival", status=failed))
+    healthy, failing = stage.add(member("g", 0, 2)), stage.add(member("g", 1, 2, status=failed))
+    assert (stage.filter(rival, ["n0"]), stage.filter(healthy), stage.filter(failing)) == (["n0"], [], [])
+    stage.pass_time(DOUBT_SECONDS)
+    assert sorted(stage.woken()) == ["g-0", "g-1"]
 
 
 def test_the_last_member_wakes_the_others():

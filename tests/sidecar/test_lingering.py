@@ -160,6 +160,42 @@ def test_failing_pods_do_not_take_turns_in_the_room_that_a_larger_pod_needs(poli
     assert (world.woken(), world.filter(healthy)) == (["healthy"], ["n1"])
 
 
+def turns_beside_a_backlog(names, seconds):
+    """When each failing pod passes filter, while a healthy pod always waits and one ends every 5 seconds."""
+    world, turns = World(node("n1"), policy=QUEUE_OF_TWO), []
+    running = world.add(pod("running", node="n1", cpu="2"))
+    waiting = {
+        name: world.add(pod(name, cpu="2", priority=9, status=failed("SchedulerError"))) for name in names
+    }
+    for name, body in waiting.items():
+        assert world.filter(body) == []
+        waiting[name] = world.update(body, status=failed("Unschedulable"))
+    for now in range(0, seconds, 5):
+        waiting[f"healthy-{now}"] = world.add(pod(f"healthy-{now}", cpu="2"))
+        assert world.filter(waiting[f"healthy-{now}"]) == []
+        world.delete(running)
+        (name,) = world.woken()
+        assert world.filter(waiting[name]) == ["n1"]
+        if name in names:
+            turns.append((name, now))
+            body = world.update(waiting[name], status=failed("SchedulerError"))
+            assert world.filter(body) == []
+            waiting[name] = world.update(body, status=failed("Unschedulable"))
+            (name,) = world.woken()
+            assert world.filter(waiting[name]) == ["n1"]
+        running = world.bind(waiting.pop(name), "n1")
+        world.pass_time(5)
+    return turns
+
+
+def test_a_pod_whose_binding_failed_gets_another_turn_though_healthy_pods_always_wait():
+    assert turns_beside_a_backlog(["a"], 125) == [("a", 60), ("a", 120)]
+
+
+def test_pods_whose_bindings_keep_failing_get_their_turns_one_at_a_time():
+    assert turns_beside_a_backlog(["a", "b", "c"], 155) == [("a", 60), ("b", 90), ("c", 120), ("a", 150)]
+
+
 def test_a_failing_pod_is_not_held_for_a_pod_that_would_have_no_room_anyway():
     world = World(node("n1"), policy=QUEUE_OF_TWO)
     first, second = (world.add(pod(name, cpu="1", status=failed("SchedulerError"))) for name in "ab")

@@ -108,6 +108,36 @@ def test_a_woken_pod_has_room_kept_on_another_node_if_the_offered_one_is_lost():
     assert (world.woken(), [each.node for each in world.cluster.placeholders.woken.values()]) == ([], ["n2"])
 
 
+@pytest.mark.parametrize("seconds", [1, 2])
+def test_the_pod_that_was_woken_last_is_the_one_to_lose_its_room(seconds):
+    world = World(node("n1"), policy=queue(0))
+    refuse(world, "first")
+    refuse(world, "second")
+    for most, name in enumerate(["first", "second"], 1):
+        world.set_policy(queue(most))
+        assert world.woken() == [name]
+        world.pass_time(0.25)
+    for second in range(1, seconds + 1):
+        world.set_policy(queue(1 if second == seconds else 2))
+        world.pass_time(1)
+        assert world.woken() == []
+    assert [each.pod.name for each in world.cluster.placeholders.woken.values()] == ["first"]
+
+
+def test_many_placeholders_are_examined_a_few_at_a_time():
+    """The sweep rests for nine times as long as it has worked, so a long one would delay every wake-up."""
+    only = stored(node("n1", cpu="100"))
+    world = World(only, policy=queue(0))
+    for number in range(50):
+        refuse(world, f"p{number}")
+    world.set_policy(queue(50))
+    assert len(world.woken()) == 50
+    world.update(only, spec={"unschedulable": True})
+    for left in (10, 0):
+        world.pass_time(1)
+        assert (world.woken(), len(world.cluster.placeholders.woken)) == ([], left)
+
+
 def test_a_pod_that_was_deleted_or_bound_is_forgotten():
     world = World(node("n1"), policy=queue(0))
     world.delete(refuse(world, "deleted"))
