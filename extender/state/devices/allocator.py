@@ -347,12 +347,14 @@ class Search:
             for device in pool.devices:
                 if device.id in self._in_use:
                     left.subtract(device.consumes)
-            self._counters[pool] = left
+            # One overdrawn counter rules out every partition in its scope, whatever that draws on.
+            overdrawn = {scope for (scope, _, _), amount in left.items() if amount < 0}
+            self._counters[pool] = {key: -1 if key[0] in overdrawn else each for key, each in left.items()}
         return self._counters[pool]
 
     def _draw_counters(self, device: Device, sign: int) -> None:
-        """A device draws on its pool once, however many requests have it."""
-        if device.consumes and device.id not in self._in_use:
+        """Each request draws anew, even one with `adminAccess` to a device that is counted already."""
+        if device.consumes:
             left = self._counters_left(device.pool)
             for name, amount in device.consumes.items():
                 left[name] -= sign * amount
@@ -375,8 +377,7 @@ class Search:
     def _take(self, option: _Option, device: Device) -> None:
         if self.retreats < 0 or len(self._taken) >= MOST_DEPTH:
             raise _StopError(Outcome(unknown="so long a search for devices"))
-        if device not in self._takers:
-            self._draw_counters(device, 1)
+        self._draw_counters(device, 1)
         self._taken.append((option, device))
         self._takers.setdefault(device, []).append(option)
 
@@ -387,7 +388,7 @@ class Search:
         self._takers[device].pop()
         if not self._takers[device]:
             del self._takers[device]
-            self._draw_counters(device, -1)
+        self._draw_counters(device, -1)
 
     def _allocation(self, claim: int) -> Allocation:
         taken = [(option, device) for option, device in self._taken if option.claim == claim]

@@ -12,7 +12,7 @@ from extender_core.counts import file_under
 from extender_core.quantity import parse_milli
 
 PoolId = tuple[str, str]  # driver and pool
-Counters = dict[tuple[str, str], int]  # by set and name, in thousandths
+Counters = dict[tuple[str, str, str], int]  # by scope, set and name, in thousandths
 V = TypeVar("V")
 
 
@@ -54,21 +54,28 @@ class Device:
         return "attributes that are lists" if Attribute() in (spec.attributes or {}).values() else None
 
 
+def _counter_scope(piece: ResourceSlice) -> str:
+    """In 1.34, counters serve the devices in their slice. From 1.35, they serve the whole pool."""
+    return piece.key if piece.spec.devices and piece.spec.shared_counters else ""
+
+
 class Pool:
     """One generation of a pool."""
 
     def __init__(self, slices: list[ResourceSlice], rules: Iterable[DeviceTaintRule]) -> None:
         self.name = f"{slices[0].spec.driver}/{slices[0].spec.pool.name}"
         self.slices = slices
+        sets = [(_counter_scope(piece), each) for piece in slices for each in piece.spec.shared_counters]
         self.counters: Counters = {
-            (each.name, name): milli(counter.value)
-            for piece in slices
-            for each in piece.spec.shared_counters
+            (scope, each.name, name): milli(counter.value)
+            for scope, each in sets
             for name, counter in (each.counters or {}).items()
         }
         self.devices = [self._device(piece, each, rules) for piece in slices for each in piece.spec.devices]
-        self.is_valid = len({each.id for each in self.devices}) == len(self.devices) and all(
-            each.consumes.keys() <= self.counters.keys() for each in self.devices
+        self.is_valid = (
+            len({each.id for each in self.devices}) == len(self.devices)
+            and len({(scope, each.name) for scope, each in sets}) == len(sets)
+            and all(each.consumes.keys() <= self.counters.keys() for each in self.devices)
         )
         for each in self.devices if self.is_valid else ():
             is_special = each.taints or each.consumes or each.spec.allow_multiple_allocations
@@ -82,7 +89,7 @@ class Pool:
             if each.spec.device_selector is not None and each.spec.device_selector.matches(key)
         )
         consumes = {
-            (each.counter_set, name): milli(counter.value)
+            (_counter_scope(piece), each.counter_set, name): milli(counter.value)
             for each in spec.consumes_counters
             for name, counter in (each.counters or {}).items()
         }

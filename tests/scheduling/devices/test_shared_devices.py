@@ -72,3 +72,17 @@ def test_what_kube_scheduler_miscounts_is_not_promised(devices, wish, constraint
     outcome = world.cluster.devices.answers(world.cluster.devices.needs(waiting))[1]("a")
     assert outcome.passes
     assert words in outcome.unknown if words else outcome.unknown is None
+
+
+@pytest.mark.parametrize(("copies", "fits"), [(1, True), (2, False)])
+def test_a_pool_that_names_a_counter_set_twice_is_skipped(copies, fits):
+    counters = [
+        resource_slice("a", [], name=f"card-{each}", slices=copies + 1, sharedCounters=CARD)
+        for each in range(copies)
+    ]
+    devices = resource_slice("a", [device("a", **PART)], slices=copies + 1)
+    world = World(device_class(), node("a"), devices, *counters)
+    world.cluster.server_version = 35
+    waiting = asking(world, "one", 1)
+    with world.cluster.fork() as future:
+        assert (place(future, waiting) == "a") is fits
