@@ -191,7 +191,7 @@ class _Loader(Composer, yaml.CSafeLoader):
             self._anchor_sizes[node] = self._characters - start
         return node
 
-    def resolve(self, kind: type, value: str, implicit: Any) -> str:
+    def resolve(self, kind: type, value: object, implicit: Any) -> str:
         return _UNQUOTED if kind is yaml.ScalarNode and implicit[0] else _TAG + "str"
 
     def construct_object(self, node: Any, deep: bool = False) -> Any:
