@@ -22,6 +22,8 @@ class World:
         self.now = 1000.0
         self.stale = None
         self.during_wait = lambda: None  # what the watch shows while a call waits for it
+        self.lost_contact_at = 0.0
+        self.bound_unseen = {}  # The API server has these pods on these nodes, but the watch is late.
         self.gone_unseen = set()  # The API server lacks the pods with these names, but the watch is late.
         self.cluster = Cluster(Policy.model_validate(policy or {}), lambda: self.now, Kind)
         self.metrics = Metrics(self.cluster, self, None)
@@ -38,6 +40,9 @@ class World:
 
     async def find_gone(self, pods, seconds):
         return [each for each in pods if each.name in self.gone_unseen]
+
+    def cut_off_at(self):
+        return self.lost_contact_at
 
     def note_refusal(self):
         pass
@@ -76,6 +81,8 @@ class World:
 
     def pass_time(self, seconds):
         self.now += seconds
+        for each in self.cluster.assumed.overdue():
+            self.cluster.resolve_doubt(each, self.bound_unseen.get(each.pod.name))
         self.cluster.settle()
 
     def amounts(self, plane, node):

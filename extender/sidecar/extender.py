@@ -48,6 +48,7 @@ class Shadow:
         if state.live and (likeliest := score_as_extender(state.cluster, call.pod, survivors)) >= 0:
             keep_only(survivors, likeliest)
             state.cluster.assume(call.pod, survivors, likeliest)
+        state.end_filter(call.pod)
         return call.filtered(offer)
 
     async def prioritize(self, body: bytes) -> bytes:

@@ -41,9 +41,12 @@ class Filter:
             offer, placeholders = admission.evaluation.offer, list(admission.placeholders)
             state.refusals.report(call.pod, offer)
         reply = call.filtered(offer, _MOST_REASONS if state.live and passes_any(offer) else -1)
-        state.after_reply(
-            lambda: self._prioritize.prepare(body, reply, *self._commit(call.pod, offer, placeholders))
-        )
+
+        def finish() -> None:
+            self._prioritize.prepare(body, reply, *self._commit(call.pod, offer, placeholders))
+            state.end_filter(call.pod)
+
+        state.after_reply(finish)
         return reply
 
     async def _choose(self, call: Call, offer: Offer) -> Admission:

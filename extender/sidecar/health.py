@@ -36,6 +36,7 @@ class WatchHealth:
         self._feed = feed
         self._connection = connection
         self._cut_off = False
+        self._cut_off_at = -math.inf
         self._refused_at = -math.inf
         self._unanswered_at = -math.inf
         self._reopened_at: dict[Kind, float] = {}
@@ -51,6 +52,15 @@ class WatchHealth:
         if self._cluster.freshness.behind_for() > BEHIND_SECONDS:
             return f"the watch is over {BEHIND_SECONDS:.0f} s behind kube-scheduler"
         return None
+
+    def cut_off_at(self) -> float:
+        """When the watches were last known to be out of touch with the API server."""
+        self._note_contact()
+        return self._cut_off_at
+
+    def _note_contact(self) -> None:
+        if self._feed and not self._feed.is_current:
+            self._cut_off_at = self._cluster.clock()
 
     def note_refusal(self) -> None:
         self._refused_at = self._cluster.clock()
@@ -90,6 +100,7 @@ class WatchHealth:
         logged, cluster = self.staleness(), self._cluster
         while True:
             await asyncio.sleep(_CHECK_SECONDS)
+            self._note_contact()
             # After an outage, the view stays stale until the lists that it caused have ended.
             catching_up = self._cut_off and any(watch.listing for watch in feed.watches.values())
             self._cut_off = catching_up or feed.cut_off_for() > CUT_OFF_SECONDS
@@ -154,16 +165,16 @@ class WatchHealth:
 
 async def _is_gone(connection: Connection, pod: Pod) -> bool:
     stored = await api.find(connection, api.PODS, pod.namespace, pod.name)
-    return stored is None or _has_ended(stored, pod)
+    return stored is None or has_ended(stored, pod)
 
 
-def _has_ended(stored: api.Object, pod: Pod) -> bool:
+def has_ended(stored: api.Object, pod: Pod) -> bool:
     has_finished = stored.get("status", {}).get("phase") in ("Succeeded", "Failed")
     return has_finished or stored["metadata"].get("uid") != pod.uid
 
 
 def _version_in_watch(stored: api.Object, pod: Pod) -> int:
     """The version that the pod watch must reach. It never shows a pod that has finished."""
-    if _has_ended(stored, pod):
+    if has_ended(stored, pod):
         return 0
     return read_version(stored["metadata"].get("resourceVersion")) or 0

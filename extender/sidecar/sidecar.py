@@ -18,6 +18,7 @@ from extender.runtime.probes import probes_app
 from extender.runtime.reload import follow_policy
 from extender.runtime.server import serve_http
 from extender.sidecar.app import build_app
+from extender.sidecar.bindings import check_doubted_bindings
 from extender.sidecar.extender import Extender
 from extender.sidecar.health import WatchHealth
 from extender.sidecar.metrics import Metrics
@@ -62,6 +63,7 @@ async def run_sidecar(
         background |= {
             "checking the watches": partial(health.run, feed),
             "looking up late objects": partial(health.confirm_lateness, connection),
+            "checking doubted bindings": partial(check_doubted_bindings, cluster, connection),
             "learning DaemonSets' sizes": partial(extender.state.daemon_sizes.run, connection, feed),
             "waking pods": Wakeups(extender.state, connection, scheduler_name).run,
             "warning of gangs": partial(warnings.run, lambda: health.staleness() is None),

@@ -20,6 +20,7 @@ from extender.sidecar.refusals import Refusals
 from extender.sidecar.unschedulable import UnschedulablePods
 from extender.sidecar.waiting import WatchWait
 from extender.sidecar.wire import Call, CallReader
+from extender.state.assumed import AssumedPod
 from extender.state.cluster import Cluster
 from extender_core.offer import Offer, Verdict
 
@@ -42,6 +43,7 @@ class VerbState:
         self.refusals = Refusals(self.cluster, self.metrics)
         self.unreadable_splits: deque[tuple[Pod, str]] = deque(maxlen=1000)
         self._warned_of_whole_nodes = False
+        self._earlier_attempts: dict[str, AssumedPod] = {}  # These wait for the end of a filter call.
         self._left_over: list[Callable[[], None]] = []
         if self.live:
             self.cluster.on_synced = self._assume_pods_with_a_selected_node
@@ -71,7 +73,8 @@ class VerbState:
         self.catch_up()
         cluster, pod = self.cluster, call.pod
         cluster.placeholders.drop_wake_up(pod.uid)
-        cluster.assumed.begin_attempt(pod)
+        if earlier := cluster.assumed.begin_attempt(pod, self.health.cut_off_at):
+            self._earlier_attempts[pod.uid] = earlier
         if pod.uid in cluster.assumed.failing:
             self.unschedulable.serve_healthy_first()
         cluster.foreign.note_caller(pod.scheduler)
@@ -91,6 +94,11 @@ class VerbState:
                 "got whole nodes: set nodeCacheCapable: true, or kube-scheduler scores every node as empty"
             )
         return call, offer
+
+    def end_filter(self, pod: Pod) -> None:
+        """Call this once the pod has been assumed or refused."""
+        if earlier := self._earlier_attempts.pop(pod.uid, None):
+            self.cluster.keep_attempt(earlier)
 
     def admit(self, pod: Pod, offer: Offer, *, last_resort: bool = True) -> Admission:
         self.catch_up()

@@ -19,7 +19,7 @@ from extender_core.offer import Offer
 MAX_ASSUMED_PODS = 50_000
 # This is longer than kube-scheduler's ten-minute wait for volumes.
 BINDING_SECONDS = 11 * 60
-# A pod whose binding is likely to fail keeps its room this long after the earlier bindings were written.
+# A pod whose binding is likely to fail is looked up this long after the earlier bindings were written.
 DOUBT_SECONDS = 3
 # A pod that has not been bound by now is waiting for something, such as a volume.
 USUAL_BINDING_SECONDS = 2
@@ -36,12 +36,14 @@ class AssumedPod(NamedTuple):
     since: float
     doubted_at: float | None = None  # From this time there was evidence that it will not be bound.
     nominated: str | None = None  # The cluster hides its nomination meanwhile, so that it counts once.
+    may_be_bound: bool = False  # An earlier attempt may have bound it without the watch showing that.
 
     @property
     def deadline(self) -> float:
-        if self.doubted_at is not None:
-            return self.doubted_at + DOUBT_SECONDS
         return self.since + BINDING_SECONDS
+
+    def is_overdue(self, now: float) -> bool:
+        return self.doubted_at is not None and self.doubted_at + DOUBT_SECONDS <= now
 
 
 class AssumedPods:
@@ -103,15 +105,53 @@ class AssumedPods:
         doubted_at = now if may_fail and not slow else None
         self._set(pod.uid, AssumedPod(pod, account, possible, expected, now, doubted_at))
 
-    def begin_attempt(self, pod: Pod) -> None:
-        """A pod that is filtered again has given up its last attempt, and so has the rest of its PodGroup."""
-        passed_before = pod.uid in self._by_uid
-        if passed_before and pod.group:
+    def begin_attempt(self, pod: Pod, cut_off_at: Callable[[], float]) -> AssumedPod | None:
+        """A pod that is filtered again has given up its last attempt, and so has the rest of its PodGroup.
+
+        In an outage, kube-scheduler also retries a binding that worked but whose reply was lost. So an
+        attempt from before the watch was last cut off is returned, for `keep_attempt` after the new one.
+        """
+        earlier = self._by_uid.get(pod.uid)
+        if earlier and pod.group:
             for each in [each for each in self if each.pod.group == pod.group and not each.nominated]:
-                self.forget(each.pod.uid)
-        elif passed_before or pod.attempt_failed:
+                if kept := self._unless_given_up(each, cut_off_at()):
+                    self._set(each.pod.uid, kept)
+                else:
+                    self.forget(each.pod.uid)
+        elif earlier or pod.attempt_failed:
             self._note_failure(pod.uid)
         self.forget(pod.uid)
+        return earlier and self._unless_given_up(earlier, cut_off_at())
+
+    def _unless_given_up(self, assumed: AssumedPod, cut_off_at: float) -> AssumedPod | None:
+        if not assumed.may_be_bound and cut_off_at < assumed.since:
+            return None
+        doubted_at = self._clock() if assumed.doubted_at is None else assumed.doubted_at
+        return assumed._replace(may_be_bound=True, doubted_at=doubted_at)
+
+    def keep_attempt(self, earlier: AssumedPod, ledger: Ledger) -> None:
+        """The pod keeps its room on the nodes of an earlier attempt too, and counts once in its queue."""
+        latest, footprint = self._by_uid.get(earlier.pod.uid, earlier), earlier.pod.footprint
+        offer = Offer.of(ledger, sorted({*earlier.possible.nodes(), *latest.possible.nodes()}))
+        possible = AssumedCharge(offer, Plane.ASSUMED, footprint)
+        expected = AssumedCharge(Offer.of(ledger, latest.expected.nodes()), Plane.EXPECTED, footprint)
+        self._set(earlier.pod.uid, latest._replace(possible=possible, expected=expected, may_be_bound=True))
+
+    def overdue(self) -> list[AssumedPod]:
+        """The doubted pods that should have been bound by now. Each keeps its room until `resolve_doubt`."""
+        now = self._clock()
+        self._extend_doubts(now)
+        return [each for each in self if each.is_overdue(now)]
+
+    def resolve_doubt(self, asked: AssumedPod, node: str | None, ledger: Ledger) -> None:
+        """Take in the node that the API server has for an overdue pod."""
+        assumed = self._by_uid.get(asked.pod.uid)
+        if assumed and node:
+            # It is looked up again, in case it ends before the watch shows it.
+            bound = self._only_on(assumed, node, ledger)._replace(may_be_bound=True, doubted_at=self._clock())
+            self._set(asked.pod.uid, bound)
+        elif assumed and (assumed.since, assumed.doubted_at) == (asked.since, asked.doubted_at):
+            self.forget(asked.pod.uid)
 
     def follow(self, assumed: AssumedPod, old: Pod | None, pod: Pod, ledger: Ledger, *, slow: bool) -> None:
         """Take in a change that the watch shows, from `old` to `pod`, while the pod is not bound yet."""
@@ -174,12 +214,11 @@ class AssumedPods:
         now = self._clock()
         if now < self._next_deadline:
             return False
-        self._extend_doubts(now)
-        overdue = [each.pod.uid for each in self if each.deadline <= now]
-        for uid in overdue:
+        expired = [each.pod.uid for each in self if each.deadline <= now]
+        for uid in expired:
             self.forget(uid)
         self._next_deadline = min((each.deadline for each in self), default=math.inf)
-        return bool(overdue)
+        return bool(expired)
 
     def _extend_doubts(self, now: float) -> None:
         """Give a doubted pod more time while earlier pods are still being bound, or its group filtered."""
@@ -188,7 +227,7 @@ class AssumedPods:
         for each in self:
             if each.pod.group:
                 filtered_at[each.pod.group] = max(each.since, filtered_at.get(each.pod.group, each.since))
-        for each in [each for each in self if each.doubted_at is not None and each.deadline <= now]:
+        for each in [each for each in self if each.is_overdue(now)]:
             busy_at = max(
                 filtered_at.get(each.pod.group, -math.inf),
                 bound_at if bound_since <= each.since else -math.inf,

@@ -16,6 +16,7 @@ from extender.model.namespace import NamespaceLabels
 from extender.model.node import Node
 from extender.model.pod import Pod
 from extender.model.sharing import forget_unused
+from extender.state.assumed import AssumedPod
 from extender.state.objects import ClusterObjects
 from extender.state.placeholders import Placeholder, PlaceholderCause
 from extender.state.queues.tree import Tree
@@ -158,6 +159,10 @@ class Cluster(ClusterObjects):
     def settle(self) -> None:
         while self.step():
             pass
+
+    def resolve_doubt(self, asked: AssumedPod, node: str | None) -> None:
+        self.generation += 1
+        self.assumed.resolve_doubt(asked, node, self.ledger)
 
     def _expire(self) -> bool:
         return (

@@ -78,9 +78,18 @@ class ClusterObjects(ClusterView):
         self.take_placeholder(pod, name_at(offer, best))
         pod = self.device_charges.stamped(pod)
         self.assumed.assume(pod, self.account_for(pod), offer, best, slow=self.may_bind_slowly(pod))
-        if (known := self.pods.get(pod.uid)) is not None and known.nominated:
-            self._change_pod(pod.uid, known)
+        self._hide_nomination(pod.uid)
         return True
+
+    def keep_attempt(self, earlier: AssumedPod) -> None:
+        known = self.pods.get(earlier.pod.uid)
+        if not (self.is_placed_or_gone(earlier.pod.uid) or (known is not None and known.terminating)):
+            self.assumed.keep_attempt(earlier, self.ledger)
+            self._hide_nomination(earlier.pod.uid)
+
+    def _hide_nomination(self, uid: str) -> None:
+        if (known := self.pods.get(uid)) is not None and known.nominated:
+            self._change_pod(uid, known)
 
     def may_bind_slowly(self, pod: Pod) -> bool:
         """Whether kube-scheduler may wait for the pod's volumes or devices after it has chosen a node."""

@@ -45,6 +45,9 @@ cdef class AssumedCharge:
     def first_row(self):
         return self.rows[0] if self.count else 0
 
+    def nodes(self):
+        return list(filter(None, [self.ledger.name(row) for row in self.rows[:self.count]]))
+
     def without(self, int32_t row):
         """A copy that leaves out one row. It is not posted yet."""
         cdef AssumedCharge other = AssumedCharge(Offer.of(self.ledger, []), self.plane, self.footprint)

@@ -49,9 +49,9 @@ class Books:
         )
 
     def broken_rules(self):
-        return [name for name in self.requests if not self.has_room(name)] + ["queue"] * (
-            self.queued > QUEUE_CPU
-        )
+        full = (name for name in self.requests if not self.has_room(name))
+        broken = [f"{name}: requests {self.requests[name]}m, limits {self.limits[name]}m" for name in full]
+        return broken + [f"queue: {self.queued}m"] * (self.queued > QUEUE_CPU)
 
     def fitting_but_waiting(self, nodes):
         return [

@@ -160,6 +160,7 @@ def _one_ledger(rng, successes):
         plane = rng.choice((Plane.ASSUMED, Plane.EXPECTED, number()))
         charges.append(call(AssumedCharge, offer, plane, size(), rng.choice((-1, number()))))
         charges[-1].post(True)
+        call(rng.choice(charges).nodes)
 
     def resources():
         return [(name, number(), number(), "cpu") for name in rng.choices(RESOURCES, k=rng.randint(0, 3))]

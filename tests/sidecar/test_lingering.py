@@ -216,6 +216,46 @@ def test_a_pod_that_failed_once_keeps_its_room_while_the_bindings_before_it_are_
     assert len(world.cluster.assumed) == 0
 
 
+def test_a_doubted_pod_that_turns_out_to_be_bound_keeps_its_room_until_it_ends():
+    world = World(*map(node, NODES))
+    retried = world.add(pod("retried", cpu="1", status=failed("SchedulerError")))
+    world.filter(retried)
+    world.bound_unseen["retried"] = "n3"
+    world.pass_time(DOUBT_SECONDS)
+    assert assumed_on(world) == ["n3"]
+    world.filter(retried, ["n1"])
+    assert assumed_on(world) == ["n1", "n3"]
+    world.bound_unseen.clear()
+    world.pass_time(DOUBT_SECONDS)
+    assert assumed_on(world) == []
+
+
+def test_an_answer_about_an_earlier_attempt_takes_no_room_from_a_later_one():
+    world = World(node("n1"))
+    retried = world.add(pod("retried", cpu="1", status=failed("SchedulerError")))
+    world.filter(retried)
+    world.now += DOUBT_SECONDS
+    (asked,) = world.cluster.assumed.overdue()
+    world.filter(retried)
+    world.cluster.resolve_doubt(asked, None)
+    assert assumed_on(world) == ["n1"]
+
+
+@pytest.mark.parametrize("group", [{}, GROUPS[0]], ids=["alone", "in a PodGroup"])
+@pytest.mark.parametrize("status", [{}, {"nominatedNodeName": "n0"}], ids=["plain", "nominated"])
+def test_a_pod_that_is_tried_again_after_an_outage_is_on_both_nodes_and_counts_once(group, status):
+    world = World(*map(node, NODES), policy=QUEUE_OF_TWO)
+    first = world.add(pod("first", cpu="1", status=status, **group))
+    world.filter(first, ["n0"])
+    world.lost_contact_at = world.now
+    world.pass_time(1)
+    assert (world.filter(first, ["n1"]), world.filter(first, ["unknown"])) == (["n1"], [])
+    assert assumed_on(world) == ["n0", "n1"]
+    assert [world.filter(stored(pod(name, cpu="1")), ["n4"]) for name in "ab"] == [["n4"], []]
+    world.pass_time(DOUBT_SECONDS)
+    assert assumed_on(world) == ["n4"]
+
+
 def test_assumed_pods_count_against_plain_room_just_after_another_scheduler_binds_there():
     world = World(node("n1", cpu="3"))
     ours = {"cpu": "1", "schedulerName": "berth"}

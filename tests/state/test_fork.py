@@ -55,7 +55,7 @@ def picture(cluster, probes):
         [choose_node(cluster, each, Offer.of(cluster.ledger, names)) for each in probes],
         [{name: victims(cluster, each, name) for name in names} for each in probes],
         {key: cluster.reservations.next_size(each) for key, each in cluster.daemon_sets.items()},
-        {each.pod.uid: (each.deadline, each.nominated) for each in cluster.assumed},
+        {each.pod.uid: (each.deadline, each.doubted_at, each.nominated) for each in cluster.assumed},
         {uid: each.nominated for uid, each in cluster.pods.items()},
         dict(cluster.ledger.reserved_for),
     )
