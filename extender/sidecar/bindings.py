@@ -5,7 +5,7 @@ import asyncio
 from extender.kube import api
 from extender.kube.connection import ApiError, Connection
 from extender.model.errors import InputError
-from extender.sidecar.health import has_ended
+from extender.sidecar.health import WatchHealth, has_ended
 from extender.state.assumed import AssumedPod
 from extender.state.cluster import Cluster
 
@@ -13,11 +13,15 @@ _CHECK_SECONDS = 0.25
 _LOOK_UP_SECONDS = 2.0
 _REST_SECONDS = 1.0
 _AT_ONCE = 16
+# kube-scheduler sends a binding up to ten times to an API server that tells it to wait a second.
+_RECOVERY_SECONDS = 10.0
 
 
-async def check_doubted_bindings(cluster: Cluster, connection: Connection) -> None:
+async def check_doubted_bindings(cluster: Cluster, health: WatchHealth, connection: Connection) -> None:
     while True:
         await asyncio.sleep(_CHECK_SECONDS)
+        if cluster.clock() < health.cut_off_at() + _RECOVERY_SECONDS:
+            continue
         overdue = cluster.assumed.overdue()
         for start in range(0, len(overdue), _AT_ONCE):
             batch = overdue[start : start + _AT_ONCE]

@@ -23,19 +23,19 @@ _CALL_SECONDS = 1.6
 class DaemonRoom:
     """One filter call's questions to the API server."""
 
-    __slots__ = ("_began", "_checked", "_cluster", "_has_failed", "_state")
+    __slots__ = ("_began", "_checked", "_cluster", "_state", "has_failed")
 
     def __init__(self, state: VerbState) -> None:
         self._state = state
         self._cluster = state.cluster
         self._began = state.cluster.clock()
         self._checked: set[str] = set()
-        self._has_failed = False
+        self.has_failed = False
 
     def unchecked_nodes(self, pod: Pod, evaluation: Evaluation) -> list[str]:
         """The nodes to look up before the reply. If there are too many, one that was checked is kept."""
         cluster, offer = self._cluster, evaluation.offer
-        if self._has_failed or not (self._state.live and cluster.reservations.covered):
+        if self.has_failed or not (self._state.live and cluster.reservations.covered):
             return []
         nodes = self._nodes_that_look_full(pod, evaluation)
         if not nodes:
@@ -48,10 +48,10 @@ class DaemonRoom:
         return []
 
     async def look_up(self, nodes: list[str]) -> None:
-        """Deletes the pods that have gone, which reserves their room. With no answer, the call goes on."""
+        """Deletes the pods that have gone, which reserves their room."""
         cluster, pods = self._cluster, [pod for node in nodes for pod in self._unchecked_pods(node)]
         gone = await self._state.health.find_gone(pods, self._began + _CALL_SECONDS - cluster.clock())
-        self._has_failed = gone is None
+        self.has_failed = gone is None
         self._checked.update(each.uid for each in pods)
         for each in gone or ():
             cluster.apply(Deleted(Kind.POD, each.uid, each.uid, None))

@@ -32,12 +32,12 @@ class Filter:
         state, placeholders = self._state, list[Placeholder]()
         call, offer = state.begin_filter(body)
         if (stale := state.is_stale("filter")) and state.refuses_while_stale(call.pod):
-            fit(offer, [SharedLimit(_STALE)])
-            state.refusals.report(call.pod, offer)
+            self._refuse_as_stale(call.pod, offer)
         elif stale or state.is_trusted(call.pod):
             offer.pass_all()
+        elif (admission := await self._choose(call, offer)) is None:
+            self._refuse_as_stale(call.pod, offer := call.offer(self._cluster.ledger))
         else:
-            admission = await self._choose(call, offer)
             offer, placeholders = admission.evaluation.offer, list(admission.placeholders)
             state.refusals.report(call.pod, offer)
         reply = call.filtered(offer, _MOST_REASONS if state.live and passes_any(offer) else -1)
@@ -49,7 +49,12 @@ class Filter:
         state.after_reply(finish)
         return reply
 
-    async def _choose(self, call: Call, offer: Offer) -> Admission:
+    def _refuse_as_stale(self, pod: Pod, offer: Offer) -> None:
+        fit(offer, [SharedLimit(_STALE)])
+        self._state.refusals.report(pod, offer)
+
+    async def _choose(self, call: Call, offer: Offer) -> Admission | None:
+        """None if a DaemonSet's room can't be checked, and the policy then refuses."""
         daemon_room = DaemonRoom(self._state)
         admission = await self._admit(call, offer)
         while True:
@@ -58,6 +63,8 @@ class Filter:
             if not (nodes := daemon_room.unchecked_nodes(call.pod, evaluation)):
                 return admission
             await daemon_room.look_up(nodes)
+            if daemon_room.has_failed and self._cluster.policy.when_stale == "refuse":
+                return None
             admission = self._state.admit(call.pod, call.offer(self._cluster.ledger))
 
     async def _admit(self, call: Call, offer: Offer) -> Admission:

@@ -59,7 +59,7 @@ class WatchHealth:
         return self._cut_off_at
 
     def _note_contact(self) -> None:
-        if self._feed and not self._feed.is_current:
+        if self._feed and self._cluster.synced and not self._feed.is_current:
             self._cut_off_at = self._cluster.clock()
 
     def note_refusal(self) -> None:

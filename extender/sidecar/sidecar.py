@@ -63,7 +63,7 @@ async def run_sidecar(
         background |= {
             "checking the watches": partial(health.run, feed),
             "looking up late objects": partial(health.confirm_lateness, connection),
-            "checking doubted bindings": partial(check_doubted_bindings, cluster, connection),
+            "checking doubted bindings": partial(check_doubted_bindings, cluster, health, connection),
             "learning DaemonSets' sizes": partial(extender.state.daemon_sizes.run, connection, feed),
             "waking pods": Wakeups(extender.state, connection, scheduler_name).run,
             "warning of gangs": partial(warnings.run, lambda: health.staleness() is None),

@@ -37,13 +37,17 @@ class AssumedPod(NamedTuple):
     doubted_at: float | None = None  # From this time there was evidence that it will not be bound.
     nominated: str | None = None  # The cluster hides its nomination meanwhile, so that it counts once.
     may_be_bound: bool = False  # An earlier attempt may have bound it without the watch showing that.
+    earlier_nodes: frozenset[str] = frozenset()  # Only such attempts charge these.
+    is_given_up: bool = False  # kube-scheduler has given up this attempt too.
 
     @property
     def deadline(self) -> float:
         return self.since + BINDING_SECONDS
 
     def is_overdue(self, now: float) -> bool:
-        return self.doubted_at is not None and self.doubted_at + DOUBT_SECONDS <= now
+        if self.doubted_at is None:
+            return self.may_be_bound and self.since + DOUBT_SECONDS <= now
+        return self.doubted_at + DOUBT_SECONDS <= now
 
 
 class AssumedPods:
@@ -112,13 +116,14 @@ class AssumedPods:
         attempt from before the watch was last cut off is returned, for `keep_attempt` after the new one.
         """
         earlier = self._by_uid.get(pod.uid)
-        if earlier and pod.group:
+        passed_before = earlier is not None and not earlier.is_given_up
+        if passed_before and pod.group:
             for each in [each for each in self if each.pod.group == pod.group and not each.nominated]:
                 if kept := self._unless_given_up(each, cut_off_at()):
                     self._set(each.pod.uid, kept)
                 else:
                     self.forget(each.pod.uid)
-        elif earlier or pod.attempt_failed:
+        elif passed_before or pod.attempt_failed:
             self._note_failure(pod.uid)
         self.forget(pod.uid)
         return earlier and self._unless_given_up(earlier, cut_off_at())
@@ -127,18 +132,20 @@ class AssumedPods:
         if not assumed.may_be_bound and cut_off_at < assumed.since:
             return None
         doubted_at = self._clock() if assumed.doubted_at is None else assumed.doubted_at
-        return assumed._replace(may_be_bound=True, doubted_at=doubted_at)
+        return assumed._replace(may_be_bound=True, is_given_up=True, doubted_at=doubted_at)
 
     def keep_attempt(self, earlier: AssumedPod, ledger: Ledger) -> None:
         """The pod keeps its room on the nodes of an earlier attempt too, and counts once in its queue."""
         latest, footprint = self._by_uid.get(earlier.pod.uid, earlier), earlier.pod.footprint
-        offer = Offer.of(ledger, sorted({*earlier.possible.nodes(), *latest.possible.nodes()}))
-        possible = AssumedCharge(offer, Plane.ASSUMED, footprint)
+        nodes = latest.possible.nodes()
+        earlier_nodes = frozenset(earlier.possible.nodes()).difference(nodes)
+        possible = AssumedCharge(Offer.of(ledger, [*nodes, *earlier_nodes]), Plane.ASSUMED, footprint)
         expected = AssumedCharge(Offer.of(ledger, latest.expected.nodes()), Plane.EXPECTED, footprint)
-        self._set(earlier.pod.uid, latest._replace(possible=possible, expected=expected, may_be_bound=True))
+        both = latest._replace(possible=possible, expected=expected, earlier_nodes=earlier_nodes)
+        self._set(earlier.pod.uid, both._replace(may_be_bound=True))
 
     def overdue(self) -> list[AssumedPod]:
-        """The doubted pods that should have been bound by now. Each keeps its room until `resolve_doubt`."""
+        """The pods whose bindings the watch should have shown. Each keeps its room until `resolve_doubt`."""
         now = self._clock()
         self._extend_doubts(now)
         return [each for each in self if each.is_overdue(now)]
@@ -151,7 +158,16 @@ class AssumedPods:
             bound = self._only_on(assumed, node, ledger)._replace(may_be_bound=True, doubted_at=self._clock())
             self._set(asked.pod.uid, bound)
         elif assumed and (assumed.since, assumed.doubted_at) == (asked.since, asked.doubted_at):
-            self.forget(asked.pod.uid)
+            if assumed.doubted_at is None:
+                self._drop_earlier_attempts(assumed, ledger)
+            else:
+                self.forget(asked.pod.uid)
+
+    def _drop_earlier_attempts(self, assumed: AssumedPod, ledger: Ledger) -> None:
+        nodes = [each for each in assumed.possible.nodes() if each not in assumed.earlier_nodes]
+        possible = AssumedCharge(Offer.of(ledger, nodes), Plane.ASSUMED, assumed.pod.footprint)
+        latest = assumed._replace(possible=possible, may_be_bound=False, earlier_nodes=frozenset())
+        self._set(assumed.pod.uid, latest)
 
     def follow(self, assumed: AssumedPod, old: Pod | None, pod: Pod, ledger: Ledger, *, slow: bool) -> None:
         """Take in a change that the watch shows, from `old` to `pod`, while the pod is not bound yet."""
@@ -227,7 +243,7 @@ class AssumedPods:
         for each in self:
             if each.pod.group:
                 filtered_at[each.pod.group] = max(each.since, filtered_at.get(each.pod.group, each.since))
-        for each in [each for each in self if each.is_overdue(now)]:
+        for each in [each for each in self if each.doubted_at is not None and each.is_overdue(now)]:
             busy_at = max(
                 filtered_at.get(each.pod.group, -math.inf),
                 bound_at if bound_since <= each.since else -math.inf,
@@ -246,7 +262,9 @@ class AssumedPods:
         possible, expected = (
             AssumedCharge(offer, plane, footprint) for plane in (Plane.ASSUMED, Plane.EXPECTED)
         )
-        return assumed._replace(possible=possible, expected=expected, doubted_at=None)
+        return assumed._replace(
+            possible=possible, expected=expected, doubted_at=None, earlier_nodes=frozenset()
+        )
 
     def _set(self, uid: str, new: AssumedPod | None) -> None:
         old = self._by_uid.pop(uid, None)

@@ -1,5 +1,7 @@
 """kube-scheduler may see a DaemonSet's pod go before Berth does."""
 
+from unittest.mock import AsyncMock
+
 import pytest
 
 from tests.harness.objects import daemon_set, node, pod, stored
@@ -42,3 +44,13 @@ def test_it_is_refused_where_an_assumed_pod_has_taken_the_rest():
     world.gone_unseen = {"agent-n0"}
 
     assert world.filter(world.add(pod("second", cpu="1"))) == []
+
+
+@pytest.mark.parametrize(("when_stale", "passed"), [("protect", ["n0"]), ("refuse", [])])
+def test_with_no_answer_from_the_api_server_only_the_strict_policy_refuses_a_full_node(when_stale, passed):
+    world, _ = cluster_of(1, "3")
+    world.set_policy({"whenStale": when_stale})
+    world.find_gone = AsyncMock(return_value=None)
+
+    assert world.filter(world.add(pod("web", cpu="1"))) == passed
+    assert all("stale" in each for each in world.reasons.values())

@@ -256,6 +256,31 @@ def test_a_pod_that_is_tried_again_after_an_outage_is_on_both_nodes_and_counts_o
     assert assumed_on(world) == ["n4"]
 
 
+@pytest.mark.parametrize("spec", [{}, {"volumes": mounting("data")}], ids=["plain", "with a volume"])
+def test_a_pod_group_that_is_tried_again_after_an_outage_keeps_all_of_its_new_attempt(spec):
+    world = World(*map(node, NODES))
+    a, b, c = (world.add(pod(name, cpu="1", **spec, **GROUPS[0])) for name in "abc")
+    assert (world.filter(a, ["n0"]), world.filter(b, ["n1"])) == (["n0"], ["n1"])
+    world.lost_contact_at = world.now
+    world.pass_time(1)
+    for member, name in ((a, "n2"), (c, "n3"), (b, "n4")):
+        world.filter(member, [name])
+    assert assumed_on(world) == NODES
+    world.pass_time(DOUBT_SECONDS)
+    assert assumed_on(world) == ["n2", "n3", "n4"]
+
+
+def test_a_pod_that_waits_for_a_volume_gives_up_the_nodes_of_attempts_that_did_not_bind_it():
+    world = room_for_one_on_each()
+    slow = world.add(pod("slow", cpu="1", volumes=mounting("data")))
+    world.filter(slow, ["n0"])
+    world.lost_contact_at = world.now
+    for name in NODES[1:]:
+        world.pass_time(10)
+        world.filter(slow, [name])
+    assert assumed_on(world) == ["n4"]
+
+
 def test_assumed_pods_count_against_plain_room_just_after_another_scheduler_binds_there():
     world = World(node("n1", cpu="3"))
     ours = {"cpu": "1", "schedulerName": "berth"}
