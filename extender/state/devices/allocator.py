@@ -148,7 +148,7 @@ class Search:
         return bool(needed) and any(
             not tolerates(option.request, device)
             or (option.constraints and self._has_retreated)
-            or (device not in self._takers and self._broken_constraint(option, device))
+            or (option not in self._takers.get(device, ()) and self._broken_constraint(option, device))
             for options in self._requests
             for option in options
             for device in option.candidates

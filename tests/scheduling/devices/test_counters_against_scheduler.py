@@ -4,6 +4,7 @@ import pytest
 
 from tests.harness import wait_until
 from tests.harness.devices import (
+    DRIVER,
     EVERY_API,
     GATES,
     attribute,
@@ -88,3 +89,26 @@ def test_explain_counts_counters_as_kube_scheduler_does(plane, new_plane, record
         found[name], offered[name] = (set(answer["fits"]), answer["unchecked"]), (recorder.offered[name], [])
     assert found == offered
     assert all("roomy" in nodes for nodes, _ in offered.values())
+
+
+@pytest.mark.parametrize("access", [{}, {"adminAccess": True}], ids=["ordinary", "adminAccess"])
+def test_a_partition_that_one_request_refuses_and_the_next_takes_is_left_unchecked(
+    plane, new_plane, recorder, berth, access
+):
+    if (minor := plane.minor_version) < 34:
+        pytest.skip("Dynamic Resource Allocation is stable from Kubernetes 1.34")
+    plane = new_plane(GATES, EVERY_API)
+    api, linked = plane.api, partition("linked")
+    linked["attributes"]["link"] = {"int": 1}
+    api.create_all([namespace("lab", {"resource.kubernetes.io/admin-access": "true"}), device_class()])
+    api.create_all([node("n1"), *slices("n1", minor, [([partition("bare"), linked], {"card": 4})])])
+    has_link = [{"matchAttribute": f"{DRIVER}/link"}]
+    api.create(claim("first", exactly(1, **access), constraints=has_link, namespace="lab"))
+    api.create(claim("second", only("bare"), namespace="lab"))
+    api.create(pod("both", namespace="lab", resourceClaims=from_claims("first", "second")))
+    plane.start_scheduler(f"http://127.0.0.1:{recorder.server_port}", flags=[GATES])
+    wait_until(lambda: api.get("pods", "both", "lab")["status"].get("conditions"), what="a try")
+
+    answer = berth.json("explain", "both", "-n", "lab", "--kubeconfig", plane.kubeconfig)
+
+    assert answer["unchecked"] or set(answer["fits"]) == recorder.offered["both"]
