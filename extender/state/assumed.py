@@ -37,7 +37,7 @@ class AssumedPod(NamedTuple):
     doubted_at: float | None = None  # From this time there was evidence that it will not be bound.
     nominated: str | None = None  # The cluster hides its nomination meanwhile, so that it counts once.
     may_be_bound: bool = False  # An earlier attempt may have bound it without the watch showing that.
-    earlier_nodes: frozenset[str] = frozenset()  # Only such attempts charge these.
+    earlier_nodes: frozenset[str] = frozenset()  # These nodes are charged only for earlier attempts.
     is_given_up: bool = False  # kube-scheduler has given up this attempt too.
 
     @property
@@ -51,7 +51,7 @@ class AssumedPod(NamedTuple):
 
 
 class AssumedPods:
-    """A pod is assumed until it is bound, deleted or filtered again. Its deadline is only a backstop."""
+    """A pod is assumed until it is bound or deleted, or its attempt has failed. A deadline is a backstop."""
 
     def __init__(
         self,
@@ -119,16 +119,16 @@ class AssumedPods:
         passed_before = earlier is not None and not earlier.is_given_up
         if passed_before and pod.group:
             for each in [each for each in self if each.pod.group == pod.group and not each.nominated]:
-                if kept := self._unless_given_up(each, cut_off_at()):
+                if kept := self._kept_if_unsure(each, cut_off_at()):
                     self._set(each.pod.uid, kept)
                 else:
                     self.forget(each.pod.uid)
         elif passed_before or pod.attempt_failed:
             self._note_failure(pod.uid)
         self.forget(pod.uid)
-        return earlier and self._unless_given_up(earlier, cut_off_at())
+        return earlier and self._kept_if_unsure(earlier, cut_off_at())
 
-    def _unless_given_up(self, assumed: AssumedPod, cut_off_at: float) -> AssumedPod | None:
+    def _kept_if_unsure(self, assumed: AssumedPod, cut_off_at: float) -> AssumedPod | None:
         if not assumed.may_be_bound and cut_off_at < assumed.since:
             return None
         doubted_at = self._clock() if assumed.doubted_at is None else assumed.doubted_at
