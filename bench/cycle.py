@@ -5,7 +5,6 @@ import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from signal import SIGCONT, SIGSTOP
 from statistics import mean
 
 from bench.arrivals import Arrivals, SetUp, Sort, config_for
@@ -68,11 +67,11 @@ def _measure(
 @contextmanager
 def _suspended(berth: Berth) -> Iterator[None]:
     """A yardstick must not pay for Berth's watch."""
-    berth.signal(SIGSTOP)
+    berth.suspend()
     try:
         yield
     finally:
-        berth.signal(SIGCONT)
+        berth.resume()
 
 
 def _milliseconds(scheduler: Component, bindings: Bindings, pods: list[Pod]) -> float:

@@ -1,7 +1,6 @@
 """Both recipes, run with their rendered configuration, arguments and identity."""
 
 import itertools
-import signal
 
 import orjson
 import pytest
@@ -77,10 +76,10 @@ def test_reservation_holds_and_a_new_policy_wakes_the_pod(recipe, api):
         wait_until_held(api, "large")
 
         # Kubernetes 1.29 retries by itself, and might do so first.
-        running.scheduler.signal(signal.SIGSTOP)
+        running.scheduler.suspend()
         recipe.set_policy({"daemonSets": {"exempt": ["default/logs"]}})
         wait_until(lambda: running.metric("berth_wakeups_total", result="sent"), what="a wake-up")
-        running.scheduler.signal(signal.SIGCONT)
+        running.scheduler.resume()
 
         wait_until_bound(api, "large")
         assert "berth.internal/woken" in api.get("pods", "large")["metadata"]["annotations"]
@@ -93,7 +92,7 @@ def test_pods_schedule_while_berth_is_frozen_or_dead(recipe, api):
         api.create(node("n2"))  # With one node, kube-scheduler would skip prioritize.
         assert running.probe("berth", "livenessProbe")
 
-        running.berth.signal(signal.SIGSTOP)
+        running.berth.suspend()
         submit(recipe, "while-frozen", "1")
         wait_until_bound(api, "while-frozen")
 

@@ -9,8 +9,6 @@ import math
 import time
 from contextlib import suppress
 
-import psutil
-
 from tests.differential import history as steps
 from tests.differential.faults import Faults
 from tests.differential.oracle import MEMORY_SECONDS
@@ -51,7 +49,7 @@ class Stage:
         refuse_bindings(plane)
         plane.start_scheduler(qps=500, profiles=[{"schedulerName": ALONE}])
         plane.start_scheduler(berth.url, qps=500)
-        self.controller = psutil.Process(plane.start_controllers("daemonset").pid)
+        self.controller = plane.start_controllers("daemonset")
         self.kubelet = plane.start_kubelet()
         self.has_devices = plane.minor_version >= 34
         if self.has_devices:

@@ -1,7 +1,5 @@
 """A DaemonSet's room is that of its pods as admission leaves them, which its template doesn't show."""
 
-import psutil
-
 from tests.cli.commands import daemon_pod
 from tests.e2e.observing import placed, wait_for_decisions, wait_until_seen
 from tests.harness import wait_until
@@ -19,7 +17,7 @@ def test_a_daemon_set_sized_by_a_limit_range_keeps_its_room_through_a_restart(pl
     all_at_once = {"rollingUpdate": {"maxUnavailable": "100%"}}
     api.create(daemon_set("agent", namespace="agents", update_strategy=all_at_once))
     berth = guard()
-    controllers = psutil.Process(plane.start_controllers("daemonset").pid)
+    controllers = plane.start_controllers("daemonset")
     kubelet = plane.start_kubelet()
     wait_for_decisions(api, AGENT, bound=3)
     api.create_all([pod(f"work-{number}", labels={"app": "work"}, cpu="500m") for number in range(3)])

@@ -1,6 +1,5 @@
 """A DaemonSet's pod finds its room and its ports, and nothing is evicted to make that room."""
 
-import psutil
 import pytest
 
 from tests.e2e.observing import node_of, placed, wait_for_decisions, wait_until_seen, why_pending
@@ -19,12 +18,12 @@ def join_under_waiting_pods(plane, agent, count, work, *, head_start=0, **size):
     api.create(agent)
     api.create_all([pod(f"work-{number}", labels={"app": "work"}, **work) for number in range(count)])
     wait_for_decisions(api, WORK)
-    psutil.Process(controllers.pid).suspend()
+    controllers.suspend()
     api.create_all([node(name, taints=["node.kubernetes.io/not-ready"], **size) for name in NODES])
     for name in NODES:
         api.patch("nodes", name, {"spec": {"taints": None}})
     wait_for_decisions(api, WORK, bound=head_start)
-    psutil.Process(controllers.pid).resume()
+    controllers.resume()
     wait_until(lambda: len(api.list("pods", labels=AGENT)) == 10, what="the DaemonSet's pods to be created")
 
 
@@ -45,13 +44,14 @@ def test_every_daemon_pod_lands_when_nodes_join_under_waiting_pods(
     assert sum("deletionTimestamp" not in each["metadata"] for each in api.list("pods", labels=WORK)) == 300
 
 
-def test_without_berth_some_daemon_pods_starve(plane, api):
+def test_without_berth_the_daemon_pods_starve(plane, api):
     plane.start_scheduler(qps=500)
+    # As in the test above, the head start is every pod that the scheduler will bind. Any less leaves a race.
     join_under_waiting_pods(
-        plane, daemon_set("agent", cpu="500m"), 300, {"cpu": "250m"}, head_start=140, cpu="4"
+        plane, daemon_set("agent", cpu="500m"), 300, {"cpu": "250m"}, head_start=160, cpu="4"
     )
 
-    assert wait_for_decisions(api, AGENT).total() < 10
+    assert wait_for_decisions(api, AGENT) == {}
 
 
 def test_pod_slots_are_reserved(plane, api, guard):

@@ -9,6 +9,8 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+import psutil
+
 from tests.harness.waiting import TIMEOUT, wait_until
 
 started = []  # Every Process whose log a failing test might want.
@@ -99,6 +101,15 @@ class Process:
 
     def signal(self, number):
         self._child.send_signal(number)
+
+    def suspend(self):
+        """Returns once the process stands still, which on a busy machine is a while after the signal."""
+        self.signal(signal.SIGSTOP)
+        process = psutil.Process(self.pid)
+        wait_until(lambda: process.status() == psutil.STATUS_STOPPED, what=f"{self.name} to stop")
+
+    def resume(self):
+        self.signal(signal.SIGCONT)
 
     def wait(self, timeout=TIMEOUT):
         """Returns the exit code."""

@@ -1,5 +1,4 @@
 import asyncio
-import signal
 from contextlib import AsyncExitStack
 from time import monotonic
 
@@ -75,11 +74,11 @@ async def test_leader_that_is_cut_off_stops_before_the_next_begins(proxy, candid
 async def test_leader_stops_while_the_api_server_hangs_and_resumes_after(plane, candidate):
     only = await candidate()
     await eventually(lambda: only.leading)
-    plane.api_server.signal(signal.SIGSTOP)
+    plane.api_server.suspend()
     try:
         await eventually(lambda: not only.leading, timeout=10)
     finally:
-        plane.api_server.signal(signal.SIGCONT)
+        plane.api_server.resume()
     await eventually(lambda: only.leading)
 
 

@@ -2,7 +2,6 @@
 
 import math
 import re
-import signal
 
 import pytest
 
@@ -58,13 +57,13 @@ def test_every_eligible_node_is_visited_with_one_member_down_at_most(stage):
 
     # A member goes down unseen: the watches are held up, and the budget's status still allows a disruption.
     wait_until(lambda: api.get("poddisruptionbudgets", "smoke", HOME)["status"]["disruptionsAllowed"])
-    stage.controllers.signal(signal.SIGSTOP)
+    stage.controllers.suspend()
     stage.proxy.hold("pods", "statefulsets", "poddisruptionbudgets")
     api.set_status("pods", "smoke-0-0", {"conditions": [{"type": "Ready", "status": "False"}]}, HOME)
     stage.hurry()
     assert moves(stage.until(lambda status: status["ready"] != "3/3")) == 7
     api.set_status("pods", "smoke-0-0", {"conditions": [{"type": "Ready", "status": "True"}]}, HOME)
-    stage.controllers.signal(signal.SIGCONT)
+    stage.controllers.resume()
     stage.proxy.resume()
     before = stage.until(lambda status: (moves(status), status["ready"]) == (8, "3/3"))
 

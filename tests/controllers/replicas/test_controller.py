@@ -1,7 +1,6 @@
 """`berth control` as a process, against three real API servers."""
 
 import math
-import signal
 import subprocess
 from datetime import UTC, datetime, timedelta
 
@@ -157,14 +156,14 @@ def test_hung_member_delays_no_other_and_times_out(fleet):
     hasty = fleet.start(timeout=2)
     wait_until(lambda: hasty.metric("berth_replicas_member_up") == 3)
     hung = fleet.planes["c"].api_server
-    hung.signal(signal.SIGSTOP)
+    hung.suspend()
     try:
         fleet.change(totalReplicas=24)
         fleet.expect(4, 8, members="ab")
         patient.terminate()
         fleet.expect(8, 16, members="ab")
     finally:
-        hung.signal(signal.SIGCONT)
+        hung.resume()
     fleet.expect_condition("Degraded", "NoFaults")
     fleet.expect_condition("Placed", "Placed")
     assert sum(fleet.replicas()) == 24
