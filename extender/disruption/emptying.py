@@ -26,6 +26,7 @@ from extender.scheduling.placement import bind, place
 from extender.scheduling.registry import in_words
 from extender.scheduling.scoring import choose_node
 from extender.state.cluster import Cluster
+from extender.workloads.rollouts import pods_to_come
 from extender_core.offer import Offer
 
 _CLASHES = {"pod_anti_affinity", "existing_pod_anti_affinity", "host_ports", "spread"}
@@ -54,8 +55,9 @@ class Emptier:
         with cluster.fork():
             # These pods reach the scheduler before any replacement does, and the others after the last.
             self.ahead = self._those_that_fit(pod for pod in waiting if not pod.gates)
-            later = [*(pod for pod in waiting if pod.gates), *self._successors_due(), *coming]
-            self.behind = self._those_that_fit(sorted(later, key=self._rank, reverse=True))
+            due = (*self._successors_due(), *pods_to_come(cluster, self._state.replacements), *coming)
+            later = {pod.uid: pod for pod in (*(pod for pod in waiting if pod.gates), *due)}
+            self.behind = self._those_that_fit(sorted(later.values(), key=self._rank, reverse=True))
         placed = {pod.uid for pod in (*self.ahead, *self.behind)}
         self.unplaced = [pod for pod in waiting if pod.uid not in placed]
         self._state.refused.update(pod.workload for pod in self.ahead if pod.unschedulable and pod.workload)
@@ -396,10 +398,13 @@ class _Play:
 
 
 def _place_anew(cluster: Cluster, pod: Pod) -> str | None:
-    """A successor has the UID of the old pod, which must go first."""
-    if (old := cluster.pods.get(pod.uid)) and old.node:
-        cluster.put_pod(pod)
-    return place(cluster, pod)
+    """A successor has the UID of the old pod, which must go first. If it fits nowhere, the old pod stays."""
+    if not ((old := cluster.pods.get(pod.uid)) and old.node):
+        return place(cluster, pod)
+    cluster.put_pod(pod)
+    if (node := place(cluster, pod)) is None:
+        cluster.put_pod(old)
+    return node
 
 
 def _nominated_to(cluster: Cluster, nodes: Collection[str]) -> list[Pod]:

@@ -85,6 +85,10 @@ class Proposer:
             self._coming += shape.size * (len(pods) - len(shape.homes))
             for pod in pods:
                 self._items[self._index[pod.node] if pod.node else -1].append(Item(pod.uid, shape))
+        # A successor has the UID of the old pod, whose room is free by the time that it comes.
+        for old in filter(None, (cluster.pods.get(pod.uid) for pod in arriving)):
+            if old.node in self._index and not self._closed[self._index[old.node]]:
+                self._coming -= self._size(old)
         self._costs = {name: sum(map(deletion_cost, pods)) for name, pods in movable.items()}
         # Emptying a node takes this from the free room of the others.
         self._takes = self._load + self._free * ~self._closed

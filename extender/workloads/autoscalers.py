@@ -106,6 +106,16 @@ def pods_over_max(cluster: Cluster, leave_out: Container[Target]) -> Iterator[tu
             yield pods, autoscaler.max_replicas
 
 
+def missing_replicas(cluster: Cluster, owner: StatefulSet) -> list[Pod]:
+    """Under `OrderedReady`, each is made only when the one before it is ready."""
+    target = owner.metadata.namespace or "default", "StatefulSet", owner.metadata.name or ""
+    try:
+        pods = _more_replicas(cluster, target, None, at_max=True)
+    except _NoTemplate:
+        return []
+    return [pod for pod in pods if cluster.pod_named(pod.namespace, pod.name) is None]
+
+
 def _scale(
     cluster: Cluster, specs: dict[Target, AutoscalerSpec], leave_out: Container[Target], *, at_max: bool
 ) -> Growth:
@@ -125,7 +135,7 @@ def _scale(
 
 
 def _more_replicas(
-    cluster: Cluster, target: Target, autoscaler: AutoscalerSpec, *, at_max: bool
+    cluster: Cluster, target: Target, autoscaler: AutoscalerSpec | None, *, at_max: bool
 ) -> list[Pod]:
     namespace, kind_name, name = target
     own, kind = _pods_of(cluster, target), _SCALABLE.get(kind_name)

@@ -156,9 +156,9 @@ class Controllers:
         )
 
     @cached_property
-    def has_rollouts(self) -> bool:
-        """Whether any ReplicaSet is `active_beside` another."""
-        return any(len(each) > 1 for each in self._active_sets.values())
+    def rollouts(self) -> list[list[ReplicaSet]]:
+        """The groups of ReplicaSets that are `active_beside` one another."""
+        return [each for each in self._active_sets.values() if len(each) > 1]
 
     @cached_property
     def _active_sets(self) -> dict[tuple[str | None, str, str], list[ReplicaSet]]:

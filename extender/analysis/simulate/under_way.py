@@ -16,6 +16,7 @@ from extender.model.kinds import Kind
 from extender.model.pod import Pod
 from extender.model.unchecked import Unchecked
 from extender.workloads.controllers import REVISION
+from extender.workloads.rollouts import revision_of
 
 _Step = Callable[[Trial], bool]
 
@@ -32,7 +33,7 @@ class RolloutsUnderWay:
         controllers = trial.scheduler.replacements.controllers
         by_owner: dict[Hashable, Pod] = {}
         for pod in islice(trial.displaced.values(), self._followed, None):
-            if controllers.has_rollouts or (pod.owner and pod.owner.kind == "StatefulSet"):
+            if controllers.rollouts or (pod.owner and pod.owner.kind == "StatefulSet"):
                 by_owner.setdefault((pod.namespace, pod.owner), pod)
         for pod in by_owner.values():
             owner = trial.cluster.peers.controller_of(pod)
@@ -59,7 +60,7 @@ def _of_deployment(trial: Trial, replica_set: ReplicaSet) -> list[_Step]:
     if deployment and deployment.spec.paused:
         return []
     everywhere = {pod.uid: pod for pod in trial.cluster.pods_in(namespace)} | trial.waiting
-    names, newest = {each.metadata.name for each in active}, max(active, key=_revision)
+    names, newest = {each.metadata.name for each in active}, max(active, key=revision_of)
     pods = [
         pod
         for _, pod in sorted(everywhere.items())
@@ -67,7 +68,7 @@ def _of_deployment(trial: Trial, replica_set: ReplicaSet) -> list[_Step]:
     ]
     new = [pod for pod in pods if pod.owner and pod.owner.name == newest.metadata.name]
     model = trial.successor(trial.displaced.get(new[0].uid, new[0])).pod if new else None
-    if not (deployment and deployment.spec.strategy and _revision(newest) and model):
+    if not (deployment and deployment.spec.strategy and revision_of(newest) and model):
         reason = (
             "It is in mid-rollout, and Berth can't tell what the rest of that needs. Ask when it has ended."
         )
@@ -83,11 +84,6 @@ def _of_deployment(trial: Trial, replica_set: ReplicaSet) -> list[_Step]:
         return []
     update = Update("Deployment", template, {}, rollout, deployment.spec.replicas or 0, old)
     return [Replicas(update, trial, 0, made=[pod.uid for pod in new]).step]
-
-
-def _revision(replica_set: ReplicaSet) -> int:
-    text = (replica_set.metadata.annotations and replica_set.metadata.annotations.revision) or ""
-    return int(text) if text.isdecimal() and len(text) < 20 else 0
 
 
 def _without_nulls(value: object) -> object:

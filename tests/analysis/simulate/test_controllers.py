@@ -66,11 +66,14 @@ class Real:
         return wait_until(condition, 20, "the controllers")
 
     def simulate(self, *flags, manifest=None):
+        return self.ask("simulate", *flags, manifest=manifest)
+
+    def ask(self, *arguments, manifest=None):
         saved = self._berth.write(
             "saved.json", self._berth.run("snapshot", "--kubeconfig", self._kubeconfig).out
         )
         files = {"manifest": [self.own(manifest)]} if manifest else {}
-        return self._berth.json("simulate", *flags, "--snapshot", saved, **files)
+        return self._berth.json(*arguments, "--snapshot", saved, **files)
 
     def drain(self, name):
         cordon = {"unschedulable": True, "taints": [taint("node.kubernetes.io/unschedulable")]}
@@ -255,6 +258,53 @@ def test_a_rollout_that_is_under_way_needs_room_for_its_remaining_pods(real):
     assert real.simulate("--drain", "n1")["result"] == "stranded"
     real.drain("n1")
     real.wait(lambda: real.refused() and real.status("deployments", "web")["updatedReplicas"] == 2)
+
+
+@pytest.mark.parametrize("has_room", [False, True])
+@pytest.mark.parametrize(
+    ("kind", "old_cpu", "made", "too_little", "enough"),
+    [("Deployment", "1", 3, "6", "8"), ("StatefulSet", "1", 2, "5", "6"), ("StatefulSet", None, 1, "5", "6")],
+    ids=["Deployment", "StatefulSet", "first start"],
+)
+def test_consolidate_keeps_room_for_the_pods_that_a_rollout_has_yet_to_make(
+    real, kind, old_cpu, made, too_little, enough, has_room
+):
+    def web(cpu):
+        return workload(kind, "web", rolling(1, 0) if kind == "Deployment" else {}, replicas=2, cpu=cpu)
+
+    def bound():
+        return [each for name, each in real.pods().items() if "web" in name and "nodeName" in each["spec"]]
+
+    def is_new(each):
+        return each["spec"]["containers"][0]["resources"]["requests"]["cpu"] == "2"
+
+    real.create(node("n2", cpu="2"), deployment("api", cpu="2"), running=1)
+    real.kubelet.ignore = lambda each: is_new(each) and "web" in each["metadata"]["name"]
+    real.create(node("n1", cpu=enough if has_room else too_little))
+    if old_cpu:
+        real.create(web(old_cpu), running=3)
+        real.apply(web("2"))
+    else:
+        real.create(web("2"))
+    real.wait(
+        lambda: len(bound()) == real.status(kind, "web").get("replicas") == made and any(map(is_new, bound()))
+    )
+
+    plan = real.ask("consolidate")
+    assert (plan["remove"], plan["lowerBound"]) == ((["n2"], 1) if has_room else ([], 2))
+
+    real.drain("n2")
+    real.wait(
+        lambda: any(
+            "api" in name and each["spec"]["nodeName"] == "n1" for name, each in real.running().items()
+        )
+    )
+    real.kubelet.ignore = lambda _: False
+    if has_room:
+        real.wait(lambda: list(map(is_new, real.running().values())) == [True] * 3)
+    else:
+        real.wait(lambda: real.refused() and len(bound()) == made - 1 + (old_cpu is None))
+        assert sum(map(is_new, bound())) == 1
 
 
 @pytest.mark.parametrize(
