@@ -18,8 +18,9 @@ from extender.analysis.simulate.rollouts.on_each_node import OnEachNode
 from extender.analysis.simulate.rollouts.start import add_replica
 from extender.analysis.simulate.scheduler import Scheduler
 from extender.analysis.simulate.survival import Census, judge_workloads
-from extender.analysis.simulate.trial import Earlier, Trial
+from extender.analysis.simulate.trial import ON_AN_UNREACHABLE_NODE, Earlier, Trial
 from extender.analysis.simulate.under_way import RolloutsUnderWay
+from extender.disruption.silent_nodes import is_unreachable
 from extender.model.pod import Pod
 from extender.model.units import counted
 from extender.scheduling.rules.api_admission import about_admission
@@ -217,6 +218,10 @@ def _outcome_of(trial: Trial, excused: Set[str], came_with_copies: set[str]) -> 
     outcome.notes, outcome.unchecked = list(trial.notes), list(trial.unchecked.values())
     for uid, origin in trial.origins.items():
         if (pod := trial.cluster.pods.get(uid)) and uid not in trial.waiting and uid not in came_with_copies:
+            if pod.eviction.daemon and is_unreachable(trial.cluster.nodes[pod.node or ""]):
+                # The change is not to blame, since the node was unreachable before it.
+                outcome.still_pending.append(Unplaced(pod, {}, pod.node, ON_AN_UNREACHABLE_NODE))
+                continue
             outcome.placements.append(Placement(pod, origin))
             if origin and not pod.eviction.daemon and trial.cluster.nodes[pod.node or ""].unschedulable:
                 outcome.returned.append(pod)

@@ -70,7 +70,7 @@ def simulate(cluster: Cluster, question: Question, progress: Progress | None = N
         change = replace(_change_for(scheduler, question), extra=growth.pods, scaled=growth.wanted)
         check = Check(scheduler, change, question.lose_each)
         if uncounted := [name for name, count in question.add.items() if count is None]:
-            check = with_fewest_copies(check, uncounted)
+            check = _sized(check, uncounted, question)
         spare: list[str] = []
         if question.spare:
             # No other question needs numpy, which is slow to import.
@@ -86,6 +86,16 @@ def simulate(cluster: Cluster, question: Question, progress: Progress | None = N
         found = unchecked_in(cluster, change, [outcome, *(each.outcome for each in losses)])
     unchecked = each_once([*question.unchecked, *found])
     return Simulation(question, outcome, usage_of(cluster), change.copies, spare, losses, notes, unchecked)
+
+
+def _sized(check: Check, originals: Sequence[str], question: Question) -> Check:
+    """Gated pods fail nothing, since a queue may be what holds them. But they get the copies that help."""
+    change = check.change
+    gated = {pod.uid for pod in change.pending if pod.gates and not pod.eviction.daemon}
+    if not (gated and question.only_adds):
+        return with_fewest_copies(check, originals)
+    found = with_fewest_copies(check.but(excused=change.excused - gated), originals)
+    return found.but(excused=change.excused)
 
 
 def _change_for(scheduler: Scheduler, question: Question) -> Change:

@@ -32,7 +32,7 @@ from extender.workloads.replacements import Successor
 # Among pods of one priority, a DaemonSet's come first, and then those that were Pending already.
 _PINNED, _UNTRIED, _UNSCHEDULABLE, _NEW = range(4)
 _NOT_COPIED = {"scheduler", "cluster", "order", "_earlier", "_queue", "_serial"}
-_ON_AN_UNREACHABLE_NODE = "it tolerates the taint of an unreachable node, and is placed on one"
+ON_AN_UNREACHABLE_NODE = "it tolerates the taint of an unreachable node, and is placed on one"
 
 
 class Victim(NamedTuple):
@@ -332,7 +332,7 @@ class Trial:
                 self.choices[pod.uid] = found.choices
                 self._changed_since_parking = True
                 if is_unreachable(self.cluster.nodes[found.node]) and not pod.eviction.daemon:
-                    self._keep_from_starting(pod, _ON_AN_UNREACHABLE_NODE)
+                    self._keep_from_starting(pod, ON_AN_UNREACHABLE_NODE)
                 elif pod.volumes.claims and (cause := self._why_unattached(pod)):
                     self._keep_from_starting(pod, cause)
                     self._unattached[pod.uid] = pod

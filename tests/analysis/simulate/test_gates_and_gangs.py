@@ -58,6 +58,24 @@ def test_a_gated_pod_that_goes_on_waiting_fails_nothing(berth):
     assert (answer["succeeds"], names(answer["stillPending"])) == (True, ["next-0"])
 
 
+@pytest.mark.parametrize(("most", "added", "waiting"), [("100", 3, 0), ("6", 1, 2), ("3", 0, 3)])
+def test_gated_pods_get_the_nodes_that_their_queue_lets_them_use(berth, most, added, waiting):
+    cluster = [
+        node("n1"),
+        *replicas("next", "n1", cpu="3"),
+        *replicas("later", None, None, None, cpu="3", **GATED),
+    ]
+    policy = {"queues": {"root.default": {"max": {"cpu": most}}}}
+    answer = berth.json("simulate", "--add", "n1", cluster=cluster, policy=policy)
+    assert (answer["addedNodes"], len(answer["stillPending"]), answer["succeeds"]) == (added, waiting, True)
+
+
+def test_a_gated_gang_gets_nodes_for_all_of_its_members(berth):
+    gang = replicas("train", *[None] * 5, cpu="3", annotations={"berth.internal/gang-size": "5"}, **GATED)
+    answer = berth.json("simulate", "--add", "n1", cluster=[node("n1"), *gang])
+    assert (answer["addedNodes"], len(answer["placements"])) == (4, 5)
+
+
 @pytest.mark.parametrize(("size", "left"), [("2", 0), ("3", 1)])
 def test_a_member_that_its_gang_needs_is_no_expected_casualty(berth, size, left):
     gang = {"berth.internal/gang-size": size}

@@ -53,6 +53,15 @@ def test_a_pod_that_tolerates_a_dark_node_does_not_start_there(berth):
     assert stranded(berth, "--lose", "n3", cluster=cluster) == ["web-0"]
 
 
+def test_a_daemon_sets_pod_on_a_dark_node_stays_pending_and_fails_nothing(berth):
+    agent = daemon_set(cpu="100m", tolerations=[{"operator": "Exists"}])
+    answer = berth.json("simulate", cluster=[unready(DARK), node("n2")], manifest=agent)
+    assert [each["to"] for each in answer["placements"]] == ["n2"]
+    ((at, reasons),) = [(each["node"], each["reasons"]) for each in answer["stillPending"]]
+    assert (at, answer["succeeds"]) == ("n1", True)
+    assert "unreachable" in reasons[0]
+
+
 @pytest.mark.parametrize(("key", "left"), [(ANSWERS, []), (DARK, ["web-new-1"])])
 def test_an_old_pod_that_a_rollout_deletes_keeps_its_volume_and_quota_on_a_dark_node(berth, key, left):
     cluster, data = [unready(key), node("n2")], mounts("data")
