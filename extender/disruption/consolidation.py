@@ -14,6 +14,7 @@ from extender.disruption.protection import removal_protections
 from extender.disruption.selection import Selection
 from extender.model.pod import Pod
 from extender.state.cluster import Cluster
+from extender.workloads.rollouts import pods_to_come
 
 ALREADY_EMPTY = "it is cordoned and empty already, and only waits to be deleted"
 
@@ -43,7 +44,8 @@ def plan_consolidation(cluster: Cluster, request: Request, options: MoveOptions)
         elif request.selected is not None and name not in request.selected:
             kept[name] = "it is not selected"
     with cluster.fork():
-        search = _Search(Emptier(cluster, options, coming=request.coming), request, kept)
+        coming = [*request.coming, *pods_to_come(cluster)]
+        search = _Search(Emptier(cluster, options, coming=coming), request, kept)
         best = search.run()
     in_use = len(cluster.nodes) - sum(reason == ALREADY_EMPTY for reason in kept.values())
     bound = in_use - max(search.proposer.most_removable(), len(best.nodes))
@@ -61,7 +63,8 @@ class _Search:
                 kept[name] = " ".join(min(protected)) + others
             else:
                 movable[name] = pods
-        arriving = [*emptier.ahead, *emptier.behind]
+        # A waiting pod that a rollout will replace is in both lists.
+        arriving = list({pod.uid: pod for pod in (*emptier.ahead, *emptier.behind)}.values())
         self.proposer = Proposer(cluster, movable, emptier.replacement, arriving, request.limits)
         self.proposer.keep_share_for(emptier.unplaced)
         effort = _EFFORT_WITH_LOSSES if request.limits.domains else _EFFORT

@@ -26,7 +26,6 @@ from extender.scheduling.placement import bind, place
 from extender.scheduling.registry import in_words
 from extender.scheduling.scoring import choose_node
 from extender.state.cluster import Cluster
-from extender.workloads.rollouts import pods_to_come
 from extender_core.offer import Offer
 
 _CLASHES = {"pod_anti_affinity", "existing_pod_anti_affinity", "host_ports", "spread"}
@@ -55,8 +54,8 @@ class Emptier:
         with cluster.fork():
             # These pods reach the scheduler before any replacement does, and the others after the last.
             self.ahead = self._those_that_fit(pod for pod in waiting if not pod.gates)
-            due = (*self._successors_due(), *pods_to_come(cluster, self._state.replacements), *coming)
-            later = {pod.uid: pod for pod in (*(pod for pod in waiting if pod.gates), *due)}
+            gated = (pod for pod in waiting if pod.gates)
+            later = {pod.uid: pod for pod in (*gated, *self._successors_due(), *coming)}
             self.behind = self._those_that_fit(sorted(later.values(), key=self._rank, reverse=True))
         placed = {pod.uid for pod in (*self.ahead, *self.behind)}
         self.unplaced = [pod for pod in waiting if pod.uid not in placed]

@@ -86,9 +86,11 @@ class Proposer:
             for pod in pods:
                 self._items[self._index[pod.node] if pod.node else -1].append(Item(pod.uid, shape))
         # A successor has the UID of the old pod, whose room is free by the time that it comes.
+        self._given_back = np.zeros_like(free)
         for old in filter(None, (cluster.pods.get(pod.uid) for pod in arriving)):
-            if old.node in self._index and not self._closed[self._index[old.node]]:
-                self._coming -= self._size(old)
+            if old.node in self._index and not self._closed[at := self._index[old.node]]:
+                self._given_back[:, at] += self._size(old)
+        self._coming -= self._given_back.sum(axis=1)
         self._costs = {name: sum(map(deletion_cost, pods)) for name, pods in movable.items()}
         # Emptying a node takes this from the free room of the others.
         self._takes = self._load + self._free * ~self._closed
@@ -191,12 +193,12 @@ class Proposer:
         """The sums take a pod to stay among nodes with the same taints. This goes by where each one went."""
         if not self._limits.headroom:
             return None
-        room = np.where(self._closed, 0, self._free - self._wanted)
+        room = np.where(self._closed, 0, self._free + self._given_back - self._wanted)
         emptied = [self._index[name] for name in attempt.nodes]
         for move in attempt.moves:
             room[:, self._index[move.pod.node or ""]] += self._size(move.pod)
             room[:, self._index[move.to or ""]] -= self._size(move.replacement)
-        for pod, node in attempt.started:
+        for pod, node in {pod.uid: (pod, node) for pod, node in attempt.started}.values():
             room[:, self._index[node]] -= self._size(pod) * (pod.uid in self._cluster.pods)
         room[:, emptied] = 0
         changed = {*emptied, *(self._index[move.to or ""] for move in attempt.moves)}

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from extender.config.manifests import Workload, workloads_of
 from extender.config.rollout import MOST_REPLICAS, read_rollout
 from extender.model.autoscaler import AutoscalerSpec
-from extender.model.controllers import StatefulSet
+from extender.model.controllers import Deployment, StatefulSet
 from extender.model.errors import InputError
 from extender.model.kinds import REPLICA_KINDS, Kind
 from extender.model.ordinals import numbered, ordinal_of
@@ -106,14 +106,16 @@ def pods_over_max(cluster: Cluster, leave_out: Container[Target]) -> Iterator[tu
             yield pods, autoscaler.max_replicas
 
 
-def missing_replicas(cluster: Cluster, owner: StatefulSet) -> list[Pod]:
-    """Under `OrderedReady`, each is made only when the one before it is ready."""
-    target = owner.metadata.namespace or "default", "StatefulSet", owner.metadata.name or ""
+def missing_replicas(cluster: Cluster, owner: Deployment | StatefulSet, own: list[Pod]) -> list[Pod]:
+    """The pods that it wants besides its `own`, of which the newest comes last."""
+    wanted = min(owner.spec.replicas or 0, MOST_REPLICAS)
+    if wanted <= len(own) or owner.metadata.deletion_timestamp:
+        return []
+    kind = Kind.STATEFUL_SET if isinstance(owner, StatefulSet) else Kind.DEPLOYMENT
     try:
-        pods = _more_replicas(cluster, target, None, at_max=True)
+        return _up_to(wanted, _next_pod(cluster, kind, owner, own).pod, cluster, owner, own)
     except _NoTemplate:
         return []
-    return [pod for pod in pods if cluster.pod_named(pod.namespace, pod.name) is None]
 
 
 def _scale(
@@ -135,7 +137,7 @@ def _scale(
 
 
 def _more_replicas(
-    cluster: Cluster, target: Target, autoscaler: AutoscalerSpec | None, *, at_max: bool
+    cluster: Cluster, target: Target, autoscaler: AutoscalerSpec, *, at_max: bool
 ) -> list[Pod]:
     namespace, kind_name, name = target
     own, kind = _pods_of(cluster, target), _SCALABLE.get(kind_name)
@@ -151,12 +153,16 @@ def _more_replicas(
         kind, stored = Kind.REPLICA_SET, cluster.peers.controller_of(own[-1])
     if kind is None or stored is None:
         raise _NoTemplate
-    template = _next_pod(cluster, kind, stored, own).pod
+    template = replace(_next_pod(cluster, kind, stored, own).pod, name=name)
+    return _up_to(wanted, template, cluster, stored, own)
+
+
+def _up_to(wanted: int, template: Pod, cluster: Cluster, stored: ApiObject, own: list[Pod]) -> list[Pod]:
     if isinstance(stored, StatefulSet):
         first, taken = stored.spec.ordinals.start, {pod.name for pod in own}
         replicas = (numbered(template, each) for each in range(first, first + wanted))
         return [pod for pod in replicas if pod.name not in taken]
-    return list(_copies(cluster, replace(template, name=name), wanted - len(own), "scaled"))
+    return list(_copies(cluster, template, wanted - len(own), "scaled"))
 
 
 def _pods_of(cluster: Cluster, target: Target) -> list[Pod]:

@@ -92,9 +92,11 @@ def _about_added(answer: Simulation) -> str:
     copies = " and ".join(f"{counted(count, 'node')} like {name}" for name, count in answer.added.items())
     if None not in answer.question.add.values():
         return f"This is with {copies} added."
-    if answer.outcome.stranded and not any(answer.added.values()):
+    # With no other flag, every waiting pod is one that the copies are for.
+    is_short = answer.outcome.stranded or (answer.question.only_adds and answer.outcome.still_pending)
+    if is_short and not any(answer.added.values()):
         return f"Adding nodes like {' or '.join(answer.added)} would not help."
-    if answer.outcome.stranded:
+    if is_short:
         return f"This is with {copies} added. More would not help."
     return f"The fewest to add: {copies}."
 

@@ -263,7 +263,7 @@ def test_a_rollout_that_is_under_way_needs_room_for_its_remaining_pods(real):
 @pytest.mark.parametrize("has_room", [False, True])
 @pytest.mark.parametrize(
     ("kind", "old_cpu", "made", "too_little", "enough"),
-    [("Deployment", "1", 3, "6", "8"), ("StatefulSet", "1", 2, "5", "6"), ("StatefulSet", None, 1, "5", "6")],
+    [("Deployment", "1", 3, "6", "7"), ("StatefulSet", "1", 2, "5", "6"), ("StatefulSet", None, 1, "5", "6")],
     ids=["Deployment", "StatefulSet", "first start"],
 )
 def test_consolidate_keeps_room_for_the_pods_that_a_rollout_has_yet_to_make(

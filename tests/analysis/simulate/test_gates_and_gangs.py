@@ -81,3 +81,8 @@ def test_a_member_that_its_gang_needs_is_no_expected_casualty(berth, size, left)
     gang = {"berth.internal/gang-size": size}
     members = replicas("train", "n1", "n2", "n3", kind="StatefulSet", annotations=gang)
     assert len(stranded(berth, *EACH_NODE, cluster=[*nodes("n1", "n2", "n3"), *members])) == left
+
+
+def test_the_table_says_when_no_copy_would_help_a_gated_pod(berth):
+    cluster = [node("n1"), *replicas("next", None, cpu="30", **GATED)]
+    assert "Adding nodes like n1 would not help." in berth.run("simulate", "--add", "n1", cluster=cluster).out
