@@ -263,9 +263,10 @@ def test_a_run_stops_at_the_budget_and_at_the_last_room_and_the_controller_goes_
         control.write_policy(ON)
         control.wait_for(lambda: "nowhere to go" in control.log(), "to run out of room")
         assert (stage.evicted(), len(stage.pending("agent")), stage.pending("web")) == (3, 1, [])
-        assert control.metric("berth_control_room_unresolved_nodes") == 1
+        wait_until(lambda: control.metric("berth_control_room_unresolved_nodes") == 1)
         stage.api.create(node("more"))
         wait_until(lambda: control.metric("berth_control_room_evictions_total") == 3)
+        wait_until(lambda: not stage.tainted(), what="the taint to be lifted, which follows the binding")
         stage.assert_done(evicted=4)
 
 
