@@ -1,4 +1,4 @@
-"""A consolidation keeps just the room that a rollout has yet to use. Each rollout is on n1."""
+"""`consolidate` and `--spare` keep just the room that a rollout has yet to use. Each rollout is on n1."""
 
 import pytest
 
@@ -69,9 +69,13 @@ ROLLOUTS = {
 }
 
 
-def plan(berth, rollout, cpu, *flags):
+def beside(rollout, cpu):
     pinned = node("n1", cpu=cpu, annotations={"karpenter.sh/do-not-disrupt": "true"})
-    cluster = complete(with_owners([pinned, node("n2", cpu="2"), replica("api", "n2", "2"), *rollout]))
+    return complete(with_owners([pinned, node("n2", cpu="2"), replica("api", "n2", "2"), *rollout]))
+
+
+def plan(berth, rollout, cpu, *flags):
+    cluster = beside(rollout, cpu)
     found = berth.json("consolidate", "--allow-downtime", *flags, cluster=cluster, as_given=True)
     return found["remove"], found["lowerBound"]
 
@@ -80,6 +84,14 @@ def plan(berth, rollout, cpu, *flags):
 def test_a_node_goes_only_if_its_pod_fits_beside_the_rollouts_peak(berth, rollout, peak):
     assert plan(berth, rollout, str(peak + 2)) == (["n2"], 1)
     assert plan(berth, rollout, str(peak + 1.9)) == ([], 2)
+
+
+@pytest.mark.parametrize(("rollout", "peak"), ROLLOUTS.values(), ids=ROLLOUTS)
+def test_a_node_is_spare_only_if_its_pod_fits_beside_the_rollouts_peak(berth, rollout, peak):
+    def spare(cpu):
+        return berth.json("simulate", "--spare", cluster=beside(rollout, str(cpu)), as_given=True)["spare"]
+
+    assert (spare(peak + 2), spare(peak + 1.9)) == (["n2"], [])
 
 
 @pytest.mark.parametrize(("cpu", "removed"), [("10", ["n2"]), ("9.9", [])])

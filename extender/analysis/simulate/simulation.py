@@ -70,7 +70,7 @@ def simulate(cluster: Cluster, question: Question, progress: Progress | None = N
         change = replace(_change_for(scheduler, question), extra=growth.pods, scaled=growth.wanted)
         check = Check(scheduler, change, question.lose_each)
         if uncounted := [name for name, count in question.add.items() if count is None]:
-            check = _sized(check, uncounted, question)
+            check = _with_enough_copies(check, uncounted, question)
         spare: list[str] = []
         if question.spare:
             # No other question needs numpy, which is slow to import.
@@ -88,7 +88,7 @@ def simulate(cluster: Cluster, question: Question, progress: Progress | None = N
     return Simulation(question, outcome, usage_of(cluster), change.copies, spare, losses, notes, unchecked)
 
 
-def _sized(check: Check, originals: Sequence[str], question: Question) -> Check:
+def _with_enough_copies(check: Check, originals: Sequence[str], question: Question) -> Check:
     """Gated pods fail nothing, since a queue may be what holds them. But they get the copies that help."""
     change = check.change
     gated = {pod.uid for pod in change.pending if pod.gates and not pod.eviction.daemon}

@@ -8,12 +8,14 @@ from msgspec.structs import replace
 from extender.analysis.simulate.change import Change, playing
 from extender.analysis.simulate.check import Case, Check, Play
 from extender.analysis.simulate.outcome import Outcome
+from extender.analysis.simulate.release import title_of
 from extender.analysis.simulate.scheduler import Scheduler
 from extender.disruption.attempt import Attempt, Blocker, Targets
 from extender.disruption.goals.empty_node import pods_to_move
 from extender.disruption.proposals import Proposer
 from extender.disruption.protection import advice_protection, removal_protections
 from extender.disruption.selection import Selection
+from extender.workloads.rollouts import pods_to_come
 
 _EFFORT = 20_000
 _CHECKS_KEPT = 16
@@ -87,9 +89,11 @@ def _proposer_for(scheduler: Scheduler, change: Change, order: int) -> Proposer:
             for pod in pods_to_move(cluster, name)
         )
     }
+    # The change plays the rollouts of its own workloads.
+    coming = [pod for pod in pods_to_come(cluster) if title_of(pod) not in change.wanted]
     with playing(scheduler, change, order):
         movable = {name: pods_to_move(cluster, name) for name in sorted(candidates)}
-        return Proposer(cluster, movable, lambda pod: replace(pod, node=None))
+        return Proposer(cluster, movable, lambda pod: replace(pod, node=None), coming)
 
 
 def _upsets(outcome: Outcome) -> int:
